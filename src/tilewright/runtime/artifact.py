@@ -1,0 +1,85 @@
+"""Compiled code, and what a caller must know to run it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tilewright.ir import dtype as dtypes
+from tilewright.target import Target
+
+Role = Literal["input", "output", "constant", "prepared"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One dense row-major buffer in a kernel's argument list.
+
+    The caller passes inputs and outputs. Constants are given once, at load, and tw_setup fills the prepared buffers
+    from them. A constant that tw_main never reads is `setup_only`, and is let go after that.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: Role
+    setup_only: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * dtypes.size(self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """For a CPU, `code` is an object file that defines tw_main and, if `has_setup`, tw_setup.
+
+    Both are `void (ptr arguments, ptr workspace, ptr pool)`: see docs/runtime.md.
+    `listings` makes the readable forms ("loops", "llvm", "asm") on demand.
+    """
+
+    target: Target
+    parameters: tuple[Parameter, ...]
+    code: bytes = field(repr=False)
+    workspace_bytes: int = 0
+    has_setup: bool = False
+    listings: Mapping[str, Callable[[], str]] = field(default_factory=dict, repr=False, compare=False)
+
+    def positions(self, role: Role) -> list[int]:
+        """Where the parameters with this role are in the argument list."""
+        return [position for position, parameter in enumerate(self.parameters) if parameter.role == role]
+
+    def needs_setup(self, stored: Collection[int]) -> bool:
+        """Whether tw_setup has yet to run, given the positions of the buffers at hand."""
+        return self.has_setup and not all(position in stored for position in self.positions("prepared"))
+
+    def describe(self) -> dict[str, Any]:
+        """Everything but the code and the listings, ready for JSON."""
+        return {
+            "target": json.loads(self.target.to_json()),
+            "parameters": [asdict(parameter) for parameter in self.parameters],
+            "workspace_bytes": self.workspace_bytes,
+            "has_setup": self.has_setup,
+        }
+
+    @classmethod
+    def described(cls, facts: Mapping[str, Any], code: bytes, listings: Mapping[str, Callable[[], str]]) -> Artifact:
+        """The inverse of `describe`."""
+        target = Target.from_json(json.dumps(facts["target"]))
+        parameters = tuple(Parameter(**{**fields, "shape": tuple(fields["shape"])}) for fields in facts["parameters"])
+        return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings)
+
+    def to_bytes(self) -> bytes:
+        """For handing to another process, without the listings. `Kernel.save` is the form for keeping."""
+        return json.dumps(self.describe()).encode() + b"\n" + self.code
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Artifact:
+        facts, _, code = data.partition(b"\n")
+        return cls.described(json.loads(facts), code, {})

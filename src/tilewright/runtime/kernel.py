@@ -1,0 +1,116 @@
+"""A loaded kernel, whatever it runs on."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tilewright.errors import CallError
+from tilewright.runtime.arrays import Array, allocator, check_no_overlap, checked_arrays, dense, is_dense
+from tilewright.runtime.artifact import Artifact, Parameter
+from tilewright.runtime.twk import write_twk
+from tilewright.target import Target
+
+
+class Bound:
+    """A kernel tied to its arrays, with the checks done once."""
+
+    def __init__(self, repeat: Callable[[int], float]) -> None:
+        self._repeat = repeat
+
+    def run(self) -> None:
+        self._repeat(1)
+
+    def time(self, number: int = 1) -> float:
+        """Seconds per call, over `number` calls with no Python between them."""
+        if not isinstance(number, numbers.Integral) or number < 1:
+            raise CallError(f"the number of calls to time must be a whole number from 1 up, not {number!r}")
+        return self._repeat(int(number)) / number
+
+
+class Kernel(ABC):
+    """Compiled code that is called like a function: `kernel(*inputs, out=None)`.
+
+    A back end implements `_repeater`, and gets the checks and conversions from here.
+    """
+
+    def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
+        self.artifact = artifact
+        #: The constant and prepared buffers that the kernel owns, by position in `parameters`.
+        self.stored = stored
+        self.inputs = tuple(parameter for parameter in artifact.parameters if parameter.role == "input")
+        self.outputs = tuple(parameter for parameter in artifact.parameters if parameter.role == "output")
+        self._allocators = [allocator(parameter) for parameter in self.outputs]
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.artifact.parameters
+
+    @property
+    def target(self) -> Target:
+        return self.artifact.target
+
+    def __call__(self, *inputs: object, out: object = None) -> Any:
+        """The output, or a tuple if there are several. They are written to `out` if it is given."""
+        results = [allocate() for allocate in self._allocators] if out is None else _as_sequence(out)
+        sources, targets = self._checked(inputs, results)
+        staged = [
+            array if is_dense(array, parameter) else allocate()
+            for array, parameter, allocate in zip(targets, self.outputs, self._allocators, strict=True)
+        ]
+        self._repeater(sources, staged)(1)
+        for target, array in zip(targets, staged, strict=True):
+            if target is not array:
+                target[...] = array
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """Call with the inputs by name, and return the outputs by name."""
+        names = [parameter.name for parameter in self.inputs]
+        if not isinstance(inputs, Mapping):
+            raise CallError(f"run takes a dict with the keys {names}, not {type(inputs).__name__}")
+        if inputs.keys() != set(names):
+            faults = [f"{name!r} is missing" for name in names if name not in inputs]
+            faults += [f"{name!r} is not an input" for name in inputs if name not in names]
+            raise CallError(f"{'; '.join(faults)}. The inputs are {', '.join(map(str, self.inputs)) or 'none'}")
+        results = _as_sequence(self(*[inputs[name] for name in names]))
+        return {parameter.name: result for parameter, result in zip(self.outputs, results, strict=True)}
+
+    def bind(self, inputs: Sequence[object], outputs: Sequence[object]) -> Bound:
+        """Tie the kernel to these arrays, to run or time it. An input that is not dense is copied now."""
+        sources, targets = self._checked(inputs, outputs)
+        for array, parameter in zip(targets, self.outputs, strict=True):
+            if not is_dense(array, parameter):
+                raise CallError(f"output {parameter.name!r} must be contiguous and aligned to be bound")
+        return Bound(self._repeater(sources, targets))
+
+    def source(self, kind: str = "llvm") -> str:
+        """The kernel as "loops", "llvm" or "asm"."""
+        if kind not in self.artifact.listings:
+            raise CallError(f"this kernel has no {kind!r} listing; it has {list(self.artifact.listings)}")
+        return self.artifact.listings[kind]()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .twk file, which `tilewright.load` opens."""
+        write_twk(path, self.artifact, self.stored)
+
+    def __repr__(self) -> str:
+        return f"<Kernel ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
+
+    def _checked(self, inputs: Sequence[object], outputs: Sequence[object]) -> tuple[list[Array], list[Array]]:
+        """Dense inputs, and views of the outputs."""
+        sources = checked_arrays(inputs, self.inputs, "input")
+        targets = checked_arrays(outputs, self.outputs, "output")
+        check_no_overlap(sources + targets, self.inputs + self.outputs)
+        return [dense(array, parameter) for array, parameter in zip(sources, self.inputs, strict=True)], targets
+
+    @abstractmethod
+    def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
+        """A function that runs the kernel so many times on these dense arrays, and returns the seconds taken."""
+
+
+def _as_sequence(arrays: Any) -> Sequence[Any]:
+    return arrays if isinstance(arrays, tuple | list) else (arrays,)

@@ -1,0 +1,446 @@
+; The thread pool. It is the same text in the JIT and in exported objects, and needs only libc and pthreads.
+;
+; A parallel loop is cut into units, and the slot of each thread in the team gets a contiguous share of them.
+; A thread works from the front of its own share, then steals from the back of the others'. The caller is
+; thread 0, and waits only for units that some worker has claimed, never for a worker to show up.
+;
+; A slot's whole state is one atomic word of four 16-bit fields, low to high:
+;     next unit | end unit | size of the team | epoch
+; A claim is a compare-and-swap on that word. The job is read only after a claim, when it cannot end or change,
+; so a worker that wakes late either finds nothing or validly joins a later loop.
+;
+; The spin hint and the clock's number are filled in for the target.
+
+; Groups of fields that different threads write lie 128 bytes apart.
+%tw.pool = type {
+  ptr,        ;  0 parallel_for, where generated code looks for it
+  i64,        ;  1 capacity: the number of slots
+  i64,        ;  2 limit: how many threads a loop may use now
+  i64,        ;  3 stopping
+  [12 x i64],
+  i64,        ;  5 busy: a caller owns the workers
+  i64,        ;  6 started: threads that exist, counting the caller
+  i64,        ;  7 epoch, in its place in a slot's word
+  [13 x i64],
+  %tw.job,    ;  9
+  [12 x i64],
+  i64,        ; 11 units not yet finished
+  [15 x i64],
+  [0 x %tw.slot] ; 13
+}
+%tw.job = type { ptr, ptr, i64, i64 } ; body, closure, iterations in a unit, units that have one more
+%tw.slot = type {
+  i64,        ; 0 the word
+  [15 x i64],
+  i64,        ; 2 asleep
+  ptr,        ; 3 pool
+  i64,        ; 4 index
+  ptr,        ; 5 pthread_t
+  [8 x i64],  ; 6 room for any system's pthread_mutex_t
+  [8 x i64],  ; 7 and pthread_cond_t
+  [12 x i64]
+}
+
+declare i32 @posix_memalign(ptr, i64, i64)
+declare void @free(ptr)
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_attr_destroy(ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_mutex_destroy(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @pthread_cond_destroy(ptr)
+
+; A pool for up to %capacity threads (1 to 1024), or null. Workers start when a loop first needs them.
+define ptr @tw_pool_create(i64 %capacity) nounwind {
+  %result = alloca ptr
+  %end = getelementptr %tw.pool, ptr null, i64 0, i32 13, i64 %capacity
+  %bytes = ptrtoint ptr %end to i64
+  %status = call i32 @posix_memalign(ptr %result, i64 128, i64 %bytes)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %fail, label %fill
+fill:
+  %pool = load ptr, ptr %result
+  store ptr @tw_parallel_for, ptr %pool
+  %capacity.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 1
+  store i64 %capacity, ptr %capacity.at
+  call void @tw_pool_limit(ptr %pool, i64 %capacity)
+  call void @tw_pool_reset(ptr %pool)
+  ret ptr %pool
+fail:
+  ret ptr null
+}
+
+define void @tw_pool_limit(ptr %pool, i64 %threads) nounwind {
+  %capacity.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %limit = call i64 @llvm.smin.i64(i64 %threads, i64 %capacity)
+  %limit.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 2
+  store atomic i64 %limit, ptr %limit.at monotonic, align 8
+  ret void
+}
+
+; Forgets all workers, locks and work: for a new pool, and for the child of a fork.
+define void @tw_pool_reset(ptr %pool) nounwind {
+entry:
+  %capacity.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %from = getelementptr %tw.pool, ptr %pool, i64 0, i32 3
+  %to = getelementptr %tw.pool, ptr null, i64 0, i32 13, i64 %capacity
+  %to.offset = ptrtoint ptr %to to i64
+  %bytes = sub i64 %to.offset, 24
+  call void @llvm.memset.p0.i64(ptr %from, i8 0, i64 %bytes, i1 false)
+  %started.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 6
+  store i64 1, ptr %started.at
+  br label %each
+each:
+  %index = phi i64 [0, %entry], [%index.next, %each]
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %index
+  %pool.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 3
+  store ptr %pool, ptr %pool.at
+  %index.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 4
+  store i64 %index, ptr %index.at
+  %mutex = getelementptr %tw.slot, ptr %slot, i64 0, i32 6
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  %cond = getelementptr %tw.slot, ptr %slot, i64 0, i32 7
+  call i32 @pthread_cond_init(ptr %cond, ptr null)
+  %index.next = add i64 %index, 1
+  %more = icmp slt i64 %index.next, %capacity
+  br i1 %more, label %each, label %done
+done:
+  ret void
+}
+
+; Joins the workers and frees the pool. No loop may be running.
+define void @tw_pool_destroy(ptr %pool) nounwind {
+entry:
+  %stopping.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 3
+  store atomic i64 1, ptr %stopping.at seq_cst, align 8
+  %capacity.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %started.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 6
+  %started = load i64, ptr %started.at
+  br label %each
+each: ; downwards, because a worker may yet wake slot 0
+  %above = phi i64 [%capacity, %entry], [%index, %release]
+  %index = sub i64 %above, 1
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %index
+  %is.caller = icmp eq i64 %index, 0
+  %is.unused = icmp sge i64 %index, %started
+  %no.worker = or i1 %is.caller, %is.unused
+  br i1 %no.worker, label %release, label %join
+join:
+  atomicrmw add ptr %slot, i64 u0x1000000000000 seq_cst
+  call void @tw_wake(ptr %slot)
+  %thread.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 5
+  %thread = load ptr, ptr %thread.at
+  call i32 @pthread_join(ptr %thread, ptr null)
+  br label %release
+release:
+  %mutex = getelementptr %tw.slot, ptr %slot, i64 0, i32 6
+  call i32 @pthread_mutex_destroy(ptr %mutex)
+  %cond = getelementptr %tw.slot, ptr %slot, i64 0, i32 7
+  call i32 @pthread_cond_destroy(ptr %cond)
+  br i1 %is.caller, label %done, label %each
+done:
+  call void @free(ptr %pool)
+  ret void
+}
+
+define internal void @tw_parallel_for(ptr %pool, ptr %body, ptr %closure, i64 %count, i64 %threads) nounwind {
+entry:
+  %limit.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 2
+  %limit = load atomic i64, ptr %limit.at monotonic, align 8
+  %allowed = call i64 @llvm.smin.i64(i64 %threads, i64 %limit)
+  %team = call i64 @llvm.smin.i64(i64 %allowed, i64 %count)
+  %is.shared = icmp sgt i64 %team, 1
+  br i1 %is.shared, label %acquire, label %alone
+acquire: ; while another caller has the workers, this one does its own loop
+  %busy.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 5
+  %was.busy = atomicrmw xchg ptr %busy.at, i64 1 acquire
+  %is.free = icmp eq i64 %was.busy, 0
+  br i1 %is.free, label %describe, label %alone
+alone:
+  %is.empty = icmp slt i64 %count, 1
+  br i1 %is.empty, label %return, label %whole
+whole:
+  call void %body(ptr %closure, i64 0, i64 %count, i64 0)
+  ret void
+
+describe:
+  call void @tw_start_workers(ptr %pool, i64 %team)
+  %most.units = mul i64 %team, 32
+  %units = call i64 @llvm.smin.i64(i64 %count, i64 %most.units)
+  %size = udiv i64 %count, %units
+  %larger = urem i64 %count, %units
+  %job.0 = insertvalue %tw.job poison, ptr %body, 0
+  %job.1 = insertvalue %tw.job %job.0, ptr %closure, 1
+  %job.2 = insertvalue %tw.job %job.1, i64 %size, 2
+  %job = insertvalue %tw.job %job.2, i64 %larger, 3
+  %job.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 9
+  store %tw.job %job, ptr %job.at
+  %unfinished.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 11
+  store atomic i64 %units, ptr %unfinished.at monotonic, align 8
+  %epoch.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 7
+  %epoch.old = load i64, ptr %epoch.at
+  %epoch = add i64 %epoch.old, u0x1000000000000
+  store i64 %epoch, ptr %epoch.at
+  %team.field = shl i64 %team, 32
+  %stamp = or i64 %epoch, %team.field
+  br label %publish
+publish:
+  %index = phi i64 [0, %describe], [%index.next, %publish]
+  %first = phi i64 [0, %describe], [%last, %publish]
+  %index.next = add i64 %index, 1
+  %scaled = mul i64 %units, %index.next
+  %last = udiv i64 %scaled, %team
+  %last.field = shl i64 %last, 16
+  %share = or i64 %last.field, %first
+  %word = or i64 %stamp, %share
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %index
+  store atomic i64 %word, ptr %slot release, align 8
+  %more.shares = icmp slt i64 %index.next, %team
+  br i1 %more.shares, label %publish, label %published
+published: ; one fence for all the stores, so that their cache misses overlap
+  fence seq_cst
+  br label %wake
+wake:
+  %worker = phi i64 [1, %published], [%worker.next, %wake]
+  %worker.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %worker
+  call void @tw_wake(ptr %worker.slot)
+  %worker.next = add i64 %worker, 1
+  %more.workers = icmp slt i64 %worker.next, %team
+  br i1 %more.workers, label %wake, label %work
+work:
+  call void @tw_work(ptr %pool, i64 0, i64 %team)
+  %own.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 0
+  br label %check
+check:
+  %unfinished = load atomic i64, ptr %unfinished.at acquire, align 8
+  %is.finished = icmp eq i64 %unfinished, 0
+  br i1 %is.finished, label %release, label %wait
+wait:
+  call void @tw_await_change(ptr %own.slot, ptr %unfinished.at, i64 -1, i64 %unfinished)
+  br label %check
+release:
+  store atomic i64 0, ptr %busy.at release, align 8
+  ret void
+return:
+  ret void
+}
+
+; If the system refuses a thread, the loop still ends: the others steal that share.
+define internal void @tw_start_workers(ptr %pool, i64 %team) nounwind {
+entry:
+  %attributes = alloca [16 x i64]
+  %started.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 6
+  br label %check
+check:
+  %started = load i64, ptr %started.at
+  %is.short = icmp slt i64 %started, %team
+  br i1 %is.short, label %start, label %done
+start:
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %started
+  %thread.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 5
+  call i32 @pthread_attr_init(ptr %attributes)
+  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 u0x800000) ; musl and macOS default to far less
+  %status = call i32 @pthread_create(ptr %thread.at, ptr %attributes, ptr @tw_worker, ptr %slot)
+  call i32 @pthread_attr_destroy(ptr %attributes)
+  %is.running = icmp eq i32 %status, 0
+  br i1 %is.running, label %count, label %refused
+count:
+  %started.next = add i64 %started, 1
+  store i64 %started.next, ptr %started.at
+  br label %check
+refused:
+  call void @tw_pool_limit(ptr %pool, i64 %started)
+  ret void
+done:
+  ret void
+}
+
+define internal ptr @tw_worker(ptr %slot) nounwind {
+entry:
+  %pool.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 3
+  %pool = load ptr, ptr %pool.at
+  %index.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 4
+  %index = load i64, ptr %index.at
+  %stopping.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 3
+  br label %check
+check:
+  %word = load atomic i64, ptr %slot acquire, align 8
+  %stopping = load atomic i64, ptr %stopping.at monotonic, align 8
+  %is.stopping = icmp ne i64 %stopping, 0
+  br i1 %is.stopping, label %done, label %work
+work:
+  %team.high = lshr i64 %word, 32
+  %team = and i64 %team.high, u0xFFFF
+  call void @tw_work(ptr %pool, i64 %index, i64 %team)
+  %epoch = and i64 %word, u0xFFFF000000000000
+  call void @tw_await_change(ptr %slot, ptr %slot, i64 u0xFFFF000000000000, i64 %epoch)
+  br label %check
+done:
+  ret ptr null
+}
+
+; Empties thread %self's own share, then each of the others' in turn.
+define internal void @tw_work(ptr %pool, i64 %self, i64 %team) nounwind {
+entry:
+  %unfinished.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 11
+  %caller.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 0
+  br label %visit
+visit:
+  %victim = phi i64 [%self, %entry], [%victim.next, %advance]
+  %visited = phi i64 [1, %entry], [%visited.next, %advance]
+  %ran = call i64 @tw_drain(ptr %pool, i64 %self, i64 %victim)
+  %ran.any = icmp ne i64 %ran, 0
+  br i1 %ran.any, label %report, label %advance
+report:
+  atomicrmw sub ptr %unfinished.at, i64 %ran seq_cst
+  call void @tw_wake(ptr %caller.slot)
+  br label %advance
+advance:
+  %following = add i64 %victim, 1
+  %wraps = icmp sge i64 %following, %team
+  %victim.next = select i1 %wraps, i64 0, i64 %following
+  %visited.next = add i64 %visited, 1
+  %more = icmp slt i64 %visited, %team
+  br i1 %more, label %visit, label %done
+done:
+  ret void
+}
+
+; Claims and runs half of what is left in a slot, until nothing is. Returns the number of units run.
+define internal i64 @tw_drain(ptr %pool, i64 %self, i64 %victim) nounwind {
+entry:
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %victim
+  %job.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 9
+  %is.own = icmp eq i64 %self, %victim
+  br label %look
+look:
+  %ran = phi i64 [0, %entry], [%ran, %claim], [%ran.next, %run]
+  %word = load atomic i64, ptr %slot monotonic, align 8
+  %next = and i64 %word, u0xFFFF
+  %end.high = lshr i64 %word, 16
+  %end = and i64 %end.high, u0xFFFF
+  %team.high = lshr i64 %word, 32
+  %team = and i64 %team.high, u0xFFFF
+  %left = sub i64 %end, %next
+  %has.work = icmp ne i64 %left, 0
+  %is.member = icmp ult i64 %self, %team
+  %may.claim = and i1 %has.work, %is.member
+  br i1 %may.claim, label %claim, label %done
+claim:
+  %kept = lshr i64 %left, 1
+  %taken = sub i64 %left, %kept
+  %front.gone = add i64 %word, %taken
+  %taken.field = shl i64 %taken, 16
+  %back.gone = sub i64 %word, %taken.field
+  %word.new = select i1 %is.own, i64 %front.gone, i64 %back.gone
+  %swap = cmpxchg weak ptr %slot, i64 %word, i64 %word.new acquire monotonic
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %run, label %look
+run:
+  %back = sub i64 %end, %taken
+  %first = select i1 %is.own, i64 %next, i64 %back
+  %last = add i64 %first, %taken
+  %job = load %tw.job, ptr %job.at
+  %body = extractvalue %tw.job %job, 0
+  %closure = extractvalue %tw.job %job, 1
+  %size = extractvalue %tw.job %job, 2
+  %larger = extractvalue %tw.job %job, 3
+  %first.even = mul i64 %first, %size
+  %first.extra = call i64 @llvm.smin.i64(i64 %first, i64 %larger)
+  %from = add i64 %first.even, %first.extra
+  %last.even = mul i64 %last, %size
+  %last.extra = call i64 @llvm.smin.i64(i64 %last, i64 %larger)
+  %to = add i64 %last.even, %last.extra
+  call void %body(ptr %closure, i64 %from, i64 %to, i64 %self)
+  %ran.next = add i64 %ran, %taken
+  br label %look
+done:
+  ret i64 %ran
+}
+
+; Waits while (*%watched & %mask) == %value: spinning for half a millisecond, then asleep on %slot.
+define internal void @tw_await_change(ptr %slot, ptr %watched, i64 %mask, i64 %value) nounwind {
+entry:
+  br label %spin
+spin:
+  %spins = phi i64 [0, %entry], [%spins.next, %pause], [%spins.next, %look.at.clock]
+  %deadline = phi i64 [0, %entry], [%deadline, %pause], [%deadline.set, %look.at.clock]
+  %seen = load atomic i64, ptr %watched monotonic, align 8
+  %seen.part = and i64 %seen, %mask
+  %is.same = icmp eq i64 %seen.part, %value
+  br i1 %is.same, label %pause, label %done
+pause:
+  $pause
+  %spins.next = add i64 %spins, 1
+  %phase = and i64 %spins.next, 255
+  %is.due = icmp eq i64 %phase, 0
+  br i1 %is.due, label %look.at.clock, label %spin
+look.at.clock:
+  %now = call i64 @tw_nanoseconds()
+  %is.first = icmp eq i64 %deadline, 0
+  %later = add i64 %now, 500000
+  %deadline.set = select i1 %is.first, i64 %later, i64 %deadline
+  %is.early = icmp slt i64 %now, %deadline.set
+  br i1 %is.early, label %spin, label %lock
+lock:
+  %asleep.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 2
+  %mutex = getelementptr %tw.slot, ptr %slot, i64 0, i32 6
+  %cond = getelementptr %tw.slot, ptr %slot, i64 0, i32 7
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  br label %announce
+announce: ; either this load sees the change, or the thread that made it sees the flag
+  store atomic i64 1, ptr %asleep.at seq_cst, align 8
+  %latest = load atomic i64, ptr %watched seq_cst, align 8
+  %latest.part = and i64 %latest, %mask
+  %is.still.same = icmp eq i64 %latest.part, %value
+  br i1 %is.still.same, label %sleep, label %unlock
+sleep:
+  call i32 @pthread_cond_wait(ptr %cond, ptr %mutex)
+  br label %announce
+unlock:
+  store atomic i64 0, ptr %asleep.at monotonic, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  ret void
+done:
+  ret void
+}
+
+; Clearing the flag here means that a thread which is slow to wake costs one system call, not one a loop.
+define internal void @tw_wake(ptr %slot) nounwind {
+  %asleep.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 2
+  %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
+  %is.asleep = icmp ne i64 %asleep, 0
+  br i1 %is.asleep, label %signal, label %done
+signal:
+  %mutex = getelementptr %tw.slot, ptr %slot, i64 0, i32 6
+  %cond = getelementptr %tw.slot, ptr %slot, i64 0, i32 7
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  store atomic i64 0, ptr %asleep.at monotonic, align 8
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_signal(ptr %cond)
+  ret void
+done:
+  ret void
+}
+
+define internal i64 @tw_nanoseconds() nounwind {
+  %time = alloca { i64, i64 }
+  call i32 @clock_gettime(i32 $monotonic_clock, ptr %time)
+  %seconds = load i64, ptr %time
+  %rest.at = getelementptr { i64, i64 }, ptr %time, i64 0, i32 1
+  %rest = load i64, ptr %rest.at
+  %whole = mul i64 %seconds, 1000000000
+  %total = add i64 %whole, %rest
+  ret i64 %total
+}

@@ -1,0 +1,109 @@
+"""The .twk file: a kernel with its constants. docs/export.md describes the layout."""
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import StorageError
+from tilewright.ir import dtype as dtypes
+from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.files import replacing
+
+FORMAT_VERSION = 1
+_MAGIC = b"\x89TWK\r\n\x1a\n"  # as in PNG, a transfer in text mode changes these bytes
+_PREFIX = struct.Struct("<8sIIQ")  # magic, version, bytes of JSON header, bytes in the file
+_DIGEST_BYTES = 32
+
+
+def write_twk(path: str | os.PathLike[str], artifact: Artifact, stored: Mapping[int, Array]) -> None:
+    sections: dict[str, memoryview] = {"code": memoryview(artifact.code)}
+    for kind, listing in artifact.listings.items():
+        if kind != "asm":  # making that one means compiling again
+            sections[f"listing/{kind}"] = memoryview(zlib.compress(listing().encode()))
+    for position, array in sorted(stored.items()):
+        sections[f"buffer/{position}"] = array.reshape(-1).view(np.uint8).data
+    header = artifact.describe() | {"sections": [[name, len(data)] for name, data in sections.items()]}
+    digest = hashlib.sha256()
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        for piece in _pieces(json.dumps(header).encode(), sections):
+            digest.update(piece)
+            file.write(piece)
+        file.write(digest.digest())
+
+
+def _pieces(header: bytes, sections: Mapping[str, memoryview]) -> Iterator[bytes | memoryview]:
+    body: list[bytes | memoryview] = [header]
+    offset = _PREFIX.size + len(header)
+    for data in sections.values():
+        padding = bytes(-offset % ALIGNMENT)
+        body += [padding, data]
+        offset += len(padding) + len(data)
+    yield _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(header), offset + _DIGEST_BYTES)
+    yield from body
+
+
+def read_twk(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, Array]]:
+    """The artifact and its stored buffers, which are aligned views of the one copy of the file in memory."""
+    name = os.fspath(path)
+    try:
+        content, header_bytes = _verified_content(Path(path))
+    except OSError as error:
+        raise StorageError(f"cannot read {name}: {error.strerror}") from error
+    try:
+        offset = _PREFIX.size + header_bytes
+        header = json.loads(content[_PREFIX.size : offset].tobytes())
+        sections = {}
+        for section, size in header["sections"]:
+            offset += -offset % ALIGNMENT
+            sections[section] = content[offset : offset + size]
+            offset += size
+        return _decode(header, sections)
+    except (ValueError, TypeError, LookupError) as error:
+        raise StorageError(f"{name} is damaged: its header does not describe a kernel ({error!r})") from error
+
+
+def _verified_content(path: Path) -> tuple[Array, int]:
+    with path.open("rb") as file:
+        prefix = file.read(_PREFIX.size)
+        if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
+            raise StorageError(f"{path} is not a saved Tilewright kernel")
+        _, version, header_bytes, size = _PREFIX.unpack(prefix)
+        if version > FORMAT_VERSION:
+            raise StorageError(
+                f"{path} has format {version}, and this Tilewright reads up to {FORMAT_VERSION}: upgrade"
+            )
+        if (actual := os.fstat(file.fileno()).st_size) != size:
+            raise StorageError(f"{path} is damaged: it has {actual} bytes, and should have {size}")
+        content = aligned_empty((size,), np.dtype(np.uint8))
+        file.seek(0)
+        file.readinto(content.data)
+    if hashlib.sha256(content[:-_DIGEST_BYTES].data).digest() != content[-_DIGEST_BYTES:].tobytes():
+        raise StorageError(f"{path} is damaged: its checksum does not match")
+    return content, header_bytes
+
+
+def _decode(header: dict[str, Any], sections: Mapping[str, Array]) -> tuple[Artifact, dict[int, Array]]:
+    listings = {kind: partial(_inflate, data) for kind, data in _group(sections, "listing/")}
+    artifact = Artifact.described(header, sections["code"].tobytes(), listings)
+    stored = {}
+    for position, data in _group(sections, "buffer/"):
+        parameter = artifact.parameters[int(position)]
+        stored[int(position)] = data.view(dtypes.to_numpy(parameter.dtype)).reshape(parameter.shape)
+    return artifact, stored
+
+
+def _group(sections: Mapping[str, Array], prefix: str) -> list[tuple[str, Array]]:
+    return [(name.removeprefix(prefix), data) for name, data in sections.items() if name.startswith(prefix)]
+
+
+def _inflate(data: Array) -> str:
+    return zlib.decompress(data.data).decode()

@@ -1,0 +1,68 @@
+"""The facts about a machine that scheduling and code generation depend on."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.errors import StorageError
+from tilewright.target.features import INSTRUCTION_SETS, architecture, parse_features
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Target:
+    """A machine and the options for compiling to it. Make one with `resolve_target`."""
+
+    kind: str
+    triple: str
+    cpu: str
+    features: str = dataclasses.field(repr=False)
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    threads: int
+    assume_no_nan: bool = False
+
+    @property
+    def architecture(self) -> str:
+        """The first part of the triple, in LLVM's spelling: "x86_64" or "aarch64"."""
+        return architecture(self.triple)
+
+    @cached_property
+    def instruction_sets(self) -> frozenset[str]:
+        """The extensions, by LLVM's names, that generated code may use."""
+        switches = parse_features(self.features)
+        return frozenset(name for name in INSTRUCTION_SETS.get(self.architecture, ()) if switches.get(name))
+
+    @cached_property
+    def machine(self) -> str:
+        """Names the hardware, whatever the thread count and options."""
+        extensions = zlib.crc32(",".join(sorted(self.instruction_sets)).encode())
+        caches = "/".join(f"{size // 1024}K" for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes))
+        return f"{self.architecture} {self.cpu} isa-{extensions:08x} {caches}"
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        return f"{self.cpu} ({self.architecture}, {self.vector_bytes * 8}-bit vectors, {threads})"
+
+    def to_json(self) -> str:
+        return json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> Target:
+        try:
+            fields = json.loads(text)
+            version = fields.pop("version")
+            if version > FORMAT_VERSION:
+                raise StorageError(f"the stored target has format {version}: it needs a newer Tilewright")
+            return cls(**fields)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise StorageError(f"the stored target is damaged: {error}") from error
