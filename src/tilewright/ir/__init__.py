@@ -1,0 +1,26 @@
+"""Expressions, tensors and DAGs: what a computation is, apart from how it runs."""
+
+# isort: off
+from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const
+from tilewright.ir.reducer import Reducer
+from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Shape, Tensor
+from tilewright.ir.dag import Dag
+
+__all__ = [
+    "FALSE",
+    "ONE",
+    "TRUE",
+    "ZERO",
+    "Axis",
+    "ComputeOp",
+    "Dag",
+    "Expr",
+    "Op",
+    "Operation",
+    "PlaceholderOp",
+    "Reducer",
+    "ScanOp",
+    "Shape",
+    "Tensor",
+    "const",
+]

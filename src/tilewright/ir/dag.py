@@ -1,0 +1,128 @@
+"""A whole computation: its arguments, and the operations between them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import dtype as dt
+from tilewright.ir import serialize
+from tilewright.ir.expr import Expr, Op, is_size
+from tilewright.ir.graph import UniqueNames, producers_first
+from tilewright.ir.printer import format_op
+from tilewright.ir.ranges import check_reads
+from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.walk import postorder
+
+_FREE = (Op.CONST, Op.VAR, Op.LOAD, Op.CAST, Op.SELECT)
+
+
+class Dag:
+    """Placeholders among `arguments` are the inputs, and computed tensors the outputs."""
+
+    def __init__(self, arguments: Iterable[Tensor]) -> None:
+        self.arguments = _as_arguments(arguments)
+        self.inputs = tuple(tensor for tensor in self.arguments if isinstance(tensor.op, PlaceholderOp))
+        self.outputs = tuple(tensor for tensor in self.arguments if not isinstance(tensor.op, PlaceholderOp))
+        if not self.outputs:
+            raise DefinitionError("the list of tensors holds only placeholders; add the computed outputs")
+        # What nothing reads comes last, so that the order and the names agree with a schedule's.
+        self.ops = tuple(producers_first(tensor.op for tensor in (*self.outputs, *self.inputs)))
+        self._check()
+
+    def _check(self) -> None:
+        first_rows = scan_first_rows(self.ops)
+        known = {*self.inputs, *(state for op in self.ops if isinstance(op, ScanOp) for state in op.state)}
+        for tensor in self.outputs:
+            if tensor.op in first_rows:
+                raise DefinitionError(f"{tensor.name!r} belongs to a scan's cell; make the scan's result the output")
+        for op in self.ops:
+            if isinstance(op, PlaceholderOp) and op.output() not in known:
+                raise DefinitionError(f"the placeholder {op.name!r} is read but is not in the list of tensors")
+            if isinstance(op, ComputeOp):
+                check_reads(op, first_rows.get(op, 0))
+
+    @cached_property
+    def _names(self) -> dict[Operation, str]:
+        names: UniqueNames[Operation] = UniqueNames()
+        return {op: names(op, op.name) for op in self.ops}
+
+    def name_of(self, named: Operation | Tensor) -> str:
+        """A label that nothing else in this DAG has."""
+        if isinstance(named, Operation):
+            return self._names[named]
+        return self._names[named.op] + (f".v{named.value_index}" if named.op.num_outputs > 1 else "")
+
+    @cached_property
+    def sizes(self) -> tuple[Expr, ...]:
+        """The symbolic sizes and scalar parameters, oldest first."""
+        values = [size for op in self.ops for size in op.output().shape if isinstance(size, Expr)]
+        for op in self.ops:
+            if isinstance(op, ComputeOp):
+                values += [*op.expressions, *((*op.reducer.combined, *op.reducer.identity) if op.reducer else ())]
+        found = {variable for value in values for variable in value.vars if is_size(variable)}
+        return tuple(sorted(found, key=lambda variable: variable.rank))
+
+    @cached_property
+    def flops(self) -> int:
+        """Arithmetic on data, as the definition spells it. A range that depends on data counts as one step."""
+        return sum(operation_flops(op) for op in self.ops if isinstance(op, ComputeOp))
+
+    @cached_property
+    def structural_hash(self) -> str:
+        """Equal for DAGs that differ only in names."""
+        return _digest(serialize.describe(self.arguments, self.ops, names=False))
+
+    @cached_property
+    def family_hash(self) -> str:
+        """Equal for DAGs that differ only in names and sizes."""
+        return _digest(serialize.outline(self.arguments, self.ops))
+
+    def to_json(self) -> str:
+        return json.dumps(serialize.describe(self.arguments, self.ops, names=True), separators=(",", ":"))
+
+    @staticmethod
+    def from_json(text: str) -> Dag:
+        return Dag(serialize.restore(text))
+
+    def __str__(self) -> str:
+        return "\n".join(format_op(op, self.name_of) for op in self.ops)
+
+
+def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:
+    """The operations inside scans, each with the first row that it computes."""
+    rows: dict[Operation, int] = {}
+    for scan in ops:
+        if isinstance(scan, ScanOp):
+            rows.update(dict.fromkeys(scan.cell, max(scan.scan_axis.begin.lo, 1)))
+    return rows
+
+
+def operation_flops(op: ComputeOp) -> int:
+    values = [*op.body, *(op.reducer.combined if op.reducer else ())]
+    nodes = postorder(values, lambda node: node.dtype != dt.INDEX and node.op is not Op.LOAD)
+    each = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, "bool") for node in nodes)
+    extents = [axis.extent for axis in (*op.axis, *op.reduce_axis)]
+    return each * math.prod(1 if n.reads_data or n.hi == math.inf else (max(n.lo, 0) + n.hi) // 2 for n in extents)
+
+
+def _as_arguments(arguments: Any) -> tuple[Tensor, ...]:
+    if not isinstance(arguments, Iterable) or isinstance(arguments, Tensor | str):
+        raise DefinitionError(f"expected a list of the input and output tensors, not {type(arguments).__name__}")
+    tensors: dict[Tensor, None] = {}
+    for position, tensor in enumerate(arguments):
+        if not isinstance(tensor, Tensor):
+            raise DefinitionError(f"entry {position} of the list of tensors is {type(tensor).__name__}, not a tensor")
+        if tensor in tensors:
+            raise DefinitionError(f"{tensor.name!r} is in the list of tensors twice")
+        tensors[tensor] = None
+    return tuple(tensors)
+
+
+def _digest(description: Any) -> str:
+    return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:32]

@@ -1,0 +1,164 @@
+"""Makes operations out of Python functions, checking what a user can get wrong."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import arith, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import ZERO, Expr, Operand, Scalar, is_size
+from tilewright.ir.reducer import Reducer
+from tilewright.ir.tensor import Axis, ComputeOp, PlaceholderOp, Shape, Tensor
+
+MAX_RANK = 32
+MAX_ELEMENTS = 2**48
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """What a reducer call says; `compute` turns it into an operation."""
+
+    reducer: Reducer
+    sources: tuple[Expr, ...]
+    axes: tuple[Axis, ...]
+    where: Expr
+    init: tuple[Expr, ...]
+    dtypes: tuple[str, ...]  # Of the results: 16-bit floats are folded in float32 and narrowed at the end.
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced(Scalar):
+    """One result of a reduction."""
+
+    reduction: Reduction
+    position: int
+
+    def as_expr(self) -> Expr:
+        raise DefinitionError(
+            f"a reduction ({self.reduction.reducer.name}) must be the whole body of a te.compute; "
+            "do the rest of the formula in a second te.compute"
+        )
+
+
+def parse_shape(shape: Any, name: str) -> Shape:
+    entries = tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    sizes = tuple(_parse_size(entry, name) for entry in entries)
+    if len(sizes) > MAX_RANK:
+        raise DefinitionError(f"{name!r} has {len(sizes)} dimensions; the limit is {MAX_RANK}")
+    if math.prod(max(size, 1) for size in sizes if isinstance(size, int)) > MAX_ELEMENTS:
+        raise DefinitionError(f"{name!r} of shape {sizes} has more than the limit of 2**48 elements")
+    return sizes
+
+
+def _parse_size(entry: Any, name: str) -> Any:
+    if isinstance(entry, float | np.floating) and float(entry).is_integer():
+        entry = int(entry)
+    size = arith.as_expr(entry) if arith.is_scalar(entry) else None
+    if size is None or dt.is_float(size.dtype) or size.hi < 0 or size.reads_data or not all(map(is_size, size.vars)):
+        raise DefinitionError(f"{name!r} has the size {entry!r}; a size is a whole number from 0 up, or a te.var")
+    return index.as_size(arith.cast(dt.INDEX, size))
+
+
+def placeholder(shape: Any, dtype: Any, name: str) -> Tensor:
+    return PlaceholderOp(str(name), parse_shape(shape, name), dt.parse(dtype)).output()
+
+
+def compute(
+    shape: Any,
+    formula: Callable[..., Any],
+    name: str,
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    axis_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose elements `formula` gives, or a tuple of tensors if it gives a tuple."""
+    name, sizes = str(name), parse_shape(shape, name)
+    names = _axis_names(formula, len(sizes), name, axis_names)
+    axes = tuple(Axis(axis_name, size) for axis_name, size in zip(names, sizes, strict=True))
+    result = formula(*(axis.var for axis in axes))
+    values = tuple(result) if isinstance(result, tuple | list) else (result,)
+    if not values or any(value is None for value in values):
+        raise DefinitionError(f"the formula of {name!r} returns nothing")
+    labels: dict[str, Any] = {"tag": tag, "attrs": dict(attrs or {})}
+    if any(isinstance(value, Reduced) for value in values):
+        outputs = _reduce(name, axes, values, labels)
+    else:
+        op = ComputeOp(name, axes, tuple(arith.storable(arith.as_expr(value)) for value in values), **labels)
+        _check_variables(op)
+        outputs = op.outputs
+    return outputs if len(values) > 1 else outputs[0]
+
+
+def _reduce(name: str, axes: tuple[Axis, ...], values: Sequence[Any], labels: dict[str, Any]) -> tuple[Tensor, ...]:
+    if not all(isinstance(value, Reduced) and value.reduction is values[0].reduction for value in values):
+        raise DefinitionError(f"all outputs of {name!r} must come from one reducer call, or none of them")
+    call: Reduction = values[0].reduction
+    op = ComputeOp(name, axes, call.sources, call.reducer, call.axes, call.where, call.init, **labels)
+    _check_variables(op)
+    outputs = [
+        tensor if tensor.dtype == dtype else broadcast(lambda x, to=dtype: arith.cast(to, x), tensor, name=name)
+        for tensor, dtype in zip(op.outputs, call.dtypes, strict=True)
+    ]
+    return tuple(outputs[value.position] for value in values)
+
+
+def _axis_names(formula: Callable[..., Any], rank: int, name: str, extra: Sequence[str] | None) -> list[str]:
+    if not callable(formula):
+        raise DefinitionError(f"the formula of {name!r} must be a function of the indices, such as lambda i, j: ...")
+    parameters = inspect.signature(formula).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = sum(p.default is p.empty for p in positional)
+    if required > rank or (len(positional) < rank and not any(p.kind is p.VAR_POSITIONAL for p in parameters)):
+        raise DefinitionError(f"{name!r} has {rank} dimensions, but its formula takes {required} indices")
+    named = [*(p.name for p in positional), *(extra or ())][:rank]
+    return named + [f"i{n}" for n in range(len(named), rank)]
+
+
+def _check_variables(op: ComputeOp) -> None:
+    def check(values: Sequence[Expr], known: Sequence[Axis], what: str) -> None:
+        for free in frozenset().union(*(value.vars for value in values)).difference(axis.var for axis in known):
+            if not is_size(free):
+                raise DefinitionError(
+                    f"{what} of {op.name!r} uses {free.name!r}, which is not one of its indices there; "
+                    "a reduction axis must be listed in axis=, after any axis that its bounds use"
+                )
+
+    for position, axis in enumerate(op.reduce_axis):
+        check([axis.begin, axis.extent], (*op.axis, *op.reduce_axis[:position]), f"the range {axis.name!r}")
+    check(op.init, op.axis, "the start value")
+    check([*op.body, op.where], (*op.axis, *op.reduce_axis), "the formula")
+
+
+def broadcast_shape(shapes: Sequence[Shape], name: str) -> Shape:
+    """NumPy's rule. Symbolic sizes agree only when they are the same expression."""
+    rank = max(map(len, shapes), default=0)
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True):
+        distinct = {index.as_index(size) for size in sizes} - {index.as_index(1)}
+        if len(distinct) > 1:
+            raise DefinitionError(f"{name!r} cannot broadcast the shapes {' and '.join(map(str, shapes))} together")
+        result.append(index.as_size(distinct.pop()) if distinct else 1)
+    return tuple(result)
+
+
+def broadcast_read(tensor: Tensor, subscripts: Sequence[Expr]) -> Expr:
+    trailing = subscripts[len(subscripts) - tensor.ndim :]
+    return tensor(*(ZERO if isinstance(n, int) and n == 1 else i for i, n in zip(trailing, tensor.shape, strict=True)))
+
+
+def broadcast(function: Callable[..., Any], *operands: Operand | float, name: str, tag: str = "") -> Tensor:
+    """`function` of corresponding elements of tensors and scalars."""
+    shape = broadcast_shape([operand.shape for operand in operands if isinstance(operand, Tensor)], name)
+
+    def element(*subscripts: Expr) -> Any:
+        return function(*(broadcast_read(x, subscripts) if isinstance(x, Tensor) else x for x in operands))
+
+    result: Tensor = compute(shape, element, name, tag)
+    return result

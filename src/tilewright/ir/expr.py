@@ -1,0 +1,258 @@
+"""The one expression type. Nodes are immutable and interned, so structural equality is identity.
+
+Nodes are made by the constructors in `arith` and `index`, which fold constants and keep index
+arithmetic in a normal form. Every expression is pure and total.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import dtype as dt
+
+
+class Op(enum.IntEnum):
+    CONST = enum.auto()  # value: the number
+    VAR = enum.auto()  # value: the name, a label only
+    LOAD = enum.auto()  # value: a Tensor; args: one subscript for each dimension
+    READ = enum.auto()  # After lowering. value: a Buffer; args: offset, predicate. Zero where the predicate fails.
+    LINEAR = enum.auto()  # value: (coefficients, constant); args: the terms. All sums of indices have this form.
+    ADD = enum.auto()
+    SUB = enum.auto()
+    MUL = enum.auto()
+    DIV = enum.auto()  # Integers round toward zero. Any integer division or remainder by zero is zero.
+    FLOORDIV = enum.auto()
+    FLOORMOD = enum.auto()
+    MIN = enum.auto()  # NaN wins, as in NumPy.
+    MAX = enum.auto()
+    LT = enum.auto()  # The only ordering of indices: the other three are rewritten to it.
+    LE = enum.auto()
+    GT = enum.auto()
+    GE = enum.auto()
+    EQ = enum.auto()
+    NE = enum.auto()
+    AND = enum.auto()  # Bitwise, and so logical on bool.
+    OR = enum.auto()
+    XOR = enum.auto()
+    SHL = enum.auto()  # A count outside [0, bits) shifts everything out, as in NumPy.
+    SHR = enum.auto()
+    NOT = enum.auto()
+    NEG = enum.auto()
+    SELECT = enum.auto()  # args: condition, value if true, value if false
+    CAST = enum.auto()  # Float to integer truncates and saturates, and NaN becomes zero.
+    CALL = enum.auto()  # value: a name in `arith.INTRINSICS`
+
+
+class Operand:
+    """Python's operators, for everything that can stand in a formula."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # Makes `np.float32(2) * x` defer to `x.__rmul__`.
+
+    def _combine(self, op: Op, left: Any, right: Any) -> Any:
+        if any(isinstance(side, WholeTensor) and side.shape for side in (left, right)):
+            return NotImplemented
+        return arith.binary(op, left, right)
+
+    def _apply(self, op: Op) -> Any:
+        return arith.unary(op, self)
+
+    def as_expr(self) -> Expr:
+        raise NotImplementedError
+
+    def astype(self, dtype: Any) -> Any:
+        return arith.cast(dt.parse(dtype), self.as_expr())
+
+    def equal(self, other: Any) -> Any:
+        return self._combine(Op.EQ, self, other)
+
+    # fmt: off
+    def __add__(self, other: Any) -> Any: return self._combine(Op.ADD, self, other)
+    def __radd__(self, other: Any) -> Any: return self._combine(Op.ADD, other, self)
+    def __sub__(self, other: Any) -> Any: return self._combine(Op.SUB, self, other)
+    def __rsub__(self, other: Any) -> Any: return self._combine(Op.SUB, other, self)
+    def __mul__(self, other: Any) -> Any: return self._combine(Op.MUL, self, other)
+    def __rmul__(self, other: Any) -> Any: return self._combine(Op.MUL, other, self)
+    def __truediv__(self, other: Any) -> Any: return self._combine(Op.DIV, self, other)
+    def __rtruediv__(self, other: Any) -> Any: return self._combine(Op.DIV, other, self)
+    def __floordiv__(self, other: Any) -> Any: return self._combine(Op.FLOORDIV, self, other)
+    def __rfloordiv__(self, other: Any) -> Any: return self._combine(Op.FLOORDIV, other, self)
+    def __mod__(self, other: Any) -> Any: return self._combine(Op.FLOORMOD, self, other)
+    def __rmod__(self, other: Any) -> Any: return self._combine(Op.FLOORMOD, other, self)
+    def __and__(self, other: Any) -> Any: return self._combine(Op.AND, self, other)
+    def __rand__(self, other: Any) -> Any: return self._combine(Op.AND, other, self)
+    def __or__(self, other: Any) -> Any: return self._combine(Op.OR, self, other)
+    def __ror__(self, other: Any) -> Any: return self._combine(Op.OR, other, self)
+    def __xor__(self, other: Any) -> Any: return self._combine(Op.XOR, self, other)
+    def __rxor__(self, other: Any) -> Any: return self._combine(Op.XOR, other, self)
+    def __lshift__(self, other: Any) -> Any: return self._combine(Op.SHL, self, other)
+    def __rlshift__(self, other: Any) -> Any: return self._combine(Op.SHL, other, self)
+    def __rshift__(self, other: Any) -> Any: return self._combine(Op.SHR, self, other)
+    def __rrshift__(self, other: Any) -> Any: return self._combine(Op.SHR, other, self)
+    def __lt__(self, other: Any) -> Any: return self._combine(Op.LT, self, other)
+    def __le__(self, other: Any) -> Any: return self._combine(Op.LE, self, other)
+    def __gt__(self, other: Any) -> Any: return self._combine(Op.GT, self, other)
+    def __ge__(self, other: Any) -> Any: return self._combine(Op.GE, self, other)
+    def __neg__(self) -> Any: return self._apply(Op.NEG)
+    def __invert__(self) -> Any: return self._apply(Op.NOT)
+    # fmt: on
+
+
+class WholeTensor(Operand):
+    """An operand whose operators act on every element, and whose `==` is identity."""
+
+    __slots__ = ()
+    shape: tuple[Any, ...]
+
+
+class Scalar(Operand):
+    """An operand that is one value, so that `==` makes a condition."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return arith.binary(Op.EQ, self, other) if arith.is_scalar(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return arith.binary(Op.NE, self, other) if arith.is_scalar(other) else NotImplemented
+
+    def __abs__(self) -> Expr:
+        return arith.call("abs", self)
+
+    def __pow__(self, exponent: Any) -> Expr:
+        return arith.power(self, exponent)
+
+    def __rpow__(self, base: Any) -> Expr:
+        return arith.power(base, self)
+
+
+class Expr(Scalar):
+    """A node. Compare nodes with `is`: `==` builds a condition."""
+
+    __slots__ = ("__weakref__", "args", "dtype", "hi", "lo", "op", "rank", "reads_data", "value", "vars")
+
+    op: Op
+    dtype: str
+    args: tuple[Expr, ...]
+    value: Any
+    lo: Any  # Inclusive bounds of an integer's value: ints, or infinite where a symbolic size is involved.
+    hi: Any
+    vars: frozenset[Expr]
+    reads_data: bool
+    rank: tuple[int, int, int]  # Orders the terms of a sum, the same way in every process.
+
+    @property
+    def is_const(self) -> bool:
+        return self.op is Op.CONST
+
+    @property
+    def name(self) -> str:
+        return str(self.value) if self.op is Op.VAR else str(self)
+
+    def as_expr(self) -> Expr:
+        return self
+
+    def __bool__(self) -> bool:
+        if self.op is Op.CONST:
+            return bool(self.value)
+        if self.op in (Op.EQ, Op.NE) and not self.reads_data:
+            # Lets `axis in loops` and `shape == (3, 4)` work. Equal operands have folded to a constant.
+            two_variables = all(side.op is Op.VAR for side in self.args)
+            if two_variables or all(is_size(variable) for variable in self.vars):
+                return self.op is Op.NE
+        raise DefinitionError(
+            f"`{self}` has no truth value until the kernel runs, so `if`, `and`, `or`, `not` and `a < b < c` cannot "
+            "use it; write te.if_then_else, te.all, te.any or ~ instead"
+        )
+
+    def __index__(self) -> int:
+        if self.op is not Op.CONST or dt.is_float(self.dtype):
+            raise TypeError(f"`{self}` is not a constant integer")
+        return int(self.value)
+
+    def __repr__(self) -> str:
+        from tilewright.ir.printer import format_expr
+
+        return format_expr(self)
+
+    def __copy__(self) -> Expr:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self
+
+
+class _Size(Expr):
+    __slots__ = ()
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_serials = itertools.count(1)
+_NO_VARS: frozenset[Expr] = frozenset()
+
+
+def make(op: Op, dtype: str, args: tuple[Expr, ...], value: Any = None, bounds: tuple[Any, Any] | None = None) -> Expr:
+    """The unique node with these parts. It simplifies nothing."""
+    key = (op, dtype, args, value.hex() if type(value) is float else value)  # hex tells 0.0 from -0.0
+    if (node := _interned.get(key)) is not None:
+        return node
+    node = Expr()
+    node.op, node.dtype, node.args, node.value = op, dtype, args, value
+    node.lo, node.hi = bounds or _full_range(dtype)
+    variables, reads_data, newest = _NO_VARS, op is Op.LOAD or op is Op.READ, 0
+    for arg in args:
+        if not arg.vars <= variables:
+            variables = arg.vars if variables <= arg.vars else variables | arg.vars
+        reads_data = reads_data or arg.reads_data
+        newest = max(newest, arg.rank[0])
+    node.vars, node.reads_data = variables, reads_data
+    numbers = value if dtype == dt.INDEX and op in (Op.CONST, Op.LINEAR) else 0
+    node.rank = (newest, hash((int(op), numbers, *(arg.rank[1] for arg in args))), next(_serials))
+    return _interned.setdefault(key, node)
+
+
+def _full_range(dtype: str) -> tuple[Any, Any]:
+    return (-math.inf, math.inf) if dt.is_float(dtype) else dt.integer_range(dtype)
+
+
+def variable(name: str, dtype: str = dt.INDEX, bounds: tuple[Any, Any] | None = None) -> Expr:
+    """A new variable, distinct from every other whatever its name."""
+    return _new_variable(Expr(), name, dtype, bounds or _full_range(dtype))
+
+
+def size_variable(name: str, dtype: str = dt.INDEX) -> Expr:
+    """A symbolic size or a scalar parameter: one value for a whole call."""
+    return _new_variable(_Size(), name, dtype, (-math.inf, math.inf) if dtype == dt.INDEX else _full_range(dtype))
+
+
+def is_size(node: Expr) -> bool:
+    return type(node) is _Size
+
+
+def _new_variable(node: Expr, name: str, dtype: str, bounds: tuple[Any, Any]) -> Expr:
+    node.op, node.dtype, node.args, node.value = Op.VAR, dtype, (), name
+    node.lo, node.hi = bounds
+    node.vars, node.reads_data = frozenset([node]), False
+    serial = next(_serials)
+    node.rank = (serial, 0, serial)
+    return node
+
+
+def const(value: float, dtype: str = dt.INDEX) -> Expr:
+    if dtype in dt.HALVES:
+        return make(Op.CAST, dtype, (const(dt.convert(value, dtype), "float32"),))
+    if dtype != dt.INDEX or type(value) is not int:
+        value = dt.convert(value, dtype)
+    return make(Op.CONST, dtype, (), value, None if dt.is_float(dtype) else (int(value), int(value)))
+
+
+TRUE, FALSE = const(True, "bool"), const(False, "bool")
+ZERO, ONE = const(0), const(1)
+
+from tilewright.ir import arith  # noqa: E402  (the operators above call it, and it builds on this module)

@@ -1,0 +1,75 @@
+"""Bounds on index expressions where some conditions are known to hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.ir import index
+from tilewright.ir.arith import all_of, conjuncts
+from tilewright.ir.expr import Expr, Op
+
+_CHAIN = 3  # How many facts one proof may combine, and how deep it looks into terms.
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    conditions: frozenset[Expr] = frozenset()
+    slacks: tuple[Expr, ...] = ()  # Each is known to be non-negative.
+
+    def assuming(self, conditions: Iterable[Expr]) -> Facts:
+        new = [part for condition in conditions for part in conjuncts(condition) if part not in self.conditions]
+        slacks = [slack for part in new for slack in _slacks(part)]
+        return Facts(self.conditions.union(new), (*self.slacks, *slacks)) if new else self
+
+    def upper(self, value: Expr, chain: int = _CHAIN) -> Any:
+        if not chain or not any(slack.vars & value.vars or slack.reads_data for slack in self.slacks):
+            return value.hi
+        terms, bound = index.terms_of(value)
+        bound += sum(factor * self._term_bound(term, factor > 0, chain) for term, factor in terms.items())
+        best = min(value.hi, bound)
+        for slack in self.slacks:
+            for term, factor in index.terms_of(slack)[0].items():
+                if terms.get(term, 0) * factor < 0:
+                    # Adding something non-negative can only raise the value, and this cancels a term.
+                    raised = index.linear([(value, abs(factor)), (slack, abs(terms[term]))])
+                    best = min(best, index.floor_quotient(self.upper(raised, chain - 1), abs(factor)))
+                    break
+        return best
+
+    def lower(self, value: Expr, chain: int = _CHAIN) -> Any:
+        return -self.upper(index.mul(value, -1), chain)
+
+    def _term_bound(self, term: Expr, upper: bool, chain: int) -> Any:
+        bound = self.upper if upper else self.lower
+        if term.op is Op.FLOORDIV and term.args[1].is_const:
+            return index.floor_quotient(bound(term.args[0], chain - 1), term.args[1].value)
+        if term.op in (Op.MIN, Op.MAX):
+            return (min if term.op is Op.MIN else max)(bound(side, chain - 1) for side in term.args)
+        return term.hi if upper else term.lo
+
+    def prove(self, condition: Expr) -> bool:
+        return self.unproven(condition).lo == 1
+
+    def unproven(self, condition: Expr) -> Expr:
+        """What remains of `condition` once the parts that must hold are dropped."""
+        return all_of(part for part in conjuncts(condition) if not self._prove_one(part))
+
+    def _prove_one(self, condition: Expr) -> bool:
+        if condition in self.conditions:
+            return True
+        slack = index.slack(condition)
+        return slack is not None and self.lower(slack) >= 0
+
+
+def _slacks(condition: Expr) -> list[Expr]:
+    if condition.op in (Op.EQ, Op.NE) and condition.args[0].dtype == "index":
+        a, b = condition.args
+        orderings = [index.less_equal(a, b), index.less_equal(b, a)]
+        if condition.op is Op.NE:  # It tells something only at an end of the range.
+            difference = index.sub(a, b)
+            orderings = [index.less(b, a)] if difference.lo == 0 else [index.less(a, b)] if difference.hi == 0 else []
+    else:
+        orderings = [condition]
+    return [slack for ordering in orderings if (slack := index.slack(ordering)) is not None]

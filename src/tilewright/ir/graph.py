@@ -1,0 +1,42 @@
+"""Order and naming in a graph of operations."""
+
+from collections.abc import Hashable, Iterable
+from typing import Generic, TypeVar
+
+from tilewright.ir.tensor import Operation
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
+    """Every operation that `outputs` need, depth first: an operation's inputs in order of reading, then itself."""
+    order: list[Operation] = []
+    seen: set[Operation] = set()
+    stack = [(op, False) for op in outputs][::-1]
+    while stack:
+        op, finished = stack.pop()
+        if finished:
+            order.append(op)
+        elif op not in seen:
+            seen.add(op)
+            stack.append((op, True))
+            stack += [(tensor.op, False) for tensor in reversed(op.input_tensors)]
+    return order
+
+
+class UniqueNames(Generic[Key]):
+    """Hands out labels, adding `_1`, `_2`, ... to one that is taken."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._names: dict[Key, str] = {}
+        self._suffixes = dict.fromkeys(reserved, 0)
+
+    def __call__(self, key: Key, wanted: str) -> str:
+        if key not in self._names:
+            name = wanted
+            while name in self._suffixes:
+                self._suffixes[wanted] += 1
+                name = f"{wanted}_{self._suffixes[wanted]}"
+            self._suffixes[name] = 0
+            self._names[key] = name
+        return self._names[key]

@@ -1,0 +1,254 @@
+"""Index arithmetic in a normal form: a constant plus ordered, scaled terms. Division floors.
+
+A term is a variable or anything that is not linear, such as a quotient, a minimum or a value read from
+a tensor. Each constructor folds with the ranges of its operands, so there is no separate simplifier.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from tilewright.ir.dtype import INDEX, integer_range
+from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, make
+
+Terms = dict[Expr, int]
+Index = Expr | int
+
+_LOWEST, _HIGHEST = integer_range(INDEX)
+
+
+def as_index(value: Index) -> Expr:
+    return value if isinstance(value, Expr) else const(int(value))
+
+
+def as_size(value: Expr) -> Any:
+    """A Python int where the value is known."""
+    return value.value if value.op is Op.CONST else value
+
+
+def terms_of(value: Expr) -> tuple[Terms, int]:
+    if value.op is Op.LINEAR:
+        return dict(zip(value.args, value.value[0], strict=True)), value.value[1]
+    return ({}, value.value) if value.op is Op.CONST else ({value: 1}, 0)
+
+
+def linear(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Expr:
+    """`constant` plus each value times its factor."""
+    terms: Terms = {}
+    for value, factor in parts:
+        if not isinstance(value, Expr):
+            constant += value * factor
+        elif value.op is Op.CONST:
+            constant += value.value * factor
+        elif value.op is Op.LINEAR:
+            constant += value.value[1] * factor
+            for term, coefficient in zip(value.args, value.value[0], strict=True):
+                terms[term] = terms.get(term, 0) + coefficient * factor
+        else:
+            terms[value] = terms.get(value, 0) + factor
+    return _from_terms({term: factor for term, factor in terms.items() if factor}, constant)
+
+
+def _from_terms(terms: Terms, constant: int) -> Expr:
+    if not terms:
+        return const(constant)
+    if len(terms) > 1 and (rejoined := _rejoin(terms, constant)) is not None:
+        return rejoined
+    ordered = sorted(terms, key=lambda term: (-abs(terms[term]), term.rank))
+    if len(ordered) == 1 and constant == 0 and terms[ordered[0]] == 1:
+        return ordered[0]
+    factors = tuple(terms[term] for term in ordered)
+    return _node(Op.LINEAR, tuple(ordered), *range_of(terms, constant), (factors, constant))
+
+
+def range_of(terms: Terms, constant: int = 0) -> tuple[Any, Any]:
+    low = high = constant
+    for term, factor in terms.items():
+        low += factor * (term.lo if factor > 0 else term.hi)
+        high += factor * (term.hi if factor > 0 else term.lo)
+    return low, high
+
+
+def _node(op: Op, args: tuple[Expr, ...], low: Any, high: Any, value: Any = None) -> Expr:
+    if low == high:
+        return const(low)
+    if -math.inf < low < _LOWEST or _HIGHEST < high < math.inf:
+        low, high = _LOWEST, _HIGHEST  # It may wrap around, and nothing may be concluded from its range.
+    return make(op, INDEX, args, value, (low, high))
+
+
+def _rejoin(terms: Terms, constant: int) -> Expr | None:
+    """x // n * n + x % n -> x."""
+    for remainder, factor in terms.items():
+        if remainder.op is Op.FLOORMOD and remainder.args[1].is_const:
+            whole, divisor = remainder.args
+            scaled = factor * divisor.value
+            if any(term.op is Op.FLOORDIV and other == scaled for term, other in terms.items()):
+                quotient = floordiv(whole, divisor)
+                if terms.get(quotient) == scaled:
+                    return linear(
+                        [*terms.items(), (remainder, -factor), (quotient, -scaled), (whole, factor)], constant
+                    )
+    return None
+
+
+def add(a: Index, b: Index) -> Expr:
+    return linear(((a, 1), (b, 1)))
+
+
+def sub(a: Index, b: Index) -> Expr:
+    return linear(((a, 1), (b, -1)))
+
+
+def mul(a: Index, b: Index) -> Expr:
+    a, b = as_index(a), as_index(b)
+    if a.is_const or b.is_const:
+        return linear([(b, a.value) if a.is_const else (a, b.value)])
+    corners = [x * y if x and y else 0 for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
+    return _node(Op.MUL, (a, b), min(corners), max(corners))
+
+
+def product(values: Iterable[Index]) -> Expr:
+    result = ONE
+    for value in values:
+        result = mul(result, value)
+    return result
+
+
+def floor_quotient(bound: Any, divisor: int) -> Any:
+    """Floor division of a bound that may be infinite."""
+    return bound if isinstance(bound, float) else bound // divisor
+
+
+def _split_multiples(value: Expr, divisor: int) -> tuple[Expr, Expr]:
+    """(q, r) with value == q * divisor + r, where r keeps only what does not divide."""
+    terms, constant = terms_of(value)
+    whole = {term: factor // divisor for term, factor in terms.items() if factor % divisor == 0}
+    rest = {term: factor for term, factor in terms.items() if factor % divisor}
+    return _from_terms(whole, constant // divisor), _from_terms(rest, constant % divisor)
+
+
+def _split_digit(value: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
+    """(g, high, low) with value == high * g + low, 0 <= low < g, and g a proper factor of `divisor`."""
+    base = divisor
+    for factor in value.value[0] if value.op is Op.LINEAR else ():
+        if (base := math.gcd(base, factor)) == 1:
+            break
+        high, low = _split_multiples(value, base)
+        if low.lo >= 0 and low.hi < base:
+            return base, high, low
+    return None
+
+
+def floordiv(value: Index, divisor: Index) -> Expr:
+    value, divisor = as_index(value), as_index(divisor)
+    if not divisor.is_const:
+        reach = max(-value.lo, value.hi)
+        return _node(Op.FLOORDIV, (value, divisor), 0 if value.lo >= 0 and divisor.lo >= 0 else -reach, reach)
+    n = divisor.value
+    if n <= 0:
+        return floordiv(mul(value, -1), -n) if n else ZERO
+    whole, rest = _split_multiples(value, n) if _is_exact(value) else (ZERO, value)
+    if digit := _is_exact(value) and _split_digit(rest, n):
+        return add(whole, floordiv(digit[1], n // digit[0]))
+    terms, constant = terms_of(rest)
+    if list(terms.values()) == [1]:
+        (term,) = terms
+        if term.op is Op.FLOORDIV and term.args[1].is_const and _is_exact(term.args[0]):
+            inner = term.args[1].value  # (x // m + c) // n -> (x + c * m) // (m * n)
+            return add(whole, floordiv(add(term.args[0], constant * inner), inner * n))
+    return add(whole, _node(Op.FLOORDIV, (rest, divisor), floor_quotient(rest.lo, n), floor_quotient(rest.hi, n)))
+
+
+def floormod(value: Index, divisor: Index) -> Expr:
+    value, divisor = as_index(value), as_index(divisor)
+    if not divisor.is_const:
+        return _node(Op.FLOORMOD, (value, divisor), min(divisor.lo + 1, 0), max(divisor.hi - 1, 0))
+    n = divisor.value
+    if n <= 0:
+        return mul(floormod(mul(value, -1), -n), -1) if n else ZERO
+    if not _is_exact(value):
+        return _node(Op.FLOORMOD, (value, divisor), 0, n - 1)
+    rest = _split_multiples(value, n)[1]
+    if (turns := floor_quotient(rest.lo, n)) == floor_quotient(rest.hi, n):
+        return sub(rest, turns * n)
+    if digit := _split_digit(rest, n):
+        base, high, low = digit
+        return linear([(floormod(high, n // base), base), (low, 1)])
+    if rest.op is Op.FLOORMOD and rest.args[1].is_const and rest.args[1].value % n == 0:
+        return floormod(rest.args[0], n)
+    return _node(Op.FLOORMOD, (rest, divisor), 0, n - 1)
+
+
+def _is_exact(value: Expr) -> bool:
+    """Whether it cannot have wrapped around, so that the rules of whole numbers hold."""
+    return bool(value.lo != _LOWEST or value.hi != _HIGHEST)
+
+
+def ceildiv(value: Index, divisor: Index) -> Expr:
+    return floordiv(linear([(value, 1), (divisor, 1)], -1), divisor)
+
+
+def _never_above(a: Expr, b: Expr) -> bool:
+    return bool(a is b or a.hi <= b.lo or (_is_exact(a) and _is_exact(b) and sub(a, b).hi <= 0))
+
+
+def minimum(a: Index, b: Index) -> Expr:
+    a, b = as_index(a), as_index(b)
+    if _never_above(a, b) or _never_above(b, a):
+        return a if _never_above(a, b) else b
+    return _node(Op.MIN, (a, b), min(a.lo, b.lo), min(a.hi, b.hi))
+
+
+def maximum(a: Index, b: Index) -> Expr:
+    a, b = as_index(a), as_index(b)
+    if _never_above(a, b) or _never_above(b, a):
+        return b if _never_above(a, b) else a
+    return _node(Op.MAX, (a, b), max(a.lo, b.lo), max(a.hi, b.hi))
+
+
+def clamp(value: Index, low: Index, high: Index) -> Expr:
+    return maximum(minimum(value, high), low)
+
+
+def less(a: Index, b: Index) -> Expr:
+    a, b = as_index(a), as_index(b)
+    if a.hi < b.lo or a.lo >= b.hi:
+        return TRUE if a.hi < b.lo else FALSE
+    if not _is_exact(difference := sub(a, b)):
+        return make(Op.LT, "bool", (a, b))
+    if difference.hi < 0 or difference.lo >= 0:
+        return TRUE if difference.hi < 0 else FALSE
+    terms, constant = terms_of(difference)
+    scale = math.gcd(*terms.values())
+    return make(Op.LT, "bool", _sides({term: factor // scale for term, factor in terms.items()}, constant // scale))
+
+
+def less_equal(a: Index, b: Index) -> Expr:
+    a, b = as_index(a), as_index(b)
+    return less(a, add(b, 1)) if _is_exact(b) else make(Op.NOT, "bool", (less(b, a),))
+
+
+def equal(a: Index, b: Index) -> Expr:
+    difference = sub(a, b)
+    if difference.is_const or difference.lo > 0 or difference.hi < 0:
+        return TRUE if difference is ZERO else FALSE
+    left, right = _sides(*terms_of(difference))
+    return make(Op.EQ, "bool", (right, left) if left.is_const else (left, right))
+
+
+def _sides(terms: Terms, constant: int) -> tuple[Expr, Expr]:
+    """Two sums without negative factors whose difference is the given one."""
+    left = {term: factor for term, factor in terms.items() if factor > 0}
+    right = {term: -factor for term, factor in terms.items() if factor < 0}
+    if not left:
+        return const(constant), _from_terms(right, 0)
+    return _from_terms(left, 0), _from_terms(right, -constant)
+
+
+def slack(condition: Expr) -> Expr | None:
+    """For an ordering of indices, the value that is non-negative exactly where it holds."""
+    if condition.op is Op.LT and condition.args[0].dtype == INDEX:
+        gap = linear([(condition.args[1], 1), (condition.args[0], -1)], -1)
+        return gap if _is_exact(gap) else None
+    return None

@@ -1,0 +1,134 @@
+"""Keeps reads inside their tensors: refuses those that surely leave, and clamps those that might."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import index
+from tilewright.ir.arith import all_of, conjuncts, logical_not, rebuild
+from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_size
+from tilewright.ir.facts import Facts
+from tilewright.ir.tensor import Axis, ComputeOp
+from tilewright.ir.walk import Substitution, postorder
+
+_MAX_CORNERS = 256
+
+_clamps: WeakKeyDictionary[ComputeOp, dict[int, list[tuple[int, int]]]] = WeakKeyDictionary()
+
+
+def within(subscript: Expr, extent: index.Index) -> Expr:
+    return all_of([index.less_equal(0, subscript), index.less(subscript, extent)])
+
+
+def check_reads(op: ComputeOp, first_row: int = 0) -> None:
+    """Raise if some point of `op`, from `first_row` on, reads outside a tensor whatever the data."""
+    for load, dimension, facts in _doubtful_reads(op, first_row):
+        subscript, extent = load.args[dimension], load.value.shape[dimension]
+        if extent == 0 and not facts.conditions:
+            raise DefinitionError(f"{op.name!r} reads {load.value.name!r}, which has no elements")
+        if (point := _counterexample(subscript, extent, facts)) is not None:
+            place = ", ".join(f"{variable.name} = {value}" for variable, value in point.items())
+            raise DefinitionError(
+                f"{op.name!r} reads `{load}` out of range: index {dimension} is {Substitution(point)(subscript)}"
+                f"{' at ' + place if place else ''}, but {load.value.name!r} has shape {load.value.shape}. "
+                "Negative indices do not wrap; guard an edge with te.if_then_else"
+            )
+
+
+def clamp_reads(op: ComputeOp, first_row: int = 0) -> Substitution:
+    """Rewrites `op`'s expressions so that a read whose value is used is in range."""
+    known = _clamps.setdefault(op, {})  # Positions, not nodes: a value must not keep its key alive.
+    if first_row not in known:
+        position = {load: n for n, load in enumerate(op.loads)}
+        known[first_row] = [(position[load], dimension) for load, dimension, _ in _doubtful_reads(op, first_row)]
+    done: dict[Expr, Expr] = {}
+    doubtful = {(op.loads[n], dimension) for n, dimension in known[first_row]}
+    for node in postorder(op.expressions if doubtful else (), lambda node: node.reads_data):
+        args = [done.get(arg, arg) for arg in node.args]
+        for dimension, subscript in enumerate(args):
+            if (node, dimension) in doubtful:
+                args[dimension] = index.clamp(subscript, 0, index.sub(node.value.shape[dimension], 1))
+        done[node] = rebuild(node, tuple(args))
+    return Substitution(done)
+
+
+def _doubtful_reads(op: ComputeOp, first_row: int) -> Iterator[tuple[Expr, int, Facts]]:
+    """(load, dimension, what holds there) for each subscript that cannot be proven in range."""
+    if any(axis.extent.hi <= 0 for axis in op.axis):
+        return
+    suspects = [
+        (load, dimension)
+        for load in op.loads
+        for dimension, (subscript, extent) in enumerate(zip(load.args, load.value.shape, strict=True))
+        if _is_concrete(subscript, extent) and (subscript.lo < 0 or subscript.hi >= extent)
+    ]
+    if not suspects:
+        return
+    guards = _guards(op)
+    rows = [index.less_equal(first_row, op.axis[0].var)] if op.axis else []
+    for load, dimension in suspects:
+        facts = Facts().assuming([*rows, *guards[load]])
+        if FALSE not in facts.conditions and not facts.prove(within(load.args[dimension], load.value.shape[dimension])):
+            yield load, dimension, facts
+
+
+def _is_concrete(subscript: Expr, extent: index.Index) -> bool:
+    """Symbolic sizes are checked once a call has given them values."""
+    return (
+        isinstance(extent, int)
+        and not any(is_size(free) for free in subscript.vars)
+        and math.isfinite(subscript.hi - subscript.lo)
+    )
+
+
+def _in_domain(axis: Axis) -> Expr:
+    return within(index.sub(axis.var, axis.begin), axis.extent)
+
+
+def _guards(op: ComputeOp) -> dict[Expr, tuple[Expr, ...]]:
+    """For each node, the conditions that hold wherever its value matters."""
+    guards: dict[Expr, tuple[Expr, ...]] = {}
+
+    def reach(node: Expr, conditions: tuple[Expr, ...]) -> None:
+        common = set(guards.get(node, conditions))
+        guards[node] = tuple(condition for condition in conditions if condition in common)
+
+    domain: tuple[Expr, ...] = ()
+    for axis in op.reduce_axis:
+        reach(axis.begin, domain)
+        reach(axis.extent, domain)
+        domain += tuple(conjuncts(_in_domain(axis)))
+    for start in op.init:
+        reach(start, ())
+    reach(op.where, domain)
+    for value in op.body:
+        reach(value, (*domain, *conjuncts(op.where)))
+    for node in reversed(list(postorder(op.expressions, lambda node: node.reads_data))):
+        extra: list[Expr] = [TRUE] * len(node.args)
+        if node.op is Op.SELECT:
+            extra = [TRUE, node.args[0], logical_not(node.args[0])]
+        elif node.dtype == "bool" and node.op in (Op.AND, Op.OR):
+            extra = [TRUE, node.args[0] if node.op is Op.AND else logical_not(node.args[0])]
+        for arg, condition in zip(node.args, extra, strict=True):
+            if arg.reads_data:
+                reach(arg, (*guards[node], *conjuncts(condition)))
+    return guards
+
+
+def _counterexample(subscript: Expr, extent: int, facts: Facts) -> dict[Expr, Expr] | None:
+    """A corner of the iteration space where the conditions hold and the subscript is out of range."""
+    condition = all_of([*facts.conditions, logical_not(within(subscript, extent))])
+    variables = sorted(condition.vars, key=lambda variable: variable.rank)
+    if condition.reads_data or any(is_size(variable) for variable in variables):
+        return None
+    ends = [dict.fromkeys((facts.upper(variable), facts.lower(variable))) for variable in variables]
+    for corner in itertools.islice(itertools.product(*ends), _MAX_CORNERS):
+        if all(
+            variable.lo <= value <= variable.hi < math.inf for variable, value in zip(variables, corner, strict=True)
+        ):
+            point = dict(zip(variables, map(const, corner), strict=True))
+            if Substitution(point)(condition) is TRUE:
+                return {variable: value for variable, value in point.items() if variable in subscript.vars}
+    return None

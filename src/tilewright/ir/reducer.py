@@ -1,0 +1,82 @@
+"""How a reduction folds its values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import arith
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import Expr, Op, const, is_size, variable
+from tilewright.ir.walk import Substitution
+
+_IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)
+_NEUTRAL = {Op.ADD: 0, Op.XOR: 0, Op.MUL: 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    name: str
+    so_far: tuple[Expr, ...]  # The variables that `combined` is written in.
+    new: tuple[Expr, ...]
+    combined: tuple[Expr, ...]
+    identity: tuple[Expr, ...]
+    declared_commutative: bool = False
+
+    def apply(self, so_far: Sequence[Expr], new: Sequence[Expr]) -> tuple[Expr, ...]:
+        bind = Substitution(dict(zip((*self.so_far, *self.new), (*so_far, *new), strict=True)))
+        return tuple(bind(value) for value in self.combined)
+
+    @cached_property
+    def operators(self) -> tuple[Op | None, ...]:
+        """For each component, the operator if it is just `so_far op new`."""
+        return tuple(
+            value.op if len(value.args) == 2 and set(value.args) == {so_far, new} else None
+            for value, so_far, new in zip(self.combined, self.so_far, self.new, strict=True)
+        )
+
+    @cached_property
+    def reorderable(self) -> bool:
+        """Whether values may be folded in any order and in parts, each part starting from the identity."""
+        return self.declared_commutative or all(
+            op in _IDEMPOTENT or (op in _NEUTRAL and start.is_const and start.value == _NEUTRAL[op])
+            for op, start in zip(self.operators, self.identity, strict=True)
+        )
+
+
+def define_reducer(
+    name: str,
+    dtypes: Sequence[str],
+    combine: Callable[[tuple[Expr, ...], tuple[Expr, ...]], Sequence[Any]],
+    identity: Sequence[Any],
+    commutative: bool = False,
+) -> Reducer:
+    so_far = tuple(variable(f"acc{n}", dtype) for n, dtype in enumerate(dtypes))
+    new = tuple(variable(f"new{n}", dtype) for n, dtype in enumerate(dtypes))
+
+    def typed(values: Sequence[Any], what: str) -> tuple[Expr, ...]:
+        if len(values) != len(dtypes):
+            raise DefinitionError(f"the reducer {name!r} folds {len(dtypes)} values but gives {len(values)} {what}")
+        nodes = tuple(
+            arith.cast(dtype, arith.as_expr(value, dtype)) for value, dtype in zip(values, dtypes, strict=True)
+        )
+        for node in nodes:
+            if node.reads_data or not all(is_size(free) for free in node.vars.difference(so_far, new)):
+                raise DefinitionError(f"the reducer {name!r} may use only its own arguments, but computes `{node}`")
+        return nodes
+
+    return Reducer(
+        name, so_far, new, typed(combine(so_far, new), "results"), typed(identity, "identities"), commutative
+    )
+
+
+@lru_cache
+def builtin_reducer(op: Op, dtype: str) -> Reducer:
+    """Sum, product, minimum or maximum."""
+    lowest, highest = (-math.inf, math.inf) if dt.is_float(dtype) else dt.integer_range(dtype)
+    name, start = {Op.ADD: ("sum", 0), Op.MUL: ("prod", 1), Op.MIN: ("min", highest), Op.MAX: ("max", lowest)}[op]
+    return define_reducer(name, [dtype], lambda a, b: [arith.combine(op, a[0], b[0])], [const(start, dtype)])

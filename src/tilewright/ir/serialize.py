@@ -1,0 +1,189 @@
+"""A DAG as plain JSON data, for records, workers and structural hashes.
+
+Expressions sit in one table, operands before their users, each as [op, dtype, value, operand rows].
+An operation follows the rows that it needs, so the table is split among the operations.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.errors import Error, StorageError
+from tilewright.ir import arith, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import Expr, Op, const, make, size_variable, variable
+from tilewright.ir.reducer import Reducer
+from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.walk import postorder
+
+VERSION = 1
+
+
+def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool) -> dict[str, Any]:
+    writer = _Writer(ops, names)
+    return {"version": VERSION, "ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
+
+
+def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
+    """The structure that remains when sizes, and so all index arithmetic, are ignored."""
+    position = {op: n for n, op in enumerate(ops)}
+
+    def formula(op: Operation) -> Any:
+        if not isinstance(op, ComputeOp):
+            return type(op).__name__
+        nodes = postorder([*op.body, *(op.reducer.combined if op.reducer else ())], lambda node: node.dtype != dt.INDEX)
+        steps = [node.value if node.op is Op.CALL else node.op.name for node in nodes if node.dtype != "bool"]
+        return [steps, len(op.reduce_axis), [position[tensor.op] for tensor in op.input_tensors]]
+
+    return [[position[t.op] for t in arguments], [[op.output().ndim, op.output().dtype, formula(op)] for op in ops]]
+
+
+class _Writer:
+    def __init__(self, ops: Sequence[Operation], names: bool) -> None:
+        self._position = {op: n for n, op in enumerate(ops)}
+        self._names = names
+        self._sizes: dict[Expr, int] = {}
+        self._rows: list[Any] = []
+        self._row_of: dict[Expr, int] = {}
+
+    def tensors(self, tensors: Sequence[Tensor]) -> list[list[int]]:
+        return [[self._position[tensor.op], tensor.value_index] for tensor in tensors]
+
+    def operation(self, op: Operation) -> dict[str, Any]:
+        self._rows, self._row_of = [], {}
+        entry: dict[str, Any] = {"name": self._name(op.name), "rows": self._rows}
+        if isinstance(op, PlaceholderOp):
+            return entry | {"shape": self._write([index.as_index(size) for size in op.shape]), "dtype": op.dtype}
+        if isinstance(op, ScanOp):
+            parts = {"init": op.init, "update": op.update, "state": op.state, "cell": [c.output() for c in op.cell]}
+            return entry | {"scan": {key: self.tensors(tensors) for key, tensors in parts.items()}}
+        assert isinstance(op, ComputeOp)
+        entry["axes"] = [self._axis(axis) for axis in op.axis]
+        if reducer := op.reducer:
+            entry["reduce"] = {
+                "axes": [self._axis(axis) for axis in op.reduce_axis],
+                "name": self._name(reducer.name),
+                "variables": [
+                    self._add(v, ["ACCUMULATOR", v.dtype, None, []]) for v in (*reducer.so_far, *reducer.new)
+                ],
+                "combined": self._write(reducer.combined),
+                "identity": self._write(reducer.identity),
+                "commutative": reducer.declared_commutative,
+                "where": self._write([op.where]),
+                "init": self._write(op.init),
+            }
+        return entry | {"body": self._write(op.body)}
+
+    def _name(self, name: str) -> str:
+        return name if self._names else ""
+
+    def _axis(self, axis: Axis) -> int:
+        limits = self._write([axis.begin, axis.extent])
+        return self._add(axis.var, ["REDUCE_AXIS" if axis.reduces else "AXIS", dt.INDEX, self._name(axis.name), limits])
+
+    def _add(self, node: Expr, row: list[Any]) -> int:
+        self._row_of[node] = len(self._rows)
+        self._rows.append(row)
+        return self._row_of[node]
+
+    def _write(self, roots: Sequence[Expr]) -> list[int]:
+        stack = [(root, False) for root in reversed(roots)]
+        while stack:
+            node, ready = stack.pop()
+            if ready:
+                self._add(node, self._row(node))
+            elif node not in self._row_of:
+                stack += [(node, True), *((arg, False) for arg in reversed(self._operands(node)))]
+        return [self._row_of[root] for root in roots]
+
+    def _operands(self, node: Expr) -> Sequence[Expr]:
+        """A sum's terms go in the order of this operation's axes, not of the moment each axis was made."""
+        if node.op is not Op.LINEAR:
+            return node.args
+        factors = index.terms_of(node)[0]
+        return sorted(
+            node.args, key=lambda t: (-factors[t], sorted(self._row_of.get(v, -1) for v in t.vars), t.rank[1])
+        )
+
+    def _row(self, node: Expr) -> list[Any]:
+        operands, value = self._operands(node), node.value
+        if node.op is Op.VAR:
+            value = [self._sizes.setdefault(node, len(self._sizes)), self._name(node.name)]
+        elif node.op is Op.LOAD:
+            value = self.tensors([value])[0]
+        elif node.op is Op.LINEAR:
+            factors, constant = index.terms_of(node)
+            value = [[factors[term] for term in operands], constant]
+        elif isinstance(value, float):
+            value = value.hex()
+        return [node.op.name, node.dtype, value, [self._row_of[operand] for operand in operands]]
+
+
+def restore(text: str) -> list[Tensor]:
+    """The arguments of the DAG that `describe` wrote."""
+    try:
+        data = json.loads(text)
+        if data["version"] != VERSION:
+            raise StorageError(f"it has format version {data['version']}, and this release reads version {VERSION}")
+        reader = _Reader()
+        for entry in data["ops"]:
+            reader.ops.append(reader.operation(entry))
+        return list(reader.tensors(data["arguments"]))
+    except (Error, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise StorageError(f"a stored definition cannot be read: {error}") from error
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.ops: list[Operation] = []
+        self._sizes: dict[int, Expr] = {}
+
+    def tensors(self, references: Sequence[Sequence[int]]) -> tuple[Tensor, ...]:
+        return tuple(self.ops[op].output(position) for op, position in references)
+
+    def operation(self, entry: dict[str, Any]) -> Operation:
+        rows: list[Expr] = []
+        axes: dict[int, Axis] = {}
+        for kind, dtype, value, operands in entry["rows"]:
+            args = tuple(rows[n] for n in operands)
+            if kind in ("AXIS", "REDUCE_AXIS"):
+                axes[len(rows)] = Axis(str(value), args[1], args[0], reduces=kind == "REDUCE_AXIS")
+                rows.append(axes[len(rows)].var)
+            else:
+                rows.append(self._node(kind, dtype if dtype == dt.INDEX else dt.parse(dtype), value, args))
+
+        def pick(positions: Sequence[int]) -> tuple[Expr, ...]:
+            return tuple(rows[n] for n in positions)
+
+        name = str(entry["name"])
+        if "shape" in entry:
+            return PlaceholderOp(name, tuple(map(index.as_size, pick(entry["shape"]))), dt.parse(entry["dtype"]))
+        if scan := entry.get("scan"):
+            init, update, state, cell = (self.tensors(scan[key]) for key in ("init", "update", "state", "cell"))
+            return ScanOp(name, init, update, state, tuple(t.op for t in cell if isinstance(t.op, ComputeOp)))
+        spatial, body = tuple(axes[n] for n in entry["axes"]), pick(entry["body"])
+        if not (fold := entry.get("reduce")):
+            return ComputeOp(name, spatial, body)
+        so_far, new = pick(fold["variables"][: len(body)]), pick(fold["variables"][len(body) :])
+        combined, identity = pick(fold["combined"]), pick(fold["identity"])
+        reducer = Reducer(str(fold["name"]), so_far, new, combined, identity, bool(fold["commutative"]))
+        reduced = tuple(axes[n] for n in fold["axes"])
+        return ComputeOp(name, spatial, body, reducer, reduced, pick(fold["where"])[0], pick(fold["init"]))
+
+    def _node(self, kind: str, dtype: str, value: Any, args: tuple[Expr, ...]) -> Expr:
+        match kind:
+            case "ACCUMULATOR":
+                return variable("acc", dtype)
+            case "VAR":
+                return self._sizes.setdefault(value[0], size_variable(str(value[1]), dtype))
+            case "CONST":
+                return const(float.fromhex(value) if isinstance(value, str) else int(value), dtype)
+            case "LOAD":
+                return self.tensors([value])[0](*args)
+            case "LINEAR":
+                return index.linear(zip(args, map(int, value[0]), strict=True), int(value[1]))
+            case "CALL" if value not in arith.INTRINSICS:
+                raise StorageError(f"it calls the unknown function {value!r}")
+            case "READ":
+                raise StorageError("it holds lowered code")
+        return arith.rebuild(make(Op[kind], dtype, (), value if kind == "CALL" else None), args)

@@ -1,0 +1,232 @@
+"""Tensors and the operations that define them. All compare by identity: names are labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import arith, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, make, variable
+from tilewright.ir.reducer import Reducer
+from tilewright.ir.walk import reads
+
+Shape = tuple[Any, ...]  # Python ints, or index expressions over symbolic sizes.
+
+
+class Range(NamedTuple):
+    min: Any
+    extent: Any
+
+
+class Axis(Scalar):
+    """A loop over `begin <= var < begin + extent`. It is a value in formulas and a handle in schedules."""
+
+    __slots__ = ("begin", "extent", "name", "reduces", "var")
+
+    def __init__(self, name: str, extent: index.Index, begin: index.Index = 0, reduces: bool = False) -> None:
+        self.name = name
+        self.begin, self.extent = index.as_index(begin), index.as_index(extent)
+        self.reduces = reduces
+        last = self.extent.hi - 1 if self.begin is ZERO else index.add(self.begin, self.extent).hi - 1
+        self.var = variable(name, bounds=(self.begin.lo, max(last, self.begin.lo)))
+
+    @property
+    def dom(self) -> Range:
+        return Range(index.as_size(self.begin), index.as_size(self.extent))
+
+    def as_expr(self) -> Expr:
+        return self.var
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return _SameAxis(self, other, Op.EQ) if isinstance(other, Axis) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return _SameAxis(self, other, Op.NE) if isinstance(other, Axis) else super().__ne__(other)
+
+    def __repr__(self) -> str:
+        return f"Axis({self.name!r}, extent={self.extent})"
+
+
+@dataclass(frozen=True, eq=False)
+class _SameAxis(Scalar):
+    """`i == j` on axes: a condition in a formula, and a test of identity to Python, as in `axis in loops`."""
+
+    left: Axis
+    right: Axis
+    op: Op
+
+    def as_expr(self) -> Expr:
+        return arith.binary(self.op, self.left, self.right)
+
+    def __bool__(self) -> bool:
+        return (self.left is self.right) == (self.op is Op.EQ)
+
+
+class Tensor(WholeTensor):
+    """One output of an operation."""
+
+    __slots__ = ("__weakref__", "dtype", "op", "shape", "value_index")
+
+    def __init__(self, op: Operation, value_index: int, shape: Shape, dtype: str) -> None:
+        self.op, self.value_index, self.shape, self.dtype = op, value_index, shape, dtype
+
+    @property
+    def name(self) -> str:
+        return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    def load(self, subscripts: Sequence[Expr]) -> Expr:
+        return make(Op.LOAD, self.dtype, tuple(subscripts), self)
+
+    def __call__(self, *subscripts: Any) -> Expr:
+        if len(subscripts) != self.ndim:
+            raise DefinitionError(
+                f"{self.name!r} has {self.ndim} dimensions but is read with {len(subscripts)} indices"
+            )
+        return self.load([self._subscript(subscript) for subscript in subscripts])
+
+    def __getitem__(self, key: Any) -> Any:
+        subscripts = tuple(key) if isinstance(key, tuple | list) else (key,)
+        return self(*subscripts) if len(subscripts) >= self.ndim else _PartialRead(self, subscripts)
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TypeError(f"the tensor {self.name!r} cannot be iterated over")
+
+    def _subscript(self, subscript: Any) -> Expr:
+        if isinstance(subscript, slice):
+            raise DefinitionError(f"{self.name!r} is read with a slice; a formula reads one element at a time")
+        value = arith.as_expr(subscript)
+        if dt.is_float(value.dtype):
+            raise DefinitionError(f"{self.name!r} is read at `{value}`, which is {value.dtype}; an index is an integer")
+        return arith.cast(dt.INDEX, value)
+
+    def as_expr(self) -> Expr:
+        return self()
+
+    def _combine(self, op: Op, left: Any, right: Any) -> Any:
+        if not self.shape and any(isinstance(side, Scalar) and side.as_expr().vars for side in (left, right)):
+            return arith.binary(op, left, right)  # A rank-0 tensor inside a formula.
+        return define.broadcast(lambda a, b: arith.binary(op, a, b), left, right, name=op.name.lower())
+
+    def _apply(self, op: Op) -> Tensor:
+        return define.broadcast(lambda x: arith.unary(op, x), self, name=op.name.lower())
+
+    def astype(self, dtype: Any) -> Tensor:
+        return define.broadcast(lambda x: x.astype(dtype), self, name="cast")
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+
+@dataclass(frozen=True, eq=False)
+class _PartialRead(Scalar):
+    """The `a[i]` of `a[i][j]`."""
+
+    tensor: Tensor
+    subscripts: tuple[Any, ...]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.tensor[(*self.subscripts, *(key if isinstance(key, tuple) else (key,)))]
+
+    def as_expr(self) -> Expr:
+        return self.tensor(*self.subscripts)
+
+
+@dataclass(eq=False, repr=False)
+class Operation:
+    name: str
+    tag: str = field(default="", kw_only=True)
+    attrs: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    outputs: tuple[Tensor, ...] = field(init=False)
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, position: int = 0) -> Tensor:
+        return self.outputs[position]
+
+    @cached_property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        return ()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+@dataclass(eq=False, repr=False)
+class PlaceholderOp(Operation):
+    shape: Shape
+    dtype: str
+
+    def __post_init__(self) -> None:
+        self.outputs = (Tensor(self, 0, self.shape, self.dtype),)
+
+
+@dataclass(eq=False, repr=False)
+class ComputeOp(Operation):
+    """out[axis] = body; or, with a reducer, `body` folded over `reduce_axis` wherever `where` holds."""
+
+    axis: tuple[Axis, ...]
+    body: tuple[Expr, ...]  # One for each output.
+    reducer: Reducer | None = None
+    reduce_axis: tuple[Axis, ...] = ()
+    where: Expr = TRUE
+    init: tuple[Expr, ...] = ()  # Replaces the reducer's identity as the start value.
+
+    def __post_init__(self) -> None:
+        shape = tuple(index.as_size(axis.extent) for axis in self.axis)
+        self.outputs = tuple(Tensor(self, n, shape, value.dtype) for n, value in enumerate(self.body))
+
+    @property
+    def expressions(self) -> list[Expr]:
+        limits = [limit for axis in self.reduce_axis for limit in (axis.begin, axis.extent)]
+        return [*limits, *self.body, *self.init, self.where]
+
+    @cached_property
+    def loads(self) -> tuple[Expr, ...]:
+        return tuple(reads(self.expressions))
+
+    @cached_property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(load.value for load in self.loads))
+
+
+@dataclass(eq=False, repr=False)
+class ScanOp(Operation):
+    """A recurrence along dimension 0: the first rows are `init`, and each later one is that row of `update`.
+
+    The *cell* is every operation between `state` and `update`. It runs one row at a time, and reads
+    earlier rows of the result through `state`.
+    """
+
+    init: tuple[Tensor, ...]
+    update: tuple[Tensor, ...]
+    state: tuple[Tensor, ...]
+    cell: tuple[ComputeOp, ...]
+
+    def __post_init__(self) -> None:
+        self.outputs = tuple(Tensor(self, n, state.shape, state.dtype) for n, state in enumerate(self.state))
+        first, rows = self.init[0].shape[0], self.state[0].shape[0]
+        self.scan_axis = Axis(f"{self.name}.idx", index.sub(rows, first), begin=first)
+
+    @cached_property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys((*self.init, *self.update)))
+
+
+from tilewright.ir import define  # noqa: E402  (whole-tensor operators call it, and it builds on this module)

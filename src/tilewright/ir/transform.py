@@ -1,0 +1,74 @@
+"""Copies of operations with other inputs or sizes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import index
+from tilewright.ir.define import parse_shape
+from tilewright.ir.expr import Expr, Op
+from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.walk import Rewriter, Substitution
+
+
+def copy_operations(
+    ops: Iterable[Operation], tensors: Mapping[Tensor, Tensor], values: Mapping[Expr, Expr] | None = None
+) -> dict[Tensor, Tensor]:
+    """Copy `ops`, given producers first, reading `tensors[t]` in place of `t` and with `values` for variables.
+
+    Returns `tensors` extended by the copy of each output. An operation already in `tensors` is skipped.
+    """
+    copies = dict(tensors)
+    for op in ops:
+        if op.output() not in copies:
+            copies.update(zip(op.outputs, _copy(op, copies, values or {}).outputs, strict=True))
+    return copies
+
+
+def _copy(op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[Expr, Expr]) -> Operation:
+    def copied(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(copies.get(tensor, tensor) for tensor in tensors)
+
+    bind = Substitution(values)
+    shape = parse_shape([bind(index.as_index(size)) for size in op.output().shape], op.name)
+    if isinstance(op, PlaceholderOp):
+        return replace(op, shape=shape)
+    if isinstance(op, ScanOp):
+        cell = tuple(t.op for t in copied(member.output() for member in op.cell) if isinstance(t.op, ComputeOp))
+        return replace(op, init=copied(op.init), update=copied(op.update), state=copied(op.state), cell=cell)
+    assert isinstance(op, ComputeOp)
+    redirect = Rewriter(
+        lambda node: copies[node.value].load(node.args) if node.op is Op.LOAD and node.value in copies else None,
+        lambda node: node.reads_data,
+    )
+    spatial = tuple(Axis(axis.name, size) for axis, size in zip(op.axis, shape, strict=True))
+    variables = {**values, **{old.var: new.var for old, new in zip(op.axis, spatial, strict=True)}}
+    reduced = copy_reduce_axes(op.reduce_axis, variables, redirect)
+    bind = Substitution(variables)
+
+    def convert(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        return tuple(bind(redirect(value)) for value in exprs)
+
+    reducer = op.reducer
+    if reducer and values:
+        reducer = replace(reducer, combined=convert(reducer.combined), identity=convert(reducer.identity))
+    (where,) = convert([op.where])
+    body, init = convert(op.body), convert(op.init)
+    return replace(op, axis=spatial, body=body, reducer=reducer, reduce_axis=reduced, where=where, init=init)
+
+
+def copy_reduce_axes(
+    axes: Iterable[Axis], variables: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] = lambda value: value
+) -> tuple[Axis, ...]:
+    """`axes` with their bounds rewritten. An axis whose bounds change is replaced, and entered in `variables`."""
+    result = []
+    for axis in axes:
+        bind = Substitution(variables)
+        begin, extent = bind(rewrite(axis.begin)), bind(rewrite(axis.extent))
+        if begin is not axis.begin or extent is not axis.extent:
+            if extent.is_const and extent.value < 0:
+                raise DefinitionError(f"the range {axis.name!r} ends before it starts at these sizes")
+            old, axis = axis, Axis(axis.name, extent, begin, reduces=True)
+            variables[old.var] = axis.var
+        result.append(axis)
+    return tuple(result)

@@ -1,0 +1,68 @@
+"""Walks over expressions. None recurses, and each visits a shared node once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from tilewright.ir.arith import rebuild
+from tilewright.ir.expr import Expr, Op
+
+
+def postorder(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Distinct nodes from left to right, operands first. Nodes that `enter` refuses are skipped whole."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            yield node
+        elif node not in seen and (enter is None or enter(node)):
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(arg, False) for arg in reversed(node.args)]
+
+
+def reads(roots: Iterable[Expr]) -> list[Expr]:
+    """The distinct tensor or buffer reads, in order of evaluation."""
+    return [node for node in postorder(roots, lambda node: node.reads_data) if node.op in (Op.LOAD, Op.READ)]
+
+
+class Rewriter:
+    """Rewrites expressions from the leaves up, sharing its work among all that it is given.
+
+    `rule` sees each node after its operands were rewritten, and returns its replacement or None.
+    """
+
+    def __init__(self, rule: Callable[[Expr], Expr | None], enter: Callable[[Expr], bool] | None = None) -> None:
+        self._rule = rule
+        self._enter = enter
+        self._done: dict[Expr, Expr] = {}
+
+    def __call__(self, root: Expr) -> Expr:
+        done, enter = self._done, self._enter
+        for node in postorder([root], lambda node: node not in done and (enter is None or enter(node))):
+            args = tuple([done.get(arg, arg) for arg in node.args])
+            changed = any(new is not old for new, old in zip(args, node.args, strict=True))
+            current = rebuild(node, args) if changed else node
+            # A node that simplified to one of its operands has been through the rule already.
+            replacement = None if any(current is arg for arg in args) else self._rule(current)
+            done[node] = current if replacement is None else replacement
+        return done.get(root, root)
+
+
+class Substitution:
+    """Replaces nodes, usually variables, all at once."""
+
+    def __init__(self, values: Mapping[Expr, Expr]) -> None:
+        self._variables = frozenset().union(*(node.vars for node in values))
+        self._done = dict(values)
+
+    def __call__(self, root: Expr) -> Expr:
+        done, variables = self._done, self._variables
+        if root not in done and not variables.isdisjoint(root.vars):
+            for node in postorder([root], lambda node: node not in done and not variables.isdisjoint(node.vars)):
+                args = tuple([done.get(arg, arg) for arg in node.args])
+                done[node] = rebuild(node, args) if args else node
+        return done.get(root, root)
+
+
+def substitute(root: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    return Substitution(values)(root)

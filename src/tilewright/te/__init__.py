@@ -1,0 +1,68 @@
+"""The expression language: tensors defined by index formulas."""
+
+from tilewright.ir import ComputeOp, PlaceholderOp, ScanOp, Tensor
+from tilewright.te.functions import (
+    abs,
+    acos,
+    acosh,
+    all,
+    any,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cast,
+    ceil,
+    const,
+    cos,
+    cosh,
+    div,
+    erf,
+    exp,
+    expm1,
+    floor,
+    floordiv,
+    floormod,
+    fmod,
+    if_then_else,
+    indexdiv,
+    indexmod,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    log10,
+    max_value,
+    min_value,
+    nearbyint,
+    popcount,
+    power,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+)
+from tilewright.te.reducers import comm_reducer, max, min, prod, sum
+from tilewright.te.scan import scan
+from tilewright.te.tensors import compute, placeholder, reduce_axis, size_var, var
+
+# fmt: off
+__all__ = [
+    "ComputeOp", "PlaceholderOp", "ScanOp", "Tensor", "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan",
+    "atan2", "atanh", "cast", "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "div", "erf", "exp", "expm1",
+    "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan",
+    "log", "log10", "log1p", "log2", "max", "max_value", "min", "min_value", "nearbyint", "placeholder", "popcount",
+    "power", "prod", "reduce_axis", "round", "rsqrt", "scan", "sigmoid", "sin", "sinh", "size_var", "sqrt", "sum",
+    "tan", "tanh", "trunc", "truncdiv", "truncmod", "var",
+]
+# fmt: on

@@ -1,0 +1,114 @@
+"""Conditions, constants and mathematical functions of single values."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import Expr, Op, arith, expr
+from tilewright.ir import dtype as dt
+
+
+def const(value: float, dtype: Any = None) -> Expr:
+    """A number of the given type; by default bool, int32 or float32."""
+    if dtype is None:
+        return arith.storable(arith.as_expr(value))
+    element = dt.INDEX if isinstance(dtype, str) and dtype == dt.INDEX else dt.parse(dtype)
+    return arith.cast(element, arith.as_expr(value, element))
+
+
+def min_value(dtype: Any) -> Expr:
+    """The lowest finite value."""
+    return expr.const(dt.finite_range(dt.parse(dtype))[0], dt.parse(dtype))
+
+
+def max_value(dtype: Any) -> Expr:
+    """The largest finite value."""
+    return expr.const(dt.finite_range(dt.parse(dtype))[1], dt.parse(dtype))
+
+
+def cast(value: Any, dtype: Any) -> Expr:
+    return const(value, dtype)
+
+
+def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
+    """`t` where `cond` holds, else `f`. The branch not taken may read out of range."""
+    return arith.select(cond, t, f)
+
+
+def _join(op: Op, conditions: tuple[Any, ...]) -> Expr:
+    if not conditions:
+        raise DefinitionError("te.all and te.any need at least one condition")
+    return functools.reduce(lambda a, b: arith.combine(op, a, b), map(arith.as_condition, conditions))
+
+
+def all(*conditions: Any) -> Expr:
+    return _join(Op.AND, conditions)
+
+
+def any(*conditions: Any) -> Expr:
+    return _join(Op.OR, conditions)
+
+
+def floordiv(a: Any, b: Any) -> Expr:
+    return arith.binary(Op.FLOORDIV, a, b)
+
+
+def floormod(a: Any, b: Any) -> Expr:
+    return arith.binary(Op.FLOORMOD, a, b)
+
+
+def truncdiv(a: Any, b: Any) -> Expr:
+    """Division that rounds integers toward zero, as in C."""
+    return arith.truncating_divide(a, b)
+
+
+def truncmod(a: Any, b: Any) -> Expr:
+    """The remainder with the sign of `a`, as in C."""
+    quotient = truncdiv(a, b)
+    if dt.is_float(quotient.dtype):
+        return fmod(a, b)
+    return arith.select(arith.binary(Op.EQ, b, 0), 0, a - quotient * b)
+
+
+indexdiv, indexmod, div = floordiv, floormod, truncdiv
+power = arith.power
+
+
+def fmod(x: Any, y: Any) -> Expr:
+    return arith.call("fmod", x, y)
+
+
+def atan2(y: Any, x: Any) -> Expr:
+    return arith.call("atan2", y, x)
+
+
+def rsqrt(x: Any) -> Expr:
+    return arith.binary(Op.DIV, 1.0, sqrt(x))
+
+
+def isnan(x: Any) -> Expr:
+    return arith.binary(Op.NE, x, x)
+
+
+def isinf(x: Any) -> Expr:
+    return arith.binary(Op.EQ, abs(x), float("inf"))
+
+
+def isfinite(x: Any) -> Expr:
+    return arith.binary(Op.LT, abs(x), float("inf"))
+
+
+def _intrinsic(name: str) -> Callable[[Any], Expr]:
+    def function(x: Any) -> Expr:
+        return arith.call(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+abs, popcount, sqrt, erf, sigmoid = map(_intrinsic, ("abs", "popcount", "sqrt", "erf", "sigmoid"))
+exp, expm1, log, log1p, log2, log10 = map(_intrinsic, ("exp", "expm1", "log", "log1p", "log2", "log10"))
+sin, cos, tan, asin, acos, atan = map(_intrinsic, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh, asinh, acosh, atanh = map(_intrinsic, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
+floor, ceil, trunc, round, nearbyint = map(_intrinsic, arith.ROUNDINGS)

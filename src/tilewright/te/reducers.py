@@ -1,0 +1,79 @@
+"""Sums, extremes and reducers of the user's own."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import TRUE, Axis, Expr, Op, Reducer, arith
+from tilewright.ir import dtype as dt
+from tilewright.ir.define import Reduced, Reduction
+from tilewright.ir.reducer import builtin_reducer, define_reducer
+
+
+def _reduce(make: Callable[[list[str]], Reducer], expr: Any, axis: Any, where: Any, init: Any) -> Any:
+    several = isinstance(expr, tuple | list)
+    axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    if not all(isinstance(each, Axis) and each.reduces for each in axes) or len(set(axes)) < len(axes):
+        raise DefinitionError(f"axis= takes distinct axes made by te.reduce_axis, not {axis!r}")
+    values = [arith.as_expr(value) for value in (expr if several else [expr])]
+    sources = tuple(arith.widen(x, "float32") if x.dtype in dt.HALVES else arith.storable(x) for x in values)
+    reducer = make([source.dtype for source in sources])
+    sources = tuple(arith.cast(new.dtype, source) for new, source in zip(reducer.new, sources, strict=True))
+    dtypes = tuple(x.dtype if x.dtype in dt.HALVES else source.dtype for x, source in zip(values, sources, strict=True))
+    starts = () if init is None else init if isinstance(init, tuple | list) else (init,)
+    if starts and len(starts) != len(sources):
+        raise DefinitionError(f"init= has {len(starts)} values for a reduction of {len(sources)}")
+    starts = tuple(arith.cast(s.dtype, arith.as_expr(x, s.dtype)) for x, s in zip(starts, sources, strict=False))
+    call = Reduction(reducer, sources, axes, TRUE if where is None else arith.as_condition(where), starts, dtypes)
+    results = tuple(Reduced(call, position) for position in range(len(sources)))
+    return results if several else results[0]
+
+
+def _builtin(op: Op, summary: str) -> Callable[..., Any]:
+    def make(dtypes: list[str]) -> Reducer:
+        if len(dtypes) != 1:
+            raise DefinitionError("this reducer folds one value; make one for tuples with te.comm_reducer")
+        return builtin_reducer(op, dtypes[0] if op in (Op.MIN, Op.MAX) else dt.arithmetic_type(dtypes[0]))
+
+    def reduce(expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+        if axis is None and rest and isinstance(rest[0], Axis | tuple | list):
+            axis, where, init = (*rest, *(None, where, init)[len(rest) :])
+        elif axis is None and rest:
+            return functools.reduce(lambda a, b: arith.binary(op, a, b), rest, expr)
+        return _reduce(make, expr, axis, where, init)
+
+    reduce.__doc__ = f"{summary} over `axis` where `where` holds, starting from `init`; or of several values."
+    return reduce
+
+
+sum = _builtin(Op.ADD, "The sum")
+prod = _builtin(Op.MUL, "The product")
+min = _builtin(Op.MIN, "The minimum")
+max = _builtin(Op.MAX, "The maximum")
+
+
+def comm_reducer(
+    fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce", commutative: bool = False
+) -> Callable[..., Any]:
+    """A function like `sum` that folds with `fcombine(so_far, new)`, starting from `fidentity(dtype)`.
+
+    To fold tuples, `fcombine` gets two tuples, `fidentity` a dtype for each element, and both return tuples.
+    Values are folded in order, unless `fcombine` is visibly a sum, product, extreme or bitwise operator, or
+    `commutative=True` promises that it is commutative and associative and that the identity is neutral.
+    """
+
+    def reduce(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
+        def combine(so_far: tuple[Expr, ...], new: tuple[Expr, ...]) -> Sequence[Any]:
+            return _listed(fcombine(so_far, new) if isinstance(expr, tuple | list) else fcombine(so_far[0], new[0]))
+
+        def make(dtypes: list[str]) -> Reducer:
+            return define_reducer(str(name), dtypes, combine, _listed(fidentity(*dtypes)), commutative)
+
+        return _reduce(make, expr, axis, where, init)
+
+    return reduce
+
+
+def _listed(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, tuple | list) else [values]

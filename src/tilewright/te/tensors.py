@@ -1,0 +1,59 @@
+"""Declaring inputs, computed tensors, reduction ranges and symbolic sizes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import Axis, Expr, Tensor, arith, define, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import size_variable
+from tilewright.ir.ranges import check_reads
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """An input, float32 unless `dtype` says otherwise."""
+    return define.placeholder(shape, "float32" if dtype is None else dtype, name)
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose element at each index is `fcompute(*index)`; a tuple of tensors if that is a tuple."""
+    result = define.compute(shape, fcompute, name, tag, attrs, varargs_names)
+    op = (result[0] if isinstance(result, tuple) else result).op
+    # It may become a scan's cell, which skips its first rows, so only the last row can be judged yet.
+    last_row = op.axis[0].extent.value - 1 if op.axis and op.axis[0].extent.is_const else 0
+    check_reads(op, last_row)
+    return result
+
+
+def reduce_axis(dom: Sequence[Any], name: str = "rv") -> Axis:
+    """A range `(begin, end)` to reduce over, end excluded. The bounds may use sizes, indices and data."""
+    if not isinstance(dom, Sequence) or len(dom) != 2:
+        raise DefinitionError(f"the range {name!r} must be a pair (begin, end), not {dom!r}")
+    bounds = [arith.as_expr(int(x) if isinstance(x, float) and x.is_integer() else x) for x in dom]
+    if any(dt.is_float(bound.dtype) for bound in bounds):
+        raise DefinitionError(f"the bounds of the range {name!r} must be integers, not {tuple(dom)}")
+    begin, end = (arith.cast(dt.INDEX, bound) for bound in bounds)
+    extent = index.sub(end, begin)
+    if extent.hi < 0:
+        raise DefinitionError(f"the range {name!r} ends before it starts: ({begin}, {end})")
+    return Axis(str(name), extent, begin, reduces=True)
+
+
+def var(name: str = "tindex", dtype: Any = "int32") -> Expr:
+    """A symbolic size, read from the shapes at each call; or a scalar parameter, if listed among the tensors."""
+    element = dt.parse(dtype)
+    return size_variable(str(name), dt.INDEX if element in ("int32", "int64") else element)
+
+
+def size_var(name: str = "size", dtype: Any = "int32") -> Expr:
+    """A `var` that is never negative."""
+    size = var(name, dtype)
+    size.lo = 0
+    return size
