@@ -1,0 +1,150 @@
+"""The loop IR: statements over flat buffers, shared by the CPU and GPU backends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from tilewright.ir import FALSE, TRUE, Expr, Op, Shape, const, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import make
+
+Role = Literal["input", "output", "constant", "prepared"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str  # A label: backends make up their own identifiers.
+    dtype: str
+    shape: Shape
+    scope: str = "global"
+
+    @cached_property
+    def size(self) -> Expr:
+        return index.product(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return int(self.size) * dt.size(self.dtype)
+
+    def read(self, offset: Expr, predicate: Expr = TRUE) -> Expr:
+        """The element at `offset`; zero, and no access at all, where `predicate` fails."""
+        return const(0, self.dtype) if predicate is FALSE else make(Op.READ, self.dtype, (offset, predicate), self)
+
+
+class Write(NamedTuple):
+    buffer: Buffer
+    offset: Expr
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Evaluates every value, then writes them all: a tuple reducer's results depend on each other's old values."""
+
+    writes: tuple[Write, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """An uninitialised buffer that lives until its block ends."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Runs `body` for 0 <= var < extent, which may be no times."""
+
+    var: Expr
+    extent: Expr
+    body: Block
+    kind: str = "serial"  # or "parallel", "vectorize", "unroll", or a GPU thread tag such as "blockIdx.x"
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    """Every thread of a GPU block waits here, and then sees what the others wrote to shared buffers."""
+
+
+Stmt = Store | Allocate | If | For | Barrier
+Block = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`setup` runs once and fills the prepared buffers from the constants; `body` runs at each call."""
+
+    parameters: tuple[tuple[Buffer, Role], ...]
+    setup: Block
+    body: Block
+
+
+def store(buffer: Buffer, offset: Expr, value: Expr) -> Store:
+    return Store((Write(buffer, offset, value),))
+
+
+def guarded(condition: Expr, body: Block, otherwise: Block = ()) -> Block:
+    if condition.is_const:
+        return body if condition is TRUE else otherwise
+    return (If(condition, body, otherwise),) if body or otherwise else ()
+
+
+def loop(var: Expr, extent: Expr, body: Block, kind: str = "serial") -> Block:
+    return (For(var, extent, body, kind),) if body and extent.hi > 0 else ()
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement at any depth, in program order."""
+    stack = list(reversed(block))
+    while stack:
+        yield (stmt := stack.pop())
+        if isinstance(stmt, If):
+            stack += reversed(stmt.otherwise)
+        if isinstance(stmt, If | For):
+            stack += reversed(stmt.body)
+
+
+def expressions(block: Block) -> Iterator[Expr]:
+    for stmt in statements(block):
+        if isinstance(stmt, Store):
+            yield from (part for write in stmt.writes for part in (write.offset, write.value))
+        elif isinstance(stmt, If | For):
+            yield stmt.condition if isinstance(stmt, If) else stmt.extent
+
+
+def written(block: Block) -> set[Buffer]:
+    return {write.buffer for stmt in statements(block) if isinstance(stmt, Store) for write in stmt.writes}
+
+
+def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
+    """`stmt` with `change` applied to the blocks directly inside it."""
+    if isinstance(stmt, If):
+        return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
+    return replace(stmt, body=change(stmt.body)) if isinstance(stmt, For) else stmt
+
+
+def map_exprs(block: Block, change: Callable[[Expr], Expr]) -> Block:
+    """`block` with `change` applied to every expression, less the statements that then can never run."""
+    result: list[Stmt] = []
+    for stmt in block:
+        if isinstance(stmt, Store):
+            result.append(Store(tuple(Write(w.buffer, change(w.offset), change(w.value)) for w in stmt.writes)))
+        elif isinstance(stmt, If):
+            condition = change(stmt.condition)
+            body = map_exprs(stmt.body, change) if condition is not FALSE else ()
+            result += guarded(condition, body, map_exprs(stmt.otherwise, change) if condition is not TRUE else ())
+        elif isinstance(stmt, For):
+            result += loop(stmt.var, change(stmt.extent), map_exprs(stmt.body, change), stmt.kind)
+        else:
+            result.append(stmt)
+    return tuple(result)

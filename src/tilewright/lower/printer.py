@@ -1,0 +1,57 @@
+"""Loop IR as Python-like text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tilewright.ir import Expr
+from tilewright.ir.graph import UniqueNames
+from tilewright.ir.printer import format_expr, label
+from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, If, Store
+
+
+def format_function(function: Function) -> str:
+    printer = _Printer()
+    lines = [f"{role} {printer.declaration(buffer)}" for buffer, role in function.parameters]
+    if function.setup:
+        lines += ["once:", *printer.block(function.setup, "  ")]
+    return "\n".join([*lines, *printer.block(function.body, "")])
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._buffers: UniqueNames[Buffer] = UniqueNames()
+        self._loops: dict[Expr, str] = {}
+
+    def _name(self, named: Any) -> str:
+        return label(
+            self._buffers(named, named.name) if isinstance(named, Buffer) else self._loops.get(named, named.name)
+        )
+
+    def _text(self, value: Any) -> str:
+        return format_expr(value, self._name) if isinstance(value, Expr) else str(value)
+
+    def declaration(self, buffer: Buffer) -> str:
+        scope = "" if buffer.scope == "global" else f" in {buffer.scope}"
+        return f"{self._name(buffer)}: {buffer.dtype}[{', '.join(map(self._text, buffer.shape))}]{scope}"
+
+    def block(self, block: Block, indent: str) -> Iterator[str]:
+        for stmt in block:
+            if isinstance(stmt, Store):
+                targets = ", ".join(f"{self._name(write.buffer)}[{self._text(write.offset)}]" for write in stmt.writes)
+                yield f"{indent}{targets} = {', '.join(self._text(write.value) for write in stmt.writes)}"
+            elif isinstance(stmt, Allocate):
+                yield f"{indent}allocate {self.declaration(stmt.buffer)}"
+            elif isinstance(stmt, If):
+                yield f"{indent}if {self._text(stmt.condition)}:"
+                yield from self.block(stmt.body, indent + "  ") if stmt.body else [f"{indent}  pass"]
+                if stmt.otherwise:
+                    yield f"{indent}else:"
+                    yield from self.block(stmt.otherwise, indent + "  ")
+            elif isinstance(stmt, For):
+                self._loops[stmt.var] = UniqueNames[Expr](self._loops.values())(stmt.var, stmt.var.name)
+                kind = "range" if stmt.kind == "serial" else stmt.kind
+                yield f"{indent}for {self._name(stmt.var)} in {kind}({self._text(stmt.extent)}):"
+                yield from self.block(stmt.body, indent + "  ")
+                del self._loops[stmt.var]
+            else:
+                yield f"{indent}barrier"
