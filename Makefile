@@ -1,0 +1,45 @@
+# Every target does its own set-up. All that a fresh machine needs is Python 3.11 or later, and make.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: test lint demo install-check system-packages constraints clean
+
+test: lint system-packages
+	$(BIN)/pytest --numprocesses 2
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+install-check: .venv/dev-installed
+	$(BIN)/python benchmarks/install_check.py
+
+system-packages:
+	@sh .ci/system-packages
+
+# Pins the newest release of everything that `make test` installs.
+constraints:
+	$(PYTHON) -m venv --clear build/constraints
+	build/constraints/bin/python -m pip install --quiet --editable ".[dev]"
+	build/constraints/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[dev]"
+	touch $@ .venv/installed
