@@ -1,0 +1,160 @@
+"""An imported model, and the tensor graph that it becomes once its input shapes are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.errors import CallError
+from tilewright.ir import Tensor
+from tilewright.ir import dtype as dt
+
+Array = NDArray[Any]
+Shapes = Mapping[str, Sequence[int] | int]
+
+_KEPT_GRAPHS = 8  # Each may hold its own folded copy of the weights.
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None  # A size, a named size or an unknown one; None if even the rank is.
+
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
+        return f"{self.name!r} {self.dtype}[{', '.join(sizes)}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A model at fixed sizes. Each operation's `attrs["node"]` names the node of the model that it came from."""
+
+    inputs: Mapping[str, Tensor]
+    constants: Mapping[Tensor, Array]
+    outputs: Mapping[str, Tensor]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs.values(), *self.constants, *self.outputs.values()]
+
+
+class ValuesNeeded(CallError):
+    """Some shape depends on what these inputs hold, so only a call can fix it."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(
+            f"shapes inside the model depend on the values of {', '.join(map(repr, names))}, so it can be built only "
+            "at a call; to build it sooner, make those inputs initializers"
+        )
+        self.names = names
+
+
+Converter = Callable[[Mapping[str, tuple[int, ...]], Mapping[str, Array]], Graph]
+
+
+class Model:
+    """`convert(shapes, values)` makes the graph; `values` holds the inputs that it asked for with `ValuesNeeded`."""
+
+    def __init__(
+        self, name: str, inputs: Sequence[Input], output_names: Sequence[str], convert: Converter, shapes: Shapes
+    ) -> None:
+        self.name = name
+        self.inputs = _narrowed(inputs, shapes)
+        self.output_names = tuple(output_names)
+        self._convert = convert
+        self._deciding: dict[str, None] = {}
+        self._graphs: dict[Any, Graph] = {}
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(entry.name for entry in self.inputs)
+
+    @property
+    def is_concrete(self) -> bool:
+        """Whether `specialize()` needs no more shapes and no call."""
+        if not all(map(_is_fixed, self.inputs)):
+            return False
+        try:
+            self.specialize()
+        except ValuesNeeded:
+            return False
+        return True
+
+    def specialize(self, shapes: Shapes | None = None) -> Graph:
+        """The graph for these shapes, given by the name of an input or of a dimension."""
+        inputs = _narrowed(self.inputs, shapes or {})
+        if loose := [str(entry) for entry in inputs if not _is_fixed(entry)]:
+            raise CallError(f"the shapes of {', '.join(loose)} are not fixed; give them with shapes= or --shape")
+        return self._graph(inputs, {})
+
+    def bind(self, feeds: Mapping[str, Any]) -> Graph:
+        """The graph for a call with these arrays. Calls that can share a graph get the same object."""
+        if not isinstance(feeds, Mapping) or set(feeds) != set(self.input_names):
+            given = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
+            raise CallError(f"the model takes the inputs {list(self.input_names)}, but was given {given}")
+        arrays = {entry.name: np.asarray(feeds[entry.name]) for entry in self.inputs}
+        for entry in self.inputs:
+            if (dtype := arrays[entry.name].dtype).newbyteorder("=") != dt.to_numpy(entry.dtype):
+                raise CallError(f"input {entry.name!r} must have dtype {entry.dtype}, not {dtype}")
+        inputs = _narrowed(self.inputs, {name: array.shape for name, array in arrays.items()})
+        while True:
+            try:
+                return self._graph(inputs, {name: arrays[name].copy() for name in self._deciding})
+            except ValuesNeeded as needed:
+                self._deciding.update(dict.fromkeys(needed.names))
+
+    def _graph(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Graph:
+        key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
+        shapes: dict[str, Any] = {entry.name: entry.shape for entry in inputs}
+        graph = self._graphs[key] = self._graphs.pop(key, None) or self._convert(shapes, values)
+        if len(self._graphs) > _KEPT_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        return graph
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(repr, self.output_names))
+        return f"Model({self.name!r}: {inputs} -> {outputs})"
+
+
+def _is_fixed(entry: Input) -> bool:
+    return entry.shape is not None and all(isinstance(size, int) for size in entry.shape)
+
+
+def _narrowed(inputs: Sequence[Input], shapes: Shapes) -> tuple[Input, ...]:
+    """`inputs` with the given shapes. A named size found in one input is filled into those that were not given."""
+    by_name = {entry.name: entry for entry in inputs}
+    dimensions = {size for entry in inputs for size in entry.shape or () if isinstance(size, str)}
+    if not isinstance(shapes, Mapping):
+        raise CallError(f"shapes must map names to shapes, such as {{'x': (1, 128)}}, not {shapes!r}")
+    sizes: dict[Any, int] = {}
+    fixed: dict[str, tuple[int, ...]] = {}
+    for name, given in shapes.items():
+        if name in by_name:
+            entry = by_name[name]
+            shape = fixed[name] = _sizes(name, given)
+            declared = (None,) * len(shape) if entry.shape is None else entry.shape
+            pairs = list(zip(declared, shape, strict=False))
+            if len(declared) != len(shape) or any(isinstance(old, int) and old != new for old, new in pairs):
+                raise CallError(f"input {entry} cannot have the shape {shape}")
+            sizes |= {old: new for old, new in pairs if isinstance(old, str) and old not in sizes}
+        elif name in dimensions and len(size := _sizes(name, given)) == 1:
+            sizes[name] = size[0]
+        else:
+            raise CallError(f"the model has no input or dimension {name!r}; it takes {', '.join(map(str, inputs))}")
+
+    def shape_of(entry: Input) -> Any:
+        return fixed.get(entry.name, entry.shape and tuple(sizes.get(size, size) for size in entry.shape))
+
+    return tuple(Input(entry.name, entry.dtype, shape_of(entry)) for entry in inputs)
+
+
+def _sizes(name: str, given: Any) -> tuple[int, ...]:
+    sizes = list(given) if isinstance(given, Sequence | np.ndarray) else [given]
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+        raise CallError(f"the shape of {name!r} must be whole numbers from 0 up, not {given!r}")
+    return tuple(map(int, sizes))

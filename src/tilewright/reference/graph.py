@@ -1,0 +1,156 @@
+"""A whole definition, evaluated in full or only as far as some output elements need."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import CallError
+from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.graph import producers_first
+from tilewright.ir.walk import reads
+from tilewright.reference.formula import Array
+from tilewright.reference.stage import Stage, allocate
+
+_DENSE = 1 / 16  # Past this share of a stage's elements, whole blocks are quicker than scattered points.
+
+
+def reference(tensors: Sequence[Any], *inputs: Any) -> Any:
+    """The output of a definition, or a tuple if it has several, given one array for each placeholder in order."""
+    dag, values = _bind(tensors, inputs)
+    with np.errstate(all="ignore"):
+        _Evaluation(values).complete(dag.outputs)
+    outputs = tuple(values[tensor] for tensor in dag.outputs)
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+def reference_at(tensors: Sequence[Any], inputs: Sequence[Any], points: Sequence[Any]) -> list[Array]:
+    """For each output, its elements at the rows of an (n, ndim) array of indices. Only what they need is computed."""
+    dag, values = _bind(tensors, inputs)
+    if len(points) != len(dag.outputs):
+        raise CallError(f"the definition has {len(dag.outputs)} outputs, but points were given for {len(points)}")
+    wanted = {tensor: _checked_points(tensor, rows) for tensor, rows in zip(dag.outputs, points, strict=True)}
+    with np.errstate(all="ignore"):
+        _Evaluation(values).sample(wanted)
+    return [np.broadcast_to(values[t][tuple(rows.T)], len(rows)).copy() for t, rows in wanted.items()]
+
+
+class _Evaluation:
+    def __init__(self, values: dict[Tensor, Array]) -> None:
+        self._values = values
+
+    def _read(self, tensor: Tensor, subscripts: tuple[Array, ...]) -> Array:
+        elements: Array = self._values[tensor][subscripts]
+        return elements
+
+    def complete(self, tensors: Sequence[Tensor]) -> None:
+        """Compute `tensors` in full, dropping what was needed only on the way."""
+        ops = producers_first(tensor.op for tensor in tensors)
+        in_scans = {member for op in ops if isinstance(op, ScanOp) for member in op.cell}
+        pending = [op for op in ops if not isinstance(op, PlaceholderOp) and op not in in_scans]
+        last_reader = {tensor: op for op in pending for tensor in _inputs(op)}
+        kept = {*tensors, *self._values}
+        for op in pending:
+            if all(tensor in self._values for tensor in op.outputs):
+                continue
+            outputs = allocate(op)
+            if isinstance(op, ScanOp):
+                self._scan(op, outputs)
+            elif isinstance(op, ComputeOp):
+                Stage(op, self._read).fill(outputs)
+            self._values.update(zip(op.outputs, outputs, strict=True))
+            for tensor in _inputs(op):
+                if last_reader[tensor] is op and tensor not in kept:
+                    del self._values[tensor]
+
+    def _scan(self, op: ScanOp, results: list[Array]) -> None:
+        values = self._values
+        first = op.init[0].shape[0]
+        for result, init, state in zip(results, op.init, op.state, strict=True):
+            result[:first] = values[init]
+            values[state] = result
+        cell = [(Stage(member, self._read), allocate(member)) for member in op.cell]
+        for member, (_, outputs) in zip(op.cell, cell, strict=True):
+            values.update(zip(member.outputs, outputs, strict=True))
+        for row in range(first, len(results[0])):
+            for stage, outputs in cell:
+                stage.fill(outputs, row)
+            for result, update in zip(results, op.update, strict=True):
+                result[row] = values[update][row]
+
+    def sample(self, wanted: dict[Tensor, Array]) -> None:
+        """Compute each tensor at its points. A backward pass first finds which elements of each stage they read."""
+        ops = producers_first(tensor.op for tensor in wanted)
+        in_scans = {member for op in ops if isinstance(op, ScanOp) for member in op.cell}
+        stages = [op for op in ops if isinstance(op, ComputeOp) and op not in in_scans]
+        scans = [tensor for op in ops if isinstance(op, ScanOp) for tensor in op.outputs]
+        self.complete([*scans, *(tensor for op in stages for tensor in _addresses(op))])
+        stages = [op for op in stages if not all(tensor in self._values for tensor in op.outputs)]
+        needed: dict[Operation, Array] = {op: np.zeros(op.output().shape, bool) for op in stages}
+
+        def note(tensor: Tensor, subscripts: tuple[Array, ...]) -> Array:
+            if tensor.op not in needed:
+                return self._read(tensor, subscripts)
+            needed[tensor.op][subscripts] = True
+            return np.zeros((), dt.to_numpy(tensor.dtype))
+
+        for tensor, rows in wanted.items():
+            note(tensor, tuple(rows.T))
+        points: dict[Operation, Array] = {}
+        for op in reversed(stages):
+            producers = [tensor.op for tensor in op.input_tensors if tensor.op in needed]
+            if np.count_nonzero(needed[op]) > _DENSE * needed[op].size:
+                for producer in producers:
+                    needed[producer][...] = True
+            else:
+                points[op] = np.argwhere(needed[op])
+                if producers:
+                    Stage(op, note).fill_points(allocate(op), points[op])
+        for op in stages:
+            outputs = allocate(op)
+            if op in points:
+                Stage(op, self._read).fill_points(outputs, points[op])
+            else:
+                Stage(op, self._read).fill(outputs)
+            self._values.update(zip(op.outputs, outputs, strict=True))
+
+
+def _inputs(op: Operation) -> Iterable[Tensor]:
+    if not isinstance(op, ScanOp):
+        return op.input_tensors
+    return dict.fromkeys([*op.input_tensors, *(tensor for member in op.cell for tensor in member.input_tensors)])
+
+
+def _addresses(op: ComputeOp) -> list[Tensor]:
+    """The tensors whose values decide which elements `op` reads."""
+    limits = [limit for axis in op.reduce_axis for limit in (axis.begin, axis.extent)]
+    subscripts = [subscript for load in op.loads for subscript in load.args]
+    return [load.value for load in reads([*limits, *subscripts])]
+
+
+def _bind(tensors: Sequence[Any], inputs: Sequence[Any]) -> tuple[Dag, dict[Tensor, Array]]:
+    dag = Dag(tensors)
+    if len(inputs) != len(dag.inputs):
+        names = ", ".join(repr(tensor.name) for tensor in dag.inputs)
+        raise CallError(f"the definition takes {len(dag.inputs)} inputs ({names}), but was given {len(inputs)}")
+    return dag, {tensor: _checked_input(tensor, value) for tensor, value in zip(dag.inputs, inputs, strict=True)}
+
+
+def _checked_input(tensor: Tensor, value: Any) -> Array:
+    dtype = dt.to_numpy(tensor.dtype)
+    array = np.asarray(value, dtype if type(value) in (int, float) else None)
+    if array.dtype.newbyteorder("=") != dtype:
+        raise CallError(f"input {tensor.name!r} must have dtype {tensor.dtype}, not {array.dtype}")
+    if array.shape != tensor.shape:
+        raise CallError(f"input {tensor.name!r} must have shape {tensor.shape}, not {array.shape}")
+    return array.astype(dtype, copy=False)
+
+
+def _checked_points(tensor: Tensor, points: Any) -> Array:
+    rows = np.asarray(points)
+    if rows.ndim != 2 or rows.shape[1] != tensor.ndim or (rows.size and rows.dtype.kind not in "iu"):
+        raise CallError(f"the points of {tensor.name!r} must be integers of shape (n, {tensor.ndim}), not {rows.shape}")
+    if ((rows < 0) | (rows >= tensor.shape)).any():
+        raise CallError(f"some points lie outside {tensor.name!r}, which has shape {tensor.shape}")
+    return rows.astype(np.int64)
