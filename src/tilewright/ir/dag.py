@@ -13,7 +13,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import serialize
 from tilewright.ir.expr import Expr, Op, is_size
-from tilewright.ir.graph import UniqueNames, producers_first
+from tilewright.ir.graph import UniqueNames, dag_order
 from tilewright.ir.printer import format_op
 from tilewright.ir.ranges import check_reads
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
@@ -32,7 +32,7 @@ class Dag:
         if not self.outputs:
             raise DefinitionError("the list of tensors holds only placeholders; add the computed outputs")
         # What nothing reads comes last, so that the order and the names agree with a schedule's.
-        self.ops = tuple(producers_first(tensor.op for tensor in (*self.outputs, *self.inputs)))
+        self.ops = tuple(dag_order(tensor.op for tensor in (*self.outputs, *self.inputs)))
         self._check()
 
     def _check(self) -> None:
@@ -41,7 +41,13 @@ class Dag:
         for tensor in self.outputs:
             if tensor.op in first_rows:
                 raise DefinitionError(f"{tensor.name!r} belongs to a scan's cell; make the scan's result the output")
+        owners = {member: op for op in self.ops if isinstance(op, ScanOp) for member in scan_members(op)}
         for op in self.ops:
+            for tensor in (*op.input_tensors, *(op.state if isinstance(op, ScanOp) else ())):
+                if (scan := owners.get(tensor.op)) and scan is not op and owners.get(op) is not scan:
+                    raise DefinitionError(
+                        f"{op.name!r} uses {tensor.name!r}, which is private to the scan {scan.name!r}"
+                    )
             if isinstance(op, PlaceholderOp) and op.output() not in known:
                 raise DefinitionError(f"the placeholder {op.name!r} is read but is not in the list of tensors")
             if isinstance(op, ComputeOp):
@@ -92,6 +98,10 @@ class Dag:
 
     def __str__(self) -> str:
         return "\n".join(format_op(op, self.name_of) for op in self.ops)
+
+
+def scan_members(scan: ScanOp) -> list[Operation]:
+    return [*scan.cell, *(state.op for state in scan.state)]
 
 
 def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:

@@ -24,6 +24,16 @@ def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
     return order
 
 
+def dag_order(outputs: Iterable[Operation]) -> list[Operation]:
+    """`producers_first` from the outputs that nothing reads, so that listing an intermediate changes no position."""
+    roots = list(outputs)
+    order = producers_first(roots)
+    if len(roots) == 1:
+        return order
+    read = {tensor.op for op in order for tensor in op.input_tensors}
+    return producers_first(op for op in roots if op not in read)
+
+
 class UniqueNames(Generic[Key]):
     """Hands out labels, adding `_1`, `_2`, ... to one that is taken."""
 

@@ -226,7 +226,7 @@ class ScanOp(Operation):
 
     @cached_property
     def input_tensors(self) -> tuple[Tensor, ...]:
-        return tuple(dict.fromkeys((*self.init, *self.update)))
+        return tuple(dict.fromkeys((*self.init, *self.update, *self.state)))
 
 
 from tilewright.ir import define  # noqa: E402  (whole-tensor operators call it, and it builds on this module)

@@ -1,0 +1,31 @@
+"""A schedule's stages and loops as the steps left them, before any bounds are inferred."""
+
+from collections.abc import Iterator
+
+from tilewright.ir import PlaceholderOp
+from tilewright.ir.printer import label
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.stage import Stage
+
+
+def outline(schedule: Schedule) -> str:
+    computed = [stage for stage in schedule.stages if not isinstance(stage.op, PlaceholderOp)]
+    lines = [f"inline {label(stage.name)}" for stage in computed if stage.inlined]
+    pending: list[str | tuple[Stage, str]] = [(s, "") for s in reversed(computed) if not (s.inlined or s.attachment)]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            lines.append(item)
+        else:
+            pending += reversed(list(_nest(schedule, *item)))
+    return "\n".join(lines)
+
+
+def _nest(schedule: Schedule, stage: Stage, indent: str) -> Iterator[str | tuple[Stage, str]]:
+    attached = sorted(stage.attached, key=schedule.stages.index)
+    for loop in stage.leaf_iter_vars:
+        # An attached stage computes only a part of its tensor, whose size lowering works out.
+        extent = "..." if stage.attachment and not loop.reduces else loop.extent
+        yield f"{indent}for {label(loop.name)} in {stage.marks.get(loop, 'range')}({extent}):"
+        indent += "  "
+        yield from ((other, indent) for other in attached if other.attachment and other.attachment[1] is loop)
+    yield f"{indent}{label(stage.name)}[...] = ..."

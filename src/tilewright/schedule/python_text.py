@@ -1,0 +1,124 @@
+"""A schedule as the Python source that rebuilds it."""
+
+import keyword
+import re
+from collections.abc import Iterable, Sequence
+
+from tilewright.ir import Axis, Tensor
+from tilewright.ir.graph import UniqueNames
+from tilewright.schedule import steps
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.stage import Stage
+from tilewright.schedule.state import THREAD_TAGS
+
+_LONGEST_NAME = 48
+
+
+def to_python(schedule: Schedule) -> str:
+    body = ["s = te.create_schedule(tensors)", *schedule_statements(schedule), "return s"]
+    return "def schedule(tensors):\n    from tilewright import te\n\n" + "".join(f"    {line}\n" for line in body)
+
+
+def schedule_statements(schedule: Schedule) -> list[str]:
+    """Statements that apply the steps to a fresh schedule `s`. They find stages by position, never by name."""
+    writer = _Writer(Schedule(schedule.outputs))
+    for step in schedule.steps:
+        writer.write(step)
+    return [*writer.lookups, *writer.lines]
+
+
+def _identifier(name: str) -> str:
+    short = re.sub(r"\.(o)uter|\.(i)nner", r"_\1\2", name).replace(".fused", "")
+    word = re.sub(r"[^A-Za-z0-9]+", "_", short).strip("_")[:_LONGEST_NAME]
+    return word if word[:1].isalpha() else f"t{word}"
+
+
+def _targets(names: Sequence[str]) -> str:
+    return f"({names[0]},)" if len(names) == 1 else ", ".join(names)
+
+
+class _Writer:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._names: UniqueNames[object] = UniqueNames([*keyword.kwlist, "s", "te", "tensors", "schedule"])
+        self._variables: dict[Stage, str] = {}
+        self._loops: dict[Stage, dict[Axis, str]] = {}
+        self.lookups: list[str] = []
+        self.lines: list[str] = []
+
+    def _fresh(self, name: str) -> str:
+        return self._names(object(), _identifier(name))
+
+    def _tensor(self, stage: Stage) -> str:
+        if stage not in self._variables:
+            self._variables[stage] = self._fresh(stage.name)
+            self.lookups.append(f"{self._variables[stage]} = s.stages[{stage.number}].tensor")
+        return self._variables[stage]
+
+    def _name_loops(self, stage: Stage, loops: Iterable[Axis]) -> list[str]:
+        names = {loop: self._fresh(f"{self._tensor(stage)}_{loop.name}") for loop in loops}
+        self._loops.setdefault(stage, {}).update(names)
+        return list(names.values())
+
+    def _leaves(self, stage: Stage) -> list[str]:
+        if stage not in self._loops and (names := self._name_loops(stage, stage.leaf_iter_vars)):
+            self.lines.append(f"{_targets(names)} = s[{self._tensor(stage)}].leaf_iter_vars")
+        return [self._loops[stage][loop] for loop in stage.leaf_iter_vars]
+
+    def write(self, step: steps.Step) -> None:
+        stage = self._schedule.numbered(step.stage)
+        call = self._call(stage, step)
+        made = self._schedule.apply(step)
+        if isinstance(step, steps.CacheWrite | steps.Rfactor):
+            self._loops.pop(stage, None)
+            call += "[0]" if isinstance(step, steps.Rfactor) and len(made) > 1 else ""
+            made = made[0]
+        if isinstance(made, Tensor):
+            added = self._schedule[made]
+            self._variables[added] = self._fresh(added.name)
+            call = f"{self._variables[added]} = {call}"
+        elif made is not None:
+            call = f"{', '.join(self._name_loops(stage, made if isinstance(made, tuple) else [made]))} = {call}"
+        self.lines.append(call)
+
+    def _call(self, stage: Stage, step: steps.Step) -> str:
+        tensor = self._tensor(stage)
+        match step:
+            case steps.CacheRead():
+                readers = ", ".join(self._tensor(self._schedule.numbered(number)) for number in step.readers)
+                source = f"{tensor}.op.output({step.output})" if step.output else tensor
+                return f's.cache_read({source}, "{step.scope}", [{readers}])'
+            case steps.CacheWrite():
+                return f's.cache_write({tensor}, "{step.scope}")'
+            case steps.Rfactor():
+                return f"s.rfactor({tensor}, {self._leaves(stage)[step.loop]}, factor_axis={step.position})"
+        return f"s[{tensor}].{self._method(stage, step)}"
+
+    def _method(self, stage: Stage, step: steps.Step) -> str:
+        match step:
+            case steps.Split():
+                return f"split({self._leaves(stage)[step.loop]}, {'nparts' if step.fixes_outer else 'factor'}={step.length})"
+            case steps.Fuse():
+                return f"fuse({', '.join(self._leaves(stage)[step.loop : step.loop + step.count])})"
+            case steps.Reorder():
+                leaves = self._leaves(stage)
+                return f"reorder({', '.join(leaves[position] for position in step.order)})"
+            case steps.Mark() if step.kind in THREAD_TAGS:
+                return f'bind({self._leaves(stage)[step.loop]}, te.thread_axis("{step.kind}"))'
+            case steps.Mark():
+                return f"{step.kind}({self._leaves(stage)[step.loop]})"
+            case steps.AutoUnroll():
+                return f'pragma({self._leaves(stage)[step.loop]}, "auto_unroll_max_step", {step.max_steps})'
+            case steps.Prefetch():
+                source = self._tensor(self._schedule.numbered(step.source))
+                return f"prefetch({source}, {self._leaves(stage)[step.loop]}, {step.distance})"
+            case steps.ComputeAt():
+                target = self._schedule.numbered(step.target)
+                return f"compute_at(s[{self._tensor(target)}], {self._leaves(target)[step.loop]})"
+            case steps.StorageAlign():
+                return (
+                    f"storage_align(s[{self._tensor(stage)}].op.axis[{step.dimension}], {step.factor}, {step.offset})"
+                )
+            case steps.SetScope():
+                return f'set_scope("{step.scope}")'
+        return re.sub(r"(?<=.)(?=[A-Z])", "_", type(step).__name__).lower() + "()"

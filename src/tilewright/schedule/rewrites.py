@@ -1,0 +1,75 @@
+"""The operations that cache_read, cache_write and rfactor put into a schedule."""
+
+from dataclasses import replace
+
+from tilewright.ir import TRUE, Axis, ComputeOp, Tensor, arith, index
+from tilewright.ir.transform import copy_reduce_axes
+from tilewright.ir.walk import Substitution
+from tilewright.schedule.relations import SplitRelation, positions_from_leaves, positions_from_roots
+from tilewright.schedule.state import StageState
+
+
+def copy_of(tensor: Tensor, name: str) -> ComputeOp:
+    axes = tuple(Axis(f"ax{n}", size) for n, size in enumerate(tensor.shape))
+    return ComputeOp(name, axes, (tensor.load([axis.var for axis in axes]),))
+
+
+def write_cache(stage: StageState, op: ComputeOp, name: str) -> tuple[ComputeOp, ComputeOp]:
+    """The operation that does the work, laid out by the stage's spatial loops; and the copy out of it."""
+    extents = {loop: loop.extent for loop in stage.origins}
+    spatial = {loop: Axis(f"{loop.name}.c", loop.extent) for loop in stage.leaf_iter_vars if not loop.reduces}
+    leaves = {loop: spatial.get(loop, loop).var for loop in stage.leaf_iter_vars}
+    positions, guards = positions_from_leaves(stage.relations, extents, leaves)
+    inside = arith.all_of(guard for loop, guard in guards.items() if not loop.reduces)
+
+    variables = {axis.var: positions[axis] for axis in op.axis}
+    reduce_axis = copy_reduce_axes(op.reduce_axis, variables)
+    bind = Substitution(variables)
+    body, init = tuple(map(bind, op.body)), tuple(map(bind, op.init))
+    if not op.reducer:
+        body = tuple(
+            arith.storable(arith.select(inside, value, 0 if value.dtype != "bool" else False)) for value in body
+        )
+    where = arith.all_of([inside, bind(op.where)]) if op.reducer else TRUE
+    cache = replace(
+        op, name=name, axis=tuple(spatial.values()), body=body, reduce_axis=reduce_axis, where=where, init=init
+    )
+
+    place = positions_from_roots(stage.relations, extents, {axis: axis.var for axis in op.axis})
+    copies = tuple(tensor.load([place[loop] for loop in spatial]) for tensor in cache.outputs)
+    return cache, ComputeOp(op.name, op.axis, copies, tag=op.tag, attrs=op.attrs)
+
+
+def factor(stage: StageState, op: ComputeOp, loop: Axis, position: int, name: str) -> tuple[ComputeOp, ComputeOp]:
+    """The partial results, one for each iteration of `loop`; and the operation that folds them."""
+    touched = related_roots(stage, loop)
+    siblings = [leaf for leaf in stage.leaf_iter_vars if leaf is not loop and stage.origins[leaf] & touched]
+    partial_axis = Axis(loop.name, loop.extent)
+    leaves = {leaf: leaf.var for leaf in siblings} | {loop: partial_axis.var}
+    relations = [
+        relation
+        for relation in stage.relations
+        if stage.origins[relation.parent if isinstance(relation, SplitRelation) else relation.fused] & touched
+    ]
+    positions, guards = positions_from_leaves(relations, {axis: axis.extent for axis in stage.origins}, leaves)
+    bind = Substitution({root.var: index.add(root.begin, positions[root]) for root in touched})
+    partial = ComputeOp(
+        name,
+        (*op.axis[:position], partial_axis, *op.axis[position:]),
+        tuple(map(bind, op.body)),
+        op.reducer,
+        (*(root for root in op.reduce_axis if root not in touched), *siblings),
+        arith.all_of([*guards.values(), bind(op.where)]),
+    )
+    across = Axis(f"{loop.name}.v", loop.extent, reduces=True)
+    subscripts = [across.var if axis is partial_axis else axis.var for axis in partial.axis]
+    parts = tuple(tensor.load(subscripts) for tensor in partial.outputs)
+    return partial, replace(op, name=f"{op.name}.repl", body=parts, reduce_axis=(across,), where=TRUE)
+
+
+def related_roots(stage: StageState, loop: Axis) -> frozenset[Axis]:
+    """The root axes that splits and fuses have tied to `loop`."""
+    roots = stage.origins[loop]
+    while (grown := roots.union(*(origin for origin in stage.origins.values() if origin & roots))) != roots:
+        roots = grown
+    return roots

@@ -1,0 +1,151 @@
+"""The primitives of one stage, as users call them. Each becomes a step."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tilewright.ir import Axis, ComputeOp, Operation, Tensor
+from tilewright.schedule import steps
+from tilewright.schedule.state import StageState
+
+if TYPE_CHECKING:
+    from tilewright.schedule.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class ThreadAxis:
+    tag: str
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> ThreadAxis:
+    """A GPU index for `bind`: blockIdx.x/y/z, threadIdx.x/y/z or vthread. The bound loop gives its range."""
+    tag = dom if isinstance(dom, str) else tag
+    return ThreadAxis("vthread" if tag == "cthread" or tag.startswith("vthread.") else tag)
+
+
+class Stage(StageState):
+    def __init__(self, schedule: Schedule, number: int, name: str, op: Operation) -> None:
+        super().__init__(number, name, op)
+        self._schedule = schedule
+
+    def position_of(self, loop: Any, action: str) -> int:
+        for position, leaf in enumerate(self.leaf_iter_vars):
+            if leaf is loop:
+                return position
+        if not isinstance(loop, Axis):
+            raise self.refuse(action, f"expected one of its loops, not {loop!r}; {self.describe_loops()}")
+        cause = "it was split or fused" if loop in self.origins else "it is not a loop of this stage"
+        raise self.refuse(f"{action} {loop.name!r}", f"{cause}; {self.describe_loops()}")
+
+    def _whole(self, value: Any, action: str) -> int:
+        try:
+            return operator.index(value)
+        except TypeError:
+            raise self.refuse(action, f"expected a whole number, not {value!r}") from None
+
+    def split(self, parent: Axis, factor: int | None = None, nparts: int | None = None) -> tuple[Axis, Axis]:
+        """Replace a loop by an outer and an inner one. The length need not divide the extent."""
+        if (factor is None) == (nparts is None):
+            raise self.refuse("split", "give exactly one of factor and nparts")
+        length = self._whole(factor if nparts is None else nparts, "split")
+        step = steps.Split(self.number, self.position_of(parent, "split"), length, nparts is not None)
+        outer, inner = self._schedule.apply(step)
+        return outer, inner
+
+    def tile(self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int) -> tuple[Axis, Axis, Axis, Axis]:
+        """Split two loops, and order them (x.outer, y.outer, x.inner, y.inner)."""
+        x_outer, x_inner = self.split(x_parent, x_factor)
+        y_outer, y_inner = self.split(y_parent, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    def fuse(self, *loops: Axis) -> Axis:
+        """Merge adjacent loops into one."""
+        positions = sorted(self.position_of(loop, "fuse") for loop in loops)
+        first = positions[0] if positions else 0
+        if positions != list(range(first, first + len(loops))):
+            raise self.refuse(
+                "fuse", f"the loops must be distinct and adjacent, so reorder first; {self.describe_loops()}"
+            )
+        if len(loops) == 1:
+            return loops[0]
+        fused: Axis = self._schedule.apply(steps.Fuse(self.number, first, len(loops)))
+        return fused
+
+    def reorder(self, *loops: Axis) -> None:
+        """Put these loops in this order, in the places that they hold between them."""
+        positions = [self.position_of(loop, "reorder") for loop in loops]
+        if len(set(positions)) < len(positions):
+            raise self.refuse("reorder", "a loop is listed twice")
+        if positions != sorted(positions):
+            moved = dict(zip(sorted(positions), positions, strict=True))
+            order = tuple(moved.get(position, position) for position in range(len(self.leaf_iter_vars)))
+            self._schedule.apply(steps.Reorder(self.number, order))
+
+    def _mark(self, loop: Axis, kind: str) -> None:
+        self._schedule.apply(steps.Mark(self.number, self.position_of(loop, kind), kind))
+
+    def parallel(self, var: Axis) -> None:
+        """Share a spatial loop among the CPU's threads."""
+        self._mark(var, "parallel")
+
+    def vectorize(self, var: Axis) -> None:
+        """Run a loop in vector lanes. A reduction loop keeps a partial result in each lane."""
+        self._mark(var, "vectorize")
+
+    def unroll(self, var: Axis) -> None:
+        self._mark(var, "unroll")
+
+    def bind(self, ivar: Axis, thread_ivar: ThreadAxis | str) -> None:
+        """Map a loop to a GPU index."""
+        self._mark(ivar, thread_ivar.tag if isinstance(thread_ivar, ThreadAxis) else str(thread_ivar))
+
+    def pragma(self, var: Axis, pragma_type: str, pragma_value: Any = None) -> None:
+        """`auto_unroll_max_step` unrolls the innermost nests from `var` on that take at most that many steps."""
+        position = self.position_of(var, "set a pragma on")
+        if pragma_type == "auto_unroll_max_step":
+            self._schedule.apply(steps.AutoUnroll(self.number, position, self._whole(pragma_value, "set a pragma")))
+        elif pragma_type in ("unroll", "vectorize"):
+            self._mark(var, pragma_type)
+        elif pragma_type != "unroll_explicit":  # Unrolling is always explicit here.
+            raise self.refuse(
+                f"set the pragma {pragma_type!r}", "the known ones are auto_unroll_max_step, unroll, vectorize"
+            )
+
+    def prefetch(self, tensor: Tensor, var: Axis, offset: int) -> None:
+        """Ask the CPU for the elements of `tensor` that will be read `offset` iterations of `var` later."""
+        position, distance = self.position_of(var, "prefetch at"), self._whole(offset, "prefetch")
+        self._schedule.apply(steps.Prefetch(self.number, position, self._schedule[tensor].number, distance))
+
+    def compute_at(self, parent: Stage, scope: Axis) -> None:
+        """Run inside a loop of a consumer, computing just what one iteration of it reads."""
+        target = self._schedule[parent]
+        self._schedule.apply(steps.ComputeAt(self.number, target.number, target.position_of(scope, "compute at")))
+
+    def compute_inline(self) -> None:
+        """Substitute the formula into its readers."""
+        self._schedule.apply(steps.ComputeInline(self.number))
+
+    def compute_root(self) -> None:
+        self._schedule.apply(steps.ComputeRoot(self.number))
+
+    def pack(self) -> None:
+        """Store the elements in the order of the spatial loops as they now stand."""
+        self._schedule.apply(steps.Pack(self.number))
+
+    def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
+        """Pad the stride of `axis` up to the next value with `stride % factor == offset`."""
+        axes = self.op.axis if isinstance(self.op, ComputeOp) else ()
+        dimension = next((n for n, each in enumerate(axes) if each is axis), -1)
+        factor, offset = self._whole(factor, "align storage"), self._whole(offset, "align storage")
+        self._schedule.apply(steps.StorageAlign(self.number, dimension, factor, offset))
+
+    def set_scope(self, scope: str) -> None:
+        """Keep the buffer in "global", "shared" or "local" memory. They differ on GPUs only."""
+        self._schedule.apply(steps.SetScope(self.number, scope))
+
+    def double_buffer(self) -> None:
+        """On a GPU, fetch the next iteration's shared tile while this one is in use."""
+        self._schedule.apply(steps.DoubleBuffer(self.number))

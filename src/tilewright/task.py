@@ -1,0 +1,58 @@
+"""What gets tuned: a DAG with fixed sizes, for one target."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.errors import StorageError
+from tilewright.ir import Dag, Tensor
+from tilewright.schedule import Schedule, Step
+from tilewright.target import Target
+
+VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    dag: Dag
+    target: Target
+    constants: frozenset[int] = frozenset()  # Positions in `dag.arguments`.
+
+    @cached_property
+    def constant_tensors(self) -> frozenset[Tensor]:
+        return frozenset(self.dag.arguments[position] for position in self.constants)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for tasks that one schedule serves equally well on one machine. Names play no part."""
+        return self._digest(self.dag.structural_hash)
+
+    @cached_property
+    def family(self) -> str:
+        """Equal for tasks that differ only in their sizes."""
+        return self._digest(self.dag.family_hash)
+
+    def _digest(self, structure: str) -> str:
+        parts = [structure, sorted(self.constants), self.target.kind, self.target.assume_no_nan]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+    def schedule(self, steps: Iterable[Step] = ()) -> Schedule:
+        return Schedule.replay(self.dag.outputs, steps)
+
+    def to_json(self) -> str:
+        parts = {"dag": self.dag.to_json(), "target": self.target.to_json(), "constants": sorted(self.constants)}
+        return json.dumps({"version": VERSION, **parts})
+
+    @staticmethod
+    def from_json(text: str) -> Task:
+        try:
+            data = json.loads(text)
+            if data["version"] != VERSION:
+                raise ValueError(f"it has format version {data['version']}, and this release reads version {VERSION}")
+            return Task(Dag.from_json(data["dag"]), Target.from_json(data["target"]), frozenset(data["constants"]))
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise StorageError(f"a stored task cannot be read: {error}") from error
