@@ -1,0 +1,205 @@
+"""The tuner's side of measuring one task: what to ask the workers, and what their replies mean."""
+
+import dataclasses
+import hashlib
+import math
+import os
+import statistics
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from tilewright.errors import TuningError
+from tilewright.ir import dtype as dt
+from tilewright.measure.inputs import Samples, given_arrays
+from tilewright.measure.pool import Workers
+from tilewright.measure.timing import ratio
+from tilewright.measure.wire import Message
+from tilewright.records import Candidate, Trial
+from tilewright.schedule import steps_to_json
+from tilewright.task import Task
+
+BATCH_PER_WORKER = 4  # larger batches keep the workers busier, but lose more work to a deadline
+IMPROVEMENT = 0.99  # the ratio at which a candidate replaces the incumbent
+KEPT_KERNELS = 12  # the best verified ones, which a final round need not compile and check again
+KEPT_OUTCOMES = 4096
+SUSPICIOUS_FAILURES = 8  # after so many in a row, see whether the baseline still works
+BASELINE_SECONDS = 0.03
+GIGABYTE = 1 << 30
+
+
+class _Verified(NamedTuple):
+    trial: Trial
+    artifact: bytes
+
+
+class Bench:
+    """Measures candidates against the incumbent: the best verified one so far, at first the baseline."""
+
+    def __init__(
+        self, workers: Workers, task: Task, baseline: Candidate, inputs: Samples, constants: Samples, cold: bool
+    ) -> None:
+        self.task, self._workers, self._cold = task, workers, cold
+        self._id, self._definition = os.urandom(8).hex(), task.to_json()
+        self._given = given_arrays(task, inputs, constants)
+        self._outcomes: dict[bytes, Trial] = {}  # by the digest of the binary
+        self._kept: dict[object, _Verified] = {}  # by the candidate's identity
+        self._failures = 0
+
+        data = sum(tensor.size * dt.size(tensor.dtype) for tensor in task.dag.arguments)
+        self._limits = {"seconds": 3600.0, "memory": 16 * GIGABYTE, "scratch": 1 << 62}
+        compiled = self._compile_baseline(baseline)
+        scratch = GIGABYTE // 4 + 4 * (data + compiled["scratch"])
+        self._limits = {"seconds": 10 + 10 * compiled["seconds"], "memory": GIGABYTE, "scratch": scratch}
+        self._run_memory = 2 * GIGABYTE + 16 * data + 2 * scratch
+        self._baseline_artifact = compiled.blobs[0]
+
+        #: The baseline's latest trial, from which `relative` counts.
+        self.baseline = _outcome(baseline, samples=self._time_baseline(), relative=1.0, verified=True)
+        self._incumbent = _Verified(self.baseline, self._baseline_artifact)
+        self._remember(self.baseline, self._baseline_artifact)
+
+    @property
+    def incumbent(self) -> Trial:
+        return self._incumbent.trial
+
+    def measure(self, candidates: Iterable[Candidate], deadline: float = math.inf) -> Iterator[Trial]:
+        """Yield each trial as it ends, until `time.monotonic()` reaches the deadline. Nothing runs between them."""
+        waiting = iter(candidates)
+        while time.monotonic() < deadline and (batch := list(islice(waiting, BATCH_PER_WORKER * self._workers.width))):
+            for trial in self._measure_batch(batch, deadline, finalists=False):
+                yield trial
+                self._failures = self._failures + 1 if trial.status in ("crashed", "error", "memory") else 0
+                if self._failures >= SUSPICIOUS_FAILURES:
+                    self._compile_baseline(self.baseline)
+                    self._time_baseline()
+                    self._failures = 0
+
+    def compare(self, candidates: Iterable[Candidate], seconds: float) -> list[Trial]:
+        """A final round: the candidates and the baseline, verified and timed in turns. Best first, failures last."""
+        finalists = {each.identity: each for each in (self.baseline, *candidates)}
+        kept = {**self._kept, self.baseline.identity: _Verified(self.baseline, self._baseline_artifact)}
+        failed = []
+        unknown = [each for identity, each in finalists.items() if identity not in kept]
+        for trial in self._measure_batch(unknown, math.inf, finalists=True):
+            if trial.verified:
+                kept[trial.identity] = self._kept[trial.identity]
+            else:
+                failed.append(trial)
+        entrants = [kept[identity] for identity in finalists if identity in kept]
+        artifacts = list(dict.fromkeys(entrant.artifact for entrant in entrants))
+        reply = self._ask(Message(self._fields("compare", seconds=seconds), tuple(artifacts)))
+        if not reply.ok:  # one of them fails only now and then, and there is no telling which
+            entrants, artifacts = entrants[:1], artifacts[:1]
+            samples = [self._time_baseline()]
+        else:
+            samples = [tuple(each) for each in reply["samples"]]
+
+        ended, results = time.time(), []
+        for entrant in entrants:
+            ours = samples[artifacts.index(entrant.artifact)]
+            trial = _outcome(
+                finalists[entrant.trial.identity],
+                samples=ours,
+                incumbent_samples=samples[0],
+                relative=statistics.median(ours) / statistics.median(samples[0]),
+                verified=True,
+                final_round=ended,
+            )
+            results.append(_Verified(trial, entrant.artifact))
+        self.baseline = results[0].trial
+        results.sort(key=_speed)
+        self._incumbent = results[0]
+        return [result.trial for result in results] + failed
+
+    def _measure_batch(self, batch: Sequence[Candidate], deadline: float, finalists: bool) -> Iterator[Trial]:
+        builds: dict[bytes, list[Candidate]] = {}
+        replies = self._workers.compile([self._compile_request(each) for each in batch], deadline)
+        for position, reply in sorted(replies.items()):
+            if not reply.ok:
+                yield _outcome(batch[position], status=reply["status"], error=f"compiling: {reply['error']}")
+            elif (known := self._outcomes.get(_digest(reply.blobs[0]))) and not finalists:
+                yield self._remember(_repeated(known, batch[position]), reply.blobs[0])
+            else:
+                builds.setdefault(reply.blobs[0], []).append(batch[position])
+
+        artifacts, rivals = list(builds), []
+
+        def requests() -> Iterator[Message]:
+            for artifact in artifacts:
+                rivals.append(self.incumbent)
+                fields = self._fields("trial", variant=builds[artifact][0].variant, finalist=finalists)
+                yield Message(fields, (artifact, self._incumbent.artifact))
+
+        for position, reply in self._workers.time(requests(), self._context, deadline):
+            artifact = artifacts[position]
+            trial = _timed(builds[artifact][0], reply, rivals[position])
+            if trial.verified and _speed((trial, artifact)) < IMPROVEMENT * _speed(self._incumbent):
+                self._incumbent = _Verified(trial, artifact)
+            for candidate in builds[artifact]:
+                yield self._remember(_repeated(trial, candidate), artifact)
+
+    def _remember(self, trial: Trial, artifact: bytes) -> Trial:
+        self._outcomes[_digest(artifact)] = trial
+        if len(self._outcomes) > KEPT_OUTCOMES:
+            del self._outcomes[next(iter(self._outcomes))]
+        if trial.verified:
+            self._kept = dict(sorted(self._kept.items(), key=lambda item: _speed(item[1]))[:KEPT_KERNELS])
+            self._kept[trial.identity] = _Verified(trial, artifact)
+        return trial
+
+    def _compile_baseline(self, baseline: Candidate) -> Message:
+        return _required(self._workers.compile([self._compile_request(baseline)], math.inf)[0], "compile")
+
+    def _time_baseline(self) -> tuple[float, ...]:
+        request = Message(self._fields("baseline", seconds=BASELINE_SECONDS), (self._baseline_artifact,))
+        return tuple(_required(self._ask(request), "run")["samples"][0])
+
+    def _ask(self, request: Message) -> Message:
+        [(_, reply)] = self._workers.time([request], self._context, math.inf)
+        return reply
+
+    def _compile_request(self, candidate: Candidate) -> Message:
+        steps, variant = steps_to_json(candidate.steps), candidate.variant
+        return Message({"do": "compile", "task": self._definition, "steps": steps, "variant": variant, **self._limits})
+
+    def _context(self) -> Message:
+        fields = self._fields("open", task=self._definition, given=list(self._given), cold=self._cold)
+        return Message(fields, (self._baseline_artifact, *(array.tobytes() for array in self._given.values())))
+
+    def _fields(self, action: str, **fields: object) -> dict[str, object]:
+        return {"do": action, "bench": self._id, "memory": self._run_memory, **fields}
+
+
+def _required(reply: Message, action: str) -> Message:
+    if not reply.ok:
+        raise TuningError(f"tuning cannot go on, because even the default schedule fails to {action}: {reply['error']}")
+    return reply
+
+
+def _outcome(candidate: Candidate, **fields: Any) -> Trial:
+    return Trial(candidate.steps, candidate.variant, candidate.choices, **fields)
+
+
+def _timed(candidate: Candidate, reply: Message, rival: Trial) -> Trial:
+    if not reply.ok:
+        return _outcome(candidate, status=reply["status"], error=reply["error"])
+    ours, theirs = tuple(reply["samples"]), tuple(reply["incumbent_samples"])
+    relative = ratio(ours, theirs) * (rival.relative or 1.0)
+    return _outcome(candidate, samples=ours, incumbent_samples=theirs, relative=relative, verified=reply["verified"])
+
+
+def _repeated(trial: Trial, candidate: Candidate) -> Trial:
+    """The outcome for another candidate that compiled to the same binary."""
+    return dataclasses.replace(
+        trial, steps=candidate.steps, variant=candidate.variant, choices=candidate.choices, created=time.time()
+    )
+
+
+def _speed(entry: tuple[Trial, bytes]) -> float:
+    return entry[0].relative or math.inf
+
+
+def _digest(artifact: bytes) -> bytes:
+    return hashlib.blake2b(artifact, digest_size=16).digest()

@@ -1,0 +1,144 @@
+"""Which of a definition's arithmetic rounds, given what its inputs look like.
+
+A value is exact if it is a multiple of some power of two, and few enough of those fit its type. Every right
+schedule then computes the same bits, in whatever order it sums.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import ml_dtypes
+
+from tilewright.ir import ComputeOp, Dag, Expr, Op, ScanOp, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.arith import COMPARISONS, ROUNDINGS
+from tilewright.ir.walk import postorder
+
+
+class Grid(NamedTuple):
+    """Multiples of `step`, a power of two, no larger in magnitude than `bound`."""
+
+    bound: float
+    step: float = 1.0
+
+
+Known = Grid | None  # None: rounded, so that right schedules may disagree
+
+
+@dataclass
+class Exactness:
+    outputs: list[bool] = field(default_factory=list)  # for each, whether it is exact
+    exact_sums: int = 0  # how many floating-point sums are exact
+    rounded_terms: int = 0  # the summed lengths of the reductions that round
+    arithmetic_epsilon: float = 0.0  # of the coarsest type in which something rounds
+    storage_epsilon: float = 0.0  # of the coarsest type to which a rounded value is narrowed
+    jumps: bool = False  # whether a rounding error can flip a comparison or a conversion
+
+
+def analyse(dag: Dag, inputs: Sequence[Known]) -> Exactness:
+    found = Exactness()
+    tensors: dict[Tensor, Known] = dict(zip(dag.inputs, inputs, strict=True))
+    longest = max((tensor.size for tensor in dag.inputs), default=1)
+    for op in dag.ops:
+        if isinstance(op, ComputeOp):
+            tensors.update(zip(op.outputs, _compute(op, tensors, longest, found), strict=True))
+        elif isinstance(op, ScanOp):
+            for output, *parts in zip(op.outputs, op.init, op.update, strict=True):
+                tensors[output] = _union([tensors[part] for part in parts])
+    found.outputs = [tensors[tensor] is not None for tensor in dag.outputs]
+    return found
+
+
+def epsilon(dtype: str) -> float:
+    return float(ml_dtypes.finfo(dt.to_numpy(dtype)).eps)
+
+
+def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found: Exactness) -> list[Known]:
+    known: dict[Expr, Known] = {}
+    for node in postorder(op.expressions):
+        known[node] = _node(node, [known[arg] for arg in node.args], tensors)
+        if known[node] is None:
+            _note_rounding(node, found)
+    if op.reducer is None:
+        return [known[value] for value in op.body]
+    terms = math.prod(longest if axis.extent.reads_data else max(axis.extent.hi, 1) for axis in op.reduce_axis)
+    settled = all(known[value] is not None for value in op.expressions)
+    results: list[Known] = []
+    for position, (value, operator) in enumerate(zip(op.body, op.reducer.operators, strict=True)):
+        parts = _union([known[each] for each in (value, *op.init[position : position + 1])]) if settled else None
+        result = parts
+        if operator not in (Op.MIN, Op.MAX):
+            arithmetic = dt.arithmetic_type(value.dtype)
+            summed = parts and operator is Op.ADD and Grid(parts.bound * (terms + len(op.init)), parts.step)
+            result = _fitted(summed or None, arithmetic) if settled else None
+            if dt.is_float(arithmetic) and result is None:
+                found.rounded_terms += terms
+                found.arithmetic_epsilon = max(found.arithmetic_epsilon, epsilon(arithmetic))
+            found.exact_sums += dt.is_float(arithmetic) and result is not None
+        results.append(result)
+    found.jumps |= not settled and None in op.reducer.operators
+    for tensor, result in zip(op.outputs, results, strict=True):
+        if result is None and tensor.dtype in dt.HALVES:
+            found.storage_epsilon = max(found.storage_epsilon, epsilon(tensor.dtype))
+    return results
+
+
+def _note_rounding(node: Expr, found: Exactness) -> None:
+    if dt.is_float(node.dtype):
+        found.arithmetic_epsilon = max(found.arithmetic_epsilon, epsilon(dt.arithmetic_type(node.dtype)))
+        if node.op is Op.CAST and node.dtype in dt.HALVES:
+            found.storage_epsilon = max(found.storage_epsilon, epsilon(node.dtype))
+    stepped = node.op in (Op.FLOORDIV, Op.FLOORMOD) or (node.op is Op.CALL and node.value in (*ROUNDINGS, "fmod"))
+    found.jumps |= stepped or not dt.is_float(node.dtype)
+
+
+def _node(node: Expr, operands: list[Known], tensors: Mapping[Tensor, Known]) -> Known:
+    grids = [grid for grid in operands if grid is not None]
+    if len(grids) < len(operands):
+        return None
+    match node.op:
+        case Op.CONST:
+            return _constant(node.value)
+        case Op.LOAD:  # only a scan's state is not known yet
+            return tensors[node.value] if node.value in tensors else _fitted(None, node.dtype)
+        case _ if node.dtype == dt.INDEX or node.op in COMPARISONS:
+            return Grid(max(abs(node.lo), abs(node.hi)))
+        case Op.SELECT:
+            return _union(grids[1:])
+        case Op.MIN | Op.MAX | Op.NEG:
+            return _union(grids)
+        case Op.CALL if node.value == "abs":
+            return grids[0]
+        case Op.CAST if dt.is_float(node.dtype):  # it may round, but in the same way under every schedule
+            return Grid(grids[0].bound * (1 + epsilon(node.dtype)), grids[0].step)
+        case Op.CAST:
+            return _fitted(Grid(grids[0].bound), node.dtype)
+        case Op.ADD | Op.SUB:
+            return _fitted(Grid(grids[0].bound + grids[1].bound, min(grids[0].step, grids[1].step)), node.dtype)
+        case Op.MUL:
+            return _fitted(Grid(grids[0].bound * grids[1].bound, grids[0].step * grids[1].step), node.dtype)
+    return _fitted(None, node.dtype)
+
+
+def _constant(value: float) -> Grid:
+    if value == 0 or not math.isfinite(value):
+        return Grid(0.0, math.inf)  # on every grid
+    numerator, denominator = abs(float(value)).as_integer_ratio()
+    return Grid(abs(value), (numerator & -numerator) / denominator)
+
+
+def _union(parts: Sequence[Known]) -> Known:
+    grids = [grid for grid in parts if grid is not None]
+    if len(grids) < len(parts):
+        return None
+    return Grid(max(grid.bound for grid in grids), min(grid.step for grid in grids))
+
+
+def _fitted(grid: Known, dtype: str) -> Known:
+    """The result of arithmetic on exact operands. Integers are exact even when they wrap."""
+    if dt.is_float(dtype):
+        return grid if grid and grid.bound <= 2 * grid.step / epsilon(dt.arithmetic_type(dtype)) else None
+    least, most = dt.integer_range(dtype)
+    return grid if grid and grid.bound <= most and least < 0 else Grid(max(-least, most))

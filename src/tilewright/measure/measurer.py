@@ -1,0 +1,45 @@
+"""The owner of the workers for one tuning run."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from tilewright.measure.bench import Bench
+from tilewright.measure.inputs import Samples
+from tilewright.measure.pool import LocalWorkers, Workers
+from tilewright.records import Candidate
+from tilewright.schedule import Step
+from tilewright.target import Target
+from tilewright.task import Task
+
+
+class Measurer:
+    """Serves any number of tasks. Make it early: its workers start while the caller goes on."""
+
+    def __init__(self, target: Target, workers: Workers | None = None) -> None:
+        self.target = target
+        self._workers = workers or LocalWorkers()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def open(
+        self,
+        task: Task,
+        baseline: Candidate | Sequence[Step] = (),
+        inputs: Samples = None,
+        constants: Samples = None,
+        cold: bool = False,
+    ) -> Bench:
+        """Compile, verify and time the baseline, to which all of the task's trials are then relative.
+
+        `inputs` and `constants` are the user's own samples, in argument order; what is missing is made up.
+        With `cold`, every timed call finds its constants outside the caches, as a layer in a large model does.
+        """
+        candidate = baseline if isinstance(baseline, Candidate) else Candidate(tuple(baseline))
+        return Bench(self._workers, task, candidate, inputs, constants, cold)

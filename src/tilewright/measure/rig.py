@@ -1,0 +1,110 @@
+"""A task's arrays inside a worker, on which its kernels are run, checked and timed."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.ir import Dag
+from tilewright.ir import dtype as dt
+from tilewright.measure.buffers import GuardedOutput, is_float
+from tilewright.measure.check import Probe, grids_of, make_probe, reference_mismatch, whole_numbers
+from tilewright.measure.cold import can_run_cold, cold_timer
+from tilewright.measure.exactness import Known, analyse
+from tilewright.measure.inputs import random_arrays, split_constants
+from tilewright.measure.timing import LONG_SECONDS, Sampler
+from tilewright.runtime import Artifact, Bound, load_artifact
+from tilewright.runtime.arrays import Array, aligned_copy
+from tilewright.task import Task
+
+VARIANT_SLACK = 32.0  # for a definition that rounds where the task's does not, such as Winograd's
+MOST_COLD_REPEATS = 16
+
+
+class WrongOutputError(Exception):
+    """A kernel computed something else than its definition says."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    artifact: Artifact
+    bound: Bound
+
+
+class Rig:
+    """Kernels are timed on the `realistic` probe. The `whole` one, if any, is sharp enough to miss no term of a sum."""
+
+    def __init__(self, task: Task, baseline: Artifact, given: dict[int, Array], cold: bool) -> None:
+        self.task, self._cold, dag = task, cold, task.dag
+        self._outputs = [GuardedOutput(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in dag.outputs]
+        self._baseline = baseline
+        self.baseline_seconds = 0.0  # of a first run, with its page faults and any copying to a device
+
+        arrays = random_arrays(dag, given)
+        self.realistic = self._probe(arrays, grids_of(arrays))
+        if _undefined(self.realistic) and len(given) < len(dag.inputs):
+            arrays = random_arrays(dag, given, positive=True)
+            self.realistic = min(self.realistic, self._probe(arrays, grids_of(arrays)), key=_undefined)
+        whole = whole_numbers(dag, self.realistic.arrays)
+        self.whole = self._probe(*whole) if whole else None
+
+    @property
+    def nbytes(self) -> int:
+        return self.realistic.nbytes * (2 if self.whole else 1) + sum(each.array.nbytes for each in self._outputs)
+
+    def verify_baseline(self) -> None:
+        for probe in (self.realistic, self.whole):
+            if probe and (problem := reference_mismatch(self.task.dag, probe)):
+                raise WrongOutputError(f"it disagrees with tw.reference: {problem}")
+
+    def load(self, artifact: Artifact, arrays: Sequence[Array] | None = None) -> Loaded:
+        """Bound to poisoned outputs, and by default to the realistic inputs."""
+        inputs, constants = split_constants(self.task, self.realistic.arrays if arrays is None else arrays)
+        for output in self._outputs:
+            output.poison()
+        return Loaded(artifact, load_artifact(artifact, constants).bind(inputs, [each.array for each in self._outputs]))
+
+    def run(self, loaded: Loaded) -> float:
+        """The first run after `load`; returns its seconds."""
+        start = time.perf_counter()
+        loaded.bound.run()
+        seconds = time.perf_counter() - start
+        for tensor, output in zip(self.task.dag.outputs, self._outputs, strict=True):
+            if fault := output.fault():
+                raise WrongOutputError(f"in {self.task.dag.name_of(tensor)!r}, {fault}")
+        return seconds
+
+    def check(self, probe: Probe, slack: float = 1.0) -> None:
+        for tensor, output, expected in zip(self.task.dag.outputs, self._outputs, probe.expected, strict=True):
+            if problem := expected.mismatch(output.array, slack):
+                raise WrongOutputError(f"in {self.task.dag.name_of(tensor)!r}, {problem}")
+
+    def slack(self, variant: Dag | None) -> float:
+        """1 for a definition that is as exact as the task's own, and so is held to both probes."""
+        if variant is None:
+            return 1.0
+        probe = self.whole or self.realistic
+        ours, theirs = probe.exactness, analyse(variant, probe.grids)
+        return 1.0 if theirs.outputs == ours.outputs and theirs.rounded_terms <= ours.rounded_terms else VARIANT_SLACK
+
+    def sampler(self, loaded: Loaded, first_run: float = 0.0) -> Sampler:
+        estimate = first_run if first_run >= LONG_SECONDS else None
+        if self._cold and can_run_cold(loaded.artifact):
+            inputs, _ = split_constants(self.task, self.realistic.arrays)
+            timer = cold_timer(loaded.artifact, inputs, [output.array for output in self._outputs])
+            return Sampler(lambda number: timer(min(number, MOST_COLD_REPEATS)), estimate)
+        return Sampler(loaded.bound.time, estimate)
+
+    def _probe(self, arrays: Sequence[Array], grids: Sequence[Known]) -> Probe:
+        def run_baseline(arrays: Sequence[Array]) -> list[Array]:
+            self.baseline_seconds = self.run(self.load(self._baseline, arrays))
+            return [output.array.copy() for output in self._outputs]
+
+        return make_probe(self.task.dag, [aligned_copy(array) for array in arrays], grids, run_baseline)
+
+
+def _undefined(probe: Probe) -> int:
+    """How many outputs are NaN or infinite, and so say little about a kernel."""
+    floats = [each.values for each in probe.expected if is_float(each.values.dtype)]
+    return sum(values.size - int(np.count_nonzero(np.isfinite(values))) for values in floats)

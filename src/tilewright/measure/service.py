@@ -1,0 +1,136 @@
+"""What a worker does with a request. It keeps only caches, so any worker can serve any request."""
+
+import functools
+import time
+import traceback
+from collections import OrderedDict
+
+import numpy as np
+
+from tilewright.compiler import compile_schedule
+from tilewright.errors import Error, ScheduleError
+from tilewright.ir import Dag
+from tilewright.ir import dtype as dt
+from tilewright.measure.limits import memory_limit, time_limit
+from tilewright.measure.rig import Rig, WrongOutputError
+from tilewright.measure.timing import Sampler, ratio, take_turns
+from tilewright.measure.wire import Message, failure, success
+from tilewright.records import Candidate
+from tilewright.runtime import Artifact
+from tilewright.schedule import steps_from_json
+from tilewright.task import Task
+
+CACHED_BYTES = 320 << 20  # of the arrays of tasks other than the one in use
+
+# Time limits are a constant plus a multiple of the baseline's time, for one run and for a whole trial.
+RUN_LIMIT = (1.5, 10)
+TRIAL_LIMIT = (60.0, 100)
+BASELINE_SECONDS = 3600.0
+
+HOPELESS = 2.5  # a first run this many times slower than the baseline's is the only one...
+WORTH_SAVING_SECONDS = 0.005  # ...unless it is too short to trust, or to matter
+CONTENDER = 1.1  # within this ratio to the incumbent, a candidate is timed afresh for longer, and verified
+
+_task = functools.lru_cache(maxsize=8)(Task.from_json)
+_variant = functools.lru_cache(maxsize=8)(Dag.from_json)
+
+
+class Service:
+    def __init__(self) -> None:
+        self._rigs: OrderedDict[str, Rig] = OrderedDict()
+        self._incumbent: tuple[Rig, bytes, Sampler] | None = None
+
+    def handle(self, request: Message) -> Message:
+        try:
+            with memory_limit(request["memory"]):
+                return self._dispatch(request)
+        except ScheduleError as error:
+            return failure("illegal", str(error))
+        except WrongOutputError as error:
+            return failure("wrong", str(error))
+        except MemoryError as error:
+            return failure("memory", str(error) or "it ran out of memory")
+        except Error as error:
+            return failure("error", str(error))
+        except Exception:
+            return failure("error", traceback.format_exc(limit=-8))
+
+    def _dispatch(self, request: Message) -> Message:
+        if request["do"] == "compile":
+            return _compile(request)
+        if request["do"] == "open":
+            return self._open(request)
+        if request["bench"] not in self._rigs:
+            return failure("unopened", "the worker lacks the task's arrays")
+        self._rigs.move_to_end(request["bench"])
+        serve = {"baseline": _baseline, "trial": self._trial, "compare": _compare}[request["do"]]
+        return serve(self._rigs[request["bench"]], request)
+
+    def _open(self, request: Message) -> Message:
+        self._incumbent = None
+        while sum(rig.nbytes for rig in self._rigs.values()) > CACHED_BYTES:
+            self._rigs.popitem(last=False)
+        task, given = _task(request["task"]), {}
+        for place, data in zip(request["given"], request.blobs[1:], strict=True):
+            tensor = task.dag.inputs[place]
+            given[place] = np.frombuffer(data, dt.to_numpy(tensor.dtype)).reshape(tensor.shape)
+        with time_limit(BASELINE_SECONDS):
+            self._rigs[request["bench"]] = Rig(task, Artifact.from_bytes(request.blobs[0]), given, request["cold"])
+        return success()
+
+    def _trial(self, rig: Rig, request: Message) -> Message:
+        """Spend on a candidate according to how good it looks: one run, a few samples, or many and a strict check."""
+        artifact = Artifact.from_bytes(request.blobs[0])
+        slack = rig.slack(request["variant"] and _variant(request["variant"]))
+        with time_limit(_limit(TRIAL_LIMIT, rig)):
+            rival = self._incumbent_sampler(rig, request.blobs[1])
+            loaded = rig.load(artifact)
+            with time_limit(_limit(RUN_LIMIT, rig)):
+                first_run = rig.run(loaded)
+            rig.check(rig.realistic, slack)
+            if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
+                return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False)
+
+            samplers = [rig.sampler(loaded, first_run), rival]
+            ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
+            contender = ratio(ours, theirs) < CONTENDER
+            if contender:  # samples that were picked for looking good would flatter it
+                ours, theirs = take_turns(samplers, seconds=0.04, most_rounds=11)
+            strict = rig.whole if slack == 1 else None
+            verified = strict is None or contender or request["finalist"]
+            if strict and verified:
+                rig.run(rig.load(artifact, strict.arrays))
+                rig.check(strict)
+        return success(samples=ours, incumbent_samples=theirs, verified=verified)
+
+    def _incumbent_sampler(self, rig: Rig, artifact: bytes) -> Sampler:
+        if self._incumbent is None or self._incumbent[:2] != (rig, artifact):
+            self._incumbent = rig, artifact, rig.sampler(rig.load(Artifact.from_bytes(artifact)))
+        return self._incumbent[2]
+
+
+def _compile(request: Message) -> Message:
+    start = time.perf_counter()
+    with time_limit(request["seconds"]):
+        candidate = Candidate(steps_from_json(request["steps"]), request["variant"])
+        artifact = compile_schedule(*candidate.apply(_task(request["task"])))
+    scratch = artifact.workspace_bytes + sum(each.nbytes for each in artifact.parameters if each.role == "prepared")
+    if scratch > request["scratch"]:
+        raise MemoryError(f"it needs {scratch >> 20} MB of scratch memory; the limit is {request['scratch'] >> 20} MB")
+    return success(artifact.to_bytes(), seconds=time.perf_counter() - start, scratch=scratch)
+
+
+def _baseline(rig: Rig, request: Message) -> Message:
+    with time_limit(BASELINE_SECONDS):
+        rig.verify_baseline()
+    return _compare(rig, request)
+
+
+def _compare(rig: Rig, request: Message) -> Message:
+    with time_limit(request["seconds"] + len(request.blobs) * _limit(TRIAL_LIMIT, rig)):
+        samplers = [rig.sampler(rig.load(Artifact.from_bytes(blob)), rig.baseline_seconds) for blob in request.blobs]
+        return success(samples=take_turns(samplers, request["seconds"]))
+
+
+def _limit(rule: tuple[float, float], rig: Rig) -> float:
+    return rule[0] + rule[1] * rig.baseline_seconds

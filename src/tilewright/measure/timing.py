@@ -1,0 +1,78 @@
+"""Timing several things in turns, so that a drift in the host's speed affects them alike."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tilewright.ir.dtype import to_numpy
+from tilewright.records import Timing
+from tilewright.runtime import Kernel
+from tilewright.runtime.arrays import Array
+
+Timer = Callable[[int], float]
+"""Makes that many calls, and returns the seconds per call."""
+
+SAMPLE_SECONDS = 5e-4  # quick kernels are repeated until a sample takes this long
+WARM_BELOW_SECONDS = 2e-3  # shorter calls would feel the caches and sleeping threads that a rival left behind
+LONG_SECONDS = 0.1  # longer calls need no warming up, and are too dear to waste
+MOST_ROUNDS = 200
+
+
+class Sampler:
+    """Takes samples of a useful length from a timer."""
+
+    def __init__(self, timer: Timer, estimate: float | None = None) -> None:
+        self._timer, self._spare = timer, None
+        if estimate is None:
+            estimate = timer(1)
+            if estimate >= LONG_SECONDS:
+                self._spare = estimate
+            elif estimate < SAMPLE_SECONDS:
+                estimate = timer(_repeats(estimate))
+        self.estimate = estimate
+
+    def sample(self) -> float:
+        if self._spare is None:
+            if self.estimate < WARM_BELOW_SECONDS:
+                self._timer(1)
+            self.estimate = max(self._timer(_repeats(self.estimate)), 1e-10)
+        self._spare = None
+        return self.estimate
+
+
+def _repeats(seconds: float) -> int:
+    return math.ceil(SAMPLE_SECONDS / max(seconds, 5e-9))
+
+
+def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = MOST_ROUNDS) -> list[list[float]]:
+    """Equally many samples from each, for about that long: at least three unless a round is itself long."""
+    samples: list[list[float]] = [[] for _ in samplers]
+    order = list(range(len(samplers)))
+    start = time.perf_counter()
+    for rounds in range(1, most_rounds + 1):
+        for index in order:
+            samples[index].append(samplers[index].sample())
+        order.append(order.pop(0))  # nobody always goes first
+        cost = max((time.perf_counter() - start) / rounds, sum(sampler.estimate for sampler in samplers))
+        if cost * (rounds + 1) > seconds and (rounds >= 3 or cost > LONG_SECONDS):
+            break
+    return samples
+
+
+def ratio(samples: Sequence[float], rival: Sequence[float]) -> float:
+    """The median ratio of samples taken side by side."""
+    return statistics.median(ours / theirs for ours, theirs in zip(samples, rival, strict=True))
+
+
+def time_interleaved(timers: Sequence[Timer], seconds: float = 0.5) -> list[Timing]:
+    """Time anything that can time itself, in this process."""
+    return [Timing(tuple(samples)) for samples in take_turns([Sampler(timer) for timer in timers], seconds)]
+
+
+def time_kernels(kernels: Sequence[Kernel], inputs: Sequence[Array], seconds: float = 0.5) -> list[Timing]:
+    """Time kernels that take the same inputs and give the same outputs, in this process."""
+    outputs = [np.zeros(each.shape, to_numpy(each.dtype)) for each in kernels[0].parameters if each.role == "output"]
+    return time_interleaved([kernel.bind(inputs, outputs).time for kernel in kernels], seconds)

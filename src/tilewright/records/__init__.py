@@ -1,0 +1,18 @@
+"""What was measured, and the SQLite file that keeps it."""
+
+from tilewright.records.connection import default_path
+from tilewright.records.database import Database, Hint, StoredTask
+from tilewright.records.timing import Timing, format_seconds
+from tilewright.records.trial import Candidate, Status, Trial
+
+__all__ = [
+    "Candidate",
+    "Database",
+    "Hint",
+    "Status",
+    "StoredTask",
+    "Timing",
+    "Trial",
+    "default_path",
+    "format_seconds",
+]

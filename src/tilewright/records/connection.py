@@ -1,0 +1,135 @@
+"""Opening the SQLite file: where it is, its tables, and whether it is one that we may touch."""
+
+import os
+import sqlite3
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tilewright.errors import StorageError
+
+APPLICATION_ID = int.from_bytes(b"TWDB")
+FORMAT_VERSION = 1
+LOCK_SECONDS = 30.0
+
+SCHEMA = (
+    """CREATE TABLE tasks (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        key TEXT NOT NULL,
+        machine TEXT NOT NULL,
+        threads INTEGER NOT NULL,
+        family TEXT NOT NULL,
+        name TEXT NOT NULL,
+        shapes TEXT NOT NULL,
+        definition TEXT NOT NULL,
+        UNIQUE (key, machine, threads))""",
+    "CREATE INDEX tasks_by_family ON tasks (family)",
+    "CREATE TABLE variants (digest TEXT PRIMARY KEY, definition TEXT NOT NULL)",
+    """CREATE TABLE trials (
+        id INTEGER PRIMARY KEY,
+        task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
+        uid BLOB NOT NULL,
+        steps TEXT NOT NULL,
+        variant TEXT REFERENCES variants,
+        choices TEXT NOT NULL,
+        status TEXT NOT NULL,
+        error TEXT NOT NULL,
+        samples TEXT NOT NULL,
+        incumbent_samples TEXT NOT NULL,
+        relative REAL,
+        verified INTEGER NOT NULL,
+        final_round REAL,
+        created REAL NOT NULL,
+        tilewright_version TEXT NOT NULL,
+        llvm_version TEXT NOT NULL,
+        UNIQUE (task, uid))""",
+    "CREATE INDEX fastest ON trials (task, relative, created) WHERE verified",
+    "CREATE INDEX finalists ON trials (task, final_round DESC, relative) WHERE verified AND final_round IS NOT NULL",
+    "CREATE INDEX imports ON trials (task) WHERE status = 'imported'",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+def default_path() -> Path:
+    """$TILEWRIGHT_DB, else a file in the user's data folder."""
+    if configured := os.environ.get("TILEWRIGHT_DB"):
+        return Path(configured)
+    import platformdirs
+
+    return platformdirs.user_data_path("tilewright") / "records.db"
+
+
+def open_to_read(path: Path) -> sqlite3.Connection | None:
+    """Leaves no file behind. None if there are no records yet."""
+    if not path.exists():
+        return None
+    if all(os.access(place, os.W_OK, effective_ids=True) for place in (path, path.parent)):
+        mode = "mode=rw"  # a read-only connection could not remove the -wal and -shm files that it makes
+    elif Path(f"{path}-wal").exists():
+        mode = "mode=ro"
+    else:
+        mode = "immutable=1"  # the only way to read a WAL database without making those files
+    with ExitStack() as cleanup:
+        connection = _connect(path, mode, cleanup)
+        if _is_blank(connection, path):
+            return None
+        cleanup.pop_all()
+    return connection
+
+
+def open_to_write(path: Path) -> sqlite3.Connection:
+    """Creates the file if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as cleanup:
+        connection = _connect(path, "mode=rwc", cleanup)
+        if _is_blank(connection, path):
+            _enter_wal_mode(connection)
+        connection.execute("PRAGMA synchronous = NORMAL")  # in WAL mode, a commit then survives a killed process
+        connection.execute("PRAGMA foreign_keys = ON")
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if _is_blank(connection, path):  # another tuner may have been quicker
+                for statement in SCHEMA:
+                    connection.execute(statement)
+        cleanup.pop_all()
+    return connection
+
+
+def _connect(path: Path, mode: str, cleanup: ExitStack) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?{mode}", uri=True, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    cleanup.callback(connection.close)
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
+    """True for an empty database, false for one of ours, and an error for anything else."""
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if (application, version, tables) == (0, 0, 0):
+        return True
+    if application != APPLICATION_ID:
+        raise StorageError(f"{path} is an SQLite file, but not a Tilewright database; name another file")
+    if version != FORMAT_VERSION:
+        raise StorageError(
+            f"{path} has database format {version} and this Tilewright reads format {FORMAT_VERSION}; "
+            "upgrade Tilewright or name another file"
+        )
+    return False
+
+
+def _enter_wal_mode(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for the lock that this needs, so two tuners starting together must retry."""
+    give_up = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                raise
+            time.sleep(0.01)

@@ -1,0 +1,39 @@
+"""Repeated timings of one kernel."""
+
+import statistics
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """Seconds per call, one figure for each sample."""
+
+    samples: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range as a fraction of the median; 0 for a single sample."""
+        if len(self.samples) < 2:
+            return 0.0
+        low, median, high = statistics.quantiles(self.samples, n=4, method="inclusive")
+        return (high - low) / median
+
+    def __str__(self) -> str:
+        return format_seconds(self.median) + (f" ± {self.spread:.1%}" if len(self.samples) > 1 else "")
+
+    def __repr__(self) -> str:
+        return f"<Timing {self}, {len(self.samples)} sample{'' if len(self.samples) == 1 else 's'}>"
+
+
+def format_seconds(seconds: float) -> str:
+    """Three significant digits in the unit that suits them."""
+    rounded = float(f"{seconds:.3g}")
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)):
+        if rounded >= size or unit == "ns":
+            break
+    value = rounded / size
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"

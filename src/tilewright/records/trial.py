@@ -1,0 +1,75 @@
+"""A way to compute a task, and what happened when it was tried."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from tilewright.ir import Dag
+from tilewright.records.timing import Timing
+from tilewright.schedule import Schedule, Step
+from tilewright.task import Task
+
+Status = Literal[
+    "ok",
+    "illegal",  # the compiler refused the steps
+    "wrong",  # the output differs from the trusted one
+    "crashed",
+    "timeout",
+    "memory",
+    "error",  # an unexpected exception: a bug in Tilewright
+    "imported",  # read from another tuner's log and never run here
+]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Schedule steps for a task.
+
+    `variant` is the JSON of another definition with the same arguments, to which the steps then apply.
+    `choices` are the named decisions that made the steps.
+    """
+
+    steps: tuple[Step, ...] = ()
+    variant: str | None = None
+    choices: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def identity(self) -> tuple[tuple[Step, ...], str | None]:
+        """Equal for candidates that make the same code, however they were chosen."""
+        return self.steps, self.variant
+
+    def apply(self, task: Task) -> tuple[Task, Schedule]:
+        """The task to compile, which is `task` unless this is a variant, and its schedule."""
+        if self.variant is not None:
+            task = dataclasses.replace(task, dag=Dag.from_json(self.variant))
+        return task, task.schedule(self.steps)
+
+
+@dataclass(frozen=True)
+class Trial(Candidate):
+    """A candidate with its outcome.
+
+    A shared host's speed drifts, so trials are compared by `relative`: the time as a ratio to the default
+    schedule's, chained through the incumbent whose `incumbent_samples` were taken between `samples`.
+    """
+
+    _: KW_ONLY
+    status: Status = "ok"
+    error: str = ""
+    samples: tuple[float, ...] = ()
+    incumbent_samples: tuple[float, ...] = ()
+    relative: float | None = None
+    verified: bool = False
+    final_round: float | None = None  # when the final round that timed it ended, shared by the whole round
+    created: float = field(default_factory=time.time)
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether it was timed in a final round, interleaved with the other finalists."""
+        return self.final_round is not None
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.samples)
