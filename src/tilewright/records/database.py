@@ -70,13 +70,17 @@ class Database:
             self._connection.close()
         self._connection, self._writable = None, False
 
+    def create(self) -> None:
+        """Make the file if there is none, and refuse now if it cannot be written."""
+        with self._transaction():
+            pass
+
     def add(self, task: Task, *trials: Trial) -> None:
-        """Commit all of the trials or none. With no trials, this only proves that the file can be written."""
+        """Commit all of the trials or none."""
         with self._transaction() as connection:
-            if trials:
-                task_id = _task_id(connection, self._find(task) or _task_row(task))
-                for trial in trials:
-                    _insert_trial(connection, task_id, _trial_row(trial))
+            task_id = _task_id(connection, self._find(task) or _task_row(task))
+            for trial in trials:
+                _insert_trial(connection, task_id, _trial_row(trial))
 
     def trials(self, task: Task | StoredTask) -> list[Trial]:
         """Every trial that was run on this machine with this thread count, oldest first."""
