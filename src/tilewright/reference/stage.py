@@ -89,7 +89,7 @@ class Stage:
         for operator, total, rows in zip(self._op.reducer.operators, totals, terms, strict=True):
             assert operator is not None
             if not wanted.all():
-                rows = np.where(wanted, rows, _NEUTRAL[operator] if operator in _NEUTRAL else total).astype(rows.dtype)
+                rows = np.where(wanted, rows, _NEUTRAL.get(operator, total)).astype(rows.dtype)
             # Floats add up in double precision, so that the answer does not depend on the order.
             dtype: Any = np.float64 if operator is Op.ADD and rows.dtype.kind == "f" else rows.dtype
             results.append(OPERATORS[operator](total, OPERATORS[operator].reduce(rows, axis=0, dtype=dtype)))

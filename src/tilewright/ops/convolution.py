@@ -1,0 +1,279 @@
+"""Convolutions in any number of dimensions. As in PyTorch and ONNX, the filter is not flipped."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import Expr, Tensor
+from tilewright.ops.arguments import check_shape, check_tensors, edge_pairs, is_integer, is_negative, per_dimension
+from tilewright.ops.linear import product
+from tilewright.ops.shapes import reshape
+from tilewright.ops.stages import ranges, stage
+from tilewright.ops.windows import Layout, image_parts, slide, space_names
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """Channels in `count` groups, each with its own inputs and outputs.
+
+    The group is an axis of its own in the summing stage, so that no operand is read through a division.
+    """
+
+    count: int
+    inputs: Any
+    outputs: Any
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        if self.count == 1:
+            return {"f": self.outputs}
+        return {"g": self.count} if self.outputs == 1 else {"g": self.count, "f": self.outputs}
+
+    def unpack(self, subscripts: Sequence[Expr]) -> tuple[Any, Any]:
+        at = dict(zip(self.axes, subscripts, strict=True))
+        return at.get("g", 0), at.get("f", 0)
+
+    def pack(self, channel: Expr) -> list[Any]:
+        return [channel] if len(self.axes) == 1 else [channel // self.outputs, channel % self.outputs]
+
+    def total(self, layout: Layout, taps: Sequence[int], term: Callable[[Any, Sequence[Any]], Any]) -> Any:
+        """The sum of `term(input of the group, taps)`, in the order of the data. Ranges of one are left out."""
+        names = layout.join(None, ["rc"], [f"r{name}" for name in space_names(len(taps))])[1:]
+        axes = ranges(layout.join(None, [self.inputs], taps)[1:], names)
+        long = [axis for axis in axes if axis.dom.extent != 1]
+        _, (channel,), offsets = layout.split([None, *(axis.var if axis in long else 0 for axis in axes)])
+        return te.sum(term(channel, offsets), axis=long) if long else term(channel, offsets)
+
+
+def _filter_parts(name: str, x: Tensor, weight: Tensor, layout: Layout) -> tuple[Any, Any, Sequence[Any]]:
+    """The sizes that come first and second in a channels-first filter, and the taps."""
+    check_tensors(name, weight)
+    if weight.ndim != x.ndim:
+        raise DefinitionError(f"{name!r} needs a filter with the {x.ndim} dimensions of its input, not {weight.shape}")
+    if layout.channels_last:
+        return weight.shape[-1], weight.shape[-2], weight.shape[:-2]
+    return weight.shape[0], weight.shape[1], weight.shape[2:]
+
+
+def _with_bias(result: Tensor, bias: Tensor | None, layout: Layout, name: str) -> Tensor:
+    if bias is None:
+        return result
+    check_shape(name, "bias", bias, layout.split(result.shape)[1])
+    return stage(result.shape, lambda *i: result(*i) + bias(*layout.split(i)[1]), name)
+
+
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    dtype: Any = None,
+    *,
+    name: str = "conv",
+) -> Tensor:
+    """`x` is (batch, channels, *space) and `weight` (outputs, channels / groups, *taps).
+
+    With `channels_last`, they are (batch, *space, channels) and (*taps, channels / groups, outputs).
+    """
+    layout = Layout(channels_last)
+    batch, channels, space = image_parts(name, x, layout)
+    outputs, inputs, taps = _filter_parts(name, x, weight, layout)
+    if not is_integer(groups) or groups < 1 or channels != inputs * groups or outputs % groups != 0:
+        raise DefinitionError(
+            f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
+            f"{weight.shape} that makes {outputs} outputs from {inputs} inputs each"
+        )
+    grouping = _Groups(groups, inputs, outputs // groups)
+    windows = slide(name, space, taps, stride, padding, dilation)
+    padded = layout.padded(x, [(window.before, window.after) for window in windows], 0, name)
+
+    def element(*i: Expr) -> Any:
+        n, channel, position = layout.split(i, len(grouping.axes))
+        g, f = grouping.unpack(channel)
+
+        def term(c: Any, offsets: Sequence[Any]) -> Any:
+            at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]
+            output = g * grouping.outputs + f
+            factor = weight(*offsets, c, output) if channels_last else weight(output, c, *offsets)
+            return product(padded(*layout.join(n, [g * inputs + c], at)), factor, dtype)
+
+        return grouping.total(layout, taps, term)
+
+    positions = [window.positions for window in windows]
+    merged = name if bias is None else f"{name}.sum"
+    shape = layout.join(batch, list(grouping.axes.values()), positions)
+    axes = layout.join("n", list(grouping.axes), space_names(len(space)))
+    if len(grouping.axes) == 1:
+        return _with_bias(stage(shape, element, merged, axes), bias, layout, name)
+    by_group = stage(shape, element, f"{name}.groups", axes)
+    return _with_bias(reshape(by_group, layout.join(batch, [outputs], positions), name=merged), bias, layout, name)
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """One dimension of a transposed convolution, which adds x[i] * w[k] to position i * stride + k * dilation.
+
+    Taps k = phase + t * period land on the same positions, q * stride + phase * dilation, from x[q - t * shift].
+    So each phase is a plain convolution, and nothing is multiplied by the zeros between strides.
+    """
+
+    size: Any
+    taps: int
+    stride: int
+    dilation: int
+
+    @property
+    def period(self) -> int:
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    @property
+    def shift(self) -> int:
+        return self.dilation // math.gcd(self.stride, self.dilation)
+
+    @property
+    def runs(self) -> list[tuple[range, int]]:
+        """Phases, and how many taps they have: the first few may have one more than the others."""
+        fewer, longer = divmod(self.taps, self.period)
+        runs = [(range(longer), fewer + 1), (range(longer, self.period), fewer)]
+        return [(phases, count) for phases, count in runs if phases and count]
+
+    def margin(self, count: int) -> int:
+        return (count - 1) * self.shift
+
+    def locate(self, position: Expr) -> tuple[Expr, Expr, Expr]:
+        """Whether any tap can land on a position, and its phase and q."""
+        common = self.stride // self.period
+        phase = position // common * pow(self.shift, -1, self.period) % self.period
+        q = position // self.stride if self.dilation == 1 else (position - phase * self.dilation) // self.stride
+        return position % common == 0, phase, q
+
+
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    dtype: Any = None,
+    *,
+    name: str = "conv_transpose",
+) -> Tensor:
+    """The adjoint of `conv` with the same filter, which is thus (channels, outputs / groups, *taps).
+
+    With `channels_last` it is (*taps, outputs / groups, channels). `padding` crops the result and
+    `output_padding` extends its end.
+    """
+    layout = Layout(channels_last)
+    batch, channels, space = image_parts(name, x, layout)
+    inputs, outputs, taps = _filter_parts(name, x, weight, layout)
+    if not is_integer(groups) or groups < 1 or channels != inputs or channels % groups != 0:
+        raise DefinitionError(
+            f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
+            f"{weight.shape} for {inputs} inputs"
+        )
+    grouping, count = _Groups(groups, channels // groups, outputs), len(space)
+    settings = (("window", taps), ("stride", stride), ("dilation", dilation))
+    columns = [per_dimension(name, what, value, count) for what, value in settings]
+    dims = [_Phases(*each) for each in zip(space, *columns, strict=True)]
+    edges, extras = edge_pairs(name, padding, count), per_dimension(name, "output_padding", output_padding, count, 0)
+    sizes = [
+        (dim.size - 1) * dim.stride + (dim.taps - 1) * dim.dilation + 1 - before - after + extra
+        for dim, (before, after), extra in zip(dims, edges, extras, strict=True)
+    ]
+    if any(map(is_negative, sizes)):
+        raise DefinitionError(f"the padding {padding} of {name!r} crops more than its whole result")
+    margins = [dim.margin(dim.runs[0][1]) for dim in dims]
+    padded = layout.padded(x, [(margin, margin) for margin in margins], 0, name)
+
+    def phase_sums(runs: Sequence[tuple[range, int]]) -> Tensor:
+        def element(*i: Expr) -> Any:
+            n, channel, rest = layout.split(i, len(grouping.axes))
+            g, f = grouping.unpack(channel)
+
+            def term(c: Any, steps: Sequence[Any]) -> Any:
+                at = [rest[count + d] + margins[d] - steps[d] * dims[d].shift for d in range(count)]
+                tap = [rest[d] + runs[d][0].start + steps[d] * dims[d].period for d in range(count)]
+                source = g * grouping.inputs + c
+                factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
+                return product(padded(*layout.join(n, [source], at)), factor, dtype)
+
+            return grouping.total(layout, [length for _, length in runs], term)
+
+        extents = [dim.size + dim.margin(length) for dim, (_, length) in zip(dims, runs, strict=True)]
+        shape = layout.join(batch, list(grouping.axes.values()), [*(len(phases) for phases, _ in runs), *extents])
+        axes = layout.join("n", list(grouping.axes), [f"{kind}{axis}" for kind in "pq" for axis in space_names(count)])
+        return stage(shape, element, f"{name}.phases", axes)
+
+    pieces = [(runs, phase_sums(runs)) for runs in itertools.product(*(dim.runs for dim in dims))]
+
+    def interleave(*i: Expr) -> Expr:
+        n, (channel,), position = layout.split(i)
+        located = [dim.locate(p + before) for dim, p, (before, _) in zip(dims, position, edges, strict=True)]
+        result = te.const(0, pieces[0][1].dtype)
+        for runs, piece in pieces:
+            at = [phase - phases.start for (_, phase, _), (phases, _) in zip(located, runs, strict=True)]
+            at += [q for _, _, q in located]
+            extents = layout.split(piece.shape, len(grouping.axes))[2]
+            inside = [(v >= 0) & (v < extent) for v, extent in zip(at, extents, strict=True)]
+            element = piece(*layout.join(n, grouping.pack(channel), at))
+            result = te.if_then_else(te.all(*(reached for reached, _, _ in located), *inside), element, result)
+        return result
+
+    result = stage(layout.join(batch, [outputs * groups], sizes), interleave, name if bias is None else f"{name}.sum")
+    return _with_bias(result, bias, layout, name)
+
+
+def _of_rank(function: Callable[..., Tensor], dimensions: int) -> Callable[..., Tensor]:
+    default = f"{function.__name__}{dimensions}d"
+
+    def operator(x: Tensor, *arguments: Any, name: str = default, **options: Any) -> Tensor:
+        check_tensors(name, x)
+        if x.ndim != dimensions + 2:
+            raise DefinitionError(f"{name!r} needs a batch, channels and {dimensions} more dimensions, not {x.shape}")
+        return function(x, *arguments, name=name, **options)
+
+    operator.__name__ = operator.__qualname__ = default
+    operator.__doc__ = f"`{function.__name__}` in {dimensions} dimensions."
+    return operator
+
+
+conv1d, conv2d, conv3d = (_of_rank(conv, n) for n in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (_of_rank(conv_transpose, n) for n in (1, 2, 3))
+
+
+def depthwise_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    channels_last: bool = False,
+    dtype: Any = None,
+    *,
+    name: str = "depthwise_conv",
+) -> Tensor:
+    """`conv` with one group a channel. `weight` is (channels, multiplier, *taps) or (*taps, channels, multiplier)."""
+    layout = Layout(channels_last)
+    channels = image_parts(name, x, layout)[1]
+    first, second, taps = _filter_parts(name, x, weight, layout)
+    if (second if channels_last else first) != channels:
+        raise DefinitionError(f"{name!r} has {channels} channels, which does not fit a filter of shape {weight.shape}")
+    shape = (*taps, 1, first * second) if channels_last else (first * second, 1, *taps)
+    filters = weight if shape == weight.shape else reshape(weight, shape, name=f"{name}.filters")
+    return conv(x, filters, bias, stride, padding, dilation, channels, channels_last, dtype, name=name)
+
+
+depthwise_conv1d, depthwise_conv2d, depthwise_conv3d = (_of_rank(depthwise_conv, n) for n in (1, 2, 3))

@@ -1,0 +1,182 @@
+"""Products of matrices and tensors. `dtype` is the type that operands are cast to before they are multiplied."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import Expr, Tensor, define
+from tilewright.ops.arguments import check_float, check_shape, check_tensors
+from tilewright.ops.normalization import shifted_exponentials
+from tilewright.ops.pointwise import add
+from tilewright.ops.reductions import Folding
+from tilewright.ops.stages import ranges, stage
+
+
+def product(a: Expr, b: Expr, dtype: Any) -> Any:
+    return a * b if dtype is None else te.cast(a, dtype) * te.cast(b, dtype)
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dtype: Any = None,
+    *,
+    name: str = "matmul",
+) -> Tensor:
+    """NumPy's `a @ b`: leading dimensions broadcast, and a vector is a row on the left and a column on the right."""
+    check_tensors(name, a, b, min_rank=1)
+    *rows, depth = a.shape[-2:][::-1] if transpose_a else a.shape[-2:]
+    other_depth, *columns = b.shape[-2:][::-1] if transpose_b else b.shape[-2:]
+    if depth != other_depth:
+        raise DefinitionError(
+            f"{name!r} cannot multiply the shapes {a.shape} and {b.shape}: it would sum over {depth} elements "
+            f"of one and {other_depth} of the other"
+        )
+    batch = define.broadcast_shape([a.shape[:-2], b.shape[:-2]], name)
+    k = te.reduce_axis((0, depth), "k")
+
+    def element(*i: Expr) -> Any:
+        outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
+        left = define.broadcast_read(a, (*outer, *((k.var, *row) if transpose_a else (*row, k.var))))
+        right = define.broadcast_read(b, (*outer, *((*column, k.var) if transpose_b else (k.var, *column))))
+        return te.sum(product(left, right, dtype), axis=k)
+
+    axes = [f"b{n}" for n in range(len(batch))] + ["i"] * len(rows) + ["j"] * len(columns)
+    return stage((*batch, *rows, *columns), element, name, axes)
+
+
+def batch_matmul(
+    a: Tensor,
+    b: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dtype: Any = None,
+    *,
+    name: str = "batch_matmul",
+) -> Tensor:
+    """`matmul` of two stacks of matrices."""
+    check_tensors(name, a, b, min_rank=3)
+    return matmul(a, b, transpose_a, transpose_b, dtype, name=name)
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, dtype: Any = None, *, name: str = "dense") -> Tensor:
+    """`x @ weight.T + bias`, with `weight` of shape (outputs, inputs)."""
+    check_tensors(name, x, weight, min_rank=1)
+    check_shape(name, "weight", weight, (weight.shape[0], x.shape[-1]))
+    check_shape(name, "bias", bias, weight.shape[:1])
+    result = matmul(x, weight, transpose_b=True, dtype=dtype, name=name if bias is None else f"{name}.sum")
+    return result if bias is None else add(result, bias, name=name)
+
+
+def einsum(equation: str, *operands: Tensor, name: str = "einsum") -> Tensor:
+    """NumPy's `einsum`. More than two operands are multiplied in pairs, from the left."""
+    check_tensors(name, *operands)
+    terms, result = _parse_equation(equation, operands, name)
+    sizes: dict[str, Any] = {}
+    for labels, operand in zip(terms, operands, strict=True):
+        for label, size in zip(labels, operand.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+            elif size != 1 and size != sizes[label]:
+                raise DefinitionError(f"in {name!r}, the index {label!r} has both sizes {sizes[label]} and {size}")
+    pending = list(zip(terms, operands, strict=True))
+    while len(pending) > 2:
+        later = {*result, *(label for labels, _ in pending[2:] for label in labels)}
+        kept = [label for label in dict.fromkeys(pending[0][0] + pending[1][0]) if label in later]
+        pending[:2] = [(kept, _contract(pending[:2], kept, sizes, f"{name}.pair"))]
+    return _contract(pending, result, sizes, name)
+
+
+def _parse_equation(equation: str, operands: Sequence[Tensor], name: str) -> tuple[list[list[str]], list[str]]:
+    """Labels for the dimensions of each operand and of the result. Those under `...` are b0, b1... from the right."""
+    term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+    match = re.fullmatch(rf"({term}(?:,{term})*)(?:->({term}))?", str(equation).replace(" ", ""))
+    if not match or len(texts := match[1].split(",")) != len(operands):
+        raise DefinitionError(f"{name!r} cannot read {equation!r} as an equation of {len(operands)} operands")
+
+    def labels(text: str, hidden: int) -> list[str]:
+        before, dots, after = text.partition("...")
+        return [*before, *(f"b{n}" for n in reversed(range(hidden if dots else 0))), *after]
+
+    hidden = [x.ndim - len(text.replace("...", "")) for text, x in zip(texts, operands, strict=True)]
+    terms = [labels(text, count) for text, count in zip(texts, hidden, strict=True)]
+    if any(len(found) != x.ndim for found, x in zip(terms, operands, strict=True)):
+        raise DefinitionError(f"in {name!r}, {equation!r} does not fit the shapes {[x.shape for x in operands]}")
+    counts = Counter(label for found in terms for label in found)
+    single = "".join(sorted(label for label, count in counts.items() if count == 1 and len(label) == 1))
+    result = labels(f"...{single}" if match[2] is None else match[2], max(hidden))
+    if len(set(result)) < len(result) or not counts.keys() >= set(result):
+        raise DefinitionError(f"in {name!r}, the result of {equation!r} needs distinct indices that its operands have")
+    return terms, result
+
+
+def _contract(
+    factors: Sequence[tuple[list[str], Tensor]], result: list[str], sizes: dict[str, Any], name: str
+) -> Tensor:
+    summed = [
+        label for label in dict.fromkeys(label for labels, _ in factors for label in labels) if label not in result
+    ]
+    axes = ranges([sizes[label] for label in summed], summed)
+
+    def element(*i: Expr) -> Any:
+        at = dict(zip([*result, *summed], [*i, *(axis.var for axis in axes)], strict=True))
+        first, *rest = (define.broadcast_read(x, [at[label] for label in labels]) for labels, x in factors)
+        value = first * rest[0] if rest else first
+        return te.sum(value, axis=axes) if axes else value
+
+    return stage([sizes[label] for label in result], element, name, result)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    name: str = "attention",
+) -> Tensor:
+    """softmax(query @ key.T * scale + mask) @ value, over the last two dimensions.
+
+    A bool `mask` is true where a query may see a key. `causal` hides the keys after a query's own position.
+    `scale` defaults to 1 / sqrt(features).
+    """
+    check_float(name, query, min_rank=2)
+    check_tensors(name, key, value, min_rank=2)
+    wide = "float64" if query.dtype == "float64" else "float32"
+    products = matmul(query, key, transpose_b=True, dtype=wide, name=f"{name}.qk")
+    if mask is not None:
+        check_tensors(name, mask)
+        if define.broadcast_shape([mask.shape, products.shape], name) != products.shape:
+            raise DefinitionError(f"the mask of {name!r} has shape {mask.shape}, but the scores have {products.shape}")
+    factor: Any = scale
+    if scale is None:
+        features = query.shape[-1]
+        factor = max(features, 1) ** -0.5 if isinstance(features, int) else te.rsqrt(te.cast(features, wide))
+
+    def score(*i: Expr) -> Any:
+        result = products(*i) * factor
+        if mask is not None:
+            entry = define.broadcast_read(mask, i)
+            result = te.if_then_else(entry, result, -math.inf) if mask.dtype == "bool" else result + entry
+        return te.if_then_else(i[-1] <= i[-2], result, -math.inf) if causal else result
+
+    return softmax_matmul(stage(products.shape, score, f"{name}.scores"), value, name=name)
+
+
+def softmax_matmul(scores: Tensor, value: Tensor, *, name: str = "softmax_matmul") -> Tensor:
+    """softmax(scores) @ value. Dividing after the product saves a pass over the scores."""
+    check_float(name, scores, min_rank=2)
+    check_float(name, value, min_rank=2)
+    powers, total = shifted_exponentials(Folding(name, scores, -1), name)
+    mixed = matmul(powers, value, name=f"{name}.mix")
+    return stage(
+        mixed.shape, lambda *i: te.cast(mixed(*i) * (1 / define.broadcast_read(total, i[:-1])), value.dtype), name
+    )

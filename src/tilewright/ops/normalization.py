@@ -1,0 +1,155 @@
+"""Softmax and the norms. 16-bit floats are widened for the whole operator and rounded once at its end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import Expr, Tensor
+from tilewright.ops.arguments import Axes, check_float, check_shape, is_integer, one_axis, replaced
+from tilewright.ops.pointwise import elementwise
+from tilewright.ops.reductions import Folding
+from tilewright.ops.shapes import reshape
+from tilewright.ops.stages import stage
+
+
+def shifted_exponentials(folding: Folding, name: str) -> tuple[Tensor, Tensor]:
+    """exp(x - max(x)), which cannot overflow, and its sum."""
+    largest = folding.fold(te.max, folding.wide, f"{name}.max")
+    powers = stage(folding.x.shape, lambda *i: te.exp(folding.wide(*i) - folding.read(largest, i)), f"{name}.exp")
+    return powers, folding.fold(te.sum, powers, f"{name}.sum")
+
+
+def softmax(x: Tensor, axis: Axes = -1, *, name: str = "softmax") -> Tensor:
+    check_float(name, x)
+    folding = Folding(name, x, axis)
+    powers, total = shifted_exponentials(folding, name)
+    return stage(x.shape, lambda *i: te.cast(powers(*i) * (1 / folding.read(total, i)), x.dtype), name)
+
+
+def log_softmax(x: Tensor, axis: Axes = -1, *, name: str = "log_softmax") -> Tensor:
+    check_float(name, x)
+    folding = Folding(name, x, axis)
+    largest = folding.fold(te.max, folding.wide, f"{name}.max")
+
+    def shifted(*i: Expr) -> Any:
+        return folding.wide(*i) - folding.read(largest, i)
+
+    total = folding.fold(te.sum, lambda *i: te.exp(shifted(*i)), f"{name}.sum")
+    offset = elementwise(te.log, total, name=f"{name}.log")
+    return stage(x.shape, lambda *i: te.cast(shifted(*i) - folding.read(offset, i), x.dtype), name)
+
+
+def standard_scores(folding: Folding, eps: float, name: str) -> tuple[Callable[..., Expr], Tensor, Tensor]:
+    """(x - mean) / sqrt(variance + eps) as a function of an index, then the mean and the inverse of that root."""
+    centre = folding.average(folding.wide, f"{name}.mean")
+    inverse = elementwise(lambda v: te.rsqrt(v + eps), folding.variance(centre, f"{name}.var"), name=f"{name}.rstd")
+    return lambda *i: (folding.wide(*i) - folding.read(centre, i)) * folding.read(inverse, i), centre, inverse
+
+
+def _affine(
+    x: Tensor, score: Callable[..., Expr], weight: Tensor | None, bias: Tensor | None, axes: Sequence[int], name: str
+) -> Tensor:
+    check_shape(name, "weight", weight, [x.shape[n] for n in axes])
+    check_shape(name, "bias", bias, [x.shape[n] for n in axes])
+
+    def element(*i: Expr) -> Expr:
+        value, at = score(*i), [i[n] for n in axes]
+        value = value if weight is None else value * weight(*at)
+        return te.cast(value if bias is None else value + bias(*at), x.dtype)
+
+    return stage(x.shape, element, name)
+
+
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    axis: Axes = -1,
+    eps: float = 1e-5,
+    *,
+    name: str = "layer_norm",
+) -> Tensor:
+    """Zero mean and unit variance over `axis`. `weight` and `bias` have the sizes of those axes."""
+    check_float(name, x)
+    folding = Folding(name, x, axis)
+    return _affine(x, standard_scores(folding, eps, name)[0], weight, bias, folding.axes, name)
+
+
+def rms_norm(
+    x: Tensor, weight: Tensor | None = None, axis: Axes = -1, eps: float = 1e-5, *, name: str = "rms_norm"
+) -> Tensor:
+    """Unit mean square over `axis`."""
+    check_float(name, x)
+    folding = Folding(name, x, axis)
+    power = folding.average(lambda *i: folding.wide(*i) ** 2, f"{name}.power")
+    inverse = elementwise(lambda v: te.rsqrt(v + eps), power, name=f"{name}.rstd")
+    return _affine(x, lambda *i: folding.wide(*i) * folding.read(inverse, i), weight, None, folding.axes, name)
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    axis: int = 1,
+    eps: float = 1e-5,
+    *,
+    name: str = "batch_norm",
+) -> Tensor:
+    """Inference with the given statistics, one for each channel along `axis`."""
+    check_float(name, x)
+    axis = one_axis(name, axis, x.ndim)
+    check_shape(name, "mean", mean, [x.shape[axis]])
+    check_shape(name, "variance", var, [x.shape[axis]])
+    inverse = elementwise(lambda v: te.rsqrt(v + eps), var, name=f"{name}.rstd")
+    return _affine(x, lambda *i: (x(*i) - mean(i[axis])) * inverse(i[axis]), weight, bias, [axis], name)
+
+
+def instance_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    axis: int = 1,
+    eps: float = 1e-5,
+    *,
+    name: str = "instance_norm",
+) -> Tensor:
+    """Zero mean and unit variance for each sample, and each channel along `axis`."""
+    check_float(name, x, min_rank=3)
+    axis = _channel_axis(name, x, axis)
+    folding = Folding(name, x, [n for n in range(1, x.ndim) if n != axis])
+    return _affine(x, standard_scores(folding, eps, name)[0], weight, bias, [axis], name)
+
+
+def group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    axis: int = 1,
+    eps: float = 1e-5,
+    *,
+    name: str = "group_norm",
+) -> Tensor:
+    """Zero mean and unit variance for each sample, and each group of channels along `axis`."""
+    check_float(name, x, min_rank=2)
+    axis = _channel_axis(name, x, axis)
+    if not is_integer(groups) or groups < 1 or x.shape[axis] % groups != 0:
+        raise DefinitionError(f"{name!r} cannot put {x.shape[axis]} channels into {groups} equal groups")
+    width = x.shape[axis] // groups
+    grouped = reshape(x, replaced(x.shape, axis, groups, width), name=f"{name}.groups")
+    folding = Folding(name, grouped, [n for n in range(1, grouped.ndim) if n != axis])
+    _, centre, inverse = standard_scores(folding, eps, name)
+    # Spreading the statistics over the channels first keeps the division out of the large stage.
+    shape = (x.shape[0], x.shape[axis])
+    shift = stage(shape, lambda n, c: centre(n, c // width), f"{name}.shift")
+    scale = stage(shape, lambda n, c: inverse(n, c // width), f"{name}.scale")
+    return _affine(x, lambda *i: (x(*i) - shift(i[0], i[axis])) * scale(i[0], i[axis]), weight, bias, [axis], name)
+
+
+def _channel_axis(name: str, x: Tensor, axis: int) -> int:
+    if (channels := one_axis(name, axis, x.ndim)) == 0:
+        raise DefinitionError(f"axis 0 of {name!r} counts samples, so it cannot be the channel axis")
+    return channels

@@ -1,0 +1,169 @@
+"""Sums, extremes and statistics over some axes of a tensor, or over all of them if `axis` is None."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ops.arguments import Axes, check_float, check_tensors, one_axis, replaced, some_axes
+from tilewright.ops.pointwise import as_dtype, elementwise
+from tilewright.ops.shapes import ravel
+from tilewright.ops.stages import ranges, stage
+
+
+class Folding:
+    """The index arithmetic of reducing some axes of `x`, for operators made of several stages."""
+
+    def __init__(self, name: str, x: Tensor, axis: Axes, keepdims: bool = False) -> None:
+        check_tensors(name, x)
+        self.x, self.axes = x, sorted(some_axes(name, axis, x.ndim))
+        self.sizes = [x.shape[n] for n in self.axes]
+        self.count = math.prod(self.sizes)
+        self._dimensions = [n for n in range(x.ndim) if keepdims or n not in self.axes]
+        self.shape = tuple(1 if n in self.axes else x.shape[n] for n in self._dimensions)
+
+    def fold(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> Any:
+        """`term`, a function of an index into `x`, reduced."""
+        folded = ranges(self.sizes, [f"k{n}" for n in self.axes])
+
+        def element(*i: Expr) -> Any:
+            at = dict(zip(self._dimensions, i, strict=True)) | {
+                n: k.var for n, k in zip(self.axes, folded, strict=True)
+            }
+            return reducer(term(*(at[n] for n in range(self.x.ndim))), axis=folded)
+
+        return te.compute(self.shape, element, name)
+
+    def read(self, reduced: Tensor, subscripts: Sequence[Expr]) -> Expr:
+        """The element of a reduced tensor that an element of `x` belongs to."""
+        return reduced(*(0 if n in self.axes else subscripts[n] for n in self._dimensions))
+
+    def wide(self, *subscripts: Expr) -> Expr:
+        """An element of `x` as a float of at least 32 bits."""
+        return te.cast(self.x(*subscripts), "float64" if self.x.dtype == "float64" else "float32")
+
+    def average(self, term: Callable[..., Any], name: str, correction: float = 0) -> Tensor:
+        total = self.fold(te.sum, term, f"{name}.sum")
+        return elementwise(lambda v: v / te.max(te.cast(self.count, v.dtype) - correction, 0), total, name=name)
+
+    def variance(self, centre: Tensor, name: str, correction: float = 0) -> Tensor:
+        """A second pass, because the mean of squares less the square of the mean cancels badly."""
+        return self.average(lambda *i: (self.wide(*i) - self.read(centre, i)) ** 2, name, correction)
+
+
+def _reduce(reducer: Callable[..., Any], x: Tensor, axis: Axes, keepdims: bool, name: str) -> Tensor:
+    result: Tensor = Folding(name, x, axis, keepdims).fold(reducer, x, name)
+    return result
+
+
+def sum(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "sum") -> Tensor:
+    return _reduce(te.sum, x, axis, keepdims, name)
+
+
+def prod(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "prod") -> Tensor:
+    return _reduce(te.prod, x, axis, keepdims, name)
+
+
+def min(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "min") -> Tensor:
+    return _reduce(te.min, x, axis, keepdims, name)
+
+
+def max(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "max") -> Tensor:
+    return _reduce(te.max, x, axis, keepdims, name)
+
+
+def all(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "all") -> Tensor:
+    return _reduce(lambda v, axis: te.min(te.cast(v, "bool"), axis=axis), x, axis, keepdims, name)
+
+
+def any(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "any") -> Tensor:
+    return _reduce(lambda v, axis: te.max(te.cast(v, "bool"), axis=axis), x, axis, keepdims, name)
+
+
+def _like(x: Tensor, result: Tensor) -> Tensor:
+    """A statistic has the type of float input, and is float32 for any other."""
+    return as_dtype(result, x.dtype, result.name) if dt.is_float(x.dtype) else result
+
+
+def mean(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "mean") -> Tensor:
+    folding = Folding(name, x, axis, keepdims)
+    return _like(x, folding.average(folding.wide, name))
+
+
+def var(x: Tensor, axis: Axes = None, keepdims: bool = False, ddof: float = 0, *, name: str = "var") -> Tensor:
+    folding = Folding(name, x, axis, keepdims)
+    return _like(x, folding.variance(folding.average(folding.wide, f"{name}.mean"), name, ddof))
+
+
+def std(x: Tensor, axis: Axes = None, keepdims: bool = False, ddof: float = 0, *, name: str = "std") -> Tensor:
+    return elementwise(te.sqrt, var(x, axis, keepdims, ddof, name=f"{name}.var"), name=name)
+
+
+def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "logsumexp") -> Tensor:
+    check_float(name, x)
+    folding = Folding(name, x, axis, keepdims)
+    largest = folding.fold(te.max, folding.wide, f"{name}.max")
+    shift = elementwise(lambda v: te.if_then_else(te.isfinite(v), v, 0), largest, name=f"{name}.shift")
+    total = folding.fold(te.sum, lambda *i: te.exp(folding.wide(*i) - folding.read(shift, i)), f"{name}.sum")
+    return elementwise(lambda t, s: te.cast(te.log(t) + s, x.dtype), total, shift, name=name)
+
+
+def argmax(x: Tensor, axis: Axes = None, keepdims: bool = False, last: bool = False, *, name: str = "argmax") -> Tensor:
+    """The int64 position of the first largest element, or of the `last`. NaN counts as largest."""
+    return _position_of(te.max, Folding(name, x, axis, keepdims), last, name)
+
+
+def argmin(x: Tensor, axis: Axes = None, keepdims: bool = False, last: bool = False, *, name: str = "argmin") -> Tensor:
+    """The int64 position of the first smallest element, or of the `last`. NaN counts as smallest."""
+    return _position_of(te.min, Folding(name, x, axis, keepdims), last, name)
+
+
+def _position_of(extreme: Callable[..., Any], folding: Folding, last: bool, name: str) -> Tensor:
+    """Two plain reductions, which vectorise where one over (position, value) pairs would not."""
+    x = folding.x
+    if folding.count == 0:
+        raise DefinitionError(f"{name!r} has no elements to choose from: {x.name!r} has shape {x.shape}")
+    best = folding.fold(extreme, x, f"{name}.value")
+
+    def candidate(*i: Expr) -> Expr:
+        found = te.any(x(*i) == folding.read(best, i), te.isnan(x(*i)))
+        position = ravel([i[n] for n in folding.axes], folding.sizes)
+        return te.cast(te.if_then_else(found, position, 0 if last else folding.count - 1), "int64")
+
+    result: Tensor = folding.fold(te.max if last else te.min, candidate, name)
+    return result
+
+
+def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False, *, name: str = "cumsum") -> Tensor:
+    """Running sums. `exclusive` leaves each element out of its own sum, and `reverse` runs from the end."""
+    return _accumulate(lambda a, b: a + b, 0, x, axis, exclusive, reverse, name)
+
+
+def cumprod(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False, *, name: str = "cumprod") -> Tensor:
+    """Running products, with the options of `cumsum`."""
+    return _accumulate(lambda a, b: a * b, 1, x, axis, exclusive, reverse, name)
+
+
+def _accumulate(
+    combine: Callable[[Expr, Expr], Expr], start: int, x: Tensor, axis: int, exclusive: bool, reverse: bool, name: str
+) -> Tensor:
+    check_tensors(name, x)
+    axis, dtype = one_axis(name, axis, x.ndim), dt.arithmetic_type(x.dtype)
+    size, others = x.shape[axis], replaced(x.shape, axis)
+
+    def turned(position: Expr) -> Any:
+        return size - 1 - position if reverse else position
+
+    def step(t: Expr, *i: Expr) -> Expr:
+        return combine(state(t - 1, *i), te.cast(x(*i[:axis], turned(t - 1), *i[axis:]), dtype))
+
+    if size == 0:
+        return stage(x.shape, lambda *i: te.const(start, x.dtype if x.dtype in dt.HALVES else dtype), name)
+    state = te.placeholder((size + 1, *others), dtype, f"{name}.state")
+    first = stage((1, *others), lambda *i: te.const(start, dtype), f"{name}.start")
+    rows = te.scan(first, stage(state.shape, step, f"{name}.step"), state, name=f"{name}.scan")
+    result = stage(x.shape, lambda *i: rows(turned(i[axis]) + (not exclusive), *replaced(i, axis)), name)
+    return _like(x, result)

@@ -1,0 +1,98 @@
+"""The geometry that convolutions and pooling share: where the channels are, and how a window slides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import Tensor
+from tilewright.ops.arguments import check_tensors, edge_pairs, is_negative, per_dimension
+from tilewright.ops.shapes import pad
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Images are (batch, channels, *space) or (batch, *space, channels)."""
+
+    channels_last: bool
+
+    def join(self, batch: Any, channels: Sequence[Any], space: Sequence[Any]) -> tuple[Any, ...]:
+        return (batch, *space, *channels) if self.channels_last else (batch, *channels, *space)
+
+    def split(self, entries: Sequence[Any], channel_axes: int = 1) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+        if self.channels_last:
+            return entries[0], entries[-channel_axes:], entries[1:-channel_axes]
+        return entries[0], entries[1 : 1 + channel_axes], entries[1 + channel_axes :]
+
+    def padded(self, x: Tensor, edges: Sequence[tuple[int, int]], value: Any, name: str) -> Tensor:
+        if all(pair == (0, 0) for pair in edges):
+            return x
+        return pad(x, self.join(0, [0], edges), value, name=f"{name}.pad")
+
+
+def space_names(count: int) -> list[str]:
+    return list("zyx"[-count:]) if count <= 3 else [f"x{n}" for n in range(count)]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window along one dimension of `size` elements."""
+
+    size: Any
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    positions: Any
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def read_at(self, position: Any, tap: Any) -> Any:
+        """An index into the padded input."""
+        return position * self.stride + tap * self.dilation
+
+
+def slide(
+    name: str, space: Sequence[Any], taps: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool = False
+) -> list[Window]:
+    """`padding` may also be "valid", or "same": size / stride positions rounded up, the odd element after."""
+    count = len(space)
+    taps, strides = per_dimension(name, "window", taps, count), per_dimension(name, "stride", stride, count)
+    dilations = per_dimension(name, "dilation", dilation, count)
+    reaches = [(k - 1) * d + 1 for k, d in zip(taps, dilations, strict=True)]
+    if isinstance(padding, str) and padding in ("same", "valid"):
+        totals = [
+            same_padding(name, *each) if padding == "same" else 0 for each in zip(space, reaches, strides, strict=True)
+        ]
+        padding = [(total // 2, total - total // 2) for total in totals]
+    windows = []
+    for n, (before, after) in enumerate(edge_pairs(name, padding, count)):
+        if min(before, after) < 0:
+            raise DefinitionError(f"the padding of {name!r} cannot be negative: {padding}")
+        room = space[n] + before + after - reaches[n] + (strides[n] - 1 if ceil_mode else 0)
+        if is_negative(room):
+            raise DefinitionError(
+                f"the window of {name!r} spans {reaches[n]} elements, but the padded input has only "
+                f"{space[n] + before + after}"
+            )
+        positions = room // strides[n] + 1
+        if ceil_mode and isinstance(positions, int) and (positions - 1) * strides[n] >= space[n] + before:
+            positions -= 1  # No window starts beyond the input.
+        windows.append(Window(space[n], taps[n], strides[n], dilations[n], before, after, positions))
+    return windows
+
+
+def same_padding(name: str, size: Any, reach: int, stride: int) -> int:
+    if stride > 1 and not isinstance(size, int):
+        raise DefinitionError(f"padding='same' with a stride needs constant sizes, but {name!r} has the size {size}")
+    return max(reach - 1 - ((size - 1) % stride if stride > 1 else 0), 0)
+
+
+def image_parts(name: str, x: Tensor, layout: Layout) -> tuple[Any, Any, Sequence[Any]]:
+    """The batch size, the channel count and the sizes in space."""
+    check_tensors(name, x, min_rank=3)
+    batch, (channels,), space = layout.split(x.shape)
+    return batch, channels, space
