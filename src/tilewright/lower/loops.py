@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from tilewright.ir import FALSE, TRUE, Expr, Op, Shape, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import make
+from tilewright.ir.walk import reads
 
 Role = Literal["input", "output", "constant", "prepared"]
 
@@ -76,7 +77,23 @@ class Barrier:
     """Every thread of a GPU block waits here, and then sees what the others wrote to shared buffers."""
 
 
-Stmt = Store | Allocate | If | For | Barrier
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """A hint that the cache line at `offset`, which may be out of range, will be read soon."""
+
+    buffer: Buffer
+    offset: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Invoke:
+    """Runs a routine with `arguments` for its parameters, so that a program holds each distinct task once."""
+
+    routine: Routine
+    arguments: tuple[Buffer, ...]
+
+
+Stmt = Store | Allocate | If | For | Barrier | Prefetch | Invoke
 Block = tuple[Stmt, ...]
 
 
@@ -87,6 +104,17 @@ class Function:
     parameters: tuple[tuple[Buffer, Role], ...]
     setup: Block
     body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    name: str
+    parameters: tuple[Buffer, ...]
+    body: Block
+
+    @cached_property
+    def writes(self) -> set[Buffer]:
+        return written(self.body)
 
 
 def store(buffer: Buffer, offset: Expr, value: Expr) -> Store:
@@ -120,10 +148,30 @@ def expressions(block: Block) -> Iterator[Expr]:
             yield from (part for write in stmt.writes for part in (write.offset, write.value))
         elif isinstance(stmt, If | For):
             yield stmt.condition if isinstance(stmt, If) else stmt.extent
+        elif isinstance(stmt, Prefetch):
+            yield stmt.offset
 
 
 def written(block: Block) -> set[Buffer]:
-    return {write.buffer for stmt in statements(block) if isinstance(stmt, Store) for write in stmt.writes}
+    found: set[Buffer] = set()
+    for stmt in statements(block):
+        if isinstance(stmt, Store):
+            found.update(write.buffer for write in stmt.writes)
+        elif isinstance(stmt, Invoke):
+            pairs = zip(stmt.routine.parameters, stmt.arguments, strict=True)
+            found.update(argument for parameter, argument in pairs if parameter in stmt.routine.writes)
+    return found
+
+
+def accessed(block: Block) -> list[Buffer]:
+    """The buffers that `block` reads or writes, in a repeatable order."""
+    found = [read.value for read in reads(expressions(block))]
+    for stmt in statements(block):
+        if isinstance(stmt, Store):
+            found += [write.buffer for write in stmt.writes]
+        elif isinstance(stmt, Invoke | Prefetch):
+            found += stmt.arguments if isinstance(stmt, Invoke) else [stmt.buffer]
+    return list(dict.fromkeys(found))
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
@@ -145,6 +193,8 @@ def map_exprs(block: Block, change: Callable[[Expr], Expr]) -> Block:
             result += guarded(condition, body, map_exprs(stmt.otherwise, change) if condition is not TRUE else ())
         elif isinstance(stmt, For):
             result += loop(stmt.var, change(stmt.extent), map_exprs(stmt.body, change), stmt.kind)
+        elif isinstance(stmt, Prefetch):
+            result.append(Prefetch(stmt.buffer, change(stmt.offset)))
         else:
             result.append(stmt)
     return tuple(result)

@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.ir import Expr
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.printer import format_expr, label
-from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, If, Store
+from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, If, Invoke, Prefetch, Store, statements
 
 
 def format_function(function: Function) -> str:
@@ -14,7 +14,13 @@ def format_function(function: Function) -> str:
     lines = [f"{role} {printer.declaration(buffer)}" for buffer, role in function.parameters]
     if function.setup:
         lines += ["once:", *printer.block(function.setup, "  ")]
-    return "\n".join([*lines, *printer.block(function.body, "")])
+    lines += printer.block(function.body, "")
+    invoked = (stmt.routine for stmt in statements(function.setup + function.body) if isinstance(stmt, Invoke))
+    for routine in dict.fromkeys(invoked):
+        printer = _Printer()
+        lines += ["", f"def {label(routine.name)}({', '.join(map(printer.declaration, routine.parameters))}):"]
+        lines += printer.block(routine.body, "  ")
+    return "\n".join(lines)
 
 
 class _Printer:
@@ -53,5 +59,9 @@ class _Printer:
                 yield f"{indent}for {self._name(stmt.var)} in {kind}({self._text(stmt.extent)}):"
                 yield from self.block(stmt.body, indent + "  ")
                 del self._loops[stmt.var]
+            elif isinstance(stmt, Prefetch):
+                yield f"{indent}prefetch {self._name(stmt.buffer)}[{self._text(stmt.offset)}]"
+            elif isinstance(stmt, Invoke):
+                yield f"{indent}{label(stmt.routine.name)}({', '.join(map(self._name, stmt.arguments))})"
             else:
                 yield f"{indent}barrier"

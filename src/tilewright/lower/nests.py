@@ -1,0 +1,191 @@
+"""One stage's loops, with their real extents, and its formulas in terms of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, const, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.arith import conjuncts
+from tilewright.ir.expr import variable
+from tilewright.ir.ranges import within
+from tilewright.ir.walk import Substitution, reads
+from tilewright.lower.inlining import Formulas
+from tilewright.lower.regions import Region
+from tilewright.schedule import Stage
+from tilewright.schedule.relations import derive_extents, positions_from_leaves
+from tilewright.schedule.state import THREAD_TAGS
+
+MAX_UNROLLED_VECTORS = 8  # A longer vector loop stays a loop over vectors.
+
+
+@dataclass(eq=False)
+class Loop:
+    var: Expr
+    extent: Expr
+    kind: str = "serial"
+    reduces: bool = False
+    axis: Axis | None = None  # The stage's loop that this is, or is a part of.
+    in_lanes: bool = False  # A part of a vector loop that runs side by side: the lanes, or unrolled vectors.
+    unroll_limit: int = 0
+    attached: list[Nest] = field(default_factory=list)  # Producers first.
+
+    @staticmethod
+    def over(name: str, extent: Expr, kind: str = "serial", reduces: bool = False, axis: Axis | None = None) -> Loop:
+        return Loop(variable(name, bounds=(0, max(extent.hi - 1, 0))), extent, kind, reduces, axis)
+
+    @property
+    def is_unit(self) -> bool:
+        """Whether it runs once and so needs no loop."""
+        return self.extent is ONE and self.kind not in THREAD_TAGS
+
+    @property
+    def position(self) -> Expr:
+        return ZERO if self.is_unit else self.var
+
+
+@dataclass(eq=False)
+class Nest:
+    stage: Stage
+    tensors: tuple[Tensor, ...]  # What it writes.
+    region: Region
+    outer: tuple[Loop, ...]  # The loops of other stages around it.
+    loops: list[Loop]
+    subscripts: tuple[Expr, ...] = ()
+    values: tuple[Expr, ...] = ()
+    guards: tuple[Expr, ...] = ()  # On the spatial loops.
+    reducer: Reducer | None = None
+    start: tuple[Expr, ...] = ()
+    reduce_guards: tuple[Expr, ...] = ()  # Tails of split reduction loops, which always pass the first step.
+    filters: tuple[Expr, ...] = ()  # The reduction's `where`.
+    prologue: list[Nest] = field(default_factory=list)  # For a scan, the copies of its first rows.
+
+    @property
+    def loads(self) -> list[Expr]:
+        return reads([*self.early_values, *self.values, *self.filters])
+
+    @property
+    def early_values(self) -> list[Expr]:
+        """What is needed before the first reduction loop is entered."""
+        return [*self.start, *(loop.extent for loop in self.loops), *self.reduce_guards]
+
+    def descendants(self) -> Iterator[Nest]:
+        """This nest and all that run inside it."""
+        stack = [self]
+        while stack:
+            yield (nest := stack.pop())
+            stack += [*nest.prologue, *(inner for loop in nest.loops for inner in loop.attached)]
+
+
+def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: Formulas, vector_bytes: int) -> Nest:
+    op = stage.op
+    assert isinstance(op, ComputeOp)
+    roots = {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
+    roots |= {axis: formulas.own(stage, axis.extent) for axis in op.reduce_axis}
+    extents = derive_extents(stage.relations, roots, _thread_bound(stage))
+    loops, leaves, vector_guard = _make_loops(stage, extents, outer, _lane_count(op, vector_bytes))
+    positions, tails = positions_from_leaves(stage.relations, extents, leaves)
+
+    axes = {axis.var: index.add(span.start, positions[axis]) for axis, span in zip(op.axis, region, strict=True)}
+    for axis in op.reduce_axis:
+        axes[axis.var] = index.add(Substitution(axes)(formulas.own(stage, axis.begin)), positions[axis])
+    bind = Substitution(axes)
+
+    def place(value: Expr) -> Expr:
+        return formulas.expand(bind(value)) if value.reads_data or bind(value).reads_data else bind(value)
+
+    def formula(values: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(place(formulas.own(stage, value)) for value in values)
+
+    for loop in loops:
+        if not loop.extent.is_const:
+            loop.extent = _at_most(place(loop.extent), loop.var)
+    subscripts = tuple(axes[axis.var] for axis in op.axis)
+    guards = [(axis.reduces, place(guard)) for axis, guard in [*tails.items(), *vector_guard]]
+    for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
+        guards.append((False, TRUE if span.start.is_const else within(subscript, axis.extent)))
+    spatial, reducing = (_parts(g for reduces, g in guards if reduces == wanted) for wanted in (False, True))
+    nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), spatial)
+    if op.reducer:
+        nest.reducer, nest.start = op.reducer, formula(op.init) or op.reducer.identity
+        nest.reduce_guards, nest.filters = reducing, _parts(iter(formula([op.where])))
+    return nest
+
+
+def _parts(conditions: Iterator[Expr]) -> tuple[Expr, ...]:
+    return tuple(dict.fromkeys(part for condition in conditions for part in conjuncts(condition)))
+
+
+def _at_most(extent: Expr, var: Expr) -> Expr:
+    """Everything is simplified on the promise of a variable's range, so it must hold even past a failed guard."""
+    return index.minimum(extent, var.hi + 1) if isinstance(var.hi, int) else extent
+
+
+def _thread_bound(stage: Stage) -> set[Axis]:
+    """Loops over a block's threads keep their length, as all stages of a launch must agree on it."""
+    return {loop for loop, kind in stage.marks.items() if kind.startswith("threadIdx")}
+
+
+def _lane_count(op: ComputeOp, vector_bytes: int) -> int:
+    widest = max(dt.size("float32" if x.dtype in dt.HALVES else x.dtype) for x in (*op.body, *op.loads))
+    return max(vector_bytes // widest, 1)
+
+
+def _make_loops(
+    stage: Stage, extents: Mapping[Axis, Expr], outer: tuple[Loop, ...], lanes: int
+) -> tuple[list[Loop], dict[Axis, Expr], list[tuple[Axis, Expr]]]:
+    """The loops, each leaf's position in terms of them, and the guard on a last vector that is not full.
+
+    A vector loop becomes a loop over whole vectors, and an innermost loop over the lanes of one.
+    """
+    leaves, vector = stage.leaf_iter_vars, _vector_leaf(stage, extents)
+    in_parallel = any(loop.kind == "parallel" and not loop.is_unit for loop in outer)
+    unroll_limit = outer[-1].unroll_limit if outer else 0
+    loops, positions = [], {}
+    for leaf in leaves:
+        kind, extent, name = stage.marks.get(leaf, "serial"), extents[leaf], leaf.name
+        if leaf is vector:
+            lanes = min(lanes, 1 << (extent.hi - 1).bit_length()) if extent.is_const else lanes
+            extent = index.ceildiv(extent, lanes)
+            kind = "unroll" if extent.is_const and extent.value <= MAX_UNROLLED_VECTORS else "serial"
+        elif kind == "vectorize" or (kind == "parallel" and in_parallel):
+            kind = "serial"
+        loop = Loop.over(name, extent, kind, leaf.reduces, leaf)
+        loop.in_lanes = leaf is vector and kind == "unroll"
+        loop.unroll_limit = unroll_limit = stage.unroll_limits.get(leaf, unroll_limit)
+        in_parallel = in_parallel or (kind == "parallel" and not loop.is_unit)
+        loops.append(loop)
+        positions[leaf] = loop.position
+    _auto_unroll(stage, loops)
+    if vector is None:
+        return loops, positions, []
+    lane = Loop.over("lane", const(lanes), "vectorize", vector.reduces, vector)
+    lane.in_lanes = True
+    positions[vector] = index.linear([(positions[vector], lanes), (lane.position, 1)])
+    return [*loops, lane], positions, [(vector, index.less(positions[vector], extents[vector]))]
+
+
+def _vector_leaf(stage: Stage, extents: Mapping[Axis, Expr]) -> Axis | None:
+    """The innermost loop marked vectorize, unless other stages or varying ranges lie inside it."""
+    hosts = {other.attachment[1] for other in stage.attached if other.attachment}
+    needed: set[Axis] = set()
+    for leaf in reversed(stage.leaf_iter_vars):
+        if leaf in hosts:
+            break
+        if stage.marks.get(leaf) == "vectorize" and extents[leaf].hi > 1:
+            return None if needed & stage.origins[leaf] else leaf
+        if leaf.reduces:
+            needed |= stage.varying_roots(leaf)
+    return None
+
+
+def _auto_unroll(stage: Stage, loops: Sequence[Loop]) -> None:
+    hosts = {other.attachment[1] for other in stage.attached if other.attachment}
+    steps = 1
+    for loop in reversed(loops):
+        steps *= loop.extent.hi
+        if loop.axis in hosts or loop.kind not in ("serial", "unroll") or not loop.extent.is_const:
+            break
+        if steps <= loop.unroll_limit:
+            loop.kind = "unroll"

@@ -1,0 +1,155 @@
+"""Gives edge tiles code of their own, so that whole tiles test nothing and tails have constant shapes.
+
+A *tile* is what the unrolled and vector loops cover. A condition on a tile is `outer + inner >= 0`, where
+`inner` varies within the tile. Just inside the last loop that `outer` depends on, the code forks on whether
+the condition holds for the whole tile. For the tail of a split, `outer` then has only one value left.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tilewright.ir import FALSE, TRUE, Expr, Op, index
+from tilewright.ir.arith import all_of, conjuncts, logical_not
+from tilewright.ir.facts import Facts
+from tilewright.ir.walk import Rewriter, postorder
+from tilewright.lower.loops import Block, For, If, Stmt, expressions, guarded, loop, map_exprs, statements
+
+MAX_COPIES = 16  # Of any one statement.
+
+
+@dataclass(frozen=True, eq=False)
+class _Split:
+    """A condition as `scale * unit + inner >= 0`."""
+
+    unit: Expr
+    scale: int
+    inner: Expr
+
+    @property
+    def always(self) -> Expr:
+        return index.less_equal(-self.inner.lo, index.mul(self.unit, self.scale))
+
+    @property
+    def never(self) -> Expr:
+        return index.less(index.mul(self.unit, self.scale), -self.inner.hi)
+
+    @property
+    def mostly_holds(self) -> bool:
+        return bool(self.scale * (self.unit.lo + self.unit.hi) + self.inner.lo + self.inner.hi >= 0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Place:
+    facts: Facts = Facts()
+    bound: frozenset[Expr] = frozenset()
+    settled: frozenset[Expr] = frozenset()  # Units that have been forked on.
+    copies: int = 1
+    at_border: bool = False
+
+    def assuming(self, condition: Expr) -> "_Place":
+        return replace(self, facts=self.facts.assuming([condition]))
+
+
+def peel_edges(block: Block) -> Block:
+    return tuple(new for stmt in block for new in _Peeler(stmt).block((stmt,), _Place()))
+
+
+class _Peeler:
+    def __init__(self, root: Stmt) -> None:
+        loops = [stmt for stmt in statements((root,)) if isinstance(stmt, For)]
+        self._tile = frozenset(stmt.var for stmt in loops if stmt.kind in ("unroll", "vectorize"))
+        self._splits: dict[Expr, _Split | None] = {}
+
+    def block(self, block: Block, place: _Place) -> Block:
+        if not self._tile:
+            return block
+        result: list[Stmt] = []
+        for stmt in block:
+            if isinstance(stmt, If):
+                otherwise = self.block(stmt.otherwise, place)
+                result += guarded(stmt.condition, self.block(stmt.body, self._past(stmt.condition, place)), otherwise)
+            elif isinstance(stmt, For) and stmt.kind != "vectorize":
+                inside = replace(place, bound=place.bound | {stmt.var})
+                body = (
+                    self.block(stmt.body, inside) if stmt.var in self._tile else self._fork(stmt.body, stmt.var, inside)
+                )
+                result += loop(stmt.var, stmt.extent, body, stmt.kind)
+            else:
+                result.append(stmt)
+        return tuple(result)
+
+    def _past(self, condition: Expr, place: _Place) -> _Place:
+        return place if condition.reads_data else place.assuming(condition)
+
+    def _fork(self, body: Block, var: Expr, place: _Place) -> Block:
+        """The body of the loop over `var`, forked on the conditions that it is the last to decide."""
+        if len(body) == 1 and isinstance(test := body[0], If) and not test.otherwise:
+            return guarded(test.condition, self._fork(test.body, var, self._past(test.condition, place)))
+        if place.copies >= MAX_COPIES:
+            return self.block(body, place)
+        guards = (part for stmt in statements(body) if isinstance(stmt, If) for part in conjuncts(stmt.condition))
+        if tails := [split for split in self._decided(guards, var, place) if not split.inner.is_const]:
+            forked = [split for split in tails if split.unit is tails[0].unit]
+            whole_tile, edge = all_of(split.always for split in forked), place
+        else:
+            values = (value for value in expressions(body) if value.dtype != "bool")
+            forked = [] if place.at_border else self._decided(postorder(values), var, place)
+            whole_tile = all_of(split.always if split.mostly_holds else split.never for split in forked)
+            edge = replace(place, at_border=True)
+        if not forked:
+            return self.block(body, place)
+
+        def branch(condition: Expr, base: _Place) -> Block:
+            if condition is FALSE:
+                return ()
+            settled = base.settled | {split.unit for split in forked}
+            inside = replace(base.assuming(condition), settled=settled, copies=base.copies * 2)
+            return self._fork(self._simplify(body, inside.facts), var, inside)
+
+        whole_tile = _strongest(place.facts.unproven(whole_tile))
+        return guarded(whole_tile, branch(whole_tile, place), branch(logical_not(whole_tile), edge))
+
+    def _decided(self, conditions: Iterator[Expr], var: Expr, place: _Place) -> list[_Split]:
+        splits = (self._split(condition) for condition in conditions if var in condition.vars)
+        return [
+            s for s in splits if s and var in s.unit.vars and s.unit.vars <= place.bound and s.unit not in place.settled
+        ]
+
+    def _split(self, condition: Expr) -> _Split | None:
+        if condition.op is not Op.LT or condition.reads_data:
+            return None
+        if condition not in self._splits:
+            self._splits[condition] = None
+            slack = index.slack(condition)
+            terms = index.terms_of(slack)[0] if slack is not None else {}
+            outer = {term: factor for term, factor in terms.items() if self._tile.isdisjoint(term.vars)}
+            if slack is not None and outer and math.isfinite(slack.hi - slack.lo):
+                scale = math.gcd(*outer.values()) * (1 if next(iter(outer.values())) > 0 else -1)
+                unit = index.linear((term, factor // scale) for term, factor in outer.items())
+                self._splits[condition] = _Split(unit, scale, index.linear([(slack, 1), (unit, -scale)]))
+        return self._splits[condition]
+
+    def _simplify(self, body: Block, facts: Facts) -> Block:
+        ranges: dict[Expr, tuple[int, int]] = {}
+
+        def decide(node: Expr) -> Expr | None:
+            if (split := self._split(node)) is None:
+                return None
+            if split.unit not in ranges:
+                ranges[split.unit] = facts.lower(split.unit), facts.upper(split.unit)
+            low, high = sorted(split.scale * end for end in ranges[split.unit])
+            if low == high:
+                return index.less_equal(-low, split.inner)
+            return TRUE if low + split.inner.lo >= 0 else FALSE if high + split.inner.hi < 0 else None
+
+        return map_exprs(body, Rewriter(decide))
+
+
+def _strongest(condition: Expr) -> Expr:
+    """`condition` without the parts that its other parts imply."""
+    parts = list(conjuncts(condition))
+    for part in list(parts):
+        if Facts().assuming(other for other in parts if other is not part).prove(part):
+            parts = [other for other in parts if other is not part]
+    return all_of(parts)

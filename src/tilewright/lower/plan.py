@@ -1,0 +1,150 @@
+"""Places every stage of a schedule, consumers first, so that each computes just what its readers need."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import ONE, Expr, PlaceholderOp, ScanOp, Tensor, index
+from tilewright.ir.dag import scan_members
+from tilewright.ir.facts import Facts
+from tilewright.ir.walk import reads
+from tilewright.lower.inlining import Formulas
+from tilewright.lower.nests import Loop, Nest, plan_nest
+from tilewright.lower.regions import Access, Region, Span, infer_region, whole
+from tilewright.schedule import Schedule, Stage
+
+MAX_DEPTH = 128  # Loops around one statement.
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    roots: list[Nest]  # Producers first.
+    once: set[Nest]  # The roots that read only constants, and so need not run at each call.
+
+
+def plan_schedule(
+    schedule: Schedule, outputs: Collection[Tensor], constants: Collection[Tensor], vector_bytes: int
+) -> Plan:
+    for tensor in outputs:
+        if tensor not in schedule:
+            raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
+    needed = {schedule[tensor] for tensor in outputs}
+    roots = _Planner(schedule, needed, vector_bytes).run()
+    fixed = {schedule[tensor] for tensor in constants if tensor in schedule}
+    for stage in schedule.stages:
+        if not isinstance(stage.op, PlaceholderOp) and stage not in needed:
+            if all(schedule[tensor] in fixed for tensor in stage.inputs):
+                fixed.add(stage)
+    return Plan(roots, {nest for nest in roots if nest.stage in fixed})
+
+
+class _Planner:
+    def __init__(self, schedule: Schedule, outputs: set[Stage], vector_bytes: int) -> None:
+        self._schedule, self._outputs, self._vector_bytes = schedule, outputs, vector_bytes
+        self._formulas = Formulas(schedule)
+        self._nests: dict[Stage, Nest] = {}
+        self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
+        self._extents: dict[Expr, Expr] = {}
+        self._scans = _scans_around(schedule)
+        self._updates = {schedule[t]: scan for scan in self._scans.values() for t in getattr(scan.op, "update", ())}
+
+    def run(self) -> list[Nest]:
+        roots = []
+        for stage in reversed(self._schedule.stages):
+            self._check_placement(stage)
+            in_live_scan = self._updates.get(stage) in self._nests
+            if isinstance(stage.op, PlaceholderOp) or not (
+                self._readers[stage] or stage in self._outputs or in_live_scan
+            ):
+                continue
+            outer = self._surroundings(stage)
+            if isinstance(stage.op, ScanOp):
+                nest = self._plan_scan(stage, stage.op)
+            else:
+                nest = plan_nest(stage, self._region(stage, outer), outer, self._formulas, self._vector_bytes)
+            if len(outer) + len(nest.loops) > MAX_DEPTH:
+                raise stage.refuse("lower the loops", f"with those around them they are over {MAX_DEPTH} deep")
+            self._nests[stage] = nest
+            for part in (nest, *nest.prologue):
+                self._note_reads(part)
+            if outer:
+                outer[-1].attached.insert(0, nest)
+            else:
+                roots.append(nest)
+        return roots[::-1]
+
+    def _check_placement(self, stage: Stage) -> None:
+        if stage in self._outputs or stage in self._updates:
+            what = "an argument of the kernel" if stage in self._outputs else "a scan's update"
+            if stage.inlined or stage.attachment:
+                raise stage.refuse("inline or attach", f"it is {what}, which is computed whole")
+            if stage.layout:
+                raise stage.refuse("pack", f"it is {what}, whose layout is fixed")
+
+    def _note_reads(self, nest: Nest) -> None:
+        self._extents.update((loop.var, loop.extent) for loop in nest.loops)
+        facts = Facts().assuming([*nest.guards, *nest.reduce_guards])
+        for load in nest.loads:
+            self._readers[self._schedule[load.value]].append((nest, load, facts))
+
+    def _surroundings(self, stage: Stage) -> tuple[Loop, ...]:
+        """The loops that `stage` runs inside, which must hold all its readers too."""
+        if stage.attachment is None:
+            return tuple(self._nests[self._scans[stage]].loops) if stage in self._scans else ()
+        target, axis = stage.attachment
+        action = f"compute at {axis.name!r} of {target.name!r}"
+        if (host := self._nests.get(target)) is None:
+            raise stage.refuse(action, "that stage is inlined or unused, so it has no loops")
+        depth = next(n for n, loop in enumerate(host.loops) if loop.axis is axis) + 1
+        outer = (*host.outer, *host.loops[:depth])
+        for reader, load, _ in self._readers[stage]:
+            path = (*reader.outer, *reader.loops)
+            if len(path) < len(outer) or path[len(outer) - 1] is not outer[-1]:
+                raise stage.refuse(
+                    action,
+                    f"{reader.stage.name!r} also reads it, outside that loop; "
+                    "compute it at a loop around all its readers, or at the root",
+                )
+            reducing = any(loop.reduces for loop in host.loops[:depth])
+            if reader is host and reducing and load in set(reads(host.early_values)):
+                raise stage.refuse(action, "the reduction's start value or range needs it before that loop")
+        return outer
+
+    def _region(self, stage: Stage, outer: tuple[Loop, ...]) -> Region:
+        shape = stage.tensor.shape
+        if stage in self._updates:
+            return (Span(self._nests[self._updates[stage]].subscripts[0], ONE), *whole(shape[1:]))
+        if stage in self._outputs:
+            return whole(shape)
+        shared_by = ("threadIdx", "vthread") if stage.scope == "shared" else ()
+        fixed = frozenset(loop.var for loop in outer if not loop.kind.startswith(shared_by))
+        accesses = [Access(load.args, facts) for _, load, facts in self._readers[stage]]
+        return infer_region(shape, accesses, fixed, self._extents)
+
+    def _plan_scan(self, stage: Stage, op: ScanOp) -> Nest:
+        axis = op.scan_axis
+        time = Loop.over(axis.name, axis.extent, axis=axis)
+        row = index.add(axis.begin, time.position)
+        nest = Nest(stage, op.outputs, whole(stage.tensor.shape), (), [time], (row,))
+        for result, first_rows in zip(op.outputs, op.init, strict=True):
+            loops = [Loop.over(f"ax{n}", index.as_index(size)) for n, size in enumerate(first_rows.shape)]
+            subscripts = tuple(loop.position for loop in loops)
+            value = self._formulas.expand(first_rows.load(subscripts))
+            nest.prologue.append(Nest(stage, (result,), whole(first_rows.shape), (), loops, subscripts, (value,)))
+        return nest
+
+
+def _scans_around(schedule: Schedule) -> dict[Stage, Stage]:
+    """The scan that each stage of a cell belongs to, cached copies included."""
+    scans = {
+        schedule[member]: stage
+        for stage in schedule.stages
+        if isinstance(stage.op, ScanOp)
+        for member in scan_members(stage.op)
+    }
+    for stage in schedule.stages if scans else ():
+        inside = [scans[schedule[tensor]] for tensor in stage.inputs if schedule[tensor] in scans]
+        if inside and not isinstance(stage.op, ScanOp):
+            scans[stage] = inside[0]
+    return scans

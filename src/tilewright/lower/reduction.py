@@ -1,0 +1,150 @@
+"""Reductions: where the start value is written, and which partial results stay in registers.
+
+The *tile* is the innermost part of the nest, from a reduction loop on, in which every spatial loop is
+unrolled or vectorised. Its results are gathered in a small local buffer with constant indices.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tilewright.ir import ZERO, Expr, const, index
+from tilewright.ir.arith import all_of
+from tilewright.lower.loops import Allocate, Block, Buffer, For, Store, Write, guarded
+from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.statements import Body, Builder, Context, weaken
+from tilewright.schedule.relations import row_major
+
+MAX_ACCUMULATORS = 1024
+
+
+def tile_start(loops: Sequence[Loop]) -> int | None:
+    """Where the tile begins, or None if results must be gathered in memory."""
+    start, size = None, 1
+    for position, loop in reversed(list(enumerate(loops))):
+        if not loop.reduces or loop.in_lanes:
+            size *= loop.extent.hi
+            unrolled = loop.is_unit or (loop.kind in ("unroll", "vectorize") and loop.extent.is_const)
+            if not unrolled or size > MAX_ACCUMULATORS:
+                break
+        if _repeats(loop):
+            start = position
+    return start if any(map(_repeats, loops)) else len(loops)
+
+
+def _repeats(loop: Loop) -> bool:
+    return loop.reduces and bool(not loop.is_unit or loop.attached)
+
+
+def build_reduction(builder: Builder, nest: Nest, here: Context) -> Block:
+    return _Reduction(builder, nest).build(here)
+
+
+class _Reduction:
+    def __init__(self, builder: Builder, nest: Nest) -> None:
+        assert nest.reducer
+        self._builder, self._nest, self._reducer = builder, nest, nest.reducer
+        self._current = tuple(tensor.load(nest.subscripts) for tensor in nest.tensors)
+        self._start = tile_start(nest.loops)
+        self._first = next((n for n, loop in enumerate(nest.loops) if _repeats(loop)), len(nest.loops))
+        self._rounds = [loop for loop in nest.loops[self._first : self._start] if _repeats(loop)]
+        # Starting inside the first round saves a pass over the output, but only if there surely is one.
+        certain = all(loop.extent.is_const and loop.extent.value for loop in nest.loops if loop.reduces)
+        self._starts_in_tile = self._start is not None and (not self._rounds or (certain and builder.on_cpu))
+
+    def build(self, here: Context) -> Block:
+        return self._builder.enter(self._nest, self._nest.loops, here, self._from_first_round, self._first)
+
+    def _from_first_round(self, here: Context) -> Block:
+        nest, builder = self._nest, self._builder
+        loops = nest.loops[self._first :]
+        block: Block = ()
+        if not self._starts_in_tile:
+            spatial = [loop for loop in loops if not loop.reduces]
+            block = builder.enter(nest, spatial, here, lambda at: builder.assign(nest, nest.start, at), visit=False)
+        if self._start is None:
+            updated = self._reducer.apply(self._current, nest.values)
+            return block + self._steps(loops, here, lambda at: builder.assign(nest, updated, at))
+        count = self._start - self._first
+        tails = nest.reduce_guards if count else ()
+        return block + builder.enter(nest, loops, here.adding(tails), self._tile, count)
+
+    def _steps(self, loops: Sequence[Loop], here: Context, update: Body) -> Block:
+        """`update` at every point that the reduction visits."""
+        nest, builder = self._nest, self._builder
+        on_data = all_of(condition for condition in nest.filters if condition.reads_data)
+        on_indices = [condition for condition in nest.filters if not condition.reads_data]
+        inside = here.adding([*nest.reduce_guards, *on_indices])
+        return builder.enter(nest, loops, inside, lambda at: guarded(builder.lower(on_data, at.facts), update(at)))
+
+    def _tile(self, here: Context) -> Block:
+        nest, builder = self._nest, self._builder
+        loops = nest.loops[self._start :]
+        spatial = [loop for loop in loops if not loop.reduces]
+        partial = [loop for loop in loops if loop.reduces and loop.in_lanes]
+        shape = tuple(int(loop.extent) for loop in (*spatial, *partial) if not loop.is_unit)
+        buffers = [Buffer(f"{nest.stage.name}.acc", tensor.dtype, shape, "local") for tensor in nest.tensors]
+        slot = row_major([(loop.position, loop.extent) for loop in (*spatial, *partial)])
+
+        # Spare lanes cost nothing and are never copied out, so accumulators are written in whole vectors.
+        exact = replace(here, guards=tuple(guard for guard in here.guards if guard not in set(nest.reduce_guards)))
+        lanes = [loop.var for loop in spatial if loop.kind == "vectorize"]
+        loose = replace(here, guards=tuple(weaken(guard, lanes) for guard in exact.guards))
+
+        def put(values: Sequence[Expr]) -> Body:
+            return lambda at: _store(buffers, slot, [builder.lower(value, at.facts) for value in values])
+
+        def each_result(guards: Context, body: Body, more: Sequence[Loop] = ()) -> Block:
+            return builder.enter(nest, [*spatial, *more], guards, body, visit=False)
+
+        block: Block = tuple(Allocate(buffer) for buffer in buffers)
+        if partial:
+            block += each_result(loose, put(self._reducer.identity), partial)
+        else:
+            block += self._by_round(lambda so_far: each_result(loose, put(so_far)))
+        block += self._steps(loops, loose, put(self._reducer.apply(_read(buffers, slot), nest.values)))
+        if not partial:
+            return block + each_result(exact, lambda at: builder.assign(nest, _read(buffers, slot), at))
+
+        base = row_major([(ZERO if loop.reduces else loop.position, loop.extent) for loop in (*spatial, *partial)])
+        block += each_result(exact, lambda _: self._fold_lanes(buffers, base, partial))
+
+        def finish(so_far: Sequence[Expr]) -> Block:
+            total = _read(buffers, base)
+            if so_far is not self._reducer.identity:
+                total = self._reducer.apply(so_far, total)
+            return each_result(exact, lambda at: builder.assign(nest, total, at))
+
+        return block + self._by_round(finish)
+
+    def _by_round(self, build: Callable[[Sequence[Expr]], Block]) -> Block:
+        """`build` from the start value in the first round, and from the results so far in later ones."""
+        if not self._starts_in_tile:
+            return build(self._current)
+        first = all_of(index.equal(loop.position, 0) for loop in self._rounds)
+        return guarded(first, build(self._nest.start), build(self._current) if self._rounds else ())
+
+    def _fold_lanes(self, buffers: Sequence[Buffer], base: Expr, partial: Sequence[Loop]) -> Block:
+        """Fold the vectors into the first, and then its halves together, leaving the total at `base`."""
+        lanes = int(partial[-1].extent)
+        vectors = int(partial[0].extent) if len(partial) > 1 else 1
+        moves = []  # (lanes, to, from)
+        while vectors > 1:
+            kept = (vectors + 1) // 2
+            moves += [(lanes, n * lanes, (n + kept) * lanes) for n in range(vectors - kept)]
+            vectors = kept
+        moves += [(lanes >> n, 0, lanes >> n) for n in range(1, lanes.bit_length())]
+        block: Block = ()
+        for width, target, source in moves:
+            lane = Loop.over("lane", const(width))
+            to, other = (index.linear([(base, 1), (lane.position, 1)], shift) for shift in (target, source))
+            step = _store(buffers, to, self._reducer.apply(_read(buffers, to), _read(buffers, other)))
+            block += step if lane.is_unit else (For(lane.var, lane.extent, step, "vectorize"),)
+        return block
+
+
+def _read(buffers: Sequence[Buffer], offset: Expr) -> tuple[Expr, ...]:
+    return tuple(buffer.read(offset) for buffer in buffers)
+
+
+def _store(buffers: Sequence[Buffer], offset: Expr, values: Sequence[Expr]) -> Block:
+    return (Store(tuple(Write(buffer, offset, value) for buffer, value in zip(buffers, values, strict=True))),)

@@ -1,0 +1,123 @@
+"""Bounds inference: the box of a tensor that its readers touch while some loops stand still."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilewright.ir import ZERO, Expr, Op, Shape, const, index
+from tilewright.ir.expr import is_size
+from tilewright.ir.facts import Facts
+
+_MAX_NESTING = 8  # Deeper terms are bounded by their ranges alone.
+
+
+class Span(NamedTuple):
+    start: Expr  # In terms of the loops that stand still. The span may stick out of the tensor.
+    size: Expr  # A constant, or in terms of symbolic sizes.
+    covers: bool = False  # Whether every subscript falls inside, even where guards fail.
+
+
+Region = tuple[Span, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    subscripts: tuple[Expr, ...]
+    facts: Facts  # The reader's guards.
+
+
+def whole(shape: Shape) -> Region:
+    return tuple(Span(ZERO, index.as_index(size)) for size in shape)
+
+
+def infer_region(
+    shape: Shape, accesses: Sequence[Access], fixed: frozenset[Expr], extents: Mapping[Expr, Expr]
+) -> Region:
+    """`extents` has every loop variable's extent, and `fixed` the variables that stand still."""
+    bounds = _Bounds(fixed, extents)
+    return tuple(
+        bounds.hull([(access.subscripts[dimension], access.facts) for access in accesses], index.as_index(size))
+        for dimension, size in enumerate(shape)
+    )
+
+
+class _Bounds:
+    def __init__(self, fixed: frozenset[Expr], extents: Mapping[Expr, Expr]) -> None:
+        self._fixed, self._extents = fixed, extents
+
+    def hull(self, subscripts: Sequence[tuple[Expr, Facts]], limit: Expr) -> Span:
+        spans = [self._guarded_span(subscript, facts) for subscript, facts in dict.fromkeys(subscripts)]
+        if (merged := _merge(spans)) is None or merged.start.is_const or merged.size.lo >= limit.hi:
+            return merged if merged and merged.start is ZERO and merged.size is limit else _static(subscripts, limit)
+        return merged
+
+    def _guarded_span(self, subscript: Expr, facts: Facts) -> Span | None:
+        if (found := self._sweep(subscript, _MAX_NESTING)) is None:
+            return None
+        start, width = found
+        if facts.slacks and width.is_const and (reach := facts.upper(index.sub(subscript, start))) < width.value:
+            return Span(start, const(max(reach + 1, 1)))  # A split's guard stops short of its overshoot.
+        return Span(start, index.add(width, 1), covers=True)
+
+    def _sweep(self, value: Expr, nesting: int) -> tuple[Expr, Expr] | None:
+        """(start, width) with start <= value <= start + width as the other loops run."""
+        terms, constant = index.terms_of(value)
+        starts, widths = [], []
+        for term, factor in terms.items():
+            if (found := self._sweep_term(term, nesting)) is None:
+                return None
+            starts += [(found[0], factor), (found[1], min(factor, 0))]
+            widths.append((found[1], abs(factor)))
+        return index.linear(starts, constant), index.linear(widths)
+
+    def _sweep_term(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
+        if not term.reads_data:  # Data may not have been computed yet when the region is.
+            if all(variable in self._fixed or is_size(variable) for variable in term.vars):
+                return term, ZERO
+            if term.op is Op.VAR and term.hi == math.inf:
+                extent = self._extents[term]
+                return (
+                    (ZERO, index.sub(extent, 1)) if not extent.reads_data and all(map(is_size, extent.vars)) else None
+                )
+            followed = self._follow(term, nesting - 1) if nesting and term.vars & self._fixed else None
+            if followed and followed[1].value < term.hi - term.lo:
+                return followed
+        return (const(term.lo), const(term.hi - term.lo)) if math.isfinite(term.hi - term.lo) else None
+
+    def _follow(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
+        """Quotients and clamps move with their operand."""
+        if term.op not in (Op.FLOORDIV, Op.MIN, Op.MAX) or not term.args[1].is_const:
+            return None
+        found, n = self._sweep(term.args[0], nesting), term.args[1].value
+        if found is None or not found[1].is_const:
+            return None
+        start, width = found
+        if term.op is not Op.FLOORDIV:
+            return (index.minimum if term.op is Op.MIN else index.maximum)(start, n), width
+        terms, constant = index.terms_of(start)
+        step = math.gcd(n, *terms.values())
+        return index.floordiv(start, n), const((n - step + constant % step + width.value) // n)
+
+
+def _merge(spans: Sequence[Span | None]) -> Span | None:
+    """One span around several that move together."""
+    known = [span for span in spans if span]
+    if len(known) < len(spans) or len(known) == 1:
+        return known[0] if len(spans) == 1 and known else None
+    shifts = [index.sub(span.start, known[0].start) for span in known]
+    if not all(shift.is_const for shift in shifts):
+        return None
+    first, size = min(shift.value for shift in shifts), ZERO
+    for span, shift in zip(known, shifts, strict=True):
+        size = index.maximum(size, index.add(span.size, shift.value - first))
+    return Span(index.add(known[0].start, first), size, all(span.covers for span in known))
+
+
+def _static(subscripts: Sequence[tuple[Expr, Facts]], limit: Expr) -> Span:
+    """Everything inside the tensor that is ever touched."""
+    if not limit.is_const:
+        return Span(ZERO, limit)
+    low = max(min(facts.lower(subscript) for subscript, facts in subscripts), 0)
+    high = min(max(facts.upper(subscript) for subscript, facts in subscripts), limit.value - 1)
+    return Span(const(low), const(high - low + 1)) if low <= high else Span(ZERO, index.minimum(limit, 1))

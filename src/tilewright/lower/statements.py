@@ -1,0 +1,158 @@
+"""Turns planned nests into statements, with each guard as far out as it can go."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.arith import all_of
+from tilewright.ir.facts import Facts
+from tilewright.ir.walk import Rewriter, substitute
+from tilewright.lower.loops import Allocate, Block, Prefetch, Store, Write, guarded, loop
+from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.storage import Storage, plain_storage, stage_storage
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """A place inside a nest."""
+
+    facts: Facts  # What holds here, for every vector lane alike.
+    guards: tuple[Expr, ...]  # What has yet to be tested.
+
+    def adding(self, guards: Sequence[Expr]) -> Context:
+        return replace(self, guards=(*self.guards, *guards))
+
+
+Body = Callable[[Context], Block]
+
+
+def weaken(guard: Expr, unbound: Collection[Expr]) -> Expr:
+    """A condition without the `unbound` variables that holds wherever `guard` could."""
+    if guard.vars.isdisjoint(unbound):
+        return guard
+    if (slack := index.slack(guard)) is None:
+        return TRUE
+    terms, constant = index.terms_of(slack)
+    best = index.range_of({term: n for term, n in terms.items() if not term.vars.isdisjoint(unbound)}, constant)[1]
+    known = index.linear((term, n) for term, n in terms.items() if term.vars.isdisjoint(unbound))
+    return index.less_equal(-best, known) if isinstance(best, int) else TRUE
+
+
+class Builder:
+    def __init__(
+        self, storages: dict[Tensor, Storage], reduce: Callable[[Builder, Nest, Context], Block], on_cpu: bool
+    ) -> None:
+        self.storages = storages
+        self.on_cpu = on_cpu
+        self._reduce = reduce
+
+    def produce(self, nest: Nest, facts: Facts) -> Block:
+        """Allocate whatever the nest's tensors lack, and compute them."""
+        scan = nest.stage.op if nest.prologue else None
+        new = {
+            tensor: plain_storage(tensor, tensor.name) if scan else stage_storage(nest, tensor)
+            for tensor in nest.tensors
+            if tensor not in self.storages
+        }
+        self.storages.update(new)
+        block: Block = tuple(Allocate(storage.buffer) for storage in new.values())
+        if isinstance(scan, ScanOp):
+            for result, state, update in zip(scan.outputs, scan.state, scan.update, strict=True):
+                self.storages[state] = self.storages[update] = self.storages[result]
+            block += tuple(stmt for first_rows in nest.prologue for stmt in self.produce(first_rows, facts))
+        here = Context(facts, nest.guards)
+        if nest.reducer:
+            return block + self._reduce(self, nest, here)
+        return block + self.enter(nest, nest.loops, here, lambda inside: self.assign(nest, nest.values, inside))
+
+    def lower(self, value: Expr, facts: Facts) -> Expr:
+        """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""
+
+        def read(node: Expr) -> Expr | None:
+            if node.op is not Op.LOAD:
+                return None
+            storage = self.storages[node.value]
+            return storage.buffer.read(storage.offset(node.args), facts.unproven(storage.holds(node.args)))
+
+        return Rewriter(read, lambda node: node.reads_data)(value)
+
+    def assign(self, nest: Nest, values: Sequence[Expr], here: Context) -> Block:
+        """Store `values` as the nest's current element."""
+        targets = [self.storages[tensor] for tensor in nest.tensors] if values else []
+        writes = [
+            Write(storage.buffer, storage.offset(nest.subscripts), self.lower(value, here.facts))
+            for storage, value in zip(targets, values, strict=True)
+        ]
+        return (Store(tuple(writes)),) if writes else ()
+
+    def enter(
+        self, nest: Nest, loops: Sequence[Loop], here: Context, body: Body, count: int | None = None, visit: bool = True
+    ) -> Block:
+        """`body` inside `loops`, with their attached stages if `visit`.
+
+        With a `count`, only so many loops are entered, and `body` inherits the guards on the rest.
+        """
+        if count == 0:
+            return body(here)
+        if not loops:
+            return self._test(all_of(here.guards), here.facts, lambda facts: body(Context(facts, ())))
+        first, rest = loops[0], loops[1:]
+        unbound = {inner.var for inner in rest}
+        held = _divergent(nest, loops, here.guards) if visit and not self.on_cpu else set()
+        free = [guard for guard in here.guards if guard not in held]
+        before = [guard for guard in free if first.var not in guard.vars and unbound.isdisjoint(guard.vars)]
+        within = [weaken(guard, unbound) for guard in free if first.var in guard.vars]
+        later = tuple(guard for guard in here.guards if guard in held or not unbound.isdisjoint(guard.vars))
+
+        def iteration(facts: Facts) -> Block:
+            block = self._prefetches(nest, first, rest) if visit and self.on_cpu else ()
+            block += tuple(stmt for inner in (first.attached if visit else ()) for stmt in self.produce(inner, facts))
+            return block + self.enter(nest, rest, Context(facts, later), body, count and count - 1, visit)
+
+        def whole_loop(facts: Facts) -> Block:
+            # Lanes that fail a guard still evaluate everything, so reads may not rely on it.
+            block = self._test(all_of(within), facts, iteration, learn=first.kind != "vectorize")
+            return block if first.is_unit else loop(first.var, self.lower(first.extent, facts), block, first.kind)
+
+        return self._test(all_of(before), here.facts, whole_loop)
+
+    def _test(self, condition: Expr, facts: Facts, body: Callable[[Facts], Block], learn: bool = True) -> Block:
+        if (condition := facts.unproven(condition)) is TRUE:
+            return body(facts)
+        block = body(facts.assuming([condition]) if learn else facts)
+        return guarded(self.lower(condition, facts), block)
+
+    def _prefetches(self, nest: Nest, at: Loop, inner: Sequence[Loop]) -> Block:
+        """One hint for each cache line that the unrolled part of a later iteration reads."""
+        hints: dict[tuple[object, Expr, int], Prefetch] = {}
+        for axis, tensor, distance in nest.stage.prefetches:
+            loads = [load for load in nest.loads if load.value is tensor and axis is at.axis and at.kind != "vectorize"]
+            storage = self.storages.get(tensor)
+            if storage is None or any(tensor in other.tensors for each in (at, *inner) for other in each.attached):
+                continue
+            steps = [
+                range(each.extent.value) if each.kind == "unroll" and each.extent.is_const else [0] for each in inner
+            ]
+            for load, point in itertools.product(loads, itertools.islice(itertools.product(*steps), 64)):
+                values = {each.var: const(n) for each, n in zip(inner, point, strict=True)}
+                offset = substitute(storage.offset(load.args), values | {at.var: index.add(at.var, distance)})
+                shift = index.terms_of(offset)[1]
+                line = (tensor, index.sub(offset, shift), shift * dt.size(tensor.dtype) // CACHE_LINE)
+                if not offset.reads_data:
+                    hints.setdefault(line, Prefetch(storage.buffer, offset))
+        return tuple(hints.values())
+
+
+def _divergent(nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> set[Expr]:
+    """The guards that differ between threads, if `loops` hold a shared stage, in which all threads must take part."""
+    inside = (inner for each in loops for attached in each.attached for inner in attached.descendants())
+    if not any(inner.stage.scope == "shared" for inner in inside):
+        return set()
+    threads = {each.var for each in (*nest.outer, *nest.loops) if each.kind.startswith(("threadIdx", "vthread"))}
+    return {guard for guard in guards if not threads.isdisjoint(guard.vars)}

@@ -1,0 +1,90 @@
+"""Where in a flat buffer each element of a tensor lives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tilewright.ir import Axis, ComputeOp, Expr, Tensor, index
+from tilewright.ir.arith import all_of
+from tilewright.ir.ranges import within
+from tilewright.lower.loops import Buffer
+from tilewright.lower.nests import Nest
+from tilewright.lower.regions import Region, whole
+from tilewright.schedule.relations import SplitRelation, derive_extents, positions_from_roots, row_major
+from tilewright.schedule.state import Layout
+
+_MAX_PADDED_BLOCK = 4096  # A packed block keeps its length, and so whole vectors, even where the tensor is shorter.
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    buffer: Buffer
+    region: Region
+    capacities: tuple[Expr, ...]  # How far each dimension may be indexed: the region, and any padding.
+    arrange: Callable[[Sequence[Expr]], Expr]  # The offset of a position in the region.
+
+    def _relative(self, subscripts: Sequence[Expr]) -> list[Expr]:
+        return [index.sub(subscript, span.start) for subscript, span in zip(subscripts, self.region, strict=True)]
+
+    def offset(self, subscripts: Sequence[Expr]) -> Expr:
+        return self.arrange(self._relative(subscripts))
+
+    def holds(self, subscripts: Sequence[Expr]) -> Expr:
+        """The condition under which `offset` is inside the buffer."""
+        dimensions = zip(self._relative(subscripts), self.capacities, self.region, strict=True)
+        return all_of(within(position, capacity) for position, capacity, span in dimensions if not span.covers)
+
+
+def plain_storage(tensor: Tensor, name: str) -> Storage:
+    region = whole(tensor.shape)
+    return _dense(Buffer(name, tensor.dtype, tensor.shape), region)
+
+
+def _dense(buffer: Buffer, region: Region) -> Storage:
+    sizes = tuple(span.size for span in region)
+    return Storage(buffer, region, sizes, lambda place: row_major(list(zip(place, sizes, strict=True))))
+
+
+def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
+    """A buffer for just the region that `nest` computes, in its stage's layout."""
+    stage, sizes = nest.stage, tuple(span.size for span in nest.region)
+    name = stage.name + (f".v{tensor.value_index}" if len(nest.tensors) > 1 else "")
+
+    def buffer(shape: Sequence[Expr]) -> Buffer:
+        return Buffer(name, tensor.dtype, tuple(map(index.as_size, shape)), stage.scope)
+
+    if stage.layout:
+        assert isinstance(stage.op, ComputeOp)
+        return _packed(buffer, nest.region, stage.op, stage.layout)
+    if not stage.alignments:
+        return _dense(buffer(sizes), nest.region)
+    strides, stride = [], index.as_index(1)
+    for dimension in reversed(range(len(sizes))):
+        factor, offset = stage.alignments.get(dimension, (1, 0))
+        strides.append(index.add(stride, index.floormod(index.sub(offset, stride), factor)))
+        stride = index.mul(strides[-1], sizes[dimension])
+
+    def arrange(place: Sequence[Expr]) -> Expr:
+        return index.linear((index.mul(position, step), 1) for position, step in zip(place, strides[::-1], strict=True))
+
+    return Storage(buffer([stride]), nest.region, sizes, arrange)
+
+
+def _packed(buffer: Callable[[Sequence[Expr]], Buffer], region: Region, op: ComputeOp, layout: Layout) -> Storage:
+    splits = {relation.parent: relation for relation in layout.relations if isinstance(relation, SplitRelation)}
+    roots = {axis: axis.extent for axis in op.reduce_axis}
+    roots |= {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
+    padded = {split.inner for split in splits.values() if split.length <= _MAX_PADDED_BLOCK}
+    extents = derive_extents(layout.relations, roots, padded)
+
+    def capacity(axis: Axis) -> Expr:
+        split = splits.get(axis)
+        return index.mul(capacity(split.outer), extents[split.inner]) if split else extents[axis]
+
+    def arrange(place: Sequence[Expr]) -> Expr:
+        positions = positions_from_roots(layout.relations, extents, dict(zip(op.axis, place, strict=True)))
+        return row_major([(positions[loop], extents[loop]) for loop in layout.dimensions])
+
+    shape = [extents[loop] for loop in layout.dimensions]
+    return Storage(buffer(shape), region, tuple(map(capacity, op.axis)), arrange)
