@@ -184,15 +184,19 @@ def test_two_tuners_create_and_share_one_file(db):
     assert len(db.trials(doubling())) == 200
 
 
-def test_looking_up_uses_indexes_and_never_sorts_trials(db):
-    db.add(doubling(), trial(2, final_round=1.0))
-    statements = []
-    db._connection.set_trace_callback(statements.append)
-    db.best(doubling())
-    db._connection.set_trace_callback(None)
-    plans = [row[3] for each in statements for row in db._connection.execute(f"EXPLAIN QUERY PLAN {each}")]
-    assert any("finalists" in step for step in plans) and any("fastest" in step for step in plans)
-    assert not [step for step in plans if "SCAN" in step or "TEMP" in step]
+@pytest.mark.parametrize("finals", [0, 1])
+def test_looking_up_does_no_more_work_among_more_trials(db, finals):
+    def work():
+        steps = []
+        db._connection.set_progress_handler(lambda: steps.append(1), 1)
+        db.best(doubling())
+        db._connection.set_progress_handler(None, 1)
+        return len(steps)
+
+    db.add(doubling(), trial(2, 0.5), *[trial(3, final_round=1e10)] * finals)
+    few = work()
+    db.add(doubling(), *[trial(2, 0.6)] * 300, *[trial(3, final_round=1.0)] * 300 * finals)
+    assert work() < 1.5 * few
 
 
 def test_timings_read_well():

@@ -93,11 +93,12 @@ class Database:
     def best(self, task: Task | StoredTask) -> Trial | None:
         """The winner of the latest final round, else the fastest verified trial."""
         winner = self._trials(task, "verified AND final_round IS NOT NULL ORDER BY final_round DESC, relative LIMIT 1")
-        limit, since = math.inf, -math.inf
-        if winner:
-            limit, since = CLEARLY_FASTER * (winner[0].relative or math.inf), winner[0].final_round or since
-        later = self._trials(task, "verified AND relative < ? AND created > ? ORDER BY relative LIMIT 1", limit, since)
-        return next(iter(later + winner), None)
+        if not winner:
+            return next(iter(self._trials(task, "verified AND relative > 0 ORDER BY relative LIMIT 1")), None)
+        limit = CLEARLY_FASTER * (winner[0].relative or math.inf)
+        # The plus signs make SQLite go through the few later trials rather than all the faster ones.
+        later = "verified AND created > ? AND +relative < ? ORDER BY +relative LIMIT 1"
+        return (self._trials(task, later, winner[0].final_round, limit) or winner)[0]
 
     def hints(self, task: Task, limit: int = 8) -> list[Hint]:
         """Up to `limit` best records of similar tasks, nearest first, then up to `limit` imported ones.

@@ -1,0 +1,151 @@
+"""The facts in a report, apart from how they are shown. Their JSON form holds all of them."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import StorageError
+from tilewright.measure import Ceilings
+from tilewright.records import Timing
+
+FORMAT_VERSION = 1
+KINDS = ("naive", "default", "best")
+
+
+@dataclass(frozen=True)
+class Times:
+    """Of one call. `naive` is None if it was skipped."""
+
+    naive: Timing | None
+    default: Timing
+    best: Timing
+
+    def of(self, kind: str) -> Timing | None:
+        return {"naive": self.naive, "default": self.default, "best": self.best}[kind]
+
+    @property
+    def speedup(self) -> float:
+        """Of the tuned schedule over the default one."""
+        return self.default.median / self.best.median
+
+
+@dataclass(frozen=True)
+class Row:
+    """A task, which the whole runs `count` times. `bytes` is the size of its arguments."""
+
+    name: str
+    nodes: tuple[str, ...]
+    count: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    flops: int
+    bytes: int
+    trials: int
+    times: Times
+    schedule: str
+
+    @property
+    def shapes(self) -> str:
+        return f"{', '.join(self.inputs)} → {', '.join(self.outputs)}"
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.times.best.median / 1e9
+
+
+@dataclass(frozen=True)
+class Report:
+    """`history` is the tuning curve: pairs of the seconds since the start and the whole's estimated time."""
+
+    name: str
+    target: str
+    versions: dict[str, str]
+    trials: int
+    seconds: float
+    times: Times
+    tasks: tuple[Row, ...]
+    history: tuple[tuple[float, float], ...]
+    ceilings: Ceilings | None
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return KINDS if self.times.naive else KINDS[1:]
+
+    @property
+    def gflops(self) -> float:
+        return sum(row.flops * row.count for row in self.tasks) / self.times.best.median / 1e9
+
+    @property
+    def is_single_kernel(self) -> bool:
+        """Whether the only task is the whole."""
+        return [row.times for row in self.tasks] == [self.times]
+
+    def sum_of_parts(self, kind: str) -> float | None:
+        timings = [(row.count, row.times.of(kind)) for row in self.tasks]
+        parts = [count * timing.median for count, timing in timings if timing]
+        return sum(parts) if len(parts) == len(timings) else None
+
+    def share(self, row: Row) -> float:
+        """Of the sum of the tuned parts."""
+        return row.count * row.times.best.median / (self.sum_of_parts("best") or 1.0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT_VERSION,
+            **_fields(self),
+            "gflops": self.gflops,
+            **{f"{kind}_sum_s": self.sum_of_parts(kind) for kind in KINDS},
+            "ceilings": self.ceilings and dataclasses.asdict(self.ceilings),
+            "tasks": [{**_fields(row), "gflops": row.gflops, "share": self.share(row)} for row in self.tasks],
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1) + "\n"
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "Report":
+        try:
+            facts = json.loads(text)
+            if facts["format"] != FORMAT_VERSION:
+                raise StorageError(f"the report has format {facts['format']}; this Tilewright reads {FORMAT_VERSION}")
+            return Report(
+                name=str(facts["name"]),
+                target=str(facts["target"]),
+                versions=dict(facts["versions"]),
+                trials=int(facts["trials"]),
+                seconds=float(facts["seconds"]),
+                times=_read_times(facts),
+                tasks=tuple(map(_read_row, facts["tasks"])),
+                history=tuple((float(when), float(time)) for when, time in facts["history"]),
+                ceilings=facts["ceilings"] and Ceilings(**{k: float(v) for k, v in facts["ceilings"].items()}),
+            )
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+            raise StorageError(f"this is not a report written by `tilewright tune --json` ({error!r})") from error
+
+
+def _fields(part: Report | Row) -> dict[str, Any]:
+    fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.name != "times"}
+    for kind in KINDS:
+        timing = part.times.of(kind)
+        fields[f"{kind}_s"] = timing and timing.median
+        fields[f"{kind}_spread"] = timing and timing.spread
+        fields[f"{kind}_samples"] = timing and timing.samples
+    return fields
+
+
+def _read_times(facts: dict[str, Any]) -> Times:
+    def timing(kind: str) -> Timing:
+        samples = tuple(map(float, facts[f"{kind}_samples"]))
+        if not samples or not all(0 < sample < 1e9 for sample in samples):
+            raise ValueError(f"{kind}_samples are not times")
+        return Timing(samples)
+
+    return Times(timing("naive") if facts["naive_samples"] else None, timing("default"), timing("best"))
+
+
+def _read_row(facts: dict[str, Any]) -> Row:
+    nodes, inputs, outputs = (tuple(map(str, facts[field])) for field in ("nodes", "inputs", "outputs"))
+    count, flops, size, trials = (int(facts[field]) for field in ("count", "flops", "bytes", "trials"))
+    name, schedule = str(facts["name"]), str(facts["schedule"])
+    return Row(name, nodes, count, inputs, outputs, flops, size, trials, _read_times(facts), schedule)

@@ -1,0 +1,64 @@
+"""Reports as files."""
+
+import csv
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from tilewright.errors import CallError, StorageError
+from tilewright.report.data import KINDS, Report
+from tilewright.runtime.files import replacing
+
+COLUMNS = (
+    *("number", "name", "nodes", "count", "shapes", "trials"),
+    *(f"{kind}_{figure}" for kind in KINDS for figure in ("s", "spread")),
+    *("gflops", "share"),
+)
+
+
+def to_csv(report: Report) -> str:
+    """A line for each task, then the sum of those, then the whole as it was measured."""
+    facts = report.to_dict()
+    lines = [
+        {**task, "number": number, "nodes": "; ".join(row.nodes), "shapes": row.shapes}
+        for number, (row, task) in enumerate(zip(report.tasks, facts["tasks"], strict=True), 1)
+    ]
+    lines.append({"name": "sum of the tasks", **{f"{kind}_s": report.sum_of_parts(kind) for kind in KINDS}})
+    lines.append({**facts, "name": "whole, measured"})
+    text = io.StringIO()
+    csv.writer(text).writerows([COLUMNS, *([_inert(line.get(column)) for column in COLUMNS] for line in lines)])
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe leads."""
+    if isinstance(cell, str) and (cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))):
+        return f"'{cell}"
+    return cell
+
+
+def to_html(report: Report) -> str:
+    from tilewright.report.page import render_page  # Matplotlib takes a while to load
+
+    return render_page(report)
+
+
+_WRITERS: dict[str, Callable[[Report], str]] = {".html": to_html, ".json": Report.to_json, ".csv": to_csv}
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuse now what `write_report` would refuse after a long run."""
+    file = Path(path)
+    if file.suffix.lower() not in _WRITERS:
+        raise CallError(f"cannot tell the format of the report {file}: its name must end in {' or '.join(_WRITERS)}")
+    if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise StorageError(f"cannot write {file}: it must be a file in a folder that exists and is writable")
+
+
+def write_report(report: Report, path: str | os.PathLike[str]) -> None:
+    """As HTML, JSON or CSV, by the file's extension."""
+    check_destination(path)
+    text = _WRITERS[Path(path).suffix.lower()](report)
+    with replacing(path) as temporary:
+        temporary.write_bytes(text.encode(errors="backslashreplace"))
