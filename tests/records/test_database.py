@@ -8,13 +8,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from tilewright.task import Task
 
 from tilewright import te
 from tilewright.errors import StorageError
 from tilewright.ir import Dag
 from tilewright.records import Database, Timing, Trial, default_path, format_seconds
 from tilewright.target import resolve_target
+from tilewright.task import Task
 
 
 def doubling(size=64, name="Y", **target):

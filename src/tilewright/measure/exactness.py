@@ -52,7 +52,7 @@ def analyse(dag: Dag, inputs: Sequence[Known]) -> Exactness:
 
 
 def epsilon(dtype: str) -> float:
-    return float(ml_dtypes.finfo(dt.to_numpy(dtype)).eps)
+    return float(ml_dtypes.finfo(dt.to_numpy(dtype)).eps)  # type: ignore[no-untyped-call]
 
 
 def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found: Exactness) -> list[Known]:

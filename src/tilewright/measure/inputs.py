@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tilewright.errors import CallError
-from tilewright.ir import ComputeOp, Dag, Expr, PlaceholderOp, Tensor
+from tilewright.ir import ComputeOp, Dag, Expr, Op, PlaceholderOp, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ir.walk import reads
+from tilewright.ir.walk import postorder
 from tilewright.runtime import Parameter
 from tilewright.runtime.arrays import Array, checked_arrays
 from tilewright.task import Task
@@ -103,15 +103,18 @@ class _IndexUses:
         for subscript, extent in addressed:
             _limit(self.subscripts, _sources([subscript]), extent)
         for axis in op.reduce_axis:
-            extents = [extent for subscript, extent in addressed if axis.var in subscript.vars]
+            extents = [extent for subscript, extent in addressed if axis.var in _surface([subscript])]
             _limit(self.bounds, _sources([axis.begin, axis.extent]), min(extents, default=PLAIN_INTEGERS))
 
 
+def _surface(values: list[Expr]) -> set[Expr]:
+    """The nodes that make up these values, without those that only choose which element of a tensor is read."""
+    nodes = postorder(values, lambda node: node.op is not Op.LOAD)
+    return {*values, *(arg for node in nodes for arg in node.args)}
+
+
 def _sources(values: list[Expr]) -> list[Tensor]:
-    """The tensors whose values are used, as opposed to those that only choose which element is."""
-    loads = reads(values)
-    nested = set(reads(subscript for load in loads for subscript in load.args))
-    return [load.value for load in loads if load not in nested]
+    return [node.value for node in _surface(values) if node.op is Op.LOAD]
 
 
 def _limit(limits: dict[Tensor, int], tensors: Iterable[Tensor], extent: int) -> None:
