@@ -1,0 +1,1 @@
+"""The CPU backend: explicit vector code as LLVM IR text."""

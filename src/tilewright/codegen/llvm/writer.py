@@ -1,0 +1,144 @@
+"""Typed LLVM values, and the text of one function."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tilewright.ir import dtype as dt
+
+_ELEMENTS = {"bool": "i1", "float32": "float", "float64": "double"}
+_MANGLED = {"float": "f32", "double": "f64"}
+
+Lines = list[Any]  # Instructions, and the lists of nested scopes: one stays open to additions at its end.
+
+
+def element_type(dtype: str) -> str:
+    """16-bit floats travel as their bits."""
+    return _ELEMENTS.get(dtype) or f"i{dt.size(dtype) * 8}"
+
+
+def memory_type(dtype: str) -> str:
+    return "i8" if dtype == "bool" else element_type(dtype)
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+class Value(NamedTuple):
+    name: str
+    element: str
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.element, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """The type as it appears in an intrinsic's name."""
+        return ("" if self.lanes == 1 else f"v{self.lanes}") + _MANGLED.get(self.element, self.element)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, number: float) -> Value:
+        return constant(number, self.element, self.lanes)
+
+
+def constant(number: float, element: str, lanes: int = 1) -> Value:
+    if element in _MANGLED:
+        text = "0x" + struct.pack(">d", number).hex()
+    else:
+        text = ("true" if number else "false") if element == "i1" else str(_signed(int(number), element))
+    return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes)
+
+
+def constant_vector(numbers: Sequence[int], element: str) -> Value:
+    items = ", ".join(str(constant(number, element)) for number in numbers)
+    return Value(f"<{items}>", element, len(numbers))
+
+
+def _signed(number: int, element: str) -> int:
+    half = 1 << (int(element[1:]) - 1)
+    return (number + half) % (2 * half) - half
+
+
+class Writer:
+    """Appends instructions to `lines`, which its user points at the scope where they belong."""
+
+    def __init__(self, declarations: dict[str, None]) -> None:
+        self.declarations = declarations
+        self.lines: Lines = []
+        self._numbers = itertools.count()
+
+    def fresh(self, prefix: str) -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def emit(self, instruction: str, element: str, lanes: int = 1) -> Value:
+        name = self.fresh("%v")
+        self.lines.append(f"  {name} = {instruction}")
+        return Value(name, element, lanes)
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def binary(self, opcode: str, a: Value, b: Value) -> Value:
+        return self.emit(f"{opcode} {a}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes)
+
+    def convert(self, opcode: str, value: Value, element: str) -> Value:
+        return self.emit(f"{opcode} {value} to {vector_type(element, value.lanes)}", element, value.lanes)
+
+    def resize(self, value: Value, element: str, signed: bool = True) -> Value:
+        if value.element == element:
+            return value
+        narrows = int(element[1:]) < int(value.element[1:])
+        return self.convert("trunc" if narrows else "sext" if signed else "zext", value, element)
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return self.emit(f"select {condition}, {if_true}, {if_false}", if_true.element, if_true.lanes)
+
+    def call(self, symbol: str, element: str, *args: Value) -> Value:
+        """A function that works lane by lane."""
+        result = vector_type(element, args[0].lanes)
+        return self.emit(f"call {result} @{symbol}({', '.join(map(str, args))})", element, args[0].lanes)
+
+    def shuffle(self, vector: Value, picks: Sequence[int]) -> Value:
+        if len(picks) == 1:
+            return self.emit(f"extractelement {vector}, i32 {picks[0]}", vector.element)
+        mask = constant_vector(picks, "i32")
+        return self.emit(f"shufflevector {vector}, {vector.type} poison, {mask}", vector.element, len(picks))
+
+    def lane(self, value: Value, position: int) -> Value:
+        return value if value.lanes == 1 else self.shuffle(value, [position])
+
+    def gather(self, scalars: Sequence[Value], lanes: int) -> Value:
+        vector = Value("poison", scalars[0].element, lanes)
+        for position, scalar in enumerate(scalars):
+            vector = self.emit(f"insertelement {vector}, {scalar}, i32 {position}", vector.element, lanes)
+        return vector
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        if not value.name.startswith("%"):
+            return Value(f"splat ({value})", value.element, lanes)
+        return self.shuffle(self.gather([value], lanes), [0] * lanes)
+
+    def advance(self, pointer: Value, element: str, offset: Value) -> Value:
+        return pointer if offset.name == "0" else self.emit(f"getelementptr {element}, {pointer}, {offset}", "ptr")
+
+
+def flatten(lines: Lines) -> Iterator[str]:
+    stack = [iter(lines)]
+    while stack:
+        for line in stack[-1]:
+            if not isinstance(line, str):
+                stack.append(iter(line))
+                break
+            yield line
+        else:
+            stack.pop()
