@@ -1,19 +1,16 @@
 import math
-from functools import cache
 
 import ml_dtypes
 import numpy as np
 import pytest
+from elementwise import COUNT, mapped, module_text, ulp_errors
 
-from tilewright.codegen.llvm.compile import assembly, compile_module
+from tilewright.codegen.llvm.compile import assembly
 from tilewright.codegen.llvm.mathlib import math_function
-from tilewright.runtime import Artifact, Parameter, load_artifact
 from tilewright.target import resolve_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-COUNT = 1 << 16
-LLVM_TYPES = {"float32": "float", "float64": "double", "uint16": "i16"}
 # The baseline x86 CPU has neither FMA nor F16C.
 TARGETS = ["llvm", "llvm -mcpu=x86-64"] if resolve_target().architecture == "x86_64" else ["llvm"]
 EDGES = [0.0, 1e-45, 1e-39, 1.1754944e-38, 1e-10, 0.5, 1, 1.5, 2, 2.5, 3, 4, 10, 88.72283, 88.72284, 103.9, 104, 200]
@@ -35,34 +32,6 @@ BOUNDS = {
 }
 
 
-def module_text(name, dtypes, lanes, target):
-    """A tw_main that maps the function over COUNT elements. The last of `dtypes` is the result's."""
-    function = math_function(name, dtypes[0], lanes, target)
-    types = [LLVM_TYPES[dtype] if lanes == 1 else f"<{lanes} x {LLVM_TYPES[dtype]}>" for dtype in dtypes]
-    lines = []
-    for n, dtype in enumerate(dtypes):
-        lines += [f"%slot{n} = getelementptr ptr, ptr %args, i64 {n}", f"%base{n} = load ptr, ptr %slot{n}"]
-        lines += [f"%at{n} = getelementptr {LLVM_TYPES[dtype]}, ptr %base{n}, i64 %i"]
-        lines += [f"%x{n} = load {types[n]}, ptr %at{n}, align 1"]
-    operands = ", ".join(f"{kind} %x{n}" for n, kind in enumerate(types[:-1]))
-    head = "define void @tw_main(ptr %args, ptr, ptr) {\nentry: br label %loop\nloop:"
-    tail = f"""%y = call {types[-1]} @{function.symbol}({operands})
-        store {types[-1]} %y, ptr %at{len(dtypes) - 1}, align 1
-        %next = add i64 %i, {lanes}
-        %more = icmp slt i64 %next, {COUNT}
-        br i1 %more, label %loop, label %done
-        done: ret void }}"""
-    return "\n".join([*function.definitions, head, "%i = phi i64 [0, %entry], [%next, %loop]", *lines, tail])
-
-
-@cache
-def mapped(name, dtypes=("float32", "float32"), lanes=8, target="llvm"):
-    target = resolve_target(target)
-    roles = ["input"] * (len(dtypes) - 1) + ["output"]
-    parameters = tuple(Parameter(f"p{n}", (COUNT,), dtypes[n], role) for n, role in enumerate(roles))
-    return load_artifact(Artifact(target, parameters, compile_module(module_text(name, dtypes, lanes, target), target)))
-
-
 def samples(seed=0):
     """The edge cases, then any bit pattern, then the ranges where the functions bend."""
     rng = np.random.default_rng(seed)
@@ -76,8 +45,7 @@ def assert_within(actual, exact, ulps):
     is_limit = ~np.isfinite(rounded) | (exact == 0)
     np.testing.assert_array_equal(actual[is_limit], rounded[is_limit])
     np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
-    ulp = np.maximum(np.ldexp(1.0, np.frexp(exact)[1] - 24), 2.0**-149)
-    assert (np.abs(actual - exact) / ulp)[~is_limit].max() <= ulps
+    assert ulp_errors(actual, exact).max() <= ulps
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -159,5 +127,5 @@ def test_half_precision_conversions(half, lanes, target):
 def test_other_cpus_need_no_library_calls(target):
     target = resolve_target(f"llvm {target}")
     for name, dtypes in [("erf", ("float32",) * 2), ("pow", ("float32",) * 3), ("to_float16", ("float32", "uint16"))]:
-        words = assembly(module_text(name, dtypes, 16, target), target).split()
+        words = assembly(module_text(math_function(name, "float32", 16, target), dtypes, 16), target).split()
         assert "tw_main:" in words and not {"callq", "bl"} & set(words)

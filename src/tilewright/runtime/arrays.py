@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tilewright.errors import CallError
 from tilewright.ir import dtype as dtypes
 from tilewright.runtime.artifact import Parameter
+from tilewright.runtime.dlpack import from_dlpack
 
 Array = NDArray[Any]
 
@@ -100,7 +101,7 @@ def _view(value: object, parameter: Parameter) -> Array:
 
 def _from_dlpack(tensor: Any, parameter: Parameter) -> Array:
     try:
-        return np.from_dlpack(tensor)
+        return from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise CallError(f"{_label(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
 

@@ -146,9 +146,11 @@ compare:
   %other.span = call { ptr, ptr } @span_of(ptr %plan, ptr %arrays, i64 %other)
   %other.begin = extractvalue { ptr, ptr } %other.span, 0
   %other.end = extractvalue { ptr, ptr } %other.span, 1
-  %begins.before = icmp ult ptr %begin, %other.end
-  %ends.after = icmp ugt ptr %end, %other.begin
-  %overlaps = and i1 %begins.before, %ends.after
+  %begins.later = icmp ugt ptr %begin, %other.begin
+  %common.begin = select i1 %begins.later, ptr %begin, ptr %other.begin
+  %ends.sooner = icmp ult ptr %end, %other.end
+  %common.end = select i1 %ends.sooner, ptr %end, ptr %other.end
+  %overlaps = icmp ult ptr %common.begin, %common.end
   %other.next = add i64 %other, 1
   br i1 %overlaps, label %done, label %each
 done:

@@ -1,6 +1,7 @@
 """Kernels that run on this machine's CPU."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class CpuKernel(Kernel):
     def __call__(self, *inputs: object, out: object = None) -> Any:
         # The checks are native here. Whatever they decline takes the general path, which converts or explains.
         if out is None:
-            results: Sequence[object] = [allocate() for allocate in self._allocators]
+            results: Sequence[object] = [*map(call, self._allocators)]
         else:
             results = out if isinstance(out, (tuple, list)) else (out,)
         if len(results) == len(self._allocators):
@@ -46,6 +47,12 @@ class CpuKernel(Kernel):
             if done:
                 return results[0] if len(results) == 1 else tuple(results)
         return super().__call__(*inputs, out=results)
+
+    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        workspace = self._take_workspace()
+        done = self._call(workspace, *inputs, *outputs)
+        self._spare_workspaces.append(workspace)
+        assert done, "the native checks declined arrays that passed the general ones"
 
     def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
         buffers = {**self.stored, **dict(zip(self._passed, [*inputs, *outputs], strict=True))}

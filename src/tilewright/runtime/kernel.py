@@ -61,7 +61,7 @@ class Kernel(ABC):
             array if is_dense(array, parameter) else allocate()
             for array, parameter, allocate in zip(targets, self.outputs, self._allocators, strict=True)
         ]
-        self._repeater(sources, staged)(1)
+        self._execute(sources, staged)
         for target, array in zip(targets, staged, strict=True):
             if target is not array:
                 target[...] = array
@@ -106,6 +106,9 @@ class Kernel(ABC):
         targets = checked_arrays(outputs, self.outputs, "output")
         check_no_overlap(sources + targets, self.inputs + self.outputs)
         return [dense(array, parameter) for array, parameter in zip(sources, self.inputs, strict=True)], targets
+
+    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._repeater(inputs, outputs)(1)
 
     @abstractmethod
     def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:

@@ -15,12 +15,14 @@ def target_machine(target: Target) -> llvm.TargetMachine:
 
 
 @contextmanager
-def parsed_module(text: str, target: Target) -> Iterator[llvm.ModuleRef]:
+def parsed_module(text: str, target: Target, linked_with: str = "") -> Iterator[llvm.ModuleRef]:
     """`text` as a verified module. It has a context of its own, because a context never frees types or constants."""
     layout = _machine_and_layout(target.triple, target.cpu, target.features)[1]
     # The parser takes default alignments from the layout. No line break, so that errors cite the caller's lines.
     header = f'target triple = "{target.triple}" target datalayout = "{layout}" '
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+        if linked_with:
+            module.link_in(llvm.parse_assembly(header + linked_with, context))
         module.verify()
         yield module
 

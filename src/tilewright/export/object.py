@@ -1,0 +1,100 @@
+"""One object file with the kernel, its constants, the thread pool and the three functions that C calls."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from string import Template
+
+import numpy as np
+
+from tilewright.codegen.llvm.compile import compile_parsed
+from tilewright.errors import CallError, StorageError
+from tilewright.runtime import Kernel
+from tilewright.runtime.arrays import ALIGNMENT, Array
+from tilewright.runtime.native import pool_source
+from tilewright.target.llvm import parsed_module
+
+# Code reaches its data by 32-bit offsets.
+MAX_CONSTANT_BYTES = 2_000_000_000
+# Weights as IR text would take several times their size in memory. So LLVM emits a blank of the right size that
+# starts with this mark, and the weights take its place as the file is written.
+_MARK = hashlib.sha512(b"the constants of a Tilewright kernel").digest()
+
+
+def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
+    """The object file, in pieces that share the kernel's memory for the constants."""
+    offsets, size = _lay_out(kernel, sorted(kernel.stored), start=len(_MARK))
+    if size > MAX_CONSTANT_BYTES:
+        raise StorageError(f"an object file holds up to {MAX_CONSTANT_BYTES} bytes of constants, not {size}; use save")
+    public = {f"{prefix}_{verb}" for verb in ("create", "run", "destroy")}
+    pool = pool_source(kernel.target)
+    if clashes := [name for name in sorted(public) if f"@{name}(" in pool]:
+        raise CallError(f"the prefix {prefix!r} would redefine {clashes[0]}; choose another")
+    runtime = pool + _interface(kernel, prefix, offsets, size)
+    with parsed_module(runtime, kernel.target, linked_with=kernel.source("llvm")) as module:
+        for symbol in (*module.functions, *module.global_variables):
+            if not symbol.is_declaration and symbol.name not in public:
+                symbol.linkage = "internal"
+        code = compile_parsed(module, kernel.target)
+    return _filled_in(code, {offsets[position]: array for position, array in sorted(kernel.stored.items())})
+
+
+def _filled_in(code: bytes, arrays: Mapping[int, Array]) -> list[memoryview]:
+    whole = memoryview(code)
+    if not arrays:  # LLVM has dropped the unused blank
+        return [whole]
+    start = code.index(_MARK)
+    pieces, done = [], 0
+    for offset, array in arrays.items():
+        pieces += [whole[done : start + offset], array.reshape(-1).view(np.uint8).data]
+        done = start + offset + array.nbytes
+    return [*pieces, whole[done:]]
+
+
+def _lay_out(kernel: Kernel, positions: Iterable[int], start: int) -> tuple[dict[int, int], int]:
+    """An aligned offset for each of these parameters, and the aligned end."""
+    offsets, end = {}, _aligned(start)
+    for position in positions:
+        offsets[position] = end
+        end = _aligned(end + kernel.parameters[position].nbytes)
+    return offsets, end
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % ALIGNMENT
+
+
+def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int], constant_bytes: int) -> str:
+    """interface.ll, filled in. A context is its head, then the buffers still to prepare, then the workspace."""
+    artifact = kernel.artifact
+    unprepared = [position for position in artifact.positions("prepared") if position not in kernel.stored]
+    prepared_offsets, workspace_offset = _lay_out(kernel, unprepared, start=8 * (2 + len(kernel.parameters)))
+    own = {position: f"ptr @tw_constants, i64 {offset}" for position, offset in constant_offsets.items()}
+    own |= {position: f"ptr %context, i64 {offset}" for position, offset in prepared_offsets.items()}
+    creation = [f"%p{position} = getelementptr i8, {place}\n{_store(position)}" for position, place in own.items()]
+    if artifact.needs_setup(kernel.stored):
+        creation.append("call void @tw_setup(ptr %arguments, ptr %workspace, ptr %pool)")
+    passed = artifact.positions("input") + artifact.positions("output")
+    return Template(files("tilewright.export").joinpath("interface.ll").read_text()).substitute(
+        prefix=prefix,
+        mark="\\" + _MARK.hex("\\"),
+        blank_bytes=constant_bytes - len(_MARK),
+        workspace_offset=workspace_offset,
+        context_bytes=workspace_offset + artifact.workspace_bytes,
+        threads=kernel.target.threads,
+        count_cpus=_count_cpus(kernel.target.triple),
+        store_own_buffers_and_set_up="\n".join(creation),
+        array_parameters="".join(f", ptr %p{position}" for position in passed),
+        store_arrays="\n".join(map(_store, passed)),
+    )
+
+
+def _store(position: int) -> str:
+    return (
+        f"%at{position} = getelementptr ptr, ptr %arguments, i64 {position}\nstore ptr %p{position}, ptr %at{position}"
+    )
+
+
+def _count_cpus(triple: str) -> str:
+    # 58 is _SC_NPROCESSORS_ONLN on macOS and FreeBSD.
+    return "call i64 @tw_linux_cpus()" if "linux" in triple else "call i64 @sysconf(i32 58)"
