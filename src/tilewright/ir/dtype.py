@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.errors import DefinitionError
@@ -17,7 +16,7 @@ FLOATS = (*HALVES, "float32", "float64")
 STORABLE = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
 
 _NUMPY: dict[str, np.dtype[Any]] = {
-    **{name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in STORABLE},
+    **{name: np.dtype(name) for name in STORABLE if name != "bfloat16"},
     INDEX: np.dtype("int64"),
 }
 _INTEGER_RANGES = {
@@ -43,11 +42,15 @@ def parse(dtype: Any) -> str:
 
 
 def to_numpy(dtype: str) -> np.dtype[Any]:
+    if dtype == "bfloat16":
+        import ml_dtypes  # Takes over a second to load, in every worker too.
+
+        return np.dtype(ml_dtypes.bfloat16)
     return _NUMPY[dtype]
 
 
 def size(dtype: str) -> int:
-    return _NUMPY[dtype].itemsize
+    return 2 if dtype in HALVES else _NUMPY[dtype].itemsize
 
 
 def is_float(dtype: str) -> bool:
@@ -62,9 +65,14 @@ def integer_range(dtype: str) -> tuple[int, int]:
     return _INTEGER_RANGES[dtype]
 
 
+def epsilon(dtype: str) -> float:
+    """The gap between 1 and the next value of a float type."""
+    return 2.0**-7 if dtype == "bfloat16" else float(np.finfo(_NUMPY[dtype]).eps)
+
+
 def finite_range(dtype: str) -> tuple[float, float]:
     if is_float(dtype):
-        largest = float(ml_dtypes.finfo(_NUMPY[dtype]).max)
+        largest = (2 - epsilon(dtype)) * 2.0**127 if dtype == "bfloat16" else float(np.finfo(_NUMPY[dtype]).max)
         return -largest, largest
     return integer_range(dtype)
 
@@ -97,7 +105,7 @@ def convert(value: float, dtype: str) -> float:
         return bool(value)
     if is_float(dtype):
         with np.errstate(over="ignore"):
-            return float(np.float64(value).astype(_NUMPY[dtype]))
+            return float(np.float64(value).astype(to_numpy(dtype)))
     low, high = integer_range(dtype)
     if isinstance(value, float):
         return 0 if value != value else int(min(max(value, low), high))

@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import ml_dtypes
-
 from tilewright.ir import ComputeOp, Dag, Expr, Op, ScanOp, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.arith import COMPARISONS, ROUNDINGS
@@ -51,10 +49,6 @@ def analyse(dag: Dag, inputs: Sequence[Known]) -> Exactness:
     return found
 
 
-def epsilon(dtype: str) -> float:
-    return float(ml_dtypes.finfo(dt.to_numpy(dtype)).eps)  # type: ignore[no-untyped-call]
-
-
 def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found: Exactness) -> list[Known]:
     known: dict[Expr, Known] = {}
     for node in postorder(op.expressions):
@@ -75,21 +69,21 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
             result = _fitted(summed or None, arithmetic) if settled else None
             if dt.is_float(arithmetic) and result is None:
                 found.rounded_terms += terms
-                found.arithmetic_epsilon = max(found.arithmetic_epsilon, epsilon(arithmetic))
+                found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(arithmetic))
             found.exact_sums += dt.is_float(arithmetic) and result is not None
         results.append(result)
     found.jumps |= not settled and None in op.reducer.operators
     for tensor, result in zip(op.outputs, results, strict=True):
         if result is None and tensor.dtype in dt.HALVES:
-            found.storage_epsilon = max(found.storage_epsilon, epsilon(tensor.dtype))
+            found.storage_epsilon = max(found.storage_epsilon, dt.epsilon(tensor.dtype))
     return results
 
 
 def _note_rounding(node: Expr, found: Exactness) -> None:
     if dt.is_float(node.dtype):
-        found.arithmetic_epsilon = max(found.arithmetic_epsilon, epsilon(dt.arithmetic_type(node.dtype)))
+        found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(dt.arithmetic_type(node.dtype)))
         if node.op is Op.CAST and node.dtype in dt.HALVES:
-            found.storage_epsilon = max(found.storage_epsilon, epsilon(node.dtype))
+            found.storage_epsilon = max(found.storage_epsilon, dt.epsilon(node.dtype))
     stepped = node.op in (Op.FLOORDIV, Op.FLOORMOD) or (node.op is Op.CALL and node.value in (*ROUNDINGS, "fmod"))
     found.jumps |= stepped or not dt.is_float(node.dtype)
 
@@ -112,7 +106,7 @@ def _node(node: Expr, operands: list[Known], tensors: Mapping[Tensor, Known]) ->
         case Op.CALL if node.value == "abs":
             return grids[0]
         case Op.CAST if dt.is_float(node.dtype):  # it may round, but in the same way under every schedule
-            return Grid(grids[0].bound * (1 + epsilon(node.dtype)), grids[0].step)
+            return Grid(grids[0].bound * (1 + dt.epsilon(node.dtype)), grids[0].step)
         case Op.CAST:
             return _fitted(Grid(grids[0].bound), node.dtype)
         case Op.ADD | Op.SUB:
@@ -139,6 +133,6 @@ def _union(parts: Sequence[Known]) -> Known:
 def _fitted(grid: Known, dtype: str) -> Known:
     """The result of arithmetic on exact operands. Integers are exact even when they wrap."""
     if dt.is_float(dtype):
-        return grid if grid and grid.bound <= 2 * grid.step / epsilon(dt.arithmetic_type(dtype)) else None
+        return grid if grid and grid.bound <= 2 * grid.step / dt.epsilon(dt.arithmetic_type(dtype)) else None
     least, most = dt.integer_range(dtype)
     return grid if grid and grid.bound <= most and least < 0 else Grid(max(-least, most))
