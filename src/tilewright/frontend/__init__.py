@@ -1,5 +1,23 @@
-"""Models from other frameworks. The `onnx` package is loaded only when a file is."""
+"""Models from other frameworks. The `onnx` package is loaded only when a model is."""
 
-from tilewright.frontend.model import Graph, Input, Model
+from __future__ import annotations
 
-__all__ = ["Graph", "Input", "Model"]
+import os
+from typing import TYPE_CHECKING
+
+from tilewright.frontend import operators  # noqa: F401  (registers the built-in operators before any of the user's)
+from tilewright.frontend.model import Graph, Input, Model, Shapes
+from tilewright.frontend.registry import DType, operator, supported_operators
+from tilewright.frontend.value import Value
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["DType", "Graph", "Input", "Model", "Value", "load_onnx", "operator", "supported_operators"]
+
+
+def load_onnx(source: str | os.PathLike[str] | ModelProto, shapes: Shapes | None = None) -> Model:
+    """Import an ONNX model. `shapes` fixes sizes that the file leaves open, by input name or by dimension name."""
+    from tilewright.frontend.loading import load
+
+    return load(source, shapes or {})

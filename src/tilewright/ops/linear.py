@@ -140,13 +140,14 @@ def attention(
     mask: Tensor | None = None,
     causal: bool = False,
     scale: float | None = None,
+    safe: bool = False,
     *,
     name: str = "attention",
 ) -> Tensor:
     """softmax(query @ key.T * scale + mask) @ value, over the last two dimensions.
 
     A bool `mask` is true where a query may see a key. `causal` hides the keys after a query's own position.
-    `scale` defaults to 1 / sqrt(features).
+    `scale` defaults to 1 / sqrt(features). `safe` is as in `softmax_matmul`.
     """
     check_float(name, query, min_rank=2)
     check_tensors(name, key, value, min_rank=2)
@@ -168,15 +169,19 @@ def attention(
             result = te.if_then_else(entry, result, -math.inf) if mask.dtype == "bool" else result + entry
         return te.if_then_else(i[-1] <= i[-2], result, -math.inf) if causal else result
 
-    return softmax_matmul(stage(products.shape, score, f"{name}.scores"), value, name=name)
+    return softmax_matmul(stage(products.shape, score, f"{name}.scores"), value, safe, name=name)
 
 
-def softmax_matmul(scores: Tensor, value: Tensor, *, name: str = "softmax_matmul") -> Tensor:
-    """softmax(scores) @ value. Dividing after the product saves a pass over the scores."""
+def softmax_matmul(scores: Tensor, value: Tensor, safe: bool = False, *, name: str = "softmax_matmul") -> Tensor:
+    """softmax(scores) @ value. If `safe`, a row whose softmax is NaN, as when all of it is masked, gives zeros."""
     check_float(name, scores, min_rank=2)
     check_float(name, value, min_rank=2)
     powers, total = shifted_exponentials(Folding(name, scores, -1), name)
     mixed = matmul(powers, value, name=f"{name}.mix")
-    return stage(
-        mixed.shape, lambda *i: te.cast(mixed(*i) * (1 / define.broadcast_read(total, i[:-1])), value.dtype), name
-    )
+
+    def element(*i: Expr) -> Expr:
+        row_total = define.broadcast_read(total, i[:-1])
+        result = mixed(*i) * (1 / row_total)  # Dividing after the product saves a pass over the scores.
+        return te.cast(te.if_then_else(te.isnan(row_total), 0, result) if safe else result, value.dtype)
+
+    return stage(mixed.shape, element, name)

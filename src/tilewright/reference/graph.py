@@ -9,6 +9,7 @@ from tilewright.errors import CallError
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.graph import producers_first
+from tilewright.ir.symbolic import Signature
 from tilewright.ir.walk import reads
 from tilewright.reference.formula import Array
 from tilewright.reference.stage import Stage, allocate
@@ -130,7 +131,9 @@ def _addresses(op: ComputeOp) -> list[Tensor]:
 
 
 def _bind(tensors: Sequence[Any], inputs: Sequence[Any]) -> tuple[Dag, dict[Tensor, Array]]:
-    dag = Dag(tensors)
+    signature = Signature(tensors)
+    concrete, inputs = signature.bind(inputs)
+    dag = Dag(concrete) if signature.is_symbolic else signature.dag
     if len(inputs) != len(dag.inputs):
         names = ", ".join(repr(tensor.name) for tensor in dag.inputs)
         raise CallError(f"the definition takes {len(dag.inputs)} inputs ({names}), but was given {len(inputs)}")

@@ -1,0 +1,111 @@
+"""ONNX's own node test cases for the supported operators, and two ways to run an imported model.
+
+As a script it runs them all through generated code and prints the counts:
+
+    python tests/onnx_cases.py [--reference] [OPERATOR ...]
+"""
+
+import argparse
+import functools
+import re
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+import tilewright
+from tilewright.errors import ModelImportError
+from tilewright.frontend import load_onnx, supported_operators
+from tilewright.reference import reference
+
+# The refusals that the manual owns up to. Any other is a failure.
+_EXPECTED_REFUSAL = re.compile(r"the type \w+ is not supported|an input of the kind|training mode")
+
+
+def through_reference(model, feeds):
+    graph = model.bind(feeds)
+    outputs = reference(graph.tensors, *(feeds[name] for name in graph.inputs), *graph.constants.values())
+    return dict(zip(graph.outputs, outputs if isinstance(outputs, tuple) else [outputs], strict=True))
+
+
+def through_build(model, feeds):
+    return tilewright.build(model).run(feeds)
+
+
+def _op_types(graph):
+    for node in graph.node:
+        yield node.op_type if not node.domain else f"{node.domain}.{node.op_type}"
+        for attribute in node.attribute:
+            yield from _op_types(attribute.g)
+
+
+@functools.cache
+def cases_by_operator():
+    """Cases whose nodes are all supported. A function's expansion into other operators goes under "expanded"."""
+    with warnings.catch_warnings(action="ignore"):
+        everything = collect_testcases()
+    supported, found = set(supported_operators()), {}
+    for case in everything:
+        if supported.issuperset(_op_types(case.model.graph)):
+            key = "expanded" if "_expanded" in case.name else case.model.graph.node[-1].op_type
+            found.setdefault(key, []).append(case)
+    return found
+
+
+def _array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def check(case, run):
+    """True if the case passes, False if it is refused for a documented reason. Anything else raises."""
+    try:
+        model = load_onnx(case.model)
+        for inputs, outputs in case.data_sets:
+            results = run(model, dict(zip(model.input_names, map(_array, inputs), strict=True)))
+            for actual, wanted in zip(results.values(), map(_array, outputs), strict=True):
+                assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
+                _compare(actual, wanted, case)
+    except ModelImportError as error:
+        if not _EXPECTED_REFUSAL.search(str(error)):
+            raise
+        return False
+    return True
+
+
+def _compare(actual, wanted, case):
+    if wanted.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, wanted, err_msg=case.name)
+        return
+    # The expected values round after every step in 16 bits, where we round once.
+    rtol = max(case.rtol, {"float16": 2**-8, "bfloat16": 2**-5}.get(wanted.dtype.name, 0))
+    np.testing.assert_allclose(actual.astype(float), wanted.astype(float), rtol, case.atol, err_msg=case.name)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("operators", nargs="*")
+    parser.add_argument("--reference", action="store_true", help="evaluate with NumPy instead of generated code")
+    options = parser.parse_args()
+    counts = Counter()
+    for operator in options.operators or sorted(cases_by_operator()):
+        for case in cases_by_operator()[operator]:
+            try:
+                outcome = (
+                    "passed" if check(case, through_reference if options.reference else through_build) else "refused"
+                )
+            except Exception as error:
+                outcome = "failed"
+                print(f"{case.name}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
+            counts["expanded" if operator == "expanded" else "plain", outcome] += 1
+    print(f"onnx {onnx.__version__}, {len(supported_operators())} operators")
+    print("without cases:", ", ".join(sorted(set(supported_operators()) - set(cases_by_operator()))))
+    for (kind, outcome), count in sorted(counts.items()):
+        print(f"{count:5} {kind} cases {outcome}")
+    return any(outcome == "failed" for _, outcome in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
