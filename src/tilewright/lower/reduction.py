@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilewright.ir import ZERO, Expr, const, index
-from tilewright.ir.arith import all_of
+from tilewright.ir.arith import all_of, select
 from tilewright.lower.loops import Allocate, Block, Buffer, For, Store, Write, guarded
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
@@ -57,6 +57,10 @@ class _Reduction:
     def _from_first_round(self, here: Context) -> Block:
         nest, builder = self._nest, self._builder
         loops = nest.loops[self._first :]
+        if not loops:  # A single step needs no accumulator.
+            taken, after = all_of([*nest.reduce_guards, *nest.filters]), self._reducer.apply(nest.start, nest.values)
+            results = [select(taken, new, old) for new, old in zip(after, nest.start, strict=True)]
+            return builder.enter(nest, (), here, lambda at: builder.assign(nest, results, at))
         block: Block = ()
         if not self._starts_in_tile:
             spatial = [loop for loop in loops if not loop.reduces]
