@@ -69,11 +69,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["errors", "speed"])
     parser.add_argument("--stride", type=int, default=61, help="1 tries every float32")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     options = parser.parse_args()
     targets = ["llvm", "llvm -mcpu=x86-64"] if resolve_target().architecture == "x86_64" else ["llvm"]
     print(resolve_target() if options.what == "speed" else f"worst error in ULP on {targets}")
     with np.errstate(all="ignore"):
-        for name in NAMES:
+        for name in options.only:
             figures = speed(name) if options.what == "speed" else worst_errors(name, targets, options.stride).round(3)
             print(f"{name:8} {figures}", flush=True)
 

@@ -26,7 +26,7 @@ _OVERLAP_EFFORT = 100_000
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Like np.empty, starting on a cache line."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    offset = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % ALIGNMENT
+    offset = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT
     return np.ndarray(shape, dtype, raw, offset)
 
 

@@ -72,7 +72,7 @@ def tanh(x: Lanes) -> Lanes:
 def erf(x: Lanes) -> Lanes:
     """1 - exp(log(erfc)): one formula for the whole range, that keeps its precision both at 0 and in the tails."""
     magnitude = abs(x).at_most(3.93)
-    scale, fraction = _exp_parts(magnitude.fma(magnitude.polynomial(_ERF), -magnitude))
+    scale, fraction = _exp_parts(magnitude.fma(magnitude.long_polynomial(_ERF), -magnitude))
     return _with_sign((-scale).fma(fraction, 1.0 - scale), x)
 
 
@@ -127,7 +127,7 @@ def log10(x: Lanes) -> Lanes:
 def _log(mantissa: Lanes, exponent: Lanes, correction: Lanes | None = None) -> Lanes:
     r = mantissa - 1.0
     tail = exponent * _LN2_LOW if correction is None else exponent.fma(_LN2_LOW, correction)
-    return exponent.fma(_LN2_HIGH, (r * r).fma(r.polynomial(_LOG), tail) + r)
+    return exponent.fma(_LN2_HIGH, (r * r).fma(r.long_polynomial(_LOG), tail) + r)
 
 
 def _wide_log2(x: Lanes) -> Lanes:

@@ -92,12 +92,17 @@ class Lanes:
         """self * factor + addend, with one rounding where the CPU can and two where it cannot."""
         return self.intrinsic("fma", factor, addend) if self.function.has_fma else self * factor + addend
 
-    def polynomial(self, coefficients: Sequence[float]) -> Lanes:
+    def polynomial(self, coefficients: Sequence[Lanes | float]) -> Lanes:
         """By Horner's rule. The constant term comes first."""
         total = self.like(coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
             total = total.fma(self, coefficient)
         return total
+
+    def long_polynomial(self, coefficients: Sequence[float]) -> Lanes:
+        """For an odd number of terms. Taking them in pairs halves the chain of dependent instructions."""
+        pairs = [self.fma(high, low) for low, high in zip(coefficients[1::2], coefficients[2::2], strict=True)]
+        return (self * self).polynomial(pairs).fma(self, coefficients[0])
 
     def replaced(self, condition: Lanes, value: Lanes | float) -> Lanes:
         """`value` where `condition` holds, and self elsewhere."""
