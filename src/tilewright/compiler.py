@@ -1,13 +1,18 @@
 """From a scheduled task to machine code."""
 
+import dataclasses
+
+from tilewright.codegen.gpu.module import emit_plan
 from tilewright.codegen.llvm.compile import assembly, compile_module
 from tilewright.codegen.llvm.module import emit_module
 from tilewright.errors import ScheduleError
 from tilewright.lower import CPU_PASSES, Function, build_loops, format_function, run_passes
 from tilewright.lower.loops import accessed
 from tilewright.runtime import Artifact, Parameter
+from tilewright.runtime.gpu.nvrtc import compile_cuda
 from tilewright.schedule import Schedule
 from tilewright.target import Target
+from tilewright.target.gpu import present_cuda_device
 from tilewright.task import Task
 
 MAX_WORKSPACE = 2**40
@@ -19,16 +24,31 @@ def compile_schedule(task: Task, schedule: Schedule) -> Artifact:
 
 def lower_task(task: Task, schedule: Schedule) -> Function:
     """Loop IR that is ready for the target's backend."""
-    return run_passes(build_loops(task.dag, schedule, task.target, task.constant_tensors), CPU_PASSES)
+    function = build_loops(task.dag, schedule, task.target, task.constant_tensors)
+    return function if task.target.device else run_passes(function, CPU_PASSES)
 
 
 def compile_function(function: Function, target: Target) -> Artifact:
+    if target.device:
+        return _compile_for_gpu(function, target)
     text, workspace_bytes = emit_module(function, target)
     if workspace_bytes > MAX_WORKSPACE:
         raise ScheduleError(f"the schedule needs {workspace_bytes} bytes of temporary memory; the limit is 2**40")
     listings = {"loops": lambda: format_function(function), "llvm": lambda: text, "asm": lambda: assembly(text, target)}
     code = compile_module(text, target)
     return Artifact(target, parameters_of(function), code, workspace_bytes, bool(function.setup), listings)
+
+
+def _compile_for_gpu(function: Function, target: Target) -> Artifact:
+    """CUDA source is compiled now if its device is here. Otherwise that waits for the first call, as OpenCL does."""
+    plan = emit_plan(function, target)
+    source, arch = plan.source, target.gpu.arch
+    listings = {"loops": lambda: format_function(function), target.kind: lambda: source}
+    if target.kind == "cuda":
+        listings["asm"] = lambda: compile_cuda(source, arch, "ptx").rstrip(b"\0").decode()
+        if target.gpu == present_cuda_device():
+            plan = dataclasses.replace(plan, binary=compile_cuda(source, arch))
+    return Artifact(target, parameters_of(function), plan.to_bytes(), sum(plan.scratch), bool(plan.setup), listings)
 
 
 def parameters_of(function: Function) -> tuple[Parameter, ...]:

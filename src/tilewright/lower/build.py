@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from tilewright.ir import Dag, Tensor
 from tilewright.ir.facts import Facts
+from tilewright.lower.gpu.reduction import build_gpu_reduction
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Role, accessed
 from tilewright.lower.plan import plan_schedule
 from tilewright.lower.reduction import build_reduction
@@ -21,7 +22,7 @@ def build_loops(dag: Dag, schedule: Schedule, target: Target, constants: Collect
     roles.update(dict.fromkeys(constants, "constant"))
     parameters: list[tuple[Buffer, Role]] = [(storages[t].buffer, roles.get(t, "output")) for t in dag.arguments]
 
-    builder = Builder(storages, build_reduction, on_cpu=target.kind == "llvm")
+    builder = Builder(storages, build_gpu_reduction if target.device else build_reduction, on_cpu=not target.device)
     blocks = {nest: builder.produce(nest, Facts()) for nest in plan.roots}
     setup: Block = tuple(stmt for nest in plan.roots if nest in plan.once for stmt in blocks[nest])
     body: Block = tuple(stmt for nest in plan.roots if nest not in plan.once for stmt in blocks[nest])

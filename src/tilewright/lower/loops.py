@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from tilewright.ir import FALSE, TRUE, Expr, Op, Shape, const, index
+from tilewright.ir import FALSE, TRUE, Expr, Op, Reducer, Shape, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import make
 from tilewright.ir.walk import reads
@@ -21,6 +21,7 @@ class Buffer:
     dtype: str
     shape: Shape
     scope: str = "global"
+    double_buffered: bool = False
 
     @cached_property
     def size(self) -> Expr:
@@ -78,6 +79,15 @@ class Barrier:
 
 
 @dataclass(frozen=True, eq=False)
+class Combine:
+    """The GPU threads that differ only along `tags` fold their own copies of `buffers`, and each gets the result."""
+
+    buffers: tuple[Buffer, ...]
+    reducer: Reducer
+    tags: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Prefetch:
     """A hint that the cache line at `offset`, which may be out of range, will be read soon."""
 
@@ -93,7 +103,7 @@ class Invoke:
     arguments: tuple[Buffer, ...]
 
 
-Stmt = Store | Allocate | If | For | Barrier | Prefetch | Invoke
+Stmt = Store | Allocate | If | For | Barrier | Combine | Prefetch | Invoke
 Block = tuple[Stmt, ...]
 
 

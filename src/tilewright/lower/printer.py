@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.ir import Expr
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.printer import format_expr, label
-from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, If, Invoke, Prefetch, Store, statements
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, Function, If, Invoke, Prefetch, Store, statements
 
 
 def format_function(function: Function) -> str:
@@ -59,6 +59,8 @@ class _Printer:
                 yield f"{indent}for {self._name(stmt.var)} in {kind}({self._text(stmt.extent)}):"
                 yield from self.block(stmt.body, indent + "  ")
                 del self._loops[stmt.var]
+            elif isinstance(stmt, Combine):
+                yield f"{indent}combine {', '.join(map(self._name, stmt.buffers))} across {', '.join(stmt.tags)}"
             elif isinstance(stmt, Prefetch):
                 yield f"{indent}prefetch {self._name(stmt.buffer)}[{self._text(stmt.offset)}]"
             elif isinstance(stmt, Invoke):

@@ -149,10 +149,14 @@ class Builder:
         return tuple(hints.values())
 
 
+def _has_threads(nest: Nest) -> bool:
+    return any(each.kind.startswith("threadIdx") for each in nest.loops)
+
+
 def _divergent(nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> set[Expr]:
-    """The guards that differ between threads, if `loops` hold a shared stage, in which all threads must take part."""
+    """The guards that differ between threads, if `loops` hold a stage in which all threads must take part."""
     inside = (inner for each in loops for attached in each.attached for inner in attached.descendants())
-    if not any(inner.stage.scope == "shared" for inner in inside):
+    if not any(inner.stage.scope == "shared" or _has_threads(inner) for inner in inside):
         return set()
     threads = {each.var for each in (*nest.outer, *nest.loops) if each.kind.startswith(("threadIdx", "vthread"))}
     return {guard for guard in guards if not threads.isdisjoint(guard.vars)}

@@ -52,7 +52,7 @@ def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
     name = stage.name + (f".v{tensor.value_index}" if len(nest.tensors) > 1 else "")
 
     def buffer(shape: Sequence[Expr]) -> Buffer:
-        return Buffer(name, tensor.dtype, tuple(map(index.as_size, shape)), stage.scope)
+        return Buffer(name, tensor.dtype, tuple(map(index.as_size, shape)), stage.scope, stage.double_buffered)
 
     if stage.layout:
         assert isinstance(stage.op, ComputeOp)

@@ -17,6 +17,7 @@ from tilewright.measure.timing import Sampler, ratio, take_turns
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
 from tilewright.runtime import Artifact
+from tilewright.runtime.gpu.driver import DeviceFault
 from tilewright.schedule import steps_from_json
 from tilewright.task import Task
 
@@ -48,6 +49,8 @@ class Service:
             return failure("illegal", str(error))
         except WrongOutputError as error:
             return failure("wrong", str(error))
+        except DeviceFault:
+            raise  # Only a new process can use the device again.
         except MemoryError as error:
             return failure("memory", str(error) or "it ran out of memory")
         except Error as error:

@@ -18,11 +18,11 @@ from tilewright.target import Target
 class Bound:
     """A kernel tied to its arrays, with the checks done once."""
 
-    def __init__(self, repeat: Callable[[int], float]) -> None:
-        self._repeat = repeat
+    def __init__(self, repeat: Callable[[int], float], run: Callable[[], object] | None = None) -> None:
+        self._repeat, self._run = repeat, run or (lambda: repeat(1))
 
     def run(self) -> None:
-        self._repeat(1)
+        self._run()
 
     def time(self, number: int = 1) -> float:
         """Seconds per call, over `number` calls with no Python between them."""
@@ -85,7 +85,7 @@ class Kernel(ABC):
         for array, parameter in zip(targets, self.outputs, strict=True):
             if not is_dense(array, parameter):
                 raise CallError(f"output {parameter.name!r} must be contiguous and aligned to be bound")
-        return Bound(self._repeater(sources, targets))
+        return self._bound(sources, targets)
 
     def source(self, kind: str = "llvm") -> str:
         """The kernel as "loops", "llvm" or "asm"."""
@@ -106,6 +106,9 @@ class Kernel(ABC):
         targets = checked_arrays(outputs, self.outputs, "output")
         check_no_overlap(sources + targets, self.inputs + self.outputs)
         return [dense(array, parameter) for array, parameter in zip(sources, self.inputs, strict=True)], targets
+
+    def _bound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
+        return Bound(self._repeater(inputs, outputs))
 
     def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._repeater(inputs, outputs)(1)

@@ -41,4 +41,8 @@ def _kernel(artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
 
         reason = why_not_runnable(artifact.target)
         return ForeignKernel(artifact, stored, reason) if reason else CpuKernel(artifact, stored)
+    if artifact.target.device:
+        from tilewright.runtime.gpu.kernel import GpuKernel
+
+        return GpuKernel(artifact, stored)
     raise TargetError(f"there is no runtime for {artifact.target.kind!r} kernels")

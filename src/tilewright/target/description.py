@@ -10,6 +10,7 @@ from functools import cached_property
 
 from tilewright.errors import StorageError
 from tilewright.target.features import INSTRUCTION_SETS, architecture, parse_features
+from tilewright.target.gpu import Device
 
 FORMAT_VERSION = 1
 
@@ -30,6 +31,12 @@ class Target:
     l3_bytes: int
     threads: int
     assume_no_nan: bool = False
+    device: Device | None = None  # for "cuda" and "opencl"
+
+    @property
+    def gpu(self) -> Device:
+        assert self.device, "only a GPU target has a device"
+        return self.device
 
     @property
     def architecture(self) -> str:
@@ -45,11 +52,15 @@ class Target:
     @cached_property
     def machine(self) -> str:
         """Names the hardware, whatever the thread count and options."""
+        if self.device:
+            return f"{self.kind} {self.device.name} {self.device.arch} x{self.device.multiprocessors}"
         extensions = zlib.crc32(",".join(sorted(self.instruction_sets)).encode())
         caches = "/".join(f"{size // 1024}K" for size in (self.l1_bytes, self.l2_bytes, self.l3_bytes))
         return f"{self.architecture} {self.cpu} isa-{extensions:08x} {caches}"
 
     def __str__(self) -> str:
+        if self.device:
+            return f"{self.device.name} ({self.device.arch}, {self.device.multiprocessors} multiprocessors)"
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
         return f"{self.cpu} ({self.architecture}, {self.vector_bytes * 8}-bit vectors, {threads})"
 
@@ -63,6 +74,7 @@ class Target:
             version = fields.pop("version")
             if version > FORMAT_VERSION:
                 raise StorageError(f"the stored target has format {version}: it needs a newer Tilewright")
-            return cls(**fields)
+            device = fields.pop("device", None)
+            return cls(**fields, device=device and Device(**device))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise StorageError(f"the stored target is damaged: {error}") from error

@@ -8,6 +8,7 @@ from functools import cache
 from tilewright.errors import TargetError
 from tilewright.target.description import Target
 from tilewright.target.features import BASELINE_CPU, INSTRUCTION_SETS, architecture, expand_features, parse_features
+from tilewright.target.gpu import GPU_KINDS, describe_cuda, opencl_device
 from tilewright.target.host import TYPICAL_CACHES, available_threads, cache_sizes
 
 MAX_THREADS = 1024
@@ -20,6 +21,10 @@ _OPTIONS = {
     "mtriple": (r"[a-z0-9_]+(-[a-z0-9_.]+){1,3}", "-mtriple=aarch64-linux-gnu"),
     "num-cores": (r"[0-9]{1,9}", "-num-cores=4"),
     "assume-no-nan": (r"", "-assume-no-nan"),
+}
+_GPU_OPTIONS = {
+    "cuda": {"arch": (r"sm_[0-9]{2,3}", "-arch=sm_90"), "assume-no-nan": _OPTIONS["assume-no-nan"]},
+    "opencl": {"assume-no-nan": _OPTIONS["assume-no-nan"]},
 }
 
 
@@ -47,9 +52,11 @@ def why_not_runnable(target: Target) -> str | None:
 
 def _parse(text: str) -> Target:
     kind, *words = text.split() or [""]
-    if kind not in ("llvm", "cpu"):
-        raise TargetError(f"unknown target {text!r}: it should start with 'llvm' or 'cpu'")
-    options = dict(map(_parse_option, words))
+    if kind not in ("llvm", "cpu", *GPU_KINDS):
+        raise TargetError(f"unknown target {text!r}: it should start with 'llvm' or 'cpu', or 'cuda' or 'opencl'")
+    options = dict(_parse_option(word, _GPU_OPTIONS.get(kind, _OPTIONS)) for word in words)
+    if kind in GPU_KINDS:
+        return _gpu_target(kind, options)
     triple, cpu, features = _choose_cpu(options)
     switches = parse_features(features)
     if architecture(triple) == "aarch64":
@@ -74,11 +81,31 @@ def _parse(text: str) -> Target:
     )
 
 
-def _parse_option(word: str) -> tuple[str, str]:
+def _gpu_target(kind: str, options: dict[str, str]) -> Target:
+    """A GPU thread moves 16 bytes at once. `threads` counts the host's, of which a call takes one."""
+    device = describe_cuda(options.get("arch")) if kind == "cuda" else opencl_device()
+    return Target(
+        kind,
+        triple=kind,
+        cpu=device.name,
+        features="",
+        vector_bytes=16,
+        vector_registers=64,
+        has_fma=True,
+        l1_bytes=device.shared_bytes,
+        l2_bytes=device.cache_bytes,
+        l3_bytes=0,
+        threads=1,
+        assume_no_nan="assume-no-nan" in options,
+        device=device,
+    )
+
+
+def _parse_option(word: str, known: dict[str, tuple[str, str]]) -> tuple[str, str]:
     name, _, value = word.lstrip("-").partition("=")
-    if not word.startswith("-") or name not in _OPTIONS:
-        raise TargetError(f"unknown target option {word!r}; the options are {', '.join(f'-{n}' for n in _OPTIONS)}")
-    pattern, example = _OPTIONS[name]
+    if not word.startswith("-") or name not in known:
+        raise TargetError(f"unknown target option {word!r}; the options are {', '.join(f'-{n}' for n in known)}")
+    pattern, example = known[name]
     if not re.fullmatch(pattern, value):
         raise TargetError(f"cannot read the target option {word!r}; write it like {example}")
     return name, value

@@ -1,0 +1,1 @@
+"""CUDA and OpenCL source from GPU kernels."""

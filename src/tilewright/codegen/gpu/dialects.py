@@ -1,0 +1,170 @@
+"""All that differs between CUDA C++ and OpenCL C."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from tilewright.ir import dtype as dt
+
+
+class Dialect(ABC):
+    """Values of the 16-bit float types are held as their bits, and bool is a byte in memory."""
+
+    types: ClassVar[dict[str, str]]
+    long_suffix: ClassVar[str]
+    helper_qualifier: ClassVar[str]
+    barrier: ClassVar[str]
+    float_from_bits: ClassVar[str]
+    float_to_bits: ClassVar[str]
+    from_float16: ClassVar[str]  # The bodies of two helpers whose parameter is `a`.
+    to_float16: ClassVar[str]
+
+    def stored_type(self, dtype: str) -> str:
+        return self.types["uint8" if dtype == "bool" else dtype]
+
+    @abstractmethod
+    def preamble(self, has_float64: bool) -> list[str]: ...
+
+    @abstractmethod
+    def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str: ...
+
+    @abstractmethod
+    def pointer(self, dtype: str, name: str, writable: bool) -> str: ...
+
+    @abstractmethod
+    def index(self, tag: str) -> str: ...
+
+    @abstractmethod
+    def shared_array(self, dtype: str, name: str, size: int) -> str: ...
+
+    @abstractmethod
+    def vector_type(self, dtype: str, lanes: int) -> str: ...
+
+    @abstractmethod
+    def vector_at(self, vector_type: str, address: str, shared: bool, writable: bool) -> str: ...
+
+    @abstractmethod
+    def vector_of(self, vector_type: str, values: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def lane(self, vector: str, lane: int) -> str: ...
+
+    @abstractmethod
+    def function(self, name: str, dtype: str) -> str:
+        """The spelling of a function from C's math library, or of "popcount"."""
+
+    def nan_aware(self, name: str) -> str | None:
+        """A one-instruction body for the float32 "min" or "max" of `a` and `b` in which NaN wins."""
+        return None
+
+
+_SIZED = {"float32": "float", "float64": "double", "int16": "short", "int32": "int", "bool": "bool"}
+
+
+class Cuda(Dialect):
+    types = _SIZED | {
+        "int8": "signed char",
+        "int64": "long long",
+        "uint8": "unsigned char",
+        "uint32": "unsigned",
+        "uint64": "unsigned long long",
+        **dict.fromkeys(("uint16", *dt.HALVES), "unsigned short"),
+    }
+    long_suffix = "LL"
+    helper_qualifier = "static __device__ __forceinline__"
+    barrier = "__syncthreads();"
+    float_from_bits = "__uint_as_float"
+    float_to_bits = "__float_as_uint"
+    from_float16 = 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)); return r;'
+    to_float16 = 'unsigned short r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r;'
+
+    STATIC_SHARED_BYTES = 48 << 10  # More must be asked for at launch.
+
+    def __init__(self, arch: str) -> None:
+        self._capability = int(arch.removeprefix("sm_"))
+
+    def preamble(self, has_float64: bool) -> list[str]:
+        return ["template <typename T, int N> struct alignas(sizeof(T) * N) Vector { T lane[N]; };"]
+
+    def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str:
+        bounds = f"{block[0] * block[1] * block[2]}" + (f", {resident_blocks}" if resident_blocks else "")
+        return f'extern "C" __global__ void __launch_bounds__({bounds})\n{name}({parameters})'
+
+    def pointer(self, dtype: str, name: str, writable: bool) -> str:
+        return f"{'' if writable else 'const '}{self.stored_type(dtype)}* __restrict__ {name}"
+
+    def index(self, tag: str) -> str:
+        return tag
+
+    def shared_array(self, dtype: str, name: str, size: int) -> str:
+        return f"__shared__ __align__(16) {self.stored_type(dtype)} {name}[{size}];"
+
+    def vector_type(self, dtype: str, lanes: int) -> str:
+        return f"Vector<{self.stored_type(dtype)}, {lanes}>"
+
+    def vector_at(self, vector_type: str, address: str, shared: bool, writable: bool) -> str:
+        return f"*({'' if writable else 'const '}{vector_type}*){address}"
+
+    def vector_of(self, vector_type: str, values: Sequence[str]) -> str:
+        return f"{vector_type}{{{{{', '.join(values)}}}}}"
+
+    def lane(self, vector: str, lane: int) -> str:
+        return f"{vector}.lane[{lane}]"
+
+    def function(self, name: str, dtype: str) -> str:
+        if name == "popcount":
+            return "__popcll" if dt.size(dtype) == 8 else "__popc"
+        return name + "f" * (dtype == "float32")
+
+    def nan_aware(self, name: str) -> str | None:
+        if self._capability < 80:
+            return None
+        return f'float r; asm("{name}.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;'
+
+
+class OpenCl(Dialect):
+    types = _SIZED | {
+        "int8": "char",
+        "int64": "long",
+        "uint8": "uchar",
+        "uint32": "uint",
+        "uint64": "ulong",
+        **dict.fromkeys(("uint16", *dt.HALVES), "ushort"),
+    }
+    long_suffix = "L"
+    helper_qualifier = "static inline"
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+    float_from_bits = "as_float"
+    float_to_bits = "as_uint"
+    from_float16 = "return vload_half(0, (const __private half*)&a);"
+    to_float16 = "ushort r; vstore_half_rte(a, 0, (__private half*)&r); return r;"
+
+    def preamble(self, has_float64: bool) -> list[str]:
+        return ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if has_float64 else []
+
+    def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str:
+        return f"__kernel __attribute__((reqd_work_group_size{tuple(block)}))\nvoid {name}({parameters})"
+
+    def pointer(self, dtype: str, name: str, writable: bool) -> str:
+        return f"__global {'' if writable else 'const '}{self.stored_type(dtype)}* restrict {name}"
+
+    def index(self, tag: str) -> str:
+        return f"{'get_group_id' if tag.startswith('block') else 'get_local_id'}({'xyz'.index(tag[-1])})"
+
+    def shared_array(self, dtype: str, name: str, size: int) -> str:
+        return f"__local {self.stored_type(dtype)} {name}[{size}] __attribute__((aligned(16)));"
+
+    def vector_type(self, dtype: str, lanes: int) -> str:
+        return f"{self.stored_type(dtype)}{lanes}"
+
+    def vector_at(self, vector_type: str, address: str, shared: bool, writable: bool) -> str:
+        return f"*({'__local' if shared else '__global'} {'' if writable else 'const '}{vector_type}*){address}"
+
+    def vector_of(self, vector_type: str, values: Sequence[str]) -> str:
+        return f"({vector_type})({', '.join(values)})"
+
+    def lane(self, vector: str, lane: int) -> str:
+        return f"{vector}.s{lane:x}"
+
+    def function(self, name: str, dtype: str) -> str:
+        return name

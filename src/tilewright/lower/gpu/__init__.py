@@ -1,0 +1,1 @@
+"""From loop IR with bound loops to GPU kernels and their launches."""

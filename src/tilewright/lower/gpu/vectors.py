@@ -1,0 +1,48 @@
+"""Turns each vector loop into one store of all its lanes.
+
+A GPU thread computes with scalars, but moves up to 16 bytes at once. The printer finds the neighbouring reads and
+writes of a store, and makes them one access.
+"""
+
+from dataclasses import replace
+
+from tilewright.ir import TRUE, Expr, Op, const
+from tilewright.ir.arith import all_of, conjuncts
+from tilewright.ir.walk import Rewriter, Substitution
+from tilewright.lower.loops import Block, Buffer, For, If, Stmt, Store, Write, guarded, map_blocks
+
+
+def merge_lanes(block: Block) -> Block:
+    result: list[Stmt] = []
+    for stmt in block:
+        stmt = map_blocks(stmt, merge_lanes)
+        result += _merge(stmt) if isinstance(stmt, For) and stmt.kind == "vectorize" else [stmt]
+    return tuple(result)
+
+
+def _merge(loop: For) -> Block:
+    one_by_one: Block = (replace(loop, kind="unroll"),)
+    conditions, body = [], loop.body
+    while len(body) == 1 and isinstance(test := body[0], If) and not test.otherwise and not test.condition.reads_data:
+        conditions.append(test.condition)
+        body = test.body
+    if len(body) != 1 or not isinstance(store := body[0], Store):
+        return one_by_one
+    lanes = [Substitution({loop.var: const(lane)}) for lane in range(loop.extent.value)]
+    tests = [all_of(map(bind, conditions)) for bind in lanes]
+    lanes, tests = [bind for bind, test in zip(lanes, tests, strict=True) if test.hi], [t for t in tests if t.hi]
+    known = list(dict.fromkeys(part for test in tests for part in conjuncts(test)))
+    results: dict[tuple[Buffer, Expr], Expr] = {}
+
+    def simplify(node: Expr) -> Expr | None:
+        if node.op is not Op.READ:
+            return None
+        offset, predicate = node.args[0], all_of(part for part in conjuncts(node.args[1]) if part not in set(known))
+        earlier = results.get((node.value, offset)) if predicate is TRUE else None  # A reduction's lanes form a chain.
+        return node.value.read(offset, predicate) if earlier is None else earlier
+
+    for bind in lanes:
+        rewrite = Rewriter(simplify, lambda node: node.reads_data)
+        results.update({(write.buffer, bind(write.offset)): rewrite(bind(write.value)) for write in store.writes})
+    together = Store(tuple(Write(buffer, offset, value) for (buffer, offset), value in results.items()))
+    return guarded(all_of(known), (together,), one_by_one if len(set(tests)) > 1 else ()) if lanes else ()

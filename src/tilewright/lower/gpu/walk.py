@@ -1,0 +1,120 @@
+"""Questions and rewrites that the GPU passes share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import Expr, Op, const
+from tilewright.ir.expr import variable
+from tilewright.ir.walk import Rewriter, reads
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    Combine,
+    For,
+    If,
+    Stmt,
+    Store,
+    Write,
+    expressions,
+    statements,
+)
+
+BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+HARDWARE_TAGS = (*BLOCK_TAGS, *THREAD_TAGS)
+
+Bound = Mapping[str, For]  # The innermost loop around a statement for each hardware tag.
+
+
+class Race(ScheduleError):
+    """Threads of one launch would depend on each other with nothing to order them."""
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    offset: Expr
+    writes: bool
+    bound: Bound
+
+
+def counter(name: str, extent: int) -> Expr:
+    return variable(name, bounds=(0, extent - 1))
+
+
+def repeat(name: str, extent: int, body: Callable[[Expr], Block], kind: str = "unroll") -> Block:
+    if extent == 1:
+        return body(const(0))
+    var = counter(name, extent)
+    return (For(var, const(extent), body(var), kind),)
+
+
+def allocated(block: Block, scope: str | None = None) -> list[Buffer]:
+    buffers = (stmt.buffer for stmt in statements(block) if isinstance(stmt, Allocate))
+    return list(dict.fromkeys(buffer for buffer in buffers if scope in (None, buffer.scope)))
+
+
+def read_buffers(block: Block) -> set[Buffer]:
+    return {read.value for read in reads(expressions(block))}
+
+
+def variables(block: Block) -> frozenset[Expr]:
+    return frozenset().union(*(value.vars for value in expressions(block)))
+
+
+def entering(stmt: Stmt, bound: Bound) -> Bound:
+    return {**bound, stmt.kind: stmt} if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS else bound
+
+
+def accesses(block: Block, bound: Bound) -> Iterator[Access]:
+    for stmt in block:
+        if isinstance(stmt, Store):
+            yield from (Access(write.buffer, write.offset, True, bound) for write in stmt.writes)
+        own = (
+            replace(stmt, body=())
+            if isinstance(stmt, For)
+            else If(stmt.condition, ())
+            if isinstance(stmt, If)
+            else stmt
+        )
+        yield from (Access(read.value, read.args[0], False, bound) for read in reads(expressions((own,))))
+        if isinstance(stmt, For | If):
+            yield from accesses(stmt.body + (stmt.otherwise if isinstance(stmt, If) else ()), entering(stmt, bound))
+
+
+Move = Callable[[Buffer, Expr, Bound], Expr]
+
+
+def move_buffers(block: Block, new: Mapping[Buffer, Buffer], move: Move, bound: Bound) -> Block:
+    """`block` using `new[buffer]`, at the offset that `move` gives, in place of each `buffer`."""
+
+    def redirect(node: Expr) -> Expr | None:
+        if node.op is Op.READ and node.value in new:
+            return new[node.value].read(move(node.value, node.args[0], bound), node.args[1])
+        return None
+
+    rewrite = Rewriter(redirect, lambda node: node.reads_data)
+
+    def moved(write: Write) -> Write:
+        buffer, offset, value = write.buffer, rewrite(write.offset), rewrite(write.value)
+        return Write(new[buffer], move(buffer, offset, bound), value) if buffer in new else Write(buffer, offset, value)
+
+    def convert(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store():
+                return Store(tuple(map(moved, stmt.writes)))
+            case Allocate():
+                return Allocate(new.get(stmt.buffer, stmt.buffer))
+            case Combine():
+                return replace(stmt, buffers=tuple(new.get(buffer, buffer) for buffer in stmt.buffers))
+            case If():
+                body, otherwise = (move_buffers(part, new, move, bound) for part in (stmt.body, stmt.otherwise))
+                return If(rewrite(stmt.condition), body, otherwise)
+            case For():
+                body = move_buffers(stmt.body, new, move, entering(stmt, bound))
+                return For(stmt.var, rewrite(stmt.extent), body, stmt.kind)
+        return stmt
+
+    return tuple(map(convert, block)) if new else block

@@ -1,0 +1,14 @@
+"""CUDA source to machine code. This needs neither a device nor a driver."""
+
+from typing import Literal
+
+from tilewright.errors import TargetError
+
+
+def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin") -> bytes:
+    try:
+        from cuda.core import Program, ProgramOptions
+    except ImportError:
+        raise TargetError("compiling CUDA code needs NVRTC: pip install 'tilewright[cuda]'") from None
+    options = ProgramOptions(arch=arch if form == "cubin" else arch.replace("sm_", "compute_"))
+    return bytes(Program(source, "c++", options).compile(form).code)

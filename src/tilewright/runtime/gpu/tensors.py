@@ -1,0 +1,96 @@
+"""Tensors that are on the CUDA device already. They pass by DLPack, and are copied only if strided or misaligned."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tilewright.errors import CallError
+from tilewright.ir import dtype as dtypes
+from tilewright.runtime.artifact import Parameter
+
+VECTOR_ALIGNMENT = 16  # Generated code takes every buffer to start at a multiple of this.
+_CUDA_MEMORY = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
+_ALREADY_ORDERED = -1  # DLPack's stream number for "do not synchronise"
+_LEGACY_STREAM = 1
+
+
+class Framework(NamedTuple):
+    tensor_type: type
+    stream: int
+    empty: Callable[[Parameter], Any] | None
+
+
+def on_cuda_device(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_MEMORY
+
+
+def framework_of(tensor: Any) -> Framework:
+    """DLPack names neither a current stream nor an allocator, so those come from the two frameworks we know."""
+    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+        return Framework(
+            torch.Tensor,
+            torch.cuda.current_stream(tensor.device).cuda_stream,
+            lambda parameter: tensor.new_empty(parameter.shape, dtype=getattr(torch, parameter.dtype)),
+        )
+    if (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
+        return Framework(
+            cupy.ndarray,
+            cupy.cuda.get_current_stream().ptr,
+            lambda parameter: cupy.empty(parameter.shape, dtypes.to_numpy(parameter.dtype)),
+        )
+    return Framework(type(tensor), 0, None)
+
+
+def new_tensor(framework: Framework, parameter: Parameter) -> Any:
+    if framework.empty is None:
+        raise CallError(
+            f"cannot make a {framework.tensor_type.__name__} for {_label(parameter)}: only PyTorch and CuPy tensors "
+            f"are made here, so pass contiguous tensors, aligned to {VECTOR_ALIGNMENT} bytes, for the inputs and out="
+        )
+    return framework.empty(parameter)
+
+
+def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int | None:
+    """Where a tensor of the right dtype and shape starts, or None if generated code cannot use it in place."""
+    from cuda.core.utils import StridedMemoryView
+
+    own = framework.empty is not None and isinstance(tensor, framework.tensor_type)
+    if not hasattr(tensor, "__dlpack__") or not on_cuda_device(tensor):
+        raise CallError(f"{_label(parameter)} is not on the CUDA device, as other arguments are; move it there")
+    try:
+        view = StridedMemoryView.from_dlpack(tensor, _ALREADY_ORDERED if own else framework.stream or _LEGACY_STREAM)
+        dtype = view.dtype
+    except (BufferError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+        raise CallError(f"{_label(parameter)} cannot be read through DLPack: {error}") from error
+    if view.device_id != 0:
+        raise CallError(f"{_label(parameter)} is on CUDA device {view.device_id}, and kernels run on device 0")
+    if dtype != dtypes.to_numpy(parameter.dtype):
+        raise CallError(f"{_label(parameter)} must have dtype {parameter.dtype}, not {dtype}")
+    if view.shape != parameter.shape:
+        raise CallError(f"{_label(parameter)} must have shape {parameter.shape}, not {view.shape}")
+    if parameter.role == "output" and view.readonly:
+        raise CallError(f"{_label(parameter)} is read-only")
+    dense = not parameter.nbytes or _is_row_major(view.shape, view.strides)
+    return int(view.ptr) if dense and view.ptr % VECTOR_ALIGNMENT == 0 else None
+
+
+def check_apart(addresses: Sequence[int], parameters: Sequence[Parameter]) -> None:
+    """Refuse an output that shares memory with any argument before it."""
+    for count, (start, parameter) in enumerate(zip(addresses, parameters, strict=True)):
+        if parameter.role == "output":
+            for other_start, other in zip(addresses[:count], parameters, strict=False):
+                if max(start, other_start) < min(start + parameter.nbytes, other_start + other.nbytes):
+                    raise CallError(f"{_label(parameter)} overlaps {_label(other)}; give it memory of its own")
+
+
+def _is_row_major(shape: Sequence[int], strides: Sequence[int] | None) -> bool:
+    expected = 1
+    for size, stride in zip(reversed(shape), reversed(strides or ()), strict=False):
+        if size > 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def _label(parameter: Parameter) -> str:
+    return f"{parameter.role} {parameter.name!r}"

@@ -1,0 +1,130 @@
+"""GPU targets: the limits of a device, and finding the one in this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tilewright.errors import TargetError
+
+GPU_KINDS = ("cuda", "opencl")
+
+# The shared memory that one block may ask for, in KiB, for compiling without the device.
+_CUDA_SHARED_KIB = {
+    "sm_75": 64,
+    "sm_80": 163,
+    "sm_86": 99,
+    "sm_87": 163,
+    "sm_89": 99,
+    "sm_90": 227,
+    "sm_100": 227,
+    "sm_120": 99,
+}
+_DEFAULT_ARCH = "sm_80"
+
+
+@dataclass(frozen=True)
+class Device:
+    """What schedules must fit and cost formulas need. The defaults stand in for what a driver does not report."""
+
+    name: str
+    arch: str  # "sm_90" and the like; "opencl" for every OpenCL device
+    shared_bytes: int  # for one block
+    multiprocessors: int = 108
+    cache_bytes: int = 40 << 20
+    max_threads: int = 1024  # in one block
+    max_threads_z: int = 64
+    resident_threads: int = 2048  # on one multiprocessor
+    registers: int = 65536  # on one multiprocessor, of 4 bytes each
+    warp_size: int = 32
+    has_float64: bool = True
+
+
+def describe_cuda(arch: str | None) -> Device:
+    """This machine's device, unless it has none or `arch` names another kind."""
+    if (present := present_cuda_device()) and arch in (None, present.arch):
+        return present
+    arch = arch or _DEFAULT_ARCH
+    if arch not in _CUDA_SHARED_KIB:
+        raise TargetError(f"unknown CUDA architecture {arch!r}; the known ones are {', '.join(_CUDA_SHARED_KIB)}")
+    return Device("generic CUDA device", arch, _CUDA_SHARED_KIB[arch] << 10)
+
+
+@cache
+def present_cuda_device() -> Device | None:
+    try:
+        return cuda_device()
+    except TargetError:
+        return None
+
+
+@cache
+def cuda_driver() -> Any:
+    """The initialised `cuda.bindings.driver`."""
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise TargetError("running CUDA code needs NVIDIA's Python packages: pip install 'tilewright[cuda]'") from None
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        raise TargetError("running CUDA code needs the NVIDIA driver, and its library (libcuda) is missing") from None
+    if status:
+        raise TargetError(f"the NVIDIA driver finds no usable CUDA device ({status.name})")
+    return driver
+
+
+@cache
+def cuda_device() -> Device:
+    """The first device that CUDA_VISIBLE_DEVICES shows."""
+    driver = cuda_driver()
+    _, handle = driver.cuDeviceGet(0)
+
+    def attribute(name: str) -> int:
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.cuDeviceGetAttribute(key, handle)[1])
+
+    return Device(
+        name=driver.cuDeviceGetName(256, handle)[1].partition(b"\0")[0].decode(),
+        arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
+        cache_bytes=attribute("L2_CACHE_SIZE"),
+        max_threads=attribute("MAX_THREADS_PER_BLOCK"),
+        max_threads_z=attribute("MAX_BLOCK_DIM_Z"),
+        resident_threads=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        registers=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        warp_size=attribute("WARP_SIZE"),
+    )
+
+
+@cache
+def opencl_handle() -> Any:
+    """The `pyopencl.Device` that PYOPENCL_CTX chooses, or else the first."""
+    try:
+        import pyopencl
+    except ImportError:
+        raise TargetError("the opencl target needs PyOpenCL: pip install 'tilewright[opencl]'") from None
+    try:
+        return pyopencl.choose_devices(interactive=False)[0]
+    except (pyopencl.Error, RuntimeError) as error:
+        raise TargetError(
+            f"found no OpenCL device ({error}); install the GPU's OpenCL driver, or PoCL to run on the CPU"
+        ) from None
+
+
+@cache
+def opencl_device() -> Device:
+    handle = opencl_handle()
+    max_threads = min(handle.max_work_group_size, *handle.max_work_item_sizes[:2], Device.max_threads)
+    return Device(
+        name=handle.name.strip(),
+        arch="opencl",
+        shared_bytes=handle.local_mem_size,
+        multiprocessors=handle.max_compute_units,
+        cache_bytes=handle.global_mem_cache_size,
+        max_threads=max_threads,
+        max_threads_z=min(handle.max_work_item_sizes[2], max_threads),
+        has_float64="cl_khr_fp64" in handle.extensions,
+    )
