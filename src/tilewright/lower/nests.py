@@ -89,7 +89,7 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
 
     axes = {axis.var: index.add(span.start, positions[axis]) for axis, span in zip(op.axis, region, strict=True)}
     for axis in op.reduce_axis:
-        axes[axis.var] = index.add(Substitution(axes)(formulas.own(stage, axis.begin)), positions[axis])
+        axes[axis.var] = Substitution(axes)(index.add(formulas.own(stage, axis.begin), positions[axis]))
     bind = Substitution(axes)
 
     def place(value: Expr) -> Expr:

@@ -15,7 +15,7 @@ _MAX_NESTING = 8  # Deeper terms are bounded by their ranges alone.
 class Span(NamedTuple):
     start: Expr  # In terms of the loops that stand still. The span may stick out of the tensor.
     size: Expr  # A constant, or in terms of symbolic sizes.
-    covers: bool = False  # Whether every subscript falls inside, even where guards fail.
+    covered: frozenset[Expr] = frozenset()  # The readers' subscripts that fall inside even where guards fail.
 
 
 Region = tuple[Span, ...]
@@ -58,7 +58,7 @@ class _Bounds:
         start, width = found
         if facts.slacks and width.is_const and (reach := facts.upper(index.sub(subscript, start))) < width.value:
             return Span(start, const(max(reach + 1, 1)))  # A split's guard stops short of its overshoot.
-        return Span(start, index.add(width, 1), covers=True)
+        return Span(start, index.add(width, 1), frozenset([subscript]))
 
     def _sweep(self, value: Expr, nesting: int) -> tuple[Expr, Expr] | None:
         """(start, width) with start <= value <= start + width as the other loops run."""
@@ -111,7 +111,7 @@ def _merge(spans: Sequence[Span | None]) -> Span | None:
     first, size = min(shift.value for shift in shifts), ZERO
     for span, shift in zip(known, shifts, strict=True):
         size = index.maximum(size, index.add(span.size, shift.value - first))
-    return Span(index.add(known[0].start, first), size, all(span.covers for span in known))
+    return Span(index.add(known[0].start, first), size, frozenset().union(*(span.covered for span in known)))
 
 
 def _static(subscripts: Sequence[tuple[Expr, Facts]], limit: Expr) -> Span:
