@@ -96,6 +96,12 @@ def test_a_saved_kernel_becomes_a_shared_library(tmp_path):
     assert not hasattr(library, "tw_main") and not hasattr(library, "tw_pool_create")
 
 
+def test_an_object_for_macos_uses_nothing_of_linux(tmp_path):
+    code = export_c(affine("llvm -mtriple=arm64-apple-macosx13.0"), tmp_path).object.read_bytes()
+    assert b"_kernel_run" in code and B.tobytes() in code
+    assert b"sched_" not in code
+
+
 def test_without_a_linker_there_is_still_an_object(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     files = export_c(affine(), tmp_path)

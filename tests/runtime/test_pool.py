@@ -158,6 +158,22 @@ def test_idle_workers_sleep_and_end_with_the_pool():
     assert eventually(lambda: not any(task.exists() for task in workers))
 
 
+@linux_only
+def test_a_worker_that_moves_keeps_its_affinity_mask(pool):
+    masks = []
+    for cpu in sorted(os.sched_getaffinity(0))[:2] * 2:
+        # Wherever the worker is, one of these callers shares its CPU.
+        def call_from_cpu(cpu=cpu):
+            both = threading.Barrier(2, timeout=PATIENCE)
+            os.sched_setaffinity(0, [cpu])
+            parallel_for(pool, lambda *call: (both.wait(), call[2] and masks.append(os.sched_getaffinity(0))), 2, 2)
+
+        ranges_of(pool, 2, 2)  # the worker starts with this thread's mask
+        with ThreadPoolExecutor(1) as caller:
+            caller.submit(call_from_cpu).result()
+    assert masks and all(mask == os.sched_getaffinity(0) for mask in masks)
+
+
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition() and time.monotonic() < deadline:

@@ -5,21 +5,10 @@
 @tw_constants = constant { [64 x i8], [$blank_bytes x i8] }
   { [64 x i8] c"$mark", [$blank_bytes x i8] zeroinitializer }, align 64
 
-@tw_quota_v2 = private constant [23 x i8] c"/sys/fs/cgroup/cpu.max\00"
-@tw_quota_v1 = private constant [36 x i8] c"/sys/fs/cgroup/cpu/cpu.cfs_quota_us\00"
-@tw_period_v1 = private constant [37 x i8] c"/sys/fs/cgroup/cpu/cpu.cfs_period_us\00"
-@tw_read_mode = private constant [3 x i8] c"re\00"
-@tw_two_numbers = private constant [8 x i8] c"%ld %ld\00"
-
 declare void @tw_main(ptr, ptr, ptr)
 declare void @tw_setup(ptr, ptr, ptr)
 declare i32 @getpid()
 declare i64 @sysconf(i32)
-declare i32 @sched_getaffinity(i32, i64, ptr)
-declare i32 @__sched_cpucount(i64, ptr) ; what CPU_COUNT expands to, in glibc, musl and Bionic
-declare ptr @fopen(ptr, ptr)
-declare i32 @fscanf(ptr, ptr, ...)
-declare i32 @fclose(ptr)
 
 define ptr @${prefix}_create(i32 %requested) nounwind {
   %result = alloca ptr
@@ -89,44 +78,4 @@ reset:
   br label %done
 done:
   ret ptr %pool
-}
-
-; The CPUs in the affinity mask, capped by the quota of the cgroup that a container sees as the top.
-define i64 @tw_linux_cpus() nounwind {
-  %mask = alloca [128 x i64]
-  store [128 x i64] zeroinitializer, ptr %mask
-  call i32 @sched_getaffinity(i32 0, i64 1024, ptr %mask)
-  %in.mask = call i32 @__sched_cpucount(i64 1024, ptr %mask)
-  %cpus = sext i32 %in.mask to i64
-  %quota.at = alloca i64
-  %period.at = alloca i64
-  store i64 -1, ptr %quota.at
-  store i64 -1, ptr %period.at
-  call void @tw_scan(ptr @tw_quota_v1, ptr %quota.at, ptr %mask)
-  call void @tw_scan(ptr @tw_period_v1, ptr %period.at, ptr %mask)
-  call void @tw_scan(ptr @tw_quota_v2, ptr %quota.at, ptr %period.at) ; "max" reads as no number
-  %quota = load i64, ptr %quota.at
-  %period = load i64, ptr %period.at
-  %smaller = call i64 @llvm.smin.i64(i64 %quota, i64 %period)
-  %has.quota = icmp sgt i64 %smaller, 0
-  br i1 %has.quota, label %cap, label %free
-cap:
-  %share = udiv i64 %quota, %period
-  %capped = call i64 @llvm.smin.i64(i64 %cpus, i64 %share)
-  ret i64 %capped
-free:
-  ret i64 %cpus
-}
-
-; Reads up to two numbers from a file, if it exists.
-define void @tw_scan(ptr %path, ptr %first, ptr %second) nounwind {
-  %file = call ptr @fopen(ptr %path, ptr @tw_read_mode)
-  %is.open = icmp ne ptr %file, null
-  br i1 %is.open, label %read, label %done
-read:
-  call i32 (ptr, ptr, ...) @fscanf(ptr %file, ptr @tw_two_numbers, ptr %first, ptr %second)
-  call i32 @fclose(ptr %file)
-  br label %done
-done:
-  ret void
 }

@@ -16,6 +16,7 @@ from tilewright.target.llvm import parsed_module
 
 # Code reaches its data by 32-bit offsets.
 MAX_CONSTANT_BYTES = 2_000_000_000
+_SC_NPROCESSORS_ONLN = 58  # on macOS and FreeBSD
 # Weights as IR text would take several times their size in memory. So LLVM emits a blank of the right size that
 # starts with this mark, and the weights take its place as the file is written.
 _MARK = hashlib.sha512(b"the constants of a Tilewright kernel").digest()
@@ -75,14 +76,15 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
     if artifact.needs_setup(kernel.stored):
         creation.append("call void @tw_setup(ptr %arguments, ptr %workspace, ptr %pool)")
     passed = artifact.positions("input") + artifact.positions("output")
-    return Template(files("tilewright.export").joinpath("interface.ll").read_text()).substitute(
+    is_linux = "linux" in kernel.target.triple
+    return Template(_text("interface.ll") + (_text("linux_cpus.ll") if is_linux else "")).substitute(
         prefix=prefix,
         mark="\\" + _MARK.hex("\\"),
         blank_bytes=constant_bytes - len(_MARK),
         workspace_offset=workspace_offset,
         context_bytes=workspace_offset + artifact.workspace_bytes,
         threads=kernel.target.threads,
-        count_cpus=_count_cpus(kernel.target.triple),
+        count_cpus="call i64 @tw_linux_cpus()" if is_linux else f"call i64 @sysconf(i32 {_SC_NPROCESSORS_ONLN})",
         store_own_buffers_and_set_up="\n".join(creation),
         array_parameters="".join(f", ptr %p{position}" for position in passed),
         store_arrays="\n".join(map(_store, passed)),
@@ -95,6 +97,5 @@ def _store(position: int) -> str:
     )
 
 
-def _count_cpus(triple: str) -> str:
-    # 58 is _SC_NPROCESSORS_ONLN on macOS and FreeBSD.
-    return "call i64 @tw_linux_cpus()" if "linux" in triple else "call i64 @sysconf(i32 58)"
+def _text(name: str) -> str:
+    return files("tilewright.export").joinpath(name).read_text()

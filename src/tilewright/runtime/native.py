@@ -27,8 +27,14 @@ class _MethodDef(ctypes.Structure):
 
 def pool_source(target: Target) -> str:
     """The thread pool as LLVM IR."""
-    clock = 6 if "apple" in target.triple else 4 if "freebsd" in target.triple else 1
-    return _template("pool.ll").substitute(pause=_SPIN_HINT[target.architecture], monotonic_clock=clock)
+    is_linux = "linux" in target.triple
+    pool = _template("pool.ll").substitute(
+        pause=_SPIN_HINT[target.architecture],
+        monotonic_clock=1 if is_linux else 6 if "apple" in target.triple else 4,
+        current_cpu="call i32 @sched_getcpu()" if is_linux else "add i32 0, 0",
+        leave_callers_cpu="call void @tw_leave_callers_cpu(ptr %pool)" if is_linux else "",
+    )
+    return pool + _template("pool_linux.ll").template if is_linux else pool
 
 
 def _template(name: str) -> Template:

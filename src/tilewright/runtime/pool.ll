@@ -9,7 +9,7 @@
 ; A claim is a compare-and-swap on that word. The job is read only after a claim, when it cannot end or change,
 ; so a worker that wakes late either finds nothing or validly joins a later loop.
 ;
-; The spin hint and the clock's number are filled in for the target.
+; native.py fills in what depends on the target.
 
 ; Groups of fields that different threads write lie 128 bytes apart.
 %tw.pool = type {
@@ -23,7 +23,7 @@
   i64,        ;  7 epoch, in its place in a slot's word
   [13 x i64],
   %tw.job,    ;  9
-  [12 x i64],
+  { i32, [11 x i64] }, ; 10 the CPU that the caller is on
   i64,        ; 11 units not yet finished
   [15 x i64],
   [0 x %tw.slot] ; 13
@@ -186,6 +186,9 @@ describe:
   %job = insertvalue %tw.job %job.2, i64 %larger, 3
   %job.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 9
   store %tw.job %job, ptr %job.at
+  %cpu = $current_cpu
+  %cpu.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 10
+  store atomic i32 %cpu, ptr %cpu.at monotonic, align 4
   %unfinished.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 11
   store atomic i64 %units, ptr %unfinished.at monotonic, align 8
   %epoch.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 7
@@ -280,6 +283,7 @@ check:
   %is.stopping = icmp ne i64 %stopping, 0
   br i1 %is.stopping, label %done, label %work
 work:
+  $leave_callers_cpu
   %team.high = lshr i64 %word, 32
   %team = and i64 %team.high, u0xFFFF
   call void @tw_work(ptr %pool, i64 %index, i64 %team)
