@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test lint demo install-check system-packages constraints clean
+.PHONY: test fuzz lint demo install-check system-packages constraints clean
 
 test: lint system-packages
 	$(BIN)/pytest --numprocesses 2
@@ -14,6 +14,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For other seeds or counts: make fuzz FUZZ="--first 50000 --cases 500"
+fuzz: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m property.fuzz $(FUZZ)
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py

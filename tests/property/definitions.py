@@ -1,0 +1,441 @@
+"""Random definitions, written as Python source so that a failure can be run as it is printed.
+
+Floats hold only small whole numbers, NaN and infinities. Every order of summation then gives the same result,
+and a kernel must match the reference exactly.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import dtype as dt
+from tilewright.ir.symbolic import Signature
+
+EXTENTS = (1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 16, 17, 19, 24, 31, 33)
+LONG_EXTENTS = (48, 50, 64, 67, 129)
+SMALL = 100  # Larger floats are cut down before they are used again.
+EXACT = 2**24  # float32 holds every whole number up to this.
+
+REDUCERS = {
+    "subtract": "te.comm_reducer(lambda a, b: a - b, lambda t: te.const(0, t))",
+    "horner": "te.comm_reducer(lambda a, b: a * 3 + b, lambda t: te.const(1, t))",
+    "xor": "te.comm_reducer(lambda a, b: a ^ b, lambda t: te.const(0, t))",
+    "extent": "te.comm_reducer(lambda a, b: (te.min(a[0], b[0]), a[1] + b[1]), lambda s, t: (te.const(50, s), 0))",
+    "swap": "te.comm_reducer(lambda a, b: (a[1] + b[0], a[0] * 2 + b[1]), lambda s, t: (1, 2))",
+    "argmax": "te.comm_reducer(lambda a, b: (te.max(a[0], b[0]), te.if_then_else((a[0] > b[0]) | ((a[0] == b[0]) "
+    "& (a[1] < b[1])), a[1], b[1])), lambda s, t: (te.min_value(s), te.max_value(t)), commutative=True)",
+}
+ROUNDED = ("exp", "expm1", "tanh", "sigmoid", "erf", "sin", "cos", "atan", "sqrt", "log", "log1p", "log2", "cosh")
+
+
+@dataclass
+class Definition:
+    source: str  # Defines `tensors`.
+    tensors: list
+    sizes: dict  # The value of each symbolic size.
+
+    def concrete(self):
+        return Signature(self.tensors).specialize(self.sizes)[0] if self.sizes else self.tensors
+
+
+def random_definition(rng, symbolic=False):
+    writer = _Writer(rng, symbolic)
+    while len(writer.stages) < writer.wanted_stages:
+        writer.add_stage()
+    return writer.finish()
+
+
+def random_inputs(seed, tensors):
+    """An array for each placeholder. Those named `rows...` ascend; indices may lie out of range."""
+    generator, arrays = np.random.default_rng(seed), []
+    for tensor in (tensor for tensor in tensors if isinstance(tensor.op, te.PlaceholderOp)):
+        values = generator.integers(0 if tensor.dtype in (*dt.UNSIGNED, "bool") else -3, 5, tensor.shape)
+        if tensor.name.startswith("rows"):
+            values = np.cumsum(generator.integers(0, 4, tensor.shape))
+        elif tensor.name.startswith("picks"):
+            values = generator.integers(-1, 12, tensor.shape)
+        array = np.array(values % 2 if tensor.dtype == "bool" else values).astype(dt.to_numpy(tensor.dtype))
+        if array.size and tensor.dtype != "bool" and generator.random() < 0.12:
+            extremes = (np.nan, np.inf, -np.inf) if dt.is_float(tensor.dtype) else dt.integer_range(tensor.dtype)
+            for extreme in extremes if tensor.name.startswith(("in", "picks")) else ():
+                array.flat[generator.integers(array.size)] = extreme
+        arrays.append(array)
+    return arrays
+
+
+class Known(NamedTuple):
+    name: str
+    shape: tuple
+    dtype: str
+    bound: float  # Of a float's finite values.
+
+
+class Value(NamedTuple):
+    text: str
+    bound: float = SMALL
+
+
+class Index(NamedTuple):
+    name: str
+    extent: int  # It lies in [0, extent).
+
+
+@dataclass
+class Space:
+    """The loops of the stage being written."""
+
+    spatial: list = field(default_factory=list)
+    reduced: list = field(default_factory=list)
+    ranges: list = field(default_factory=list)  # Assignments of the reduction axes.
+
+    @property
+    def indices(self):
+        return self.spatial + self.reduced
+
+    @property
+    def points(self):
+        return math.prod(max(index.extent, 1) for index in self.indices)
+
+    def axis(self, extent):
+        self.spatial.append(Index(f"i{len(self.spatial)}", extent))
+        return self.spatial[-1].name
+
+    def reduce_axis(self, begin, end, highest):
+        name = f"k{len(self.reduced)}"
+        self.reduced.append(Index(name, highest))
+        self.ranges.append(f"{name} = te.reduce_axis(({begin}, {end}), {name!r})")
+        return name
+
+
+class _Writer:
+    def __init__(self, rng, symbolic):
+        self.rng = rng
+        self.wanted_stages = rng.choice((1, 1, 2, 2, 2, 3, 3, 4, 5))
+        self.plain = rng.random() < 0.35  # Like a real workload: one type, products and sums.
+        self.large = rng.random() < 0.25  # Room for several register tiles, though too much to interpret.
+        self.max_points = 60_000 if self.large else 1200  # Iterations of one stage.
+        self.usual_dtype = rng.choice(("float32", "float32", "float32", "int32", "float64", rng.choice(dt.STORABLE)))
+        self.lines, self.scope = [], {"te": te}
+        self.inputs, self.stages, self.read = [], [], set()
+        self.symbolic = rng.choice(EXTENTS[1:14]) if symbolic else None
+        if symbolic:
+            self.run(f"n = te.{rng.choice(('var', 'size_var'))}('n')")
+
+    def run(self, line):
+        exec(line, self.scope)
+        self.lines.append(line)
+
+    def finish(self):
+        outputs = [s for s in self.stages if s.name not in self.read or self.chance(0.06)]
+        self.run(f"tensors = [{', '.join(known.name for known in self.inputs + outputs)}]")
+        sizes = {self.scope["n"]: self.symbolic} if self.symbolic else {}
+        return Definition("\n".join(self.lines), self.scope["tensors"], sizes)
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def size(self, extent):
+        return "n" if extent == self.symbolic else str(extent)
+
+    def shape(self, extents):
+        return "(" + "".join(f"{self.size(extent)}, " for extent in extents).rstrip() + ")"
+
+    def extent(self, room):
+        if self.symbolic and self.symbolic <= room and self.chance(0.4):
+            return self.symbolic
+        extents = EXTENTS[4:] + LONG_EXTENTS if self.large and room > 2 else EXTENTS
+        return 0 if self.chance(0.004) else self.rng.choice([extent for extent in extents if extent <= max(room, 1)])
+
+    def dtype(self):
+        return self.usual_dtype if self.plain or self.chance(0.6) else self.rng.choice(dt.STORABLE)
+
+    def placeholder(self, shape, dtype=None, prefix="in"):
+        known = Known(f"{prefix}{len(self.inputs)}", tuple(shape), dtype or self.dtype(), 4)
+        self.run(f"{known.name} = te.placeholder({self.shape(shape)}, {known.dtype!r}, {known.name!r})")
+        self.inputs.append(known)
+        return known
+
+    def source(self):
+        if self.stages and self.chance(0.9):
+            return self.stages[-1] if self.chance(0.75) else self.rng.choice(self.stages)
+        shape = []
+        for _ in range(self.rng.choice((0, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 4))):
+            shape.append(self.extent(self.max_points // (20 if self.large else 4) // max(math.prod(shape), 1)))
+        return self.placeholder(self.rng.sample(shape, len(shape)))
+
+    def add_stage(self):
+        lines, inputs, read = len(self.lines), len(self.inputs), set(self.read)
+        try:
+            self.scan() if self.chance(0.06) else self.compute()
+        except DefinitionError:
+            del self.lines[lines:], self.inputs[inputs:]
+            self.read = read
+
+    def compute(self):
+        source, space = self.source(), Space()
+        subscripts, guards = self.traverse(source, space, reduces=self.chance(0.55))
+        if space.reduced and self.chance(0.6) or self.chance(0.1):
+            space.axis(self.extent(self.max_points // space.points))
+        if space.points > self.max_points:
+            raise DefinitionError("too many points")
+        dtype = self.dtype()
+        first = self.guarded(self.load(source, subscripts, dtype), guards, dtype)
+        if space.reduced:
+            body, bound, count = self.reduction(first, space, dtype)
+        else:
+            count = 2 if self.chance(0.06) else 1
+            values = [self.formula(first, space.indices, dtype) for _ in range(count)]
+            body, bound = ", ".join(value.text for value in values), max(value.bound for value in values)
+        axes = self.rng.sample(space.spatial, len(space.spatial)) if self.chance(0.3) else space.spatial
+        self.define(axes, space.ranges, body, bound, count)
+
+    def define(self, axes, ranges, body, bound, count=1):
+        name, shape = f"t{len(self.stages)}", tuple(axis.extent for axis in axes)
+        names = [name] if count == 1 else [f"{name}_{n}" for n in range(count)]
+        header = f"def formula({', '.join(axis.name for axis in axes)}):"
+        self.run("\n    ".join([header, *ranges, f"return {body}"]))
+        self.run(f"{', '.join(names)} = te.compute({self.shape(shape)}, formula, {name!r})")
+        self.stages += [Known(each, shape, self.scope[each].dtype, bound) for each in names]
+
+    def traverse(self, source, space, reduces):
+        """Subscripts that walk over `source`, and the conditions under which they are in range."""
+        size = math.prod(source.shape)
+        if len(source.shape) > 1 and size and self.chance(0.08):
+            inner = self.rng.choice([n for n in range(1, size + 1) if size % n == 0])
+            outer = space.reduce_axis(0, size // inner, size // inner) if reduces else space.axis(size // inner)
+            flat = f"({outer} * {inner} + {space.axis(inner)})"
+            return [f"{flat} // {math.prod(source.shape[d + 1 :])} % {n}" for d, n in enumerate(source.shape)], []
+        folded = self.rng.randrange(len(source.shape)) if reduces and source.shape else None
+        subscripts, guards = [], []
+        for dimension, n in enumerate(source.shape):
+            fold = dimension == folded or (reduces and self.chance(0.25))
+            subscripts.append(self.fold(n, space, guards) if fold else self.walk(n, space, guards))
+        return subscripts, guards
+
+    def walk(self, n, space, guards):
+        step, pad = self.rng.choice((2, 2, 3, 5)), self.rng.choice((1, 1, 2))
+        kinds = ("reverse", "stride", "pad", "pad", "repeat", "unflatten", "fixed", "gather", "slice", "roll")
+        match self.rng.choice(kinds) if n and self.chance(0.15 if self.plain else 0.35) else "same":
+            case "reverse":
+                return f"{self.size(n)} - 1 - {space.axis((n + step - 1) // step)} * {self.rng.choice((1, step))}"
+            case "stride":
+                return f"{space.axis((n + step - 1) // step)} * {step}"
+            case "pad":
+                return self.padded(f"{space.axis(n + 2 * pad)} - {pad}", n, guards)
+            case "repeat":
+                return f"{space.axis(n * step)} // {step}"
+            case "unflatten" if n >= step:
+                return f"{space.axis(n // step)} * {step} + {space.axis(step)}"
+            case "fixed":
+                return str(self.rng.randrange(n))
+            case "gather":
+                picks = self.placeholder([self.extent(12)], self.rng.choice(("int32", "int64", "uint8")), "picks")
+                return f"{picks.name}[{space.axis(picks.shape[0])}]"
+            case "slice" if n > pad:
+                return f"{space.axis(n - pad)} + {pad}"
+            case "roll":
+                return f"({space.axis(n)} + {step}) % {self.size(n)}"
+        return space.axis(n)
+
+    def fold(self, n, space, guards):
+        taps, step, dilation = self.rng.choice((2, 3, 3)), self.rng.choice((1, 1, 2)), self.rng.choice((1, 1, 2))
+        reach = (taps - 1) * dilation
+        kinds = ("window", "window", "padded window", "padded window", "part", "triangle", "triangle", "rows", "back")
+        match self.rng.choice(kinds) if n and self.chance(0.45) else "all":
+            case "window" if n > reach:
+                outer = space.axis((n - reach - 1) // step + 1)
+                return f"{outer} * {step} + {space.reduce_axis(0, taps, taps)} * {dilation}"
+            case "padded window":
+                outer = space.axis((n - 1) // step + 1)
+                position = f"{outer} * {step} + {space.reduce_axis(0, taps, taps)} * {dilation} - {reach // 2}"
+                return self.padded(position, n, guards)
+            case "part":
+                begin = self.rng.randrange(n)
+                return space.reduce_axis(begin, self.rng.randint(begin, n), n)
+            case "triangle":
+                fitting = [index.name for index in space.indices if index.extent <= n]
+                edge = self.rng.choice(fitting) if fitting else space.axis(n)
+                limits = ((0, edge), (0, f"{edge} + 1"), (edge, n), (edge, f"te.min({edge} + 3, {n})"))
+                return space.reduce_axis(*self.rng.choice(limits), n)
+            case "rows":
+                count = self.extent(9)
+                rows, row = self.placeholder([count + 1], "int32", "rows").name, space.axis(count)
+                entry = space.reduce_axis(f"{rows}[{row}]", f"{rows}[{row} + 1]", 3)
+                space.reduced[-1] = Index(f"({entry} % 3)", 3)
+                return (
+                    entry
+                    if self.chance(0.5)
+                    else f"{self.placeholder([3 * count + 3], 'int32', 'picks').name}[{entry}]"
+                )
+            case "back":
+                return f"{self.size(n)} - 1 - {space.reduce_axis(0, self.size(n), n)}"
+        return space.reduce_axis(0, self.size(n), n)
+
+    def padded(self, position, n, guards):
+        guards += [f"{position} >= 0", f"{position} < {self.size(n)}"]
+        return position
+
+    def guarded(self, value, guards, dtype):
+        if not guards:
+            return value
+        other = self.number(dtype).text
+        if self.chance(0.8):
+            return Value(f"te.if_then_else(te.all({', '.join(guards)}), {value.text}, {other})", value.bound)
+        outside = ", ".join(f"~te.all({guard})" for guard in guards)
+        return Value(f"te.if_then_else(te.any({outside}), {other}, {value.text})", value.bound)
+
+    def load(self, known, subscripts, dtype):
+        self.read.add(known.name)
+        return self.convert(Value(f"{known.name}({', '.join(subscripts)})", known.bound), known.dtype, dtype)
+
+    def convert(self, value, source, dtype):
+        if source == dtype:
+            return value
+        bound = value.bound if dt.is_float(source) else 1 if source == "bool" else math.inf
+        return Value(f"te.cast({value.text}, {dtype!r})", bound)
+
+    def small(self, value, dtype):
+        if value.bound <= SMALL or not dt.is_float(dtype):
+            return value
+        return Value(f"te.fmod({value.text}, 7)" if self.chance(0.5) else f"te.max(te.min({value.text}, 9), -9)", 9)
+
+    def number(self, dtype):
+        return Value(f"te.const({self.rng.choice((0, 1, 2, 3) if dtype != 'bool' else (0, 1))}, {dtype!r})", 3)
+
+    def operand(self, indices, dtype):
+        """A read of a new input or of any tensor so far, an index, or a number."""
+        roll = self.rng.random()
+        earlier = [known for known in self.stages + self.inputs if all(known.shape)]
+        if roll < 0.45 and len(self.inputs) < 6:
+            used = [index for index in indices if self.chance(0.7)]
+            used = self.rng.sample(used, len(used)) if self.chance(0.5) else used[::-1]
+            return self.load(self.placeholder([index.extent for index in used]), [index.name for index in used], dtype)
+        if roll < 0.85 and earlier:
+            known, guards = earlier[0] if self.chance(0.2) else self.rng.choice(earlier), []
+            subscripts = [self.subscript(n, indices, guards) for n in known.shape]
+            return self.guarded(self.load(known, subscripts, dtype), guards, dtype)
+        if roll < 0.93 and indices:
+            return Value(f"te.cast({self.index(indices)}, {dtype!r})", math.inf)
+        return self.number(dtype)
+
+    def index(self, indices):
+        a, b = self.rng.choice(indices).name, self.rng.choice(indices).name
+        n = self.rng.choice((2, 3, 4, 7))
+        forms = (f"{a} + 1", f"{a} - 1", f"{a} + {b}", f"{a} - {b}", f"{a} * {n} + {b}", f"{a} // {n}", f"{a} % {n}")
+        rare = (
+            f"{a} * {b}",
+            f"({a} - {n}) // 2",
+            f"{n} - {a}",
+            f"{a} ^ {b}",
+            f"{a} % ({b} + 1)",
+            f"te.div({a} - 3, 2)",
+        )
+        return f"({self.rng.choice(rare if self.chance(0.2) else forms)})"
+
+    def subscript(self, n, indices, guards):
+        exact = [index.name for index in indices if index.extent == n]
+        fitting = exact or [index.name for index in indices if index.extent <= n]
+        if fitting and self.chance(0.75):
+            return self.rng.choice(fitting)
+        if not indices:
+            return str(self.rng.randrange(n))
+        position, roll = self.index(indices), self.rng.random()
+        if roll < 0.4:
+            return self.padded(position, n, guards)
+        return f"{position} % {self.size(n)}" if roll < 0.7 else f"te.max(te.min({position}, {n - 1}), 0)"
+
+    def condition(self, indices, dtype):
+        compare = self.rng.choice(("<", "<=", ">", ">=", "==", "!="))
+        if indices and self.chance(0.6):
+            text = f"({self.index(indices)} {compare} {self.rng.randrange(6)})"
+        else:
+            text = f"({self.operand(indices, dtype).text} {compare} {self.number(dtype).text})"
+        text = f"te.all({text})"
+        return f"({text} {self.rng.choice('&|^')} {self.condition(indices, dtype)})" if self.chance(0.2) else text
+
+    def formula(self, value, indices, dtype):
+        for _ in range(self.rng.choice((0, 1, 1) if self.plain else (0, 1, 1, 2, 3))):
+            value = self.operation(self.small(value, dtype), indices, dtype)
+        return Value(f"te.cast({value.text}, {dtype!r})", value.bound)
+
+    def operation(self, a, indices, dtype):
+        kinds = ["{} + {}", "{} * {}", "{} - {}", "te.max({}, {})", "te.min({}, {})"]
+        if not self.plain:
+            kinds += ["select", "-{}", "te.abs({})", "cast"]
+            if dt.is_float(dtype):
+                kinds += ["function", "rounding", "te.fmod({}, {})", "te.if_then_else(te.isnan({0}), {1}, {0})"]
+            else:
+                kinds += ["{} // {}", "{} % {}", "te.div({}, {})", "te.truncmod({}, {})", "te.popcount({})", "~{}"]
+                kinds += ["{} & {}", "{} | {}", "{} ^ {}", "{} << {}", "{} >> {}"]
+        match kind := self.rng.choice(kinds):
+            case "cast":
+                other = self.rng.choice(dt.STORABLE)
+                return self.convert(self.convert(a, dtype, other), other, dtype)
+            case "function":
+                argument = f"te.cast(te.max(te.min({a.text}, 3), -3), 'float32')"
+                return Value(f"te.cast(te.floor(te.{self.rng.choice(ROUNDED)}({argument}) * 3 + 0.37), {dtype!r})")
+            case "rounding":
+                return Value(f"te.{self.rng.choice(('floor', 'ceil', 'trunc', 'round', 'nearbyint'))}({a.text} / 4)")
+            case "select":
+                kind = f"te.if_then_else({self.condition(indices, dtype)}, {{}}, {{}})"
+        b = self.small(self.operand(indices, dtype), dtype) if kind.count("{") > 1 else a
+        bound = max(a.bound, 1) * max(b.bound, 1) if kind == "{} * {}" else a.bound + b.bound
+        return Value(f"({kind.format(a.text, b.text)})", bound)
+
+    def reduction(self, first, space, dtype):
+        """The body, its bound, and the number of its results."""
+        indices, first = space.indices, self.small(first, dtype)
+        if self.plain or self.chance(0.5):
+            other = self.small(self.operand(indices, dtype), dtype)
+            term = Value(f"{first.text} * {other.text}", first.bound * other.bound)
+        else:
+            term = self.small(self.formula(first, indices, dtype), dtype)
+        options = f"axis=[{', '.join(line.split()[0] for line in space.ranges)}]"
+        if not self.plain and self.chance(0.25):
+            options += f", where={self.condition(indices, dtype)}"
+        bound = term.bound * math.prod(index.extent for index in space.reduced) + SMALL
+        if bound > EXACT and dt.is_float(dtype):
+            raise DefinitionError("the sum could round")
+        kinds = ["te.sum", "te.sum", "te.sum", "te.max", "te.min"]
+        kind = self.rng.choice(kinds if self.plain or self.chance(0.5) else [*REDUCERS, "te.prod"])
+        whole = term.text if dtype in (*dt.SIGNED, *dt.UNSIGNED) else f"te.cast({term.text}, 'int32')"
+        if kind in REDUCERS:
+            self.run(f"{kind} = {REDUCERS[kind]}")
+        if kind in ("argmax", "swap", "extent"):
+            second = f"te.cast({self.rng.choice(space.reduced).name}, {'int64' if kind == 'argmax' else 'int32'!r})"
+            return f"{kind}((te.cast({whole}, 'int32'), {second}), {options})", math.inf, 2
+        if not self.plain and self.chance(0.2):
+            options += f", init={self.small(self.operand(space.spatial, dtype), dtype).text}"
+        on_floats = kind in ("te.sum", "te.max", "te.min") or (kind == "subtract" and dt.is_float(dtype))
+        return f"{kind}({term.text if on_floats else whole}, {options})", bound, 1
+
+    def scan(self):
+        source = self.source()
+        if not source.shape or source.shape[0] < 2 or math.prod(source.shape) > 200:
+            raise DefinitionError("no rows to scan")
+        name, dtype = f"scan{len(self.stages)}", self.rng.choice(("int32", "int64", "uint8", "float32"))
+        axes = [Index(f"i{n}", extent) for n, extent in enumerate(source.shape)]
+        first, names = self.rng.choice((1, 1, 2)), [axis.name for axis in axes]
+        shape, listed = self.shape(source.shape), ", ".join(names)
+        parts = [f"{name}_{n}" for n in range(self.rng.choice((1, 1, 2)))]
+        for part in parts:
+            self.run(f"{part}_state = te.placeholder({shape}, {dtype!r}, '{part}_state')")
+        for part in parts:
+            start = self.small(self.load(source, names, dtype), dtype).text
+            self.run(f"{part}_init = te.compute({self.shape((first, *source.shape[1:]))}, lambda {listed}: {start})")
+            earlier, state = f"i0 - {self.rng.randint(1, first)}", f"{self.rng.choice(parts)}_state"
+            if len(axes) > 1 and self.chance(0.4):
+                self.run(f"k = te.reduce_axis((0, {self.size(source.shape[-1])}), 'k')")
+                carried = f"te.sum({state}({', '.join([earlier, *names[1:-1], 'k'])}) * te.cast(k + {names[-1]}, {dtype!r}), k)"
+            else:
+                carried = f"{state}({', '.join([earlier, *(f'{a.extent - 1} - {a.name}' for a in axes[1:])])}) * 2"
+            self.run(f"{part}_carried = te.compute({shape}, lambda {listed}: {carried}, '{part}_carried')")
+            update = self.small(Value(f"({part}_carried({listed}) + {start})", math.inf), dtype).text
+            self.run(f"{part}_update = te.compute({shape}, lambda {listed}: {update}, '{part}_update')")
+        lists = (f"[{', '.join(f'{part}_{role}' for part in parts)}]" for role in ("init", "update", "state"))
+        self.run(f"{', '.join(parts)} = te.scan({', '.join(lists)}, name={name!r})")
+        self.stages += [Known(part, source.shape, dtype, SMALL) for part in parts]
