@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any
 
@@ -25,6 +26,9 @@ BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
 
 # Marks the narrowing after arithmetic on 16-bit floats. More arithmetic looks through it, so a formula rounds once.
 _PROVISIONAL = "provisional"
+
+# While set, a literal is at least 32 bits wide, as in C: int8 + 1 is int32, and float16 * 0.5 is float32.
+wide_literals = ContextVar("wide_literals", default=False)
 
 _ON_INDICES: dict[Op, Callable[[Expr, Expr], Expr]] = {
     Op.ADD: lambda a, b: index.add(a, b),
@@ -71,6 +75,8 @@ def as_expr(value: Any, like: str | None = None) -> Expr:
         return const(value, "bool")
     if not isinstance(value, int | float):
         raise DefinitionError(f"a formula cannot use {type(value).__name__} values; pass arrays through te.placeholder")
+    if like is not None and dt.size(like) < 4 and dt.is_float(like) == isinstance(value, float) and wide_literals.get():
+        like = "float32" if dt.is_float(like) else "int32"
     if like is not None and dt.is_float(like):
         return _narrow(like, const(float(value), dt.arithmetic_type(like)))
     if isinstance(value, float):

@@ -91,7 +91,7 @@ def compute(
         outputs = _reduce(name, axes, values, labels)
     else:
         op = ComputeOp(name, axes, tuple(arith.storable(arith.as_expr(value)) for value in values), **labels)
-        _check_variables(op)
+        check_variables(op)
         outputs = op.outputs
     return outputs if len(values) > 1 else outputs[0]
 
@@ -101,7 +101,7 @@ def _reduce(name: str, axes: tuple[Axis, ...], values: Sequence[Any], labels: di
         raise DefinitionError(f"all outputs of {name!r} must come from one reducer call, or none of them")
     call: Reduction = values[0].reduction
     op = ComputeOp(name, axes, call.sources, call.reducer, call.axes, call.where, call.init, **labels)
-    _check_variables(op)
+    check_variables(op)
     outputs = [
         tensor if tensor.dtype == dtype else broadcast(lambda x, to=dtype: arith.cast(to, x), tensor, name=name)
         for tensor, dtype in zip(op.outputs, call.dtypes, strict=True)
@@ -121,7 +121,7 @@ def _axis_names(formula: Callable[..., Any], rank: int, name: str, extra: Sequen
     return named + [f"i{n}" for n in range(len(named), rank)]
 
 
-def _check_variables(op: ComputeOp) -> None:
+def check_variables(op: ComputeOp) -> None:
     def check(values: Sequence[Expr], known: Sequence[Axis], what: str) -> None:
         for free in frozenset().union(*(value.vars for value in values)).difference(axis.var for axis in known):
             if not is_size(free):

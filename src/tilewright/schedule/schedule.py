@@ -30,12 +30,16 @@ _LOOP_STEPS: dict[type[Step], Callable[[Stage, Any], Any]] = {
 class Schedule:
     """Starts as the definition's plain serial loops. Placeholders among `outputs` are ignored."""
 
+    stage_class: type[Stage] = Stage
+
     def __init__(self, outputs: Tensor | Operation | Iterable[Any]) -> None:
         listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         ops = [entry.op if isinstance(entry, Tensor) else entry for entry in listed]
         self.outputs = tuple(dict.fromkeys(op for op in ops if isinstance(op, ComputeOp | ScanOp)))
         if not self.outputs:
             raise ScheduleError(f"a schedule needs a computed tensor or its op, not {outputs!r}")
+        #: Set by a space whose schedule is for a definition of its own: the arguments of that definition.
+        self.arguments: Sequence[Tensor] | None = None
         self._steps: list[Step] = []
         self._names: UniqueNames[Operation] = UniqueNames()
         self._numbered: list[Stage] = []
@@ -144,7 +148,7 @@ class Schedule:
         return None
 
     def _new_stage(self, op: Operation) -> Stage:
-        stage = self._stage_of[op] = Stage(self, len(self._numbered), self._names(op, op.name), op)
+        stage = self._stage_of[op] = self.stage_class(self, len(self._numbered), self._names(op, op.name), op)
         self._numbered.append(stage)
         return stage
 
