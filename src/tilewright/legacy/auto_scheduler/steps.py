@@ -1,0 +1,233 @@
+"""Ansor's steps, to and from native ones. A step is the list that a log holds, as a tuple.
+
+A native step that Ansor lacks is written as a pragma whose text starts with "tilewright.", so that the line keeps
+Ansor's format.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import Axis, Operation, PlaceholderOp, Tensor
+from tilewright.ir.graph import producers_first
+from tilewright.legacy.te.schedule import Schedule
+from tilewright.legacy.unsupported import refuse
+from tilewright.schedule import Stage
+from tilewright.schedule import Schedule as NativeSchedule
+from tilewright.schedule import steps as native
+
+AnsorStep = tuple[Any, ...]
+
+ANNOTATIONS = ("none", "unroll", "vectorize", "parallel", "vthread")
+ANNOTATIONS += (*(f"{level}.{axis}" for axis in "xyz" for level in ("blockIdx", "threadIdx")), "tensorize")  # type: ignore[assignment]
+
+# The fields after the code and the stage: i is an integer, l a list of them, and s a string.
+_FIELDS = {"SP": "iili", "FSP": "iii", "FFSP": "ilii", "RE": "l", "FU": "l", "AN": "ii", "PR": "is", "SA": "iii"}
+_FIELDS |= {"CA": "ii", "CI": "", "CR": "", "CHR": "sl", "CHW": "s", "RF": "ii"}
+
+
+def parse_step(row: Any) -> AnsorStep:
+    if not isinstance(row, list) or not row or row[0] not in _FIELDS:
+        raise ValueError(f"{row!r} is not a step; the codes are {', '.join(_FIELDS)}")
+    kinds = "".join(
+        "l" if type(x) is list and all(type(n) is int for n in x) else {int: "i", bool: "i", str: "s"}.get(type(x), "?")
+        for x in row[1:]
+    )
+    if kinds != "i" + _FIELDS[row[0]]:
+        raise ValueError(f"the step {row!r} has the wrong fields")
+    return tuple(tuple(x) if type(x) is list else x for x in row)
+
+
+def stage_order(tensors: Sequence[Tensor]) -> list[Operation]:
+    """The operations in the order in which Ansor numbers them."""
+    numbers: dict[Operation, int] = {}
+    stack = list(tensors)
+    while stack:
+        if (op := stack.pop().op) not in numbers:
+            numbers[op] = len(numbers)
+            stack += op.input_tensors
+    waiting = {op: len({tensor.op for tensor in op.input_tensors}) for op in numbers}
+    readers: dict[Operation, list[Operation]] = {op: [] for op in numbers}
+    for op in numbers:
+        for source in {tensor.op for tensor in op.input_tensors}:
+            readers[source].append(op)
+    ready, outputs = [op for op in numbers if not waiting[op]], []
+    while ready:
+        ready.remove(op := max(ready, key=numbers.__getitem__))
+        if not readers[op] and not isinstance(op, PlaceholderOp):
+            outputs.append(op)
+        for reader in readers[op]:
+            waiting[reader] -= 1
+            ready += [] if waiting[reader] else [reader]
+    return producers_first(outputs)
+
+
+class Replay:
+    """A native schedule, its stages by Ansor's ids, and Ansor's spelling of the steps taken so far."""
+
+    def __init__(self, tensors: Sequence[Tensor], steps: Iterable[AnsorStep] = ()) -> None:
+        self.schedule: NativeSchedule = Schedule(list(tensors))
+        self.stages = [self.schedule[op] for op in stage_order(tensors)]
+        self.steps: list[AnsorStep] = []
+        for step in steps:
+            self.apply(step)
+
+    def stage(self, number: int) -> Stage:
+        if not 0 <= number < len(self.stages):
+            raise ScheduleError(f"there is no stage {number}; the workload has {len(self.stages)}")
+        return self.stages[number]
+
+    def apply(self, step: AnsorStep) -> None:
+        try:
+            self._apply(self.stage(step[1]), step)
+        except ScheduleError as error:
+            raise ScheduleError(f"step {len(self.steps)}, {list(step)}, does not fit the workload: {error}") from error
+        self.steps.append(step)
+
+    def _apply(self, stage: Stage, step: AnsorStep) -> None:
+        def loop(position: int) -> Axis:
+            return stage.loop_at(position, "apply the step")
+
+        match step:
+            case ("SP", _, position, _, lengths, inner_to_outer):
+                _split(stage, loop(position), lengths, inner_to_outer)
+            case ("FSP", _, position, source, count):
+                lengths = self._lengths(source)
+                _split(stage, loop(position), [*lengths[: count - 1], math.prod(lengths[count - 1 :])], True)
+            case ("FFSP", _, position, sources, level, is_factor):
+                length = math.prod(n for source in sources for n in self._lengths(source)[level : level + 1])
+                _split(stage, loop(position), [length], is_factor)
+            case ("RE", _, order):
+                self.schedule.apply(native.Reorder(stage.number, tuple(order)))
+            case ("FU", _, positions):
+                stage.fuse(*map(loop, positions))
+            case ("AN", _, position, annotation):
+                _annotate(stage, loop(position), annotation)
+            case ("PR", _, position, text):
+                self._pragma(stage, position, *text.split("$"))
+            case ("SA", _, position, factor, offset):
+                stage.storage_align(loop(position), factor, offset)
+            case ("CA", _, target, position):
+                self.schedule.apply(native.ComputeAt(stage.number, self.stage(target).number, position))
+            case ("CI", _):
+                stage.compute_inline()
+            case ("CR", _):
+                if stage.attachment or stage.inlined:
+                    stage.compute_root()
+            case ("CHR", number, scope, readers):
+                copy = self.schedule.cache_read(stage.tensor, scope, [self.stage(reader) for reader in readers])
+                self.stages.insert(number + 1, self.schedule[copy])
+            case ("CHW", number, scope):
+                self.stages.insert(number, self.schedule[self.schedule.cache_write(stage.tensor, scope)])
+            case ("RF", number, position, factor_axis):
+                partial = self.schedule.apply(native.Rfactor(stage.number, position, factor_axis))
+                self.stages.insert(number, self.schedule[partial[0]])
+
+    def _lengths(self, source: int) -> list[int]:
+        if not 0 <= source < len(self.steps) or self.steps[source][0] != "SP":
+            raise ScheduleError(f"it follows step {source}, which is not an earlier split")
+        return [length or 1 for length in self.steps[source][4]]
+
+    def _pragma(self, stage: Stage, position: int, name: str, *values: str) -> None:
+        numbers = [int(value) for value in values if value.isdecimal()]
+        match name, numbers:
+            case "auto_unroll_max_step", [limit]:
+                if position < len(stage.leaf_iter_vars):
+                    self.schedule.apply(native.AutoUnroll(stage.number, position, limit))
+            case "tilewright.pack", []:
+                stage.pack()
+            case "tilewright.double_buffer", []:
+                stage.double_buffer()
+            case "tilewright.scope", []:
+                stage.set_scope("".join(values))
+            case "tilewright.align", [factor, offset]:
+                self.schedule.apply(native.StorageAlign(stage.number, position, factor, offset))
+            case "tilewright.prefetch", [source, distance]:
+                self.schedule.apply(native.Prefetch(stage.number, position, self.stage(source).number, distance))
+            case "tilewright.cache_output", [output, *readers]:
+                users = tuple(self.stage(reader).number for reader in readers)
+                copy = self.schedule.apply(native.CacheRead(stage.number, output, values[0], users))
+                self.stages.insert(self.stages.index(stage) + 1, self.schedule[copy])
+            case _ if name != "debug_skip_region":
+                raise ScheduleError(f"the pragma {name!r} is unknown, or has the wrong values")
+
+    def apply_native(self, step: native.Step) -> None:
+        self.apply(self._spelled(step))
+
+    def _spelled(self, step: native.Step) -> AnsorStep:
+        def id_of(number: int) -> int:
+            return self.stages.index(self.schedule.numbered(number))
+
+        number, stage = id_of(step.stage), self.schedule.numbered(step.stage)
+
+        def extension(name: str, *values: object, position: int = 0) -> AnsorStep:
+            return "PR", number, position, "$".join([f"tilewright.{name}", *map(str, values)])
+
+        match step:
+            case native.Split():
+                return (
+                    "SP",
+                    number,
+                    step.loop,
+                    known_extent(stage, step.loop),
+                    (step.length,),
+                    int(not step.fixes_outer),
+                )
+            case native.Fuse():
+                return "FU", number, tuple(range(step.loop, step.loop + step.count))
+            case native.Reorder():
+                return "RE", number, step.order
+            case native.Mark():
+                return "AN", number, step.loop, ANNOTATIONS.index(step.kind)
+            case native.AutoUnroll():
+                return "PR", number, step.loop, f"auto_unroll_max_step${max(step.max_steps, 0)}"
+            case native.ComputeAt():
+                return "CA", number, id_of(step.target), step.loop
+            case native.ComputeInline():
+                return "CI", number
+            case native.ComputeRoot():
+                return "CR", number
+            case native.CacheRead(output=0):
+                return "CHR", number, step.scope, tuple(map(id_of, step.readers))
+            case native.CacheRead():
+                return extension("cache_output", step.scope, step.output, *map(id_of, step.readers))
+            case native.CacheWrite():
+                return "CHW", number, step.scope
+            case native.Rfactor():
+                return "RF", number, step.loop, step.position
+            case native.StorageAlign():
+                return extension("align", step.factor, step.offset, position=step.dimension)
+            case native.Pack():
+                return extension("pack")
+            case native.DoubleBuffer():
+                return extension("double_buffer")
+            case native.SetScope():
+                return extension("scope", step.scope)
+            case native.Prefetch():
+                return extension("prefetch", id_of(step.source), step.distance, position=step.loop)
+        raise AssertionError(f"{step} has no spelling in a log")
+
+
+def known_extent(stage: Stage, position: int) -> int:
+    extent = stage.loop_at(position, "split").extent
+    return int(extent.value) if extent.is_const else 0
+
+
+def _split(stage: Stage, loop: Axis, lengths: Sequence[int | None], inner_to_outer: bool) -> None:
+    """A length of None is for the search to fill in, and counts as 1 until then."""
+    known = [1 if length is None else length for length in lengths]
+    for length in reversed(known) if inner_to_outer else known:
+        loop = stage.split(loop, factor=length)[0] if inner_to_outer else stage.split(loop, nparts=length)[1]
+
+
+def _annotate(stage: Stage, loop: Axis, annotation: int) -> None:
+    if not 0 <= annotation < len(ANNOTATIONS):
+        raise ScheduleError(f"there is no annotation {annotation}")
+    kind = ANNOTATIONS[annotation]
+    if kind == "tensorize":
+        refuse("te.Stage.tensorize")
+    if kind in ("unroll", "vectorize", "parallel"):
+        getattr(stage, kind)(loop)
+    elif kind != "none":
+        stage.bind(loop, kind)

@@ -1,0 +1,70 @@
+"""TVM's boxed numbers and arrays, as Python's own types with the few members that scripts use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewright import te
+from tilewright.ir import Expr
+
+
+def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: IntImm, other: Any) -> Any:
+        return box(operation(self, other))
+
+    return method
+
+
+class IntImm(int):
+    dtype = "int32"
+
+    def __new__(cls, dtype: str, value: int) -> IntImm:
+        return super().__new__(cls, value)
+
+    def __getnewargs__(self) -> Any:
+        return self.dtype, int(self)
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+    def astype(self, dtype: Any) -> Expr:
+        return te.const(int(self), dtype)
+
+    __add__, __radd__, __sub__, __rsub__ = map(_boxed, (int.__add__, int.__radd__, int.__sub__, int.__rsub__))
+    __mul__, __rmul__, __floordiv__, __mod__ = map(_boxed, (int.__mul__, int.__rmul__, int.__floordiv__, int.__mod__))
+
+
+class FloatImm(float):
+    def __new__(cls, dtype: str, value: float) -> FloatImm:
+        return super().__new__(cls, value)
+
+    def __getnewargs__(self) -> Any:
+        return "float64", float(self)
+
+    @property
+    def value(self) -> float:
+        return float(self)
+
+
+class Array(tuple[Any, ...]):
+    """A tuple that can be joined with lists, as the slices of TVM's arrays could."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return Array(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
+
+    def __add__(self, other: Any) -> Array:
+        return Array((*self, *other))
+
+    def __radd__(self, other: Any) -> Any:
+        return type(other)((*other, *self))
+
+
+def box(value: Any) -> Any:
+    """`value` with its numbers and sequences boxed."""
+    if isinstance(value, list | tuple):
+        return Array(map(box, value))
+    return (
+        IntImm("int32", value) if type(value) is int else FloatImm("float32", value) if type(value) is float else value
+    )

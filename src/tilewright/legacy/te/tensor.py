@@ -1,0 +1,69 @@
+"""Native tensors, operations and axes, with TVM's boxed sizes and its names for the stages that operators add."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright import ir
+from tilewright.ir import ComputeOp, Op, Operation, PlaceholderOp, ScanOp, arith
+from tilewright.ir.expr import Scalar
+from tilewright.ir.tensor import Range
+from tilewright.legacy.containers import Array, box
+
+__all__ = ["ComputeOp", "Operation", "PlaceholderOp", "ScanOp", "Tensor"]
+
+Tensor = ir.Tensor
+
+_STAGE_NAMES = {Op.ADD: "add", Op.SUB: "subtract", Op.MUL: "multiply", Op.DIV: "divide", Op.FLOORDIV: "floor_divide"}
+
+
+class BoxedAxis(ir.Axis):
+    __slots__ = ()
+
+    @property
+    def dom(self) -> Range:
+        return Range(*box(super().dom))
+
+
+class BoxedTensor(ir.Tensor):
+    __slots__ = ()
+
+    def _combine(self, op: Op, left: Any, right: Any) -> Any:
+        from tilewright.legacy.te.operation import broadcast
+
+        if not self.shape and not all(isinstance(side, ir.Tensor) for side in (left, right)):
+            if arith.wide_literals.get() or any(isinstance(side, Scalar) for side in (left, right)):
+                return arith.binary(op, left, right)  # A rank-0 tensor inside a formula.
+        function = arith.truncating_divide if op is Op.DIV else lambda a, b: arith.binary(op, a, b)
+        return broadcast(function, left, right, name=f"T_{_STAGE_NAMES.get(op, op.name.lower())}")
+
+    def _apply(self, op: Op) -> Any:
+        return self * -1 if op is Op.NEG else super()._apply(op)
+
+    def astype(self, dtype: Any) -> Any:
+        from tilewright.legacy.te.operation import elementwise
+
+        return self().astype(dtype) if arith.wide_literals.get() else elementwise(lambda x: x.astype(dtype), self)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+def box_outputs(op: Operation) -> None:
+    op.outputs = tuple(BoxedTensor(op, t.value_index, box(t.shape), t.dtype) for t in op.outputs)
+
+
+@dataclass(eq=False, repr=False)
+class LenientOp(ComputeOp):
+    """An operation whose `fault`, if it has one, is reported only once something is to be computed from it."""
+
+    fault: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axis, self.reduce_axis = Array(self.axis), Array(self.reduce_axis)
+        box_outputs(self)
+
+    def same_as(self, other: object) -> bool:
+        return self is other

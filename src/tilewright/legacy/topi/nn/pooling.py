@@ -1,0 +1,97 @@
+"""Pooling, with TVM's stages."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright import te
+from tilewright.ir import Expr, Tensor
+from tilewright.legacy.error import ArgumentError
+from tilewright.legacy.te import operation
+from tilewright.legacy.te.operation import reduce_axis, stage
+from tilewright.legacy.topi.nn.convolution import pad
+from tilewright.legacy.topi.nn.utils import get_pad_tuple, per_dimension
+
+
+def _space_axes(layout: str) -> list[int]:
+    return [layout.index(letter) for letter in "DHW" if letter in layout]
+
+
+def _with(values: Sequence[Any], axes: Sequence[int], new: Sequence[Any]) -> list[Any]:
+    changes = dict(zip(axes, new, strict=True))
+    return [changes.get(n, value) for n, value in enumerate(values)]
+
+
+def _pooled(
+    name: str, pool_type: str, shape: Sequence[Any], window: Callable[..., Any], count: Callable[..., Any]
+) -> Tensor:
+    """`window` gives the element and its reduction axes at an output index, and `count` the divisor there."""
+    if pool_type == "max":
+        return stage(shape, lambda *i: operation.max(*window(i)), f"{name}_max", f"{name}_max")
+    if pool_type != "avg":
+        raise ArgumentError(f'pool_type is "max" or "avg", not {pool_type!r}')
+    total = stage(shape, lambda *i: operation.sum(*window(i)), f"{name}_sum", f"{name}_sum")
+    return stage(shape, lambda *i: te.div(total(*i), te.cast(count(i), total.dtype)), f"{name}_avg", "elemwise")
+
+
+def _pool(default_layout: str) -> Callable[..., Tensor]:
+    def pool(
+        data: Tensor,
+        kernel: Any,
+        stride: Any,
+        dilation: Any,
+        padding: Any,
+        pool_type: str,
+        ceil_mode: bool = False,
+        layout: str = default_layout,
+        count_include_pad: bool = True,
+    ) -> Tensor:
+        axes = _space_axes(layout)
+        taps, strides, gaps = (per_dimension(value, len(axes)) for value in (kernel, stride, dilation))
+        edges, space = get_pad_tuple(padding, taps), range(len(axes))
+        before, after = edges[: len(axes)], edges[len(axes) :]
+        room = [after[d] + (strides[d] - 1 if ceil_mode else 0) for d in space]
+        padded, none = data, [0] * data.ndim
+        if any(before) or any(room):
+            fill = te.min_value(data.dtype) if pool_type == "max" else 0
+            padded = pad(data, _with(none, axes, before), _with(none, axes, room), fill, "pad_temp")
+        sizes = [(padded.shape[axes[d]] - (taps[d] - 1) * gaps[d] - 1) // strides[d] + 1 for d in space]
+        offsets = [reduce_axis((0, taps[d]), f"rv{d}") for d in space]
+
+        def window(i: Sequence[Expr]) -> Any:
+            return padded(*_with(i, axes, [i[axes[d]] * strides[d] + offsets[d] * gaps[d] for d in space])), offsets
+
+        def counted(d: int, position: Expr) -> Any:
+            start, end = position * strides[d], before[d] + data.shape[axes[d]]
+            low, high = (0, end + after[d]) if count_include_pad else (before[d], end)
+            return te.min((high - 1 - start) // gaps[d] + 1, taps[d]) - te.max(-((start - low) // gaps[d]), 0)
+
+        def count(i: Sequence[Expr]) -> Any:
+            return te.max(math.prod(counted(d, i[axes[d]]) for d in space), 1)
+
+        return _pooled("pool", pool_type, _with(data.shape, axes, sizes), window, count)
+
+    return pool
+
+
+pool1d, pool2d, pool3d = _pool("NCW"), _pool("NCHW"), _pool("NCDHW")
+
+
+def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
+    axes = _space_axes(layout)
+    sizes = per_dimension(output_size, len(axes))
+
+    def spans(i: Sequence[Expr]) -> list[tuple[Any, Any]]:
+        scales = [(i[axis], data.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)]
+        return [(p * old // new, -(-(p + 1) * old // new) - p * old // new) for p, old, new in scales]
+
+    def window(i: Sequence[Expr]) -> Any:
+        offsets = [reduce_axis((0, length), f"rv{d}") for d, (_, length) in enumerate(spans(i))]
+        return data(*_with(i, axes, [start + k for (start, _), k in zip(spans(i), offsets, strict=True)])), offsets
+
+    shape = _with(data.shape, axes, sizes)
+    return _pooled("adaptive_pool", pool_type, shape, window, lambda i: math.prod(n for _, n in spans(i)))
+
+
+def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
+    return adaptive_pool(data, 1, pool_type, layout)

@@ -1,0 +1,45 @@
+"""Helpers that hand-written schedules use."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tilewright.ir import ComputeOp, Expr, Operation
+from tilewright.legacy.error import ArgumentError
+from tilewright.legacy.topi import tag
+from tilewright.schedule import Schedule
+
+prod = math.prod
+
+
+def get_const_int(expr: Any) -> int:
+    try:
+        return operator.index(expr)
+    except TypeError:
+        raise ArgumentError(f"expected a constant integer, not `{expr}`") from None
+
+
+def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(x if isinstance(x, Expr) and not x.is_const else get_const_int(x) for x in in_tuple)
+
+
+def simplify(expr: Any) -> Any:
+    """Expressions are simplified as they are made."""
+    return expr
+
+
+def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Operation], Any]) -> None:
+    """Inline the injective stages that lead to `final_op`, and call back for each stage reached, producers first."""
+    seen, pending = set(), [(final_op, False)]
+    while pending:
+        op, finished = pending.pop()
+        if finished:
+            callback(op)
+        elif op not in seen:
+            seen.add(op)
+            pending.append((op, True))
+            if tag.is_injective(op.tag):
+                if op not in s.outputs:
+                    s[op].compute_inline()
+                pending += [(t.op, False) for t in reversed(op.input_tensors) if isinstance(t.op, ComputeOp)]
