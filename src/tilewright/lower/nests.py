@@ -84,7 +84,7 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     roots = {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
     roots |= {axis: formulas.own(stage, axis.extent) for axis in op.reduce_axis}
     extents = derive_extents(stage.relations, roots, _thread_bound(stage))
-    loops, leaves, vector_guard = _make_loops(stage, extents, outer, _lane_count(op, vector_bytes))
+    loops, leaves, vector_guard = _make_loops(stage, extents, outer, max(vector_bytes // lane_bytes(op), 1))
     positions, tails = positions_from_leaves(stage.relations, extents, leaves)
 
     axes = {axis.var: index.add(span.start, positions[axis]) for axis, span in zip(op.axis, region, strict=True)}
@@ -127,9 +127,9 @@ def _thread_bound(stage: Stage) -> set[Axis]:
     return {loop for loop, kind in stage.marks.items() if kind.startswith("threadIdx")}
 
 
-def _lane_count(op: ComputeOp, vector_bytes: int) -> int:
-    widest = max(dt.size("float32" if x.dtype in dt.HALVES else x.dtype) for x in (*op.body, *op.loads))
-    return max(vector_bytes // widest, 1)
+def lane_bytes(op: ComputeOp) -> int:
+    """The size of the widest element that `op` reads or makes."""
+    return max(dt.size("float32" if x.dtype in dt.HALVES else x.dtype) for x in (*op.body, *op.loads))
 
 
 def _make_loops(

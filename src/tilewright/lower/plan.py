@@ -31,12 +31,18 @@ def plan_schedule(
             raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
     needed = {schedule[tensor] for tensor in outputs}
     roots = _Planner(schedule, needed, vector_bytes).run()
+    fixed = constant_stages(schedule, needed, constants)
+    return Plan(roots, {nest for nest in roots if nest.stage in fixed})
+
+
+def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: Collection[Tensor]) -> set[Stage]:
+    """The constants, and the stages other than `outputs` that read nothing else."""
     fixed = {schedule[tensor] for tensor in constants if tensor in schedule}
     for stage in schedule.stages:
-        if not isinstance(stage.op, PlaceholderOp) and stage not in needed:
-            if all(schedule[tensor] in fixed for tensor in stage.inputs):
-                fixed.add(stage)
-    return Plan(roots, {nest for nest in roots if nest.stage in fixed})
+        movable = not isinstance(stage.op, PlaceholderOp) and stage not in outputs
+        if movable and all(schedule[tensor] in fixed for tensor in stage.inputs):
+            fixed.add(stage)
+    return fixed
 
 
 class _Planner:
@@ -46,7 +52,7 @@ class _Planner:
         self._nests: dict[Stage, Nest] = {}
         self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
         self._extents: dict[Expr, Expr] = {}
-        self._scans = _scans_around(schedule)
+        self._scans = scans_around(schedule)
         self._updates = {schedule[t]: scan for scan in self._scans.values() for t in getattr(scan.op, "update", ())}
 
     def run(self) -> list[Nest]:
@@ -135,7 +141,7 @@ class _Planner:
         return nest
 
 
-def _scans_around(schedule: Schedule) -> dict[Stage, Stage]:
+def scans_around(schedule: Schedule) -> dict[Stage, Stage]:
     """The scan that each stage of a cell belongs to, cached copies included."""
     scans = {
         schedule[member]: stage

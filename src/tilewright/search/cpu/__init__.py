@@ -1,0 +1,1 @@
+"""The automatic space for CPUs."""

@@ -1,0 +1,81 @@
+"""Cuts loops into blocks, which threads share out and caches hold, and blocks into tiles."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tilewright.ir import Axis
+from tilewright.schedule import Stage
+
+PARALLEL_WORK = 100_000  # Scalar operations below which waking other threads does not pay.
+
+
+def block_sizes(counts: Sequence[int]) -> list[int]:
+    """Sizes of block on offer for loops with these extents: some inner loops whole, and an even part of the next."""
+    sizes, inner = {1}, 1
+    for count in reversed(counts):
+        parts = [n * 2**power for power in range(count.bit_length()) for n in (1, 3)]
+        sizes.update(inner * -(-count // n) for n in parts if n <= count)
+        inner *= max(count, 1)
+    return sorted(sizes)
+
+
+def block_shape(counts: Sequence[int], size: int) -> list[int]:
+    """The extent of each loop within a block of that size."""
+    shape = []
+    for count in reversed(counts):
+        shape.append(max(min(count, size), 1))
+        size //= max(count, 1)
+    return shape[::-1]
+
+
+def block_count(counts: Sequence[int], size: int) -> int:
+    return math.prod(-(-count // part) for count, part in zip(counts, block_shape(counts, size), strict=True))
+
+
+def fitting_size(counts: Sequence[int], most: float, threads: int, others: int = 1, least: int = 1) -> int:
+    """The largest block of at most `most` that keeps every thread busy, when multiplied by `others` blocks."""
+    sizes = [size for size in block_sizes(counts) if size >= least] or [math.prod(counts)]
+    total = max(math.prod(counts) * others, 1)
+
+    def busy(size: int) -> float:
+        rounds = -(-block_count(counts, size) * others // threads)
+        return total / max(min(rounds * size, -(-total // threads) + size) * threads, 1) if threads > 1 else 1.0
+
+    fitting = [size for size in sizes if size <= most] or sizes[:1]
+    good = min(0.96, max(map(busy, fitting)))
+    return max(size for size in fitting if busy(size) >= good)
+
+
+@dataclass
+class Levels:
+    """A stage's loops after cutting, by the position of the loop that each came from."""
+
+    blocks: dict[int, Axis] = field(default_factory=dict)
+    tiles: dict[int, Axis] = field(default_factory=dict)  # Over the tiles of a block.
+    within: dict[int, Axis] = field(default_factory=dict)  # Over the elements of a tile.
+
+
+def cut(
+    stage: Stage, extents: Sequence[int] | Mapping[int, int], blocks: Mapping[int, int], tiles: Mapping[int, int]
+) -> Levels:
+    """Split the loops in `blocks` to those extents, and those in `tiles` further. No loop of one step is added."""
+    levels, loops = Levels(), list(stage.leaf_iter_vars)
+    for position, block in blocks.items():
+        loop, tile = loops[position], tiles.get(position, 1)
+        if block == 1:
+            levels.blocks[position] = loop
+            continue
+        if block < extents[position]:
+            levels.blocks[position], loop = stage.split(loop, block)
+        if tile >= min(block, extents[position]):
+            levels.within[position] = loop
+        elif tile == 1:
+            levels.tiles[position] = loop
+        else:
+            levels.tiles[position], levels.within[position] = stage.split(loop, tile)
+    return levels
+
+
+def ordered(level: Mapping[int, Axis], order: Sequence[int | None]) -> list[Axis]:
+    return [level[position] for position in order if position in level]

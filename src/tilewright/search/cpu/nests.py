@@ -1,0 +1,348 @@
+"""The three shapes of loop nest: maps, reductions along the vectors, and register-tiled reductions."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilewright.cost.machine import load_slots
+from tilewright.ir import Axis
+from tilewright.schedule import Schedule, Stage
+from tilewright.search.cpu.blocks import Levels, block_shape, block_sizes, cut, fitting_size, ordered
+from tilewright.search.cpu.groups import Producers
+from tilewright.search.cpu.packing import pack_operand, packed_dimension
+from tilewright.search.cpu.registers import Tile
+from tilewright.search.profile import Input, Profile
+from tilewright.search.space import Choices, Option
+from tilewright.target import Target
+
+_UNROLLS = (1, 2, 4, 9, 16, 32)
+_MAX_UNROLLED_UPDATES = 128
+
+
+@dataclass
+class Nest:
+    """One stage to be given its loops."""
+
+    schedule: Schedule
+    choices: Choices
+    target: Target
+    profile: Profile
+    extents: Sequence[int]  # Of its loops, where it runs.
+    parallel: bool = False
+    producers: Producers = Producers()
+
+    # What came of it:
+    block_loop: Axis | None = None
+    block_extents: list[int] = field(default_factory=list)
+    read_outside: set[int] = field(default_factory=set)  # Stages that a packed copy reads before the loop over blocks.
+
+    @property
+    def stage(self) -> Stage:
+        return self.schedule.numbered(self.profile.number)
+
+    @property
+    def threads(self) -> int:
+        return self.target.threads if self.parallel else 1
+
+    def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
+        return self.choices.pick(f"{self.profile.number}.{name}", options, default)
+
+    def share_blocks(self, stage: Stage, loops: Sequence[Axis]) -> None:
+        """Make one loop of the outermost `loops`, and give it to the threads."""
+        self.block_loop = stage.fuse(*loops)
+        if self.parallel:
+            stage.parallel(self.block_loop)
+
+    def row_blocks(self, order: Sequence[int], tiles: dict[int, int]) -> dict[int, int]:
+        """Blocks of whole inner loops, small enough for the producers' parts to stay in the cache."""
+        counts = [-(-self.extents[n] // tiles.get(n, 1)) for n in order]
+        size = total = math.prod(counts)
+        if self.parallel or self.producers.bytes:
+            room = self.target.l2_bytes // 4 if self.producers.overlap else self.target.l1_bytes // 2
+            data = self.profile.output.bytes + (self.producers.bytes or sum(x.bytes for x in self.profile.operands))
+            first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
+            least = math.prod(counts[first_whole:])
+            default = fitting_size(counts, total * room / max(data, 1), self.threads, least=least)
+            size = self.pick("block", block_sizes(counts), default)
+        return {n: count * tiles.get(n, 1) for n, count in zip(order, block_shape(counts, size), strict=True)}
+
+    def note_blocks(self, blocks: dict[int, int]) -> None:
+        self.block_extents = [min(blocks.get(n, extent), extent) for n, extent in enumerate(self.extents)]
+
+
+def schedule_map(nest: Nest) -> None:
+    """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
+    profile, extents, stage = nest.profile, nest.extents, nest.stage
+    lanes = max(nest.target.vector_bytes // profile.lane_bytes, 1)
+    long = [n for n in range(profile.rank) if extents[n] > 1]
+
+    def cost(loop: int) -> float:
+        slots = sum(load_slots(x.strides[loop], lanes) for x in profile.operands)
+        slots += 2 * load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
+        return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
+
+    run = _contiguous_run(profile, extents, long, lanes)
+    ranked = sorted(reversed(long), key=cost)
+    options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
+    vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
+    order = list(range(profile.rank))
+    tiles = {} if vector_loop is None else {vector_loop: lanes}
+    blocks = nest.row_blocks(order, tiles)
+    levels = cut(stage, extents, blocks, {n: blocks[n] for n in tiles})
+    inner = [*ordered(levels.tiles, order), *levels.within.values()]
+    stage.reorder(*ordered(levels.blocks, order), *inner)
+    if vector_loop in levels.within:
+        whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
+        stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
+    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.note_blocks(blocks)
+
+
+def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[int], lanes: int) -> list[int]:
+    """The innermost loops that are one run in memory, as far as it takes to fill whole vectors."""
+    run = list(loops[-1:])
+    operands = profile.operands if profile.reduces else (*profile.operands, profile.output)
+    for outer in reversed(loops[:-1]):
+        inner, length = run[0], math.prod(extents[n] for n in run)
+        nested = all(
+            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * extents[inner]
+            for x in operands
+        )
+        if (
+            not nested
+            or length % lanes == 0
+            or length > 16 * lanes
+            or {outer, inner} & (profile.tested | profile.pinned)
+        ):
+            break
+        run.insert(0, outer)
+    return run
+
+
+def schedule_dot(nest: Nest, tile: Tile) -> None:
+    """A reduction whose lanes hold partial results, for a few rows at a time."""
+    profile, extents, stage = nest.profile, nest.extents, nest.stage
+    assert tile.vector_loop is not None
+    loops, order = list(stage.leaf_iter_vars), list(range(profile.rank))
+    tiles = {} if tile.row_loop is None else {tile.row_loop: tile.rows}
+    blocks = nest.row_blocks(order, tiles)
+    levels = cut(stage, extents, blocks, tiles)
+    last = tile.vector_loop == profile.reductions[-1]
+    run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
+    steps, within = stage.split(stage.fuse(*(loops[n] for n in run)), tile.width)
+    summed = [*(loops[n] for n in profile.reductions if n not in run), steps]
+    stage.reorder(
+        *ordered(levels.blocks, order), *ordered(levels.tiles, order), *summed, *levels.within.values(), within
+    )
+    for loop in levels.within.values():
+        stage.unroll(loop)
+    stage.vectorize(within)
+    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.note_blocks(blocks)
+
+
+class Tiling:
+    """A reduction in register tiles: blocks, rounds of the reduction, tiles, its steps, rows, vectors.
+
+    With an `epilogue`, that stage takes the outer loops, and the reduction runs inside them.
+    """
+
+    def __init__(self, nest: Nest, tile: Tile, epilogue: tuple[Stage, Sequence[int | None]] | None) -> None:
+        self._nest, self._tile, self._epilogue = nest, tile, epilogue
+        profile, vector_loop = nest.profile, tile.vector_loop
+        self._panels = [x for x in profile.operands if x.uses(vector_loop) and not x.uses(tile.row_loop)]
+        rest = [n for n in range(profile.rank) if n != vector_loop]
+        # Loops that change the panels, such as a batch, go outside those that reuse them.
+        self._batch = [
+            n for n in rest if n != tile.row_loop and (any(x.uses(n) for x in self._panels) or n in profile.pinned)
+        ]
+        self._rows = [n for n in rest if n not in self._batch]
+        self._columns = [] if vector_loop is None else [vector_loop]
+        self._tiles = {n: size for n, size in ((tile.row_loop, tile.rows), (vector_loop, tile.width)) if n is not None}
+
+    def apply(self) -> None:
+        nest, stage = self._nest, self._nest.stage
+        depth = self._depth()
+        blocks, columns_first = self._blocks(math.prod(depth.values()))
+        nest.note_blocks(blocks)
+        reducing = list(stage.leaf_iter_vars)[nest.profile.rank :]
+        outer = [*self._batch, *(self._columns + self._rows if columns_first else self._rows + self._columns)]
+        inner = [*self._batch, *self._rows, *self._columns]
+        in_rounds = any(depth[n] < nest.extents[n] for n in depth)
+
+        if self._epilogue:
+            self._cut_epilogue(blocks, outer, inner, in_rounds)
+            sizes = nest.block_extents if in_rounds else [self._tiles.get(n, 1) for n in range(nest.profile.rank)]
+            levels = cut(stage, sizes, {n: sizes[n] for n in inner}, self._tiles)
+        else:
+            levels = cut(stage, nest.extents, blocks, self._tiles)
+        rounds, steps = self._cut_reduction(reducing, depth)
+        within = ordered(levels.within, [self._tile.row_loop, self._tile.vector_loop])
+        stage.reorder(*ordered(levels.blocks, outer), *rounds, *ordered(levels.tiles, inner), *steps, *within)
+        self._mark_tile(stage, levels)
+        innermost = self._unroll_steps(stage, steps)
+        if not self._epilogue:
+            nest.share_blocks(stage, ordered(levels.blocks, outer))
+        host = self._epilogue[0] if self._epilogue else stage
+        assert nest.block_loop is not None
+        for position, each in enumerate(nest.profile.inputs):
+            self._pack(position, each, (stage, rounds[-1]) if rounds else (host, nest.block_loop), innermost)
+
+    def _panel_bytes(self, depth: int) -> int:
+        return max(sum(x.element_bytes for x in self._panels), 1) * self._tile.width * depth
+
+    def _depth(self) -> dict[int, int]:
+        """How much of each reduction loop one round takes: a few panels of that depth should fit in L2."""
+        nest, loops = self._nest, self._nest.profile.reductions
+        counts = [nest.extents[n] for n in loops]
+        size = total = math.prod(counts)
+        reused = any(nest.extents[n] > self._tiles.get(n, 1) for n in self._rows)
+        if self._panels and reused and not nest.profile.pinned and self._panel_bytes(total) > nest.target.l1_bytes // 2:
+            options = [n for n in block_sizes(counts) if self._panel_bytes(n) >= nest.target.l1_bytes // 8]
+            fitting = [n for n in options if self._panel_bytes(n) <= nest.target.l2_bytes // 3]
+            size = nest.pick("depth", options, max(fitting, default=options[0]))
+        return dict(zip(loops, block_shape(counts, size), strict=True))
+
+    def _blocks(self, depth: int) -> tuple[dict[int, int], bool]:
+        """A block's panels stay in L2 while its rows pass by."""
+        nest = self._nest
+        if not self._panels:
+            return nest.row_blocks([*self._batch, *self._rows, *self._columns], self._tiles), False
+        rows = [*self._batch, *self._rows]
+        counts = [-(-nest.extents[n] // self._tiles.get(n, 1)) for n in rows]
+        panels = -(-nest.extents[self._columns[0]] // self._tile.width)
+        fit = nest.target.l2_bytes / 2 / self._panel_bytes(depth)
+        batches = math.prod(counts[: len(self._batch)])
+        per_batch = math.prod(counts[len(self._batch) :])
+
+        # Threads divide whichever side is larger, and share the other.
+        panel_bytes = sum(x.bytes for x in self._panels) * (1 if all(x.constant for x in self._panels) else 2)
+        by_columns = panel_bytes >= sum(x.bytes for x in nest.profile.operands if x not in self._panels)
+        by_columns = by_columns and panels * batches >= nest.threads
+        default = fitting_size([panels], fit, nest.threads if by_columns else 1, batches)
+        columns = nest.pick(
+            "columns", block_sizes([panels]), panels if self._columns[0] in nest.producers.whole else default
+        )
+        column_blocks = -(-panels // columns)
+
+        most = per_batch if by_columns else max(per_batch * nest.target.l2_bytes / 4 / self._row_bytes(batches), 1)
+        size = fitting_size(
+            counts,
+            min(most, per_batch) if not nest.producers.bytes else self._most_rows(counts),
+            nest.threads,
+            column_blocks,
+        )
+        size = nest.pick("block", block_sizes(counts), size)
+        blocks = {n: count * self._tiles.get(n, 1) for n, count in zip(rows, block_shape(counts, size), strict=True)}
+        columns_first = column_blocks > 1 and size < per_batch and nest.pick("columns_first", (False, True), by_columns)
+        return blocks | {self._columns[0]: columns * self._tile.width}, columns_first
+
+    def _row_bytes(self, batches: int) -> float:
+        profile = self._nest.profile
+        return max(profile.output.bytes + sum(x.bytes for x in profile.operands if x not in self._panels), 1) / batches
+
+    def _most_rows(self, counts: Sequence[int]) -> float:
+        return math.prod(counts) * self._nest.target.l2_bytes / 8 / self._nest.producers.bytes
+
+    def _cut_epilogue(self, blocks: dict[int, int], outer: list[int], inner: list[int], in_rounds: bool) -> None:
+        assert self._epilogue
+        nest, (epilogue, matches) = self._nest, self._epilogue
+        theirs = {n: match for n, match in enumerate(matches) if match is not None}
+        units = [loop for n, loop in enumerate(epilogue.leaf_iter_vars) if n not in theirs.values()]
+        extents = {theirs[n]: nest.extents[n] for n in theirs}
+        tiles = {n: blocks[n] for n in self._columns} if in_rounds else self._tiles
+        found = cut(epilogue, extents, {theirs[n]: blocks[n] for n in theirs}, {theirs[n]: tiles[n] for n in tiles})
+        levels = Levels(
+            *(
+                {n: level[m] for n, m in theirs.items() if m in level}
+                for level in (found.blocks, found.tiles, found.within)
+            )
+        )
+        block_loops, tile_loops = [*units, *ordered(levels.blocks, outer)], ordered(levels.tiles, inner)
+        epilogue.reorder(
+            *block_loops, *tile_loops, *ordered(levels.within, [self._tile.row_loop, self._tile.vector_loop])
+        )
+        self._mark_tile(epilogue, levels)
+        nest.share_blocks(epilogue, block_loops)
+        assert nest.block_loop is not None
+        nest.stage.compute_at(epilogue, nest.block_loop if in_rounds or not tile_loops else tile_loops[-1])
+
+    def _mark_tile(self, stage: Stage, levels: Levels) -> None:
+        if self._tile.row_loop in levels.within:
+            stage.unroll(levels.within[self._tile.row_loop])
+        if self._tile.vector_loop in levels.within:
+            stage.vectorize(levels.within[self._tile.vector_loop])
+
+    def _cut_reduction(self, loops: Sequence[Axis], depth: dict[int, int]) -> tuple[list[Axis], list[Axis]]:
+        rounds, steps = [], []
+        in_rounds = any(size < self._nest.extents[n] for n, size in depth.items())
+        for loop, (position, size) in zip(loops, depth.items(), strict=True):
+            if size == 1 and in_rounds and not steps:
+                rounds.append(loop)
+            elif size < self._nest.extents[position]:
+                outer, inner = self._nest.stage.split(loop, size)
+                rounds.append(outer)
+                steps.append(inner)
+            else:
+                steps.append(loop)
+        return rounds, steps
+
+    def _unroll_steps(self, stage: Stage, steps: Sequence[Axis]) -> Axis | None:
+        """Unroll short inner loops whole, or else a few steps of a long one. Returns the innermost that remains."""
+        if not steps or self._nest.profile.pinned:
+            return None
+        updates = self._tile.rows * self._tile.vectors
+        options = [n for n in _UNROLLS if n == 1 or n * updates <= _MAX_UNROLLED_UPDATES]
+        budget = self._nest.pick("unroll", options, 9 if steps[-1].extent.hi < 8 else 1)
+        for loop in reversed(steps):
+            if loop.extent.hi > budget:
+                if loop is steps[-1] and 1 < budget <= 4:
+                    loop, inner = stage.split(loop, budget)
+                    stage.unroll(inner)
+                return loop
+            stage.unroll(loop)
+            budget //= max(loop.extent.hi, 1)
+        return None
+
+    def _pack(self, position: int, each: Input, site: tuple[Stage, Axis], steps: Axis | None) -> None:
+        nest, tile, operand = self._nest, self._tile, each.direct
+        in_lanes = operand.uses(tile.vector_loop)
+        loop, width = (tile.vector_loop, tile.width) if in_lanes else (tile.row_loop, tile.rows)
+        if loop is None or not (in_lanes or operand.constant):
+            return
+        if (dimension := packed_dimension(nest.profile, each, loop, width, nest.extents)) is None:
+            return
+        contiguous = all(x.strides[loop] in (0, 1) for x in each.operands)
+        if operand.constant:
+            place = nest.pick(f"pack{position}", ("root", "nowhere"))
+        else:
+            unused = [n for n in range(nest.profile.rank) if not operand.uses(n)]
+            reuse = math.prod(nest.block_extents[n] for n in unused)
+            repeats = math.prod(nest.profile.extents[n] for n in unused) / reuse
+            size = (
+                math.prod(nest.profile.region(operand, nest.extents))
+                * operand.element_bytes
+                / math.prod(nest.extents[n] for n in self._batch)
+            )
+            as_it_is = contiguous and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * tile.rows)
+            default = "nowhere" if as_it_is else "block" if repeats <= 2 or reuse >= 256 else "root"
+            place = nest.pick(f"pack{position}", ("block", "root", "nowhere"), default)
+        if place == "nowhere":
+            return
+        copy = pack_operand(nest.schedule, nest.stage, nest.profile, each, dimension, width)
+        *loops, within = copy.leaf_iter_vars
+        if contiguous and not operand.constant:  # Read the source in its own order.
+            panels = next(x for x in loops if copy.origins[x] == copy.origins[within])
+            loops = [*(x for x in loops if x is not panels), panels]
+            copy.reorder(*loops)
+        copy.vectorize(within)
+        if place == "block":
+            copy.compute_at(*site)
+        else:
+            nest.read_outside.update(x.source for x in each.operands)
+            if nest.target.threads > 1 and operand.bytes > nest.target.l1_bytes and not nest.profile.in_scan:
+                copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
+        if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 4:
+            if distance := nest.pick(f"prefetch{position}", (0, 8, 32, 128)):
+                nest.stage.prefetch(copy.tensor, steps, distance)

@@ -1,0 +1,46 @@
+"""Which stages to inline: those that cost less to compute again than to store."""
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tilewright.cost.operations import arithmetic_cost, typical_extent
+from tilewright.ir import ComputeOp, ScanOp
+from tilewright.schedule import Schedule, Stage
+from tilewright.search.space import Choices
+
+_SURELY, _PERHAPS = 3, 48  # Extra operations for each element that inlining may cause.
+_MAX_COPIES = 128  # Of one formula in the generated code.
+_MAX_CHAIN = 256
+
+
+class _Use(NamedTuple):
+    evaluations: float
+    copies: int
+    chain: int
+
+
+def inline_cheap_stages(schedule: Schedule, choices: Choices, taken: Collection[Stage] = ()) -> None:
+    """Stages in `taken` are left alone."""
+    updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
+    uses: dict[Stage, _Use] = {}
+    for stage in reversed(schedule.stages):
+        if not isinstance(op := stage.op, ComputeOp):
+            continue
+        points = math.prod(typical_extent(axis.extent) for axis in (*op.axis, *op.reduce_axis))
+        use = uses.get(stage, _Use(points, 1, 0))
+        movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
+        if movable and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
+            extra = arithmetic_cost(op.body) * (use.evaluations / max(points, 1) - 1)
+            if extra <= _SURELY or (extra <= _PERHAPS and choices.pick(f"{stage.number}.inline", (False, True))):
+                stage.compute_inline()
+        if not stage.inlined:
+            use = _Use(points, 1, 0)
+        for source, count in Counter(schedule[stage.redirects.get(x.value, x.value)] for x in op.loads).items():
+            before = uses.get(source, _Use(0, 0, 0))
+            uses[source] = _Use(
+                before.evaluations + use.evaluations * count,
+                before.copies + use.copies * count,
+                max(before.chain, use.chain + 1),
+            )

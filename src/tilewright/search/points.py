@@ -1,0 +1,121 @@
+"""The points of some spaces that a search has looked at."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from tilewright.cost.estimate import Estimate
+from tilewright.errors import ScheduleError
+from tilewright.ir import Dag
+from tilewright.records import Candidate
+from tilewright.schedule import Schedule
+from tilewright.search.automatic import estimate
+from tilewright.search.space import Choices, Decision, Space
+from tilewright.task import Task
+
+SPACE = "space"  # The decision between several spaces.
+_MAX_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    task: Task
+    candidate: Candidate
+    estimate: Estimate
+    decisions: Mapping[str, Decision]
+
+    @property
+    def choices(self) -> Mapping[str, Any]:
+        return self.candidate.choices
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.candidate.apply(self.task)[1]
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The choices that are not defaults. The others are then free to follow a change."""
+        return {name: each.value for name, each in self.decisions.items() if each.value != each.default}
+
+    @property
+    def open_decisions(self) -> list[str]:
+        return [name for name, decision in self.decisions.items() if len(decision.options) > 1]
+
+
+class Explorer:
+    def __init__(self, task: Task, spaces: Sequence[Space], random: Random) -> None:
+        self._task, self._spaces, self._random = task, spaces, random
+        self._seen: dict[str, Point | None] = {}
+
+    def at(self, wanted: Mapping[str, Any]) -> Point | None:
+        """The point that these choices lead to, or None if its schedule is illegal."""
+        if (key := json.dumps(wanted, sort_keys=True)) not in self._seen:
+            if len(self._seen) >= _MAX_REMEMBERED:
+                self._seen.clear()
+            self._seen[key] = self._build(Choices(wanted))
+        return self._seen[key]
+
+    def _build(self, choices: Choices) -> Point | None:
+        try:
+            schedule = self._spaces[choices.pick(SPACE, range(len(self._spaces))) if len(self._spaces) > 1 else 0](
+                choices
+            )
+            task, variant = self._task, None
+            if schedule.arguments is not None:
+                task = replace(task, dag=Dag(schedule.arguments))
+                variant = None if task.key == self._task.key else task.dag.to_json()
+            return Point(
+                self._task,
+                Candidate(schedule.steps, variant, choices.made),
+                estimate(task, schedule),
+                choices.decisions,
+            )
+        except ScheduleError:
+            return None
+
+    def of(self, candidate: Candidate) -> Point | None:
+        """The point for a stored candidate: inside a space if its choices still lead to it, else on its own."""
+        point = self.at(candidate.choices) if candidate.choices else None
+        if point and point.candidate.identity == candidate.identity:
+            return point
+        try:
+            task, schedule = candidate.apply(self._task)
+            return Point(self._task, Candidate(candidate.steps, candidate.variant), estimate(task, schedule), {})
+        except ScheduleError:
+            return None
+
+    def at_random(self) -> Iterator[Point | None]:
+        while True:
+            yield self._build(Choices(random=self._random))
+
+    def mutate(self, point: Point, changes: int = 1) -> Point | None:
+        random = self._random
+        wanted = point.departures if random.random() < 0.5 else dict(point.choices)
+        names = point.open_decisions
+        for name in random.sample(names, min(changes, len(names))):
+            decision = point.decisions[name]
+            near = _adjacent(decision, 2) if random.random() < 0.7 else []
+            wanted[name] = random.choice(near) if near else random.choice(decision.options)
+        return self.at(wanted)
+
+    def cross(self, first: Point, second: Point) -> Point | None:
+        """Each decision from one parent or the other."""
+        names = dict.fromkeys((*first.choices, *second.choices))
+        parents = {name: self._random.choice([x for x in (first, second) if name in x.choices]) for name in names}
+        return self.at({name: parent.choices[name] for name, parent in parents.items()})
+
+    def neighbours(self, point: Point) -> Iterator[Point | None]:
+        """One step along each decision, in a random order."""
+        steps = [(name, value) for name in point.open_decisions for value in _adjacent(point.decisions[name], 1)]
+        for name, value in self._random.sample(steps, len(steps)):
+            yield self.at({**point.choices, name: value})
+
+
+def _adjacent(decision: Decision, distance: int) -> list[Any]:
+    """The options next to the chosen one; all the others, if there are few."""
+    position = decision.options.index(decision.value)
+    distance = distance if len(decision.options) > 4 else 3
+    near = range(max(position - distance, 0), min(position + distance + 1, len(decision.options)))
+    return [decision.options[n] for n in near if n != position]

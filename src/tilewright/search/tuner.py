@@ -1,0 +1,174 @@
+"""The one search: evolution guided by a cost model, then descent from the best by real timings."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from random import Random
+
+from tilewright.cost.ranker import CostModel, Ranker
+from tilewright.measure import Bench
+from tilewright.records import Candidate, Database, Trial
+from tilewright.search.automatic import automatic_space
+from tilewright.search.points import Explorer, Point
+from tilewright.search.space import Space
+from tilewright.task import Task
+
+DESCENT_FROM = 0.7  # Of the budget.
+FINALISTS = 5
+_PARENTS = 8
+_GENERATIONS = 3
+_OFFSPRING = 3  # In each generation, for each trial wanted.
+_POOL = 256  # Unmeasured points kept between rounds.
+_EXPLORATION = 0.15  # The share of trials not chosen by the model.
+_PATIENCE = 300  # Fruitless attempts after which a space counts as exhausted.
+_RESUMED = 128  # Stored trials that a new search learns from.
+
+
+class TaskTuner:
+    """Searches `spaces`, stores every trial in `db`, and carries on from what that already holds."""
+
+    def __init__(
+        self,
+        task: Task,
+        bench: Bench,
+        db: Database,
+        *,
+        spaces: Sequence[Space] | None = None,
+        model: CostModel | None = None,
+        seed: int = 0,
+        similar: Iterable[Candidate] = (),
+    ) -> None:
+        self.task, self._bench, self._db = task, bench, db
+        self._random = Random(seed)
+        self._explorer = Explorer(task, spaces or [automatic_space(task)], self._random)
+        self._model = model or Ranker(seed)
+        self.progress = 0.0  # The part of the budget that is spent.
+        self.exhausted = False
+        self.trials = 0
+        self._tried: set[object] = {bench.baseline.identity}
+        self._measured: list[tuple[Point, float]] = []
+        self._verified: dict[object, Trial] = {}
+        self._pool: list[Point] = []
+        self._first: list[Point] = []  # To be measured before anything is bred.
+        self._start(similar)
+
+    @property
+    def best(self) -> Trial:
+        return self._bench.incumbent
+
+    def _start(self, similar: Iterable[Candidate]) -> None:
+        stored = self._db.trials(self.task)
+        known = {trial.identity: trial for trial in stored if trial.status != "imported"}
+        self._db.add(self.task, self._bench.baseline)
+        self._learn(self._bench.baseline, self._explorer.of(self._bench.baseline))
+        for trial in sorted(known.values(), key=_speed)[:_RESUMED]:
+            if trial.identity not in self._tried:
+                self._learn(trial, self._explorer.of(trial))
+        self._tried.update(known)
+
+        record = self._db.best(self.task)
+        if record and record.identity != self._bench.baseline.identity:
+            self._verified[record.identity] = record
+            self._tried.discard(record.identity)  # It has to be timed here to become the incumbent.
+        starts = [record and self._explorer.of(record), self._explorer.at({})]
+        starts += [self._explorer.at(candidate.choices) for candidate in similar]
+        for hint in self._db.hints(self.task, limit=4):
+            trial = hint.trial
+            starts.append(self._explorer.at(trial.choices) if trial.choices else self._explorer.of(trial))
+        self._first = [point for point in starts if point]
+
+    def _learn(self, trial: Trial, point: Point | None) -> None:
+        if point:
+            self._measured.append((point, _speed(trial)))
+
+    def round(self, count: int, deadline: float = math.inf) -> Iterator[Trial]:
+        """Measure up to `count` new candidates, yielding each trial once it is stored."""
+        points = self._propose(count, deadline)
+        self.exhausted = not points and time.monotonic() < deadline
+        for trial in self._bench.measure([point.candidate for point in points.values()], deadline):
+            self._db.add(self.task, trial)
+            self.trials += 1
+            self._tried.add(trial.identity)
+            self._learn(trial, points[trial.identity])
+            if trial.verified:
+                self._verified[trial.identity] = trial
+            yield trial
+
+    def finish(self, seconds: float) -> Trial:
+        """Time the best few again, in turns with the default, and store the winner as the record."""
+        finalists = sorted(self._verified.values(), key=_speed)[:FINALISTS]
+        record = self._db.best(self.task)
+        results = self._bench.compare([self.best, *finalists, *([record] if record else [])], seconds)
+        self._db.add(self.task, *results)
+        return results[0]
+
+    def _propose(self, count: int, deadline: float) -> dict[object, Point]:
+        chosen: dict[object, Point] = {}
+
+        def take(points: Iterable[Point], limit: int) -> None:
+            for point in points:
+                if len(chosen) >= limit:
+                    break
+                if point.candidate.identity not in self._tried:
+                    chosen.setdefault(point.candidate.identity, point)
+
+        take(self._first, count)
+        self._first = [point for point in self._first if point.candidate.identity not in self._tried]
+        if len(chosen) == count:
+            return chosen
+        self._model.fit([point for point, _ in self._measured], [speed for _, speed in self._measured])
+        ranked = sorted((entry for entry in self._measured if entry[0].decisions), key=lambda entry: entry[1])
+        parents = [point for point, _ in ranked[:_PARENTS]] or [x for x in [self._explorer.at({})] if x]
+        if parents and self.progress >= DESCENT_FROM:
+            take(self._rank(_until(deadline, self._explorer.neighbours(parents[0]), 8 * count)), count)
+        if parents and len(chosen) < count:
+            self._evolve(parents, count, deadline)
+            explored = sum(self._random.random() < _EXPLORATION for _ in range(count))
+            take(_varied(self._pool), count - explored)
+            promising = self._pool[: max(len(self._pool) // 2, count)]
+            take(self._random.sample(promising, len(promising)), count)
+        if not chosen:  # Everything near has been tried, or even the defaults are illegal.
+            take(_until(deadline, self._explorer.at_random(), _PATIENCE), count)
+        return chosen
+
+    def _evolve(self, parents: Sequence[Point], count: int, deadline: float) -> None:
+        """Breed from the fastest points and the most promising ones, leaving the pool in the model's order."""
+        random = self._random
+        for _ in range(_GENERATIONS):
+            stock = [*parents, *self._pool[: len(parents)]]
+
+            def offspring(stock: Sequence[Point] = stock) -> Iterator[Point | None]:
+                while True:
+                    first = stock[int(len(stock) * random.random() ** 2)]
+                    if len(stock) > 1 and random.random() < 0.15:
+                        yield self._explorer.cross(first, random.choice(stock))
+                    else:
+                        yield self._explorer.mutate(first, random.choice((1, 1, 2, 2, 3)))
+
+            self._pool = self._rank([*self._pool, *_until(deadline, offspring(), _OFFSPRING * count)])[:_POOL]
+
+    def _rank(self, points: Iterable[Point]) -> list[Point]:
+        new = list({x.candidate.identity: x for x in points if x.candidate.identity not in self._tried}.values())
+        scores = self._model.predict(new) if new else []
+        return [new[position] for position in sorted(range(len(new)), key=scores.__getitem__)]
+
+
+def _until(deadline: float, points: Iterator[Point | None], attempts: int) -> Iterator[Point]:
+    for _, point in zip(range(attempts), points, strict=False):
+        if point:
+            yield point
+        if time.monotonic() >= deadline:
+            return
+
+
+def _varied(points: Sequence[Point]) -> Iterator[Point]:
+    """Skip those that the formula cannot tell from a better one: a round of near twins teaches little."""
+    seen = set()
+    for point in points:
+        if point.estimate.features not in seen:
+            seen.add(point.estimate.features)
+            yield point
+
+
+def _speed(trial: Trial) -> float:
+    return trial.relative or math.inf
