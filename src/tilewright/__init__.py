@@ -1,1 +1,84 @@
-"""Tilewright."""
+"""Tilewright finds a fast way to run a tensor computation on this machine, checks it, and returns native code."""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import (
+    CallError,
+    DefinitionError,
+    Error,
+    ModelImportError,
+    ScheduleError,
+    StorageError,
+    TargetError,
+    TuningError,
+)
+
+if TYPE_CHECKING:
+    from tilewright import ops, te
+    from tilewright.api.building import build, lower, partition
+    from tilewright.api.results import TaskResult, TuneResult
+    from tilewright.api.tuning import tune
+    from tilewright.export import export_c
+    from tilewright.frontend import Model, load_onnx
+    from tilewright.ir import Dag
+    from tilewright.program import ProgramSchedule
+    from tilewright.records import Timing
+    from tilewright.reference import reference
+    from tilewright.runtime import Kernel, load
+    from tilewright.schedule import Schedule
+    from tilewright.target import Target
+
+# fmt: off
+__all__ = [
+    "CallError", "Dag", "DefinitionError", "Error", "Kernel", "Model", "ModelImportError", "ProgramSchedule",
+    "Schedule", "ScheduleError", "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult",
+    "TuningError", "build", "export_c", "load", "load_onnx", "lower", "ops", "partition", "reference", "te", "tune",
+]
+# fmt: on
+
+# Each name is imported at its first use, so that a script pays only for what it calls.
+_HOMES = {
+    "Dag": "ir",
+    "Kernel": "runtime",
+    "Model": "frontend",
+    "ProgramSchedule": "program",
+    "Schedule": "schedule",
+    "Target": "target",
+    "TaskResult": "api.results",
+    "Timing": "records",
+    "TuneResult": "api.results",
+    "build": "api.building",
+    "export_c": "export",
+    "load": "runtime",
+    "load_onnx": "frontend",
+    "lower": "api.building",
+    "partition": "api.building",
+    "reference": "reference",
+    "tune": "api.tuning",
+}
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name in ("ops", "te"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the folders `lower` and `reference` must not hide the functions of those names.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*__all__, *globals()})
+
+
+sys.modules[__name__].__class__ = _Package

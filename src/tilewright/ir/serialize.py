@@ -24,6 +24,13 @@ def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool)
     return {"version": VERSION, "ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
 
 
+def describe_part(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> str:
+    """Text that is equal for pieces of DAGs that compute the same from their inputs. It is quicker than a copy."""
+    writer = _Writer([*dict.fromkeys(tensor.op for tensor in inputs), *ops], names=False)
+    types = [[tensor.shape, tensor.dtype] for tensor in inputs]
+    return json.dumps([types, writer.tensors(inputs), [writer.operation(op) for op in ops]])
+
+
 def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
     """The structure that remains when sizes, and so all index arithmetic, are ignored."""
     position = {op: n for n, op in enumerate(ops)}

@@ -40,7 +40,7 @@ def _targets(names: Sequence[str]) -> str:
 class _Writer:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._names: UniqueNames[object] = UniqueNames([*keyword.kwlist, "s", "te", "tensors", "schedule"])
+        self._names: UniqueNames[object] = UniqueNames([*keyword.kwlist, "s", "te", "tensors", "schedule", "program"])
         self._variables: dict[Stage, str] = {}
         self._loops: dict[Stage, dict[Axis, str]] = {}
         self.lookups: list[str] = []

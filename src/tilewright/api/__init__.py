@@ -1,0 +1,1 @@
+"""The functions behind `tw.build` and `tw.tune`."""

@@ -1,0 +1,162 @@
+"""`tw.build`, `tw.lower` and `tw.partition`. None of them measures anything or writes a file."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tilewright.api.definition import Definition, checked_constants
+from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
+from tilewright.errors import CallError, ScheduleError
+from tilewright.frontend import Model
+from tilewright.ir import Dag, Expr, Tensor
+from tilewright.ir.symbolic import Signature
+from tilewright.lower import build_loops, format_function
+from tilewright.program import Program, ProgramSchedule, choose_cuts
+from tilewright.program.link import link
+from tilewright.records import Database
+from tilewright.runtime import Kernel
+from tilewright.schedule import Schedule
+from tilewright.target import Target, resolve_target
+
+Computation = Sequence[Tensor | Expr] | Model
+Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
+Path = str | os.PathLike[str]
+
+
+def build(
+    tensors: Computation,
+    schedule: Wanted = None,
+    *,
+    db: Path | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    constants: Mapping[Tensor, Any] | None = None,
+) -> Any:
+    """Compile a list of tensors or a model to a kernel: `kernel(*inputs, out=None)` or `kernel.run({name: input})`.
+
+    With no `schedule`, each task takes its best record for this machine in `db`, and else its default schedule.
+    A placeholder named in `constants` is no longer an argument, and may be repacked now.
+    If some sizes are symbolic, code is made at the first call with each shape.
+    """
+    builder = Builder(_checked(schedule), Database(db).path, resolve_target(target, threads))
+    if isinstance(tensors, Model):
+        refuse_constants(constants)
+        if tensors.is_concrete:
+            return builder.kernel(Definition.of_graph(tensors.specialize()))
+        return ModelKernel(tensors, lambda graph: builder.kernel(Definition.of_graph(graph), from_nearest=True))
+    signature = Signature(tensors)
+    fixed = checked_constants(constants, signature.dag)
+    if signature.is_symbolic:
+        return builder.symbolic_kernel(Symbolic(signature, fixed))
+    return builder.kernel(Definition.of_dag(signature.dag, fixed))
+
+
+def lower(
+    tensors: Computation,
+    schedule: Wanted = "naive",
+    *,
+    db: Path | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    constants: Collection[Tensor] = (),
+) -> str:
+    """The loop nest as text, before tails are peeled and loops unrolled. `schedule` means what it does to `build`."""
+    builder = Builder(_checked(schedule), Database(db).path, resolve_target(target, threads))
+    dag, fixed = _outline(tensors, constants)
+    if dag.sizes and not (isinstance(schedule, Schedule) or schedule == "naive"):
+        raise ScheduleError("an automatic schedule needs fixed sizes; lower these tensors with 'naive' or a Schedule")
+    cuts = () if dag.sizes or isinstance(schedule, Schedule | ProgramSchedule) else choose_cuts(dag, fixed)
+    plan = builder.given(dag, fixed) or builder.chosen(Program(dag, fixed, cuts))
+    scheduled = plan.scheduled_tasks(builder.target)
+    functions = [build_loops(task.dag, steps, task.target, task.constant_tensors) for task, steps in scheduled]
+    return format_function(link(plan.program, functions) if plan.cuts else functions[0])
+
+
+def partition(
+    tensors: Computation, *, cuts: Iterable[int] | None = None, constants: Collection[Tensor | int] = ()
+) -> ProgramSchedule:
+    """The tasks that a computation is cut into, each with its plain schedule, to be inspected or scheduled by hand.
+
+    `cuts` are positions in `tw.Dag(tensors).ops`. `constants` are placeholders, or their positions in `tensors`.
+    """
+    dag, fixed = _outline(tensors, constants)
+    if dag.sizes:
+        raise CallError(f"only fixed sizes can be cut into tasks, and {dag.sizes[0].name!r} is symbolic")
+    return ProgramSchedule(Program(dag, fixed, choose_cuts(dag, fixed) if cuts is None else cuts))
+
+
+@dataclass(frozen=True)
+class Builder:
+    wanted: Wanted
+    db: Path
+    target: Target
+
+    def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
+        schedule = self.given(definition.dag, definition.constants) or self.chosen(definition.program, from_nearest)
+        return definition.kernel(schedule, self.target)
+
+    def given(self, dag: Dag, constants: Iterable[int]) -> ProgramSchedule | None:
+        """A copy of the user's schedule, which they are then free to change."""
+        if isinstance(self.wanted, ProgramSchedule):
+            return self.wanted.carried_to(dag, constants)
+        if isinstance(self.wanted, Schedule):
+            return ProgramSchedule(Program(dag, constants, ()), [_copy(self.wanted)])
+        return None
+
+    def chosen(self, program: Program, from_nearest: bool = False) -> ProgramSchedule:
+        if self.wanted == "naive":
+            return ProgramSchedule(program)
+        from tilewright.program.choose import default_schedules, recorded_schedules
+
+        if self.wanted == "default":
+            return default_schedules(program, self.target)
+        with Database(self.db) as db:
+            return recorded_schedules(program, self.target, db, from_nearest)
+
+    def symbolic_kernel(self, symbolic: Symbolic) -> SymbolicKernel:
+        if isinstance(self.wanted, ProgramSchedule):
+            raise ScheduleError("a program's schedule is for fixed sizes, and these tensors have symbolic ones")
+        by_hand = _copy(self.wanted) if isinstance(self.wanted, Schedule) else None
+
+        def at(sizes: Mapping[Expr, int]) -> Kernel:
+            definition, schedule = symbolic.at(sizes, by_hand)
+            return Builder(schedule or self.wanted, self.db, self.target).kernel(definition, from_nearest=True)
+
+        listings = {"dag": symbolic.signature.dag.__str__}
+        if by_hand:
+            loops = lower(symbolic.signature.arguments, by_hand, target=self.target, constants=symbolic.constants)
+            listings |= {"loops": lambda: loops, "schedule": by_hand.to_python}
+        return SymbolicKernel(symbolic, at, listings)
+
+
+def _copy(schedule: Schedule) -> Schedule:
+    copy = Schedule.replay(schedule.outputs, schedule.steps)
+    copy.arguments = schedule.arguments
+    return copy
+
+
+def refuse_constants(constants: object) -> None:
+    if constants:
+        raise CallError("constants= is for lists of tensors; a model's constants are its initializers")
+
+
+def _checked(schedule: Any) -> Wanted:
+    named = isinstance(schedule, str) and schedule in ("naive", "default")
+    if not (named or isinstance(schedule, Schedule | ProgramSchedule | None)):
+        raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
+    wanted: Wanted = schedule
+    return wanted
+
+
+def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple[Dag, frozenset[int]]:
+    """The DAG and the positions of its constants, whose values are not needed."""
+    if isinstance(tensors, Model):
+        graph = tensors.specialize()
+        dag, constants = Dag(graph.tensors), [*constants, *graph.constants]
+    else:
+        dag = Signature(tensors).dag
+    by_position = dict(enumerate(dag.arguments))
+    named = [by_position.get(entry, entry) if isinstance(entry, int) else entry for entry in constants or ()]
+    fixed = checked_constants(dict.fromkeys(named), dag)
+    return dag, frozenset(position for position, tensor in by_position.items() if tensor in fixed)

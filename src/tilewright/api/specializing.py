@@ -1,0 +1,166 @@
+"""Kernels whose sizes are not known until they are called."""
+
+import dataclasses
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilewright.api.definition import Definition
+from tilewright.errors import CallError
+from tilewright.frontend import Graph, Model
+from tilewright.ir import Dag, Expr, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.symbolic import Signature
+from tilewright.runtime import Kernel
+from tilewright.schedule import Schedule
+
+KEPT_KERNELS = 64
+KEPT_MODELS = 8  # Each has its own copy of the weights.
+
+_STAGE_FIELDS = ("stage", "target", "source", "readers")
+
+
+class Specializing(ABC):
+    """Called like a kernel. It builds one at the first call with each set of sizes, and keeps the latest few."""
+
+    def __init__(self, input_names: Sequence[str], kept: int, listings: Mapping[str, Callable[[], str]]) -> None:
+        self._input_names, self._kept, self._listings = list(input_names), kept, listings
+        self._kernels: dict[Hashable, Kernel] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *inputs: object, out: object = None) -> Any:
+        kernel, arrays = self._bind(self._counted(inputs), out)
+        return kernel(*arrays, out=out)
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
+        """Call with the inputs by name, and return the outputs by name."""
+        if not isinstance(inputs, Mapping) or inputs.keys() != set(self._input_names):
+            given = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
+            raise CallError(f"the kernel takes the inputs {self._input_names}, but was given {given}")
+        kernel, arrays = self._bind([inputs[name] for name in self._input_names], None)
+        return kernel.run({parameter.name: array for parameter, array in zip(kernel.inputs, arrays, strict=True)})
+
+    def specialize(self, *inputs: object) -> Kernel:
+        """The kernel of fixed sizes that a call with these inputs would run. It can be printed, timed and saved."""
+        return self._bind(self._counted(inputs), None)[0]
+
+    def source(self, kind: str = "llvm") -> str:
+        if kind not in self._listings:
+            self._refuse(f"has no {kind!r} listing")
+        return self._listings[kind]()
+
+    def save(self, path: object) -> None:
+        self._refuse("cannot be saved")
+
+    def __repr__(self) -> str:
+        return f"<Kernel ({', '.join(self._input_names)}), built for each shape at its first call>"
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise CallError(f"a kernel whose sizes are not fixed {problem}; use kernel.specialize(*inputs)")
+
+    def _cached(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
+        with self._lock:
+            kernel = self._kernels[key] = self._kernels.pop(key, None) or build()
+            if len(self._kernels) > self._kept:
+                del self._kernels[next(iter(self._kernels))]
+            return kernel
+
+    def _counted(self, inputs: Sequence[object]) -> Sequence[object]:
+        if len(inputs) != len(self._input_names):
+            wanted = f"{len(self._input_names)} inputs ({', '.join(self._input_names)})"
+            raise CallError(f"the kernel takes {wanted}, but was given {len(inputs)}")
+        return inputs
+
+    @abstractmethod
+    def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+        """The kernel for a call, and what to pass to it."""
+
+
+class Symbolic:
+    """A definition with symbolic sizes or scalar parameters, some of whose placeholders may be constants."""
+
+    def __init__(self, signature: Signature, constants: Mapping[Tensor, Any]) -> None:
+        self.signature = signature
+        self.constants = {tensor: np.array(array) for tensor, array in constants.items()}
+        #: What a call passes.
+        self.inputs = [entry for entry in signature.inputs if entry not in constants]
+
+    def sizes(self, inputs: Sequence[object], out: object = None) -> dict[Expr, int]:
+        if len(inputs) != len(self.inputs):
+            names = ", ".join(entry.name for entry in self.inputs)
+            raise CallError(f"the kernel takes {len(self.inputs)} inputs ({names}), but was given {len(inputs)}")
+        values = {**self.constants, **dict(zip(self.inputs, inputs, strict=True))}
+        shapes = dict(zip(self.signature.dag.outputs, _shapes(out), strict=False))
+        return self.signature.sizes_for([values[entry] for entry in self.signature.inputs], shapes)
+
+    def arrays(self, inputs: Sequence[object]) -> list[Any]:
+        """What the kernel of fixed sizes takes: integer parameters are built in, and the others are rank-0 arrays."""
+        return [
+            value if isinstance(entry, Tensor) else np.array(value, dt.to_numpy(entry.dtype))
+            for entry, value in zip(self.inputs, inputs, strict=True)
+            if entry.dtype != dt.INDEX
+        ]
+
+    def at(self, sizes: Mapping[Expr, int], schedule: Schedule | None = None) -> tuple[Definition, Schedule | None]:
+        tensors, copies = self.signature.specialize(sizes, also=schedule.outputs if schedule else ())
+        constants = {copies[tensor]: array for tensor, array in self.constants.items()}
+        return Definition.of_dag(Dag(tensors), constants), schedule and _carried(schedule, copies)
+
+
+def _shapes(out: object) -> tuple[tuple[int, ...], ...]:
+    arrays: Any = () if out is None else out if isinstance(out, tuple | list) else (out,)
+    return tuple(map(np.shape, arrays))
+
+
+def _carried(schedule: Schedule, copies: Mapping[Tensor, Tensor]) -> Schedule:
+    """The same steps on the copies. Scalar parameters have become stages there, so the stages' numbers differ."""
+    before, after = Schedule(schedule.outputs), Schedule([copies[op.output()] for op in schedule.outputs])
+    originals, shift = len(before.stages), len(after.stages) - len(before.stages)
+
+    def renumber(old: Any) -> Any:
+        if isinstance(old, tuple):
+            return tuple(map(renumber, old))
+        return after[copies[before.numbered(old).tensor]].number if old < originals else old + shift
+
+    for step in schedule.steps:
+        stages = {field: getattr(step, field) for field in _STAGE_FIELDS if hasattr(step, field)}
+        after.apply(dataclasses.replace(step, **{field: renumber(old) for field, old in stages.items()}))
+    return after
+
+
+class SymbolicKernel(Specializing):
+    def __init__(
+        self,
+        symbolic: Symbolic,
+        build: Callable[[Mapping[Expr, int]], Kernel],
+        listings: Mapping[str, Callable[[], str]],
+    ) -> None:
+        dag = symbolic.signature.dag
+        names = [dag.name_of(entry) if isinstance(entry, Tensor) else entry.name for entry in symbolic.inputs]
+        super().__init__(names, KEPT_KERNELS, listings)
+        self._symbolic, self._build = symbolic, build
+
+    def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+        # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
+        key = (*map(_sizing, self._symbolic.inputs, inputs), _shapes(out))
+        return self._cached(key, lambda: self._build(self._symbolic.sizes(inputs, out))), self._symbolic.arrays(inputs)
+
+
+def _sizing(entry: Tensor | Expr, value: Any) -> Hashable:
+    if isinstance(entry, Tensor):
+        return np.shape(value)
+    return int(value) if entry.dtype == dt.INDEX and isinstance(value, int | np.integer) else type(value)
+
+
+class ModelKernel(Specializing):
+    def __init__(self, model: Model, build: Callable[[Graph], Kernel]) -> None:
+        super().__init__(model.input_names, KEPT_MODELS, {})
+        self._model, self._build = model, build
+
+    def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+        feeds = dict(zip(self._input_names, inputs, strict=True))
+        graph = self._model.bind(feeds)
+        return self._cached(graph, lambda: self._build(graph)), [feeds[name] for name in graph.inputs]

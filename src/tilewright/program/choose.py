@@ -1,0 +1,65 @@
+"""Schedules for a program's tasks, chosen without measuring."""
+
+from collections.abc import Iterable
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import Dag
+from tilewright.program.program import Part, Program
+from tilewright.program.schedule import ProgramSchedule
+from tilewright.records import Candidate, Database
+from tilewright.schedule import Schedule
+from tilewright.search import Choices, Space, automatic_space, estimate
+from tilewright.target import Target
+from tilewright.task import Task
+
+
+def default_schedules(program: Program, target: Target) -> ProgramSchedule:
+    return schedules_from(program, target, (default_candidate(part, part.task(target)) for part in program.parts))
+
+
+def recorded_schedules(program: Program, target: Target, db: Database, from_nearest: bool = False) -> ProgramSchedule:
+    """Each task's best record, else its default. `from_nearest` first tries the choices that won at other sizes."""
+
+    def choose(part: Part, task: Task) -> Candidate:
+        return db.best(task) or (from_nearest and _nearest(part, task, db)) or default_candidate(part, task)
+
+    return schedules_from(program, target, (choose(part, part.task(target)) for part in program.parts))
+
+
+def schedules_from(program: Program, target: Target, candidates: Iterable[Candidate]) -> ProgramSchedule:
+    pairs = zip(program.parts, candidates, strict=True)
+    return ProgramSchedule(program, [schedule_of(candidate, part.task(target)) for part, candidate in pairs])
+
+
+def schedule_of(candidate: Candidate, task: Task) -> Schedule:
+    defined, schedule = candidate.apply(task)
+    if candidate.variant is not None:
+        schedule.arguments = defined.dag.arguments
+    return schedule
+
+
+def default_candidate(part: Part, task: Task) -> Candidate:
+    return _candidate(task, _space(part, task), Choices())
+
+
+def _nearest(part: Part, task: Task, db: Database) -> Candidate | None:
+    for hint in db.hints(task, limit=1):
+        if hint.trial.choices:
+            try:
+                candidate = _candidate(task, _space(part, task), Choices(hint.trial.choices))
+                estimate(*candidate.apply(task))
+                return candidate
+            except ScheduleError:  # What was legal at those sizes need not be at these.
+                return None
+    return None
+
+
+def _space(part: Part, task: Task) -> Space:
+    return part.template(task) if part.template else automatic_space(task)
+
+
+def _candidate(task: Task, space: Space, choices: Choices) -> Candidate:
+    schedule = space(choices)
+    own = Dag(schedule.arguments) if schedule.arguments else task.dag
+    variant = None if own.structural_hash == task.dag.structural_hash else own.to_json()
+    return Candidate(schedule.steps, variant, choices.made)

@@ -1,0 +1,173 @@
+"""Chooses where a DAG is cut into tasks, in time linear in its size.
+
+A cut is an operation whose result is stored. Its task is everything between it and the cuts or inputs before it,
+so a stage that is not cut is computed in each task that reads it. Two sweeps from the outputs backwards grow the
+tasks; a stage joins only a group that holds all of its readers, which rules out cycles and repeated work.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp
+from tilewright.program.structure import (
+    Reading,
+    fixed_operations,
+    is_heavy,
+    is_reduction,
+    is_view,
+    iterations,
+    reading,
+    reshaped,
+    template_of,
+    units,
+)
+
+MAX_STAGES = 32
+MAX_INPUTS = 12  # More streams than this outrun the prefetchers, and keep that many buffers alive.
+MAX_FOLDS = 4
+MAX_HEAVY = 2  # Attention's two products.
+MAX_VIEW_DEPTH = 4
+TINY_ITERATIONS = 1 << 15
+
+
+def choose_cuts(dag: Dag, constants: Collection[int] = ()) -> tuple[int, ...]:
+    """Positions in `dag.ops`. There are none if the whole is best left as one task."""
+    sources = units(dag)
+    fixed = fixed_operations(dag, constants, sources)
+    if _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
+        return ()
+    cuts = _Cutter(dag, sources, fixed).run()
+    return tuple(position for position, op in enumerate(dag.ops) if op in cuts) if len(cuts) > 1 else ()
+
+
+def _is_one_kernel(ops: list[Operation], stages: int) -> bool:
+    if stages > MAX_STAGES or any(map(template_of, ops)):
+        return False
+    return sum(map(is_heavy, ops)) <= 1 or all(iterations(op) <= TINY_ITERATIONS for op in ops)
+
+
+@dataclass(eq=False)
+class _Group:
+    root: Operation
+    sources: set[Operation]
+    heavy: int
+    folds: int  # Reductions that are not heavy.
+    is_layer: bool  # It has a scan or a product with weights, which running row by row would only slow down.
+    stages: int = 1
+
+    def has_room_for(self, other: "_Group") -> bool:
+        inputs = len(self.sources | other.sources) - 1
+        return self.stages + other.stages <= MAX_STAGES and inputs <= max(MAX_INPUTS, len(self.sources))
+
+    def absorb(self, other: "_Group") -> None:
+        self.sources |= other.sources
+        self.sources.discard(other.root)
+        self.stages += other.stages
+        self.heavy += other.heavy
+        self.folds += other.folds
+        self.is_layer |= other.is_layer
+
+
+class _Cutter:
+    def __init__(self, dag: Dag, sources: dict[Operation, list[Operation]], fixed: set[Operation]) -> None:
+        self._fixed = fixed
+        self._stored = _must_be_stored(dag, sources)
+        self._edges = _edges(sources, self._stored)
+        self._readers: dict[Operation, dict[Operation, Reading]] = defaultdict(dict)
+        for op, edges in self._edges.items():
+            for source, how in edges.items():
+                self._readers[source][op] = how
+
+    def run(self) -> set[Operation]:
+        roots = {group.root for group in self._join_chains(self._find_chains())}
+        return {op for op in roots | self._stored if not isinstance(op, PlaceholderOp)}
+
+    def _find_chains(self) -> dict[Operation, _Group]:
+        """Groups of same-shape elementwise stages, each around at most one reduction: its epilogue."""
+        chains: dict[Operation, _Group] = {}
+        for op, edges in reversed(self._edges.items()):
+            heavy = is_heavy(op)
+            is_layer = isinstance(op, ScanOp) or (heavy and not self._fixed.isdisjoint(edges))
+            own = chains[op] = _Group(op, set(edges), heavy, is_reduction(op) and not heavy, is_layer)
+            host = self._host(own, {chains[reader] for reader in self._readers[op]})
+            if host is None or max(self._readers[op].values()) is not Reading.SAME:
+                continue
+            if not (is_reduction(op) and host.heavy + host.folds):
+                host.absorb(own)
+                chains[op] = host
+        return chains
+
+    def _join_chains(self, chains: dict[Operation, _Group]) -> list[_Group]:
+        """Add to each chain its cheap producers, and the reductions that share rows with it."""
+        groups: dict[_Group, _Group] = {}
+        folding = {chain for chain in chains.values() if chain.folds}
+        heavy = {chain for chain in chains.values() if chain.heavy}
+        for chain in [chain for op, chain in chains.items() if chain.root is op]:
+            readers = {chains[reader] for reader in self._readers[chain.root]}
+            host, groups[chain] = self._host(chain, {groups[reader] for reader in readers}), chain
+            if host is None:
+                continue
+            # A stage that spreads a fold's result over its row is worth nothing apart from that fold.
+            size = chain.root.output().size
+            statistics = sum(chains.get(op) in folding and op.output().size < size for op in chain.sources)
+            folds = chain.folds or statistics
+            by_rows = not (host.is_layer or chain.is_layer) and Reading.OTHER not in self._readers[chain.root].values()
+            if chain.heavy:
+                joins = by_rows and host.heavy < MAX_HEAVY and bool(readers & folding) and not readers & heavy
+            else:
+                joins = host.folds + folds <= MAX_FOLDS and (by_rows or not (folds and host.heavy))
+            if joins:
+                host.absorb(chain)
+                groups[chain] = host
+        return list(groups.values())
+
+    def _host(self, group: _Group, readers: set[_Group]) -> _Group | None:
+        """The one group that reads this one, if nothing forbids their union."""
+        if len(readers) != 1 or group.root in self._stored:
+            return None
+        [host] = readers
+        return host if (group.root in self._fixed) == (host.root in self._fixed) and host.has_room_for(group) else None
+
+
+def _must_be_stored(dag: Dag, sources: dict[Operation, list[Operation]]) -> set[Operation]:
+    """Outputs, scans, the borders of templates, and both sides of a reshape that is to share its source's buffer."""
+    stored = {tensor.op for tensor in dag.outputs}
+    for op, read in reversed(sources.items()):
+        stored.update(source for source in read if template_of(source) is not template_of(op))
+        if isinstance(op, ScanOp):
+            stored.add(op)
+        elif not template_of(op) and reshaped(op) and (op in stored or not is_view(op)):
+            stored.update([op, *read])
+    return stored
+
+
+def _edges(
+    sources: dict[Operation, list[Operation]], stored: set[Operation]
+) -> dict[Operation, dict[Operation, Reading]]:
+    """What each stage reads and how, seen through the views that every reader computes for itself."""
+    edges: dict[Operation, dict[Operation, Reading]] = {}
+    views: dict[Operation, tuple[int, dict[Operation, Reading]]] = {}
+    for op, read in sources.items():
+        if template_of(op):
+            continue
+        direct = [(source, Reading.OTHER) for source in read]
+        if isinstance(op, ComputeOp):
+            direct = [(load.value.op, reading(op, load)) for load in op.loads]
+        found: dict[Operation, Reading] = {}
+        for source, how in direct:
+            for origin, through in views[source][1].items() if source in views else [(source, how)]:
+                found[origin] = max(how, through, found.get(origin, how))
+        depth = 1 + max((views[source][0] for source in read if source in views), default=0)
+        if not is_view(op):
+            edges[op] = found
+        elif op not in stored and depth <= MAX_VIEW_DEPTH:
+            views[op] = depth, found
+        else:
+            edges[op] = {origin: _as_epilogue(op, origin, how) for origin, how in found.items()}
+    return edges
+
+
+def _as_epilogue(view: Operation, origin: Operation, how: Reading) -> Reading:
+    """A stored transposition costs nothing at the end of its producer's task."""
+    return Reading.SAME if how is Reading.PLAIN and view.output().size == origin.output().size else how

@@ -1,0 +1,127 @@
+"""A DAG with its cuts made: the distinct tasks, and the order in which they are called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
+from tilewright.ir.graph import UniqueNames
+from tilewright.ir.serialize import describe_part
+from tilewright.ir.transform import copy_operations
+from tilewright.program.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
+from tilewright.search.space import Space
+from tilewright.target import Target
+from tilewright.task import Task
+
+
+@dataclass(eq=False)
+class Part:
+    """A task apart from any target, which stands for all the pieces of the DAG that have its structure."""
+
+    name: str
+    dag: Dag
+    constants: frozenset[int]
+    runs_once: bool = False  # It reads only constants, so it runs when the kernel is built.
+    template: Callable[[Task], Space] | None = None
+    count: int = 0
+    nodes: dict[str, None] = field(default_factory=dict)  # The model's own names for what it computes, in order.
+
+    def task(self, target: Target) -> Task:
+        return Task(self.dag, target, self.constants)
+
+
+class Call(NamedTuple):
+    part: Part
+    arguments: tuple[Tensor, ...]  # The program's tensors, in the order of the part's arguments.
+
+
+class Program:
+    """`constants` are positions in `dag.arguments`, and `cuts` in `dag.ops`. With no cuts the DAG is its own task."""
+
+    def __init__(self, dag: Dag, constants: Iterable[int], cuts: Iterable[int]) -> None:
+        self.dag, self.constants, self.cuts = dag, frozenset(constants), tuple(cuts)
+        self.parts: list[Part] = []
+        self.calls: list[Call] = []
+        #: Each reshape that needs no code, with the tensor whose memory it shares.
+        self.aliases: dict[Tensor, Tensor] = {}
+        self._names: UniqueNames[object] = UniqueNames()
+        if self.cuts:
+            self._cut()
+        else:
+            ops = [op for op in dag.ops if not isinstance(op, PlaceholderOp)]
+            self._call(self._new_part(ops, dag, self.constants, runs_once=False), ops, dag.arguments)
+
+    @property
+    def tunable(self) -> list[Part]:
+        """The parts that run at each call."""
+        return [part for part in self.parts if not part.runs_once]
+
+    def _cut(self) -> None:
+        sources = units(self.dag)
+        fixed = fixed_operations(self.dag, self.constants, sources)
+        stored = {tensor.op for tensor in self.dag.arguments}
+        for position in self.cuts:
+            if type(position) is not int or not 0 <= position < len(self.dag.ops):
+                raise ScheduleError(f"a cut is a stage's position, from 0 to {len(self.dag.ops) - 1}, not {position!r}")
+            if (op := self.dag.ops[position]) not in sources:
+                raise ScheduleError(f"cannot cut at {self.dag.name_of(op)!r}: it is an input or part of a scan's cell")
+            stored.add(op)
+        arguments, outputs = set(self.dag.arguments), set(self.dag.outputs)
+        parts: dict[object, Part] = {}
+        for op in sources:
+            if op not in stored:
+                continue
+            if (source := reshaped(op)) and source.op in stored and not template_of(op):
+                owner = self.aliases.get(source, source)
+                # A buffer can be one of the caller's outputs only if nothing else has a claim on it.
+                if op.output() not in outputs or not (owner in arguments or owner.op in fixed):
+                    self.aliases[op.output()] = owner
+                    if op.output() in outputs:
+                        arguments.add(owner)
+                    continue
+            ops, inputs = _piece(op, stored)
+            constants = frozenset(n for n, tensor in enumerate(inputs) if tensor.op in fixed and op not in fixed)
+            key = (describe_part(inputs, ops), constants, op in fixed, template_of(op) is None)
+            if key not in parts:
+                parts[key] = self._new_part(ops, _standing_alone(inputs, ops), constants, runs_once=op in fixed)
+            self._call(parts[key], ops, (*inputs, *op.outputs))
+
+    def _new_part(self, ops: list[Operation], dag: Dag, constants: frozenset[int], runs_once: bool) -> Part:
+        busiest = max(reversed(ops), key=lambda op: (not is_view(op), iterations(op)))
+        name = self._names(object(), busiest.attrs.get("node") or busiest.name)
+        self.parts.append(Part(name, dag, constants, runs_once, template_of(ops[-1])))
+        return self.parts[-1]
+
+    def _call(self, part: Part, ops: list[Operation], arguments: tuple[Tensor, ...]) -> None:
+        part.count += 1
+        for op in ops:
+            if not isinstance(op, PlaceholderOp):
+                own = op.attrs.get("node") or self.dag.name_of(op)
+                part.nodes.update(dict.fromkeys([own, *op.attrs.get("absorbed", ())]))
+        self.calls.append(Call(part, arguments))
+
+
+def _piece(root: Operation, stored: set[Operation]) -> tuple[list[Operation], list[Tensor]]:
+    """The operations of the task that ends in `root`, producers first, and its inputs in order of reading."""
+    ops: list[Operation] = []
+    inputs: dict[Tensor, None] = {}
+    seen: set[Operation] = set()
+    stack: list[Tensor | Operation] = [root.output()]
+    while stack:
+        if isinstance(entry := stack.pop(), Operation):
+            ops.append(entry)
+        elif entry.op in stored and entry.op is not root:
+            inputs[entry] = None
+        elif entry.op not in seen:
+            seen.add(entry.op)
+            stack += [entry.op, *reversed(entry.op.input_tensors)]
+    return ops, list(inputs)
+
+
+def _standing_alone(inputs: list[Tensor], ops: list[Operation]) -> Dag:
+    placeholders = {tensor: PlaceholderOp(tensor.name, tensor.shape, tensor.dtype).output() for tensor in inputs}
+    copies = copy_operations(ops, placeholders)
+    return Dag([copies[tensor] for tensor in (*inputs, *ops[-1].outputs)])

@@ -1,0 +1,105 @@
+"""A program's schedule: its cuts, and a schedule for each distinct task."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import Dag
+from tilewright.program.program import Part, Program
+from tilewright.schedule import Schedule
+from tilewright.schedule.python_text import schedule_statements
+from tilewright.target import Target
+from tilewright.task import Task
+
+
+class ProgramSchedule:
+    """`schedules[n]` is an ordinary schedule over `tasks[n].dag`. Each starts as its task's plain loops."""
+
+    def __init__(self, program: Program, schedules: Iterable[Schedule] | None = None) -> None:
+        self.program = program
+        self.schedules = list(schedules or (Schedule(part.dag.outputs) for part in program.parts))
+
+    @property
+    def cuts(self) -> tuple[int, ...]:
+        return self.program.cuts
+
+    @property
+    def tasks(self) -> list[Part]:
+        return self.program.parts
+
+    def simplest(self) -> "Schedule | ProgramSchedule":
+        """The one task's schedule if the DAG is not cut."""
+        return self if self.cuts else self.schedules[0]
+
+    def scheduled_tasks(self, target: Target) -> list[tuple[Task, Schedule]]:
+        """What to compile for each part. A schedule may bring its own definition, such as Winograd's."""
+        scheduled = []
+        for part, schedule in zip(self.tasks, self.schedules, strict=True):
+            task = part.task(target)
+            if variant := _variant(part, schedule):
+                task = dataclasses.replace(task, dag=variant)
+            scheduled.append((task, schedule))
+        return scheduled
+
+    def carried_to(self, dag: Dag, constants: Iterable[int]) -> "ProgramSchedule":
+        """The same cuts and steps for an equal DAG, whose constants may be others."""
+        if dag is not self.program.dag and dag.structural_hash != self.program.dag.structural_hash:
+            raise ScheduleError("the schedule was made for another computation, or for other sizes")
+        program = Program(dag, constants, self.cuts)
+        known: dict[object, Schedule] = {}
+        for part, schedule in zip(self.tasks, self.schedules, strict=True):
+            known[part.dag.structural_hash] = known[_identity(part)] = schedule
+        schedules = []
+        for part in program.parts:
+            old = known.get(_identity(part)) or known[part.dag.structural_hash]
+            schedules.append(old if old.arguments else Schedule.replay(part.dag.outputs, old.steps))
+        return ProgramSchedule(program, schedules)
+
+    def to_python(self) -> str:
+        """The source of `def schedule(tensors)`, which builds this schedule again. It takes a model too."""
+        lines = ["import tilewright as tw", "from tilewright import te", ""]
+        lines += [*_assignment("cuts", self.cuts), *_assignment("constants", sorted(self.program.constants))]
+        lines += ["program = tw.partition(tensors, cuts=cuts, constants=constants)"]
+        for number, (part, schedule) in enumerate(zip(self.tasks, self.schedules, strict=True)):
+            lines += ["", f"# {_heading(part)}", f"s = program.schedules[{number}]"]
+            if variant := _variant(part, schedule):
+                lines[-1:] = [
+                    f"variant = tw.Dag.from_json({variant.to_json()!r}).arguments",
+                    f"s = program.schedules[{number}] = te.create_schedule(variant)",
+                    "s.arguments = variant",
+                ]
+            lines += schedule_statements(schedule)
+        return "def schedule(tensors):\n" + textwrap.indent("\n".join([*lines, "return program\n"]), "    ")
+
+    def __str__(self) -> str:
+        pairs = zip(self.tasks, self.schedules, strict=True)
+        return "\n".join(f"task {_heading(part)}:\n{textwrap.indent(str(schedule), '  ')}" for part, schedule in pairs)
+
+    def __repr__(self) -> str:
+        return f"<ProgramSchedule of {len(self.tasks)} tasks in {len(self.program.calls)} calls>"
+
+
+def _identity(part: Part) -> object:
+    return part.dag.structural_hash, part.constants, part.runs_once, part.template is None
+
+
+def _variant(part: Part, schedule: Schedule) -> Dag | None:
+    if not schedule.arguments:
+        return None
+    variant = Dag(schedule.arguments)
+    if _signature(variant) != _signature(part.dag):
+        raise ScheduleError(f"the schedule of {part.name!r} brings a definition with other arguments")
+    return variant
+
+
+def _signature(dag: Dag) -> list[object]:
+    return [(tensor.shape, tensor.dtype, tensor in dag.inputs) for tensor in dag.arguments]
+
+
+def _heading(part: Part) -> str:
+    return f"{part.name!r}, " + ("when the kernel is built" if part.runs_once else f"{part.count}x")
+
+
+def _assignment(name: str, numbers: Sequence[int]) -> list[str]:
+    return textwrap.wrap(f"{name} = {list(numbers)}", 112, subsequent_indent="    ")

@@ -1,0 +1,112 @@
+"""What kind of work a stage does, judged by its formula and never by its name."""
+
+import enum
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, PlaceholderOp, ScanOp, Tensor, index
+from tilewright.ir.dag import operation_flops, scan_members
+from tilewright.ops.shapes import ravel, unravel
+
+
+class Reading(enum.IntEnum):
+    """How a stage reads a tensor, from the easiest to fuse."""
+
+    SAME = 0  # Element for element.
+    PLAIN = 1  # Every subscript is one loop or a constant: a broadcast, a transposition, a fold.
+    OTHER = 2
+
+
+def units(dag: Dag) -> dict[Operation, list[Operation]]:
+    """The operations that can end a task, producers first, each with those it reads. A scan includes its cell."""
+    private = {member for op in dag.ops if isinstance(op, ScanOp) for member in scan_members(op)}
+    found = {}
+    for op in dag.ops:
+        if op not in private and not isinstance(op, PlaceholderOp):
+            read = [t.op for reader in (op, *(op.cell if isinstance(op, ScanOp) else ())) for t in reader.input_tensors]
+            found[op] = [source for source in dict.fromkeys(read) if source not in private]
+    return found
+
+
+def fixed_operations(dag: Dag, constants: Collection[int], sources: dict[Operation, list[Operation]]) -> set[Operation]:
+    """The constants, and whatever follows from them alone. An output is written at every call, so it is never fixed."""
+    fixed = {dag.arguments[position].op for position in constants}
+    outputs = {tensor.op for tensor in dag.outputs}
+    for op, read in sources.items():
+        if op not in outputs and fixed.issuperset(read):
+            fixed.add(op)
+    return fixed
+
+
+def template_of(op: Operation) -> Any:
+    """The user's function from a task to its search space, if the operation carries one."""
+    return op.attrs.get("space")
+
+
+def is_reduction(op: Operation) -> bool:
+    return isinstance(op, ComputeOp) and op.reducer is not None
+
+
+def is_heavy(op: Operation) -> bool:
+    """A scan, or a reduction that reuses an operand from one output to the next, as products and convolutions do."""
+    if not isinstance(op, ComputeOp):
+        return isinstance(op, ScanOp)
+    if not op.reducer:
+        return False
+    reduced, spatial = {axis.var for axis in op.reduce_axis}, set(_loops(op))
+    operands = [load for load in op.loads if not reduced.isdisjoint(load.vars)]
+    return len(operands) > 1 and any(not spatial <= load.vars for load in operands)
+
+
+def is_view(op: Operation) -> bool:
+    """Whether it only moves or pads elements by affine subscripts, so that computing it twice costs nothing."""
+    if not isinstance(op, ComputeOp) or op.reducer or op.num_outputs > 1 or len(op.loads) > 1:
+        return False
+    terms = (term for load in op.loads for subscript in load.args for term in index.terms_of(subscript)[0])
+    return all(term.op is Op.VAR for term in terms) and operation_flops(op) == 0
+
+
+def reshaped(op: Operation) -> Tensor | None:
+    """The tensor whose elements `op` holds in the same row-major order, if that is all it does."""
+    if not isinstance(op, ComputeOp) or op.reducer or op.num_outputs > 1 or op.body[0].op is not Op.LOAD:
+        return None
+    load, shape = op.body[0], op.output().shape
+    source: Tensor = load.value
+    if source.size != math.prod(shape) or source.size == 0:
+        return None
+    position = ravel([axis.var for axis in op.axis], shape)
+    if _identical(load.args, unravel(position, source.shape)):
+        return source
+    theirs = ravel(_subscripts(load), _varying(source.shape))
+    return source if theirs is ravel(_loops(op), _varying(shape)) else None
+
+
+def reading(op: ComputeOp, load: Expr) -> Reading:
+    subscripts = _subscripts(load)
+    same_shape = _varying(load.value.shape) == _varying(op.output().shape)
+    if same_shape and not op.reducer and _identical(subscripts, _loops(op)):
+        return Reading.SAME
+    return Reading.PLAIN if all(each.op in (Op.VAR, Op.CONST) for each in subscripts) else Reading.OTHER
+
+
+def iterations(op: Operation) -> float:
+    if not isinstance(op, ComputeOp):
+        return float(op.output().size)
+    return float(math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis)))
+
+
+def _varying(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _loops(op: ComputeOp) -> list[Expr]:
+    return [axis.var for axis, size in zip(op.axis, op.output().shape, strict=True) if size != 1]
+
+
+def _subscripts(load: Expr) -> list[Expr]:
+    return [subscript for subscript, size in zip(load.args, load.value.shape, strict=True) if size != 1]
+
+
+def _identical(first: Iterable[Expr], second: Iterable[Expr]) -> bool:
+    return list(map(id, first)) == list(map(id, second))
