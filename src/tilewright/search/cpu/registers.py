@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.cost.machine import GATHER_CYCLES, LATENCY, PORTS, load_slots
+from tilewright.cost.machine import BYTES_PER_CYCLE, GATHER_CYCLES, LATENCY, PORTS, load_slots
 from tilewright.search.cpu.packing import packed_dimension
 from tilewright.search.profile import Input, Profile
 from tilewright.search.space import Choices
@@ -31,8 +31,8 @@ class Tile:
 
 
 class TileChooser:
-    def __init__(self, profile: Profile, extents: Sequence[int], target: Target) -> None:
-        self._profile, self._extents = profile, extents
+    def __init__(self, profile: Profile, extents: Sequence[int], target: Target, threads: int) -> None:
+        self._profile, self._extents, self._target, self._threads = profile, extents, target, threads
         self._lanes = max(target.vector_bytes // profile.lane_bytes, 1)
         self._registers = target.vector_registers - (1 if profile.operations <= 1 else 3)
         spatial = [n for n in range(profile.rank) if extents[n] > 1 and n not in profile.pinned][::-1]
@@ -62,7 +62,8 @@ class TileChooser:
     def _tiles(self, vector_loop: int | None, row_loop: int | None) -> list[Tile]:
         lanes = 1 if vector_loop is None else self._lanes
         most_vectors = 1 if vector_loop is None else min(-(-self._extents[vector_loop] // lanes), 8)
-        most_rows = 1 if row_loop is None else min(self._extents[row_loop], 16)
+        shares_loads = any(x.uses(vector_loop) and not x.uses(row_loop) for x in self._profile.operands)
+        most_rows = 1 if row_loop is None else min(self._extents[row_loop], 16 if shares_loads else 4)
         return [
             Tile(vector_loop, row_loop, rows, vectors, lanes)
             for vectors in range(1, most_vectors + 1)
@@ -88,7 +89,9 @@ class TileChooser:
                 ends = sum(count * (_TILE_OVERHEAD + rows * n * store) for n, count in columns)
             total += repeats * row_count * (sum(loops) + ends)
         copies = sum(math.prod(profile.region(x.direct, extents)) for x in packed if not x.direct.constant)
-        return total + copies * GATHER_CYCLES
+        sizes = {tile.row_loop: tile.rows, vector_loop: tile.width}
+        tiles = math.prod(-(-extents[n] // sizes.get(n, 1)) for n in range(profile.rank))
+        return (total + copies * GATHER_CYCLES) * (self._threads * -(-tiles // self._threads) / tiles)
 
     def _gains_by_packing(self, each: Input, tile: Tile) -> bool:
         loop = tile.vector_loop
@@ -97,15 +100,17 @@ class TileChooser:
         return packed_dimension(self._profile, each, loop, tile.width, self._extents) is not None
 
     def _step(self, tile: Tile, packed: Sequence[Input]) -> float:
-        slots = 0.0
+        slots = vectors = 0.0
         for each in self._profile.inputs:
             for operand in [each.direct] if each in packed else each.operands:
                 stride = 0 if tile.vector_loop is None else 1 if each in packed else operand.strides[tile.vector_loop]
                 count = (tile.rows if operand.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
                 slots += count * load_slots(stride, tile.lanes)
+                vectors += count * (stride != 0 and operand.bytes > self._target.l1_bytes // 2)
         operations = tile.rows * tile.vectors * self._profile.operations
-        # The last term prefers fewer loads among tiles that are bound by arithmetic.
-        return max(operations / PORTS, slots / PORTS, LATENCY * 1.15) + 0.2 + 0.03 * slots
+        from_l2 = vectors * self._target.vector_bytes / BYTES_PER_CYCLE[0]
+        # The last terms prefer less traffic among tiles that are bound by arithmetic.
+        return max(operations / PORTS, slots / PORTS, from_l2, LATENCY * 1.15) + 0.2 + 0.03 * slots + 0.1 * from_l2
 
 
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:

@@ -133,7 +133,8 @@ class _Sketch:
         cheap = not profile.reduces and profile.operations <= 8
         if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
             return None, profile.extents
-        if not self._choices.pick(f"{profile.number}.in_block", (False, True), repeats <= (2.1 if cheap else 1.3)):
+        options = (False, True) if group.blocks > 1 else (True,)
+        if not self._choices.pick(f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else 1.3)):
             return None, profile.extents
         self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
         return group, extents
@@ -169,7 +170,9 @@ class _Sketch:
     def _tile(self, profile: Profile, extents: Sequence[int]) -> Tile:
         key = (profile.number, tuple(extents))
         if key not in self._analysis.choosers:
-            self._analysis.choosers[key] = TileChooser(profile, extents, self._target)
+            shared_out = key[1] == profile.extents and profile.work(extents) >= PARALLEL_WORK
+            threads = self._target.threads if shared_out else 1
+            self._analysis.choosers[key] = TileChooser(profile, extents, self._target, threads)
         return self._analysis.choosers[key].choose(self._choices)
 
 
