@@ -2,10 +2,11 @@
 
 As a script it runs them all through generated code and prints the counts:
 
-    python tests/onnx_cases.py [--reference] [OPERATOR ...]
+    python tests/onnx_cases.py [--reference] [--form FORM] [OPERATOR ...]
 """
 
 import argparse
+import copy
 import functools
 import re
 import sys
@@ -20,6 +21,8 @@ import tilewright
 from tilewright.errors import ModelImportError
 from tilewright.frontend import load_onnx, supported_operators
 from tilewright.reference import reference
+
+FORMS = ("given", "transposed", "constant")
 
 # The refusals that the manual owns up to. Any other is a failure.
 _EXPECTED_REFUSAL = re.compile(r"the type \w+ is not supported|an input of the kind|training mode")
@@ -59,12 +62,29 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def check(case, run):
+def _rewritten(model, feeds, form):
+    """The same computation with its inputs "given" as they are, "transposed" on the way in, or "constant"."""
+    model, feeds = copy.deepcopy(model), dict(feeds)
+    for position, entry in reversed(list(enumerate(model.graph.input))):
+        name, array = entry.name, feeds[entry.name]
+        if form == "constant" and position:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
+        elif form == "transposed" and array.ndim > 1:
+            order = np.random.default_rng(position + array.size).permutation(array.ndim)
+            entry.name = f"{name} transposed"
+            entry.type.tensor_type.ClearField("shape")
+            model.graph.node.append(onnx.helper.make_node("Transpose", [entry.name], [name], perm=np.argsort(order)))
+            feeds[entry.name] = feeds.pop(name).transpose(order)
+    return model, feeds
+
+
+def check(case, run, form="given"):
     """True if the case passes, False if it is refused for a documented reason. Anything else raises."""
     try:
-        model = load_onnx(case.model)
+        names = load_onnx(case.model).input_names
         for inputs, outputs in case.data_sets:
-            results = run(model, dict(zip(model.input_names, map(_array, inputs), strict=True)))
+            proto, feeds = _rewritten(case.model, dict(zip(names, map(_array, inputs), strict=True)), form)
+            results = run(load_onnx(proto), feeds)
             for actual, wanted in zip(results.values(), map(_array, outputs), strict=True):
                 assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
                 _compare(actual, wanted, case)
@@ -88,14 +108,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("operators", nargs="*")
     parser.add_argument("--reference", action="store_true", help="evaluate with NumPy instead of generated code")
+    parser.add_argument("--form", choices=FORMS, default="given", help="how the inputs reach the node")
     options = parser.parse_args()
+    run = through_reference if options.reference else through_build
     counts = Counter()
     for operator in options.operators or sorted(cases_by_operator()):
         for case in cases_by_operator()[operator]:
             try:
-                outcome = (
-                    "passed" if check(case, through_reference if options.reference else through_build) else "refused"
-                )
+                outcome = "passed" if check(case, run, options.form) else "refused"
             except Exception as error:
                 outcome = "failed"
                 print(f"{case.name}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)

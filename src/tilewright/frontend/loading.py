@@ -21,7 +21,7 @@ from tilewright.ir import dtype as dt
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to their operators between these two.
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dt.to_numpy(name)): name for name in dt.STORABLE}
+_DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(dt.to_numpy(name)): name for name in dt.STORABLE}
 
 
 class _Unsupported(Exception):
@@ -151,8 +151,8 @@ class _Reader:
             try:
                 if converter or attribute.type == AttributeProto.GRAPH:
                     attributes[attribute.name] = self._attribute(attribute, converter)
-            except _Unsupported as reason:
-                reasons.append(str(reason))
+            except _Unsupported as error:
+                reasons.append(str(error))
         if converter is None:
             reasons.append("the operator is not supported" if opset else "the model does not import its domain")
         elif not reasons:
@@ -166,7 +166,7 @@ class _Reader:
         if converter and (name not in converter.attributes or name == OUTPUT_COUNT):
             raise _Unsupported(f"the attribute {name!r} is not supported")
         raw = onnx.helper.get_attribute_value(attribute) if not attribute.ref_attr_name else None
-        value = tuple(map(self._decode, raw)) if isinstance(raw, list) else self._decode(raw)
+        value: Any = tuple(map(self._decode, raw)) if isinstance(raw, list) else self._decode(raw)
         if converter and converter.takes_dtype(name):
             return _dtype(value) if value else None
         if converter and (choices := converter.choices(name)) and value not in choices:
@@ -230,7 +230,7 @@ def _schema_faults(node: onnx.NodeProto, opset: int) -> list[str]:
         return []
     if not onnx.defs.has(node.op_type, opset):
         return [f"the operator does not exist in opset {opset}"]
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)
     oldest = onnx.defs.get_schema(node.op_type, max(opset, OLDEST_OPSET)).since_version
     if not oldest <= schema.since_version <= NEWEST_OPSET:
         return [f"its form in opset {opset} is not supported, only those in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"]

@@ -111,7 +111,8 @@ class Model:
     def _graph(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Graph:
         key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
         shapes: dict[str, Any] = {entry.name: entry.shape for entry in inputs}
-        graph = self._graphs[key] = self._graphs.pop(key, None) or self._convert(shapes, values)
+        graph = self._graphs.pop(key) if key in self._graphs else self._convert(shapes, values)
+        self._graphs[key] = graph
         if len(self._graphs) > _KEPT_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         return graph

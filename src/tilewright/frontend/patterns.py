@@ -1,4 +1,4 @@
-"""Recognises batch norm after a convolution, and layer norm, GELU and attention spelled out in small operators.
+"""Recognises batch norm after a convolution, and layer norm, log-softmax, GELU and attention spelled out.
 
 A pattern is matched at its last node, when the shapes and constants before it are known. The stages that its
 other nodes made are then simply never read.
@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,7 @@ class Matcher:
             "Div": self._layer_norm,
             "MatMul": self._attention,
             "Mul": self._gelu,
+            "Sub": self._log_softmax,
         }
 
     def match(self, node: Node) -> Match | None:
@@ -85,7 +87,8 @@ class Matcher:
 
     def _factors(self, *names: str) -> tuple[float, list[str]]:
         """The product of some values as a scalar and its other factors, however it was bracketed."""
-        scale, factors = 1.0, []
+        scale = 1.0
+        factors: list[str] = []
         pending = list(names)
         rank = max(self._values[each].ndim for each in pending)
         while pending:
@@ -101,7 +104,7 @@ class Matcher:
                 scale /= second
                 pending.append(self._take(name, "Div").inputs[0])
             elif node and node.op_type == "Pow" and second in (2, 3):
-                pending += self._take(name, "Pow").inputs[:1] * int(second)
+                pending += [self._take(name, "Pow").inputs[0]] * int(second)
             else:
                 factors.append(name)
         _require(all(self._values[factor].ndim == rank for factor in factors))
@@ -143,16 +146,26 @@ class Matcher:
         """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + eps). Any scale and shift stay as they are."""
         centred = self._take(node.inputs[0], "Sub", uses=2)
         x = centred.inputs[0]
-        source, axes = self._mean(centred.inputs[1])
+        source, axes = self._reduction(centred.inputs[1], "ReduceMean")
         variance, eps = self._offset(self._take(self._take(node.inputs[1], "Sqrt").inputs[0], "Add"))
-        squares, variance_axes = self._mean(variance)
+        squares, variance_axes = self._reduction(variance, "ReduceMean")
         _require(source == x and axes == variance_axes and self._factors(squares) == (1.0, [node.inputs[0]] * 2))
         value = self._values[x]
         return value.like(ops.layer_norm(value.stored, axis=[value.position(n) for n in axes], eps=eps))
 
-    def _mean(self, name: str) -> tuple[str, list[int]]:
-        node = self._take(name, "ReduceMean")
-        given = self._values[node.inputs[1]].array if len(node.inputs) > 1 else node.attribute("axes")
+    def _log_softmax(self, node: Node) -> Value:
+        """d - log(sum(exp(d))), where d = x - max(x)."""
+        x, largest = self._take(node.inputs[0], "Sub", uses=2).inputs
+        powers, axes = self._reduction(self._take(node.inputs[1], "Log").inputs[0], "ReduceSum")
+        _require(self._take(powers, "Exp").inputs[0] == node.inputs[0])
+        _require(self._reduction(largest, "ReduceMax") == (x, axes))
+        value = self._values[x]
+        return value.like(ops.log_softmax(value.stored, [value.position(n) for n in axes]))
+
+    def _reduction(self, name: str, op_type: str) -> tuple[str, list[int]]:
+        """The source and the axes of a reduction that keeps its dimensions."""
+        node = self._take(name, op_type)
+        given: Any = self._values[node.inputs[1]].array if len(node.inputs) > 1 else node.attribute("axes")
         _require(node.attribute("keepdims") and given is not None and len(given))
         return node.inputs[0], sorted(int(axis) % self._values[name].ndim for axis in np.ravel(given))
 

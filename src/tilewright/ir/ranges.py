@@ -50,7 +50,8 @@ def clamp_reads(op: ComputeOp, first_row: int = 0) -> Substitution:
         for dimension, subscript in enumerate(args):
             if (node, dimension) in doubtful:
                 args[dimension] = index.clamp(subscript, 0, index.sub(node.value.shape[dimension], 1))
-        done[node] = rebuild(node, tuple(args))
+        nothing_to_read = node.op is Op.LOAD and any(isinstance(size, int) and not size for size in node.value.shape)
+        done[node] = const(0, node.dtype) if nothing_to_read else rebuild(node, tuple(args))
     return Substitution(done)
 
 

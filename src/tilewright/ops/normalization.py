@@ -35,8 +35,10 @@ def log_softmax(x: Tensor, axis: Axes = -1, *, name: str = "log_softmax") -> Ten
     def shifted(*i: Expr) -> Any:
         return folding.wide(*i) - folding.read(largest, i)
 
-    total = folding.fold(te.sum, lambda *i: te.exp(shifted(*i)), f"{name}.sum")
-    offset = elementwise(te.log, total, name=f"{name}.log")
+    # The largest elements add exactly one each. Counting them apart keeps a sum such as 1 + 1e-10 from rounding to 1.
+    ties = folding.fold(te.sum, lambda *i: te.cast(shifted(*i) == 0, largest.dtype), f"{name}.ties")
+    rest = folding.fold(te.sum, lambda *i: te.if_then_else(shifted(*i) == 0, 0, te.exp(shifted(*i))), f"{name}.sum")
+    offset = elementwise(lambda ones, small: te.log1p(ones - 1 + small), ties, rest, name=f"{name}.log")
     return stage(x.shape, lambda *i: te.cast(shifted(*i) - folding.read(offset, i), x.dtype), name)
 
 

@@ -32,9 +32,7 @@ def fold_windows(
 
 
 def _room_after(window: Window) -> int:
-    """How far the last window passes the input's end. Under `ceil_mode` that can be beyond the padding."""
-    overhang = window.read_at(window.positions - 1, window.taps - 1) + 1 - window.before - window.size
-    return max(overhang, 0) if isinstance(overhang, int) else window.after + window.stride - 1
+    return max(window.overhang, 0) if isinstance(window.overhang, int) else window.after + window.stride - 1
 
 
 def max_pool(

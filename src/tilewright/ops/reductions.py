@@ -47,7 +47,8 @@ class Folding:
 
     def average(self, term: Callable[..., Any], name: str, correction: float = 0) -> Tensor:
         total = self.fold(te.sum, term, f"{name}.sum")
-        return elementwise(lambda v: v / te.max(te.cast(self.count, v.dtype) - correction, 0), total, name=name)
+        freedom = te.cast(self.count, total.dtype) - correction
+        return elementwise(lambda v: v / te.if_then_else(freedom > 0, freedom, 0), total, name=name)
 
     def variance(self, centre: Tensor, name: str, correction: float = 0) -> Tensor:
         """A second pass, because the mean of squares less the square of the mean cancels badly."""

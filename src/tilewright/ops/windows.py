@@ -50,6 +50,11 @@ class Window:
     def reach(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def overhang(self) -> Any:
+        """How far the last window passes the input's end. Under `ceil_mode` that can be beyond the padding."""
+        return (self.positions - 1) * self.stride + self.reach - self.before - self.size
+
     def read_at(self, position: Any, tap: Any) -> Any:
         """An index into the padded input."""
         return position * self.stride + tap * self.dilation

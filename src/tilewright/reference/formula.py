@@ -3,6 +3,7 @@
 Every expression is total, so both branches of a condition are computed and one is thrown away.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,12 +23,6 @@ def _divide(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return a / b
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
-
-
-def _erf(x: Array) -> Any:
-    from scipy.special import erf  # Slow to import, and seldom needed.
-
-    return erf(x)
 
 
 def _round_half_away(x: Array) -> Any:
@@ -61,7 +56,7 @@ OPERATORS: dict[Op, Any] = {
 }
 # The other intrinsics have the same name in NumPy.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "erf": _erf,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "nearbyint": np.rint,
     "round": _round_half_away,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

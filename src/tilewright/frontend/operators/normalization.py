@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tilewright import ops, te
-from tilewright.frontend.operators.pointwise import cast, formula
+from tilewright.frontend.operators.pointwise import cast, formula, widening
 from tilewright.frontend.operators.reductions import reduced
 from tilewright.frontend.registry import DType, operator
 from tilewright.frontend.value import Value
@@ -129,18 +129,21 @@ def group_norm(
 
 
 @operator("MeanVarianceNormalization")
+@widening
 def mean_variance_norm(x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     mean, deviation = (reduced(statistic, x, axes, keepdims=1) for statistic in (ops.mean, ops.std))
     return formula("standardize", lambda v, centre, spread: (v - centre) / (spread + epsilon), x, mean, deviation)
 
 
 @operator("LpNormalization")
+@widening
 def lp_norm(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
     total = reduced(ops.sum, x.like(ops.abs(x.stored) if p == 1 else ops.square(x.stored)), [axis], keepdims=1)
     return formula("lp_norm", lambda v, t: te.if_then_else(t == 0, 0, v / (t if p == 1 else te.sqrt(t))), x, total)
 
 
 @operator("LRN")
+@widening
 def local_response_norm(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     axis, data = x.position(1), x.stored
     padded = ops.pad(data, replaced([0] * x.ndim, axis, ((size - 1) // 2, size // 2)), name="lrn.pad")

@@ -66,6 +66,17 @@ def formula(name: str, function: Callable[..., Any], *values: Value) -> Value:
     return broadcasting(lambda *tensors: ops.elementwise(function, *tensors, name=name), *values)
 
 
+def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
+    """Runs a converter of several stages in float32 when its first input has 16 bits, which squares overflow."""
+
+    @functools.wraps(converter)
+    def widened(x: Value, *rest: Any, **attributes: Any) -> Value:
+        wide = cast(x, to=DType("float32")) if x.dtype in dt.HALVES else x
+        return cast(converter(wide, *rest, **attributes), to=DType(x.dtype))
+
+    return widened
+
+
 @operator("Div")
 def div(a: Value, b: Value) -> Value:
     return formula("divide", te.truncdiv, *_same_type(a, b))

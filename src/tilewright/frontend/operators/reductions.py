@@ -34,7 +34,7 @@ _REDUCTIONS: dict[str, Reduce] = {
     "ReduceMean": _mean,
     "ReduceL1": lambda x, *how: ops.sum(ops.abs(x), *how),
     "ReduceL2": lambda x, *how: ops.sqrt(ops.sum(ops.square(_wide(x)), *how)),
-    "ReduceSumSquare": lambda x, *how: ops.sum(ops.square(x), *how),
+    "ReduceSumSquare": lambda x, *how: ops.sum(ops.square(as_dtype(x, dt.arithmetic_type(x.dtype), "widen")), *how),
     "ReduceLogSum": lambda x, *how: ops.log(ops.sum(_wide(x), *how)),
     "ReduceLogSumExp": lambda x, *how: ops.logsumexp(_wide(x), *how),
 }

@@ -1,7 +1,7 @@
 """Resizing, one axis at a time. Which elements each output mixes, and with what weights, is worked out at import."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -30,7 +30,7 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 MAX_RESIZED = 1 << 20  # Elements along one axis, each of which takes a row of the tables.
 _UNROLLED_TAPS = 4
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
+from tilewright.frontend.operators.pointwise import widening
 from tilewright.frontend.operators.reductions import reduced
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, channels_last
@@ -168,10 +169,16 @@ def average_pool(
     strides: Ints = None,
 ) -> Value:
     image, geometry = _image(x), _pooling(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    if count_include_pad and max(dilations or [1]) > 1:
+        # ONNX's test cases count what a dilated window hangs over under ceil_mode. PyTorch, which has only
+        # undilated windows, does not count it, and neither does ONNX Runtime.
+        edges = [(window.before, max(window.overhang, 0)) for window in slide(x.name, x.shape[2:], *geometry)]
+        geometry = (kernel_shape, strides or 1, edges, dilations, False)
     return _result(ops.avg_pool(image, *geometry, channels_last=True, count_include_pad=bool(count_include_pad)))
 
 
 @operator("LpPool")
+@widening
 def lp_pool(
     x: Value,
     *,
@@ -199,5 +206,6 @@ def global_max_pool(x: Value) -> Value:
 
 
 @operator("GlobalLpPool")
+@widening
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
     return reduced(lambda t, *how: ops.power(ops.sum(ops.power(ops.abs(t), p), *how), 1 / p), x, range(2, x.ndim), 1)

@@ -1,0 +1,187 @@
+"""Files, shapes, refusals and operators of the user's own."""
+
+import subprocess
+import sys
+from typing import Literal
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx_cases import through_build, through_reference
+from onnx_models import floats, ints, model_of, normal
+
+from tilewright import ops
+from tilewright.errors import CallError, ModelImportError
+from tilewright.frontend import Value, load_onnx, operator, registry
+
+X, W = normal(2, 8), normal(8, 300)
+
+
+def product():
+    return model_of("y = MatMul(x, w)", {"x": X}, weights={"w": W})
+
+
+def with_dimensions(model, **shapes):
+    for entry in model.graph.input:
+        entry.CopyFrom(
+            onnx.helper.make_tensor_value_info(entry.name, entry.type.tensor_type.elem_type, shapes[entry.name])
+        )
+    return model
+
+
+def test_external_data(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(product(), path, save_as_external_data=True, location="weights.bin")
+    assert_allclose(through_reference(load_onnx(path), {"x": X})["y"], X @ W, atol=1e-5)
+    with pytest.raises(ModelImportError, match="given by its path"):
+        load_onnx(onnx.load(path, load_external_data=False))
+    (tmp_path / "weights.bin").write_bytes(bytes(100))
+    with pytest.raises(ModelImportError, match="data cannot be read.*'w'"):
+        load_onnx(path)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(ModelImportError, match="weights.bin"):
+        load_onnx(path)
+
+
+def test_files_that_are_not_whole_models(tmp_path):
+    whole, path = model_of("y = Add(x, w)", {"x": X}, weights={"w": X}).SerializeToString(), tmp_path / "model.onnx"
+    imports_start = whole.rindex(b"B\x04\n\x00")
+    for content in [b"not a model\r\n", b"PK\x03\x04" + bytes(64), *(whole[:n] for n in range(imports_start + 5))]:
+        path.write_bytes(content)
+        with pytest.raises(ModelImportError, match="truncated"):
+            load_onnx(path)
+    for source, message in [
+        (tmp_path / "absent.onnx", "No such file"),
+        (tmp_path, "cannot read"),
+        (whole, "not bytes"),
+    ]:
+        with pytest.raises(ModelImportError, match=message):
+            load_onnx(source)
+
+
+def test_everything_unsupported_comes_in_one_error():
+    body = """[first] a = NonZero(x) [second] b = NonZero(a) [blur] c = Resize<mode="lanczos">(b, "", s)
+              [text] d = Cast<to=8>(c) [odd] e = Relu<slope=2>(d) [theirs] f = mine.Unknown(e)
+              [sum] g = Add(x, s) [unused] h = Det(x) y = Concat<axis=0>(f, g)"""
+    with pytest.raises(ModelImportError) as caught:
+        load_onnx(model_of(body, {"x": X}, weights={"s": floats([1, 2, 3])}))
+    lines = str(caught.value).splitlines()
+    for words in [
+        ("NonZero: the operator is not supported", "'first', 'second'"),
+        ("mode='lanczos'", "'blur'"),
+        ("STRING", "'text'"),
+        ("no attribute 'slope'", "'odd'"),
+        ("mine.Unknown", "'theirs'"),
+        ("cannot broadcast", "'sum'"),
+    ]:
+        assert any(all(word in line for word in words) for line in lines), words
+    assert "unused" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "message"),
+    [
+        ("y = Softmax<axis=1.0>(x)", 17, "must be of the kind INT"),
+        ("y = ReduceSum<axes=[0]>(x)", 13, "no attribute 'axes' in opset 13"),
+        ("y = Clip(x, x)", 9, "cannot have 2 inputs"),
+        ("y = Concat(x, x)", 17, "missing a required.*'axis'"),
+        ('y = MatMul("", x)', 17, "'a' cannot be omitted"),
+        ("y = Gelu(x)", 17, "does not exist in opset 17"),
+        ("y = Add(x, x)", 6, "only those in opsets 7 to"),
+        ("y = Relu(x)", 999, "uses opset 999"),
+        ("y = Add(x, nowhere)", 17, "nothing defines: at 'nowhere'"),
+        ("a = Relu(y) y = Add(a, x)", 17, "cycle"),
+        ("y = Relu(x) y = Exp(x)", 17, "defined twice"),
+        ("y = Add(x, i)", 17, "one type"),
+        ("y = Gather(x, i)", 17, "outside the 2 elements"),
+        ("y = Reshape(x, i)", 17, "cannot take the shape"),
+        ("y = Transpose<perm=[0,0]>(x)", 17, "an axis twice"),
+        ("y = MaxPool<kernel_shape=[2]>(x)", 17, "at least 3 dimensions"),
+        ("s = ArgMax<keepdims=0>(x) y = Reshape(x, s)", 17, r"depends on the data in \['x'\]"),
+        ("y = ConstantOfShape(huge)", 17, "limit"),
+    ],
+)
+def test_malformed_nodes(body, opset, message):
+    with pytest.raises(ModelImportError, match=message):
+        load_onnx(model_of(body, {"x": X}, opset, weights={"i": ints([5]), "huge": ints([2**40, 2**40])}))
+
+
+def test_nodes_in_any_order_and_weights_listed_as_inputs():
+    model = load_onnx(model_of("y = Neg(a) a = Add(x, w)", {"x": X, "w": X}, 9, weights={"w": 2 * X}))
+    assert model.input_names == ("x",)
+    assert_allclose(through_reference(model, {"x": X})["y"], -3 * X)
+
+
+def test_open_dimensions():
+    proto = with_dimensions(model_of("y = Add(x, z)", {"x": X, "z": X}), x=["batch", 8], z=["batch", None])
+    assert load_onnx(proto, {"z": (3, 8)}).is_concrete
+    assert load_onnx(proto, {"batch": 3}).specialize({"z": [3, 1]}).outputs["y"].shape == (3, 8)
+    model = load_onnx(proto)
+    assert not model.is_concrete
+    with pytest.raises(CallError, match=r"'x' float32\[batch, 8\], 'z' float32\[batch, \?\] are not fixed"):
+        model.specialize()
+    assert model.bind({"x": X, "z": X}) is model.bind({"z": -X, "x": X}) is not model.bind({"x": X[:1], "z": X[:1]})
+    for shapes, message in [
+        ({"q": (1,)}, "no input or dimension 'q'"),
+        ({"x": (2, 9)}, "cannot have"),
+        ({"x": (-1, 8)}, "from 0 up"),
+    ]:
+        with pytest.raises(CallError, match=message):
+            load_onnx(proto, shapes)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({"X": X}, r"takes the inputs \['x'\]"),
+        ({"x": X.astype(float)}, "dtype float32, not float64"),
+        ({"x": X.T}, r"shape \(8, 2\)"),
+    ],
+)
+def test_wrong_feeds(feeds, message):
+    with pytest.raises(CallError, match=message):
+        load_onnx(product()).bind(feeds)
+
+
+def test_an_input_that_decides_a_shape():
+    model = load_onnx(model_of("s = Add(n, n) y = Reshape(x, s)", {"x": X, "n": ints([0, 0])}))
+    assert not model.is_concrete
+    with pytest.raises(CallError, match="depend on the values of 'n'"):
+        model.specialize()
+    for n in ([2, 2], [4, 1]):
+        assert_array_equal(through_build(model, {"x": X, "n": ints(n)})["y"], X.reshape(2 * ints(n)))
+
+
+def test_indices_out_of_range_stay_inside_the_table():
+    ids = ints([-1, 8, -9, 2**62, -(2**63)])
+    model = load_onnx(model_of("y = Gather(w, ids)", {"ids": ids}, weights={"w": W}))
+    assert_array_equal(through_build(model, {"ids": ids})["y"], W[[7, 7, 0, 7, 0]])
+
+
+TRIPLE = '<domain: "mine", opset_import: ["": 17]> Triple (a) => (b) { c = Add(a, a) b = Add(c, a) }'
+
+
+def test_functions_of_the_model_are_expanded():
+    model = load_onnx(model_of("y = mine.Triple(x)", {"x": X}, functions=TRIPLE))
+    assert_allclose(through_reference(model, {"x": X})["y"], 3 * X, rtol=1e-6)
+
+
+def test_operators_of_the_users_own(monkeypatch):
+    monkeypatch.setattr(registry, "_converters", {key: list(each) for key, each in registry._converters.items()})
+
+    @operator("Scale", domain="mine")
+    def scale(x: Value, *, by: float = 2.0, how: Literal["multiply"] = "multiply"):
+        return x.like(ops.multiply(x.stored, by))
+
+    operator("Relu", since=14)(lambda x: ops.abs(x.tensor()))
+    body = "a = mine.Scale<by=4.0>(x) y = Relu(a)"
+    assert_array_equal(through_reference(load_onnx(model_of(body, {"x": X})), {"x": X})["y"], 4 * abs(X))
+    assert_array_equal(through_reference(load_onnx(model_of(body, {"x": X}, 13)), {"x": X})["y"], np.maximum(4 * X, 0))
+    with pytest.raises(ModelImportError, match="(?s)how='add' is not supported.*'offset' is not supported"):
+        load_onnx(model_of('y = mine.Scale<how="add", offset=1>(x)', {"x": X}))
+
+
+def test_the_package_imports_without_onnx():
+    code = "import sys, tilewright.frontend; sys.exit('onnx' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
