@@ -93,6 +93,8 @@ class _Reduction:
         exact = replace(here, guards=tuple(guard for guard in here.guards if guard not in set(nest.reduce_guards)))
         lanes = [loop.var for loop in spatial if loop.kind == "vectorize"]
         loose = replace(here, guards=tuple(weaken(guard, lanes) for guard in exact.guards))
+        if not builder.on_cpu and any(loop.attached for loop in loops):
+            loose = replace(here, guards=())  # A GPU's spare threads fetch tiles anyway, and tests would cost them all.
 
         def put(values: Sequence[Expr]) -> Body:
             return lambda at: _store(buffers, slot, [builder.lower(value, at.facts) for value in values])

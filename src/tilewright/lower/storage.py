@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.ir import Axis, ComputeOp, Expr, Tensor, index
@@ -54,29 +54,31 @@ def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
     def buffer(shape: Sequence[Expr]) -> Buffer:
         return Buffer(name, tensor.dtype, tuple(map(index.as_size, shape)), stage.scope, stage.double_buffered)
 
-    if stage.layout:
-        assert isinstance(stage.op, ComputeOp)
-        return _packed(buffer, nest.region, stage.op, stage.layout)
-    if not stage.alignments:
+    if not stage.layout and not stage.alignments:
         return _dense(buffer(sizes), nest.region)
-    strides, stride = [], index.as_index(1)
-    for dimension in reversed(range(len(sizes))):
-        factor, offset = stage.alignments.get(dimension, (1, 0))
-        strides.append(index.add(stride, index.floormod(index.sub(offset, stride), factor)))
-        stride = index.mul(strides[-1], sizes[dimension])
-
-    def arrange(place: Sequence[Expr]) -> Expr:
-        return index.linear((index.mul(position, step), 1) for position, step in zip(place, strides[::-1], strict=True))
-
-    return Storage(buffer([stride]), nest.region, sizes, arrange)
+    assert isinstance(stage.op, ComputeOp)
+    alignments = {stage.op.axis[dimension]: rule for dimension, rule in stage.alignments.items()}
+    return _packed(buffer, nest.region, stage.op, stage.layout or Layout((), stage.op.axis), alignments)
 
 
-def _packed(buffer: Callable[[Sequence[Expr]], Buffer], region: Region, op: ComputeOp, layout: Layout) -> Storage:
+def _packed(
+    buffer: Callable[[Sequence[Expr]], Buffer],
+    region: Region,
+    op: ComputeOp,
+    layout: Layout,
+    alignments: Mapping[Axis, tuple[int, int]],
+) -> Storage:
     splits = {relation.parent: relation for relation in layout.relations if isinstance(relation, SplitRelation)}
     roots = {axis: axis.extent for axis in op.reduce_axis}
     roots |= {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
     padded = {split.inner for split in splits.values() if split.length <= _MAX_PADDED_BLOCK}
     extents = derive_extents(layout.relations, roots, padded)
+
+    strides, size = {}, index.as_index(1)
+    for loop in reversed(layout.dimensions):
+        factor, offset = alignments.get(loop, (1, 0))
+        strides[loop] = index.add(size, index.floormod(index.sub(offset, size), factor))
+        size = index.mul(strides[loop], extents[loop])
 
     def capacity(axis: Axis) -> Expr:
         split = splits.get(axis)
@@ -84,7 +86,7 @@ def _packed(buffer: Callable[[Sequence[Expr]], Buffer], region: Region, op: Comp
 
     def arrange(place: Sequence[Expr]) -> Expr:
         positions = positions_from_roots(layout.relations, extents, dict(zip(op.axis, place, strict=True)))
-        return row_major([(positions[loop], extents[loop]) for loop in layout.dimensions])
+        return index.linear((index.mul(positions[loop], stride), 1) for loop, stride in strides.items())
 
-    shape = [extents[loop] for loop in layout.dimensions]
+    shape = [size] if alignments else [extents[loop] for loop in layout.dimensions]
     return Storage(buffer(shape), region, tuple(map(capacity, op.axis)), arrange)

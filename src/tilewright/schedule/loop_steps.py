@@ -13,8 +13,7 @@ def split(stage: StageState, step: steps.Split) -> tuple[Axis, Axis]:
     parent = _changeable(stage, step.loop, "split")
     if not 1 <= step.length <= MAX_LENGTH:
         raise stage.refuse(f"split {parent.name!r}", f"the length must be from 1 to 2**31, not {step.length}")
-    if len(stage.leaf_iter_vars) >= MAX_LOOPS:
-        raise stage.refuse(f"split {parent.name!r}", f"a stage may have at most {MAX_LOOPS} loops")
+    _require_room(stage, f"split {parent.name!r}")
     extents = split_extents(parent.extent, step.length, step.fixes_outer)
     outer = Axis(f"{parent.name}.outer", extents[0], reduces=parent.reduces)
     inner = Axis(f"{parent.name}.inner", extents[1], reduces=parent.reduces)
@@ -28,8 +27,10 @@ def fuse(stage: StageState, step: steps.Fuse) -> Axis:
     action = f"fuse {' and '.join(repr(part.name) for part in parts)}"
     if len(parts) == 1:
         return parts[0]
-    if not parts and (step.loop or not isinstance(stage.op, ComputeOp)):
+    if not parts and (step.loop or step.count or not isinstance(stage.op, ComputeOp)):
         raise stage.refuse("fuse no loops", "that adds an outermost loop to a te.compute")
+    if not parts:
+        _require_room(stage, "fuse no loops")
     if len({part.reduces for part in parts}) > 1:
         raise stage.refuse(action, "a reduction loop cannot be fused with a spatial one")
     if any(stage.varying_roots(part) or part.extent.reads_data for part in parts):
@@ -42,6 +43,11 @@ def fuse(stage: StageState, step: steps.Fuse) -> Axis:
     stage.relations.append(FuseRelation(tuple(parts), fused))
     _replace_loops(stage, step.loop, parts, [fused])
     return fused
+
+
+def _require_room(stage: StageState, action: str) -> None:
+    if len(stage.leaf_iter_vars) >= MAX_LOOPS:
+        raise stage.refuse(action, f"a stage may have at most {MAX_LOOPS} loops")
 
 
 def _changeable(stage: StageState, position: int, action: str) -> Axis:
@@ -62,7 +68,7 @@ def _replace_loops(stage: StageState, position: int, old: list[Axis], new: list[
             stage.marks.setdefault(new[-1] if mark == "vectorize" else new[0], mark)
         if loop in stage.unroll_limits:
             stage.unroll_limits[new[0]] = stage.unroll_limits.pop(loop)
-        stage.prefetches = [(new[-1] if at is loop else at, *rest) for at, *rest in stage.prefetches]  # type: ignore[misc]
+        stage.prefetches = [hint._replace(loop=new[-1]) if hint.loop is loop else hint for hint in stage.prefetches]
         for other in stage.attached:
             if other.attachment and other.attachment[1] is loop:
                 other.attachment = (stage, new[-1])
@@ -85,8 +91,11 @@ def reorder(stage: StageState, step: steps.Reorder) -> None:
 
 
 def require_reorderable(stage: StageState, action: str) -> None:
-    reducer = stage.op.reducer if isinstance(stage.op, ComputeOp) else None
-    if reducer and not reducer.reorderable:
+    if not isinstance(stage.op, ComputeOp) or (reducer := stage.op.reducer) is None:
+        return
+    if reducer.reorderable and stage.op.init and not reducer.identity_is_neutral:
+        raise stage.refuse(action, f"the reducer {reducer.name!r} is given init=, and its identity is not neutral")
+    if not reducer.reorderable:
         raise stage.refuse(
             action,
             f"the reducer {reducer.name!r} is not known to be commutative and associative, so it keeps its order; "
@@ -115,6 +124,14 @@ def auto_unroll(stage: StageState, step: steps.AutoUnroll) -> None:
     stage.unroll_limits[stage.loop_at(step.loop, "set an unroll limit")] = step.max_steps
 
 
+def set_scope(stage: StageState, step: steps.SetScope) -> None:
+    stage.scope = step.scope
+
+
+def double_buffer(stage: StageState, step: steps.DoubleBuffer) -> None:
+    stage.double_buffered = True
+
+
 def pack(stage: StageState, step: steps.Pack) -> None:
     if not isinstance(stage.op, ComputeOp):
         raise stage.refuse("pack", "only a te.compute has a layout of our choosing; cache_read it and pack the copy")
@@ -124,8 +141,10 @@ def pack(stage: StageState, step: steps.Pack) -> None:
 
 
 def storage_align(stage: StageState, step: steps.StorageAlign) -> None:
-    if not isinstance(stage.op, ComputeOp) or stage.layout or not 0 <= step.dimension < len(stage.op.axis):
-        raise stage.refuse("align storage", "it takes one of the axes in op.axis of a stage that is not packed")
+    if not isinstance(stage.op, ComputeOp) or not 0 <= step.dimension < len(stage.op.axis):
+        raise stage.refuse("align storage", "it takes one of the axes in op.axis")
+    if stage.layout and stage.op.axis[step.dimension] not in set(stage.layout.dimensions):
+        raise stage.refuse("align storage", "that axis was split or fused before pack, so it has no stride of its own")
     if not 0 <= step.offset < step.factor <= MAX_LENGTH:
         raise stage.refuse("align storage", f"it needs 0 <= offset < factor, not {step.offset} and {step.factor}")
     stage.alignments[step.dimension] = (step.factor, step.offset)

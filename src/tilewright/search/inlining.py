@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tilewright.cost.operations import arithmetic_cost, typical_extent
-from tilewright.ir import ComputeOp, ScanOp
+from tilewright.ir import ComputeOp, Expr, ScanOp
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.space import Choices
 
@@ -21,7 +21,12 @@ class _Use(NamedTuple):
     chain: int
 
 
-def inline_cheap_stages(schedule: Schedule, choices: Choices, taken: Collection[Stage] = ()) -> None:
+def inline_cheap_stages(
+    schedule: Schedule,
+    choices: Choices,
+    taken: Collection[Stage] = (),
+    cost: Callable[[Sequence[Expr]], float] = arithmetic_cost,
+) -> None:
     """Stages in `taken` are left alone."""
     updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
     uses: dict[Stage, _Use] = {}
@@ -32,7 +37,7 @@ def inline_cheap_stages(schedule: Schedule, choices: Choices, taken: Collection[
         use = uses.get(stage, _Use(points, 1, 0))
         movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
         if movable and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
-            extra = arithmetic_cost(op.body) * (use.evaluations / max(points, 1) - 1)
+            extra = cost(op.body) * (use.evaluations / max(points, 1) - 1)
             if extra <= _SURELY or (extra <= _PERHAPS and choices.pick(f"{stage.number}.inline", (False, True))):
                 stage.compute_inline()
         if not stage.inlined:

@@ -94,7 +94,8 @@ class KernelPrinter:
                     statement.store(stmt.writes)
                     yield from statement.lines
                 case Allocate(buffer) if buffer.scope == "local":
-                    yield f"{self.dialect.stored_type(buffer.dtype)} {self.name_of(buffer)}[{max(int(buffer.size), 1)}];"
+                    size = max(int(buffer.size), 1)
+                    yield f"{self.dialect.stored_type(buffer.dtype)} {self.name_of(buffer)}[{size}];"
                 case Barrier():
                     yield self.dialect.barrier
                 case If():

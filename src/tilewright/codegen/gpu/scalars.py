@@ -11,8 +11,19 @@ from tilewright.ir import dtype as dt
 from tilewright.lower.gpu.combine import SHUFFLE
 
 _SYMBOLS = {
-    **{Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.AND: "&", Op.OR: "|", Op.XOR: "^"},
-    **{Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!="},
+    Op.ADD: "+",
+    Op.SUB: "-",
+    Op.MUL: "*",
+    Op.DIV: "/",
+    Op.AND: "&",
+    Op.OR: "|",
+    Op.XOR: "^",
+    Op.LT: "<",
+    Op.LE: "<=",
+    Op.GT: ">",
+    Op.GE: ">=",
+    Op.EQ: "==",
+    Op.NE: "!=",
 }
 _LOGICAL = {Op.AND: "&&", Op.OR: "||", Op.XOR: "!="}
 _COMPARISONS = (Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE)
@@ -67,7 +78,7 @@ class Scalars:
             low, high = dt.integer_range(dtype)
             below, above = (self.literal(float(limit), source) for limit in (low, high + 1))
             least, most = (operand(self.literal(limit, dtype)) for limit in (low, high))
-            body = f"return a != a ? 0 : a <= {below} ? {least} : a >= {above} ? {most} : {self.convert(Atom('a'), dtype)};"
+            body = f"return a != a ? 0 : a <= {below} ? {least} : a >= {above} ? {most} : ({self._types[dtype]})a;"
             return self._helper(f"{source}_to_{dtype}", dtype, source, [value], body)
         return value if source == dtype else self.convert(value, dtype)
 

@@ -5,7 +5,7 @@ shrinks to that thread's share. Otherwise it is shared by the block. Blocks can 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,0 +1,120 @@
+"""The automatic space for GPUs. Consumers first, each stage not yet taken starts a launch from one of 3 sketches."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tilewright.cost.operations import arithmetic_cost
+from tilewright.ir import Expr, Op, ScanOp
+from tilewright.ir import dtype as dt
+from tilewright.ir.walk import postorder
+from tilewright.schedule import Schedule, Stage, Step
+from tilewright.search.gpu.direct import schedule_direct
+from tilewright.search.gpu.rows import find_team, prefers_team, schedule_rows
+from tilewright.search.gpu.site import Site, powers_of_two, results, saturating_threads, terms
+from tilewright.search.gpu.tiled import find_product, has_reuse, schedule_tiled
+from tilewright.search.inlining import inline_cheap_stages
+from tilewright.search.profile import Profile, profile_stages, readers_of
+from tilewright.search.space import Choices
+from tilewright.target.gpu import Device
+from tilewright.task import Task
+
+_MAX_CACHED = 64
+
+
+class GpuSpace:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._profiles: dict[tuple[Step, ...], dict[int, Profile]] = {}
+
+    def __call__(self, choices: Choices) -> Schedule:
+        schedule, device = self._task.schedule(), self._task.target.gpu
+        inline_cheap_stages(schedule, choices, cost=_cost_to_repeat)
+        for profile in self._profile(schedule).values():
+            _cut_long_reduction(schedule, profile, device, choices)
+        profiles = self._profile(schedule)
+        readers, movable, taken = readers_of(profiles), _movable(schedule, profiles), set[Profile]()
+        for host in profiles.values():
+            if host not in taken and results(host):
+                movable.discard(host.number)
+                taken.update(_schedule_launch(Site(schedule, choices, device, profiles, readers, movable, host)))
+        return schedule
+
+    def _profile(self, schedule: Schedule) -> dict[int, Profile]:
+        if (steps := schedule.steps) not in self._profiles:
+            if len(self._profiles) >= _MAX_CACHED:
+                self._profiles.clear()
+            self._profiles[steps] = profile_stages(schedule, self._task.constant_tensors)
+        return self._profiles[steps]
+
+
+def _cost_to_repeat(values: Sequence[Expr]) -> float:
+    """Choosing what to read, as padding does, is far cheaper than a launch and a trip through memory."""
+    computed = postorder(values, lambda node: node.op is not Op.LOAD and node.dtype != dt.INDEX)
+    only_moves = all(node.op in (Op.SELECT, Op.CAST) or not node.reads_data for node in computed)
+    return 0 if only_moves and not any(node.op is Op.CALL for node in postorder(values)) else arithmetic_cost(values)
+
+
+def _schedule_launch(site: Site) -> Sequence[Profile]:
+    def wants_own_launch(producer: Profile) -> bool:
+        alone = replace(site, host=producer, movable=set())
+        team = find_team(alone)
+        return has_reuse(producer) or bool(team and prefers_team(alone, team))
+
+    sketches: dict[str, Callable[[], Sequence[Profile]]] = {}
+    product, team = find_product(site), find_team(site)
+    if product:
+        sketches["tiled"] = partial(schedule_tiled, site, *product)
+    if team:
+        sketches["rows"] = partial(schedule_rows, site, team)
+    sketches["direct"] = partial(schedule_direct, site, wants_own_launch)
+    usual = "tiled" if product else "rows" if team and prefers_team(site, team) else "direct"
+    return sketches[site.pick("sketch", list(sketches), usual)]()
+
+
+def _cut_long_reduction(schedule: Schedule, profile: Profile, device: Device, choices: Choices) -> None:
+    """Where there are too few results to fill the device, a first launch makes partial ones."""
+    if not profile.reorderable or profile.pinned or profile.in_scan or not results(profile):
+        return
+    longest = max(profile.reductions, key=lambda loop: profile.extents[loop], default=None)
+    if longest is None:
+        return
+    if has_reuse(profile):
+        threads, least_share = results(profile) // 4, 256  # Small tiles, as only they would fill the device.
+    else:
+        across = any(
+            x.strides[loop] == 1
+            for x in profile.operands
+            for loop in range(profile.rank)
+            if profile.extents[loop] > 1 and x.uses(longest)
+        )
+        threads, least_share = results(profile) * (32 if across else 512), 256 if across else 8192
+    most = min(terms(profile) * 4 // least_share, profile.extents[longest] // 2, 1024)
+    if most < 2 or threads >= 2 * saturating_threads(device):
+        return
+    usual = max(min(saturating_threads(device) // max(threads, 1), terms(profile) // least_share), 1)
+    if (parts := choices.pick(f"{profile.number}.parts", powers_of_two(most), usual)) > 1:
+        stage, extent = schedule.numbered(profile.number), profile.extents[longest]
+        whole_vectors = math.gcd(16, 1 << (extent // parts).bit_length() - 1)
+        share = -(-extent // (parts * whole_vectors)) * whole_vectors
+        schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], share)[0])
+
+
+def _movable(schedule: Schedule, profiles: Mapping[int, Profile]) -> set[int]:
+    fixed = {schedule[op] for op in schedule.outputs} | _read_by_scans(schedule)
+    return {
+        number
+        for number, profile in profiles.items()
+        if schedule.numbered(number) not in fixed
+        and not (profile.in_scan or profile.output.constant)
+        and math.prod(profile.extents)
+    }
+
+
+def _read_by_scans(schedule: Schedule) -> Collection[Stage]:
+    found: set[Stage] = set()
+    for stage in reversed(schedule.stages):
+        if isinstance(stage.op, ScanOp) or (stage.inlined and stage in found):
+            found.update(schedule[tensor] for tensor in stage.inputs)
+    return found
