@@ -13,6 +13,7 @@ from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
 from tilewright.lower import build_loops, format_function
 from tilewright.program import Program, ProgramSchedule, choose_cuts
+from tilewright.program.choose import choose_program, default_schedules, recorded_schedules
 from tilewright.program.link import link
 from tilewright.records import Database
 from tilewright.runtime import Kernel
@@ -66,8 +67,7 @@ def lower(
     dag, fixed = _outline(tensors, constants)
     if dag.sizes and not (isinstance(schedule, Schedule) or schedule == "naive"):
         raise ScheduleError("an automatic schedule needs fixed sizes; lower these tensors with 'naive' or a Schedule")
-    cuts = () if dag.sizes or isinstance(schedule, Schedule | ProgramSchedule) else choose_cuts(dag, fixed)
-    plan = builder.given(dag, fixed) or builder.chosen(Program(dag, fixed, cuts))
+    plan = builder.schedule(dag, fixed)
     scheduled = plan.scheduled_tasks(builder.target)
     functions = [build_loops(task.dag, steps, task.target, task.constant_tensors) for task, steps in scheduled]
     return format_function(link(plan.program, functions) if plan.cuts else functions[0])
@@ -93,26 +93,21 @@ class Builder:
     target: Target
 
     def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
-        schedule = self.given(definition.dag, definition.constants) or self.chosen(definition.program, from_nearest)
-        return definition.kernel(schedule, self.target)
+        return definition.kernel(self.schedule(definition.dag, definition.constants, from_nearest), self.target)
 
-    def given(self, dag: Dag, constants: Iterable[int]) -> ProgramSchedule | None:
-        """A copy of the user's schedule, which they are then free to change."""
+    def schedule(self, dag: Dag, constants: Collection[int], from_nearest: bool = False) -> ProgramSchedule:
+        """The user's own schedule is copied, so that they are free to change it afterwards."""
         if isinstance(self.wanted, ProgramSchedule):
             return self.wanted.carried_to(dag, constants)
         if isinstance(self.wanted, Schedule):
             return ProgramSchedule(Program(dag, constants, ()), [_copy(self.wanted)])
-        return None
-
-    def chosen(self, program: Program, from_nearest: bool = False) -> ProgramSchedule:
-        if self.wanted == "naive":
-            return ProgramSchedule(program)
-        from tilewright.program.choose import default_schedules, recorded_schedules
-
-        if self.wanted == "default":
-            return default_schedules(program, self.target)
-        with Database(self.db) as db:
-            return recorded_schedules(program, self.target, db, from_nearest)
+        if self.wanted is None:
+            with Database(self.db) as db:
+                return recorded_schedules(
+                    choose_program(dag, constants, self.target, db), self.target, db, from_nearest
+                )
+        program = Program(dag, constants, () if dag.sizes else choose_cuts(dag, constants))
+        return ProgramSchedule(program) if self.wanted == "naive" else default_schedules(program, self.target)
 
     def symbolic_kernel(self, symbolic: Symbolic) -> SymbolicKernel:
         if isinstance(self.wanted, ProgramSchedule):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from tilewright.errors import CallError
 from tilewright.frontend import Graph
 from tilewright.ir import Dag, Tensor
-from tilewright.program import Program, ProgramSchedule, choose_cuts, compile_program
+from tilewright.program import ProgramSchedule, compile_program
+from tilewright.reference import reference
 from tilewright.runtime import Kernel, Parameter, load_artifact
 from tilewright.runtime.arrays import Array, checked_arrays
 from tilewright.target import Target
@@ -36,9 +36,22 @@ class Definition:
         names = {tensor: name for name, tensor in (*graph.inputs.items(), *graph.outputs.items())}
         return Definition.of_dag(Dag(graph.tensors), graph.constants, names)
 
-    @cached_property
-    def program(self) -> Program:
-        return Program(self.dag, self.constants, choose_cuts(self.dag, self.constants))
+    @property
+    def inputs(self) -> list[Tensor]:
+        """What a call passes."""
+        fixed = {self.dag.arguments[position] for position in self.constants}
+        return [tensor for tensor in self.dag.inputs if tensor not in fixed]
+
+    @property
+    def input_names(self) -> list[str]:
+        names = dict(zip(self.dag.arguments, self.names, strict=True))
+        return [names[tensor] for tensor in self.inputs]
+
+    def value_of(self, tensor: Tensor) -> Array:
+        """Of a constant, or of a stage that reads only constants."""
+        arrays = {self.dag.arguments[position]: array for position, array in self.constants.items()}
+        value: Array = arrays[tensor] if tensor in arrays else reference([*arrays, tensor], *arrays.values())
+        return value
 
     def kernel(self, schedule: ProgramSchedule, target: Target) -> Kernel:
         artifact = compile_program(schedule, target)

@@ -87,11 +87,9 @@ class Symbolic:
         self.constants = {tensor: np.array(array) for tensor, array in constants.items()}
         #: What a call passes.
         self.inputs = [entry for entry in signature.inputs if entry not in constants]
+        self.input_names = [signature.dag.name_of(x) if isinstance(x, Tensor) else x.name for x in self.inputs]
 
     def sizes(self, inputs: Sequence[object], out: object = None) -> dict[Expr, int]:
-        if len(inputs) != len(self.inputs):
-            names = ", ".join(entry.name for entry in self.inputs)
-            raise CallError(f"the kernel takes {len(self.inputs)} inputs ({names}), but was given {len(inputs)}")
         values = {**self.constants, **dict(zip(self.inputs, inputs, strict=True))}
         shapes = dict(zip(self.signature.dag.outputs, _shapes(out), strict=False))
         return self.signature.sizes_for([values[entry] for entry in self.signature.inputs], shapes)
@@ -138,9 +136,7 @@ class SymbolicKernel(Specializing):
         build: Callable[[Mapping[Expr, int]], Kernel],
         listings: Mapping[str, Callable[[], str]],
     ) -> None:
-        dag = symbolic.signature.dag
-        names = [dag.name_of(entry) if isinstance(entry, Tensor) else entry.name for entry in symbolic.inputs]
-        super().__init__(names, KEPT_KERNELS, listings)
+        super().__init__(symbolic.input_names, KEPT_KERNELS, listings)
         self._symbolic, self._build = symbolic, build
 
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:

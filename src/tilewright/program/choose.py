@@ -1,9 +1,10 @@
 """Schedules for a program's tasks, chosen without measuring."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
+from tilewright.program.cuts import choose_cuts
 from tilewright.program.program import Part, Program
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database
@@ -11,6 +12,16 @@ from tilewright.schedule import Schedule
 from tilewright.search import Choices, Space, automatic_space, estimate
 from tilewright.target import Target
 from tilewright.task import Task
+
+MAX_WHOLE_STAGES = 256
+
+
+def choose_program(dag: Dag, constants: Collection[int], target: Target, db: Database) -> Program:
+    """Cut as usual, unless the whole has a record of its own, as it does once a user's space for it was searched."""
+    cuts = choose_cuts(dag, constants)
+    if cuts and len(dag.ops) <= MAX_WHOLE_STAGES and db.best(Task(dag, target, frozenset(constants))):
+        cuts = ()
+    return Program(dag, constants, cuts)
 
 
 def default_schedules(program: Program, target: Target) -> ProgramSchedule:

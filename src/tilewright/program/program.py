@@ -59,6 +59,10 @@ class Program:
         """The parts that run at each call."""
         return [part for part in self.parts if not part.runs_once]
 
+    def arguments_of(self, part: Part) -> tuple[Tensor, ...]:
+        """Those of its first call."""
+        return next(call.arguments for call in self.calls if call.part is part)
+
     def _cut(self) -> None:
         sources = units(self.dag)
         fixed = fixed_operations(self.dag, self.constants, sources)

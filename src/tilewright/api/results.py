@@ -1,0 +1,75 @@
+"""What a tuning run returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tilewright.program import ProgramSchedule
+from tilewright.records import Timing
+from tilewright.schedule import Schedule
+from tilewright.target import Target
+from tilewright.task import Task
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskResult:
+    """One distinct task, which the whole runs `count` times. Its timings are of one call.
+
+    Those that the run did not take are measured when first asked for.
+    """
+
+    name: str
+    nodes: tuple[str, ...]  # The model's own nodes, or else the stages, that it computes.
+    count: int
+    task: Task
+    schedule: Schedule
+    trials: int
+    _time_naive: Callable[[], Timing]
+    _time_default_and_best: Callable[[], tuple[Timing, Timing]]
+
+    @cached_property
+    def naive(self) -> Timing:
+        return self._time_naive()
+
+    @property
+    def default(self) -> Timing:
+        return self._compared[0]
+
+    @property
+    def best(self) -> Timing:
+        return self._compared[1]
+
+    @cached_property
+    def _compared(self) -> tuple[Timing, Timing]:
+        return self._time_default_and_best()
+
+    def __repr__(self) -> str:
+        return f"<TaskResult {self.name!r}: {self.count}x, {self.trials} trials>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuneResult:
+    """`default` and `best` are of the whole, timed in turns at the end of the run."""
+
+    kernel: Any
+    schedule: Schedule | ProgramSchedule
+    trials: int  # How many this call measured.
+    seconds: float
+    target: Target
+    default: Timing
+    best: Timing
+    tasks: Sequence[TaskResult]
+    history: Sequence[tuple[float, float]]  # The seconds since the start, and the whole's estimated time by then.
+    interrupted: bool  # Whether Ctrl-C ended the search.
+    _time_naive: Callable[[], Timing] = field(kw_only=True)
+
+    @cached_property
+    def naive(self) -> Timing:
+        """The plain serial loops. They can take seconds, so they are measured when first asked for."""
+        return self._time_naive()
+
+    def __repr__(self) -> str:
+        return (
+            f"<TuneResult: {self.best}, from {self.default} by default; {self.trials} trials in {self.seconds:.1f} s>"
+        )

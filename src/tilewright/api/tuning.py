@@ -1,0 +1,158 @@
+"""`tw.tune`: its arguments, checked and turned into a run."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright.api.building import Computation, Path, build, refuse_constants
+from tilewright.api.definition import Definition, checked_constants
+from tilewright.api.progress import Progress
+from tilewright.api.results import TuneResult
+from tilewright.api.run import Run
+from tilewright.api.specializing import Symbolic
+from tilewright.errors import CallError, TargetError
+from tilewright.frontend import Model
+from tilewright.ir import Tensor
+from tilewright.ir.symbolic import Signature
+from tilewright.measure import Measurer
+from tilewright.measure.inputs import Samples, given_arrays
+from tilewright.program import Part, Program
+from tilewright.program.budget import Budget
+from tilewright.program.choose import choose_program
+from tilewright.program.job import Search
+from tilewright.records import Database
+from tilewright.search import CostModel, Rule, Space
+from tilewright.target import Target, resolve_target, why_not_runnable
+from tilewright.task import Task
+
+TASKS_LISTED = 12
+
+
+def tune(
+    tensors: Computation,
+    seconds: float | None = None,
+    *,
+    trials: int | None = None,
+    db: Path | None = None,
+    seed: int = 0,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    constants: Mapping[Tensor, Any] | None = None,
+    inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    only: str | int | None = None,
+    space: Space | Sequence[Space] | None = None,
+    rules: Sequence[Rule] = (),
+    cost_model: CostModel | None = None,
+    cluster: object = None,
+) -> TuneResult:
+    """Search for the fastest way to run a list of tensors or a model here, and store what is found in `db`.
+
+    The run ends when `seconds` or `trials` are spent (30 seconds if neither is given), when nothing is left to try,
+    or at Ctrl-C. A later run carries on from the records. `inputs` are samples to time with in place of random
+    ones, in order or by name; they also fix symbolic sizes. `only` tunes one task alone, given its name, a node's
+    name, or its number from 1. `space` replaces the automatic search space, and `rules` add to it.
+    """
+    budget, machine = Budget(seconds, trials), resolve_target(target, threads)
+    if cluster is not None:
+        raise CallError("tuning on a cluster is not supported; leave cluster= out to measure on this machine")
+    if machine.kind == "llvm" and (reason := why_not_runnable(machine)):
+        raise TargetError(f"tuning runs the code, and this machine cannot: {reason}")
+    search = _search(seed, space, rules, cost_model)
+    with Database(db) as records, Measurer(machine) as measurer:
+        definition, samples, is_loose = _define(tensors, constants, inputs)
+        given_arrays(Task(definition.dag, machine, frozenset(definition.constants)), samples, None)
+        if search.spaces and only is None:
+            program = Program(definition.dag, definition.constants, ())
+        else:
+            program = choose_program(definition.dag, definition.constants, machine, records)
+        search = dataclasses.replace(search, cold=_runs_cold(definition, program, machine))
+        if only is not None:
+            part = _find(program, only)
+            if program.cuts:
+                definition, program, samples, is_loose = *_alone(definition, program, part), None, False
+        records.create()
+        with Progress(progress, budget) as display:
+            result = Run(definition, program, samples, machine, budget, search).tune(measurer, records, display)
+    if is_loose:  # The kernel is to take what the definition does, at any sizes.
+        result = dataclasses.replace(result, kernel=build(tensors, db=db, target=machine, constants=constants))
+    return result
+
+
+def _search(seed: Any, space: Any, rules: Any, model: Any) -> Search:
+    spaces = [] if space is None else list(space) if isinstance(space, list | tuple) else [space]
+    if not isinstance(seed, numbers.Integral):
+        raise CallError(f"the seed must be a whole number, not {seed!r}")
+    if not all(map(callable, spaces)):
+        raise CallError(f"a space is a function from choices to a schedule, not {space!r}")
+    if not isinstance(rules, list | tuple) or not all(map(callable, rules)):
+        raise CallError(f"rules must be a list of functions of a schedule, a stage and choices, not {rules!r}")
+    if spaces and rules:
+        raise CallError("rules add to the automatic space, which space= replaces; give one or the other")
+    if model is not None and not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise CallError(f"a cost model needs the methods fit and predict, and {model!r} lacks them")
+    return Search(int(seed) % 2**31, spaces, rules, model)
+
+
+def _define(tensors: Computation, constants: Any, inputs: Any) -> tuple[Definition, Samples, bool]:
+    """The computation at fixed sizes, the samples of its inputs, and whether the samples fixed those sizes."""
+    if isinstance(tensors, Model):
+        refuse_constants(constants)
+        if inputs is None or tensors.is_concrete:
+            definition = Definition.of_graph(tensors.specialize())
+            return definition, _in_order(inputs, definition.input_names), False
+        feeds = dict(zip(tensors.input_names, _complete(inputs, tensors.input_names), strict=True))
+        graph = tensors.bind(feeds)
+        return Definition.of_graph(graph), [feeds[name] for name in graph.inputs], True
+    signature = Signature(tensors)
+    fixed = checked_constants(constants, signature.dag)
+    if not signature.is_symbolic:
+        definition = Definition.of_dag(signature.dag, fixed)
+        return definition, _in_order(inputs, definition.input_names), False
+    symbolic = Symbolic(signature, fixed)
+    samples = _complete(inputs, symbolic.input_names)
+    return symbolic.at(symbolic.sizes(samples))[0], symbolic.arrays(samples), True
+
+
+def _in_order(inputs: Any, names: Sequence[str]) -> list[Any] | None:
+    """One entry for each input, which is None where a random array is to be made."""
+    if isinstance(inputs, Mapping):
+        if unknown := [name for name in inputs if name not in names]:
+            raise CallError(f"inputs= names {unknown[0]!r}, but the inputs are {list(names)}")
+        return [inputs.get(name) for name in names]
+    if inputs is not None and not (isinstance(inputs, list | tuple) and len(inputs) == len(names)):
+        raise CallError(f"inputs= takes a dict, or a list with an entry for each of {list(names)}")
+    return None if inputs is None else list(inputs)
+
+
+def _complete(inputs: Any, names: Sequence[str]) -> list[Any]:
+    samples = _in_order(inputs, names)
+    if samples is None or any(sample is None for sample in samples):
+        raise CallError(f"tuning needs fixed sizes; pass inputs= with a sample for each of {list(names)}")
+    return samples
+
+
+def _runs_cold(definition: Definition, program: Program, target: Target) -> bool:
+    """Whether the other tasks' weights push a task's own out of the caches. The last level is shared with others."""
+    return bool(program.cuts) and sum(array.nbytes for array in definition.constants.values()) > target.l3_bytes // 4
+
+
+def _find(program: Program, wanted: object) -> Part:
+    parts = program.tunable
+    named = [part for part in parts if part.name == wanted] or [part for part in parts if wanted in list(part.nodes)]
+    numbered = [part for number, part in enumerate(parts, 1) if str(number) == str(wanted)]
+    if not (found := named or numbered):
+        listed = ", ".join(f"{number} {part.name!r}" for number, part in enumerate(parts[:TASKS_LISTED], 1))
+        more = f" and {len(parts) - TASKS_LISTED} more" if len(parts) > TASKS_LISTED else ""
+        raise CallError(f"there is no task {wanted!r}; the tasks are {listed}{more}")
+    return found[0]
+
+
+def _alone(definition: Definition, program: Program, part: Part) -> tuple[Definition, Program]:
+    """A task as a computation of its own, with the constants of its first call."""
+    tensors = program.arguments_of(part)
+    values = {part.dag.arguments[position]: definition.value_of(tensors[position]) for position in part.constants}
+    alone = Program(part.dag, part.constants, ())
+    alone.parts[0].name, alone.parts[0].nodes = part.name, part.nodes
+    return Definition.of_dag(part.dag, values), alone

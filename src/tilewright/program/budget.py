@@ -1,0 +1,51 @@
+"""What a tuning run may spend."""
+
+import math
+import numbers
+import time
+
+from tilewright.errors import CallError
+
+USUAL_SECONDS = 30.0
+
+
+class Budget:
+    """Seconds from now, trials, or both: whichever runs out first."""
+
+    def __init__(self, seconds: float | None, trials: int | None) -> None:
+        if seconds is not None and not (_is_number(seconds, numbers.Real) and 0 <= seconds < math.inf):
+            raise CallError(f"seconds must be a finite number from 0 up, not {seconds!r}")
+        if trials is not None and not (_is_number(trials, numbers.Integral) and trials >= 0):
+            raise CallError(f"trials must be a whole number from 0 up, not {trials!r}")
+        self.seconds = float(seconds) if seconds is not None else USUAL_SECONDS if trials is None else math.inf
+        self.trials = math.inf if trials is None else int(trials)
+        self.trials_spent = 0
+        self.reserved = 0.0  # Seconds that the work after the search is expected to take.
+        self._start = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def deadline(self) -> float:
+        """When the search must stop, by `time.monotonic`."""
+        return self._start + self.seconds - self.reserved
+
+    @property
+    def fraction(self) -> float:
+        """How much of the search is over."""
+        by_time = self.elapsed / max(self.seconds - self.reserved, 1e-9)
+        return min(max(by_time, self.trials_spent / self.trials if self.trials else 1.0), 1.0)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until the run ends, if that can be told yet."""
+        left = max(self.seconds - self.elapsed, 0.0)
+        if self.trials_spent and self.trials < math.inf:
+            left = min(left, self.elapsed * (self.trials / self.trials_spent - 1) + self.reserved)
+        return left if left < math.inf else None
+
+
+def _is_number(value: object, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)

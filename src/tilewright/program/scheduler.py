@@ -1,0 +1,109 @@
+"""Spends a budget on the tasks where it is expected to cut the most time from the whole."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from tilewright.measure import Ceilings, Measurer
+from tilewright.program.budget import Budget
+from tilewright.program.job import Job, Search
+from tilewright.records import Candidate
+
+ROUND_TRIALS = 8
+SIMILAR_TASKS = 4
+FIRST_ROUND_GAIN = 0.3  # Of a task's headroom. Later rounds are expected to yield less and less.
+DIMINISHING = 1.5
+FINAL_SHARE = 0.05  # Of the budget, for all the final rounds together.
+FINAL_SECONDS = (0.05, 1.5)  # The least and the most for one.
+USUAL_TRIAL_SECONDS = 0.1
+
+
+class TaskScheduler:
+    """`changed(job)` is called after every trial, and whenever the work turns to a job."""
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        measurer: Measurer,
+        search: Search,
+        budget: Budget,
+        ceilings: Ceilings | None,
+        changed: Callable[[Job], None],
+    ) -> None:
+        self.jobs, self._measurer, self._search = jobs, measurer, search
+        self._budget, self._ceilings, self._changed = budget, ceilings, changed
+        share = FINAL_SHARE * min(budget.seconds, budget.trials * USUAL_TRIAL_SECONDS) / max(len(jobs), 1)
+        self._final_seconds = min(max(share, FINAL_SECONDS[0]), FINAL_SECONDS[1])
+
+    def default_seconds(self) -> list[float]:
+        """For one call of each job. Where it is not measured yet, it is the formula's, scaled to those that are."""
+        pairs = [(job.default_seconds, job.formula_seconds) for job in self.jobs if job.default_seconds]
+        scale = statistics.median(measured / formula for measured, formula in pairs) if pairs else 1.0
+        return [job.default_seconds or scale * job.formula_seconds for job in self.jobs]
+
+    def totals(self) -> tuple[float, float]:
+        """The sum of the tasks' times with their default schedules, and with their best ones."""
+        weights = [job.part.count * seconds for job, seconds in zip(self.jobs, self.default_seconds(), strict=True)]
+        return sum(weights), sum(weight * job.relative for job, weight in zip(self.jobs, weights, strict=True))
+
+    def run(self, afterwards: Callable[[], float]) -> None:
+        """Search, then hold the final rounds, leaving the seconds that `afterwards` gives."""
+        budget = self._budget
+        if len(self.jobs) == 1:  # Its timings are the result, whatever the budget.
+            self._open(self.jobs[0])
+        while True:
+            finishing = sum(job.finishing_seconds(self._final_seconds) for job in self.jobs if job.is_open)
+            budget.reserved = finishing + afterwards()
+            if budget.fraction >= 1 or (job := self._most_promising()) is None:
+                break
+            if not job.is_open:
+                self._open(job)
+                budget.reserved += job.finishing_seconds(self._final_seconds)
+            # With fewer trials than a round for each task, short rounds reach more of them.
+            count = min(ROUND_TRIALS, budget.trials - budget.trials_spent, max(budget.trials / len(self.jobs), 2))
+            for _ in job.round(int(count), budget.deadline, budget.fraction):
+                budget.trials_spent += 1
+                self._changed(job)
+        for job in self.jobs:
+            if job.is_open:
+                self._changed(job)
+                job.finish(self._final_seconds)
+
+    def _open(self, job: Job) -> None:
+        self._changed(job)
+        job.open(self._measurer, self._search, self._similar(job))
+        self._changed(job)
+
+    def _similar(self, job: Job) -> list[Candidate]:
+        """What won for the tasks of the same form, then for others with like decisions; nearest in work first."""
+
+        def distance(other: Job) -> tuple[bool, float]:
+            work = (other.task.dag.flops + 1) / (job.task.dag.flops + 1)
+            return other.task.family != job.task.family, abs(math.log(work))
+
+        improved = [other for other in self.jobs if other.relative < 1 and other is not job]
+        related = [other for other in improved if other.best.choices.keys() & job.default.choices.keys()]
+        return [other.best for other in sorted(related, key=distance)[:SIMILAR_TASKS]]
+
+    def _most_promising(self) -> Job | None:
+        opened = [job for job in self.jobs if job.is_open]
+        opening = statistics.median(job.opening_seconds for job in opened) if opened else 0.0
+        can_open = time.monotonic() + 2 * opening + self._final_seconds < self._budget.deadline
+        trials = sum(job.trials for job in opened)
+        usual = sum(job.search_seconds for job in opened) / trials if trials else USUAL_TRIAL_SECONDS
+
+        def gain_per_cost(job: Job, default_seconds: float) -> float:
+            seconds = default_seconds * job.relative
+            hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self._ceilings, self._search.cold)
+            fraction = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING + job.recent_gain / 2
+            cost = ROUND_TRIALS * (job.search_seconds / job.trials if job.trials else usual)
+            cost += 0.0 if job.is_open else opening
+            return job.part.count * seconds * fraction / (cost if self._budget.seconds < math.inf else 1.0)
+
+        scores = {
+            job: gain_per_cost(job, seconds)
+            for job, seconds in zip(self.jobs, self.default_seconds(), strict=True)
+            if not job.exhausted and (job.is_open or can_open)
+        }
+        return max(scores, key=scores.__getitem__, default=None)
