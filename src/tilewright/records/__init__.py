@@ -1,7 +1,7 @@
 """What was measured, and the SQLite file that keeps it."""
 
 from tilewright.records.connection import default_path
-from tilewright.records.database import Database, Hint, StoredTask
+from tilewright.records.database import Database, Hint, StoredTask, versions
 from tilewright.records.timing import Timing, format_seconds
 from tilewright.records.trial import Candidate, Status, Trial
 
@@ -15,4 +15,5 @@ __all__ = [
     "Trial",
     "default_path",
     "format_seconds",
+    "versions",
 ]

@@ -1,0 +1,41 @@
+"""The table of commands, and how their errors reach the user."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tilewright.cli import building, database, doctor, tuning
+from tilewright.errors import Error
+from tilewright.report.terminal import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(tuning.tune)
+app.command()(tuning.report)
+app.command()(building.show)
+app.command()(building.export)
+app.command()(doctor.doctor)
+app.add_typer(database.app, name="db")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tilewright {version('tilewright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version and stop.")] = False,
+) -> None:
+    """Find the fastest way to run a tensor computation or an ONNX model on this machine."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="tilewright")
+    except Error as error:
+        print("error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        sys.exit(1)

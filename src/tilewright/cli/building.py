@@ -1,0 +1,100 @@
+"""`tilewright show` and `tilewright export`. They use the records, and measure nothing."""
+
+import enum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import tilewright as tw
+from tilewright.cli.options import Arguments, Db, Shapes, Source, TargetName, Threads
+from tilewright.cli.workload import load_workload
+from tilewright.errors import CallError
+
+
+class Choice(enum.StrEnum):
+    BEST = "best"
+    DEFAULT = "default"
+    NAIVE = "naive"
+
+    @property
+    def for_build(self) -> Any:
+        return None if self is Choice.BEST else self.value
+
+
+class Listing(enum.StrEnum):
+    DAG = "dag"
+    TASKS = "tasks"
+    SCHEDULE = "schedule"
+    LOOPS = "loops"
+    LLVM = "llvm"
+    ASM = "asm"
+    CUDA = "cuda"
+    OPENCL = "opencl"
+
+
+Which = Annotated[Choice, Option(help="best is the best record, or the default schedule where there is none.")]
+
+
+def show(
+    workload: Source,
+    what: Annotated[Listing, Argument(metavar="[WHAT]", help=f"One of {', '.join(Listing)}.")] = Listing.SCHEDULE,
+    args: Arguments = "",
+    shape: Shapes = None,
+    schedule: Which = Choice.BEST,
+    db: Db = None,
+    target: TargetName = None,
+    threads: Threads = None,
+) -> None:
+    """Print a definition, its tasks, its schedule, its loops or its code."""
+    definition = load_workload(workload, args, shape).definition
+    options: dict[str, Any] = {"db": db, "target": target, "threads": threads}
+    if what is Listing.DAG:
+        print(tw.Dag(definition.specialize().tensors if isinstance(definition, tw.Model) else definition))
+    elif what is Listing.TASKS:
+        print(tw.partition(definition))
+    elif what is Listing.LOOPS:
+        print(tw.lower(definition, schedule.for_build, **options))
+    else:
+        print(_kernel(definition, schedule, **options).source(what.value))
+
+
+def export(
+    workload: Annotated[str, Argument(metavar="WORKLOAD", help="model.onnx, file.py:function or a saved kernel.twk.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="NAME.twk for tw.load; or NAME.h, NAME.o or NAME.so for C.")
+    ],
+    args: Arguments = "",
+    shape: Shapes = None,
+    schedule: Which = Choice.BEST,
+    db: Db = None,
+    target: TargetName = None,
+    threads: Threads = None,
+) -> None:
+    """Write the kernel as a .twk file, or as a C header with an object file and a shared library."""
+    if output.suffix not in (".twk", ".h", ".o", ".so"):
+        raise CallError(f"cannot tell what to export as {output}: its name must end in .twk, .h, .o or .so")
+    if workload.endswith(".twk"):
+        kernel = tw.load(workload)
+    else:
+        kernel = _kernel(
+            load_workload(workload, args, shape).definition, schedule, db=db, target=target, threads=threads
+        )
+    if output.suffix == ".twk":
+        kernel.save(output)
+        print(f"Wrote {output}")
+        return
+    prefix = output.stem.removeprefix("lib") if output.suffix == ".so" else output.stem
+    files = tw.export_c(kernel, output.parent, prefix)
+    print("Wrote", ", ".join(str(file) for file in (files.header, files.object, files.library) if file))
+    if output.suffix == ".so" and not files.library:
+        raise tw.TargetError("a shared library needs `cc` on PATH, and a target of this machine's architecture")
+
+
+def _kernel(definition: Any, schedule: Choice, **options: Any) -> tw.Kernel:
+    if isinstance(definition, tw.Model):
+        definition.specialize()  # names the inputs whose shapes are not fixed
+    kernel = tw.build(definition, schedule.for_build, **options)
+    if not isinstance(kernel, tw.Kernel):
+        raise CallError("code needs fixed sizes, and these tensors have symbolic ones; pass numbers with --args")
+    return kernel

@@ -1,0 +1,101 @@
+"""`tilewright db`: looking into the records, and tidying them."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tilewright.cli.options import Db, Json
+from tilewright.errors import CallError
+from tilewright.records import Database, StoredTask
+from tilewright.report import plain
+
+app = typer.Typer(help="List, inspect, merge and forget tuning records. With no command, list them.")
+
+
+@app.callback(invoke_without_command=True)
+def _default(context: typer.Context, db: Db = None, as_json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_tasks(db, as_json)
+    elif db or as_json:
+        raise CallError(f"options go after the command: tilewright db {context.invoked_subcommand} --db FILE")
+
+
+@app.command("list")
+def list_tasks(db: Db = None, as_json: Json = False) -> None:
+    """List the tasks that have records."""
+    with Database(db) as database:
+        rows = [(task, database.count(task), database.best(task)) for task in database.tasks()]
+    if as_json:
+        tasks = [
+            {field: getattr(task, field) for field in ("id", "name", "shapes", "key", "machine", "threads")}
+            | {"trials": count, "best_s": best and best.timing.median, "relative": best and best.relative}
+            for task, count, best in rows
+        ]
+        print(json.dumps({"path": str(database.path), "tasks": tasks}, indent=1))
+        return
+    console = Console()
+    console.print(plain(f"{database.path}: {len(rows) or 'no'} task{'s' * (len(rows) != 1)}"), soft_wrap=True)
+    for machine in dict.fromkeys(task.machine for task, _, _ in rows):
+        table = Table("id", "task", "threads", "trials", "best", "gain", box=box.SIMPLE_HEAD)
+        for column in table.columns:
+            column.justify, column.overflow = "left" if column.header == "task" else "right", "fold"
+        for task, count, best in rows:
+            if task.machine == machine:
+                shapes = " ".join("x".join(map(str, shape)) or "scalar" for shape in task.shapes)
+                label = plain(task.name) + plain(f"  {shapes}", "dim")
+                figures = (str(best.timing), f"{1 / best.relative:.2f}x") if best and best.relative else ()
+                table.add_row(str(task.id), label, str(task.threads), str(count), *figures)
+        console.print(plain(machine, "bold"), table)
+
+
+@app.command()
+def show(number: Annotated[int, typer.Argument(metavar="ID")], db: Db = None) -> None:
+    """Print a task's definition, how its trials ended, and its best schedule."""
+    with Database(db) as database:
+        stored = _numbered(database, number)
+        trials, best = database.trials(stored), database.best(stored)
+    task = stored.load()
+    print(f"{task.dag}\n\n{len(trials)} trials on {task.target}")
+    for status, count in Counter(trial.status for trial in trials).most_common():
+        latest = [trial.error for trial in trials if trial.status == status][-1].splitlines()
+        print(f"{count:8} {status}" + (f", latest: {plain(latest[-1])}" if latest else ""))
+    if best:
+        print(f"\nBest: {best.timing}, {best.relative:.3f} of the default schedule's time\n")
+        print(best.apply(task)[1].to_python())
+
+
+@app.command()
+def merge(sources: Annotated[list[Path], typer.Argument(metavar="FILE...")], db: Db = None) -> None:
+    """Copy in the records of other databases. Merging a file twice adds nothing."""
+    with Database(db) as database:
+        for source in sources:
+            print(f"{source}: {database.merge(source)} new trials")
+
+
+@app.command()
+def forget(numbers: Annotated[list[int], typer.Argument(metavar="ID...")], db: Db = None) -> None:
+    """Delete tasks with all their trials."""
+    with Database(db) as database:
+        for task in [_numbered(database, number) for number in dict.fromkeys(numbers)]:
+            count = database.count(task)
+            database.forget(task)
+            print(f"Forgot task {task.id} and its {count} trials")
+
+
+@app.command()
+def path(db: Db = None) -> None:
+    """Print where the records are kept."""
+    print(Database(db).path)
+
+
+def _numbered(database: Database, number: int) -> StoredTask:
+    for task in database.tasks():
+        if task.id == number:
+            return task
+    raise CallError(f"{database.path} has no task {number}; `tilewright db list` shows the numbers")

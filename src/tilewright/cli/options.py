@@ -1,0 +1,23 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Source = Annotated[
+    str, Argument(metavar="WORKLOAD", help="model.onnx, or file.py:function, which returns a list of tensors.")
+]
+Arguments = Annotated[str, Option("--args", metavar="A,B,...", help="The function's arguments, such as 512,384,256.")]
+Shapes = Annotated[
+    list[str] | None, Option("--shape", metavar="NAME=1x128", help="The shape of a model's input. May be repeated.")
+]
+Db = Annotated[
+    Path | None,
+    Option("--db", metavar="FILE", help="The records. By default $TILEWRIGHT_DB, else a file in your data folder."),
+]
+TargetName = Annotated[
+    str | None, Option("--target", metavar="T", help='Such as "llvm -mcpu=znver3" or "cuda". By default this CPU.')
+]
+Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default every core available.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output, and nothing else.")]

@@ -1,0 +1,103 @@
+"""`tilewright tune` and `tilewright report`."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.console import Console
+from typer import Argument, Option
+
+import tilewright as tw
+from tilewright.cli.options import Arguments, Db, Json, Shapes, Source, TargetName, Threads
+from tilewright.cli.workload import Workload, load_workload
+from tilewright.errors import StorageError
+from tilewright.report import Report, check_destination, make_report, print_report, write_report
+
+Reports = Annotated[
+    list[Path] | None,
+    Option("--report", "-o", metavar="FILE", help="Write the report as .html, .json or .csv. May be repeated."),
+]
+Only = Annotated[
+    str | None, Option("--task", metavar="NAME|NUMBER", help="Only this task of a model, by name, node or number.")
+]
+Naive = Annotated[bool, Option(help="Time the naive code too, after the budget is spent.")]
+
+
+def tune(
+    workload: Source,
+    args: Arguments = "",
+    shape: Shapes = None,
+    seconds: Annotated[float | None, Option(min=0, metavar="S", help="The budget; 30 s if none is given.")] = None,
+    trials: Annotated[int | None, Option(min=0, metavar="N", help="The most candidates to measure.")] = None,
+    db: Db = None,
+    target: TargetName = None,
+    threads: Threads = None,
+    seed: Annotated[int, Option(metavar="N", help="Of the search's random choices.")] = 0,
+    task: Only = None,
+    naive: Naive = True,
+    files: Reports = None,
+    as_json: Json = False,
+) -> None:
+    """Search for the fastest schedule, record it, and report the times.
+
+    Ctrl-C ends the search with the best so far. Running again resumes.
+    """
+    for file in files or ():
+        check_destination(file)
+    options = {"db": db, "target": target, "threads": threads, "only": task}
+    found = _run(load_workload(workload, args, shape), naive, seconds=seconds, trials=trials, seed=seed, **options)
+    _deliver(found, files or (), as_json)
+
+
+def report(
+    workload: Annotated[str, Argument(metavar="WORKLOAD", help="model.onnx, file.py:function or a saved run.json.")],
+    args: Arguments = "",
+    shape: Shapes = None,
+    db: Db = None,
+    target: TargetName = None,
+    threads: Threads = None,
+    task: Only = None,
+    naive: Naive = True,
+    files: Reports = None,
+    as_json: Json = False,
+) -> None:
+    """Time the best recorded schedules without tuning, or show a saved run again."""
+    for file in files or ():
+        check_destination(file)
+    if workload.lower().endswith(".json"):
+        found = _read(Path(workload))
+    else:
+        options = {"db": db, "target": target, "threads": threads, "only": task}
+        found = _run(load_workload(workload, args, shape), naive, trials=0, **options)
+    _deliver(found, files or (), as_json)
+
+
+def _run(workload: Workload, naive: bool, **options: Any) -> Report:
+    with contextlib.redirect_stdout(sys.stderr):  # a user's template may print
+        result = tw.tune(workload.definition, **options)
+        naive = naive and not result.interrupted  # whoever pressed Ctrl-C is done waiting
+        # One frame a second, so that drawing it does not disturb the timing.
+        waiting = Console(stderr=True).status("Timing the naive code", refresh_per_second=1)
+        with waiting if naive else contextlib.nullcontext():
+            return make_report(result, workload.name, naive)
+
+
+def _read(file: Path) -> Report:
+    try:
+        return Report.from_json(file.read_bytes())
+    except OSError as error:
+        raise StorageError(f"cannot read {file}: {error.strerror}") from error
+    except StorageError as error:
+        raise StorageError(f"cannot read {file}: {error}") from error
+
+
+def _deliver(found: Report, files: Sequence[Path], as_json: bool) -> None:
+    if as_json:
+        sys.stdout.write(found.to_json())
+    else:
+        print_report(found)
+    for file in files:
+        write_report(found, file)
+        print(f"Wrote {file}", file=sys.stderr)

@@ -1,0 +1,83 @@
+"""From the command line's `model.onnx` or `file.py:function` to what `tw.build` and `tw.tune` take."""
+
+import ast
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tilewright as tw
+from tilewright.errors import CallError, DefinitionError
+
+
+class Workload(NamedTuple):
+    name: str
+    definition: Any  # a model, or a list of tensors
+
+
+def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> Workload:
+    file, _, function = source.rpartition(":")
+    if file.endswith(".py"):
+        if shapes:
+            raise CallError("--shape is for ONNX models; give a function its sizes with --args")
+        values = [_literal(each.strip()) for each in _split(arguments)]
+        return Workload(f"{function}({', '.join(map(repr, values))})", _call(Path(file), function, values))
+    if source.endswith(".py"):
+        raise CallError(f"name the function that returns the tensors, as in {source}:matmul")
+    if arguments:
+        raise CallError("--args is for file.py:function; give a model's input its shape with --shape NAME=1x128")
+    return Workload(Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ())) or None))
+
+
+def _split(arguments: str) -> list[str]:
+    """At the commas outside brackets and quotes."""
+    if not arguments.strip():
+        return []
+    try:
+        text = f"[{arguments}]"
+        items = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return arguments.split(",")
+    return [ast.get_source_segment(text, item) or "" for item in getattr(items, "elts", [items])]
+
+
+def _literal(text: str) -> object:
+    """A Python literal; anything else, such as float32, is a string."""
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def _shape(option: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = option.rpartition("=")
+    parts = sizes.lower().replace(",", "x").split("x") if sizes else []
+    if not name or not all(part.strip().isdecimal() for part in parts):
+        raise CallError(f"--shape takes an input's name and sizes, as in input_ids=1x128, not {option!r}")
+    return name, tuple(map(int, parts))
+
+
+def _call(file: Path, name: str, arguments: list[object]) -> Any:
+    if not file.is_file():
+        raise CallError(f"there is no file {file}")
+    sys.path.insert(0, str(file.resolve().parent))  # as when Python runs a script
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
+            namespace = runpy.run_path(str(file), run_name=file.stem)
+            function = namespace.get(name)
+            tensors = function(*arguments) if callable(function) else None
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        place = f"{file}, line {lines[-1]}" if lines else str(file)
+        cause = str(error) if isinstance(error, tw.Error) else f"{type(error).__name__}: {error}"
+        advice = "; pass arguments with --args" if isinstance(error, TypeError) and not lines else ""
+        raise DefinitionError(f"{place}: {cause}{advice}") from error
+    if not callable(function):
+        own = [key for key, value in namespace.items() if getattr(value, "__module__", None) == file.stem]
+        raise CallError(f"{file} has no function {name!r}; it defines {', '.join(own) or 'none'}")
+    if tensors is None:
+        raise DefinitionError(f"{name} returned None; it must return a list of the input and output tensors")
+    return tensors
