@@ -6,18 +6,15 @@ and a kernel must match the reference exactly.
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
+from property.formulas import SMALL, FormulaWriter, Index, Known, Value
 
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature
 
-EXTENTS = (1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 16, 17, 19, 24, 31, 33)
-LONG_EXTENTS = (48, 50, 64, 67, 129)
-SMALL = 100  # Larger floats are cut down before they are used again.
 EXACT = 2**24  # float32 holds every whole number up to this.
 
 REDUCERS = {
@@ -29,7 +26,6 @@ REDUCERS = {
     "argmax": "te.comm_reducer(lambda a, b: (te.max(a[0], b[0]), te.if_then_else((a[0] > b[0]) | ((a[0] == b[0]) "
     "& (a[1] < b[1])), a[1], b[1])), lambda s, t: (te.min_value(s), te.max_value(t)), commutative=True)",
 }
-ROUNDED = ("exp", "expm1", "tanh", "sigmoid", "erf", "sin", "cos", "atan", "sqrt", "log", "log1p", "log2", "cosh")
 
 
 @dataclass
@@ -43,8 +39,8 @@ class Definition:
 
 
 def random_definition(rng, symbolic=False):
-    writer = _Writer(rng, symbolic)
-    while len(writer.stages) < writer.wanted_stages:
+    writer, wanted = _Writer(rng, symbolic), rng.choice((1, 1, 2, 2, 2, 3, 3, 4, 5))
+    while len(writer.stages) < wanted:
         writer.add_stage()
     return writer.finish()
 
@@ -65,23 +61,6 @@ def random_inputs(seed, tensors):
                 array.flat[generator.integers(array.size)] = extreme
         arrays.append(array)
     return arrays
-
-
-class Known(NamedTuple):
-    name: str
-    shape: tuple
-    dtype: str
-    bound: float  # Of a float's finite values.
-
-
-class Value(NamedTuple):
-    text: str
-    bound: float = SMALL
-
-
-class Index(NamedTuple):
-    name: str
-    extent: int  # It lies in [0, extent).
 
 
 @dataclass
@@ -111,53 +90,12 @@ class Space:
         return name
 
 
-class _Writer:
-    def __init__(self, rng, symbolic):
-        self.rng = rng
-        self.wanted_stages = rng.choice((1, 1, 2, 2, 2, 3, 3, 4, 5))
-        self.plain = rng.random() < 0.35  # Like a real workload: one type, products and sums.
-        self.large = rng.random() < 0.25  # Room for several register tiles, though too much to interpret.
-        self.max_points = 60_000 if self.large else 1200  # Iterations of one stage.
-        self.usual_dtype = rng.choice(("float32", "float32", "float32", "int32", "float64", rng.choice(dt.STORABLE)))
-        self.lines, self.scope = [], {"te": te}
-        self.inputs, self.stages, self.read = [], [], set()
-        self.symbolic = rng.choice(EXTENTS[1:14]) if symbolic else None
-        if symbolic:
-            self.run(f"n = te.{rng.choice(('var', 'size_var'))}('n')")
-
-    def run(self, line):
-        exec(line, self.scope)
-        self.lines.append(line)
-
+class _Writer(FormulaWriter):
     def finish(self):
         outputs = [s for s in self.stages if s.name not in self.read or self.chance(0.06)]
         self.run(f"tensors = [{', '.join(known.name for known in self.inputs + outputs)}]")
         sizes = {self.scope["n"]: self.symbolic} if self.symbolic else {}
         return Definition("\n".join(self.lines), self.scope["tensors"], sizes)
-
-    def chance(self, probability):
-        return self.rng.random() < probability
-
-    def size(self, extent):
-        return "n" if extent == self.symbolic else str(extent)
-
-    def shape(self, extents):
-        return "(" + "".join(f"{self.size(extent)}, " for extent in extents).rstrip() + ")"
-
-    def extent(self, room):
-        if self.symbolic and self.symbolic <= room and self.chance(0.4):
-            return self.symbolic
-        extents = EXTENTS[4:] + LONG_EXTENTS if self.large and room > 2 else EXTENTS
-        return 0 if self.chance(0.004) else self.rng.choice([extent for extent in extents if extent <= max(room, 1)])
-
-    def dtype(self):
-        return self.usual_dtype if self.plain or self.chance(0.6) else self.rng.choice(dt.STORABLE)
-
-    def placeholder(self, shape, dtype=None, prefix="in"):
-        known = Known(f"{prefix}{len(self.inputs)}", tuple(shape), dtype or self.dtype(), 4)
-        self.run(f"{known.name} = te.placeholder({self.shape(shape)}, {known.dtype!r}, {known.name!r})")
-        self.inputs.append(known)
-        return known
 
     def source(self):
         if self.stages and self.chance(0.9):
@@ -275,117 +213,6 @@ class _Writer:
                 return f"{self.size(n)} - 1 - {space.reduce_axis(0, self.size(n), n)}"
         return space.reduce_axis(0, self.size(n), n)
 
-    def padded(self, position, n, guards):
-        guards += [f"{position} >= 0", f"{position} < {self.size(n)}"]
-        return position
-
-    def guarded(self, value, guards, dtype):
-        if not guards:
-            return value
-        other = self.number(dtype).text
-        if self.chance(0.8):
-            return Value(f"te.if_then_else(te.all({', '.join(guards)}), {value.text}, {other})", value.bound)
-        outside = ", ".join(f"~te.all({guard})" for guard in guards)
-        return Value(f"te.if_then_else(te.any({outside}), {other}, {value.text})", value.bound)
-
-    def load(self, known, subscripts, dtype):
-        self.read.add(known.name)
-        return self.convert(Value(f"{known.name}({', '.join(subscripts)})", known.bound), known.dtype, dtype)
-
-    def convert(self, value, source, dtype):
-        if source == dtype:
-            return value
-        bound = value.bound if dt.is_float(source) else 1 if source == "bool" else math.inf
-        return Value(f"te.cast({value.text}, {dtype!r})", bound)
-
-    def small(self, value, dtype):
-        if value.bound <= SMALL or not dt.is_float(dtype):
-            return value
-        return Value(f"te.fmod({value.text}, 7)" if self.chance(0.5) else f"te.max(te.min({value.text}, 9), -9)", 9)
-
-    def number(self, dtype):
-        return Value(f"te.const({self.rng.choice((0, 1, 2, 3) if dtype != 'bool' else (0, 1))}, {dtype!r})", 3)
-
-    def operand(self, indices, dtype):
-        """A read of a new input or of any tensor so far, an index, or a number."""
-        roll = self.rng.random()
-        earlier = [known for known in self.stages + self.inputs if all(known.shape)]
-        if roll < 0.45 and len(self.inputs) < 6:
-            used = [index for index in indices if self.chance(0.7)]
-            used = self.rng.sample(used, len(used)) if self.chance(0.5) else used[::-1]
-            return self.load(self.placeholder([index.extent for index in used]), [index.name for index in used], dtype)
-        if roll < 0.85 and earlier:
-            known, guards = earlier[0] if self.chance(0.2) else self.rng.choice(earlier), []
-            subscripts = [self.subscript(n, indices, guards) for n in known.shape]
-            return self.guarded(self.load(known, subscripts, dtype), guards, dtype)
-        if roll < 0.93 and indices:
-            return Value(f"te.cast({self.index(indices)}, {dtype!r})", math.inf)
-        return self.number(dtype)
-
-    def index(self, indices):
-        a, b = self.rng.choice(indices).name, self.rng.choice(indices).name
-        n = self.rng.choice((2, 3, 4, 7))
-        forms = (f"{a} + 1", f"{a} - 1", f"{a} + {b}", f"{a} - {b}", f"{a} * {n} + {b}", f"{a} // {n}", f"{a} % {n}")
-        rare = (
-            f"{a} * {b}",
-            f"({a} - {n}) // 2",
-            f"{n} - {a}",
-            f"{a} ^ {b}",
-            f"{a} % ({b} + 1)",
-            f"te.div({a} - 3, 2)",
-        )
-        return f"({self.rng.choice(rare if self.chance(0.2) else forms)})"
-
-    def subscript(self, n, indices, guards):
-        exact = [index.name for index in indices if index.extent == n]
-        fitting = exact or [index.name for index in indices if index.extent <= n]
-        if fitting and self.chance(0.75):
-            return self.rng.choice(fitting)
-        if not indices:
-            return str(self.rng.randrange(n))
-        position, roll = self.index(indices), self.rng.random()
-        if roll < 0.4:
-            return self.padded(position, n, guards)
-        return f"{position} % {self.size(n)}" if roll < 0.7 else f"te.max(te.min({position}, {n - 1}), 0)"
-
-    def condition(self, indices, dtype):
-        compare = self.rng.choice(("<", "<=", ">", ">=", "==", "!="))
-        if indices and self.chance(0.6):
-            text = f"({self.index(indices)} {compare} {self.rng.randrange(6)})"
-        else:
-            text = f"({self.operand(indices, dtype).text} {compare} {self.number(dtype).text})"
-        text = f"te.all({text})"
-        return f"({text} {self.rng.choice('&|^')} {self.condition(indices, dtype)})" if self.chance(0.2) else text
-
-    def formula(self, value, indices, dtype):
-        for _ in range(self.rng.choice((0, 1, 1) if self.plain else (0, 1, 1, 2, 3))):
-            value = self.operation(self.small(value, dtype), indices, dtype)
-        return Value(f"te.cast({value.text}, {dtype!r})", value.bound)
-
-    def operation(self, a, indices, dtype):
-        kinds = ["{} + {}", "{} * {}", "{} - {}", "te.max({}, {})", "te.min({}, {})"]
-        if not self.plain:
-            kinds += ["select", "-{}", "te.abs({})", "cast"]
-            if dt.is_float(dtype):
-                kinds += ["function", "rounding", "te.fmod({}, {})", "te.if_then_else(te.isnan({0}), {1}, {0})"]
-            else:
-                kinds += ["{} // {}", "{} % {}", "te.div({}, {})", "te.truncmod({}, {})", "te.popcount({})", "~{}"]
-                kinds += ["{} & {}", "{} | {}", "{} ^ {}", "{} << {}", "{} >> {}"]
-        match kind := self.rng.choice(kinds):
-            case "cast":
-                other = self.rng.choice(dt.STORABLE)
-                return self.convert(self.convert(a, dtype, other), other, dtype)
-            case "function":
-                argument = f"te.cast(te.max(te.min({a.text}, 3), -3), 'float32')"
-                return Value(f"te.cast(te.floor(te.{self.rng.choice(ROUNDED)}({argument}) * 3 + 0.37), {dtype!r})")
-            case "rounding":
-                return Value(f"te.{self.rng.choice(('floor', 'ceil', 'trunc', 'round', 'nearbyint'))}({a.text} / 4)")
-            case "select":
-                kind = f"te.if_then_else({self.condition(indices, dtype)}, {{}}, {{}})"
-        b = self.small(self.operand(indices, dtype), dtype) if kind.count("{") > 1 else a
-        bound = max(a.bound, 1) * max(b.bound, 1) if kind == "{} * {}" else a.bound + b.bound
-        return Value(f"({kind.format(a.text, b.text)})", bound)
-
     def reduction(self, first, space, dtype):
         """The body, its bound, and the number of its results."""
         indices, first = space.indices, self.small(first, dtype)
@@ -424,18 +251,31 @@ class _Writer:
         parts = [f"{name}_{n}" for n in range(self.rng.choice((1, 1, 2)))]
         for part in parts:
             self.run(f"{part}_state = te.placeholder({shape}, {dtype!r}, '{part}_state')")
+        updates = []
         for part in parts:
             start = self.small(self.load(source, names, dtype), dtype).text
             self.run(f"{part}_init = te.compute({self.shape((first, *source.shape[1:]))}, lambda {listed}: {start})")
-            earlier, state = f"i0 - {self.rng.randint(1, first)}", f"{self.rng.choice(parts)}_state"
-            if len(axes) > 1 and self.chance(0.4):
-                self.run(f"k = te.reduce_axis((0, {self.size(source.shape[-1])}), 'k')")
-                carried = f"te.sum({state}({', '.join([earlier, *names[1:-1], 'k'])}) * te.cast(k + {names[-1]}, {dtype!r}), k)"
-            else:
-                carried = f"{state}({', '.join([earlier, *(f'{a.extent - 1} - {a.name}' for a in axes[1:])])}) * 2"
+            carried = self.carried(f"{self.rng.choice(parts)}_state", axes, first, dtype)
             self.run(f"{part}_carried = te.compute({shape}, lambda {listed}: {carried}, '{part}_carried')")
             update = self.small(Value(f"({part}_carried({listed}) + {start})", math.inf), dtype).text
-            self.run(f"{part}_update = te.compute({shape}, lambda {listed}: {update}, '{part}_update')")
+            updates.append(start if self.chance(0.05) else update)
+        if len(parts) > 1 and self.chance(0.5):
+            self.run(f"{name}_0_update, {name}_1_update = te.compute({shape}, lambda {listed}: ({', '.join(updates)}))")
+        else:
+            for n, update in enumerate(updates):
+                update = f"te.max({update}, {name}_0_update({listed}))" if n and self.chance(0.5) else update
+                self.run(f"{name}_{n}_update = te.compute({shape}, lambda {listed}: {update}, '{name}_{n}_update')")
         lists = (f"[{', '.join(f'{part}_{role}' for part in parts)}]" for role in ("init", "update", "state"))
         self.run(f"{', '.join(parts)} = te.scan({', '.join(lists)}, name={name!r})")
         self.stages += [Known(part, source.shape, dtype, SMALL) for part in parts]
+
+    def carried(self, state, axes, first, dtype):
+        """What a row of a scan takes from earlier ones."""
+        earlier, names = f"i0 - {self.rng.randint(1, first)}", [axis.name for axis in axes]
+        if self.chance(0.15):
+            self.run("def back(i0): return te.reduce_axis((0, i0), 'k')")
+            return f"te.max({state}({', '.join(['k := back(i0)', *names[1:]])}), k)"
+        if len(axes) == 1 or self.chance(0.6):
+            return f"{state}({', '.join([earlier, *(f'{axis.extent - 1} - {axis.name}' for axis in axes[1:])])}) * 2"
+        self.run(f"k = te.reduce_axis((0, {self.size(axes[-1].extent)}), 'k')")
+        return f"te.sum({state}({', '.join([earlier, *names[1:-1], 'k'])}) * te.cast(k + {names[-1]}, {dtype!r}), k)"

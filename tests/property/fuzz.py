@@ -19,11 +19,12 @@ from property.definitions import random_definition, random_inputs
 from property.interpreter import TooLong, interpret
 from property.schedules import random_schedule
 
-from tilewright.errors import CallError, DefinitionError
+from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag
 from tilewright.lower import build_loops, format_function
 from tilewright.lower.plan import plan_schedule
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
+from tilewright.search import Choices, automatic_space, estimate
 from tilewright.task import Task
 
 STEPS = 30_000  # The interpreter gives up after so many operations.
@@ -51,12 +52,27 @@ class Case:
 
     def run(self):
         self._plan(self.schedule)
-        self.schedule = random_schedule(self.rng, self.definition.tensors, self._plan)
+        if not self.definition.sizes and self.rng.random() < 0.2:
+            self.schedule = self._point_of_the_space()
+        else:
+            self.schedule = random_schedule(self.rng, self.definition.tensors, self._plan)
         if self.definition.sizes:
             self._check_symbolic_loops()
         self.check(self.schedule.steps)
         if self.rng.random() < 0.1:
             self._check_round_trips()
+
+    def _point_of_the_space(self):
+        """A point that the tuner could measure. Others may be illegal, but the default never is."""
+        space = automatic_space(self.task)
+        for _ in range(self.rng.choice((0, 5, 5, 5))):
+            with suppress(ScheduleError):
+                schedule = space(Choices(random=self.rng))
+                estimate(self.task, schedule)
+                return schedule
+        schedule = space(Choices())
+        estimate(self.task, schedule)
+        return schedule
 
     def check(self, steps):
         return check(self.tensors, self.task.schedule(steps), self.constants, self.vector_bytes, self.seed, STEPS)
@@ -64,6 +80,10 @@ class Case:
     def _check_symbolic_loops(self):
         function = build_loops(Dag(self.definition.tensors), self.schedule, self.task.target)
         format_function(function)
+        loads = [load for op in self.dag.ops for load in getattr(op, "loads", ())]
+        ranges = [axis.extent for op in self.dag.ops for axis in getattr(op, "reduce_axis", ())]
+        if any(part.reads_data for part in (*ranges, *(subscript for load in loads for subscript in load.args))):
+            return  # Indices that come from data are clamped only once the sizes are known.
         inputs = random_inputs(self.seed, self.tensors)
         with suppress(TooLong), np.errstate(all="ignore"):
             outputs = interpret(function, inputs, self.definition.sizes, STEPS)

@@ -1,6 +1,7 @@
 """Random CPU schedules: the tilings that a tuner makes, and any steps in any order."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from tilewright import te
 from tilewright.errors import ScheduleError
@@ -10,7 +11,7 @@ FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 10, 16, 32)
 
 def random_schedule(rng, tensors, accepts):
     """A schedule that `accepts` passes: it raises ScheduleError for one that cannot be lowered."""
-    scheduler = _Scheduler(rng, tensors, accepts)
+    scheduler = Scheduler(rng, tensors, accepts)
     if rng.random() < 0.6:
         for stage in reversed(scheduler.computed()):
             scheduler.attempt(scheduler.arrange, stage.number)
@@ -22,13 +23,13 @@ def random_schedule(rng, tensors, accepts):
     return scheduler.schedule
 
 
-class _Scheduler:
+class Scheduler:
     def __init__(self, rng, tensors, accepts):
         self.rng, self.accepts = rng, accepts
         self.schedule = te.create_schedule(tensors)
         self.moves = [self.split] * 5 + [self.reorder, self.attach, self.vectorize] * 3 + [self.fuse, self.unroll] * 2
         self.moves += [self.parallel, self.inline, self.cache_read, self.cache_write, self.rfactor] * 2
-        self.moves += [self.root, self.pack, self.align, self.prefetch, self.auto_unroll, self.tile]
+        self.moves += [self.root, self.pack, self.align, self.prefetch, self.auto_unroll, self.tile, self.damaged]
 
     def computed(self):
         return [stage for stage in self.schedule.stages if not isinstance(stage.op, te.PlaceholderOp)]
@@ -144,6 +145,12 @@ class _Scheduler:
 
     def prefetch(self, stage):
         stage.prefetch(self.pick(stage.inputs), self.loop(stage), self.rng.randint(0, 4))
+
+    def damaged(self, stage):
+        """An earlier step with one number changed, as a damaged or foreign record would hold it."""
+        step = self.pick(self.schedule.steps)
+        numbers = [name for name, value in vars(step).items() if type(value) is int]
+        self.schedule.apply(replace(step, **{self.pick(numbers): self.rng.choice((*range(-1, 8), 2**40))}))
 
     def arrange(self, stage):
         """Place a stage as a tuner might, once its readers have their loops."""

@@ -47,6 +47,20 @@ class Reducer:
             for op, start in zip(self.operators, self.identity, strict=True)
         )
 
+    @cached_property
+    def identity_is_neutral(self) -> bool:
+        """False for the likes of a maximum that starts from zero, which is wrong for parts of a fold with `init`."""
+        return self.declared_commutative or all(
+            op not in _IDEMPOTENT or start is _extreme(op, start.dtype)
+            for op, start in zip(self.operators, self.identity, strict=True)
+        )
+
+
+def _extreme(op: Op, dtype: str) -> Expr:
+    """The value that an idempotent operator ignores."""
+    lowest, highest = (-math.inf, math.inf) if dt.is_float(dtype) else dt.integer_range(dtype)
+    return const({Op.MIN: highest, Op.MAX: lowest, Op.AND: -1, Op.OR: 0}[op], dtype)
+
 
 def define_reducer(
     name: str,
@@ -77,6 +91,6 @@ def define_reducer(
 @lru_cache
 def builtin_reducer(op: Op, dtype: str) -> Reducer:
     """Sum, product, minimum or maximum."""
-    lowest, highest = (-math.inf, math.inf) if dt.is_float(dtype) else dt.integer_range(dtype)
-    name, start = {Op.ADD: ("sum", 0), Op.MUL: ("prod", 1), Op.MIN: ("min", highest), Op.MAX: ("max", lowest)}[op]
-    return define_reducer(name, [dtype], lambda a, b: [arith.combine(op, a[0], b[0])], [const(start, dtype)])
+    name = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}[op]
+    start = _extreme(op, dtype) if op in _IDEMPOTENT else const(_NEUTRAL[op], dtype)
+    return define_reducer(name, [dtype], lambda a, b: [arith.combine(op, a[0], b[0])], [start])

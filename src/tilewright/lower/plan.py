@@ -15,6 +15,7 @@ from tilewright.lower.regions import Access, Region, Span, infer_region, whole
 from tilewright.schedule import Schedule, Stage
 
 MAX_DEPTH = 128  # Loops around one statement.
+MAX_NESTING = 64  # Stages around one stage.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,7 @@ class _Planner:
         self._formulas = Formulas(schedule)
         self._nests: dict[Stage, Nest] = {}
         self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
+        self._nesting: dict[Stage, int] = {}
         self._extents: dict[Expr, Expr] = {}
         self._scans = scans_around(schedule)
         self._updates = {schedule[t]: scan for scan in self._scans.values() for t in getattr(scan.op, "update", ())}
@@ -90,8 +92,10 @@ class _Planner:
 
     def _note_reads(self, nest: Nest) -> None:
         self._extents.update((loop.var, loop.extent) for loop in nest.loops)
-        facts = Facts().assuming([*nest.guards, *nest.reduce_guards])
+        spatial = Facts().assuming(nest.guards)
+        reducing, early = spatial.assuming(nest.reduce_guards), set(reads(nest.early_values))
         for load in nest.loads:
+            facts = spatial if load in early else reducing  # The start value counts even if no step is taken.
             self._readers[self._schedule[load.value]].append((nest, load, facts))
 
     def _surroundings(self, stage: Stage) -> tuple[Loop, ...]:
@@ -102,6 +106,9 @@ class _Planner:
         action = f"compute at {axis.name!r} of {target.name!r}"
         if (host := self._nests.get(target)) is None:
             raise stage.refuse(action, "that stage is inlined or unused, so it has no loops")
+        self._nesting[stage] = self._nesting.get(target, 0) + 1
+        if self._nesting[stage] > MAX_NESTING:
+            raise stage.refuse(action, f"it would lie inside over {MAX_NESTING} stages")
         depth = next(n for n, loop in enumerate(host.loops) if loop.axis is axis) + 1
         outer = (*host.outer, *host.loops[:depth])
         for reader, load, _ in self._readers[stage]:

@@ -6,7 +6,19 @@ from typing import Any
 from tilewright.ir import Expr
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.printer import format_expr, label
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, Function, If, Invoke, Prefetch, Store, statements
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    Combine,
+    For,
+    Function,
+    If,
+    Invoke,
+    Prefetch,
+    Store,
+    statements,
+)
 
 
 def format_function(function: Function) -> str:

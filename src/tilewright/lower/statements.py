@@ -80,7 +80,7 @@ class Builder:
             storage = self.storages[node.value]
             return storage.buffer.read(storage.offset(node.args), facts.unproven(storage.holds(node.args)))
 
-        return Rewriter(read, lambda node: node.reads_data)(value)
+        return Rewriter(read, lambda node: node.reads_data)(value) if value.reads_data else value
 
     def assign(self, nest: Nest, values: Sequence[Expr], here: Context) -> Block:
         """Store `values` as the nest's current element."""
@@ -101,7 +101,8 @@ class Builder:
         if count == 0:
             return body(here)
         if not loops:
-            return self._test(all_of(here.guards), here.facts, lambda facts: body(Context(facts, ())))
+            taken = here.facts.unproven(all_of(here.guards))
+            return guarded(self.lower(taken, here.facts), body(Context(here.facts.assuming([taken]), ())))
         first, rest = loops[0], loops[1:]
         unbound = {inner.var for inner in rest}
         held = _divergent(nest, loops, here.guards) if visit and not self.on_cpu else set()
@@ -110,23 +111,20 @@ class Builder:
         within = [weaken(guard, unbound) for guard in free if first.var in guard.vars]
         later = tuple(guard for guard in here.guards if guard in held or not unbound.isdisjoint(guard.vars))
 
-        def iteration(facts: Facts) -> Block:
-            block = self._prefetches(nest, first, rest) if visit and self.on_cpu else ()
-            block += tuple(stmt for inner in (first.attached if visit else ()) for stmt in self.produce(inner, facts))
-            return block + self.enter(nest, rest, Context(facts, later), body, count and count - 1, visit)
+        entered = here.facts.unproven(all_of(before))
+        around = here.facts.assuming([entered])
+        taken = around.unproven(all_of(within))
+        # Lanes that fail a guard still evaluate everything, so reads may not rely on it.
+        inside = around if first.kind == "vectorize" else around.assuming([taken])
 
-        def whole_loop(facts: Facts) -> Block:
-            # Lanes that fail a guard still evaluate everything, so reads may not rely on it.
-            block = self._test(all_of(within), facts, iteration, learn=first.kind != "vectorize")
-            return block if first.is_unit else loop(first.var, self.lower(first.extent, facts), block, first.kind)
-
-        return self._test(all_of(before), here.facts, whole_loop)
-
-    def _test(self, condition: Expr, facts: Facts, body: Callable[[Facts], Block], learn: bool = True) -> Block:
-        if (condition := facts.unproven(condition)) is TRUE:
-            return body(facts)
-        block = body(facts.assuming([condition]) if learn else facts)
-        return guarded(self.lower(condition, facts), block)
+        block: Block = self._prefetches(nest, first, rest) if visit and self.on_cpu else ()
+        for inner in first.attached if visit else ():
+            block += self.produce(inner, inside)
+        block += self.enter(nest, rest, Context(inside, later), body, count and count - 1, visit)
+        block = guarded(self.lower(taken, around), block)
+        if not first.is_unit:
+            block = loop(first.var, self.lower(first.extent, around), block, first.kind)
+        return guarded(self.lower(entered, here.facts), block)
 
     def _prefetches(self, nest: Nest, at: Loop, inner: Sequence[Loop]) -> Block:
         """One hint for each cache line that the unrolled part of a later iteration reads."""

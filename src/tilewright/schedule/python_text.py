@@ -97,7 +97,8 @@ class _Writer:
     def _method(self, stage: Stage, step: steps.Step) -> str:
         match step:
             case steps.Split():
-                return f"split({self._leaves(stage)[step.loop]}, {'nparts' if step.fixes_outer else 'factor'}={step.length})"
+                argument = "nparts" if step.fixes_outer else "factor"
+                return f"split({self._leaves(stage)[step.loop]}, {argument}={step.length})"
             case steps.Fuse():
                 return f"fuse({', '.join(self._leaves(stage)[step.loop : step.loop + step.count])})"
             case steps.Reorder():

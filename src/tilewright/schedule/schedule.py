@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,8 +10,8 @@ from tilewright.ir import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Ten
 from tilewright.ir.graph import UniqueNames, dag_order
 from tilewright.schedule import loop_steps, rewrites, steps
 from tilewright.schedule.stage import Stage
-from tilewright.schedule.state import SCOPES
-from tilewright.schedule.steps import Step
+from tilewright.schedule.state import SCOPES, Lookahead
+from tilewright.schedule.steps import CacheRead, Rfactor, Step
 
 Scheduled = Tensor | Operation | Stage
 
@@ -22,6 +21,8 @@ _LOOP_STEPS: dict[type[Step], Callable[[Stage, Any], Any]] = {
     steps.Reorder: loop_steps.reorder,
     steps.Mark: loop_steps.mark,
     steps.AutoUnroll: loop_steps.auto_unroll,
+    steps.SetScope: loop_steps.set_scope,
+    steps.DoubleBuffer: loop_steps.double_buffer,
     steps.Pack: loop_steps.pack,
     steps.StorageAlign: loop_steps.storage_align,
 }
@@ -80,18 +81,27 @@ class Schedule:
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """A new stage that does the work of `tensor`'s, which then only copies. A list gives a list."""
-        several = isinstance(tensor, Sequence)
-        outputs = self.apply(
-            steps.CacheWrite(self[tensor[0] if isinstance(tensor, Sequence) else tensor].number, scope)
-        )
-        return list(outputs) if several else outputs[getattr(tensor, "value_index", 0)]
+        stages = {self[each] for each in (tensor if isinstance(tensor, Sequence) else [tensor])}
+        if len(stages) != 1:
+            raise ScheduleError(f"cache_write takes a tensor, or the outputs of one te.compute, not {tensor!r}")
+        outputs = self.apply(steps.CacheWrite(stages.pop().number, scope))
+        return list(outputs) if isinstance(tensor, Sequence) else outputs[getattr(tensor, "value_index", 0)]
 
     def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
         """A new stage of partial results, in which the reduction loop `axis` is dimension `factor_axis`."""
         stage = self[tensor]
-        position = operator.index(factor_axis) + (stage.tensor.ndim + 1 if factor_axis < 0 else 0)
+        position = stage.whole_number(factor_axis, "rfactor")
+        position += stage.tensor.ndim + 1 if position < 0 else 0
         outputs = self.apply(steps.Rfactor(stage.number, stage.position_of(axis, "rfactor"), position))
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def winograd(self, tensor: Tensor, size: int = 4) -> tuple[Tensor, Tensor, Tensor]:
+        """Compute a convolution with 3-tap windows in tiles of `size` (2 or 4) outputs a side.
+
+        Returns the new stages: the transformed filter, the transformed data, and their products.
+        """
+        filters, data, products = self.apply(steps.Winograd(self[tensor].number, operator.index(size)))
+        return filters, data, products
 
     def to_python(self) -> str:
         """The source of `def schedule(tensors)`, which builds this schedule again."""
@@ -138,13 +148,9 @@ class Schedule:
                 return cache.outputs
             case steps.Rfactor():
                 return self._rfactor(stage, step)
-            case steps.SetScope():
-                stage.scope = step.scope
-            case steps.DoubleBuffer():
-                stage.double_buffered = True
             case steps.Prefetch():
                 loop = stage.loop_at(step.loop, "prefetch")
-                stage.prefetches.append((loop, self.numbered(step.source).tensor, step.distance))
+                stage.prefetches.append(Lookahead(loop, self.numbered(step.source).tensor, step.distance))
         return None
 
     def _new_stage(self, op: Operation) -> Stage:
@@ -165,7 +171,7 @@ class Schedule:
         if stage.attached:
             raise stage.refuse("inline", f"{stage.attached[0].name!r} is computed inside its loops")
 
-    def _cache_read(self, stage: Stage, step: steps.CacheRead) -> Tensor:
+    def _cache_read(self, stage: Stage, step: CacheRead) -> Tensor:
         readers = [self.numbered(number) for number in dict.fromkeys(step.readers)]
         if not readers or not 0 <= step.output < stage.origin_op.num_outputs:
             raise stage.refuse("cache_read", "it needs one of the stage's outputs and at least one reader")
@@ -188,7 +194,7 @@ class Schedule:
             raise stage.refuse(action, f"{stage.attached[0].name!r} is attached to loops that would be replaced")
         return stage.op
 
-    def _rfactor(self, stage: Stage, step: steps.Rfactor) -> tuple[Tensor, ...]:
+    def _rfactor(self, stage: Stage, step: Rfactor) -> tuple[Tensor, ...]:
         op, loop = self._rewritable(stage, "rfactor"), stage.loop_at(step.loop, "rfactor")
         action = f"rfactor {loop.name!r}"
         if not loop.reduces:

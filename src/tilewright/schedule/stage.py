@@ -39,7 +39,7 @@ class Stage(StageState):
         cause = "it was split or fused" if loop in self.origins else "it is not a loop of this stage"
         raise self.refuse(f"{action} {loop.name!r}", f"{cause}; {self.describe_loops()}")
 
-    def _whole(self, value: Any, action: str) -> int:
+    def whole_number(self, value: Any, action: str) -> int:
         try:
             return operator.index(value)
         except TypeError:
@@ -49,13 +49,15 @@ class Stage(StageState):
         """Replace a loop by an outer and an inner one. The length need not divide the extent."""
         if (factor is None) == (nparts is None):
             raise self.refuse("split", "give exactly one of factor and nparts")
-        length = self._whole(factor if nparts is None else nparts, "split")
+        length = self.whole_number(factor if nparts is None else nparts, "split")
         step = steps.Split(self.number, self.position_of(parent, "split"), length, nparts is not None)
         outer, inner = self._schedule.apply(step)
         return outer, inner
 
     def tile(self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int) -> tuple[Axis, Axis, Axis, Axis]:
         """Split two loops, and order them (x.outer, y.outer, x.inner, y.inner)."""
+        if self.position_of(x_parent, "tile") == self.position_of(y_parent, "tile"):
+            raise self.refuse("tile", "it takes two different loops")
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -106,7 +108,9 @@ class Stage(StageState):
         """`auto_unroll_max_step` unrolls the innermost nests from `var` on that take at most that many steps."""
         position = self.position_of(var, "set a pragma on")
         if pragma_type == "auto_unroll_max_step":
-            self._schedule.apply(steps.AutoUnroll(self.number, position, self._whole(pragma_value, "set a pragma")))
+            self._schedule.apply(
+                steps.AutoUnroll(self.number, position, self.whole_number(pragma_value, "set a pragma"))
+            )
         elif pragma_type in ("unroll", "vectorize"):
             self._mark(var, pragma_type)
         elif pragma_type != "unroll_explicit":  # Unrolling is always explicit here.
@@ -116,7 +120,7 @@ class Stage(StageState):
 
     def prefetch(self, tensor: Tensor, var: Axis, offset: int) -> None:
         """Ask the CPU for the elements of `tensor` that will be read `offset` iterations of `var` later."""
-        position, distance = self.position_of(var, "prefetch at"), self._whole(offset, "prefetch")
+        position, distance = self.position_of(var, "prefetch at"), self.whole_number(offset, "prefetch")
         self._schedule.apply(steps.Prefetch(self.number, position, self._schedule[tensor].number, distance))
 
     def compute_at(self, parent: Stage, scope: Axis) -> None:
@@ -139,7 +143,7 @@ class Stage(StageState):
         """Pad the stride of `axis` up to the next value with `stride % factor == offset`."""
         axes = self.op.axis if isinstance(self.op, ComputeOp) else ()
         dimension = next((n for n, each in enumerate(axes) if each is axis), -1)
-        factor, offset = self._whole(factor, "align storage"), self._whole(offset, "align storage")
+        factor, offset = self.whole_number(factor, "align storage"), self.whole_number(offset, "align storage")
         self._schedule.apply(steps.StorageAlign(self.number, dimension, factor, offset))
 
     def set_scope(self, scope: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis, ComputeOp, Operation, ScanOp, Tensor
@@ -19,6 +19,14 @@ class Layout:
 
     relations: tuple[Relation, ...]
     dimensions: tuple[Axis, ...]
+
+
+class Lookahead(NamedTuple):
+    """Prefetch what will be read of `tensor` after `distance` more iterations of `loop`."""
+
+    loop: Axis
+    tensor: Tensor
+    distance: int
 
 
 class StageState:
@@ -45,7 +53,7 @@ class StageState:
         self.relations: list[Relation] = []
         self.marks: dict[Axis, str] = {}
         self.unroll_limits: dict[Axis, int] = {}
-        self.prefetches: list[tuple[Axis, Tensor, int]] = []
+        self.prefetches: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.layout: Layout | None = None
 

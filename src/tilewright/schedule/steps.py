@@ -85,6 +85,16 @@ class Rfactor(Step):
 
 
 @dataclass(frozen=True)
+class Winograd(Step):
+    size: int
+
+
+@dataclass(frozen=True)
+class SkipZeros(Step):
+    pass
+
+
+@dataclass(frozen=True)
 class Pack(Step):
     pass
 
@@ -141,4 +151,5 @@ def _parse_step(name: str, *values: Any) -> Step:
             valid = type(value) is field.type
         if not valid:
             raise ValueError(f"{name}.{field.name} cannot be {value!r}")
-    return _KINDS[name](*(tuple(value) if type(value) is list else value for value in values))
+    arguments: list[Any] = [tuple(value) if type(value) is list else value for value in values]
+    return _KINDS[name](*arguments)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from tilewright.codegen.llvm.expressions import Evaluator
@@ -95,6 +96,10 @@ class FunctionBody:
         self._frame_bytes += aligned(size)
         return Value(name, "ptr")
 
+    @cached_property
+    def _spare_slot(self) -> Value:
+        return self._stack_slot(8)
+
     def _scratch_at(self, offset: int) -> Value:
         name = self.out.fresh("%temporary")
         self._frame.append(f"  {name} = getelementptr i8, {SCRATCH}, i64 {offset}")
@@ -149,9 +154,7 @@ class FunctionBody:
         for position in range(value.lanes if count is None else count):
             pointer = self._pointer(write.buffer, Substitution({lane: const(position)})(write.offset))
             if active:
-                if not any(line.startswith("  %spare ") for line in self._frame):
-                    self._frame.append("  %spare = alloca i64")
-                pointer = self.out.select(self.out.lane(active, position), pointer, Value("%spare", "ptr"))
+                pointer = self.out.select(self.out.lane(active, position), pointer, self._spare_slot)
             Memory(self.out, write.buffer.dtype).store(pointer, self.out.lane(value, position))
 
     def _branch(self, stmt: If, mask: Expr) -> None:

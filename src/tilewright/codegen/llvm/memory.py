@@ -6,7 +6,8 @@ from tilewright.codegen.llvm.writer import Value, Writer, constant, memory_type,
 from tilewright.ir import Expr, Op, index
 from tilewright.ir import dtype as dt
 
-ZEROS = "@tw.zeros = private unnamed_addr constant [256 x i8] zeroinitializer, align 64"
+# The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
+ZEROS = "@tw.zeros = private unnamed_addr constant [512 x i8] zeroinitializer, align 64"
 MAX_SHUFFLED_STRIDE = 4
 
 
