@@ -10,7 +10,7 @@ from tilewright.ir.ranges import clamp_reads
 from tilewright.ir.walk import Rewriter, substitute
 from tilewright.schedule import Schedule, Stage
 
-MAX_EXPANSIONS = 20_000  # Reads of inlined stages in one formula. A chain of stencils multiplies them.
+MAX_EXPANSIONS = 4096  # Reads of inlined stages in one formula, beyond one for each stage. Stencils multiply them.
 
 
 class Formulas:
@@ -50,7 +50,7 @@ class Formulas:
             if node in done or node in bodies:
                 done.setdefault(stack.pop(), args[0] if node in bodies else node)
             elif node.op is Op.LOAD and (stage := self._schedule[node.value]).inlined:
-                if len(bodies) >= MAX_EXPANSIONS:
+                if len(bodies) >= MAX_EXPANSIONS + len(self._schedule.stages):
                     raise ScheduleError(
                         f"inlining {stage.name!r} and its readers makes a formula of over {MAX_EXPANSIONS} reads; "
                         "leave some of those stages at the root"
