@@ -38,6 +38,7 @@ class Task:
 
     def _digest(self, structure: str) -> str:
         parts = [structure, sorted(self.constants), self.target.kind, self.target.assume_no_nan]
+        parts += [option for option in ("winograd", "skips_zeros") if not getattr(self.target, option)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
     def schedule(self, steps: Iterable[Step] = ()) -> Schedule:

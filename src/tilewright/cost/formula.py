@@ -127,7 +127,8 @@ class _Costing:
         loads, stores = sum(slots[:-1]), slots[-1]
         cost.loads_per_update = loads / updates
         values = nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values
-        operations = updates * arithmetic_cost(values)
+        each = {loop.var: self._extents[loop.var] for loop in self._unrolled}
+        operations = max(arithmetic_cost(values, each), updates * bool(nest.reducer))
         steps = self._count(self._serial) * filled
         overhead = steps / max(cost.inner_trips, 1) * _LOOP_CYCLES
 
@@ -159,7 +160,9 @@ class _Costing:
             running[self._path[position].var] = self._extents[self._path[position].var]
             if position > len(self._serial):
                 continue
-            footprints = {storage: _footprint(storage, subscripts, running) for storage, subscripts in self._accesses}
+            footprints: dict[object, float] = {}
+            for storage, subscripts in self._accesses:  # Reads a constant apart overlap, unless in different planes.
+                footprints[storage, *(x for x in subscripts if x.is_const)] = _footprint(storage, subscripts, running)
             size = sum(footprints.values())
             while len(fetched) < len(capacities) and size > capacities[len(fetched)]:
                 # What one iteration leaves in the cache still serves the next, unless that alone overflowed.
@@ -173,7 +176,7 @@ class _Costing:
 
 def _footprint(storage: Storage, subscripts: Sequence[Expr], running: dict[Expr, int]) -> float:
     sizes = [
-        min(reach(index.sub(subscript, span.start), running), span.size.hi)
+        min(reach(subscript, running), span.size.hi, math.prod(running.get(variable, 1) for variable in subscript.vars))
         for subscript, span in zip(subscripts, storage.region, strict=True)
     ]
     element = dt.size(storage.buffer.dtype)

@@ -9,6 +9,7 @@ from tilewright.ir.walk import postorder
 
 UNKNOWN_EXTENT = 16  # For a range that depends on data.
 
+_MAX_CASES = 8
 _CHEAP_CALLS = ("abs", "floor", "ceil", "trunc", "nearbyint", "popcount")
 _COSTS = {Op.DIV: 8, Op.FLOORDIV: 16, Op.FLOORMOD: 16, Op.CALL: 16, Op.MIN: 2, Op.MAX: 2, Op.CONST: 0, Op.VAR: 0}
 
@@ -19,13 +20,29 @@ def typical_extent(extent: Expr) -> int:
     return int(extent.value if extent.is_const else (max(extent.lo, 0) + extent.hi + 1) // 2)
 
 
-def arithmetic_cost(values: Iterable[Expr]) -> float:
-    """Vector instructions for one evaluation. Reads and their subscripts are not counted."""
+def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -> float:
+    """Vector instructions to evaluate `values` for every value of the `unrolled` variables, reads aside."""
     total = 0.0
     for node in postorder(values, lambda node: node.op is not Op.LOAD and node.dtype != dt.INDEX):
         fused = node.op in (Op.ADD, Op.SUB) and any(arg.op is Op.MUL for arg in node.args)
-        total += 0 if fused else 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
+        test = node.args[0] if node.op is Op.SELECT else node
+        decided = test.dtype == "bool" and not test.reads_data and test.vars <= unrolled.keys()
+        if not fused and not decided:
+            each = 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
+            total += each * math.prod(unrolled.get(variable, 1) for variable in node.vars)
     return total
+
+
+def case_periods(values: Iterable[Expr]) -> dict[Expr, int]:
+    """The variables by whose value, or remainder, a formula chooses among a few cases; and how many each has."""
+    periods: dict[Expr, int] = {}
+    for node in postorder(values, lambda node: node.op is not Op.LOAD):
+        if node.op is Op.EQ and node.args[0].dtype == dt.INDEX and node.args[1].is_const:
+            term = node.args[0]
+            variable = term.args[0] if term.op is Op.FLOORMOD and term.args[1].is_const else term
+            if variable.op is Op.VAR and term.lo == 0 and term.hi < _MAX_CASES:
+                periods[variable] = term.hi + 1
+    return periods if math.prod(periods.values()) <= _MAX_CASES**2 else {}
 
 
 def reach(subscript: Expr, extents: Mapping[Expr, int], nesting: int = 4) -> int:
@@ -38,7 +55,8 @@ def reach(subscript: Expr, extents: Mapping[Expr, int], nesting: int = 4) -> int
             whole = min(term.hi - term.lo, 2**31)
             if nesting and term.op in (Op.FLOORDIV, Op.FLOORMOD, Op.MIN, Op.MAX) and term.args[1].is_const:
                 divisor = term.args[1].value if term.op is Op.FLOORDIV else 1
-                whole = min(whole, -(-(reach(term.args[0], extents, nesting - 1) - 1) // divisor))
+                span = reach(term.args[0], extents, nesting - 1)  # Whole multiples are taken to be aligned.
+                whole = min(whole, span // divisor - 1 if span % divisor == 0 else -(-(span - 1) // divisor))
             width += abs(factor) * whole
     return width + 1
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.arith import all_of
+from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import Rewriter, substitute
 from tilewright.lower.loops import Allocate, Block, Prefetch, Store, Write, guarded, loop
@@ -75,6 +75,8 @@ class Builder:
         """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""
 
         def read(node: Expr) -> Expr | None:
+            if node.op is Op.SELECT and _zero_unless(*node.args):
+                return node.args[1]
             if node.op is not Op.LOAD:
                 return None
             storage = self.storages[node.value]
@@ -149,6 +151,12 @@ class Builder:
 
 def _has_threads(nest: Nest) -> bool:
     return any(each.kind.startswith("threadIdx") for each in nest.loops)
+
+
+def _zero_unless(condition: Expr, value: Expr, otherwise: Expr) -> bool:
+    """Whether `value` is a read whose own predicate already makes this choice, as in padding with zeros."""
+    guarded_read = value.op is Op.READ and set(conjuncts(condition)) <= set(conjuncts(value.args[1]))
+    return guarded_read and otherwise is const(0, value.dtype)
 
 
 def _divergent(nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> set[Expr]:

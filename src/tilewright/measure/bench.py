@@ -14,14 +14,14 @@ from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.measure.pool import Workers
-from tilewright.measure.timing import ratio
+from tilewright.measure.timing import IMPROVEMENT, ratio
 from tilewright.measure.wire import Message
 from tilewright.records import Candidate, Trial
 from tilewright.schedule import steps_to_json
+from tilewright.schedule.steps import Winograd
 from tilewright.task import Task
 
 BATCH_PER_WORKER = 4  # larger batches keep the workers busier, but lose more work to a deadline
-IMPROVEMENT = 0.99  # the ratio at which a candidate replaces the incumbent
 KEPT_KERNELS = 12  # the best verified ones, which a final round need not compile and check again
 KEPT_OUTCOMES = 4096
 SUSPICIOUS_FAILURES = 8  # after so many in a row, see whether the baseline still works
@@ -129,13 +129,15 @@ class Bench:
         def requests() -> Iterator[Message]:
             for artifact in artifacts:
                 rivals.append(self.incumbent)
-                fields = self._fields("trial", variant=builds[artifact][0].variant, finalist=finalists)
-                yield Message(fields, (artifact, self._incumbent.artifact))
+                candidate = builds[artifact][0]
+                winograd = any(isinstance(step, Winograd) for step in candidate.steps)
+                fields = self._fields("trial", variant=candidate.variant, winograd=winograd, finalist=finalists)
+                yield Message(fields, (artifact, *dict.fromkeys([self._incumbent.artifact, self._baseline_artifact])))
 
         for position, reply in self._workers.time(requests(), self._context, deadline):
             artifact = artifacts[position]
             trial = _timed(builds[artifact][0], reply, rivals[position])
-            if trial.verified and _speed((trial, artifact)) < IMPROVEMENT * _speed(self._incumbent):
+            if trial.verified and ratio(trial.samples, trial.incumbent_samples) < IMPROVEMENT:
                 self._incumbent = _Verified(trial, artifact)
             for candidate in builds[artifact]:
                 yield self._remember(_repeated(trial, candidate), artifact)
@@ -187,6 +189,9 @@ def _timed(candidate: Candidate, reply: Message, rival: Trial) -> Trial:
         return _outcome(candidate, status=reply["status"], error=reply["error"])
     ours, theirs = tuple(reply["samples"]), tuple(reply["incumbent_samples"])
     relative = ratio(ours, theirs) * (rival.relative or 1.0)
+    if reply["anchor"] and ratio(ours, theirs) < IMPROVEMENT:
+        # Lucky wins would add up along a chain of incumbents, so each new one is also held against the baseline.
+        relative = math.sqrt(relative * reply["anchor"])
     return _outcome(candidate, samples=ours, incumbent_samples=theirs, relative=relative, verified=reply["verified"])
 
 
@@ -197,8 +202,8 @@ def _repeated(trial: Trial, candidate: Candidate) -> Trial:
     )
 
 
-def _speed(entry: tuple[Trial, bytes]) -> float:
-    return entry[0].relative or math.inf
+def _speed(entry: _Verified) -> float:
+    return entry.trial.relative or math.inf
 
 
 def _digest(artifact: bytes) -> bytes:

@@ -12,8 +12,8 @@ from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
 from tilewright.measure.limits import memory_limit, time_limit
-from tilewright.measure.rig import Rig, WrongOutputError
-from tilewright.measure.timing import Sampler, ratio, take_turns
+from tilewright.measure.rig import VARIANT_SLACK, Rig, WrongOutputError
+from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, ratio, take_turns
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
 from tilewright.runtime import Artifact
@@ -39,7 +39,7 @@ _variant = functools.lru_cache(maxsize=8)(Dag.from_json)
 class Service:
     def __init__(self) -> None:
         self._rigs: OrderedDict[str, Rig] = OrderedDict()
-        self._incumbent: tuple[Rig, bytes, Sampler] | None = None
+        self._rival = functools.lru_cache(maxsize=3)(_sampler)  # the incumbent and the baseline stay loaded
 
     def handle(self, request: Message) -> Message:
         try:
@@ -70,7 +70,7 @@ class Service:
         return serve(self._rigs[request["bench"]], request)
 
     def _open(self, request: Message) -> Message:
-        self._incumbent = None
+        self._rival.cache_clear()
         while sum(rig.nbytes for rig in self._rigs.values()) > CACHED_BYTES:
             self._rigs.popitem(last=False)
         task, given = _task(request["task"]), {}
@@ -82,34 +82,42 @@ class Service:
         return success()
 
     def _trial(self, rig: Rig, request: Message) -> Message:
-        """Spend on a candidate according to how good it looks: one run, a few samples, or many and a strict check."""
+        """Spend on a candidate according to how good it looks: one run, a few samples, or many and a strict check.
+
+        The request holds the candidate, the incumbent, and the baseline if that is another kernel.
+        """
         artifact = Artifact.from_bytes(request.blobs[0])
-        slack = rig.slack(request["variant"] and _variant(request["variant"]))
+        slack = VARIANT_SLACK if request["winograd"] else rig.slack(request["variant"] and _variant(request["variant"]))
         with time_limit(_limit(TRIAL_LIMIT, rig)):
-            rival = self._incumbent_sampler(rig, request.blobs[1])
+            rival = self._rival(rig, request.blobs[1])
             loaded = rig.load(artifact)
             with time_limit(_limit(RUN_LIMIT, rig)):
                 first_run = rig.run(loaded)
             rig.check(rig.realistic, slack)
             if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
-                return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False)
+                return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False, anchor=None)
 
             samplers = [rig.sampler(loaded, first_run), rival]
             ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
             contender = ratio(ours, theirs) < CONTENDER
-            if contender:  # samples that were picked for looking good would flatter it
-                ours, theirs = take_turns(samplers, seconds=0.04, most_rounds=11)
+            # Samples that were picked for looking good would flatter it, so each stage takes new ones.
+            if contender and first_run < LONG_SECONDS:
+                ours, theirs = take_turns(samplers, seconds=0.03, most_rounds=9)
+            anchor = None
+            if ratio(ours, theirs) < IMPROVEMENT:
+                others = [self._rival(rig, blob) for blob in request.blobs[2:]]
+                ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
+                anchor = ratio(ours, baseline[0]) if baseline else None
             strict = rig.whole if slack == 1 else None
             verified = strict is None or contender or request["finalist"]
             if strict and verified:
                 rig.run(rig.load(artifact, strict.arrays))
                 rig.check(strict)
-        return success(samples=ours, incumbent_samples=theirs, verified=verified)
+        return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
 
-    def _incumbent_sampler(self, rig: Rig, artifact: bytes) -> Sampler:
-        if self._incumbent is None or self._incumbent[:2] != (rig, artifact):
-            self._incumbent = rig, artifact, rig.sampler(rig.load(Artifact.from_bytes(artifact)))
-        return self._incumbent[2]
+
+def _sampler(rig: Rig, artifact: bytes) -> Sampler:
+    return rig.sampler(rig.load(Artifact.from_bytes(artifact)), rig.baseline_seconds)
 
 
 def _compile(request: Message) -> Message:
@@ -131,7 +139,7 @@ def _baseline(rig: Rig, request: Message) -> Message:
 
 def _compare(rig: Rig, request: Message) -> Message:
     with time_limit(request["seconds"] + len(request.blobs) * _limit(TRIAL_LIMIT, rig)):
-        samplers = [rig.sampler(rig.load(Artifact.from_bytes(blob)), rig.baseline_seconds) for blob in request.blobs]
+        samplers = [_sampler(rig, blob) for blob in request.blobs]
         return success(samples=take_turns(samplers, request["seconds"]))
 
 

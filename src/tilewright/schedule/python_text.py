@@ -69,14 +69,15 @@ class _Writer:
         stage = self._schedule.numbered(step.stage)
         call = self._call(stage, step)
         made = self._schedule.apply(step)
-        if isinstance(step, steps.CacheWrite | steps.Rfactor):
+        if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Winograd | steps.SkipZeros):
             self._loops.pop(stage, None)
+        if isinstance(step, steps.CacheWrite | steps.Rfactor):
             call += "[0]" if isinstance(step, steps.Rfactor) and len(made) > 1 else ""
             made = made[0]
-        if isinstance(made, Tensor):
-            added = self._schedule[made]
-            self._variables[added] = self._fresh(added.name)
-            call = f"{self._variables[added]} = {call}"
+        if isinstance(made, Tensor) or isinstance(step, steps.Winograd):
+            added = [self._schedule[tensor] for tensor in (made if isinstance(made, tuple) else [made])]
+            self._variables.update({each: self._fresh(each.name) for each in added})
+            call = f"{', '.join(self._variables[each] for each in added)} = {call}"
         elif made is not None:
             call = f"{', '.join(self._name_loops(stage, made if isinstance(made, tuple) else [made]))} = {call}"
         self.lines.append(call)
@@ -90,6 +91,8 @@ class _Writer:
                 return f's.cache_read({source}, "{step.scope}", [{readers}])'
             case steps.CacheWrite():
                 return f's.cache_write({tensor}, "{step.scope}")'
+            case steps.Winograd():
+                return f"s.winograd({tensor}, {step.size})"
             case steps.Rfactor():
                 return f"s.rfactor({tensor}, {self._leaves(stage)[step.loop]}, factor_axis={step.position})"
         return f"s[{tensor}].{self._method(stage, step)}"

@@ -12,6 +12,8 @@ from tilewright.schedule import loop_steps, rewrites, steps
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.state import SCOPES, Lookahead
 from tilewright.schedule.steps import CacheRead, Rfactor, Step
+from tilewright.schedule.winograd import TRANSFORMS, find_convolution, winograd_stages
+from tilewright.schedule.zeros import without_zero_terms
 
 Scheduled = Tensor | Operation | Stage
 
@@ -100,7 +102,9 @@ class Schedule:
 
         Returns the new stages: the transformed filter, the transformed data, and their products.
         """
-        filters, data, products = self.apply(steps.Winograd(self[tensor].number, operator.index(size)))
+        filters, data, products = self.apply(
+            steps.Winograd(self[tensor].number, self[tensor].whole_number(size, "use Winograd's form"))
+        )
         return filters, data, products
 
     def to_python(self) -> str:
@@ -148,6 +152,12 @@ class Schedule:
                 return cache.outputs
             case steps.Rfactor():
                 return self._rfactor(stage, step)
+            case steps.Winograd():
+                return self._winograd(stage, step.size)
+            case steps.SkipZeros():
+                if (shorter := without_zero_terms(self._rewritable(stage, "skip zeros"))) is None:
+                    raise stage.refuse("skip zeros", "it is no sum with a factor that is zero unless two indices agree")
+                self._restart(stage, shorter)
             case steps.Prefetch():
                 loop = stage.loop_at(step.loop, "prefetch")
                 stage.prefetches.append(Lookahead(loop, self.numbered(step.source).tensor, step.distance))
@@ -210,12 +220,25 @@ class Schedule:
         self._insert_before(stage, partial, total)
         return partial.outputs
 
+    def _winograd(self, stage: Stage, size: int) -> tuple[Tensor, ...]:
+        op = self._rewritable(stage, "use Winograd's form")
+        if size not in TRANSFORMS or (match := find_convolution(op)) is None:
+            raise stage.refuse(
+                "use Winograd's form",
+                "it takes tiles of 2 or 4, and a float sum over channels and windows of 3 taps with stride 1",
+            )
+        *added, remainder = winograd_stages(op, match, size, stage.name)
+        return tuple(self._insert_before(stage, work, remainder).tensor for work in added)
+
+    def _restart(self, stage: Stage, op: ComputeOp) -> None:
+        self._stage_of[op] = stage
+        stage.restart(op)
+
     def _insert_before(self, stage: Stage, work: ComputeOp, remainder: ComputeOp) -> Stage:
         added = self._new_stage(work)
         added.redirects = dict(stage.redirects)
         self.stages.insert(self.stages.index(stage), added)
-        self._stage_of[remainder] = stage
-        stage.restart(remainder)
+        self._restart(stage, remainder)
         return added
 
 

@@ -135,6 +135,10 @@ class Stage(StageState):
     def compute_root(self) -> None:
         self._schedule.apply(steps.ComputeRoot(self.number))
 
+    def skip_zeros(self) -> None:
+        """Leave out the terms of a sum that a one-hot factor makes zero, even where the other factor is not finite."""
+        self._schedule.apply(steps.SkipZeros(self.number))
+
     def pack(self) -> None:
         """Store the elements in the order of the spatial loops as they now stand."""
         self._schedule.apply(steps.Pack(self.number))

@@ -10,7 +10,7 @@ from tilewright.ir import ComputeOp, Expr, ScanOp
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.space import Choices
 
-_SURELY, _PERHAPS = 3, 48  # Extra operations for each element that inlining may cause.
+_SURELY, _PERHAPS = 3, 64  # Extra operations for each element that inlining may cause.
 _MAX_COPIES = 128  # Of one formula in the generated code.
 _MAX_CHAIN = 256
 

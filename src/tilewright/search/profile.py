@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tilewright.cost.operations import arithmetic_cost, reach, stride_along, typical_extent
+from tilewright.cost.operations import arithmetic_cost, case_periods, reach, stride_along, typical_extent
 from tilewright.ir import ComputeOp, Expr, Op, Tensor, const
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Substitution, postorder, reads
@@ -59,6 +59,7 @@ class Profile:
     reorderable: bool
     pinned: frozenset[int]  # Loops that reduction ranges depend on, and those whose own range varies.
     tested: frozenset[int]  # Loops that appear in the formula other than as subscripts.
+    cases: Mapping[int, int]  # Loops to unroll by so much, as that resolves a choice between formulas.
     in_scan: bool
 
     @property
@@ -75,7 +76,14 @@ class Profile:
 
     def work(self, extents: Sequence[int]) -> float:
         """In scalar operations."""
-        return math.prod(extents) * max(self.operations, len(self.operands), 1)
+        return math.prod(extents) * max(self.operations, len(self.operands) / math.prod(self.cases.values()), 1)
+
+    def weight_reuse(self, extents: Sequence[int], cache_bytes: int) -> float:
+        """How many results share each read of a constant too large for the cache, at worst."""
+        weights = [x for x in self.operands if x.constant and x.bytes > cache_bytes and self.reduces]
+        return min(
+            (math.prod(extents[n] for n in range(self.rank) if not x.uses(n)) for x in weights), default=math.inf
+        )
 
     def region(self, operand: Operand, extents: Sequence[int]) -> list[int]:
         """The part of `operand` that is read while the loops take these extents."""
@@ -125,6 +133,7 @@ def _profile(
     values = [formulas.expand(bind(formulas.own(stage, value))) for value in (*op.body, op.where)]
     if op.reducer:
         values = [*op.reducer.apply(op.reducer.so_far, values[:-1]), values[-1]]
+    periods = {} if op.reducer else case_periods(values)
     tested = {node for node in postorder(values, lambda node: node.op is not Op.LOAD) if node.op is Op.VAR}
     varying = {root for loop in loops for root in stage.varying_roots(loop)}
     varying |= {root for root in op.reduce_axis if not root.extent.is_const or not root.begin.is_const}
@@ -136,11 +145,12 @@ def _profile(
         rank=sum(not loop.reduces for loop in loops),
         output=operand(stage.tensor.load([positions[axis] for axis in op.axis])),
         inputs=inputs,
-        operations=arithmetic_cost(values),
+        operations=arithmetic_cost(values, periods) / math.prod(periods.values()),
         lane_bytes=lane_bytes(op),
         reorderable=bool(op.reducer and op.reducer.reorderable),
         pinned=frozenset(n for n, loop in enumerate(loops) if stage.origins[loop] & varying),
         tested=frozenset(n for n, variable in enumerate(variables) if variable in tested),
+        cases={n: periods[variable] for n, variable in enumerate(variables) if variable in periods},
         in_scan=in_scan,
     )
 

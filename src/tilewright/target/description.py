@@ -31,6 +31,8 @@ class Target:
     l3_bytes: int
     threads: int
     assume_no_nan: bool = False
+    winograd: bool = True  # Whether the search may use these two rewrites: see docs/numerics.md.
+    skips_zeros: bool = True
     device: Device | None = None  # for "cuda" and "opencl"
 
     @property

@@ -15,16 +15,17 @@ MAX_THREADS = 1024
 
 _FEATURE = r"[+-][a-z0-9][a-z0-9._-]*"
 # Each option's value, as a pattern and as an example.
+_NUMERIC_OPTIONS = {name: ("", f"-{name}") for name in ("assume-no-nan", "no-winograd", "keep-zeros")}
 _OPTIONS = {
     "mcpu": (r"[a-z0-9][a-z0-9._-]*", "-mcpu=skylake-avx512"),
     "mattr": (rf"{_FEATURE}(,{_FEATURE})*", "-mattr=+avx2,-fma"),
     "mtriple": (r"[a-z0-9_]+(-[a-z0-9_.]+){1,3}", "-mtriple=aarch64-linux-gnu"),
     "num-cores": (r"[0-9]{1,9}", "-num-cores=4"),
-    "assume-no-nan": (r"", "-assume-no-nan"),
+    **_NUMERIC_OPTIONS,
 }
 _GPU_OPTIONS = {
-    "cuda": {"arch": (r"sm_[0-9]{2,3}", "-arch=sm_90"), "assume-no-nan": _OPTIONS["assume-no-nan"]},
-    "opencl": {"assume-no-nan": _OPTIONS["assume-no-nan"]},
+    "cuda": {"arch": (r"sm_[0-9]{2,3}", "-arch=sm_90"), **_NUMERIC_OPTIONS},
+    "opencl": _NUMERIC_OPTIONS,
 }
 
 
@@ -55,8 +56,15 @@ def _parse(text: str) -> Target:
     if kind not in ("llvm", "cpu", *GPU_KINDS):
         raise TargetError(f"unknown target {text!r}: it should start with 'llvm' or 'cpu', or 'cuda' or 'opencl'")
     options = dict(_parse_option(word, _GPU_OPTIONS.get(kind, _OPTIONS)) for word in words)
-    if kind in GPU_KINDS:
-        return _gpu_target(kind, options)
+    return dataclasses.replace(
+        _gpu_target(kind, options) if kind in GPU_KINDS else _cpu_target(options),
+        assume_no_nan="assume-no-nan" in options,
+        winograd="no-winograd" not in options,
+        skips_zeros="keep-zeros" not in options,
+    )
+
+
+def _cpu_target(options: dict[str, str]) -> Target:
     triple, cpu, features = _choose_cpu(options)
     switches = parse_features(features)
     if architecture(triple) == "aarch64":
@@ -77,7 +85,6 @@ def _parse(text: str) -> Target:
         has_fma,
         *caches,
         threads=_checked_threads(threads),
-        assume_no_nan="assume-no-nan" in options,
     )
 
 
@@ -96,7 +103,6 @@ def _gpu_target(kind: str, options: dict[str, str]) -> Target:
         l2_bytes=device.cache_bytes,
         l3_bytes=0,
         threads=1,
-        assume_no_nan="assume-no-nan" in options,
         device=device,
     )
 

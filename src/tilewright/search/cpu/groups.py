@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
 from tilewright.search.profile import Operand, Profile
+from tilewright.target import Target
 
 Readers = Mapping[int, Sequence[tuple[Profile, Operand]]]
 
+WEIGHT_REUSE = 24  # Uses of each weight that hide the time to fetch it.
 _HEAVY_SHARE = 0.05  # Of a group's work: a stage that does so much should not be computed twice.
 _MAX_MEMBERS = 32
 
@@ -48,10 +50,11 @@ class Producers:
     bytes: int = 0  # Their size in all.
     overlap: bool = False  # Whether neighbouring blocks need some of the same elements.
     work: float = 0
+    least_share: float = 0  # Of the root, for a block to make good use of the weights that it reads.
 
 
 def survey_producers(
-    root: Profile, profiles: Mapping[int, Profile], readers: Readers, shared: Profile | None
+    root: Profile, profiles: Mapping[int, Profile], readers: Readers, shared: Profile | None, target: Target
 ) -> Producers:
     """`shared` is the reduction whose tiles the root shares, if any."""
     members, inside = [], {root.number}
@@ -59,10 +62,15 @@ def survey_producers(
     while pending and len(inside) < _MAX_MEMBERS:
         number = pending.pop(0)
         if number in profiles and number not in inside and all(each.number in inside for each, _ in readers[number]):
-            if len(profiles[number].output.shape) == profiles[number].rank:
+            member = profiles[number]
+            starved = (
+                member is not shared
+                and member.weight_reuse(member.extents, target.l1_bytes) < WEIGHT_REUSE * target.threads
+            )
+            if len(member.output.shape) == member.rank and not starved:
                 inside.add(number)
-                members.append(profiles[number])
-                pending += [operand.source for operand in profiles[number].operands]
+                members.append(member)
+                pending += [operand.source for operand in member.operands]
     total = sum(profile.work(profile.extents) for profile in (root, *members))
     heavy = [
         x for x in members if x is not shared and x.work(x.extents) >= _HEAVY_SHARE * total and not x.output.constant
@@ -85,4 +93,6 @@ def survey_producers(
     if not cuttable or len(whole) == len(shares):
         return Producers()
     overlap = any(1.001 < share[x.number] < 1.3 for share in shares.values() for x in cuttable)
-    return Producers(whole, sum(x.output.bytes for x in cuttable), overlap, sum(x.work(x.extents) for x in cuttable))
+    reuse = min(x.weight_reuse(x.extents, target.l1_bytes) for x in cuttable)
+    size, work = sum(x.output.bytes for x in cuttable), sum(x.work(x.extents) for x in cuttable)
+    return Producers(whole, size, overlap, work, WEIGHT_REUSE / reuse)

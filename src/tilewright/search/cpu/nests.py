@@ -16,8 +16,8 @@ from tilewright.search.profile import Input, Profile
 from tilewright.search.space import Choices, Option
 from tilewright.target import Target
 
-_UNROLLS = (1, 2, 4, 9, 16, 32)
-_MAX_UNROLLED_UPDATES = 128
+_UNROLLS = (1, 2, 4, 9, 16, 27)
+_MAX_UNROLLED_UPDATES = 200
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Nest:
             room = self.target.l2_bytes // 4 if self.producers.overlap else self.target.l1_bytes // 2
             data = self.profile.output.bytes + (self.producers.bytes or sum(x.bytes for x in self.profile.operands))
             first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
-            least = math.prod(counts[first_whole:])
+            least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
             default = fitting_size(counts, total * room / max(data, 1), self.threads, least=least)
             size = self.pick("block", block_sizes(counts), default)
         return {n: count * tiles.get(n, 1) for n, count in zip(order, block_shape(counts, size), strict=True)}
@@ -82,15 +82,19 @@ def schedule_map(nest: Nest) -> None:
         slots += 2 * load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
         return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
 
-    run = _contiguous_run(profile, extents, long, lanes)
-    ranked = sorted(reversed(long), key=cost)
+    run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
+    ranked = sorted([n for n in reversed(long) if n not in profile.cases] or long, key=cost)
     options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
     vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
     order = list(range(profile.rank))
     tiles = {} if vector_loop is None else {vector_loop: lanes}
-    blocks = nest.row_blocks(order, tiles)
-    levels = cut(stage, extents, blocks, {n: blocks[n] for n in tiles})
-    inner = [*ordered(levels.tiles, order), *levels.within.values()]
+    blocks = nest.row_blocks(order, {**profile.cases, **tiles})
+    # Cases share their reads and arithmetic, so they are unrolled around a single vector.
+    levels = cut(stage, extents, blocks, {**profile.cases, **tiles} if profile.cases else {n: blocks[n] for n in tiles})
+    cases = [levels.within.pop(n) for n in profile.cases if n != vector_loop and n in levels.within]
+    for loop in cases:
+        stage.unroll(loop)
+    inner = [*ordered(levels.tiles, order), *cases, *levels.within.values()]
     stage.reorder(*ordered(levels.blocks, order), *inner)
     if vector_loop in levels.within:
         whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
@@ -294,7 +298,10 @@ class Tiling:
             return None
         updates = self._tile.rows * self._tile.vectors
         options = [n for n in _UNROLLS if n == 1 or n * updates <= _MAX_UNROLLED_UPDATES]
-        budget = self._nest.pick("unroll", options, 9 if steps[-1].extent.hi < 8 else 1)
+        last, operands = self._nest.profile.reductions[-1], self._nest.profile.operands
+        # A window's taps overlap between rows, and uneven subscripts become constants.
+        whole = steps[-1].extent.hi < 8 or any(x.strides[last] is None for x in operands)
+        budget = self._nest.pick("unroll", options, 27 if whole else 4 if steps[-1].extent.hi % 4 == 0 else 1)
         for loop in reversed(steps):
             if loop.extent.hi > budget:
                 if loop is steps[-1] and 1 < budget <= 4:

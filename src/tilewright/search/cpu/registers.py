@@ -34,7 +34,7 @@ class TileChooser:
     def __init__(self, profile: Profile, extents: Sequence[int], target: Target, threads: int) -> None:
         self._profile, self._extents, self._target, self._threads = profile, extents, target, threads
         self._lanes = max(target.vector_bytes // profile.lane_bytes, 1)
-        self._registers = target.vector_registers - (1 if profile.operations <= 1 else 3)
+        self._registers = target.vector_registers - (1 if profile.operations <= 1 else 4)
         spatial = [n for n in range(profile.rank) if extents[n] > 1 and n not in profile.pinned][::-1]
         reducing = [n for n in profile.reductions if extents[n] > 1 and profile.reorderable][::-1]
         contiguous = [n for n in reducing if any(x.strides[n] == 1 for x in profile.operands)]
@@ -56,14 +56,18 @@ class TileChooser:
         for field in ("vector_loop", "row_loop", "vectors", "rows"):
             values = [_NO_LOOP if getattr(tile, field) is None else getattr(tile, field) for tile in tiles]
             value = choices.pick(f"{self._profile.number}.{field}", sorted(set(values)), values[0])
-            tiles = [tile for tile, its in zip(tiles, values, strict=True) if its == value]
+            tiles = [tile for tile, its in zip(tiles, values, strict=True) if its == value] or tiles
         return tiles[0]
 
     def _tiles(self, vector_loop: int | None, row_loop: int | None) -> list[Tile]:
         lanes = 1 if vector_loop is None else self._lanes
         most_vectors = 1 if vector_loop is None else min(-(-self._extents[vector_loop] // lanes), 8)
         shares_loads = any(x.uses(vector_loop) and not x.uses(row_loop) for x in self._profile.operands)
-        most_rows = 1 if row_loop is None else min(self._extents[row_loop], 16 if shares_loads else 4)
+        most_rows = (
+            1
+            if row_loop is None
+            else min(self._extents[row_loop], self._target.vector_registers // 2 if shares_loads else 4)
+        )
         return [
             Tile(vector_loop, row_loop, rows, vectors, lanes)
             for vectors in range(1, most_vectors + 1)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from tilewright.ir import ComputeOp, ScanOp
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.search.cpu.blocks import PARALLEL_WORK
-from tilewright.search.cpu.groups import Group, Producers, needed_extents, survey_producers
+from tilewright.search.cpu.groups import WEIGHT_REUSE, Group, Producers, needed_extents, survey_producers
 from tilewright.search.cpu.nests import Nest, Tiling, schedule_dot, schedule_map
 from tilewright.search.cpu.registers import Tile, TileChooser
 from tilewright.search.cpu.restructure import restructure
 from tilewright.search.inlining import inline_cheap_stages
 from tilewright.search.profile import Profile, matching_loops, profile_stages, readers_of
+from tilewright.search.rewriting import rewrite_stages
 from tilewright.search.space import Choices, Rule
 from tilewright.task import Task
 
@@ -40,6 +41,7 @@ class CpuSpace:
     def __call__(self, choices: Choices) -> Schedule:
         schedule = self._task.schedule()
         taken = self._apply_rules(schedule, choices)
+        rewrite_stages(self._task, schedule, choices, taken)
         inline_cheap_stages(schedule, choices, taken)
         restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken)
         _Sketch(self._task, schedule, choices, self._analyse(schedule), taken).apply()
@@ -133,8 +135,9 @@ class _Sketch:
         cheap = not profile.reduces and profile.operations <= 8
         if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
             return None, profile.extents
+        fed = profile.weight_reuse(extents, self._target.l1_bytes) >= WEIGHT_REUSE / 2
         options = (False, True) if group.blocks > 1 else (True,)
-        if not self._choices.pick(f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else 1.3)):
+        if not self._choices.pick(f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else 1.3) and fed):
             return None, profile.extents
         self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
         return group, extents
@@ -142,7 +145,9 @@ class _Sketch:
     def _prepare_root(self, nest: Nest, root: Profile, matches: Sequence[int | None] | None) -> None:
         analysis, shared = self._analysis, nest.profile if matches else None
         if (root.number, shared) not in analysis.surveys:
-            analysis.surveys[root.number, shared] = survey_producers(root, analysis.profiles, analysis.readers, shared)
+            analysis.surveys[root.number, shared] = survey_producers(
+                root, analysis.profiles, analysis.readers, shared, self._target
+            )
         nest.producers = survey = analysis.surveys[root.number, shared]
         if matches:
             whole = frozenset(n for n, match in enumerate(matches) if match in survey.whole)
