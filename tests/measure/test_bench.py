@@ -12,6 +12,7 @@ from measure.measure_helpers import Swapping, handwritten, naive, product, split
 
 from tilewright.errors import CallError, TuningError
 from tilewright.measure import LocalWorkers, Measurer, sample_inputs, time_interleaved, time_kernels
+from tilewright.measure.wire import success
 from tilewright.records import Candidate
 from tilewright.runtime import load_artifact
 
@@ -50,20 +51,22 @@ def test_trials_carry_their_samples_and_a_final_round_confirms_them(workers):
     assert bench.incumbent is finals[0] and bench.baseline in finals and bench.baseline.relative == 1
 
 
-def test_ratios_chain_through_the_incumbent(workers):
+def test_ratios_chain_through_the_incumbent_and_are_held_to_the_baseline(workers):
     task = task_of(product())
     bench = open_bench(workers, task)
-    ratios = iter([0.5, 0.5, 3.0])
+    outcomes = iter([(0.5, None), (0.5, 0.25), (3.0, None), (0.5, 0.5)])
 
     def scripted(requests, context, deadline):
-        for position, request in enumerate(requests):
-            fields = {"status": "ok", "samples": [7 * next(ratios)], "incumbent_samples": [7], "verified": True}
-            yield position, dataclasses.replace(request, fields=fields)
+        for position, _ in enumerate(requests):
+            ratio, anchor = next(outcomes)
+            yield position, success(samples=[7 * ratio], incumbent_samples=[7], verified=True, anchor=anchor)
 
     workers.time = scripted
     trials = list(bench.measure([split(task, factor) for factor in (5, 7, 9)]))
     assert [trial.relative for trial in trials] == [0.5, 0.25, 0.75]
     assert bench.incumbent.steps == trials[1].steps
+    [lucky] = bench.measure([split(task, 11)])
+    assert lucky.relative == 0.25 and bench.incumbent.steps == lucky.steps
 
 
 def test_identical_binaries_are_timed_once(workers):
@@ -179,7 +182,7 @@ def is_running(process):
 
 def test_quick_things_are_repeated_and_slow_ones_run_once():
     calls = []
-    quick, slow = time_interleaved([lambda n: calls.append(n) or 1e-6, lambda n: calls.append("slow") or 3.0], 1.0)
+    quick, slow = time_interleaved([lambda n: calls.append(n) or 1e-6, lambda n: calls.append("slow") or 3.0], 0.5)
     assert (quick.samples, slow.samples) == ((1e-6,), (3.0,))
     assert calls.count("slow") == 1 and calls[-1] >= 500
 

@@ -107,3 +107,9 @@ def test_bad_destinations_are_named(tmp_path):
         write_report(example(), tmp_path / "r.pdf")
     with pytest.raises(StorageError, match="absent"):
         write_report(example(), tmp_path / "absent" / "r.csv")
+
+
+def test_node_names_drop_the_folders_that_they_share_with_the_task():
+    nodes = ("/net/block/Conv", "/net/block/act/Relu", "/net/Add", "bias", "a", "b")
+    row = dataclasses.replace(example().tasks[0], name=nodes[0], nodes=nodes)
+    assert "with …/act/Relu, …/Add, bias and 2 more" in in_terminal(dataclasses.replace(example(), tasks=(row,)))

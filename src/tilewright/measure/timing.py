@@ -17,8 +17,10 @@ Timer = Callable[[int], float]
 
 SAMPLE_SECONDS = 5e-4  # quick kernels are repeated until a sample takes this long
 WARM_BELOW_SECONDS = 2e-3  # shorter calls would feel the caches and sleeping threads that a rival left behind
-LONG_SECONDS = 0.1  # longer calls need no warming up, and are too dear to waste
+LONG_SECONDS = 0.1  # longer calls are sampled only once where time is short
+DEAR_SECONDS = 0.5  # even the first of such calls counts as a sample, page faults and all
 MOST_ROUNDS = 200
+IMPROVEMENT = 0.99  # the ratio at which a candidate replaces the incumbent
 
 
 class Sampler:
@@ -28,7 +30,7 @@ class Sampler:
         self._timer, self._spare = timer, None
         if estimate is None:
             estimate = timer(1)
-            if estimate >= LONG_SECONDS:
+            if estimate >= DEAR_SECONDS:
                 self._spare = estimate
             elif estimate < SAMPLE_SECONDS:
                 estimate = timer(_repeats(estimate))
@@ -51,13 +53,14 @@ def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = M
     """Equally many samples from each, for about that long: at least three unless a round is itself long."""
     samples: list[list[float]] = [[] for _ in samplers]
     order = list(range(len(samplers)))
+    long_round = max(LONG_SECONDS, 4 * seconds if len(samplers) > 1 else 0)  # a comparison is worth some overtime
     start = time.perf_counter()
     for rounds in range(1, most_rounds + 1):
         for index in order:
             samples[index].append(samplers[index].sample())
         order.append(order.pop(0))  # nobody always goes first
         cost = max((time.perf_counter() - start) / rounds, sum(sampler.estimate for sampler in samplers))
-        if cost * (rounds + 1) > seconds and (rounds >= 3 or cost > LONG_SECONDS):
+        if cost * (rounds + 1) > seconds and (rounds >= 3 or cost > long_round):
             break
     return samples
 

@@ -17,7 +17,7 @@ from tilewright.report.terminal import HEADINGS, printable
 COLOURS = {"naive": "#c9ced6", "default": "#7c8898", "best": "#1464c8"}
 MOST_BARS = 20
 MOST_LABELS = 8
-LABEL_LENGTH = 40
+LABEL_LENGTH = 44
 
 _SECONDS = FuncFormatter(lambda value, _: format_seconds(value) if value > 0 else "0")
 
@@ -81,10 +81,12 @@ def roofline(axes: Axes, report: Report) -> None:
     before = [row.gflops / row.times.speedup for _, row in rows]
     axes.scatter(intensities, before, sizes, facecolors="none", edgecolors=COLOURS["default"], label="default")
     axes.scatter(intensities, [row.gflops for _, row in rows], sizes, color=COLOURS["best"], alpha=0.65, label="tuned")
+    labelled: list[tuple[float, float]] = []
     for number, row in sorted(rows, key=lambda pair: -report.share(pair[1]))[:MOST_LABELS]:
-        axes.annotate(
-            str(number), (row.flops / row.bytes, row.gflops), (0, -15), textcoords="offset points", ha="center"
-        )
+        place = row.flops / row.bytes, row.gflops
+        if all(np.abs(np.log(np.divide(place, other))).max() > 0.35 for other in labelled):
+            axes.annotate(str(number), place, (0, -17), textcoords="offset points", ha="center")
+            labelled.append(place)
     axes.set(xscale="log", yscale="log", xlabel="operations per byte of arguments", ylabel="GFLOP/s")
     axes.set_xlim(span[0], span[-1])
     axes.set_ylim(top=1.4 * axes.get_ylim()[1])
@@ -97,4 +99,4 @@ def roofline(axes: Axes, report: Report) -> None:
 
 def _shortened(name: str) -> str:
     name = printable(name)
-    return name if len(name) <= LABEL_LENGTH else f"{name[: LABEL_LENGTH - 1]}…"
+    return name if len(name) <= LABEL_LENGTH else f"…{name[1 - LABEL_LENGTH :]}"

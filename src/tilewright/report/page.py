@@ -7,7 +7,7 @@ import jinja2
 from tilewright.records import format_seconds
 from tilewright.report import charts
 from tilewright.report.data import Report
-from tilewright.report.terminal import HEADINGS, node_names
+from tilewright.report.terminal import HEADINGS, other_nodes
 
 
 def render_page(report: Report) -> str:
@@ -28,5 +28,5 @@ def render_page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(seconds=format_seconds, node_names=node_names, percent="{:.1%}".format)
+    templates.filters.update(seconds=format_seconds, other_nodes=other_nodes, percent="{:.1%}".format)
     return templates.get_template("page.html").render(report=report, images=images, headings=HEADINGS, bars=bars)

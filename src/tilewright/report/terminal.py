@@ -1,12 +1,13 @@
 """A report as a table in the terminal."""
 
-from rich import box
+import os
+from collections.abc import Iterator
+
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from tilewright.records import Timing, format_seconds
-from tilewright.report.data import Report, Row, Times
+from tilewright.records import Timing
+from tilewright.report.data import Report, Row
 
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
 NODES_SHOWN = 3
@@ -21,57 +22,54 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)), style)
 
 
-def node_names(row: Row, most: int = NODES_SHOWN) -> str:
-    return ", ".join(row.nodes[:most]) + (f" and {len(row.nodes) - most} more" if len(row.nodes) > most else "")
+def other_nodes(row: Row) -> str:
+    """The first few nodes besides the one that names the task, without the folders that they share with it."""
+    others = [node for node in row.nodes if node != row.name]
+    names = []
+    for node in others[:NODES_SHOWN]:
+        shared = os.path.commonprefix([node, row.name]).rpartition("/")[0]
+        names.append(f"…{node.removeprefix(shared)}" if shared else node)
+    return ", ".join(names) + (f" and {len(others) - len(names)} more" if len(others) > len(names) else "")
 
 
 def print_report(report: Report, console: Console | None = None) -> None:
     console = console or Console()
-    console.print(plain(f"{report.name} on {report.target}", "bold"))
-    console.print(_kernel_table(report) if report.is_single_kernel else _task_table(report))
+    lines = _kernel_lines(report) if report.is_single_kernel else _task_lines(report)
     gains = f"{report.times.speedup:.2f}x the default schedule"
     if report.times.naive:
         gains += f" and {report.times.naive.median / report.times.best.median:.1f}x the naive loops"
-    console.print(plain(f"{report.trials} trials in {report.seconds:.1f} s: {gains}"))
+    title = plain(f"{report.name} on {report.target}", "bold")
+    summary = Text(f"{report.trials} trials in {report.seconds:.1f} s: {gains}")
+    console.print(Text("\n").join([title, Text(), *lines, Text(), summary]), soft_wrap=True)
 
 
-def _table(*figures: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("", overflow="fold")
-    for heading in figures:
-        table.add_column(heading, justify="right", no_wrap=True)
-    return table
-
-
-def _kernel_table(report: Report) -> Table:
-    table = _table("time", "spread", "GFLOP/s")
+def _kernel_lines(report: Report) -> Iterator[Text]:
+    yield Text(f"{'time':>18}{'GFLOP/s':>18}", "bold")
     for kind in report.kinds:
         if timing := report.times.of(kind):
-            gflops = report.tasks[0].flops / timing.median / 1e9
-            table.add_row(HEADINGS[kind], format_seconds(timing.median), _spread(timing), f"{gflops:.1f}")
-    return table
+            yield Text(f"{HEADINGS[kind]:9}{_cell(timing)}{report.tasks[0].flops / timing.median / 1e9:9.1f}")
 
 
-def _task_table(report: Report) -> Table:
-    table = _table("count", *(HEADINGS[kind] for kind in report.kinds), "GFLOP/s", "share")
+def _task_lines(report: Report) -> Iterator[Text]:
+    """A model's node names are too long for a column, so each task's figures go on a line below them."""
+    headings = "".join(f"{HEADINGS[kind]:>9}{'':9}" for kind in report.kinds)
+    yield Text(f"{'count':>9}{headings}{'GFLOP/s':>8}{'share':>8}", "bold")
     for number, row in enumerate(report.tasks, 1):
-        lines = [plain(f"{number} {row.name}", "bold"), plain(row.shapes, "dim"), plain(node_names(row), "dim")]
-        label = Text("\n").join(line for line in lines if line)
-        figures = f"{row.gflops:.1f}", f"{report.share(row):.1%}"
-        table.add_row(label, str(row.count), *_cells(row.times, report.kinds), *figures)
-    table.add_row()
+        yield plain(f"{number:3} {row.name}", "cyan")
+        if nodes := other_nodes(row):
+            yield plain(f"    with {nodes}", "dim")
+        yield plain(f"    {row.shapes}", "dim")
+        cells = "".join(_cell(row.times.of(kind)) for kind in report.kinds)
+        yield Text(f"{row.count:9}{cells}{row.gflops:8.1f}{report.share(row):8.1%}")
     sums = [report.sum_of_parts(kind) for kind in report.kinds]
-    table.add_row("sum of the tasks", "", *(format_seconds(total) if total else "" for total in sums))
-    table.add_row("whole, measured", "", *_cells(report.times, report.kinds), f"{report.gflops:.1f}", style="bold")
-    return table
+    yield Text()
+    yield Text("sum of the tasks")
+    yield Text(" " * 9 + "".join(_cell(Timing((total,)) if total else None) for total in sums))
+    yield Text("whole, measured", "bold")
+    cells = "".join(_cell(report.times.of(kind)) for kind in report.kinds)
+    yield Text(f"{'':9}{cells}{report.gflops:8.1f}", "bold")
 
 
-def _cells(times: Times, kinds: tuple[str, ...]) -> list[Text]:
-    return [
-        Text.assemble(format_seconds(timing.median), "\n", (_spread(timing), "dim")) if timing else Text()
-        for timing in map(times.of, kinds)
-    ]
-
-
-def _spread(timing: Timing) -> str:
-    return f"± {timing.spread:.1%}" if len(timing.samples) > 1 else ""
+def _cell(timing: Timing | None) -> str:
+    time, _, spread = str(timing or "").partition(" ± ")
+    return f"{time:>9} {f'± {spread}' if spread else '':8}"
