@@ -110,6 +110,12 @@ def test_illegal_steps_and_wrong_variants_are_reported(workers):
     assert [trial.status for trial in bench.compare([wrong], seconds=0.01)] == ["ok", "wrong"]
 
 
+def test_a_baseline_that_rounds_differently_accepts_the_plain_definition(workers):
+    rounded = Candidate(variant=task_of(product(finish=lambda x: (x + 0.1) - 0.1)).dag.to_json())
+    task = task_of(product())
+    assert [trial.status for trial in open_bench(workers, task, baseline=rounded).measure([split(task, 5)])] == ["ok"]
+
+
 def test_a_deadline_ends_a_batch_even_inside_a_hung_kernel(workers):
     task = task_of(product())
     bench = open_bench(workers, task)

@@ -53,7 +53,7 @@ class Bench:
         scratch = GIGABYTE // 4 + 4 * (data + compiled["scratch"])
         self._limits = {"seconds": 10 + 10 * compiled["seconds"], "memory": GIGABYTE, "scratch": scratch}
         self._run_memory = 2 * GIGABYTE + 16 * data + 2 * scratch
-        self._baseline_artifact = compiled.blobs[0]
+        self._baseline_artifact, self._form = compiled.blobs[0], _form(baseline)
 
         #: The baseline's latest trial, from which `relative` counts.
         self.baseline = _outcome(baseline, samples=self._time_baseline(), relative=1.0, verified=True)
@@ -129,9 +129,7 @@ class Bench:
         def requests() -> Iterator[Message]:
             for artifact in artifacts:
                 rivals.append(self.incumbent)
-                candidate = builds[artifact][0]
-                winograd = any(isinstance(step, Winograd) for step in candidate.steps)
-                fields = self._fields("trial", variant=candidate.variant, winograd=winograd, finalist=finalists)
+                fields = self._fields("trial", finalist=finalists, **_form(builds[artifact][0]))
                 yield Message(fields, (artifact, *dict.fromkeys([self._incumbent.artifact, self._baseline_artifact])))
 
         for position, reply in self._workers.time(requests(), self._context, deadline):
@@ -167,11 +165,15 @@ class Bench:
         return Message({"do": "compile", "task": self._definition, "steps": steps, "variant": variant, **self._limits})
 
     def _context(self) -> Message:
-        fields = self._fields("open", task=self._definition, given=list(self._given), cold=self._cold)
+        fields = self._fields("open", task=self._definition, given=list(self._given), cold=self._cold, **self._form)
         return Message(fields, (self._baseline_artifact, *(array.tobytes() for array in self._given.values())))
 
     def _fields(self, action: str, **fields: object) -> dict[str, object]:
         return {"do": action, "bench": self._id, "memory": self._run_memory, **fields}
+
+
+def _form(candidate: Candidate) -> dict[str, object]:
+    return {"variant": candidate.variant, "winograd": any(isinstance(step, Winograd) for step in candidate.steps)}
 
 
 def _required(reply: Message, action: str) -> Message:

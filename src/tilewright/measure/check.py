@@ -149,7 +149,7 @@ def _typical(magnitudes: Array) -> float:
     return float(np.sort(sample)[900])
 
 
-def reference_mismatch(dag: Dag, probe: Probe) -> str | None:
+def reference_mismatch(dag: Dag, probe: Probe, slack: float) -> str | None:
     """Compare a probe's outputs with NumPy's: all of them if that is cheap, else the corners and random elements."""
     tensors, expected = list(dag.arguments), probe.expected
     if dag.flops <= REFERENCE_FLOPS or not all(tensor.size for tensor in dag.outputs):
@@ -162,7 +162,7 @@ def reference_mismatch(dag: Dag, probe: Probe) -> str | None:
         expected = [each.at(where) for each, where in zip(expected, points, strict=True)]
     for tensor, each, answer in zip(dag.outputs, expected, answers, strict=True):
         theirs = Expectation(np.asarray(answer), each.tolerance, each.outliers)
-        if problem := theirs.mismatch(each.values, REFERENCE_SLACK):
+        if problem := theirs.mismatch(each.values, max(slack, REFERENCE_SLACK)):
             return f"in {dag.name_of(tensor)!r}, {problem}"
     return None
 

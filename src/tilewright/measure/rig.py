@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,10 +33,22 @@ class Loaded:
     bound: Bound
 
 
+class Form(NamedTuple):
+    """How a kernel's arithmetic departs from the task's, beyond the order of its sums."""
+
+    variant: Dag | None = None
+    winograd: bool = False
+
+
+AS_DEFINED = Form()
+
+
 class Rig:
     """Kernels are timed on the `realistic` probe. The `whole` one, if any, is sharp enough to miss no term of a sum."""
 
-    def __init__(self, task: Task, baseline: Artifact, given: dict[int, Array], cold: bool) -> None:
+    def __init__(
+        self, task: Task, baseline: Artifact, given: dict[int, Array], cold: bool, form: Form = AS_DEFINED
+    ) -> None:
         self.task, self._cold, dag = task, cold, task.dag
         self._outputs = [GuardedOutput(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in dag.outputs]
         self._baseline = baseline
@@ -47,7 +60,9 @@ class Rig:
             arrays = random_arrays(dag, given, positive=True)
             self.realistic = min(self.realistic, self._probe(arrays, grids_of(arrays)), key=_undefined)
         whole = whole_numbers(dag, self.realistic.arrays)
-        self.whole = self._probe(*whole) if whole else None
+        self._sharpest = whole[1] if whole else self.realistic.grids
+        self._baseline_slack = 1.0 if self._is_faithful(form) else VARIANT_SLACK
+        self.whole = self._probe(*whole) if whole and self._baseline_slack == 1 else None
 
     @property
     def nbytes(self) -> int:
@@ -55,7 +70,7 @@ class Rig:
 
     def verify_baseline(self) -> None:
         for probe in (self.realistic, self.whole):
-            if probe and (problem := reference_mismatch(self.task.dag, probe)):
+            if probe and (problem := reference_mismatch(self.task.dag, probe, self._baseline_slack)):
                 raise WrongOutputError(f"it disagrees with tw.reference: {problem}")
 
     def load(self, artifact: Artifact, arrays: Sequence[Array] | None = None) -> Loaded:
@@ -80,13 +95,9 @@ class Rig:
             if problem := expected.mismatch(output.array, slack):
                 raise WrongOutputError(f"in {self.task.dag.name_of(tensor)!r}, {problem}")
 
-    def slack(self, variant: Dag | None) -> float:
-        """1 for a definition that is as exact as the task's own, and so is held to both probes."""
-        if variant is None:
-            return 1.0
-        probe = self.whole or self.realistic
-        ours, theirs = probe.exactness, analyse(variant, probe.grids)
-        return 1.0 if theirs.outputs == ours.outputs and theirs.rounded_terms <= ours.rounded_terms else VARIANT_SLACK
+    def slack(self, form: Form) -> float:
+        """How much to widen the tolerance. Only a kernel that needs no widening is held to both probes."""
+        return self._baseline_slack if self._is_faithful(form) else VARIANT_SLACK
 
     def sampler(self, loaded: Loaded, first_run: float = 0.0) -> Sampler:
         estimate = first_run if first_run >= LONG_SECONDS else None
@@ -95,6 +106,12 @@ class Rig:
             timer = cold_timer(loaded.artifact, inputs, [output.array for output in self._outputs])
             return Sampler(lambda number: timer(min(number, MOST_COLD_REPEATS)), estimate)
         return Sampler(loaded.bound.time, estimate)
+
+    def _is_faithful(self, form: Form) -> bool:
+        if form.winograd or form.variant is None:
+            return not form.winograd
+        ours, theirs = analyse(self.task.dag, self._sharpest), analyse(form.variant, self._sharpest)
+        return theirs.outputs == ours.outputs and theirs.rounded_terms <= ours.rounded_terms
 
     def _probe(self, arrays: Sequence[Array], grids: Sequence[Known]) -> Probe:
         def run_baseline(arrays: Sequence[Array]) -> list[Array]:

@@ -12,7 +12,7 @@ from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
 from tilewright.measure.limits import memory_limit, time_limit
-from tilewright.measure.rig import VARIANT_SLACK, Rig, WrongOutputError
+from tilewright.measure.rig import Form, Rig, WrongOutputError
 from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, ratio, take_turns
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
@@ -78,7 +78,8 @@ class Service:
             tensor = task.dag.inputs[place]
             given[place] = np.frombuffer(data, dt.to_numpy(tensor.dtype)).reshape(tensor.shape)
         with time_limit(BASELINE_SECONDS):
-            self._rigs[request["bench"]] = Rig(task, Artifact.from_bytes(request.blobs[0]), given, request["cold"])
+            baseline = Artifact.from_bytes(request.blobs[0])
+            self._rigs[request["bench"]] = Rig(task, baseline, given, request["cold"], _form(request))
         return success()
 
     def _trial(self, rig: Rig, request: Message) -> Message:
@@ -87,7 +88,7 @@ class Service:
         The request holds the candidate, the incumbent, and the baseline if that is another kernel.
         """
         artifact = Artifact.from_bytes(request.blobs[0])
-        slack = VARIANT_SLACK if request["winograd"] else rig.slack(request["variant"] and _variant(request["variant"]))
+        slack = rig.slack(_form(request))
         with time_limit(_limit(TRIAL_LIMIT, rig)):
             rival = self._rival(rig, request.blobs[1])
             loaded = rig.load(artifact)
@@ -114,6 +115,10 @@ class Service:
                 rig.run(rig.load(artifact, strict.arrays))
                 rig.check(strict)
         return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
+
+
+def _form(request: Message) -> Form:
+    return Form(request["variant"] and _variant(request["variant"]), request["winograd"])
 
 
 def _sampler(rig: Rig, artifact: bytes) -> Sampler:
