@@ -20,8 +20,8 @@ from tilewright.task import Task
 
 @cache
 def host(vector_bytes=32):
-    """This machine with three threads. LLVM splits or widens vectors that it does not have."""
-    return replace(resolve_target("llvm"), threads=3, vector_bytes=vector_bytes)
+    """This machine with three threads, and no rewrite that rounds. LLVM copes with any width of vector."""
+    return replace(resolve_target("llvm"), threads=3, winograd=False, vector_bytes=vector_bytes)
 
 
 def expected(tensors, inputs):

@@ -216,7 +216,10 @@ class _Writer(FormulaWriter):
     def reduction(self, first, space, dtype):
         """The body, its bound, and the number of its results."""
         indices, first = space.indices, self.small(first, dtype)
-        if self.plain or self.chance(0.5):
+        if not dt.is_float(dtype) and self.chance(0.2):
+            one_hot = f"te.cast({self.rng.choice(space.reduced).name} == {self.index(indices)}, {dtype!r})"
+            term = Value(f"{first.text} * {one_hot}")
+        elif self.plain or self.chance(0.5):
             other = self.small(self.operand(indices, dtype), dtype)
             term = Value(f"{first.text} * {other.text}", first.bound * other.bound)
         else:

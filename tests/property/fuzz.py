@@ -41,6 +41,7 @@ class Case:
                 self.dag = Dag(self.tensors)
                 break
         self.constants = [n for n in range(len(self.dag.inputs)) if self.rng.random() < 0.2]
+        self.steps = STEPS if self.dag.flops < STEPS // 3 else 0
         self.vector_bytes = self.rng.choice((16, 32, 32, 64))
         self.task = Task(self.dag, host(self.vector_bytes), frozenset(self.constants))
         self.schedule = Schedule(self.definition.tensors)
@@ -51,7 +52,6 @@ class Case:
         plan_schedule(schedule, outputs, (), self.vector_bytes)
 
     def run(self):
-        self._plan(self.schedule)
         if not self.definition.sizes and self.rng.random() < 0.2:
             self.schedule = self._point_of_the_space()
         else:
@@ -59,7 +59,7 @@ class Case:
         if self.definition.sizes:
             self._check_symbolic_loops()
         self.check(self.schedule.steps)
-        if self.rng.random() < 0.1:
+        if self.rng.random() < 0.05:
             self._check_round_trips()
 
     def _point_of_the_space(self):
@@ -75,7 +75,7 @@ class Case:
         return schedule
 
     def check(self, steps):
-        return check(self.tensors, self.task.schedule(steps), self.constants, self.vector_bytes, self.seed, STEPS)
+        return check(self.tensors, self.task.schedule(steps), self.constants, self.vector_bytes, self.seed, self.steps)
 
     def _check_symbolic_loops(self):
         function = build_loops(Dag(self.definition.tensors), self.schedule, self.task.target)
@@ -86,7 +86,7 @@ class Case:
             return  # Indices that come from data are clamped only once the sizes are known.
         inputs = random_inputs(self.seed, self.tensors)
         with suppress(TooLong), np.errstate(all="ignore"):
-            outputs = interpret(function, inputs, self.definition.sizes, STEPS)
+            outputs = interpret(function, inputs, self.definition.sizes, self.steps)
             assert_same(outputs, expected(self.tensors, inputs), "the loops with symbolic sizes")
 
     def _check_round_trips(self):

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 from tilewright import te
 from tilewright.errors import ScheduleError
+from tilewright.ir import dtype as dt
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 10, 16, 32)
 
 
-def random_schedule(rng, tensors, accepts):
+def random_schedule(rng, tensors, accepts, first_steps=()):
     """A schedule that `accepts` passes: it raises ScheduleError for one that cannot be lowered."""
     scheduler = Scheduler(rng, tensors, accepts)
+    for step in first_steps:
+        scheduler.schedule.apply(step)
     if rng.random() < 0.6:
         for stage in reversed(scheduler.computed()):
             scheduler.attempt(scheduler.arrange, stage.number)
@@ -30,6 +33,7 @@ class Scheduler:
         self.moves = [self.split] * 5 + [self.reorder, self.attach, self.vectorize] * 3 + [self.fuse, self.unroll] * 2
         self.moves += [self.parallel, self.inline, self.cache_read, self.cache_write, self.rfactor] * 2
         self.moves += [self.root, self.pack, self.align, self.prefetch, self.auto_unroll, self.tile, self.damaged]
+        self.moves += [self.skip_zeros]
 
     def computed(self):
         return [stage for stage in self.schedule.stages if not isinstance(stage.op, te.PlaceholderOp)]
@@ -139,6 +143,10 @@ class Scheduler:
     def pack(self, stage):
         stage.pack()
 
+    def skip_zeros(self, stage):
+        if not dt.is_float(stage.tensor.dtype):  # It would drop the NaN of zero times infinity.
+            stage.skip_zeros()
+
     def align(self, stage):
         factor = self.rng.choice((2, 4, 7, 16))
         stage.storage_align(self.pick(getattr(stage.op, "axis", ())), factor, self.rng.randrange(factor))
@@ -156,6 +164,7 @@ class Scheduler:
         """Place a stage as a tuner might, once its readers have their loops."""
         if not isinstance(stage.op, te.ComputeOp):
             return
+        self.maybe(0.7, self.skip_zeros, stage)
         movable = stage.origin_op not in self.schedule.outputs
         if movable and not stage.op.reducer and self.chance(0.3):
             stage.compute_inline()
