@@ -22,6 +22,7 @@ from tilewright.schedule.steps import Winograd
 from tilewright.task import Task
 
 BATCH_PER_WORKER = 4  # larger batches keep the workers busier, but lose more work to a deadline
+CALLS_IN_A_TRIAL = 4  # about the fewest, counting the incumbent's
 KEPT_KERNELS = 12  # the best verified ones, which a final round need not compile and check again
 KEPT_OUTCOMES = 4096
 SUSPICIOUS_FAILURES = 8  # after so many in a row, see whether the baseline still works
@@ -128,6 +129,8 @@ class Bench:
 
         def requests() -> Iterator[Message]:
             for artifact in artifacts:
+                if time.monotonic() + CALLS_IN_A_TRIAL * self.incumbent.timing.median > deadline:
+                    return  # being cut off would cost the worker, and with it the task's arrays
                 rivals.append(self.incumbent)
                 fields = self._fields("trial", finalist=finalists, **_form(builds[artifact][0]))
                 yield Message(fields, (artifact, *dict.fromkeys([self._incumbent.artifact, self._baseline_artifact])))
