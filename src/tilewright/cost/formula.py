@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields
 from tilewright.cost.estimate import Estimate
 from tilewright.cost.machine import (
     BYTES_PER_CYCLE,
-    CACHE_LINE,
     CYCLES_PER_SECOND,
     FORK_CYCLES,
     LATENCY,
@@ -19,6 +18,7 @@ from tilewright.ir import Expr, Tensor, index
 from tilewright.ir import dtype as dt
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.plan import plan_schedule
+from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.lower.reduction import tile_start
 from tilewright.lower.statements import weaken
 from tilewright.lower.storage import Storage, plain_storage, stage_storage

@@ -4,7 +4,6 @@ PORTS = 2  # Vector operations, and also loads, that start in each cycle.
 LATENCY = 4  # Of one step of a reduction.
 GATHER_CYCLES = 0.7  # For each element that is loaded or stored alone.
 CYCLES_PER_SECOND = 3e9
-CACHE_LINE = 64
 BYTES_PER_CYCLE = (24.0, 10.0, 4.0)  # Into one core's L1 from L2, its L2 from L3, and L3 from memory.
 FORK_CYCLES = 1500
 

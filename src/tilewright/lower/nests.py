@@ -29,6 +29,7 @@ class Loop:
     axis: Axis | None = None  # The stage's loop that this is, or is a part of.
     in_lanes: bool = False  # A part of a vector loop that runs side by side: the lanes, or unrolled vectors.
     unroll_limit: int = 0
+    lookaheads: tuple[tuple[Tensor, int], ...] = ()  # What to prefetch, and how many iterations ahead.
     attached: list[Nest] = field(default_factory=list)  # Producers first.
 
     @staticmethod
@@ -153,6 +154,7 @@ def _make_loops(
             kind = "serial"
         loop = Loop.over(name, extent, kind, leaf.reduces, leaf)
         loop.in_lanes = leaf is vector and kind == "unroll"
+        loop.lookaheads = tuple((tensor, distance) for at, tensor, distance in stage.prefetches if at is leaf)
         loop.unroll_limit = unroll_limit = stage.unroll_limits.get(leaf, unroll_limit)
         in_parallel = in_parallel or (kind == "parallel" and not loop.is_unit)
         loops.append(loop)

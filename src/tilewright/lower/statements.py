@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
-from tilewright.ir.walk import Rewriter, substitute
-from tilewright.lower.loops import Allocate, Block, Prefetch, Store, Write, guarded, loop
+from tilewright.ir.walk import Rewriter
+from tilewright.lower.loops import Allocate, Block, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.prefetch import prefetches
 from tilewright.lower.storage import Storage, plain_storage, stage_storage
-
-CACHE_LINE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +116,7 @@ class Builder:
         # Lanes that fail a guard still evaluate everything, so reads may not rely on it.
         inside = around if first.kind == "vectorize" else around.assuming([taken])
 
-        block: Block = self._prefetches(nest, first, rest) if visit and self.on_cpu else ()
+        block: Block = prefetches(nest, first, self.storages) if visit and self.on_cpu else ()
         for inner in first.attached if visit else ():
             block += self.produce(inner, inside)
         block += self.enter(nest, rest, Context(inside, later), body, count and count - 1, visit)
@@ -127,26 +124,6 @@ class Builder:
         if not first.is_unit:
             block = loop(first.var, self.lower(first.extent, around), block, first.kind)
         return guarded(self.lower(entered, here.facts), block)
-
-    def _prefetches(self, nest: Nest, at: Loop, inner: Sequence[Loop]) -> Block:
-        """One hint for each cache line that the unrolled part of a later iteration reads."""
-        hints: dict[tuple[object, Expr, int], Prefetch] = {}
-        for axis, tensor, distance in nest.stage.prefetches:
-            loads = [load for load in nest.loads if load.value is tensor and axis is at.axis and at.kind != "vectorize"]
-            storage = self.storages.get(tensor)
-            if storage is None or any(tensor in other.tensors for each in (at, *inner) for other in each.attached):
-                continue
-            steps = [
-                range(each.extent.value) if each.kind == "unroll" and each.extent.is_const else [0] for each in inner
-            ]
-            for load, point in itertools.product(loads, itertools.islice(itertools.product(*steps), 64)):
-                values = {each.var: const(n) for each, n in zip(inner, point, strict=True)}
-                offset = substitute(storage.offset(load.args), values | {at.var: index.add(at.var, distance)})
-                shift = index.terms_of(offset)[1]
-                line = (tensor, index.sub(offset, shift), shift * dt.size(tensor.dtype) // CACHE_LINE)
-                if not offset.reads_data:
-                    hints.setdefault(line, Prefetch(storage.buffer, offset))
-        return tuple(hints.values())
 
 
 def _has_threads(nest: Nest) -> bool:

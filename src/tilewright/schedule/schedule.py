@@ -12,7 +12,7 @@ from tilewright.schedule import loop_steps, rewrites, steps
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.state import SCOPES, Lookahead
 from tilewright.schedule.steps import CacheRead, Rfactor, Step
-from tilewright.schedule.winograd import TRANSFORMS, find_convolution, winograd_stages
+from tilewright.schedule.winograd import winograd_stages
 from tilewright.schedule.zeros import without_zero_terms
 
 Scheduled = Tensor | Operation | Stage
@@ -222,12 +222,12 @@ class Schedule:
 
     def _winograd(self, stage: Stage, size: int) -> tuple[Tensor, ...]:
         op = self._rewritable(stage, "use Winograd's form")
-        if size not in TRANSFORMS or (match := find_convolution(op)) is None:
+        if not (rewritten := winograd_stages(op, size, stage.name)):
             raise stage.refuse(
                 "use Winograd's form",
                 "it takes tiles of 2 or 4, and a float sum over channels and windows of 3 taps with stride 1",
             )
-        *added, remainder = winograd_stages(op, match, size, stage.name)
+        *added, remainder = rewritten
         return tuple(self._insert_before(stage, work, remainder).tensor for work in added)
 
     def _restart(self, stage: Stage, op: ComputeOp) -> None:

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, arith, index
@@ -83,8 +84,11 @@ def _window(data: Expr, weights: Expr, position: Axis, tap: Axis) -> Window | No
     return Window(position, tap, in_data[0], in_filter[0]) if slides else None
 
 
-def winograd_stages(op: ComputeOp, match: Convolution, size: int, name: str) -> list[ComputeOp]:
-    """The transformed filter, the transformed data, their products, and what is left of `op`."""
+@lru_cache(maxsize=16)  # A search asks again for each candidate.
+def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...]:
+    """The transformed filter, the transformed data, their products, and what is left of `op`; if it fits."""
+    if size not in TRANSFORMS or (match := find_convolution(op)) is None:
+        return ()
     windows, (of_data, of_filter, of_result) = match.windows, TRANSFORMS[size]
     counts = [-(-window.position.extent.value // size) for window in windows]
     points = tuple(Axis(f"p{n}", size + 2) for n in range(len(windows)))
@@ -134,7 +138,7 @@ def winograd_stages(op: ComputeOp, match: Convolution, size: int, name: str) -> 
         return products.output()(*point, *before, which, *after)
 
     result = _transform(of_result, size + 2, product, [index.floormod(w.position.var, size) for w in windows])
-    return [filters, data, products, replace(op, body=(result,), reducer=None, reduce_axis=())]
+    return filters, data, products, replace(op, body=(result,), reducer=None, reduce_axis=())
 
 
 def _other_dimensions(load: Expr, dimensions: Sequence[int]) -> dict[int, Axis]:

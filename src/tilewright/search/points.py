@@ -107,10 +107,11 @@ class Explorer:
         return self.at({name: parent.choices[name] for name, parent in parents.items()})
 
     def neighbours(self, point: Point) -> Iterator[Point | None]:
-        """One step along each decision, in a random order."""
-        steps = [(name, value) for name in point.open_decisions for value in _adjacent(point.decisions[name], 1)]
-        for name, value in self._random.sample(steps, len(steps)):
-            yield self.at({**point.choices, name: value})
+        """One step along each decision. The first one shapes the most, so it comes first."""
+        steps = [[(name, value) for value in _adjacent(point.decisions[name], 1)] for name in point.open_decisions]
+        rest = [step for each in steps[1:] for step in each]
+        for name, value in [*(steps[0] if steps else ()), *self._random.sample(rest, len(rest))]:
+            yield self.at({**point.departures, name: value})
 
 
 def _adjacent(decision: Decision, distance: int) -> list[Any]:

@@ -18,6 +18,7 @@ FINALISTS = 5
 _PARENTS = 8
 _GENERATIONS = 3
 _OFFSPRING = 3  # In each generation, for each trial wanted.
+_THINKING = 0.2  # Time spent on breeding, as a share of the time spent on measuring.
 _POOL = 256  # Unmeasured points kept between rounds.
 _EXPLORATION = 0.15  # The share of trials not chosen by the model.
 _PATIENCE = 300  # Fruitless attempts after which a space counts as exhausted.
@@ -49,6 +50,8 @@ class TaskTuner:
         self._measured: list[tuple[Point, float]] = []
         self._verified: dict[object, Trial] = {}
         self._pool: list[Point] = []
+        self._trial_seconds = 0.15
+        self._leader: Point | None = None
         self._first: list[Point] = []  # To be measured before anything is bred.
         self._start(similar)
 
@@ -84,10 +87,12 @@ class TaskTuner:
     def round(self, count: int, deadline: float = math.inf) -> Iterator[Trial]:
         """Measure up to `count` new candidates, yielding each trial once it is stored."""
         points = self._propose(count, deadline)
+        start, before = time.monotonic(), self.trials
         self.exhausted = not points and time.monotonic() < deadline
         for trial in self._bench.measure([point.candidate for point in points.values()], deadline):
             self._db.add(self.task, trial)
             self.trials += 1
+            self._trial_seconds = (time.monotonic() - start) / (self.trials - before)
             self._tried.add(trial.identity)
             self._learn(trial, points[trial.identity])
             if trial.verified:
@@ -119,10 +124,15 @@ class TaskTuner:
         self._model.fit([point for point, _ in self._measured], [speed for _, speed in self._measured])
         ranked = sorted((entry for entry in self._measured if entry[0].decisions), key=lambda entry: entry[1])
         parents = [point for point, _ in ranked[:_PARENTS]] or [x for x in [self._explorer.at({})] if x]
-        if parents and self.progress >= DESCENT_FROM:
-            take(self._rank(_until(deadline, self._explorer.neighbours(parents[0]), 8 * count)), count)
+        seconds = _THINKING * count * self._trial_seconds
+        if parents and (self.progress >= DESCENT_FROM or parents[0] is not self._leader):
+            # A new leader's surroundings are worth a look at any time; in the end, nothing else is.
+            self._leader, descending = parents[0], self.progress >= DESCENT_FROM
+            near = _until(min(deadline, time.monotonic() + seconds), self._explorer.neighbours(parents[0]), 8 * count)
+            self._pool += (near := self._rank(near))
+            take(near, count if descending else count // 2)
         if parents and len(chosen) < count:
-            self._evolve(parents, count, deadline)
+            self._evolve(parents, count, min(deadline, time.monotonic() + seconds))
             explored = sum(self._random.random() < _EXPLORATION for _ in range(count))
             take(_varied(self._pool), count - explored)
             promising = self._pool[: max(len(self._pool) // 2, count)]

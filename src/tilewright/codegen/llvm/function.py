@@ -83,7 +83,7 @@ class FunctionBody:
                 self._call(self._linker.routine(stmt.routine), [self.evaluate.pointers[x] for x in stmt.arguments])
             elif isinstance(stmt, Prefetch):
                 self.out.do(
-                    f"call void @llvm.prefetch.p0({self._pointer(stmt.buffer, stmt.offset)}, i32 0, i32 3, i32 1)"
+                    f"call void @llvm.prefetch.p0({self._pointer(stmt.buffer, stmt.offset)}, i32 0, i32 2, i32 1)"
                 )
             self.evaluate.forget_memory()
             for buffer in dying.get(position, ()):

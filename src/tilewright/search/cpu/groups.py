@@ -73,14 +73,17 @@ def survey_producers(
                 pending += [operand.source for operand in member.operands]
     total = sum(profile.work(profile.extents) for profile in (root, *members))
     heavy = [
-        x for x in members if x is not shared and x.work(x.extents) >= _HEAVY_SHARE * total and not x.output.constant
+        x
+        for x in members
+        if x is not shared and (x.cases or x.work(x.extents) >= _HEAVY_SHARE * total) and not x.output.constant
     ]
     copies = shared is not None or root.reduces  # Beside a reduction, a padded copy is cheap however it counts.
-    heavy = [x for x in heavy if x.reduces or not copies or x.operations > 8]
+    heavy = [x for x in heavy if x.reduces or x.cases or not copies or x.operations > 8]
 
     shares: dict[int, dict[int, float]] = {}
     for loop in (n for n in range(root.rank) if root.extents[n] > 1):
-        half = -(-root.extents[loop] // 2)
+        period = root.cases.get(loop, 1)
+        half = min(-(-root.extents[loop] // (2 * period)) * period, root.extents[loop])
         extents: dict[int, Sequence[int]] = {
             root.number: [half if n == loop else x for n, x in enumerate(root.extents)]
         }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilewright.cost.machine import load_slots
-from tilewright.ir import Axis
+from tilewright.ir import Axis, Tensor
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.cpu.blocks import Levels, block_shape, block_sizes, cut, fitting_size, ordered
 from tilewright.search.cpu.groups import Producers
@@ -60,7 +60,9 @@ class Nest:
         size = total = math.prod(counts)
         if self.parallel or self.producers.bytes:
             room = self.target.l2_bytes // 4 if self.producers.overlap else self.target.l1_bytes // 2
-            data = self.profile.output.bytes + (self.producers.bytes or sum(x.bytes for x in self.profile.operands))
+            data = self.profile.output.bytes + (
+                self.producers.bytes or sum({x.source: x.bytes for x in self.profile.operands}.values())
+            )
             first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
             least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
             default = fitting_size(counts, total * room / max(data, 1), self.threads, least=least)
@@ -216,7 +218,9 @@ class Tiling:
         rows = [*self._batch, *self._rows]
         counts = [-(-nest.extents[n] // self._tiles.get(n, 1)) for n in rows]
         panels = -(-nest.extents[self._columns[0]] // self._tile.width)
-        fit = nest.target.l2_bytes / 2 / self._panel_bytes(depth)
+        # Constants that overflow L2 leave room there for the next block's, which are prefetched.
+        streamed = sum(x.bytes for x in self._panels if x.constant) > nest.target.l2_bytes // 2
+        fit = nest.target.l2_bytes / (4 if streamed else 2) / self._panel_bytes(depth)
         batches = math.prod(counts[: len(self._batch)])
         per_batch = math.prod(counts[len(self._batch) :])
 
@@ -350,6 +354,14 @@ class Tiling:
             nest.read_outside.update(x.source for x in each.operands)
             if nest.target.threads > 1 and operand.bytes > nest.target.l1_bytes and not nest.profile.in_scan:
                 copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
-        if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 4:
-            if distance := nest.pick(f"prefetch{position}", (0, 8, 32, 128)):
-                nest.stage.prefetch(copy.tensor, steps, distance)
+        if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 2:
+            self._prefetch(position, copy.tensor, steps)
+
+    def _prefetch(self, position: int, weights: Tensor, steps: Axis) -> None:
+        """Weights that fill the cache come from afar: ask for the next block's, or for those a few steps on."""
+        nest = self._nest
+        how = nest.pick(f"prefetch{position}", ("block", "no", "steps"))
+        if how == "block" and nest.block_loop is not None:
+            (self._epilogue[0] if self._epilogue else nest.stage).prefetch(weights, nest.block_loop, 1)
+        elif how == "steps":
+            nest.stage.prefetch(weights, steps, 16)

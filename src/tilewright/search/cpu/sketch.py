@@ -132,7 +132,8 @@ class _Sketch:
             return None, profile.extents
         extents = needed_extents(profile, readers, group.extents)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
-        cheap = not profile.reduces and profile.operations <= 8
+        repeats *= math.prod(period / min(extents[n], period) for n, period in profile.cases.items())
+        cheap = not profile.reduces and not profile.cases and profile.operations <= 8
         if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
             return None, profile.extents
         fed = profile.weight_reuse(extents, self._target.l1_bytes) >= WEIGHT_REUSE / 2

@@ -1,0 +1,56 @@
+"""Places prefetch hints in the innermost loop of each stage that reads the tensor, so that they come at an even pace."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from tilewright.ir import ZERO, Expr, Tensor, const, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.walk import substitute
+from tilewright.lower.loops import Block, Prefetch
+from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.storage import Storage
+from tilewright.schedule.relations import row_major
+
+CACHE_LINE = 64
+_MAX_HINTS = 64  # For each read, in one iteration.
+
+
+def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage]) -> Block:
+    """The hints that open the body of `here`, one of the nest's loops."""
+    path = [*nest.outer, *nest.loops]
+    if not any(loop.lookaheads for loop in path):
+        return ()
+    serial = [loop for loop in path if loop.kind not in ("unroll", "vectorize") and not loop.is_unit]
+    if here is not next((loop for loop in reversed(nest.loops) if loop in serial), nest.loops[0]):
+        return ()
+    hints: dict[tuple[Tensor, Expr, int], Prefetch] = {}
+    for position, at in enumerate(path[: path.index(here) + 1]):
+        inner = path[position + 1 :]
+        made_inside = {tensor for loop in (at, *inner) for other in loop.attached for tensor in other.tensors}
+        for (tensor, distance), load in itertools.product(at.lookaheads, nest.loads):
+            if load.value is not tensor or tensor in made_inside or any(x.reads_data for x in load.args):
+                continue
+            storage, line = storages[tensor], CACHE_LINE // dt.size(tensor.dtype)
+            later = substitute(storage.offset(load.args), {at.var: index.add(at.var, distance)})
+            for offset in itertools.islice(_offsets(later, inner, serial, line), _MAX_HINTS):
+                shift = index.terms_of(offset)[1]
+                hints.setdefault((tensor, index.sub(offset, shift), shift // line), Prefetch(storage.buffer, offset))
+    return tuple(hints.values())
+
+
+def _offsets(later: Expr, inner: Sequence[Loop], serial: Sequence[Loop], line: int) -> Iterator[Expr]:
+    """A dense stretch is fetched once, in equal shares over all the steps. Anything else is followed step by step."""
+    steps, tile = [loop for loop in inner if loop in serial], [loop for loop in inner if loop not in serial]
+    if not all(loop.extent.is_const for loop in inner):
+        yield substitute(later, dict.fromkeys((loop.var for loop in tile), ZERO))
+        return
+    start = substitute(later, dict.fromkeys((loop.var for loop in inner), ZERO))
+    stretch = index.sub(later, start)
+    if stretch.lo == 0 and stretch.hi < math.prod(loop.extent.value for loop in inner if loop.var in later.vars):
+        share = -(-(stretch.hi + 1) // math.prod(loop.extent.value for loop in steps))
+        step = row_major([(loop.var, loop.extent) for loop in steps])
+        yield from (index.linear([(start, 1), (step, share)], shift) for shift in range(0, share, line))
+        return
+    for point in itertools.product(*(range(loop.extent.value if loop.kind == "unroll" else 1) for loop in tile)):
+        yield substitute(later, {loop.var: const(n) for loop, n in zip(tile, point, strict=True)})
