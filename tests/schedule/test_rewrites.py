@@ -1,0 +1,70 @@
+"""The steps that change a stage's arithmetic."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from property.checking import assert_same, check, expected, host
+from property.guarded import run_guarded
+from property.schedules import random_schedule
+from tilewright import ops, te
+from tilewright.compiler import compile_schedule
+from tilewright.task import Task
+
+
+def convolution(data, weights, **options):
+    x, w = te.placeholder(data, name="X"), te.placeholder(weights, name="W")
+    y = (ops.conv1d if len(data) == 3 else ops.conv2d)(x, w, **options)
+    return [x, w, y], [np.random.default_rng(0).integers(-3, 4, t.shape).astype(np.float32) for t in (x, w)]
+
+
+CONVOLUTIONS = [
+    ((1, 3, 7, 6), (5, 3, 3, 3), {"padding": 1}),
+    ((2, 5, 9, 3), (3, 3, 3, 10), {"channels_last": True}),
+    ((1, 4, 5, 9), (6, 4, 3, 1), {}),
+    ((2, 3, 11), (4, 3, 3), {}),
+]
+
+
+@pytest.mark.parametrize(("data", "weights", "options"), CONVOLUTIONS)
+@pytest.mark.parametrize("seed", range(2))
+def test_winograd_tiles_of_2_are_exact_on_whole_numbers_under_any_schedule(data, weights, options, seed):
+    tensors, inputs = convolution(data, weights, **options)
+    s = te.create_schedule(tensors)
+    s.winograd(tensors[-1], 2)
+    s = random_schedule(Random(seed), tensors, lambda schedule: tw.lower(tensors, schedule), s.steps)
+    artifact = compile_schedule(Task(tw.Dag(tensors), host(), frozenset([1])), s)
+    assert_same(run_guarded(artifact, inputs, Random(seed)), expected(tensors, inputs), "Winograd's form")
+    scope = {}
+    exec(s.to_python(), scope)
+    assert scope["schedule"](tensors).steps == s.steps
+
+
+@pytest.mark.parametrize(("data", "weights", "options"), CONVOLUTIONS)
+def test_winograd_tiles_of_4_are_close(data, weights, options):
+    tensors, inputs = convolution(data, weights, **options)
+    s = te.create_schedule(tensors)
+    s.winograd(tensors[-1], 4)
+    np.testing.assert_allclose(tw.build(tensors, s)(*inputs), tw.reference(tensors, *inputs), atol=1e-3)
+
+
+@pytest.mark.parametrize(("taps", "stride", "size"), [(5, 1, 2), (3, 2, 2), (3, 1, 3)])
+def test_winograd_is_refused_for_other_windows_and_tiles(taps, stride, size):
+    tensors, _ = convolution((1, 2, 9, 9), (2, 2, taps, taps), stride=stride)
+    with pytest.raises(tw.ScheduleError, match="tiles of 2 or 4"):
+        te.create_schedule(tensors).winograd(tensors[-1], size)
+
+
+def test_skip_zeros_turns_a_product_with_a_one_hot_tensor_into_a_copy():
+    a = te.placeholder((5, 12), "int32", "A")
+    one_hot = te.compute((12, 9), lambda k, j: (k == 2 * j - 3).astype("int32"), "one_hot")
+    k = te.reduce_axis((0, 12), "k")
+    b = te.compute((5, 9), lambda i, j: te.sum(a[i, k] * one_hot[k, j], k), "B")
+    s = te.create_schedule(b)
+    s[b].skip_zeros()
+    check([a, b], s)
+    assert "one_hot" not in tw.lower([a, b], s) and not s[b].op.reduce_axis
+    with pytest.raises(tw.ScheduleError, match="cannot skip zeros in stage 'B'"):
+        s[b].skip_zeros()
