@@ -154,5 +154,6 @@ def _alone(definition: Definition, program: Program, part: Part) -> tuple[Defini
     tensors = program.arguments_of(part)
     values = {part.dag.arguments[position]: definition.value_of(tensors[position]) for position in part.constants}
     alone = Program(part.dag, part.constants, ())
-    alone.parts[0].name, alone.parts[0].nodes = part.name, part.nodes
+    [whole] = alone.parts
+    whole.name, whole.nodes = part.name, part.nodes
     return Definition.of_dag(part.dag, values), alone

@@ -96,7 +96,9 @@ class Program:
     def _new_part(self, ops: list[Operation], dag: Dag, constants: frozenset[int], runs_once: bool) -> Part:
         busiest = max(reversed(ops), key=lambda op: (not is_view(op), iterations(op)))
         name = self._names(object(), busiest.attrs.get("node") or busiest.name)
-        self.parts.append(Part(name, dag, constants, runs_once, template_of(ops[-1])))
+        template = template_of(ops[-1])
+        covers_all = all(template_of(op) is template for op in ops if not isinstance(op, PlaceholderOp))
+        self.parts.append(Part(name, dag, constants, runs_once, template if covers_all else None))
         return self.parts[-1]
 
     def _call(self, part: Part, ops: list[Operation], arguments: tuple[Tensor, ...]) -> None:
