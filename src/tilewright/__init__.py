@@ -30,12 +30,14 @@ if TYPE_CHECKING:
     from tilewright.runtime import Kernel, load
     from tilewright.schedule import Schedule
     from tilewright.target import Target
+    from tilewright.template import template
 
 # fmt: off
 __all__ = [
     "CallError", "Dag", "DefinitionError", "Error", "Kernel", "Model", "ModelImportError", "ProgramSchedule",
     "Schedule", "ScheduleError", "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult",
-    "TuningError", "build", "export_c", "load", "load_onnx", "lower", "ops", "partition", "reference", "te", "tune",
+    "TuningError", "build", "export_c", "load", "load_onnx", "lower", "ops", "partition", "reference", "te",
+    "template", "tune",
 ]
 # fmt: on
 
@@ -57,6 +59,7 @@ _HOMES = {
     "lower": "api.building",
     "partition": "api.building",
     "reference": "reference",
+    "template": "template",
     "tune": "api.tuning",
 }
 
@@ -73,7 +76,7 @@ class _Package(ModuleType):
         return value
 
     def __setattr__(self, name: str, value: object) -> None:
-        # Importing the folders `lower` and `reference` must not hide the functions of those names.
+        # Importing the folders `lower`, `reference` and `template` must not hide the functions of those names.
         if not (name in _HOMES and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -1,5 +1,6 @@
 """`tw.build`, `tw.lower` and `tw.partition`. None of them measures anything or writes a file."""
 
+import contextvars
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,7 +46,8 @@ def build(
         refuse_constants(constants)
         if tensors.is_concrete:
             return builder.kernel(Definition.of_graph(tensors.specialize()))
-        return ModelKernel(tensors, lambda graph: builder.kernel(Definition.of_graph(graph), from_nearest=True))
+        now = contextvars.copy_context()  # The code is made later, from the records that are preferred now.
+        return ModelKernel(tensors, lambda graph: now.copy().run(builder.kernel, Definition.of_graph(graph), True))
     signature = Signature(tensors)
     fixed = checked_constants(constants, signature.dag)
     if signature.is_symbolic:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import building, database, doctor, tuning
+from tilewright.cli import building, database, doctor, legacy, tuning
 from tilewright.errors import Error
 from tilewright.report.terminal import printable
 
@@ -17,6 +17,8 @@ app.command()(tuning.report)
 app.command()(building.show)
 app.command()(building.export)
 app.command()(doctor.doctor)
+app.command(context_settings=legacy.PASS_THROUGH)(legacy.legacy)
+database.app.command("import")(legacy.import_logs)
 app.add_typer(database.app, name="db")
 
 

@@ -15,7 +15,7 @@ from tilewright.errors import CallError
 from tilewright.records import Database, StoredTask
 from tilewright.report import plain
 
-app = typer.Typer(help="List, inspect, merge and forget tuning records. With no command, list them.")
+app = typer.Typer(help="List, inspect, merge, import and forget tuning records. With no command, list them.")
 
 
 @app.callback(invoke_without_command=True)

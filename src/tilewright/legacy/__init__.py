@@ -1,1 +1,18 @@
-"""x"""
+"""TVM's `te` schedules, `topi`, Ansor and AutoTVM, as adapters over Tilewright. This module stands for `tvm`."""
+
+# fmt: off
+# isort: off
+# ruff: noqa: F401
+from tilewright.legacy import (
+    auto_scheduler, autotvm, contrib, driver, error, runtime, target, te, testing, tir, topi, transform,
+)
+from tilewright.legacy.driver import build, lower
+from tilewright.legacy.error import TVMError
+from tilewright.legacy.importing import install
+from tilewright.legacy.runtime import get_global_func, ndarray as nd, register_func
+from tilewright.legacy.runtime.ndarray import cl, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
+from tilewright.legacy.unsupported import left_out_of
+
+__version__ = "0.19.0"  # The release whose interface this is.
+context = device
+__getattr__ = left_out_of(__name__)

@@ -1,6 +1,7 @@
 """Schedules for a program's tasks, chosen without measuring."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
@@ -14,6 +15,9 @@ from tilewright.target import Target
 from tilewright.task import Task
 
 MAX_WHOLE_STAGES = 256
+
+#: Records from elsewhere, such as another tuner's log, which come before the database's while this is set.
+preferred: ContextVar[Callable[[Part, Target], Candidate | None]] = ContextVar("preferred", default=lambda *_: None)
 
 
 def choose_program(dag: Dag, constants: Collection[int], target: Target, db: Database) -> Program:
@@ -32,7 +36,8 @@ def recorded_schedules(program: Program, target: Target, db: Database, from_near
     """Each task's best record, else its default. `from_nearest` first tries the choices that won at other sizes."""
 
     def choose(part: Part, task: Task) -> Candidate:
-        return db.best(task) or (from_nearest and _nearest(part, task, db)) or default_candidate(part, task)
+        record = preferred.get()(part, target) or db.best(task)
+        return record or (from_nearest and _nearest(part, task, db)) or default_candidate(part, task)
 
     return schedules_from(program, target, (choose(part, part.task(target)) for part in program.parts))
 

@@ -13,8 +13,8 @@ from tilewright.ir import Axis, Operation, PlaceholderOp, Tensor
 from tilewright.ir.graph import producers_first
 from tilewright.legacy.te.schedule import Schedule
 from tilewright.legacy.unsupported import refuse
-from tilewright.schedule import Stage
 from tilewright.schedule import Schedule as NativeSchedule
+from tilewright.schedule import Stage
 from tilewright.schedule import steps as native
 
 AnsorStep = tuple[Any, ...]
@@ -67,6 +67,7 @@ class Replay:
     """A native schedule, its stages by Ansor's ids, and Ansor's spelling of the steps taken so far."""
 
     def __init__(self, tensors: Sequence[Tensor], steps: Iterable[AnsorStep] = ()) -> None:
+        self.tensors = tensors
         self.schedule: NativeSchedule = Schedule(list(tensors))
         self.stages = [self.schedule[op] for op in stage_order(tensors)]
         self.steps: list[AnsorStep] = []

@@ -1,0 +1,163 @@
+"""Ansor's `SearchTask`, and the options for tuning one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tilewright.errors import CallError
+from tilewright.ir import Tensor
+from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
+from tilewright.legacy.auto_scheduler.loop_state import StateObject
+from tilewright.legacy.auto_scheduler.workload_registry import ONLY_A_HASH, is_hash, make_workload_key
+from tilewright.legacy.driver import build
+from tilewright.legacy.error import ArgumentError, RegistryError
+from tilewright.legacy.logs import FileName
+from tilewright.legacy.target import Target
+from tilewright.runtime.arrays import Array
+
+_input_finders: dict[str, Callable[[Sequence[Tensor]], Mapping[Tensor, str]]] = {}
+
+
+def register_task_input_check_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
+    """Register a function from a workload's tensors to the names of the `task_inputs` that some of them take."""
+
+    def register(function: Any) -> Any:
+        _input_finders[getattr(func_name, "__name__", func_name)] = function
+        return function
+
+    return register(func_name) if callable(func_name) else register if f is None else register(f)
+
+
+class _Hardware(NamedTuple):
+    num_cores: int
+    vector_unit_bytes: int
+    cache_line_bytes: int
+    max_shared_memory_per_block: int
+    max_local_memory_per_block: int
+    max_threads_per_block: int
+    max_vthread_extent: int
+    warp_size: int
+
+
+def HardwareParams(*values: int | None, target: Any = None, target_host: Any = None, **named: int | None) -> _Hardware:
+    """Written to logs. The search itself goes by the native description of the machine."""
+    given = {
+        name: n for name, n in (dict(zip(_Hardware._fields, values, strict=False)) | named).items() if n is not None
+    }
+    if len(given) == len(_Hardware._fields):
+        return _Hardware(**given)
+    machine = Target(target or "llvm").to_native()
+    if gpu := machine.device:
+        usual = _Hardware(-1, 16, 64, gpu.shared_bytes, 2**31 - 1, gpu.max_threads, gpu.warp_size // 4, gpu.warp_size)
+        return usual._replace(**given)
+    return _Hardware(machine.threads, 64, 64, 0, 0, 0, 0, 0)._replace(**given)
+
+
+@dataclass
+class TuningOptions:
+    """Trials are built and timed by Tilewright's own workers, so `builder` and `runner` change nothing."""
+
+    num_measure_trials: int = 0
+    early_stopping: int | None = None
+    num_measures_per_round: int = 64
+    verbose: int = 1
+    builder: Any = "local"
+    runner: Any = "local"
+    measure_callbacks: Sequence[Any] | None = field(default_factory=list)
+
+
+@dataclass
+class LoggedTask:
+    """What a log says of a task."""
+
+    workload_key: str
+    target: Target
+    hardware_params: Any
+    target_host: Target | None
+    layout_rewrite_option: int
+    task_input_names: list[str]
+    compute_dag: Any = None
+
+
+class SearchTask(LoggedTask):
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        func: Any = None,
+        args: Sequence[Any] | None = None,
+        compute_dag: ComputeDAG | None = None,
+        workload_key: str | None = None,
+        target: Any = None,
+        target_host: Any = None,
+        hardware_params: Any = None,
+        layout_rewrite_option: int | None = None,
+        task_inputs: Any = None,
+        task_inputs_overwrite: bool = False,
+        task_inputs_save_to_file: bool = False,
+        desc: str = "",
+    ) -> None:
+        if target is None or (func is None and workload_key is None):
+            raise ArgumentError("a SearchTask needs a target, and either func or workload_key")
+        key = str(workload_key) if func is None else make_workload_key(func, args or ())
+        machine = Target(target, target_host)
+        usual = LayoutRewriteOption.get_target_default(machine)
+        option = usual if layout_rewrite_option is None else layout_rewrite_option
+        hardware, dag = hardware_params or HardwareParams(target=machine), compute_dag or ComputeDAG(key)
+        super().__init__(key, machine, hardware, machine.host, option, list(task_inputs or ()), dag)
+        self.desc = desc
+        self._inputs = {name: x.numpy() for name, x in task_inputs.items()} if isinstance(task_inputs, Mapping) else {}
+
+    @cached_property
+    def samples(self) -> dict[Tensor, Array]:
+        """The `task_inputs` by placeholder: as a registered function says, else by name, else by shape and dtype."""
+        inputs = self.compute_dag.dag.inputs
+        names = {tensor: tensor.name for tensor in inputs}
+        for find in _input_finders.values() if self._inputs else ():
+            names |= find(self.compute_dag.tensors)
+        found = {tensor: self._inputs[name] for tensor, name in names.items() if name in self._inputs}
+        for name, array in self._inputs.items():
+            if name not in names.values():
+                fits = [x for x in inputs if x not in found and (x.shape, x.dtype) == (array.shape, str(array.dtype))]
+                if len(fits) != 1:
+                    raise CallError(f"cannot tell which placeholder takes the task input {name!r}; give it that name")
+                found[fits[0]] = array
+        return found
+
+    def tune(self, tuning_options: TuningOptions, search_policy: Any = None, adaptive_training: bool = False) -> None:
+        from tilewright.legacy.auto_scheduler.search_policy import SketchPolicy
+        from tilewright.legacy.auto_scheduler.tuning import Tuning
+
+        Tuning([search_policy or SketchPolicy(self)], tuning_options).run()
+
+    def _best(self, log_file: FileName, include_compatible: bool) -> tuple[StateObject, bool]:
+        """The state, and whether it was timed with its weights repacked."""
+        from tilewright.legacy.auto_scheduler.measure_record import load_best_record, load_records
+
+        best, _ = load_best_record(log_file, self.workload_key, self.target, include_compatible)
+        best = best or load_best_record(log_file, self.workload_key, None, include_compatible)[0]
+        if best is None:
+            hashed = any(is_hash(each.task.workload_key) for each, _ in load_records(log_file))
+            raise RegistryError(
+                f"Cannot find any valid schedule for {self.workload_key} in file {log_file}"
+                + (f". A record from a Relay model cannot be used: {ONLY_A_HASH}" if hashed else "")
+            )
+        return best.state, bool(best.task.layout_rewrite_option and self.layout_rewrite_option)
+
+    def apply_best(
+        self, log_file: FileName, include_compatible: bool = False, layout_rewrite_option: int | None = None
+    ) -> Any:
+        """`(schedule, args)` of the fastest valid record, preferring those for this kind of target."""
+        state, repacked = self._best(log_file, include_compatible)
+        return self.compute_dag.apply_steps_from_state(state, repacked and layout_rewrite_option != 0)
+
+    def print_best(self, log_file: FileName, print_mode: str = "schedule") -> str:
+        if print_mode == "schedule":
+            return str(self.compute_dag.print_python_code_from_state(*self._best(log_file, False)))
+        if print_mode != "cuda":
+            raise ArgumentError(f'print_mode is "schedule" or "cuda", not {print_mode!r}')
+        target = self.target if self.target.kind.name == "cuda" else "cuda"
+        return build(*self.apply_best(log_file), target).imported_modules[0].get_source()

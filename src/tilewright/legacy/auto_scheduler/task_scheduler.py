@@ -1,0 +1,120 @@
+"""Ansor's `TaskScheduler`: one budget for several tasks."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.legacy.auto_scheduler.search_policy import PreloadMeasuredStates, SketchPolicy
+from tilewright.legacy.auto_scheduler.search_task import SearchTask, TuningOptions
+from tilewright.legacy.auto_scheduler.tuning import TaskRun, Tuning
+from tilewright.legacy.error import ArgumentError
+from tilewright.legacy.logs import FileName, append_lines
+
+
+class TaskSchedulerCallback:
+    def pre_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        """Called before each `num_measures_per_round` trials."""
+
+    def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        """Called after them, and at the end."""
+
+
+class PrintTableInfo(TaskSchedulerCallback):
+    def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        if task_scheduler.tune_option.verbose:
+            print("|  ID  | Latency (ms) | Speed (GFLOPS) | Trials | Task")
+            rows = zip(task_scheduler.tasks, task_scheduler.best_costs, task_scheduler.task_cts, strict=True)
+            for number, (task, cost, trials) in enumerate(rows):
+                speed = task.compute_dag.flop_ct / cost / 1e9
+                print(f"| {number:4} | {cost * 1e3:12.3f} | {speed:14.2f} | {trials:6} | {task.desc}")
+            print(f"Estimated total latency: {task_scheduler.cur_score * 1e3:.3f} ms\tTrials: {task_scheduler.ct}")
+
+
+class LogEstimatedLatency(TaskSchedulerCallback):
+    def __init__(self, log_file: FileName) -> None:
+        self.log_file = log_file
+        Path(log_file).unlink(missing_ok=True)
+
+    def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
+        elapsed, latency = time.time() - task_scheduler.tic, task_scheduler.cur_score * 1e3
+        line = f"ElapsedTime(s)\t{elapsed:.0f}\tEstimatedLatency(ms)\t{latency:.3f}\tTrials\t{task_scheduler.ct}"
+        append_lines(self.log_file, [line])
+
+
+class TaskScheduler:
+    def __init__(
+        self,
+        tasks: Sequence[SearchTask],
+        task_weights: Sequence[float] | None = None,
+        objective_func: Callable[[Sequence[float]], float] | None = None,
+        strategy: str = "gradient",
+        load_model_file: FileName | None = None,
+        load_log_file: FileName | None = None,
+        alpha: float = 0.2,
+        beta: float = 2,
+        gamma: float = 0.5,
+        backward_window_size: int = 3,
+        callbacks: Sequence[TaskSchedulerCallback] | None = None,
+    ) -> None:
+        if not tasks or strategy not in ("gradient", "round-robin"):
+            raise ArgumentError('a TaskScheduler needs some tasks, and the strategy "gradient" or "round-robin"')
+        weights = [1] * len(tasks) if task_weights is None else task_weights
+        self.tasks, self.strategy, self.load_log_file = list(tasks), strategy, load_log_file
+        self.objective_func = objective_func or (lambda costs: sum(c * w for c, w in zip(costs, weights, strict=True)))
+        self.callbacks = (
+            [PrintTableInfo(), LogEstimatedLatency("total_latency.tsv")] if callbacks is None else callbacks
+        )
+        self.best_costs, self.task_cts = [math.inf] * len(tasks), [0] * len(tasks)
+        self.ct, self.tic, self.tune_option = 0, time.time(), TuningOptions()
+
+    @property
+    def cur_score(self) -> float:
+        return self.objective_func(self.best_costs)
+
+    def tune(
+        self,
+        tune_option: TuningOptions,
+        search_policy: Any = "default",
+        search_policy_params: Any = None,
+        adaptive_training: bool = False,
+        per_task_early_stopping: int | None = None,
+        adapative_training: bool = False,
+    ) -> None:
+        self.tune_option, self.tic, self.ct = tune_option, time.time(), 0
+        if isinstance(policies := search_policy, str):
+            preload = [PreloadMeasuredStates(self.load_log_file)] if self.load_log_file else []
+            policies = [
+                SketchPolicy(task, None, search_policy_params, init_search_callbacks=preload) for task in self.tasks
+            ]
+        tuning = Tuning(policies, tune_option, per_task_early_stopping)
+
+        def note() -> None:
+            self.best_costs, self.task_cts = [run.best_cost for run in tuning.runs], [run.trials for run in tuning.runs]
+
+        def weigh() -> list[float]:
+            """The objective's slope along each task's time."""
+            note()
+            self._call("pre_tune", 0)
+            costs = self.best_costs
+            doubled = [self.objective_func([*costs[:n], 2 * c, *costs[n + 1 :]]) for n, c in enumerate(costs)]
+            return [(score - self.cur_score) / cost for score, cost in zip(doubled, costs, strict=True)]
+
+        def after_trial(run: TaskRun) -> None:
+            if tune_option.num_measure_trials > tuning.trials >= self.ct + tune_option.num_measures_per_round:
+                note()
+                self.ct = tuning.trials
+                self._call("post_tune", tuning.runs.index(run))
+                self._call("pre_tune", tuning.runs.index(run))
+
+        tuning.run(weigh, self.strategy == "round-robin", after_trial)
+        note()
+        self.ct = tuning.trials
+        self._call("post_tune", len(self.tasks) - 1)
+
+    def _call(self, event: str, task_id: int) -> None:
+        for callback in self.callbacks:
+            getattr(callback, event)(self, task_id)

@@ -1,0 +1,16 @@
+"""`tvm.autotvm`: AutoTVM's templates over the native search."""
+
+# ruff: noqa: F401
+from types import SimpleNamespace
+
+from tilewright.legacy.autotvm import callback, measure, record, task, tuner
+from tilewright.legacy.autotvm.measure import LocalBuilder, LocalRunner, MeasureInput, MeasureResult, measure_option
+from tilewright.legacy.autotvm.task.dispatcher import ApplyHistoryBest, DispatchContext, FallbackContext
+from tilewright.legacy.autotvm.task.space import ConfigEntity, ConfigSpace
+from tilewright.legacy.autotvm.task.task import get_config, register_topi_compute, register_topi_schedule, template
+from tilewright.legacy.measuring import MeasureErrorNo
+from tilewright.legacy.unsupported import left_out_of
+
+apply_history_best = ApplyHistoryBest
+GLOBAL_SCOPE = SimpleNamespace(in_tuning=False, silent=False)
+__getattr__ = left_out_of(__name__)

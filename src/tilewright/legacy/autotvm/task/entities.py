@@ -1,0 +1,100 @@
+"""The values that AutoTVM's knobs take."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.ir import Axis
+from tilewright.legacy.error import ArgumentError
+from tilewright.schedule import Schedule
+
+
+@dataclass(repr=False)
+class SplitEntity:
+    size: list[int]
+
+    def apply(self, sch: Schedule, op: Any, axis: Axis) -> list[Axis]:
+        loops = []
+        for level in range(1, len(self.size)):
+            outer, axis = sch[op].split(axis, math.prod(self.size[level:]))
+            loops.append(outer)
+        return [*loops, axis]
+
+    def __repr__(self) -> str:
+        return str(self.size)
+
+
+@dataclass(repr=False)
+class ReorderEntity:
+    perm: list[int]
+
+    def apply(self, sch: Schedule, op: Any, axes: Sequence[Axis]) -> list[Axis]:
+        order = [axes[position] for position in self.perm if position < len(axes)]
+        sch[op].reorder(*order)
+        return order
+
+    def __repr__(self) -> str:
+        return str(self.perm)
+
+
+@dataclass(repr=False)
+class AnnotateEntity:
+    anns: list[Any]
+
+    def apply(
+        self,
+        sch: Schedule,
+        op: Any,
+        axes: Sequence[Axis],
+        axis_lens: Sequence[int] | None = None,
+        max_unroll: int | None = None,
+        vec_size: Sequence[int] | None = None,
+        cfg: Any = None,
+        source: Sequence[Sequence[Any]] | None = None,
+    ) -> list[Axis]:
+        loops, stage = list(axes), sch[op]
+        if source is not None:  # locate_cache: the marks are positions.
+            for tensors, position in zip(source, self.anns, strict=False):
+                for tensor in tensors:
+                    sch[tensor].compute_at(stage, loops[position])
+            return loops
+        for n, mark in enumerate(self.anns):
+            if mark == "unroll":
+                if max_unroll and axis_lens and axis_lens[n] > max_unroll:
+                    cfg.raise_error("Too large factor for unrolling")
+                stage.unroll(loops[n])
+            elif mark == "vec":
+                if vec_size and axis_lens and axis_lens[n] not in vec_size:
+                    cfg.raise_error("Wrong size of lanes in vectorization")
+                stage.vectorize(loops[n])
+            elif mark == "fuse" and n + 1 < len(loops):
+                loops[n + 1] = stage.fuse(loops[n], loops[n + 1])
+            elif mark != "none":
+                stage.bind(loops[n], mark)
+        return loops
+
+    def __repr__(self) -> str:
+        return str(self.anns)
+
+
+@dataclass(repr=False)
+class OtherOptionEntity:
+    val: Any
+
+    def __repr__(self) -> str:
+        return str(self.val)
+
+
+_KINDS = {"sp": SplitEntity, "re": ReorderEntity, "an": AnnotateEntity, "ot": OtherOptionEntity}
+
+
+def encode_entity(entity: Any) -> tuple[str, Any]:
+    (value,) = vars(entity).values()
+    return next(code for code, kind in _KINDS.items() if isinstance(entity, kind)), value
+
+
+def decode_entity(code: str, value: Any) -> Any:
+    if code not in _KINDS or (code != "ot" and not isinstance(value, list)):
+        raise ArgumentError(f"{value!r} is not a knob of kind {code!r}; the kinds are {', '.join(_KINDS)}")
+    return _KINDS[code](value)

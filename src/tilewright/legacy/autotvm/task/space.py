@@ -1,0 +1,249 @@
+"""AutoTVM's config spaces. Logs hold an index, so each knob lists its values in TVM's order."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import Axis
+from tilewright.legacy.autotvm.task.entities import (
+    AnnotateEntity,
+    OtherOptionEntity,
+    ReorderEntity,
+    SplitEntity,
+    decode_entity,
+    encode_entity,
+)
+from tilewright.legacy.error import ArgumentError
+
+__all__ = ["AnnotateEntity", "OtherOptionEntity", "ReorderEntity", "SplitEntity"]
+
+
+class InstantiationError(ScheduleError, ValueError):
+    """A template refuses a config."""
+
+
+@dataclass(eq=False)
+class VirtualAxis:
+    """Stands for a loop in later knobs. The length is -1 where it is not known."""
+
+    length: int = -1
+
+
+@dataclass
+class Knob:
+    description: str
+    entities: list[Any]
+    product: int = -1  # A split's extent.
+
+    def __len__(self) -> int:
+        return len(self.entities)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.entities[position]
+
+    def __repr__(self) -> str:
+        return f"{self.description} len={len(self)}"
+
+
+def get_factors(n: int) -> list[int]:
+    small = [factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0]
+    return sorted({*small, *(n // factor for factor in small)})
+
+
+def _splits(extent: int, policy: str, count: int, max_factor: float, no_tail: bool) -> list[list[int]]:
+    if extent < 1:
+        raise ArgumentError("define_split needs an axis of constant extent, or a number")
+    divisors, powers = get_factors(extent), [1 << shift for shift in range(extent.bit_length())]
+    pools = {"factors": divisors, "power2": powers, "verbose": list(set(divisors) | set(powers))}
+    if policy not in pools:
+        raise ArgumentError(f"the split policies are candidate, {', '.join(pools)}; not {policy!r}")
+    sizes: list[list[int]] = [[]]
+    for _ in range(count - 1):
+        grown = ([n, *inner] for inner in sizes for n in pools[policy] if n <= max_factor)
+        sizes = [x for x in grown if math.prod(x) <= extent and not (no_tail and extent % math.prod(x))]
+    return [[-1, *inner] for inner in sizes]
+
+
+def _orders(axes: Sequence[Any], policy: str, options: Mapping[str, Any]) -> Iterable[Sequence[int]]:
+    positions = range(len(axes))
+    if policy in ("identity", "all", "interval_all"):
+        begin, end = options["interval"] if policy == "interval_all" else (0, len(axes) if policy == "all" else 0)
+        return ([*positions[:begin], *part, *positions[end:]] for part in itertools.permutations(positions[begin:end]))
+    if policy != "candidate":
+        raise ArgumentError(f"the reorder policies are identity, all, interval_all and candidate; not {policy!r}")
+    return ([[x is axis for x in axes].index(True) for axis in order] for order in options["candidate"])
+
+
+def _marks(count: int, policy: str, options: Mapping[str, Any]) -> Iterable[Sequence[Any]]:
+    if policy == "locate_cache":
+        return itertools.combinations(range(count), options["num_anchor"])
+    words = ["none" if word == "try" else word for word in policy.split("_")]
+    if not set(words) <= {"none", "unroll", "vec"}:
+        raise ArgumentError(f"an annotate policy is locate_cache, or joins try, unroll and vec with _; not {policy!r}")
+    return (marks for marks in itertools.product(words, repeat=count) if marks.count("vec") <= 1)
+
+
+class ConfigSpace:
+    """Collects the knobs as a template defines them, and answers with the first value of each."""
+
+    is_fallback = False
+
+    def __init__(self) -> None:
+        self.space_map: dict[str, Knob] = {}
+        self._entity_map: dict[str, Any] = {}
+        self._filter: Callable[[ConfigSpace], bool] | None = None
+        self.errors: list[str] = []
+        self.flop: float = 0
+        self.cost: float | None = None
+
+    @staticmethod
+    def axis(var: Any) -> VirtualAxis:
+        if isinstance(var, Axis):
+            return VirtualAxis(var.extent.value if var.extent.is_const else -1)
+        return VirtualAxis(var.length if isinstance(var, VirtualAxis) else int(var))
+
+    reduce_axis = axis
+
+    def _define(self, name: str, knob: Callable[[], Knob]) -> None:
+        self.space_map[name] = made = knob()
+        if not made.entities:
+            raise ArgumentError(f"the knob {name!r} has no values")
+        self._entity_map.setdefault(name, decode_entity(*_copied(made[0])))
+
+    def define_knob(self, name: str, candidate: Iterable[Any]) -> None:
+        values = list(candidate)
+        self._define(name, lambda: Knob(f"OtherOption({values})", list(map(OtherOptionEntity, values))))
+
+    def define_split(self, name: str, axis: Any, policy: str = "factors", **kwargs: Any) -> list[VirtualAxis]:
+        if "num_outputs" not in kwargs:
+            raise ArgumentError(f"the split {name!r} needs num_outputs")
+        count = kwargs["num_outputs"]
+
+        def knob() -> Knob:
+            extent, limit = self.axis(axis).length, kwargs.get("max_factor", math.inf)
+            no_tail = kwargs.get("no_tail", policy == "factors")
+            sizes = kwargs["candidate"] if policy == "candidate" else _splits(extent, policy, count, limit, no_tail)
+            entities = list(filter(kwargs.get("filter"), (SplitEntity(list(size)) for size in sizes)))
+            return Knob(f"Split(policy={policy}, product={extent}, num_outputs={count})", entities, extent)
+
+        self._define(name, knob)
+        return [VirtualAxis() for _ in range(count)]
+
+    def define_reorder(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
+        title = f"Reorder(policy={policy})"
+        self._define(name, lambda: Knob(title, [ReorderEntity(list(x)) for x in _orders(axes, policy, kwargs)]))
+        return [VirtualAxis() for _ in axes]
+
+    def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
+        title = f"Annotate(policy={policy})"
+        self._define(name, lambda: Knob(title, [AnnotateEntity(list(x)) for x in _marks(len(axes), policy, kwargs)]))
+        return [VirtualAxis() for _ in axes]
+
+    def multi_filter(self, filter: Callable[[ConfigSpace], bool]) -> None:
+        self._filter = filter
+
+    def add_flop(self, flop: float) -> None:
+        self.flop += float(flop)
+
+    def raise_error(self, msg: str) -> None:
+        self.errors.append(msg)
+
+    def valid(self) -> bool:
+        return not self.errors
+
+    @property
+    def range_length(self) -> int:
+        return math.prod(map(len, self.space_map.values()))
+
+    def is_index_valid(self, index: int) -> bool:
+        return self._filter is None or bool(self._filter(self.get(index)))
+
+    def __len__(self) -> int:
+        return sum(map(self.is_index_valid, range(self.range_length))) if self._filter else self.range_length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def get(self, index: int) -> ConfigEntity:
+        if not 0 <= index < self.range_length:
+            raise ArgumentError(f"the space has the indices 0 to {self.range_length - 1}, not {index}")
+        entities, rest = {}, index
+        for name, knob in self.space_map.items():
+            rest, position = divmod(rest, len(knob))
+            entities[name] = knob[position]
+        return ConfigEntity(index, None, entities)
+
+    def index_at(self, positions: Mapping[str, int]) -> int:
+        index = 0
+        for name, knob in reversed(self.space_map.items()):
+            index = index * len(knob) + positions[name]
+        return index
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._entity_map:
+            raise _UnknownKnob(f"the config has no knob {name!r}; it has {', '.join(self._entity_map) or 'none'}")
+        return self._entity_map[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entity_map
+
+    def __repr__(self) -> str:
+        knobs = "".join(f"  {n:2} {name}: {knob}\n" for n, (name, knob) in enumerate(self.space_map.items()))
+        return f"ConfigSpace (len={len(self)}, range_length={self.range_length}, space_map=\n{knobs})"
+
+
+class _UnknownKnob(ScheduleError, KeyError):
+    __str__ = ScheduleError.__str__
+
+
+def _copied(entity: Any) -> tuple[str, Any]:
+    code, value = encode_entity(entity)
+    return code, value if code == "ot" else list(value)
+
+
+class ConfigEntity(ConfigSpace):
+    """One point of a space."""
+
+    def __init__(self, index: int, code_hash: str | None, entity_map: Mapping[str, Any], constraints: Any = ()) -> None:
+        super().__init__()
+        self.index, self.code_hash, self._entity_map = index, code_hash, dict(entity_map)
+
+    def _define(self, name: str, knob: Callable[[], Knob]) -> None:
+        """The values are settled."""
+
+    def to_json_dict(self) -> dict[str, Any]:
+        entities = [(name, *encode_entity(entity)) for name, entity in self._entity_map.items()]
+        return {"index": self.index, "code_hash": self.code_hash, "entity": entities}
+
+    @staticmethod
+    def from_json_dict(json_dict: Mapping[str, Any]) -> ConfigEntity:
+        entities = {name: decode_entity(code, value) for name, code, value in json_dict["entity"]}
+        return ConfigEntity(json_dict["index"], json_dict["code_hash"], entities)
+
+    def __repr__(self) -> str:
+        return f"{list(self._entity_map.items())},{self.code_hash},{self.index}"
+
+
+class FallbackConfigEntity(ConfigSpace):
+    """What a template gets when there is no record. It may set the knobs itself."""
+
+    is_fallback = True
+
+    def __setitem__(self, name: str, entity: Any) -> None:
+        self._entity_map[name] = entity
+
+    def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
+        rest = self.space_map[name].product
+        sizes: list[int] = []
+        for limit in reversed(constraints):
+            sizes.insert(0, max(factor for factor in get_factors(rest) if limit == -1 or factor <= max(limit, 1)))
+            rest //= sizes[0]
+        self[name] = SplitEntity(sizes)
+
+    def __repr__(self) -> str:
+        return f"{list(self._entity_map.items())},None"

@@ -1,0 +1,165 @@
+"""AutoTVM's tuners. Grid and random search only list indices; the guided ones are the native search."""
+
+from __future__ import annotations
+
+import logging
+import math
+import random
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tilewright.legacy.autotvm import callback
+from tilewright.legacy.autotvm.measure import ConfigBench, Record, scheduled
+from tilewright.legacy.autotvm.task.space import ConfigEntity, InstantiationError
+from tilewright.legacy.autotvm.task.task import Task
+from tilewright.legacy.measuring import tuning_session
+from tilewright.records import Candidate, Database
+from tilewright.schedule import Schedule
+from tilewright.search import Choices, TaskTuner
+
+BATCH = 8
+_HISTORY = 4  # The best earlier configs, which a guided search tries first.
+
+logger = logging.getLogger("autotvm")
+
+
+class Tuner:
+    """A tuner of the user's own defines `has_next`, `next_batch` and `update`."""
+
+    def __init__(self, task: Task, **kwargs: Any) -> None:
+        self.task, self.space = task, task.config_space
+        self.reset()
+
+    def reset(self) -> None:
+        self.best_config: ConfigEntity | None = None
+        self.best_measure_pair: Record | None = None
+        self.best_flops, self.best_iter, self._best_cost = 0.0, 0, math.inf
+
+    def has_next(self) -> bool:
+        raise NotImplementedError
+
+    def next_batch(self, batch_size: int) -> Sequence[ConfigEntity]:
+        raise NotImplementedError
+
+    def update(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        """Hears of each batch."""
+
+    def load_history(self, data_set: Iterable[Record], min_seed_records: int = 500) -> None:
+        """Only the guided tuners use earlier records."""
+
+    def _round(self, bench: ConfigBench, db: Database, count: int, progress: float) -> list[Record]:
+        return list(bench.measure(self.next_batch(count)))
+
+    def tune(
+        self,
+        n_trial: int,
+        measure_option: Any,
+        early_stopping: int | None = None,
+        callbacks: Iterable[callback.Callback] = (),
+        si_prefix: str = "G",
+    ) -> None:
+        done = improved_at = 0
+        with tuning_session(self.task.target) as (measurer, db):
+            bench = ConfigBench(self.task, measurer)
+            while done < n_trial and done - improved_at < (early_stopping or math.inf) and self.has_next():
+                if not (records := self._round(bench, db, min(BATCH, n_trial - done), done / n_trial)):
+                    break
+                for inp, result in records:
+                    done += 1
+                    if not result.error_no and (cost := statistics.fmean(result.costs)) < self._best_cost:
+                        self.best_config, self.best_measure_pair, self._best_cost = inp.config, (inp, result), cost
+                        self.best_flops, self.best_iter, improved_at = callback.flops_of(inp, result), done - 1, done
+                    speeds = (callback.scaled(x, si_prefix) for x in (callback.flops_of(inp, result), self.best_flops))
+                    logger.debug(
+                        "No: %d\t%sFLOPS: %.2f/%.2f\tresult: %s\t%s", done, si_prefix, *speeds, result, inp.config
+                    )
+                inputs, results = map(list, zip(*records, strict=True))
+                self.update(inputs, results)
+                for each in callbacks:
+                    each(self, inputs, results)
+
+
+class GridSearchTuner(Tuner):
+    def __init__(self, task: Task, range_idx: Sequence[int] | None = None) -> None:
+        super().__init__(task)
+        first, last = range_idx or (0, self.space.range_length - 1)
+        self._range = range(max(first, 0), min(last + 1, self.space.range_length))
+        self._visited: set[int] = set()
+        self._waiting: int | None = None
+        self._order = filter(self.space.is_index_valid, self._indices())
+
+    def _indices(self) -> Iterator[int]:
+        return iter(self._range)
+
+    def has_next(self) -> bool:
+        if self._waiting is None or self._waiting in self._visited:
+            self._waiting = next((index for index in self._order if index not in self._visited), None)
+        return self._waiting is not None
+
+    def next_batch(self, batch_size: int) -> list[ConfigEntity]:
+        batch: list[ConfigEntity] = []
+        while len(batch) < batch_size and self.has_next() and self._waiting is not None:
+            self._visited.add(self._waiting)
+            batch.append(self.space.get(self._waiting))
+        return batch
+
+
+class RandomTuner(GridSearchTuner):
+    def _indices(self) -> Iterator[int]:
+        """A shuffle that stores only what it has moved, since a space may have billions of points."""
+        moved: dict[int, int] = {}
+        for end in range(self._range.stop - 1, self._range.start - 1, -1):
+            position = random.randint(self._range.start, end)
+            yield moved.get(position, position)
+            moved[position] = moved.pop(end, end)
+
+
+class XGBTuner(RandomTuner):
+    """The native search over the template's knobs. The arguments that set up TVM's own models are ignored."""
+
+    def __init__(self, task: Task, *_: Any, **__: Any) -> None:
+        super().__init__(task)
+        self._history: list[Candidate] = []
+        self._search: tuple[ConfigBench, TaskTuner] | None = None
+
+    def load_history(self, data_set: Iterable[Record], min_seed_records: int = 500) -> None:
+        own = [(inp, result) for inp, result in data_set if inp.task.name == self.task.name and not result.error_no]
+        own.sort(key=lambda record: (record[0].task.args != self.task.args, statistics.fmean(record[1].costs)))
+        self._history = [Candidate(choices=self._positions(inp.config)) for inp, _ in own[:_HISTORY]]
+
+    def _positions(self, config: ConfigEntity) -> dict[str, int]:
+        knobs = [(name, knob.entities) for name, knob in self.space.space_map.items() if name in config]
+        return {name: entities.index(config[name]) for name, entities in knobs if config[name] in entities}
+
+    def _space(self, choices: Choices) -> Schedule:
+        knobs = self.space.space_map.items()
+        index = self.space.index_at({name: choices.pick(name, range(len(knob))) for name, knob in knobs})
+        if not self.space.is_index_valid(index):
+            raise InstantiationError("multi_filter refuses this config")
+        try:
+            return scheduled(self.task, self.space.get(index))
+        except Exception as error:  # Templates turn configs down with assertions too.
+            raise InstantiationError(str(error)) from error
+
+    def _round(self, bench: ConfigBench, db: Database, count: int, progress: float) -> list[Record]:
+        if bench.bench is None:
+            return super()._round(bench, db, 1, progress)
+        if self._search is None or self._search[0] is not bench:
+            seed = random.getrandbits(31)
+            native = TaskTuner(
+                bench.bench.task, bench.bench, db, spaces=[self._space], seed=seed, similar=self._history
+            )
+            self._search = bench, native
+        native, records = self._search[1], []
+        native.progress = progress
+        while not records and not native.exhausted:
+            for trial in native.round(count):
+                if (index := self.space.index_at(trial.choices)) not in self._visited:
+                    self._visited.add(index)
+                    records.append(bench.record_of(self.space.get(index), trial))
+        # What the search leaves out is illegal or repeats a schedule, but TVM's tuners stop only at the space's end.
+        return records or super()._round(bench, db, count, progress)
+
+
+GATuner = DropletTuner = XGBTuner

@@ -1,0 +1,8 @@
+"""`tvm.contrib`."""
+
+# ruff: noqa: F401
+from tilewright.legacy.contrib import cc, tedd, utils
+from tilewright.legacy.unsupported import left_out_of
+
+util = utils
+__getattr__ = left_out_of(__name__)

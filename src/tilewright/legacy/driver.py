@@ -1,0 +1,84 @@
+"""`tvm.build` and `tvm.lower`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import tilewright as tw
+from tilewright.errors import CallError
+from tilewright.ir import PlaceholderOp, ScanOp, Tensor
+from tilewright.legacy.runtime.function import Function
+from tilewright.legacy.runtime.module import Module
+from tilewright.legacy.target import chosen_target
+from tilewright.legacy.transform import PassContext
+from tilewright.legacy.unsupported import refuse
+from tilewright.program import ProgramSchedule
+from tilewright.schedule import Schedule, steps
+
+
+class Lowered:
+    """What `lower` returns: a copy of the schedule as it stood, which prints as its loops."""
+
+    def __init__(self, schedule: Any, args: Sequence[Any] | None, name: str, binds: Any) -> None:
+        if binds:
+            refuse("tir.decl_buffer")
+        if not isinstance(schedule, Schedule | ProgramSchedule) or not isinstance(args, list | tuple):
+            raise CallError("expected a schedule from te.create_schedule, and a list of the argument tensors")
+        self.name, self.arguments, self.schedule = name, list(args), schedule
+        self.spare: list[Tensor] = []  # Outputs that are not arguments.
+        self.unlisted: list[Tensor] = []  # Inputs that are not, which can be printed but not built.
+        if isinstance(schedule, Schedule):
+            scalar = PassContext.current().config.get("tir.disable_vectorize")
+            kept = [x for x in schedule.steps if not (scalar and isinstance(x, steps.Mark) and x.kind == "vectorize")]
+            self.schedule = Schedule.replay(schedule.outputs, kept)
+            ops = [stage.origin_op for stage in schedule.stages]
+            known = {*args, *(state for op in ops if isinstance(op, ScanOp) for state in op.state)}
+            self.spare = [tensor for op in schedule.outputs for tensor in op.outputs if tensor not in known]
+            self.unlisted = [op.output() for op in ops if isinstance(op, PlaceholderOp) and op.output() not in known]
+
+    def loops(self) -> str:
+        return tw.lower([*self.arguments, *self.unlisted, *self.spare], self.schedule)
+
+
+class IRModule:
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered, self._text = lowered, lowered.loops()
+
+    def __getitem__(self, name: str) -> IRModule:
+        if name not in ("main", self.lowered.name):
+            raise CallError(f"the lowered function is called {self.lowered.name!r}, not {name!r}")
+        return self
+
+    def script(self, *_: Any, **__: Any) -> str:
+        return self._text
+
+    __repr__ = astext = script
+
+    def show(self, *_: Any, **__: Any) -> None:
+        print(self._text)
+
+
+def lower(
+    inp: Any, args: Sequence[Any] | None = None, name: str = "main", binds: Any = None, simple_mode: bool = False
+) -> IRModule:
+    return inp if isinstance(inp, IRModule) else IRModule(Lowered(inp, args, name, binds))
+
+
+def build(
+    inputs: Any,
+    args: Any = None,
+    target: Any = None,
+    target_host: Any = None,
+    runtime: Any = None,
+    name: str = "default_function",
+    binds: Any = None,
+) -> Module:
+    name = runtime if isinstance(runtime, str) else name  # TVM 0.8 has no `runtime`.
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    functions = {}
+    for entry in listed:
+        lowered = entry.lowered if isinstance(entry, IRModule) else Lowered(entry, args, name, binds)
+        arguments = [*lowered.arguments, *lowered.spare]
+        functions[lowered.name] = Function(arguments, len(lowered.spare), lowered.schedule, chosen_target(target))
+    return Module(functions)

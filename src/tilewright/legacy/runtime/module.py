@@ -1,0 +1,149 @@
+"""`tvm.runtime.Module`: calling, timing, printing and saving what `tvm.build` made.
+
+A saved module is an object file whose data is the definition and the schedule, since code for symbolic sizes is made
+only at a call. `load_module` finds that data in a .o, or in any .so or .tar that holds it, and compiles it again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import re
+import statistics
+import tarfile
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.codegen.llvm.compile import compile_module
+from tilewright.errors import StorageError
+from tilewright.legacy.contrib import cc
+from tilewright.legacy.error import ArgumentError
+from tilewright.legacy.logs import FileName
+from tilewright.legacy.runtime.function import Function
+from tilewright.runtime import Bound
+from tilewright.runtime.files import replacing
+from tilewright.target import resolve_target
+
+VERSION = 1
+_MARKER = b"tilewright legacy module\n"
+_LISTINGS = {"": "llvm", "ll": "llvm", "s": "asm", "asm": "asm", "ptx": "asm", "cu": "cuda", "cl": "opencl"}
+_DEVICE_FORMATS = ("cubin", "hsaco")
+
+
+class BenchmarkResult:
+    def __init__(self, results: Sequence[float]) -> None:
+        self.results = tuple(results)
+        self.mean, self.median = statistics.fmean(results), statistics.median(results)
+        self.min, self.max, self.std = min(results), max(results), statistics.pstdev(results)
+
+    def __str__(self) -> str:
+        names = ("mean", "median", "max", "min", "std")
+        heads = "".join(f"{name + ' (ms)':^13}" for name in names)
+        return f"Execution time summary:\n{heads}\n" + "".join(f"{getattr(self, n) * 1e3:^13.4f}" for n in names)
+
+    def __repr__(self) -> str:
+        return f"BenchmarkResult({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
+
+
+def sample_times(bound: Bound, number: int, repeat: int, min_repeat_ms: float) -> list[float]:
+    """`repeat` means of `number` calls, where `number` grows until they last `min_repeat_ms`."""
+    samples: list[float] = []
+    while len(samples) < max(repeat, 1):
+        seconds = bound.time(number)
+        if seconds * number * 1e3 >= min_repeat_ms:
+            samples.append(seconds)
+        else:
+            number = max(math.ceil(1.1e-3 * min_repeat_ms / max(seconds, 1e-9)), number + 1)
+    return samples
+
+
+class Module:
+    entry_name = "__tvm_main__"
+
+    def __init__(self, functions: dict[str, Function], is_device_code: bool = False) -> None:
+        self._functions, self._is_device_code = functions, is_device_code
+        self.entry_func = next(iter(functions.values()))
+        kind = self.entry_func.target.kind.name
+        on_gpu = kind in ("cuda", "opencl")
+        self.type_key = "llvm" if on_gpu and not is_device_code else kind
+        self.imported_modules = [Module(functions, True)] if on_gpu and not is_device_code else []
+
+    def __call__(self, *arguments: Any) -> None:
+        self.entry_func(*arguments)
+
+    def get_function(self, name: str, query_imports: bool = False) -> Function:
+        if name != self.entry_name and name not in self._functions:
+            raise AttributeError(f"the module has no function {name!r}; it has {', '.join(self._functions)}")
+        return self._functions.get(name, self.entry_func)
+
+    __getitem__ = get_function
+
+    def import_module(self, module: Module | None) -> None:
+        """The host module already holds its device code."""
+        if module:
+            self._functions = module._functions | self._functions
+
+    def time_evaluator(
+        self, func_name: str, dev: Any, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0, *_: Any, **__: Any
+    ) -> Callable[..., BenchmarkResult]:
+        function = self.get_function(func_name)
+
+        def evaluate(*arguments: Any) -> BenchmarkResult:
+            bound = function.bind(arguments)
+            bound.run()
+            return BenchmarkResult(sample_times(bound, number, repeat, min_repeat_ms))
+
+        return evaluate
+
+    def get_source(self, fmt: str = "") -> str:
+        kernel = self.entry_func.kernel
+        if fmt not in _LISTINGS:
+            raise ArgumentError(f"there is no source format {fmt!r}; the formats are ll, asm, cu, ptx and cl")
+        return kernel.source(kernel.target.kind if _LISTINGS[fmt] == "llvm" else _LISTINGS[fmt])
+
+    def save(self, file_name: FileName, fmt: str = "") -> None:
+        fmt = fmt or Path(file_name).suffix[1:]
+        with replacing(file_name) as temporary:
+            if fmt in ("o", "obj"):
+                temporary.write_bytes(self._object())
+            else:
+                temporary.write_text(self.get_source("" if fmt in _DEVICE_FORMATS else fmt), encoding="utf-8")
+
+    def _object(self) -> bytes:
+        functions = {name: function.describe() for name, function in self._functions.items()}
+        data = _MARKER + json.dumps({"version": VERSION, "functions": functions}).encode() + b"\0"
+        symbol, escaped = hashlib.sha256(data).hexdigest()[:16], "".join(f"\\{byte:02X}" for byte in data)
+        return compile_module(f'@tilewright_{symbol} = constant [{len(data)} x i8] c"{escaped}"', resolve_target())
+
+    def export_library(
+        self, file_name: FileName, fcompile: Any = None, addons: Any = None, workspace_dir: Any = None, **options: Any
+    ) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(code := Path(folder, "lib0.o"))
+            if fcompile is None and Path(file_name).suffix == ".tar":
+                with replacing(file_name) as temporary, tarfile.open(temporary, "w") as archive:
+                    archive.add(code, code.name)
+            else:
+                (fcompile or cc.create_shared)(str(file_name), [str(code), *(addons or ())], **options)
+
+
+def load_module(path: FileName, fmt: str = "") -> Module | None:
+    """None for a file of device code alone, which `import_module` then ignores."""
+    if not Path(path).is_file():
+        raise ArgumentError(f"cannot find the file {path}")
+    if Path(path).suffix[1:] in ("ptx", "cu", "cl", *_DEVICE_FORMATS):
+        return None
+    functions = {}
+    try:
+        for text in re.findall(re.escape(_MARKER) + rb"([^\0]*)\0", Path(path).read_bytes()):
+            if (saved := json.loads(text))["version"] != VERSION:
+                raise ValueError(f"it has format version {saved['version']}, and this release reads version {VERSION}")
+            functions |= {name: Function.described(entry) for name, entry in saved["functions"].items()}
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise StorageError(f"cannot read the module {path}: {error}") from error
+    if not functions:
+        raise StorageError(f"{path} was not saved by Tilewright; a library made by TVM must be built again")
+    return Module(functions)

@@ -1,0 +1,56 @@
+"""topi's ready-made schedules. `generic` has the plain loops; `x86` and `cuda` have Tilewright's default schedule."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewright.ir import Dag, PlaceholderOp, ScanOp
+from tilewright.legacy.autotvm.task.task import register_topi_compute, register_topi_schedule
+from tilewright.legacy.target import Target
+from tilewright.legacy.te.schedule import AutoInlineInjective, Schedule, create_schedule
+from tilewright.search import default_schedule
+from tilewright.task import Task
+
+
+def plain(outs: Any) -> Schedule:
+    return create_schedule(outs)
+
+
+def inlined(outs: Any) -> Schedule:
+    AutoInlineInjective(schedule := create_schedule(outs))
+    return schedule
+
+
+def default_for(kind: str) -> Callable[[Any], Schedule]:
+    def schedule(outs: Any) -> Schedule:
+        result = create_schedule(outs)
+        ops = [stage.op for stage in result.stages]
+        states = {state.op for op in ops if isinstance(op, ScanOp) for state in op.state}
+        listed = [*(op for op in ops if isinstance(op, PlaceholderOp) and op not in states), *result.outputs]
+        dag = Dag(tensor for op in listed for tensor in op.outputs)
+        if dag.sizes:  # The default schedule is worked out from sizes.
+            return inlined(outs)
+        current = Target.current()
+        target = current if current and current.kind.name == kind else Target(kind)
+        for step in default_schedule(Task(dag, target.to_native())).steps:
+            result.apply(step)
+        return result
+
+    return schedule
+
+
+def every_schedule_is(schedule: Callable[[Any], Schedule]) -> Callable[[str], Any]:
+    """A module-level `__getattr__` that serves schedule_dense, schedule_softmax and the rest."""
+
+    def find(name: str) -> Any:
+        if not name.startswith("schedule_"):
+            raise AttributeError(f"this part of topi has schedules but no {name!r}; use the operators in topi.nn")
+        return schedule
+
+    return find
+
+
+def register_task(name: str, operator: Callable[..., Any], schedule: Callable[[Any], Schedule]) -> Callable[..., Any]:
+    """Make `operator` known to `autotvm.task.create`, and return it."""
+    register_topi_compute(name, lambda cfg, *args: operator(*args))
+    register_topi_schedule(name, lambda cfg, outs: schedule(outs))
+    return operator
