@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test fuzz lint demo install-check system-packages constraints clean
+.PHONY: test fuzz lint demo bench install-check system-packages constraints clean
 
 test: lint system-packages
 	$(BIN)/pytest --numprocesses 2
@@ -21,6 +21,12 @@ fuzz: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
+
+# About an hour, and it resumes. For some rows, or another budget: make bench BENCH="conv2d minilm --seconds 10"
+bench: .venv/bench-installed
+	$(if $(BENCH),,$(BIN)/python benchmarks/core.py)
+	$(BIN)/python benchmarks/compare.py $(BENCH)
+	$(if $(BENCH),,$(BIN)/python benchmarks/page.py)
 
 install-check: .venv/dev-installed
 	$(BIN)/python benchmarks/install_check.py
@@ -46,4 +52,10 @@ $(BIN)/python:
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[dev]"
+	touch $@ .venv/installed
+
+# OpenVINO needs only NumPy, and its other dependency is telemetry.
+.venv/bench-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[bench]"
+	$(PIP) --no-deps openvino
 	touch $@ .venv/installed

@@ -1,0 +1,89 @@
+"""Write the stored results of core.py and compare.py into docs/performance.md, and draw its chart."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+from suite import FOLDER, figures
+from suite.results import TUNER, Result, Results
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+CORE_PARTS = ("rate", "overheads", "products", "workloads")
+WIN, LOSS, UNTUNED = "#2b6cb0", "#c05621", "#1a202c"
+
+
+def parts(results: Results, chart: Path) -> dict[str, str]:
+    """The text of each part of the page that has figures."""
+    facts, rows = results.facts, results.in_order()
+    suites = {suite: found for suite in figures.TITLES if (found := [row for row in rows if row.suite == suite])}
+    texts = {suite: figures.suite_table(found) for suite, found in suites.items()}
+    if suites:
+        draw(suites, chart)
+        texts["summary"] = f"{figures.summary_table(suites)}\n\n![Each row's speed-up]({chart.name})"
+    if raced := [row for row in rows if TUNER in row.samples]:
+        texts["tuners"] = figures.tuner_table(raced)
+    if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
+        texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
+    if "machine" in facts:
+        ceilings = {name: value / 1e9 for name, value in facts["ceilings"].items()}
+        texts["machine"] = (
+            f"- Machine: {facts['machine']}.\n"
+            f"- Measured ceilings: {ceilings['flops']:.0f} GFLOP/s of FMA, {ceilings['cache_bandwidth']:.0f} GB/s "
+            f"from L2, and {ceilings['memory_bandwidth']:.0f} GB/s from memory."
+        )
+    if "versions" in facts:
+        texts["machine"] += f"\n- Peers: {', '.join(map(' '.join, facts['versions'].items()))}."
+    return texts
+
+
+def draw(suites: dict[str, list[Result]], path: Path) -> None:
+    counts = [len(results) for results in suites.values()]
+    figure = Figure(figsize=(8, 0.2 * sum(counts) + 0.5 * len(counts) + 0.9), layout="constrained")
+    panels = figure.subplots(len(suites), sharex=True, height_ratios=counts, squeeze=False)[:, 0]
+    for axes, (suite, results) in zip(panels, suites.items(), strict=True):
+        names = [result.name for result in results]
+        tuned, untuned = ([result.speedup(ours)[0] for result in results] for ours in ("tuned", "untuned"))
+        colours = [WIN if ratio >= 1 else LOSS for ratio in tuned]
+        axes.barh(names, [ratio - 1 for ratio in tuned], left=1, height=0.7, color=colours)
+        axes.plot(untuned, names, "o", markersize=4, color=UNTUNED, markerfacecolor="white")
+        axes.axvline(1, color=UNTUNED, linewidth=0.8)
+        axes.set(ylim=(len(names) - 0.4, -0.6), axisbelow=True)
+        axes.set_xscale("log", base=2)
+        axes.set_title(figures.TITLES[suite], loc="left", fontsize=10, fontweight="bold")
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.tick_params(length=0, labelsize=8, labelbottom=True)
+        axes.grid(axis="x", color="#e2e8f0")
+        axes.spines[:].set_visible(False)
+        axes.use_sticky_edges = False
+    panels[-1].set_xlabel("The fastest peer's time over ours. Bars are tuned, and circles untuned.", fontsize=9)
+    with matplotlib.rc_context(
+        {"svg.hashsalt": "tilewright", "svg.fonttype": "none"}
+    ):  # the same file for the same data
+        figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="that has the results (%(default)s)")
+    parser.add_argument("--page", type=Path, default=PAGE)
+    options = parser.parse_args()
+    results = Results(options.folder / "results.json")
+    texts = parts(results, options.page.with_suffix(".svg"))
+
+    def rewritten(part: re.Match) -> str:
+        return f"{part[1]}\n{texts.get(part[2], 'Not measured.')}\n\n{part[3]}"
+
+    if not texts:
+        sys.exit(f"{results.path} has no results: run `make bench`")
+    options.page.write_text(PART.sub(rewritten, options.page.read_text("utf-8")), "utf-8")
+    print(f"{options.page} has {len(results.rows)} rows")
+    if busy := [row.name for row in results.rows.values() if row.busy]:
+        sys.exit(f"These were timed while the machine was busy, and compare.py will time them again: {' '.join(busy)}")
+
+
+if __name__ == "__main__":
+    main()

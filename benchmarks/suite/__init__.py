@@ -1,0 +1,6 @@
+"""The parts of compare.py and core.py."""
+
+from platformdirs import user_cache_path
+
+#: Results, tuning records and MetaSchedule's kernels. They belong to one machine, so they stay out of the repository.
+FOLDER = user_cache_path("tilewright") / "bench"
