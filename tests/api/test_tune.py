@@ -8,7 +8,9 @@ import tilewright as tw
 from tilewright import ops, te
 from tilewright.program.job import Job
 from tilewright.records import Database, Trial
+from tilewright.schedule.steps import Split
 from tilewright.search import Choices, automatic_space
+from tilewright.target import resolve_target
 from tilewright.task import Task
 
 FOREIGN = "aarch64" if platform.machine() == "x86_64" else "x86_64"
@@ -139,7 +141,7 @@ def test_samples_fix_symbolic_sizes():
 
 
 def test_a_new_size_starts_from_the_nearest_record():
-    task = Task(tw.Dag(workloads.matmul(96, 64, 64)), tw.target.resolve_target(threads=1))
+    task = Task(tw.Dag(workloads.matmul(96, 64, 64)), resolve_target(threads=1))
     default = Choices()
     automatic_space(task)(default)
     inputs = np.ones((48, 64), np.float32), np.ones((64, 64), np.float32)
@@ -156,6 +158,14 @@ def test_a_new_size_starts_from_the_nearest_record():
             db.add(task, Trial(steps, None, choices.made, samples=(1.0,), relative=0.5, verified=True))
             schedules.add(schedule_now())
     assert schedules - {untuned}
+
+
+def test_a_record_whose_steps_are_now_illegal_gives_way_to_the_default():
+    tensors = workloads.matmul(8, 8, 8)
+    with Database() as db:
+        stale = Trial((Split(2, 9, 4),), samples=(1.0,), relative=0.5, verified=True)
+        db.add(Task(tw.Dag(tensors), resolve_target()), stale)
+    assert tw.build(tensors).source() == tw.build(tensors, "default").source()
 
 
 @pytest.mark.parametrize(

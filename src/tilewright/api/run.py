@@ -33,8 +33,7 @@ class Run:
     ) -> None:
         self._definition, self._program, self._inputs = definition, program, inputs
         self._target, self._budget, self._search = target, budget, search
-        self._whole_seconds = min(max(WHOLE_SHARE * budget.seconds, WHOLE_SECONDS[0]), WHOLE_SECONDS[1])
-        self._whole_seconds = self._whole_seconds if budget.seconds < float("inf") else 2 * WHOLE_SECONDS[0]
+        self._whole_seconds = budget.share(WHOLE_SHARE, *WHOLE_SECONDS)
         self._jobs: dict[Part, Job] = {}
         self._curve = [(0.0, 1.0)]  # Seconds, and the whole's time as a fraction of the default's.
 

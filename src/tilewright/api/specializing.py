@@ -63,7 +63,7 @@ class Specializing(ABC):
 
     def _cached(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
         with self._lock:
-            kernel = self._kernels[key] = self._kernels.pop(key, None) or build()
+            kernel = self._kernels[key] = self._kernels.pop(key) if key in self._kernels else build()
             if len(self._kernels) > self._kept:
                 del self._kernels[next(iter(self._kernels))]
             return kernel
@@ -90,7 +90,7 @@ class Symbolic:
         self.input_names = [signature.dag.name_of(x) if isinstance(x, Tensor) else x.name for x in self.inputs]
 
     def sizes(self, inputs: Sequence[object], out: object = None) -> dict[Expr, int]:
-        values = {**self.constants, **dict(zip(self.inputs, inputs, strict=True))}
+        values = dict([*self.constants.items(), *zip(self.inputs, inputs, strict=True)])
         shapes = dict(zip(self.signature.dag.outputs, _shapes(out), strict=False))
         return self.signature.sizes_for([values[entry] for entry in self.signature.inputs], shapes)
 
@@ -145,7 +145,7 @@ class SymbolicKernel(Specializing):
         return self._cached(key, lambda: self._build(self._symbolic.sizes(inputs, out))), self._symbolic.arrays(inputs)
 
 
-def _sizing(entry: Tensor | Expr, value: Any) -> Hashable:
+def _sizing(entry: Tensor | Expr, value: Any) -> object:
     if isinstance(entry, Tensor):
         return np.shape(value)
     return int(value) if entry.dtype == dt.INDEX and isinstance(value, int | np.integer) else type(value)

@@ -7,6 +7,7 @@ import time
 from tilewright.errors import CallError
 
 USUAL_SECONDS = 30.0
+USUAL_TRIAL_SECONDS = 0.1
 
 
 class Budget:
@@ -22,6 +23,10 @@ class Budget:
         self.trials_spent = 0
         self.reserved = 0.0  # Seconds that the work after the search is expected to take.
         self._start = time.monotonic()
+
+    def share(self, fraction: float, least: float, most: float) -> float:
+        """Seconds in proportion to the length of the run, within limits."""
+        return min(max(fraction * min(self.seconds, self.trials * USUAL_TRIAL_SECONDS), least), most)
 
     @property
     def elapsed(self) -> float:

@@ -1,6 +1,7 @@
 """Schedules for a program's tasks, chosen without measuring."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 
 from tilewright.errors import ScheduleError
@@ -8,7 +9,7 @@ from tilewright.ir import Dag
 from tilewright.program.cuts import choose_cuts
 from tilewright.program.program import Part, Program
 from tilewright.program.schedule import ProgramSchedule
-from tilewright.records import Candidate, Database
+from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
 from tilewright.search import Choices, Space, automatic_space, estimate
 from tilewright.target import Target
@@ -23,7 +24,7 @@ preferred: ContextVar[Callable[[Part, Target], Candidate | None]] = ContextVar("
 def choose_program(dag: Dag, constants: Collection[int], target: Target, db: Database) -> Program:
     """Cut as usual, unless the whole has a record of its own, as it does once a user's space for it was searched."""
     cuts = choose_cuts(dag, constants)
-    if cuts and len(dag.ops) <= MAX_WHOLE_STAGES and db.best(Task(dag, target, frozenset(constants))):
+    if cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(dag, target, frozenset(constants)), db):
         cuts = ()
     return Program(dag, constants, cuts)
 
@@ -36,7 +37,7 @@ def recorded_schedules(program: Program, target: Target, db: Database, from_near
     """Each task's best record, else its default. `from_nearest` first tries the choices that won at other sizes."""
 
     def choose(part: Part, task: Task) -> Candidate:
-        record = preferred.get()(part, target) or db.best(task)
+        record = preferred.get()(part, target) or best_record(task, db)
         return record or (from_nearest and _nearest(part, task, db)) or default_candidate(part, task)
 
     return schedules_from(program, target, (choose(part, part.task(target)) for part in program.parts))
@@ -58,15 +59,20 @@ def default_candidate(part: Part, task: Task) -> Candidate:
     return _candidate(task, _space(part, task), Choices())
 
 
+def best_record(task: Task, db: Database) -> Trial | None:
+    with suppress(ScheduleError):  # Another release may have written steps that this one refuses.
+        if record := db.best(task):
+            estimate(*record.apply(task))
+            return record
+    return None
+
+
 def _nearest(part: Part, task: Task, db: Database) -> Candidate | None:
-    for hint in db.hints(task, limit=1):
-        if hint.trial.choices:
-            try:
-                candidate = _candidate(task, _space(part, task), Choices(hint.trial.choices))
-                estimate(*candidate.apply(task))
-                return candidate
-            except ScheduleError:  # What was legal at those sizes need not be at these.
-                return None
+    with suppress(ScheduleError):  # What was legal at other sizes need not be at these.
+        if wanted := next((hint.trial.choices for hint in db.hints(task, limit=1)), None):
+            candidate = _candidate(task, _space(part, task), Choices(wanted))
+            estimate(*candidate.apply(task))
+            return candidate
     return None
 
 

@@ -8,14 +8,14 @@ from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
 from tilewright.measure import Bench, Ceilings, Measurer
 from tilewright.measure.inputs import Samples
-from tilewright.program.choose import default_candidate
+from tilewright.program.choose import best_record, default_candidate
 from tilewright.program.program import Part
 from tilewright.records import Candidate, Database, Timing, Trial
 from tilewright.search import CostModel, Rule, Space, TaskTuner, automatic_space, estimate
 from tilewright.target import Target
 
 LEAST_HEADROOM = 0.05  # Even a task at the ceiling is worth a look, as the ceiling is only a model.
-FINAL_ROUND_CALLS = 40  # The fewest that a final round makes: some seven kernels, each loaded and timed in turns.
+FINAL_ROUND_CALLS = (8, 40)  # Some seven finalists are called once each if they are slow, and else several times.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Job:
         self.inputs, self.constants = inputs, constants
         self.default = default_candidate(part, self.task)
         self.formula_seconds = estimate(*self.default.apply(self.task)).seconds
-        self._record = db.best(self.task)
+        self._record = best_record(self.task, db)
         self._earlier_trials = db.count(self.task)
         self._bench: Bench | None = None
         self._tuner: TaskTuner | None = None
@@ -113,7 +113,8 @@ class Job:
 
     def finishing_seconds(self, seconds: float) -> float:
         """How long `finish(seconds)` may take. The worker may have to set the task up again."""
-        return max(seconds, FINAL_ROUND_CALLS * (self.default_seconds or 0.0)) + self.opening_seconds / 2
+        once, several = (calls * (self.default_seconds or 0.0) for calls in FINAL_ROUND_CALLS)
+        return max(seconds, min(several, max(once, 12 * seconds))) + self.opening_seconds / 2
 
     def finish(self, seconds: float) -> None:
         assert self._tuner

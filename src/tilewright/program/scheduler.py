@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from tilewright.measure import Ceilings, Measurer
-from tilewright.program.budget import Budget
+from tilewright.program.budget import USUAL_TRIAL_SECONDS, Budget
 from tilewright.program.job import Job, Search
 from tilewright.records import Candidate
 
@@ -16,7 +16,6 @@ FIRST_ROUND_GAIN = 0.3  # Of a task's headroom. Later rounds are expected to yie
 DIMINISHING = 1.5
 FINAL_SHARE = 0.05  # Of the budget, for all the final rounds together.
 FINAL_SECONDS = (0.05, 1.5)  # The least and the most for one.
-USUAL_TRIAL_SECONDS = 0.1
 
 
 class TaskScheduler:
@@ -33,8 +32,7 @@ class TaskScheduler:
     ) -> None:
         self.jobs, self._measurer, self._search = jobs, measurer, search
         self._budget, self._ceilings, self._changed = budget, ceilings, changed
-        share = FINAL_SHARE * min(budget.seconds, budget.trials * USUAL_TRIAL_SECONDS) / max(len(jobs), 1)
-        self._final_seconds = min(max(share, FINAL_SECONDS[0]), FINAL_SECONDS[1])
+        self._final_seconds = budget.share(FINAL_SHARE / len(jobs), *FINAL_SECONDS)
 
     def default_seconds(self) -> list[float]:
         """For one call of each job. Where it is not measured yet, it is the formula's, scaled to those that are."""
@@ -96,7 +94,7 @@ class TaskScheduler:
         def gain_per_cost(job: Job, default_seconds: float) -> float:
             seconds = default_seconds * job.relative
             hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self._ceilings, self._search.cold)
-            fraction = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING + job.recent_gain / 2
+            fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING + job.recent_gain / 2
             cost = ROUND_TRIALS * (job.search_seconds / job.trials if job.trials else usual)
             cost += 0.0 if job.is_open else opening
             return job.part.count * seconds * fraction / (cost if self._budget.seconds < math.inf else 1.0)
