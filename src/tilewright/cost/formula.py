@@ -112,6 +112,7 @@ class _Costing:
     def _compute(self, cost: _NestCost, filled: float) -> float:
         nest, lane = self._nest, self._lane
         lanes = self._extents[lane.var] if lane else 1
+        registers = min(nest.stage.interleaving, -(-lanes * dt.size(nest.values[0].dtype) // self._target.vector_bytes))
         cost.unrolled = updates = max(self._count(self._unrolled), 1)
         cost.inner_trips = self._count(self._serial[-1:])
         slots = []
@@ -119,7 +120,7 @@ class _Costing:
             offset = storage.offset(subscripts)
             copies = self._count([loop for loop in self._unrolled if loop.var in offset.vars])
             stride = stride_along(offset, lane.var) if lane else 0
-            slots.append(copies * load_slots(stride, lanes))
+            slots.append(copies * load_slots(stride, lanes // registers) * (registers if stride else 1))
             if stride and self._serial and storage is not self._accesses[-1][0]:
                 cost.vectors_across = max(cost.vectors_across, copies)
                 step = abs(stride_along(offset, self._serial[-1].var) or 0) * dt.size(storage.buffer.dtype)
@@ -128,7 +129,7 @@ class _Costing:
         cost.loads_per_update = loads / updates
         values = nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values
         each = {loop.var: self._extents[loop.var] for loop in self._unrolled}
-        operations = max(arithmetic_cost(values, each), updates * bool(nest.reducer))
+        operations = max(arithmetic_cost(values, each), updates * bool(nest.reducer)) * registers
         steps = self._count(self._serial) * filled
         overhead = steps / max(cost.inner_trips, 1) * _LOOP_CYCLES
 

@@ -11,9 +11,9 @@ from tilewright.ir.arith import conjuncts
 from tilewright.ir.expr import variable
 from tilewright.ir.ranges import within
 from tilewright.ir.walk import Substitution, reads
-from tilewright.lower.inlining import Formulas
 from tilewright.lower.regions import Region
 from tilewright.schedule import Stage
+from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.relations import derive_extents, positions_from_leaves
 from tilewright.schedule.state import THREAD_TAGS
 
@@ -85,7 +85,8 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     roots = {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
     roots |= {axis: formulas.own(stage, axis.extent) for axis in op.reduce_axis}
     extents = derive_extents(stage.relations, roots, _thread_bound(stage))
-    loops, leaves, vector_guard = _make_loops(stage, extents, outer, max(vector_bytes // lane_bytes(op), 1))
+    lanes = max(vector_bytes // lane_bytes(op), 1) * stage.interleaving
+    loops, leaves, vector_guard = _make_loops(stage, extents, outer, lanes)
     positions, tails = positions_from_leaves(stage.relations, extents, leaves)
 
     axes = {axis.var: index.add(span.start, positions[axis]) for axis, span in zip(op.axis, region, strict=True)}

@@ -9,10 +9,10 @@ from tilewright.ir import ONE, Expr, PlaceholderOp, ScanOp, Tensor, index
 from tilewright.ir.dag import scan_members
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
-from tilewright.lower.inlining import Formulas
 from tilewright.lower.nests import Loop, Nest, plan_nest
 from tilewright.lower.regions import Access, Region, Span, infer_region, whole
 from tilewright.schedule import Schedule, Stage
+from tilewright.schedule.formulas import Formulas
 
 MAX_DEPTH = 128  # Loops around one statement.
 MAX_NESTING = 64  # Stages around one stage.

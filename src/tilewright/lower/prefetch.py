@@ -42,7 +42,7 @@ def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage]) -> Bl
 def _offsets(later: Expr, inner: Sequence[Loop], serial: Sequence[Loop], line: int) -> Iterator[Expr]:
     """A dense stretch is fetched once, in equal shares over all the steps. Anything else is followed step by step."""
     steps, tile = [loop for loop in inner if loop in serial], [loop for loop in inner if loop not in serial]
-    if not all(loop.extent.is_const for loop in inner):
+    if not all(loop.extent.is_const and loop.extent.value > 0 for loop in inner):
         yield substitute(later, dict.fromkeys((loop.var for loop in tile), ZERO))
         return
     start = substitute(later, dict.fromkeys((loop.var for loop in inner), ZERO))

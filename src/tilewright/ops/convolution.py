@@ -129,6 +129,8 @@ class _Phases:
     taps: int
     stride: int
     dilation: int
+    cropped: int  # Positions cut from the start.
+    surplus: int  # The result's size, less (size - 1) * stride.
 
     @property
     def period(self) -> int:
@@ -145,15 +147,25 @@ class _Phases:
         runs = [(range(longer), fewer + 1), (range(longer, self.period), fewer)]
         return [(phases, count) for phases, count in runs if phases and count]
 
-    def margin(self, count: int) -> int:
-        return (count - 1) * self.shift
+    @property
+    def positions(self) -> Any:
+        """How many of the result's positions each phase has, at most."""
+        return self.size - 1 - (-self.surplus // self.stride)
 
-    def locate(self, position: Expr) -> tuple[Expr, Expr, Expr]:
-        """Whether any tap can land on a position, and its phase and q."""
-        common = self.stride // self.period
-        phase = position // common * pow(self.shift, -1, self.period) % self.period
-        q = position // self.stride if self.dilation == 1 else (position - phase * self.dilation) // self.stride
-        return position % common == 0, phase, q
+    def first(self, phase: Any) -> Any:
+        """The q of a phase's first position that is not cropped."""
+        return (self.cropped - phase * self.dilation + self.stride - 1) // self.stride
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """The zeros that the input needs on each side."""
+        before = (self.runs[0][1] - 1) * self.shift - self.first(self.period - 1)
+        return max(before, 0), max(self.first(0) - 1 - (-self.surplus // self.stride), 0)
+
+    def locate(self, position: Expr) -> tuple[Expr, Expr]:
+        """Whether any tap can land on a position of the result, and its phase."""
+        common, uncropped = self.stride // self.period, position + self.cropped
+        return uncropped % common == 0, uncropped // common * pow(self.shift, -1, self.period) % self.period
 
 
 def conv_transpose(
@@ -186,16 +198,15 @@ def conv_transpose(
     grouping, count = _Groups(groups, channels // groups, outputs), len(space)
     settings = (("window", taps), ("stride", stride), ("dilation", dilation))
     columns = [per_dimension(name, what, value, count) for what, value in settings]
-    dims = [_Phases(*each) for each in zip(space, *columns, strict=True)]
     edges, extras = edge_pairs(name, padding, count), per_dimension(name, "output_padding", output_padding, count, 0)
-    sizes = [
-        (dim.size - 1) * dim.stride + (dim.taps - 1) * dim.dilation + 1 - before - after + extra
-        for dim, (before, after), extra in zip(dims, edges, extras, strict=True)
+    dims = [
+        _Phases(size, length, step, gap, before, (length - 1) * gap + 1 - before - after + extra)
+        for size, length, step, gap, (before, after), extra in zip(space, *columns, edges, extras, strict=True)
     ]
+    sizes = [(dim.size - 1) * dim.stride + dim.surplus for dim in dims]
     if any(map(is_negative, sizes)):
         raise DefinitionError(f"the padding {padding} of {name!r} crops more than its whole result")
-    margins = [dim.margin(dim.runs[0][1]) for dim in dims]
-    padded = layout.padded(x, [(margin, margin) for margin in margins], 0, name)
+    padded = layout.padded(x, [dim.margins for dim in dims], 0, name)
 
     def phase_sums(runs: Sequence[tuple[range, int]]) -> Tensor:
         def element(*i: Expr) -> Any:
@@ -203,15 +214,17 @@ def conv_transpose(
             g, f = grouping.unpack(channel)
 
             def term(c: Any, steps: Sequence[Any]) -> Any:
-                at = [rest[count + d] + margins[d] - steps[d] * dims[d].shift for d in range(count)]
-                tap = [rest[d] + runs[d][0].start + steps[d] * dims[d].period for d in range(count)]
+                phases = [rest[d] + runs[d][0].start for d in range(count)]
+                starts = [dim.first(phase) + dim.margins[0] for dim, phase in zip(dims, phases, strict=True)]
+                at = [starts[d] + rest[count + d] - steps[d] * dims[d].shift for d in range(count)]
+                tap = [phases[d] + steps[d] * dims[d].period for d in range(count)]
                 source = g * grouping.inputs + c
                 factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
                 return product(padded(*layout.join(n, [source], at)), factor, dtype)
 
             return grouping.total(layout, [length for _, length in runs], term)
 
-        extents = [dim.size + dim.margin(length) for dim, (_, length) in zip(dims, runs, strict=True)]
+        extents = [dim.positions for dim in dims]
         shape = layout.join(batch, list(grouping.axes.values()), [*(len(phases) for phases, _ in runs), *extents])
         axes = layout.join("n", list(grouping.axes), [f"{kind}{axis}" for kind in "pq" for axis in space_names(count)])
         return stage(shape, element, f"{name}.phases", axes)
@@ -220,15 +233,14 @@ def conv_transpose(
 
     def interleave(*i: Expr) -> Expr:
         n, (channel,), position = layout.split(i)
-        located = [dim.locate(p + before) for dim, p, (before, _) in zip(dims, position, edges, strict=True)]
+        located = [dim.locate(p) for dim, p in zip(dims, position, strict=True)]
         result = te.const(0, pieces[0][1].dtype)
         for runs, piece in pieces:
-            at = [phase - phases.start for (_, phase, _), (phases, _) in zip(located, runs, strict=True)]
-            at += [q for _, _, q in located]
-            extents = layout.split(piece.shape, len(grouping.axes))[2]
-            inside = [(v >= 0) & (v < extent) for v, extent in zip(at, extents, strict=True)]
+            at = [phase - phases.start for (_, phase), (phases, _) in zip(located, runs, strict=True)]
+            inside = [(v >= 0) & (v < len(phases)) for v, (phases, _) in zip(at, runs, strict=True)]
+            at += [p // dim.stride for p, dim in zip(position, dims, strict=True)]
             element = piece(*layout.join(n, grouping.pack(channel), at))
-            result = te.if_then_else(te.all(*(reached for reached, _, _ in located), *inside), element, result)
+            result = te.if_then_else(te.all(*(reached for reached, _ in located), *inside), element, result)
         return result
 
     result = stage(layout.join(batch, [outputs * groups], sizes), interleave, name if bias is None else f"{name}.sum")

@@ -120,6 +120,12 @@ def mark(stage: StageState, step: steps.Mark) -> None:
     stage.marks[loop] = step.kind
 
 
+def interleave(stage: StageState, step: steps.Interleave) -> None:
+    if step.vectors not in (1, 2, 4):
+        raise stage.refuse("interleave vectors", f"it takes 1, 2 or 4, not {step.vectors}")
+    stage.interleaving = step.vectors
+
+
 def auto_unroll(stage: StageState, step: steps.AutoUnroll) -> None:
     stage.unroll_limits[stage.loop_at(step.loop, "set an unroll limit")] = step.max_steps
 

@@ -69,10 +69,10 @@ class _Writer:
         stage = self._schedule.numbered(step.stage)
         call = self._call(stage, step)
         made = self._schedule.apply(step)
-        if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Winograd | steps.SkipZeros):
+        if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Separate | steps.Winograd | steps.SkipZeros):
             self._loops.pop(stage, None)
-        if isinstance(step, steps.CacheWrite | steps.Rfactor):
-            call += "[0]" if isinstance(step, steps.Rfactor) and len(made) > 1 else ""
+        if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Separate):
+            call += "[0]" if not isinstance(step, steps.CacheWrite) and len(made) > 1 else ""
             made = made[0]
         if isinstance(made, Tensor) or isinstance(step, steps.Winograd):
             added = [self._schedule[tensor] for tensor in (made if isinstance(made, tuple) else [made])]
@@ -91,6 +91,8 @@ class _Writer:
                 return f's.cache_read({source}, "{step.scope}", [{readers}])'
             case steps.CacheWrite():
                 return f's.cache_write({tensor}, "{step.scope}")'
+            case steps.Separate():
+                return f"s.separate({tensor}, {self._leaves(stage)[step.loop]})"
             case steps.Winograd():
                 return f"s.winograd({tensor}, {step.size})"
             case steps.Rfactor():
@@ -123,6 +125,8 @@ class _Writer:
                 return (
                     f"storage_align(s[{self._tensor(stage)}].op.axis[{step.dimension}], {step.factor}, {step.offset})"
                 )
+            case steps.Interleave():
+                return f"interleave({step.vectors})"
             case steps.SetScope():
                 return f'set_scope("{step.scope}")'
         return re.sub(r"(?<=.)(?=[A-Z])", "_", type(step).__name__).lower() + "()"

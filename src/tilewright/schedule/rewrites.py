@@ -1,8 +1,9 @@
 """The operations that cache_read, cache_write and rfactor put into a schedule."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.ir import TRUE, Axis, ComputeOp, Tensor, arith, index
+from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Tensor, arith, index
 from tilewright.ir.transform import copy_reduce_axes
 from tilewright.ir.walk import Substitution
 from tilewright.schedule.relations import SplitRelation, positions_from_leaves, positions_from_roots
@@ -65,6 +66,24 @@ def factor(stage: StageState, op: ComputeOp, loop: Axis, position: int, name: st
     subscripts = [across.var if axis is partial_axis else axis.var for axis in partial.axis]
     parts = tuple(tensor.load(subscripts) for tensor in partial.outputs)
     return partial, replace(op, name=f"{op.name}.repl", body=parts, reduce_axis=(across,), where=TRUE)
+
+
+def share_partials(
+    partial: ComputeOp, total: ComputeOp, spell: Callable[[Expr], Expr]
+) -> tuple[ComputeOp, ComputeOp] | None:
+    """`factor`'s two operations, if partial[tap, y] depends on y + tap alone and so is computed once for each sum."""
+    tap, *axes = partial.axis
+    values = [spell(value) for value in (*partial.body, partial.where)]
+    for position, axis in enumerate(axes):
+        line = Axis(axis.name, index.linear([(axis.extent, 1), (tap.extent, 1)], -1))
+        *body, where = moved = list(map(Substitution({axis.var: index.sub(line.var, tap.var)}), values))
+        if all(tap.var not in value.vars for value in moved) and any(line.var in value.vars for value in moved):
+            shared = replace(
+                partial, axis=(*axes[:position], line, *axes[position + 1 :]), body=tuple(body), where=where
+            )
+            subscripts = [index.add(each.var, total.reduce_axis[0].var if each is axis else 0) for each in axes]
+            return shared, replace(total, body=tuple(tensor.load(subscripts) for tensor in shared.outputs))
+    return None
 
 
 def related_roots(stage: StageState, loop: Axis) -> frozenset[Axis]:

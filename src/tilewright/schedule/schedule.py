@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.graph import UniqueNames, dag_order
 from tilewright.schedule import loop_steps, rewrites, steps
+from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.state import SCOPES, Lookahead
 from tilewright.schedule.steps import CacheRead, Rfactor, Step
@@ -25,6 +27,7 @@ _LOOP_STEPS: dict[type[Step], Callable[[Stage, Any], Any]] = {
     steps.AutoUnroll: loop_steps.auto_unroll,
     steps.SetScope: loop_steps.set_scope,
     steps.DoubleBuffer: loop_steps.double_buffer,
+    steps.Interleave: loop_steps.interleave,
     steps.Pack: loop_steps.pack,
     steps.StorageAlign: loop_steps.storage_align,
 }
@@ -97,6 +100,12 @@ class Schedule:
         outputs = self.apply(steps.Rfactor(stage.number, stage.position_of(axis, "rfactor"), position))
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def separate(self, tensor: Tensor, axis: Axis) -> Any:
+        """Fold a sliding window in two passes: first over the other reduction loops, in a new stage, then over `axis`."""
+        stage = self[tensor]
+        outputs = self.apply(steps.Separate(stage.number, stage.position_of(axis, "separate")))
+        return outputs[0] if len(outputs) == 1 else outputs
+
     def winograd(self, tensor: Tensor, size: int = 4) -> tuple[Tensor, Tensor, Tensor]:
         """Compute a convolution with 3-tap windows in tiles of `size` (2 or 4) outputs a side.
 
@@ -152,6 +161,8 @@ class Schedule:
                 return cache.outputs
             case steps.Rfactor():
                 return self._rfactor(stage, step)
+            case steps.Separate():
+                return self._separate(stage, step.loop)
             case steps.Winograd():
                 return self._winograd(stage, step.size)
             case steps.SkipZeros():
@@ -219,6 +230,19 @@ class Schedule:
         partial, total = rewrites.factor(stage, op, loop, step.position, f"{stage.name}.rf")
         self._insert_before(stage, partial, total)
         return partial.outputs
+
+    def _separate(self, stage: Stage, position: int) -> tuple[Tensor, ...]:
+        op, loop = self._rewritable(stage, "separate"), stage.loop_at(position, "separate")
+        action, formulas = f"separate {loop.name!r}", Formulas(self)
+        loop_steps.require_reorderable(stage, action)
+        if not loop.reduces or not all(axis.begin.is_const and axis.extent.is_const for axis in op.reduce_axis):
+            raise stage.refuse(action, "it takes a loop of a reduction whose ranges are fixed")
+        *body, where = (formulas.own(stage, value) for value in (*op.body, op.where))
+        parts = rewrites.factor(stage, replace(op, body=tuple(body), where=where), loop, 0, f"{stage.name}.lines")
+        if (shared := rewrites.share_partials(*parts, formulas.expand)) is None:
+            raise stage.refuse(action, "the formula must use it only as a shift of one spatial axis, as in x[i + r]")
+        self._insert_before(stage, *shared).redirects.clear()
+        return shared[0].outputs
 
     def _winograd(self, stage: Stage, size: int) -> tuple[Tensor, ...]:
         op = self._rewritable(stage, "use Winograd's form")

@@ -97,6 +97,10 @@ class Stage(StageState):
         """Run a loop in vector lanes. A reduction loop keeps a partial result in each lane."""
         self._mark(var, "vectorize")
 
+    def interleave(self, vectors: int) -> None:
+        """Run 2 or 4 vectors of the vector loop side by side on a CPU, which hides the latency of a long formula."""
+        self._schedule.apply(steps.Interleave(self.number, self.whole_number(vectors, "interleave vectors")))
+
     def unroll(self, var: Axis) -> None:
         self._mark(var, "unroll")
 

@@ -52,6 +52,7 @@ class StageState:
         self.origins = {axis: frozenset([axis]) for axis in self.roots}  # The root axes that each loop comes from.
         self.relations: list[Relation] = []
         self.marks: dict[Axis, str] = {}
+        self.interleaving = 1
         self.unroll_limits: dict[Axis, int] = {}
         self.prefetches: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}

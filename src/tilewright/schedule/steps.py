@@ -85,6 +85,11 @@ class Rfactor(Step):
 
 
 @dataclass(frozen=True)
+class Separate(Step):
+    loop: int
+
+
+@dataclass(frozen=True)
 class Winograd(Step):
     size: int
 
@@ -92,6 +97,11 @@ class Winograd(Step):
 @dataclass(frozen=True)
 class SkipZeros(Step):
     pass
+
+
+@dataclass(frozen=True)
+class Interleave(Step):
+    vectors: int
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from tilewright.cost.operations import arithmetic_cost, case_periods, reach, str
 from tilewright.ir import ComputeOp, Expr, Op, Tensor, const
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Substitution, postorder, reads
-from tilewright.lower.inlining import Formulas
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
 from tilewright.schedule import Schedule, Stage
+from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.relations import positions_from_leaves, row_major
 
 

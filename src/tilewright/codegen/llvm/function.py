@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from tilewright.codegen.llvm.expressions import Evaluator
-from tilewright.codegen.llvm.memory import Memory, leading_lanes, linear_address
+from tilewright.codegen.llvm.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
 from tilewright.codegen.llvm.writer import Value, Writer, constant, flatten
 from tilewright.ir import TRUE, ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, logical_not
@@ -108,7 +108,9 @@ class FunctionBody:
     def _allocate(self, buffer: Buffer) -> None:
         if not self._outlines_loops and buffer.bytes <= _MAX_STACK_BUFFER and self._frame_bytes < _MAX_STACK_FRAME:
             self._on_stack.add(buffer)
-            self.evaluate.pointers[buffer] = self._stack_slot(buffer.bytes + ALIGNMENT)  # Room for a last whole vector.
+            self.evaluate.pointers[buffer] = self._stack_slot(
+                buffer.bytes + WIDEST_VECTOR
+            )  # Room for a last whole vector.
         else:
             self._on_stack.discard(buffer)
             self._offsets[buffer] = self.arena.take(buffer.bytes)

@@ -7,7 +7,8 @@ from tilewright.ir import Expr, Op, index
 from tilewright.ir import dtype as dt
 
 # The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
-ZEROS = "@tw.zeros = private unnamed_addr constant [512 x i8] zeroinitializer, align 64"
+ZEROS = "@tw.zeros = private unnamed_addr constant [2048 x i8] zeroinitializer, align 64"
+WIDEST_VECTOR = 4 * 64  # In bytes, with interleaving.
 MAX_SHUFFLED_STRIDE = 4
 
 

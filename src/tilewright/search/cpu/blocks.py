@@ -42,7 +42,7 @@ def fitting_size(counts: Sequence[int], most: float, threads: int, others: int =
         rounds = -(-block_count(counts, size) * others // threads)
         return total / max(min(rounds * size, -(-total // threads) + size) * threads, 1) if threads > 1 else 1.0
 
-    fitting = [size for size in sizes if size <= most] or sizes[:1]
+    fitting = [size for size in sizes if size <= max(most, 2 * least)] or sizes[:1]
     good = min(0.96, max(map(busy, fitting)))
     return max(size for size in fitting if busy(size) >= good)
 

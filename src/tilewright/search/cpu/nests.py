@@ -16,6 +16,8 @@ from tilewright.search.profile import Input, Profile
 from tilewright.search.space import Choices, Option
 from tilewright.target import Target
 
+_LONG_FORMULA = 14
+_STRIP_VECTORS = 64
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
 
@@ -57,17 +59,31 @@ class Nest:
     def row_blocks(self, order: Sequence[int], tiles: dict[int, int]) -> dict[int, int]:
         """Blocks of whole inner loops, small enough for the producers' parts to stay in the cache."""
         counts = [-(-self.extents[n] // tiles.get(n, 1)) for n in order]
-        size = total = math.prod(counts)
+        total = math.prod(counts)
+        strips = 1
+        if self.producers.overlap and len(order) > 1 and order[-1] not in self.producers.whole:
+            # Squarer blocks share less of their border with their neighbours.
+            strip = self.pick("strip", block_sizes(counts[-1:]), _STRIP_VECTORS)
+            strips, counts[-1] = -(-counts[-1] // strip), strip
+        size = math.prod(counts)
         if self.parallel or self.producers.bytes:
-            room = self.target.l2_bytes // 4 if self.producers.overlap else self.target.l1_bytes // 2
+            room = self.target.l2_bytes // 2 if self.producers.overlap else self.target.l1_bytes // 4
             data = self.profile.output.bytes + (
                 self.producers.bytes or sum({x.source: x.bytes for x in self.profile.operands}.values())
             )
             first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
             least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
-            default = fitting_size(counts, total * room / max(data, 1), self.threads, least=least)
+            default = fitting_size(counts, total * room / max(data, 1), self.threads, strips, least)
             size = self.pick("block", block_sizes(counts), default)
         return {n: count * tiles.get(n, 1) for n, count in zip(order, block_shape(counts, size), strict=True)}
+
+    def interleave(self, profile: Profile, vectors: int) -> None:
+        """One long chain of dependent instructions leaves most of the core idle."""
+        if profile.operations >= _LONG_FORMULA and vectors > 1:
+            options = [n for n in (1, 2, 4) if n <= vectors]
+            default = max(n for n in options if vectors % n == 0 or vectors > 4 * n)
+            if (count := self.choices.pick(f"{profile.number}.interleave", options, default)) > 1:
+                self.schedule.numbered(profile.number).interleave(count)
 
     def note_blocks(self, blocks: dict[int, int]) -> None:
         self.block_extents = [min(blocks.get(n, extent), extent) for n, extent in enumerate(self.extents)]
@@ -101,6 +117,8 @@ def schedule_map(nest: Nest) -> None:
     if vector_loop in levels.within:
         whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
         stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
+        if not profile.cases:
+            nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
     nest.share_blocks(stage, ordered(levels.blocks, order))
     nest.note_blocks(blocks)
 

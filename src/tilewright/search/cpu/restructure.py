@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
-from tilewright.ir import Op
+from tilewright.ir import Op, index
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.cpu.blocks import PARALLEL_WORK
 from tilewright.search.profile import Operand, Profile, matching_loops, readers_of
@@ -23,17 +23,59 @@ def restructure(
         stage = schedule.numbered(profile.number)
         if not profile.reduces or profile.pinned or profile.in_scan or stage in changed:
             continue
-        if _factor_for_threads(schedule, stage, profile, target, choices):
+        if _separate(schedule, stage, profile, choices) or _factor_for_threads(
+            schedule, stage, profile, target, choices
+        ):
             continue
+        reader, operand = readers[profile.number][0] if len(readers[profile.number]) == 1 else (None, None)
+        epilogue = schedule.numbered(reader.number) if reader and not reader.reduces else None
         if stage.origin_op in schedule.outputs:
-            for run in _row_runs(profile, choices):
-                stage.fuse(*(stage.leaf_iter_vars[n] for n in run))
-        elif len(readers[profile.number]) == 1:
-            reader, operand = readers[profile.number][0]
-            epilogue = schedule.numbered(reader.number)
-            if epilogue.origin_op in schedule.outputs and not reader.reduces and epilogue not in changed:
-                changed.add(epilogue)
-                _align_epilogue(schedule, profile, reader, operand, choices)
+            _fuse_runs(schedule, stage, _row_runs(profile, choices))
+        elif reader and operand and epilogue and epilogue.origin_op in schedule.outputs and epilogue not in changed:
+            changed.add(epilogue)
+            _align_epilogue(schedule, profile, reader, operand, choices)
+
+
+def _fuse_runs(schedule: Schedule, stage: Stage, runs: Sequence[Sequence[int]]) -> None:
+    for run in runs:
+        stage.fuse(*(stage.leaf_iter_vars[n] for n in run))
+    if runs and stage.origin_op not in schedule.outputs:
+        # Regions are boxes, so a tile across rows needs a tensor in which they are one dimension.
+        schedule.cache_write(stage.tensor, "local")
+        stage.compute_inline()
+
+
+def _separate(schedule: Schedule, stage: Stage, profile: Profile, choices: Choices) -> bool:
+    """A window with no weights, such as a minimum filter's, is folded one dimension at a time."""
+    if (
+        not profile.reorderable
+        or len(profile.operands) != 1
+        or not profile.tested.isdisjoint(range(len(profile.extents)))
+    ):
+        return False
+    first, taps = profile.reductions[0], math.prod(profile.extents[profile.rank :])
+    variable, width = profile.variables[first], 1
+    shifts = [index.terms_of(x)[0] for x in profile.operands[0].subscripts if variable in x.vars]
+    for term in (term for terms in shifts for term in terms):  # The taps may be counted by one loop, row by row.
+        if term.op is Op.FLOORMOD and term.args[0] is variable and term.args[1].is_const:
+            width = term.args[1].value
+    row = index.floordiv(variable, width)
+    holders = [terms for terms in shifts if any(row is term for term in terms)]
+    if len(holders) != 1 or len(shifts) != 1 + (width > 1) or profile.extents[first] % width:
+        return False
+    others = [term for term in holders[0] if term is not row]
+    spatial = set(profile.variables[: profile.rank])
+    slides = len(others) == 1 and others[0] in spatial and set(holders[0].values()) == {1}
+    if not slides or sum(others[0] in x.vars for x in profile.operands[0].subscripts) > 1:
+        return False
+    rows = profile.extents[first] // width
+    if not 1 < rows < taps or not choices.pick(
+        f"{profile.number}.separate", (False, True), taps >= 2 * (rows + taps // rows)
+    ):
+        return False
+    loop = stage.leaf_iter_vars[first]
+    schedule.separate(stage.tensor, stage.split(loop, width)[0] if width > 1 else loop)
+    return True
 
 
 def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, target: Target, choices: Choices) -> bool:
@@ -80,17 +122,18 @@ def _align_epilogue(schedule: Schedule, work: Profile, reader: Profile, operand:
     loops = list(epilogue.leaf_iter_vars)
     if (matches := matching_loops(reader, operand, work)) is None:
         positions = {variable: n for n, variable in enumerate(reader.variables)}
-        for subscript in operand.subscripts:  # A reshape that merges two of its dimensions.
-            if subscript.op is Op.FLOORMOD and subscript.args[0] in positions and subscript.args[1].is_const:
-                epilogue.split(loops[positions.pop(subscript.args[0])], subscript.args[1].value)
+        merged = [
+            x.args for x in operand.subscripts if x.op is Op.FLOORMOD and x.args[0] in positions and x.args[1].is_const
+        ]
+        for variable, length in dict(merged).items():  # A reshape that merges two of its dimensions.
+            epilogue.split(loops[positions[variable]], length.value)
+        if not merged:
+            _fuse_runs(schedule, stage, _row_runs(work, choices))
         return
-    fused = False
+    runs = []
     for run in _row_runs(work, choices):
         theirs = [n for position in run if (n := matches[position]) is not None]
         if theirs == list(range(theirs[0], theirs[0] + len(theirs))):
-            stage.fuse(*(stage.leaf_iter_vars[n] for n in run))
             epilogue.fuse(*(loops[n] for n in theirs))
-            fused = True
-    if fused:  # Regions are boxes, so a tile across rows needs a tensor in which they are one dimension.
-        schedule.cache_write(stage.tensor, "local")
-        stage.compute_inline()
+            runs.append(run)
+    _fuse_runs(schedule, stage, runs)

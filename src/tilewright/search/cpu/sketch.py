@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tilewright.ir import ComputeOp, ScanOp
+from tilewright.ir import dtype as dt
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.search.cpu.blocks import PARALLEL_WORK
 from tilewright.search.cpu.groups import WEIGHT_REUSE, Group, Producers, needed_extents, survey_producers
@@ -84,6 +85,24 @@ class _Sketch:
         for profile in self._analysis.profiles.values():
             if profile.number not in self._done and math.prod(profile.extents):
                 self._schedule_stage(profile)
+        for group in {id(group): group for group in self._groups.values()}.values():
+            self._prefetch_inputs(group)
+
+    def _prefetch_inputs(self, group: Group) -> None:
+        """A block that takes several passes would leave memory idle after the first, so they fetch the next block."""
+        members = [self._analysis.profiles[number] for number in group.extents]
+        streamed = {
+            self._schedule.numbered(x.source).origin_op.output(x.output): None
+            for member in members
+            for x in member.operands
+            if x.source not in group.extents and x.bytes > self._target.l2_bytes and not x.constant
+            if all(x.uses(n) for n in range(member.rank) if member.extents[n] > 1)
+        }
+        from_memory = sum(tensor.size * dt.size(tensor.dtype) for tensor in streamed) >= self._target.l3_bytes / 4
+        if streamed and len(members) > 2 and group.blocks > 2 * self._target.threads:
+            if self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
+                for tensor in streamed:
+                    group.host.prefetch(tensor, group.loop, 1)
 
     def _schedule_stage(self, profile: Profile) -> None:
         stage = self._schedule.numbered(profile.number)
@@ -104,6 +123,8 @@ class _Sketch:
         else:
             schedule_dot(nest, tile)
 
+        if epilogue:
+            nest.interleave(profile, tile.vectors)
         self._at_root |= nest.read_outside
         members = {nest.profile.number: nest.extents if group else nest.block_extents}
         if epilogue:

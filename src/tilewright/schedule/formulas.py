@@ -1,6 +1,9 @@
 """Each stage's formulas as they will be evaluated: clamped, reading cached copies, with inlined stages expanded."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Expr, Op
@@ -8,7 +11,9 @@ from tilewright.ir.arith import rebuild
 from tilewright.ir.dag import scan_first_rows
 from tilewright.ir.ranges import clamp_reads
 from tilewright.ir.walk import Rewriter, substitute
-from tilewright.schedule import Schedule, Stage
+
+if TYPE_CHECKING:
+    from tilewright.schedule import Schedule, Stage
 
 MAX_EXPANSIONS = 4096  # Reads of inlined stages in one formula, beyond one for each stage. Stencils multiply them.
 
