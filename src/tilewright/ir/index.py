@@ -221,7 +221,12 @@ def less(a: Index, b: Index) -> Expr:
         return TRUE if difference.hi < 0 else FALSE
     terms, constant = terms_of(difference)
     scale = math.gcd(*terms.values())
-    return make(Op.LT, "bool", _sides({term: factor // scale for term, factor in terms.items()}, constant // scale))
+    terms, constant = {term: factor // scale for term, factor in terms.items()}, constant // scale
+    (term, sign), *others = terms.items()
+    if not others and term.op is Op.FLOORDIV and term.args[1].is_const and _is_exact(whole := term.args[0]):
+        n = term.args[1].value  # x // n < c -> x < c * n, which is how a fused loop's own guard reads.
+        return less(whole, -constant * n) if sign > 0 else less((constant + 1) * n - 1, whole)
+    return make(Op.LT, "bool", _sides(terms, constant))
 
 
 def less_equal(a: Index, b: Index) -> Expr:
