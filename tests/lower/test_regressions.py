@@ -5,6 +5,9 @@ from property.checking import check
 
 import tilewright as tw
 from tilewright import te
+from tilewright.ir import TRUE
+from tilewright.ir.walk import reads
+from tilewright.lower.loops import Prefetch, expressions, statements
 
 
 @pytest.mark.parametrize("filtered", [False, True])
@@ -55,10 +58,39 @@ def test_parts_of_a_reduction_do_not_start_from_an_identity_that_init_replaces()
 
 
 def test_a_skipped_read_of_many_wide_lanes_gives_zeros():
-    a = te.placeholder((2, 64), "float64", "A")
-    narrow = te.compute((2, 64), lambda i, j: a[i, j].astype("int8"), "narrow")
-    b = te.compute((3, 64), lambda i, j: te.if_then_else(i < 2, narrow[i, j], 1), "B")
+    a = te.placeholder((2, 256), "float64", "A")
+    narrow = te.compute((2, 256), lambda i, j: a[i, j].astype("int8"), "narrow")
+    b = te.compute((3, 256), lambda i, j: te.if_then_else(i < 2, narrow[i, j], 1), "B")
     s = te.create_schedule(b)
     s[narrow].compute_inline()
     s[b].vectorize(b.op.axis[1])
+    s[b].interleave(4)
     check([a, b], s, vector_bytes=64)
+
+
+def test_a_prefetch_around_an_empty_loop():
+    a, k = te.placeholder((4, 8), name="A"), te.reduce_axis((0, 0), "k")
+    b = te.compute((4, 8), lambda i, j: te.sum(a[i, j], k), "B")
+    s = te.create_schedule(b)
+    s[b].prefetch(a, b.op.axis[0], 1)
+    check([a, b], s)
+
+
+def test_a_prefetch_reaches_attached_stages_and_is_shared_among_their_steps():
+    a = te.placeholder((4, 64), name="A")
+    b = a + 1
+    c = b * 2
+    s = te.create_schedule(c)
+    s[b].compute_at(s[c], c.op.axis[0])
+    s[b].unroll(s[b].split(b.op.axis[1], 32)[1])
+    s[c].prefetch(a, c.op.axis[0], 1)
+    hints = [stmt.offset for stmt in statements(check([a, c], s).body) if isinstance(stmt, Prefetch)]
+    assert [(hint.lo, hint.hi) for hint in hints] == [(64, 288), (80, 304)]
+
+
+def test_only_the_last_vector_of_a_fused_loop_is_masked():
+    a = te.placeholder((61, 21), name="A")
+    s = te.create_schedule(b := a + 1)
+    s[b].vectorize(s[b].fuse(*b.op.axis))
+    whole_vectors, _tail = check([a, b], s).body
+    assert [read.args[1] is TRUE for read in reads(expressions((whole_vectors,)))] == [True]

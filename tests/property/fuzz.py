@@ -7,6 +7,7 @@ A failure is printed as a script. After a crash, the last seed on the progress l
 
 import argparse
 import faulthandler
+import gc
 import sys
 import time
 import traceback
@@ -27,7 +28,7 @@ from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.task import Task
 
-STEPS = 30_000  # The interpreter gives up after so many operations.
+STEPS = 20_000  # The interpreter gives up after so many operations.
 
 
 class Case:
@@ -139,6 +140,8 @@ def main():
     parser.add_argument("--failures", type=int, default=5, help="stop after this many")
     options = parser.parse_args()
     faulthandler.enable()
+    gc.freeze()
+    gc.set_threshold(50_000)
     failed, started = [], time.monotonic()
     for seed in range(options.first, options.first + options.cases):
         print(f"\rseed {seed}", end="", file=sys.stderr, flush=True)

@@ -186,17 +186,13 @@ def _operation(node):
         factors, constant = node.value
         exact = lambda *terms: sum(map(operator.mul, terms, factors), constant)  # noqa: E731
     elif node.op is Op.CAST:
-        return lambda x: None if x is None else _cast(x, node)
+        exact = cache(lambda x: dt.convert(float(x) if dt.is_float(node.args[0].dtype) else x, node.dtype))
     else:
         exact = _PLAIN.get(node.op) or _ON_INTEGERS.get(node.op) or _by_reference(node)
     if node.dtype == "bool" or dt.is_float(node.dtype):
         return lambda *args: None if None in args else exact(*args)
     low, high = dt.integer_range(node.dtype)
     return lambda *args: None if None in args else (exact(*args) - low) % (high - low + 1) + low
-
-
-def _cast(value, node):
-    return dt.convert(float(value) if dt.is_float(node.args[0].dtype) else value, node.dtype)
 
 
 def _by_reference(node):

@@ -33,7 +33,7 @@ class Scheduler:
         self.moves = [self.split] * 5 + [self.reorder, self.attach, self.vectorize] * 3 + [self.fuse, self.unroll] * 2
         self.moves += [self.parallel, self.inline, self.cache_read, self.cache_write, self.rfactor] * 2
         self.moves += [self.root, self.pack, self.align, self.prefetch, self.auto_unroll, self.tile, self.damaged]
-        self.moves += [self.skip_zeros]
+        self.moves += [self.skip_zeros, self.interleave]
 
     def computed(self):
         return [stage for stage in self.schedule.stages if not isinstance(stage.op, te.PlaceholderOp)]
@@ -94,6 +94,9 @@ class Scheduler:
     def vectorize(self, stage):
         stage.vectorize(self.pick(stage.leaf_iter_vars[-1:]) if self.chance(0.7) else self.loop(stage))
 
+    def interleave(self, stage):
+        stage.interleave(self.rng.choice((2, 4)))
+
     def unroll(self, stage):
         stage.unroll(self.pick([loop for loop in stage.leaf_iter_vars if loop.extent.hi <= 8]))
 
@@ -152,7 +155,8 @@ class Scheduler:
         stage.storage_align(self.pick(getattr(stage.op, "axis", ())), factor, self.rng.randrange(factor))
 
     def prefetch(self, stage):
-        stage.prefetch(self.pick(stage.inputs), self.loop(stage), self.rng.randint(0, 4))
+        inputs = [tensor for each in (stage, *stage.attached) for tensor in each.inputs]
+        stage.prefetch(self.pick(inputs), self.loop(stage), self.rng.randint(0, 4))
 
     def damaged(self, stage):
         """An earlier step with one number changed, as a damaged or foreign record would hold it."""
@@ -203,4 +207,5 @@ class Scheduler:
             self.maybe(0.7 * (copies <= 8), stage.unroll, loop)
         self.maybe(0.8, lambda: stage.vectorize(self.pick(stage.leaf_iter_vars[-1:])))
         self.maybe(0.1, self.auto_unroll, stage)
+        self.maybe(0.1, self.interleave, stage)
         return levels[0]

@@ -4,11 +4,11 @@ from random import Random
 
 import numpy as np
 import pytest
-
-import tilewright as tw
 from property.checking import assert_same, check, expected, host
 from property.guarded import run_guarded
 from property.schedules import random_schedule
+
+import tilewright as tw
 from tilewright import ops, te
 from tilewright.compiler import compile_schedule
 from tilewright.task import Task
