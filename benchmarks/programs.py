@@ -34,7 +34,7 @@ def build(steps):
     kernel = tw.build(tensors, "default")
     seconds, megabytes = time.perf_counter() - start, peak_megabytes()
     stages, tasks, arena = len(tw.Dag(tensors).ops), len(tw.partition(tensors).tasks), kernel.artifact.workspace_bytes
-    return (
+    print(
         f"{steps:5} steps: {stages} stages, {tasks} tasks, built in {seconds:.2f} s and {megabytes} MB; arena {arena} B"
     )
 
@@ -67,10 +67,10 @@ def tune(seconds):
 
 def main():
     print(resolve_target())
-    tune(float(sys.argv[1]) if sys.argv[1:] else 20.0)
-    for steps in (STEPS, 10 * STEPS):  # Each in a new process, so that its time includes the imports.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            print(process.submit(build, steps).result())
+    seconds = float(sys.argv[1]) if sys.argv[1:] else 20.0
+    for measure, amount in [(build, STEPS), (build, 10 * STEPS), (tune, seconds)]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # Each has its own peak memory.
+            process.submit(measure, amount).result()
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ class ScriptedJob:
     def open(self, measurer, search, similar):
         self.is_open, self.default_seconds, self.similar = True, self.formula_seconds, similar
 
-    def round(self, count, deadline, progress):
+    def round(self, count, deadline, progress, similar):
+        self.suggested = similar
         for _ in range(min(count, self._size - self.trials)):
             self.trials = self.experience = self.trials + 1
             yield None
@@ -57,8 +58,14 @@ def test_a_task_near_the_ceiling_gets_less():
 
 
 def test_a_task_that_keeps_gaining_gets_more():
-    stuck, gaining = spend(400, ScriptedJob(1.0), ScriptedJob(1.0, gain=0.03))
+    stuck, gaining = spend(400, ScriptedJob(1.0, family="other"), ScriptedJob(1.0, gain=0.03))
     assert gaining > 2 * stuck
+
+
+def test_a_leap_in_one_task_sends_the_search_to_its_like():
+    leaper, other, alike = ScriptedJob(9.0, gain=0.6, size=8), ScriptedJob(1.2, family="other"), ScriptedJob(1.0)
+    assert spend(24, leaper, other, alike) == [8, 0, 16]
+    assert alike.suggested == [leaper.best]
 
 
 def test_the_run_ends_when_every_space_is_exhausted():

@@ -103,8 +103,9 @@ class Job:
         tuner = TaskTuner(task, bench, self._db, spaces=spaces, model=search.model, seed=search.seed, similar=similar)
         self._bench, self._tuner = bench, tuner
 
-    def round(self, count: int, deadline: float, progress: float) -> Iterator[Trial]:
+    def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
         assert self._tuner
+        self._tuner.suggest(similar)
         start, before = time.monotonic(), self.relative
         self._tuner.progress = progress
         yield from self._tuner.round(count, deadline)

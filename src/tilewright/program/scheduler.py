@@ -14,6 +14,8 @@ ROUND_TRIALS = 8
 SIMILAR_TASKS = 4
 FIRST_ROUND_GAIN = 0.3  # Of a task's headroom. Later rounds are expected to yield less and less.
 DIMINISHING = 1.5
+MOST_REPEATED_GAIN = 0.02  # A leap, as to another algorithm, says little about the next round.
+CLEARLY_AHEAD = 0.9
 FINAL_SHARE = 0.05  # Of the budget, for all the final rounds together.
 FINAL_SECONDS = (0.05, 1.5)  # The least and the most for one.
 
@@ -37,7 +39,7 @@ class TaskScheduler:
     def default_seconds(self) -> list[float]:
         """For one call of each job. Where it is not measured yet, it is the formula's, scaled to those that are."""
         pairs = [(job.default_seconds, job.formula_seconds) for job in self.jobs if job.default_seconds]
-        scale = statistics.median(measured / formula for measured, formula in pairs) if pairs else 1.0
+        scale = sum(measured for measured, _ in pairs) / sum(formula for _, formula in pairs) if pairs else 1.0
         return [job.default_seconds or scale * job.formula_seconds for job in self.jobs]
 
     def totals(self) -> tuple[float, float]:
@@ -60,7 +62,8 @@ class TaskScheduler:
                 budget.reserved += job.finishing_seconds(self._final_seconds)
             # With fewer trials than a round for each task, short rounds reach more of them.
             count = min(ROUND_TRIALS, budget.trials - budget.trials_spent, max(budget.trials / len(self.jobs), 2))
-            for _ in job.round(int(count), budget.deadline, budget.fraction):
+            progress = budget.fraction if job.experience >= 2 * ROUND_TRIALS else 0.0  # A latecomer explores first.
+            for _ in job.round(int(count), budget.deadline, progress, [other.best for other in self._ahead_of(job)]):
                 budget.trials_spent += 1
                 self._changed(job)
         for job in self.jobs:
@@ -84,6 +87,11 @@ class TaskScheduler:
         related = [other for other in improved if other.best.choices.keys() & job.default.choices.keys()]
         return [other.best for other in sorted(related, key=distance)[:SIMILAR_TASKS]]
 
+    def _ahead_of(self, job: Job) -> list[Job]:
+        """The tasks of the same form that have gained clearly more, as this one then may."""
+        alike = [other for other in self.jobs if other.task.family == job.task.family]
+        return [other for other in alike if other.relative < CLEARLY_AHEAD * job.relative]
+
     def _most_promising(self) -> Job | None:
         opened = [job for job in self.jobs if job.is_open]
         opening = statistics.median(job.opening_seconds for job in opened) if opened else 0.0
@@ -94,7 +102,9 @@ class TaskScheduler:
         def gain_per_cost(job: Job, default_seconds: float) -> float:
             seconds = default_seconds * job.relative
             hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self._ceilings, self._search.cold)
-            fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING + job.recent_gain / 2
+            hoped = max([hoped, *(1 - other.relative / job.relative for other in self._ahead_of(job))])
+            fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING
+            fraction += min(job.recent_gain / 2, MOST_REPEATED_GAIN)
             cost = ROUND_TRIALS * (job.search_seconds / job.trials if job.trials else usual)
             cost += 0.0 if job.is_open else opening
             return job.part.count * seconds * fraction / (cost if self._budget.seconds < math.inf else 1.0)

@@ -80,6 +80,10 @@ class TaskTuner:
             starts.append(self._explorer.at(trial.choices) if trial.choices else self._explorer.of(trial))
         self._first = [point for point in starts if point]
 
+    def suggest(self, similar: Iterable[Candidate]) -> None:
+        """Try the choices that won for similar tasks in the next round."""
+        self._first += [point for candidate in similar if (point := self._explorer.at(candidate.choices))]
+
     def _learn(self, trial: Trial, point: Point | None) -> None:
         if point:
             self._measured.append((point, _speed(trial)))
