@@ -1,11 +1,12 @@
 """The benchmark models as ONNX files, fetched or exported once into the user's cache folder.
 
     pip install -e '.[bench]'
-    python benchmarks/zoo.py [NAME ...]      # prints each file's path
+    python benchmarks/zoo.py [--check] [NAME ...]      # prints each file's path
 
 ResNet-18 and MobileNetV2 get seeded random weights; the others have their published ones.
 """
 
+import argparse
 import shutil
 import sys
 from collections.abc import Callable
@@ -46,6 +47,17 @@ def feeds(name: str, seed: int = 0) -> dict[str, np.ndarray]:
         "token_type_ids": np.zeros(TOKENS, np.int64),
     }
     return {key: arrays[key] for key in SHAPES[name]}
+
+
+def difference(name: str) -> float:
+    """The largest difference between the default build and ONNX Runtime, over the largest output."""
+    import onnxruntime
+
+    import tilewright as tw
+
+    (actual,) = tw.build(tw.load_onnx(path(name), SHAPES[name]), schedule="default").run(feeds(name)).values()
+    (wanted,) = onnxruntime.InferenceSession(path(name)).run(None, feeds(name))
+    return float(np.abs(actual - wanted).max() / np.abs(wanted).max())
 
 
 def _export(name: str, model, file: Path, **options) -> None:
@@ -121,6 +133,21 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "distilgpt2": _distilgpt2,
 }
 
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SHAPES))
+    parser.add_argument("--check", action="store_true", help="compare with ONNX Runtime, and fail past 1e-3")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(SHAPES):
+        parser.error(f"unknown models {sorted(unknown)}; choose from {', '.join(SHAPES)}")
+    for name in options.names or SHAPES:
+        print(name, path(name), flush=True)
+        if options.check:
+            print(f"  differs from ONNX Runtime by {(found := difference(name)):.1e}", flush=True)
+            if not found <= 1e-3:
+                sys.exit(1)
+
+
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or SHAPES:
-        print(wanted, path(wanted), flush=True)
+    main()

@@ -94,6 +94,7 @@ def test_everything_unsupported_comes_in_one_error():
         ("a = Relu(y) y = Add(a, x)", 17, "cycle"),
         ("y = Relu(x) y = Exp(x)", 17, "defined twice"),
         ("y = Add(x, i)", 17, "one type"),
+        ("y = Slice(x, x, x)", 17, "'x' cannot be float32, only int32, int64"),
         ("y = Gather(x, i)", 17, "outside the 2 elements"),
         ("y = Reshape(x, i)", 17, "cannot take the shape"),
         ("y = Transpose<perm=[0,0]>(x)", 17, "an axis twice"),

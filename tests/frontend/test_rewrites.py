@@ -1,12 +1,17 @@
 """Folding, layouts and recognised patterns: the graph has the expected stages, and the numbers do not change."""
 
+import itertools
+
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from onnx_cases import through_build, through_reference
 from onnx_models import assert_matches_runtime, floats, ints, model_of, normal
 
-from tilewright.frontend import load_onnx
+from tilewright import ops, te
+from tilewright.frontend import Value, load_onnx
 from tilewright.ir import Dag, PlaceholderOp
+from tilewright.reference import reference
 
 
 def stages(body, feeds, weights, outputs=("y",), run=through_reference):
@@ -14,13 +19,13 @@ def stages(body, feeds, weights, outputs=("y",), run=through_reference):
     proto = model_of(body, feeds, 17, outputs, weights)
     model = load_onnx(proto)
     assert_matches_runtime(proto, feeds, run(model, feeds))
-    ops = [op for op in Dag(model.specialize().tensors).ops if not isinstance(op, PlaceholderOp)]
-    assert all(op.attrs["node"] for op in ops)
-    return ops
+    computed = [op for op in Dag(model.specialize().tensors).ops if not isinstance(op, PlaceholderOp)]
+    assert all(op.attrs["node"] for op in computed)
+    return computed
 
 
-def absorbed(ops):
-    return {name.partition("_")[0] for op in ops for name in op.attrs.get("absorbed", ())}
+def absorbed(computed):
+    return {name.partition("_")[0] for op in computed for name in op.attrs.get("absorbed", ())}
 
 
 def test_shape_arithmetic_folds_away():
@@ -55,8 +60,26 @@ def test_a_vision_block_stays_channels_last():
               up = Resize(sum, "", scales) both = Concat<axis=1>(up, r) pooled = GlobalAveragePool(both)
               flat = Flatten(pooled) y = Gemm<transB=1>(flat, head)"""
     weights = {"w": normal(8, 3, 3, 3), "v": normal(8, 8, 1, 1), "gain": normal(8, 1, 1), "head": normal(5, 16)}
-    ops = stages(body, {"x": normal(1, 3, 6, 6)}, {**weights, "scales": floats([1, 1, 2, 2])}, run=through_build)
-    assert [op.attrs["node"] for op in ops if op.name == "transpose"] == ["Conv_0"]
+    computed = stages(body, {"x": normal(1, 3, 6, 6)}, {**weights, "scales": floats([1, 1, 2, 2])}, run=through_build)
+    assert [op.attrs["node"] for op in computed if op.name == "transpose"] == ["Conv_0"]
+
+
+def test_an_image_becomes_tokens_and_back_without_moving():
+    body = """a = Conv(x, w) flat = Reshape(a, merged) tokens = Transpose<perm=[0,2,1]>(flat) mixed = MatMul(tokens, m)
+              back = Transpose<perm=[0,2,1]>(mixed) image = Reshape(back, parted) b = Conv(image, w)
+              y = GlobalMaxPool(b)"""
+    weights = {"w": normal(4, 4, 1, 1), "m": normal(4, 4), "merged": ints([2, 4, 15]), "parted": ints([2, 4, 3, 5])}
+    assert [op.name for op in stages(body, {"x": normal(2, 4, 3, 5)}, weights)].count("transpose") == 1
+
+
+def test_any_reshape_of_any_layout():
+    shapes = [(24,), (2, 12), (6, 4), (4, 6), (2, 3, 4), (1, 2, 1, 3, 4), (2, 3, 2, 2), (3, 8, 1), (4, 3, 2)]
+    for old, new in itertools.product(shapes, repeat=2):
+        array = np.arange(24, dtype=np.float32).reshape(old)
+        for order in itertools.islice(itertools.permutations(range(len(old))), 0, None, max(len(old) - 2, 1) ** 2):
+            stored = te.placeholder(array.transpose(order).shape)
+            result = ops.identity(Value(stored, order).reshaped(new).tensor())
+            assert_array_equal(reference([stored, result], array.transpose(order)), array.reshape(new))
 
 
 NUMBERS = {"one": 1, "two": 2, "three": 3, "half": 0.5, "root": 2**0.5, "eps": 1e-3, "k": 0.044715, "c": 0.7978846}

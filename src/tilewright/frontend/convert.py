@@ -24,7 +24,7 @@ MAX_FOLDED_ELEMENTS = 1 << 20  # A constant that would grow past this and past i
 MAX_DECIDING_ELEMENTS = 64  # An input that decides shapes is a list of sizes, not data.
 
 # A converter raises these when a node's shapes or attribute values do not fit together.
-_MISFITS = (DefinitionError, ModelImportError, ValueError, LookupError, ArithmeticError)
+_MISFITS = (DefinitionError, ModelImportError, ValueError, LookupError, ArithmeticError, MemoryError)
 
 
 class _Blocked(Exception):
@@ -84,6 +84,7 @@ class _Conversion:
         return scope
 
     def _node(self, node: Node, scope: ChainMap[str, Value], matcher: Matcher) -> dict[str, Value]:
+        _check_types(node, scope)
         match = matcher.match(node)
         made = [match.value] if match else self._call(node, scope)
         if len(made) < len(node.outputs):
@@ -139,6 +140,17 @@ class _Conversion:
         arrays = [contents[leaf] if leaf in contents else self._known[leaf] for leaf in leaves]
         result: Array = arrays[0] if tensor in leaves else reference([*leaves, tensor], *arrays)
         return result
+
+
+def _check_types(node: Node, scope: Mapping[str, Value]) -> None:
+    shared: dict[str, str] = {}
+    for name, rule in zip(node.inputs, node.type_rules, strict=False):
+        if not name:
+            continue
+        if (dtype := scope[name].dtype) not in rule.dtypes:
+            raise ModelImportError(f"its input {name!r} cannot be {dtype}, only {', '.join(sorted(rule.dtypes))}")
+        if (other := shared.setdefault(rule.label, dtype)) != dtype:
+            raise ModelImportError(f"its inputs must have one type, not {other} and {dtype}")
 
 
 def _leaves(tensors: Iterable[Tensor]) -> list[Tensor]:

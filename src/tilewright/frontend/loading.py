@@ -1,6 +1,5 @@
 """Reads an ONNX file, and finds all that is unsupported in it without needing any shape."""
 
-import inspect
 import os
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -17,11 +16,7 @@ from tilewright.frontend.convert import convert
 from tilewright.frontend.model import Array, Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter, standard_name
-from tilewright.ir import dtype as dt
-
-OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to their operators between these two.
-
-_DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(dt.to_numpy(name)): name for name in dt.STORABLE}
+from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
 
 
 class _Unsupported(Exception):
@@ -145,7 +140,7 @@ class _Reader:
         inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
         opset = self._opsets.get(domain, 0)
         converter = find_converter(domain, proto.op_type, opset)
-        reasons = _schema_faults(proto, opset) if converter and not domain else []
+        reasons = schema_faults(proto, opset) if converter and not domain else []
         attributes = {}
         for attribute in proto.attribute:
             try:
@@ -156,10 +151,13 @@ class _Reader:
         if converter is None:
             reasons.append("the operator is not supported" if opset else "the model does not import its domain")
         elif not reasons:
-            reasons += _signature_faults(converter, inputs, attributes)
+            reasons += signature_faults(converter, inputs, attributes)
         for reason in reasons:
             self._problems.add(f"{domain + '.' if domain else ''}{proto.op_type}: {reason}", name)
-        return Node(name, proto.op_type, inputs, outputs, attributes, None if reasons else converter)
+        if reasons:
+            return Node(name, proto.op_type, inputs, outputs, attributes, None)
+        rules = type_rules(proto.op_type, opset, len(inputs)) if not domain else ()
+        return Node(name, proto.op_type, inputs, outputs, attributes, converter, rules)
 
     def _attribute(self, attribute: AttributeProto, converter: Converter | None) -> Any:
         name = attribute.name
@@ -218,42 +216,7 @@ def _mentions(node: onnx.NodeProto) -> Iterable[str]:
 
 
 def _dtype(code: int) -> str:
-    if code not in _DTYPES:
+    if code not in DTYPES:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code
         raise _Unsupported(f"the type {name} is not supported")
-    return _DTYPES[code]
-
-
-def _schema_faults(node: onnx.NodeProto, opset: int) -> list[str]:
-    """Where a node departs from its operator as its own opset defines it."""
-    if not onnx.defs.has(node.op_type):
-        return []
-    if not onnx.defs.has(node.op_type, opset):
-        return [f"the operator does not exist in opset {opset}"]
-    schema: Any = onnx.defs.get_schema(node.op_type, opset)
-    oldest = onnx.defs.get_schema(node.op_type, max(opset, OLDEST_OPSET)).since_version
-    if not oldest <= schema.since_version <= NEWEST_OPSET:
-        return [f"its form in opset {opset} is not supported, only those in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"]
-    faults = []
-    if not schema.min_input <= len(node.input) <= schema.max_input:
-        faults.append(f"it cannot have {len(node.input)} inputs in opset {opset}")
-    for attribute in node.attribute:
-        if attribute.name not in schema.attributes:
-            faults.append(f"it has no attribute {attribute.name!r} in opset {opset}")
-        elif attribute.type != int(wanted := schema.attributes[attribute.name].type):
-            faults.append(f"the attribute {attribute.name!r} must be of the kind {wanted.name}")
-    return faults
-
-
-def _signature_faults(converter: Converter, inputs: Sequence[str], attributes: dict[str, Any]) -> list[str]:
-    count = {OUTPUT_COUNT: 0} if OUTPUT_COUNT in converter.attributes else {}
-    try:
-        bound = converter.signature.bind(*(name or None for name in inputs), **attributes, **count)
-    except TypeError as error:
-        return [f"its inputs or attributes do not fit ({error})"]
-    return [
-        f"{name!r} cannot be omitted"
-        for name, given in bound.arguments.items()
-        if converter.signature.parameters[name].default is inspect.Parameter.empty
-        and any(each is None for each in (given if isinstance(given, tuple) else [given]))
-    ]
+    return DTYPES[code]

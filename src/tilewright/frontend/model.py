@@ -95,16 +95,20 @@ class Model:
     def bind(self, feeds: Mapping[str, Any]) -> Graph:
         """The graph for a call with these arrays. Calls that can share a graph get the same object."""
         if not isinstance(feeds, Mapping) or set(feeds) != set(self.input_names):
-            given = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
-            raise CallError(f"the model takes the inputs {list(self.input_names)}, but was given {given}")
-        arrays = {entry.name: np.asarray(feeds[entry.name]) for entry in self.inputs}
+            names = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
+            raise CallError(f"the model takes the inputs {list(self.input_names)}, but was given {names}")
         for entry in self.inputs:
-            if (dtype := arrays[entry.name].dtype).newbyteorder("=") != dt.to_numpy(entry.dtype):
-                raise CallError(f"input {entry.name!r} must have dtype {entry.dtype}, not {dtype}")
-        inputs = _narrowed(self.inputs, {name: array.shape for name, array in arrays.items()})
+            given = feeds[entry.name]
+            # Another framework's tensor may be on a device, so it is left for the kernel to check.
+            if isinstance(given, np.ndarray) and given.dtype.newbyteorder("=") != dt.to_numpy(entry.dtype):
+                raise CallError(f"input {entry.name!r} must have dtype {entry.dtype}, not {given.dtype}")
+            if not hasattr(given, "shape") and not isinstance(given, int | float):
+                raise CallError(f"input {entry.name!r} must be an array, not {type(given).__name__}")
+        inputs = _narrowed(self.inputs, {name: tuple(np.shape(given)) for name, given in feeds.items()})
+        dtypes = {entry.name: dt.to_numpy(entry.dtype) for entry in inputs}
         while True:
             try:
-                return self._graph(inputs, {name: arrays[name].copy() for name in self._deciding})
+                return self._graph(inputs, {name: np.array(feeds[name], dtypes[name]) for name in self._deciding})
             except ValuesNeeded as needed:
                 self._deciding.update(dict.fromkeys(needed.names))
 

@@ -13,6 +13,14 @@ from tilewright.frontend.registry import Converter
 _NAMES_SHOWN = 8
 
 
+@dataclass(frozen=True)
+class TypeRule:
+    """What the standard says of one input: its possible types, and a label shared by inputs that have the same one."""
+
+    label: str
+    dtypes: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     name: str
@@ -21,6 +29,7 @@ class Node:
     outputs: Sequence[str]
     attributes: Mapping[str, Any]
     converter: Converter | None  # None if the node is unsupported.
+    type_rules: Sequence[TypeRule] = ()  # One for each input of a standard operator.
 
     @property
     def reads(self) -> list[str]:

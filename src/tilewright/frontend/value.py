@@ -96,7 +96,29 @@ class Value:
             return self
         if self.array is not None:
             return Value(self.array.reshape(shape), name=self.name)
-        return Value(ops.reshape(self.stored if self._is_stored_as(range(self.ndim)) else self.tensor(), shape))
+        if (order := self._order_after_reshape(shape)) is None:
+            return Value(ops.reshape(self.tensor(), shape))
+        return Value(ops.reshape(self.stored, [shape[n] for n in order]), order)
+
+    def _order_after_reshape(self, shape: Sequence[int]) -> list[int] | None:
+        """A layout of the result that moves no element. There is one if dimensions that merge are stored together."""
+        if not self.size or self.size != math.prod(shape):
+            return None
+        stored = [n for n in self.order if self.shape[n] != 1]
+        old = sorted(stored)
+        places: list[int] = []  # For each new dimension, where the run of old ones that it is cut from is stored.
+        place, taken, made = -1, 1, 1
+        for size in shape:
+            if size != 1 and taken == made:
+                last = place = stored.index(old[0])
+                taken *= self.shape[old.pop(0)]
+            made *= size
+            while taken % made:
+                if (last := last + 1) != stored.index(old[0]):
+                    return None
+                taken *= self.shape[old.pop(0)]
+            places.append(place)
+        return sorted(range(len(shape)), key=places.__getitem__)
 
     def constant(self) -> Array:
         """The contents, for a value that decides shapes or the form of the computation."""

@@ -37,14 +37,14 @@ def _register_unary(op_type: str, function: Callable[[Tensor], Tensor]) -> None:
 
 
 def _register_binary(op_type: str, function: Callable[..., Tensor]) -> None:
-    operator(op_type)(lambda a, b: broadcasting(function, *_same_type(a, b)))
+    operator(op_type)(lambda a, b: broadcasting(function, a, b))
 
 
 def _register_variadic(op_type: str, function: Callable[..., Any]) -> None:
     def fold(*elements: Any) -> Any:
         return functools.reduce(function, elements)
 
-    operator(op_type)(lambda first, *rest: formula(op_type.lower(), fold, *_same_type(first, *rest)))
+    operator(op_type)(lambda first, *rest: formula(op_type.lower(), fold, first, *rest))
 
 
 for _op_type, _unary in _UNARY.items():
@@ -53,12 +53,6 @@ for _op_type, _binary in _BINARY.items():
     _register_binary(_op_type, _binary)
 for _op_type, _variadic in (("Sum", te.sum), ("Min", te.min), ("Max", te.max)):
     _register_variadic(_op_type, _variadic)
-
-
-def _same_type(*values: Value) -> tuple[Value, ...]:
-    if len(dtypes := dict.fromkeys(value.dtype for value in values)) > 1:
-        raise ModelImportError(f"its operands must have one type, not {' and '.join(dtypes)}")
-    return values
 
 
 def formula(name: str, function: Callable[..., Any], *values: Value) -> Value:
@@ -79,12 +73,12 @@ def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
 
 @operator("Div")
 def div(a: Value, b: Value) -> Value:
-    return formula("divide", te.truncdiv, *_same_type(a, b))
+    return formula("divide", te.truncdiv, a, b)
 
 
 @operator("Mod")
 def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
-    return broadcasting(ops.fmod if fmod else ops.mod, *_same_type(a, b))
+    return broadcasting(ops.fmod if fmod else ops.mod, a, b)
 
 
 @operator("Pow")
@@ -99,17 +93,17 @@ def power(x: Value, y: Value) -> Value:
 
 @operator("Mean")
 def mean(first: Value, *rest: Value) -> Value:
-    return formula("mean", lambda *xs: sum(xs[1:], xs[0]) / len(xs), *_same_type(first, *rest))
+    return formula("mean", lambda *xs: sum(xs[1:], xs[0]) / len(xs), first, *rest)
 
 
 @operator("BitShift")
 def bit_shift(x: Value, y: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
-    return broadcasting(ops.left_shift if direction == "LEFT" else ops.right_shift, *_same_type(x, y))
+    return broadcasting(ops.left_shift if direction == "LEFT" else ops.right_shift, x, y)
 
 
 @operator("Where")
 def where(condition: Value, a: Value, b: Value) -> Value:
-    return broadcasting(ops.where, condition, *_same_type(a, b))
+    return broadcasting(ops.where, condition, a, b)
 
 
 @operator("Erf")

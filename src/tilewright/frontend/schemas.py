@@ -1,0 +1,62 @@
+"""Checks a node against the standard's definition of its operator, and against its converter."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import onnx
+
+from tilewright.frontend.nodes import TypeRule
+from tilewright.frontend.registry import OUTPUT_COUNT, Converter
+from tilewright.ir import dtype as dt
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to their operators between these two.
+
+DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(dt.to_numpy(name)): name for name in dt.STORABLE}
+
+
+def schema_faults(node: onnx.NodeProto, opset: int) -> list[str]:
+    """Where a node departs from its operator as its own opset defines it."""
+    if not onnx.defs.has(node.op_type):
+        return []
+    if not onnx.defs.has(node.op_type, opset):
+        return [f"the operator does not exist in opset {opset}"]
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)
+    oldest = onnx.defs.get_schema(node.op_type, max(opset, OLDEST_OPSET)).since_version
+    if not oldest <= schema.since_version <= NEWEST_OPSET:
+        return [f"its form in opset {opset} is not supported, only those in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"]
+    faults = []
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        faults.append(f"it cannot have {len(node.input)} inputs in opset {opset}")
+    for attribute in node.attribute:
+        if attribute.name not in schema.attributes:
+            faults.append(f"it has no attribute {attribute.name!r} in opset {opset}")
+        elif attribute.type != int(wanted := schema.attributes[attribute.name].type):
+            faults.append(f"the attribute {attribute.name!r} must be of the kind {wanted.name}")
+    return faults
+
+
+def signature_faults(converter: Converter, inputs: Sequence[str], attributes: dict[str, Any]) -> list[str]:
+    count = {OUTPUT_COUNT: 0} if OUTPUT_COUNT in converter.attributes else {}
+    try:
+        bound = converter.signature.bind(*(name or None for name in inputs), **attributes, **count)
+    except TypeError as error:
+        return [f"its inputs or attributes do not fit ({error})"]
+    return [
+        f"{name!r} cannot be omitted"
+        for name, given in bound.arguments.items()
+        if converter.signature.parameters[name].default is inspect.Parameter.empty
+        and any(each is None for each in (given if isinstance(given, tuple) else [given]))
+    ]
+
+
+@cache
+def type_rules(op_type: str, opset: int, count: int) -> tuple[TypeRule, ...]:
+    """A rule for each of a node's `count` inputs. The last formal input may stand for many."""
+    if not onnx.defs.has(op_type, opset):
+        return ()
+    names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": name for code, name in DTYPES.items()}
+    schema: Any = onnx.defs.get_schema(op_type, opset)
+    rules = [TypeRule(each.type_str, frozenset(names[t] for t in each.types if t in names)) for each in schema.inputs]
+    return tuple(rules[min(n, len(rules) - 1)] for n in range(count))
