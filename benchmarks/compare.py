@@ -26,7 +26,6 @@ from suite.rows import BUDGETS, ROWS, Row
 
 import tilewright as tw
 from tilewright.records.timing import format_seconds
-from tilewright.target import resolve_target
 
 ROUNDS, QUICK_ROUNDS = 11, 3
 HEADER = f"{'':30}{'ours':>9}{'ceiling':>12}  {'fastest peer':22}{'untuned':>13}{'tuned':>13}"
@@ -45,8 +44,9 @@ def main() -> None:
     rows = [row for row in ROWS if any(selects(name, row) for name in options.names)]
 
     libraries.prepare()
+    machine = contest.machine_facts()  # now, while no peer has threads that could lower the ceilings
     results, shown, failed = Results(options.folder / "results.json"), [], []
-    print(f"{resolve_target()}. A speed-up is the fastest peer's time over ours.\n{HEADER}", flush=True)
+    print(f"{machine['machine']}, {machine['ceilings']['flops'] / 1e9:.0f} GFLOP/s at most\n{HEADER}", flush=True)
     for row in rows:
         try:
             result = quick_look(row) if options.seconds == 0 else stored_or_measured(row, results, options)

@@ -111,12 +111,12 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part called {unknown.pop()!r}")
-    path = options.folder / "results.json"
+    path, machine = options.folder / "results.json", contest.machine_facts()
     for part in options.parts:
         if options.again or part not in Results(path).facts:
             with tempfile.TemporaryDirectory() as scratch:
                 measured = PARTS[part](options.seconds, Path(scratch))
-            Results(path).note(**{part: measured}, **contest.machine_facts())
+            Results(path).note(**{part: measured}, **machine)
         for what, figure in figures.core(part, Results(path).facts[part]):
             print(f"{what}: {figure}", flush=True)
 

@@ -3,8 +3,9 @@
 This runs in MetaSchedule's own environment, where `tvm` is Apache TVM and there is no Tilewright.
 """
 
+import importlib.util
 import json
-import logging
+import platform
 import sys
 import tempfile
 import time
@@ -42,6 +43,13 @@ def softmax(rows, columns):
     return [x, topi.nn.softmax(x)]
 
 
+def import_only_cpu_intrinsics():
+    """Left alone, the tuner starts by parsing the tensor intrinsics of every GPU and DSP, for most of a minute."""
+    name = "tvm.s_tir.tensor_intrin"
+    sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))
+    importlib.import_module(f"{name}.{'x86' if platform.machine() == 'x86_64' else 'arm_cpu'}")
+
+
 def build(module, target, _parameters=None):
     """The default spends longer than its own time limit on importing tensor intrinsics that float32 does not use."""
     return tvm.driver.build(RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module), target=target)
@@ -61,7 +69,7 @@ def main(row, folder, threads, trials):
     tensors = {"matmul": matmul, "conv2d": conv2d, "softmax": softmax}[operator](*map(int, sizes.split(",")))
     function = te.create_prim_func(tensors)
     target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), "num-cores": threads})
-    logging.disable(logging.INFO)
+    import_only_cpu_intrinsics()
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as work:
         builder = meta_schedule.builder.LocalBuilder(f_build=build, max_workers=threads)

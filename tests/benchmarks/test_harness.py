@@ -1,0 +1,60 @@
+"""The benchmark refuses wrong answers, keeps its results, and reports losses as they are."""
+
+import importlib
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import workloads
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+sys.path.append(str(BENCHMARKS))
+
+from suite import contest  # noqa: E402
+from suite.case import Case, Peer, random_arrays  # noqa: E402
+from suite.results import Result, Results  # noqa: E402
+
+A, B = random_arrays((8, 8), (8, 8))
+
+
+def compete(*peers, expected=A @ B):
+    case = Case(workloads.matmul(8, 8, 8), [A, B], expected, peers)
+    return contest.compete("operators", "small", case, None, rounds=2, screenings=0)
+
+
+def test_a_library_runs_in_its_fastest_setup():
+    result = compete(Peer("NumPy", "dozing", lambda: time.sleep(0.05) or A @ B), Peer("NumPy", "awake", lambda: A @ B))
+    assert result.setups == {"NumPy": "awake"}
+    assert {who: len(samples) for who, samples in result.samples.items()} == {"untuned": 2, "NumPy": 2}
+
+
+@pytest.mark.parametrize("answer", [B @ A, np.full((8, 8), np.nan), (A @ B)[None]])
+def test_a_wrong_peer_is_refused(answer):
+    with pytest.raises(AssertionError, match=r"NumPy \(careless\)"):
+        compete(Peer("NumPy", "careless", lambda: answer))
+
+
+def test_our_kernel_is_checked_too():
+    with pytest.raises(AssertionError, match="the untuned kernel is wrong"):
+        compete(expected=B @ A)
+
+
+def test_the_page_shows_stored_results_against_the_fastest_peer(tmp_path, monkeypatch):
+    results = Results(tmp_path / "results.json")
+    for name, ours in (("won", 1.0), ("lost", 8.0)):
+        samples = {"untuned": [2 * ours] * 3, "tuned": [ours] * 3, "NumPy": [9.0] * 3, "PyTorch": [4.0] * 3}
+        results.add(Result("operators", name, samples, {}, 0.0, "FMA", 0.5, 0.0, seconds=30))
+    results.note(order=["won", "lost"])
+    page = tmp_path / "performance.md"
+    page.write_bytes((BENCHMARKS.parent / "docs" / "performance.md").read_bytes())
+    monkeypatch.setattr(sys, "argv", ["page.py", "--folder", str(tmp_path), "--page", str(page)])
+    write = importlib.import_module("page").main
+    write()
+    text = page.read_text("utf-8")
+    assert "| `lost` | 9.00 s | **4.00 s** | 8.00 s | 0.25x ± 0% | 0.50x ± 0% | 6% of FMA |" in text
+    assert "| Operators | 30 s | 0.71x | 0.25x | 1.41x | 0.50x | 1 of 2 |" in text
+    assert "lost" in page.with_suffix(".svg").read_text("utf-8")
+    write()
+    assert page.read_text("utf-8") == text
