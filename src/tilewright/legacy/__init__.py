@@ -8,7 +8,7 @@ from tilewright.legacy import (
 )
 from tilewright.legacy.driver import build, lower
 from tilewright.legacy.error import TVMError
-from tilewright.legacy.importing import install
+from tilewright.legacy.importing import install, link_moved_modules
 from tilewright.legacy.runtime import get_global_func, ndarray as nd, register_func
 from tilewright.legacy.runtime.ndarray import cl, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
 from tilewright.legacy.unsupported import left_out_of
@@ -16,3 +16,4 @@ from tilewright.legacy.unsupported import left_out_of
 __version__ = "0.19.0"  # The release whose interface this is.
 context = device
 __getattr__ = left_out_of(__name__)
+link_moved_modules()

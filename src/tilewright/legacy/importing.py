@@ -45,14 +45,19 @@ def _served(name: str) -> ModuleType:
         return LeftOut(name)
     ours = f"{_PACKAGE}.{_MOVED.get(name, name)}".rstrip(".")
     try:
-        module = importlib.import_module(ours)
+        return importlib.import_module(ours)
     except ModuleNotFoundError as error:
         if not ours.startswith(error.name or _PACKAGE):
             raise
         raise ModuleNotFoundError(f"Tilewright's legacy API has no module tvm.{name}", name=f"tvm.{name}") from None
-    if any(moved.startswith(f"{name}.") for moved in _MOVED) or name == "tir":
-        vars(module).setdefault("__path__", [])  # Only packages can be imported from.
-    return module
+
+
+def link_moved_modules() -> None:
+    """Make each moved module an attribute of its old parent, which must look like a package to be imported from."""
+    for name in _MOVED:
+        parent, _, last = name.rpartition(".")
+        vars(_served(parent)).setdefault("__path__", [])
+        setattr(_served(parent), last, _served(name))
 
 
 def install() -> None:

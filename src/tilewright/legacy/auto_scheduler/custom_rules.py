@@ -92,8 +92,8 @@ def _annotate(stage: Stage, choices: Choices) -> None:
     hosts = {other.attachment[1] for other in stage.attached if other.attachment}
     if not last.reduces and last not in hosts and choices.pick(f"{stage.number}.rule.vectorize", (True, False)):
         stage.vectorize(last)
-    if not (stage.attachment or first.reduces or first in stage.marks):
-        if choices.pick(f"{stage.number}.rule.parallel", (True, False)):
-            stage.parallel(first)
+    can_share = not (stage.attachment or first.reduces or first in stage.marks)
+    if can_share and choices.pick(f"{stage.number}.rule.parallel", (True, False)):
+        stage.parallel(first)
     if limit := choices.pick(f"{stage.number}.rule.unroll", (0, 16, 64, 512)):
         stage.pragma(first, "auto_unroll_max_step", limit)

@@ -1,4 +1,4 @@
-"""Ansor's layout rewrite, as native steps: a weight is copied, and the copy stored in the order of its reader's loops."""
+"""Ansor's layout rewrite, as native steps: a weight is copied, in the order of its reader's loops."""
 
 from tilewright.ir import Axis, ComputeOp, Expr, PlaceholderOp, Tensor
 from tilewright.schedule import Schedule, Stage

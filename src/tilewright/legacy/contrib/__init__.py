@@ -4,5 +4,4 @@
 from tilewright.legacy.contrib import cc, tedd, utils
 from tilewright.legacy.unsupported import left_out_of
 
-util = utils
 __getattr__ = left_out_of(__name__)

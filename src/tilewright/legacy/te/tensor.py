@@ -7,7 +7,6 @@ from typing import Any
 
 from tilewright import ir
 from tilewright.ir import ComputeOp, Op, Operation, PlaceholderOp, ScanOp, arith
-from tilewright.ir.expr import Scalar
 from tilewright.ir.tensor import Range
 from tilewright.legacy.containers import Array, box
 
@@ -16,6 +15,9 @@ __all__ = ["ComputeOp", "Operation", "PlaceholderOp", "ScanOp", "Tensor"]
 Tensor = ir.Tensor
 
 _STAGE_NAMES = {Op.ADD: "add", Op.SUB: "subtract", Op.MUL: "multiply", Op.DIV: "divide", Op.FLOORDIV: "floor_divide"}
+
+# Literals are wide exactly while `compute` runs a formula. There, a rank-0 tensor stands for its one element.
+in_formula = arith.wide_literals.get
 
 
 class BoxedAxis(ir.Axis):
@@ -32,9 +34,8 @@ class BoxedTensor(ir.Tensor):
     def _combine(self, op: Op, left: Any, right: Any) -> Any:
         from tilewright.legacy.te.operation import broadcast
 
-        if not self.shape and not all(isinstance(side, ir.Tensor) for side in (left, right)):
-            if arith.wide_literals.get() or any(isinstance(side, Scalar) for side in (left, right)):
-                return arith.binary(op, left, right)  # A rank-0 tensor inside a formula.
+        if not self.shape and in_formula():
+            return arith.binary(op, left, right)
         function = arith.truncating_divide if op is Op.DIV else lambda a, b: arith.binary(op, a, b)
         return broadcast(function, left, right, name=f"T_{_STAGE_NAMES.get(op, op.name.lower())}")
 
@@ -44,7 +45,7 @@ class BoxedTensor(ir.Tensor):
     def astype(self, dtype: Any) -> Any:
         from tilewright.legacy.te.operation import elementwise
 
-        return self().astype(dtype) if arith.wide_literals.get() else elementwise(lambda x: x.astype(dtype), self)
+        return self().astype(dtype) if in_formula() else elementwise(lambda x: x.astype(dtype), self)
 
     def same_as(self, other: object) -> bool:
         return self is other
