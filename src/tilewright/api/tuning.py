@@ -24,6 +24,7 @@ from tilewright.program.job import Search
 from tilewright.records import Database
 from tilewright.search import CostModel, Rule, Space
 from tilewright.target import Target, resolve_target, why_not_runnable
+from tilewright.target.gpu import cuda_device
 from tilewright.task import Task
 
 TASKS_LISTED = 12
@@ -59,6 +60,8 @@ def tune(
         raise CallError("tuning on a cluster is not supported; leave cluster= out to measure on this machine")
     if machine.kind == "llvm" and (reason := why_not_runnable(machine)):
         raise TargetError(f"tuning runs the code, and this machine cannot: {reason}")
+    if machine.kind == "cuda" and machine.gpu != cuda_device():
+        raise TargetError(f"tuning runs the code, and this machine's device is not an {machine.gpu.arch}")
     search = _search(seed, space, rules, cost_model)
     with Database(db) as records, Measurer(machine) as measurer:
         definition, samples, is_loose = _define(tensors, constants, inputs)

@@ -13,7 +13,6 @@ class Dialect(ABC):
     types: ClassVar[dict[str, str]]
     long_suffix: ClassVar[str]
     helper_qualifier: ClassVar[str]
-    barrier: ClassVar[str]
     float_from_bits: ClassVar[str]
     float_to_bits: ClassVar[str]
     from_float16: ClassVar[str]  # The bodies of two helpers whose parameter is `a`.
@@ -29,7 +28,10 @@ class Dialect(ABC):
     def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str: ...
 
     @abstractmethod
-    def pointer(self, dtype: str, name: str, writable: bool) -> str: ...
+    def pointer(self, dtype: str, name: str, writable: bool, restricted: bool) -> str: ...
+
+    @abstractmethod
+    def barrier(self, orders_global: bool) -> str: ...
 
     @abstractmethod
     def index(self, tag: str) -> str: ...
@@ -72,7 +74,6 @@ class Cuda(Dialect):
     }
     long_suffix = "LL"
     helper_qualifier = "static __device__ __forceinline__"
-    barrier = "__syncthreads();"
     float_from_bits = "__uint_as_float"
     float_to_bits = "__float_as_uint"
     from_float16 = 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)); return r;'
@@ -90,8 +91,11 @@ class Cuda(Dialect):
         bounds = f"{block[0] * block[1] * block[2]}" + (f", {resident_blocks}" if resident_blocks else "")
         return f'extern "C" __global__ void __launch_bounds__({bounds})\n{name}({parameters})'
 
-    def pointer(self, dtype: str, name: str, writable: bool) -> str:
-        return f"{'' if writable else 'const '}{self.stored_type(dtype)}* __restrict__ {name}"
+    def pointer(self, dtype: str, name: str, writable: bool, restricted: bool) -> str:
+        return f"{'' if writable else 'const '}{self.stored_type(dtype)}* {'__restrict__ ' * restricted}{name}"
+
+    def barrier(self, orders_global: bool) -> str:
+        return "__syncthreads();"
 
     def index(self, tag: str) -> str:
         return tag
@@ -133,7 +137,6 @@ class OpenCl(Dialect):
     }
     long_suffix = "L"
     helper_qualifier = "static inline"
-    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     float_from_bits = "as_float"
     float_to_bits = "as_uint"
     from_float16 = "return vload_half(0, (const __private half*)&a);"
@@ -145,8 +148,11 @@ class OpenCl(Dialect):
     def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str:
         return f"__kernel __attribute__((reqd_work_group_size{tuple(block)}))\nvoid {name}({parameters})"
 
-    def pointer(self, dtype: str, name: str, writable: bool) -> str:
-        return f"__global {'' if writable else 'const '}{self.stored_type(dtype)}* restrict {name}"
+    def pointer(self, dtype: str, name: str, writable: bool, restricted: bool) -> str:
+        return f"__global {'' if writable else 'const '}{self.stored_type(dtype)}* {'restrict ' * restricted}{name}"
+
+    def barrier(self, orders_global: bool) -> str:
+        return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * orders_global});"
 
     def index(self, tag: str) -> str:
         return f"{'get_group_id' if tag.startswith('block') else 'get_local_id'}({'xyz'.index(tag[-1])})"

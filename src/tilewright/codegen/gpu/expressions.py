@@ -143,7 +143,7 @@ class Statement:
                 return Atom(self._around.name_of(node))
             case Op.READ:
                 element = _loaded(Atom(f"{self._around.name_of(node.value)}[{args[0]}]"), node.value)
-                zero = scalars.literal(0.0 if dtype[0] == "f" else 0, "uint16" if dtype in dt.HALVES else dtype)
+                zero = scalars.literal(0, "uint16" if dtype in dt.HALVES else dtype)
                 return element if node.args[1] is TRUE else f"{operand(args[1])} ? {operand(element)} : {operand(zero)}"
             case Op.LINEAR:
                 return self._sum(node, dtype)

@@ -63,7 +63,10 @@ class KernelPrinter:
 
     def function(self, name: str, device: Device) -> str:
         kernel, dialect = self._kernel, self.dialect
-        parameters = [dialect.pointer(each.dtype, self.name_of(each), each in kernel.writes) for each in kernel.buffers]
+        parameters = [
+            dialect.pointer(each.dtype, self.name_of(each), each in kernel.writes, each not in kernel.exchanged)
+            for each in kernel.buffers
+        ]
         lines = list(self._shared_arrays())
         for counter in kernel.counters:
             passed = self.fresh("step")
@@ -97,7 +100,7 @@ class KernelPrinter:
                     size = max(int(buffer.size), 1)
                     yield f"{self.dialect.stored_type(buffer.dtype)} {self.name_of(buffer)}[{size}];"
                 case Barrier():
-                    yield self.dialect.barrier
+                    yield self.dialect.barrier(bool(self._kernel.exchanged))
                 case If():
                     (condition,) = statement.values([stmt.condition])
                     yield from (*statement.lines, f"if ({condition}) {{", *_indented(self._block(stmt.body)))

@@ -56,7 +56,7 @@ class Scalars:
             bits = call(self._dialect.float_from_bits, f"{int(np.float32(value).view(np.uint32)):#x}u")
             return bits if dtype == "float32" else self.convert(bits, dtype)
         if dt.is_float(dtype):
-            text = f"{np.float32(value)}f" if dtype == "float32" else repr(value)
+            text = f"{np.float32(value)!s}f" if dtype == "float32" else repr(float(value))
         elif dt.size(dtype) < 4:
             return self.convert(self.literal(value, "int32"), dtype)
         elif value and value == dt.integer_range(dtype)[0]:  # C has no negative literals, and its negation overflows.

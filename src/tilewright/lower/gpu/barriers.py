@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,8 +23,9 @@ class _Traffic(NamedTuple):
         return _Traffic(self.read | other.read, self.written | other.written)
 
 
-def place_barriers(block: Block, indices: Mapping[str, Expr]) -> Block:
-    shared = frozenset(allocated(block, "shared"))
+def place_barriers(block: Block, indices: Mapping[str, Expr], exchanged: Collection[Buffer]) -> Block:
+    """`exchanged` are buffers in global memory that the block's threads use as they would shared ones."""
+    shared = frozenset((*allocated(block, "shared"), *exchanged))
     if not shared or not any(tag in indices for tag in THREAD_TAGS):
         return block
     return converge(_Placer(shared).place(block, _Traffic())[0], indices, Barrier)

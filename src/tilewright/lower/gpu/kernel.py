@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from tilewright.ir import Expr
 from tilewright.lower.gpu.barriers import place_barriers
 from tilewright.lower.gpu.combine import expand_combines
 from tilewright.lower.gpu.double_buffer import double_buffer
-from tilewright.lower.gpu.placement import check_outside_buffers, place_buffers
+from tilewright.lower.gpu.placement import exchanged_results, place_buffers
 from tilewright.lower.gpu.threads import bind_threads, fit_nested_loops, spread_unbound, thread_variables
 from tilewright.lower.gpu.vectors import merge_lanes
 from tilewright.lower.gpu.virtual import interleave_virtual_threads
@@ -34,6 +34,7 @@ class ThreadKernel:
     counters: tuple[Expr, ...]  # The variables of the loops around it, which the host runs.
     indices: Mapping[str, Expr]  # The variable for each thread tag in use. Its range is the launch's size.
     body: Block
+    exchanged: Collection[Buffer]  # The `buffers` in which its threads read what others of them wrote.
 
     def _sizes(self, tags: Sequence[str]) -> tuple[int, int, int]:
         x, y, z = (self.indices[tag].hi + 1 if tag in self.indices else 1 for tag in tags)
@@ -64,16 +65,16 @@ class ThreadKernel:
 def lower_kernel(nest: Block, counters: Sequence[Expr], target: Target) -> ThreadKernel:
     """Raises `Race` if the nest cannot be one launch."""
     body = spread_unbound(nest, target.gpu)
-    check_outside_buffers(body)
+    exchanged = exchanged_results(body, is_one_step=bool(counters))
     body = fit_nested_loops(interleave_virtual_threads(body))
     indices = thread_variables(body)
     body = bind_threads(place_buffers(body, indices), indices)
     body = expand_combines(body, indices, target.gpu.warp_size if target.kind == "cuda" else None)
-    body = merge_lanes(place_barriers(double_buffer(body), indices))
+    body = merge_lanes(place_barriers(double_buffer(body), indices, exchanged))
 
     inside = set(allocated(body))
     buffers = tuple(buffer for buffer in accessed(body) if buffer not in inside)
-    kernel = ThreadKernel(buffers, tuple(counters), indices, body)
+    kernel = ThreadKernel(buffers, tuple(counters), indices, body, exchanged)
     if excess := _over_limit(kernel, target.gpu, MAX_ARGUMENTS[target.kind]):
         results = ", ".join(repr(buffer.name) for buffer in buffers if buffer in kernel.writes)
         raise ScheduleError(f"the launch that computes {results} {excess}")

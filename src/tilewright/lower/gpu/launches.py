@@ -39,7 +39,7 @@ class Splitter:
             if len(nest) > 1 or not isinstance(first, For) or first.kind != "serial" or not first.extent.is_const:
                 raise
         else:
-            return [Call(kernel, kernel.buffers)]
+            return [Call(kernel, kernel.buffers)] if kernel.writes.intersection(kernel.buffers) else []
         # The steps depend on each other, as a scan's do, and only the end of a launch orders all threads.
         each_step = self.split(first.body, [*counters, first.var])
         if (count := len(each_step) * first.extent.value) > MAX_LAUNCHES:

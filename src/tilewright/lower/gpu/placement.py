@@ -21,24 +21,32 @@ from tilewright.lower.gpu.walk import (
     allocated,
     entering,
     move_buffers,
+    read_buffers,
 )
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, If, statements
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, If, statements, written
 
 
-def check_outside_buffers(block: Block) -> None:
-    """A result that the launch also reads must be read by the thread that wrote it, in the same or an earlier row."""
-    if not any(isinstance(s, For) and s.kind in HARDWARE_TAGS and s.extent.hi > 1 for s in statements(block)):
-        return
-    inside = set(allocated(block))
-    for buffer, uses in _by_buffer(block).items():
-        if buffer not in inside and any(use.writes for use in uses):
-            row = index.product(buffer.shape[1:])
-            offsets = {use.offset for use in uses}
-            if len(offsets) > 1 and (row.hi == 1 or len({index.floormod(offset, row) for offset in offsets}) > 1):
+def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
+    """The buffers outside the launch in which threads read what others wrote. Only those of one block can.
+
+    `is_one_step` says that the host repeats the launch, as for a scan, whose stage reads only its earlier rows.
+    """
+    tags = {s.kind for s in statements(block) if isinstance(s, For) and s.kind in HARDWARE_TAGS and s.extent.hi > 1}
+    suspects = written(block).difference(allocated(block)) if tags else set()
+    if is_one_step:
+        suspects &= {buffer for n in range(1, len(block)) for buffer in written(block[:n]) & read_buffers(block[n:])}
+    exchanged = set()
+    for buffer, uses in _by_buffer(block).items() if suspects else ():
+        row, offsets = index.product(buffer.shape[1:]), {use.offset for use in uses}
+        own_column = len(offsets) == 1 or (row.hi > 1 and len({index.floormod(at, row) for at in offsets}) == 1)
+        if buffer in suspects and not own_column:
+            if not tags.isdisjoint(BLOCK_TAGS):
                 raise Race(
-                    f"threads of one launch would read elements of {buffer.name!r} that others write; "
+                    f"some blocks of a launch would read elements of {buffer.name!r} that others write; "
                     "compute it and its readers at the root"
                 )
+            exchanged.add(buffer)
+    return exchanged
 
 
 def _by_buffer(block: Block) -> dict[Buffer, list[Access]]:

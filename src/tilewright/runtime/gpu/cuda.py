@@ -193,7 +193,8 @@ class CudaDriver:
         return _owned(self, _check(cu.cuEventCreate(flags)), cu.cuEventDestroy)
 
     def _enqueue(self, addresses: list[int], stream: int) -> None:
-        if len(self._body) <= 1:
+        # A stream that the caller is capturing takes launches into the caller's own graph, and refuses ours.
+        if len(self._body) <= 1 or int(_check(cu.cuStreamIsCapturing(stream))):
             _enqueue_each(self._body, addresses, stream)
             return
         self._graph = self._graph or _Graph(self._body, addresses)

@@ -70,6 +70,9 @@ def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int |
         raise CallError(f"{_label(parameter)} must have shape {parameter.shape}, not {view.shape}")
     if parameter.role == "output" and view.readonly:
         raise CallError(f"{_label(parameter)} is read-only")
+    broadcast = any(size > 1 and not stride for size, stride in zip(view.shape, view.strides or (), strict=False))
+    if parameter.role == "output" and parameter.nbytes and broadcast:
+        raise CallError(f"{_label(parameter)} is a broadcast view, whose elements share memory")
     dense = not parameter.nbytes or _is_row_major(view.shape, view.strides)
     return int(view.ptr) if dense and view.ptr % VECTOR_ALIGNMENT == 0 else None
 

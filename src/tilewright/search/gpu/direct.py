@@ -10,6 +10,7 @@ from tilewright.search.gpu.site import (
     Site,
     is_affine,
     long_loops,
+    next_power_of_two,
     powers_of_two,
     results,
     saturating_threads,
@@ -57,9 +58,10 @@ def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[tu
 
 
 def _pick_threads(site: Site, count: int) -> int:
-    return site.pick(
-        "threads", powers_of_two(site.device.max_threads, min(32, site.device.max_threads)), min(count, 128)
-    )
+    """A scan whose step fits one block runs in one launch."""
+    needed = min(next_power_of_two(count), site.device.max_threads)
+    usual = needed if site.host.in_scan and count <= needed else 128
+    return site.pick("threads", powers_of_two(needed, min(32, needed)), usual)
 
 
 def _schedule_flat(site: Site, vectors: bool) -> Axis:

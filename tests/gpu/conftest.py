@@ -1,0 +1,27 @@
+import pytest
+
+from tilewright.errors import TargetError
+from tilewright.target.gpu import cuda_device, opencl_device
+
+
+def _usable(kind):
+    try:
+        (cuda_device if kind == "cuda" else opencl_device)()
+    except TargetError as error:
+        pytest.skip(str(error))
+    return kind
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def target(request):
+    return _usable(request.param)
+
+
+@pytest.fixture
+def opencl():
+    return _usable("opencl")
+
+
+@pytest.fixture
+def cuda():
+    return _usable("cuda")

@@ -1,0 +1,147 @@
+"""Random GPU schedules, compared with the reference.
+
+    PYTHONPATH=tests python -m gpu.fuzz [--target opencl] [--first SEED] [--cases N] [--kind any|space|workload]
+
+Run it under `oclgrind --data-races` or `compute-sanitizer` to look for races and stray accesses too.
+"""
+
+import argparse
+import sys
+import traceback
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+from gpu.cases import CASES
+from property.checking import assert_same, expected
+from property.definitions import random_definition, random_inputs
+from property.schedules import Scheduler
+
+from tilewright.codegen.gpu.module import emit_plan
+from tilewright.compiler import compile_schedule, lower_task
+from tilewright.errors import CallError, DefinitionError, ScheduleError
+from tilewright.ir import Dag
+from tilewright.runtime import load_artifact
+from tilewright.search import Choices, automatic_space, estimate
+from tilewright.target import resolve_target
+from tilewright.task import Task
+
+TAGS = ("threadIdx.x",) * 4 + ("threadIdx.y", "threadIdx.z", "vthread", "vthread", "blockIdx.x", "blockIdx.y")
+
+
+class GpuScheduler(Scheduler):
+    def bind(self, stage):
+        loop = self.loop(stage)
+        stage.bind(self.split(stage, loop)[1] if self.chance(0.5) else loop, self.rng.choice(TAGS))
+
+    def share(self, stage):
+        stage.set_scope("shared")
+
+    def spread(self, stage):
+        """Bind a stage's loops as a person would: a root's to blocks and threads, another's to threads."""
+        loops = list(stage.leaf_iter_vars)
+        tags = [] if stage.attachment else ["blockIdx.x", *["vthread"] * self.chance(0.4)]
+        tags += ["threadIdx.y"] * self.chance(0.3) + ["threadIdx.x"]
+        for loop, tag in zip(loops, tags, strict=False):
+            self.maybe(0.85, stage.bind, loop, tag)
+
+    def fetch(self, stage):
+        tile = self.schedule[self.schedule.cache_read(self.pick(stage.inputs), "shared", [stage])]
+        self.attach(tile)
+        outer, lanes = tile.split(tile.fuse(*tile.leaf_iter_vars), self.rng.choice((1, 2, 4)))
+        tile.vectorize(lanes)
+        tile.bind(self.split(tile, outer)[1], "threadIdx.x")
+        self.maybe(0.6, tile.double_buffer)
+
+    def attempt(self, move, number):
+        before = self.schedule.steps
+        with suppress(ScheduleError):
+            move(self.schedule.numbered(number))
+        try:
+            self.accepts(self.schedule)
+        except ScheduleError:
+            self.schedule = type(self.schedule).replay(self.schedule.outputs, before)
+
+
+def any_schedule(rng, task):
+    """Loops tiled at random and then bound at random, less the steps that the compiler refuses."""
+    tensors = list(task.dag.arguments)
+    scheduler = GpuScheduler(rng, tensors, lambda schedule: emit_plan(lower_task(task, schedule), task.target))
+    for stage in reversed(scheduler.computed()):
+        scheduler.attempt(scheduler.arrange, stage.number)
+    for stage in reversed(scheduler.computed()):
+        scheduler.attempt(scheduler.spread, stage.number)
+    for _ in range(rng.choice((1, 3, 6))):
+        move = rng.choice((scheduler.bind, scheduler.bind, scheduler.fetch, scheduler.fetch, scheduler.share))
+        scheduler.attempt(move, rng.choice(scheduler.computed()).number)
+    return scheduler.schedule
+
+
+def point_of_the_space(rng, task):
+    """What the tuner could measure. Some points are illegal, but the default never is."""
+    space = automatic_space(task)
+    for _ in range(rng.choice((0, 8, 8, 8))):
+        with suppress(ScheduleError):
+            schedule = space(Choices(random=rng))
+            estimate(task, schedule)
+            emit_plan(lower_task(task, schedule), task.target)
+            return schedule
+    estimate(task, schedule := space(Choices()))
+    return schedule
+
+
+def random_tensors(rng):
+    while True:
+        with suppress(DefinitionError, CallError):
+            return Dag(random_definition(rng).concrete()).arguments
+
+
+def run_case(kind, seed, target):
+    rng = Random(seed)
+    if kind == "workload":
+        tensors = CASES[sorted(CASES)[seed % len(CASES)]]()
+        draw = np.random.default_rng(seed).integers
+        inputs = [draw(-3, 4, tensor.shape).astype(tensor.dtype) for tensor in Dag(tensors).inputs]
+    else:
+        tensors = random_tensors(rng)
+        inputs = random_inputs(seed, tensors)
+    dag = Dag(tensors)
+    constants = [n for n in range(len(inputs)) if rng.random() < 0.2]
+    task = Task(dag, resolve_target(target), frozenset(dag.arguments.index(dag.inputs[n]) for n in constants))
+    schedule = any_schedule(rng, task) if kind == "any" else point_of_the_space(rng, task)
+    try:
+        kernel = load_artifact(compile_schedule(task, schedule), [inputs[n] for n in constants])
+        wanted = expected(tensors, inputs)
+        outputs = [np.full_like(answer, 77) for answer in wanted]
+        kernel.bind([x for n, x in enumerate(inputs) if n not in constants], outputs).run()
+        if kind == "workload":
+            np.testing.assert_allclose(outputs[0], wanted[0], rtol=1e-5, atol=1e-5)
+        else:
+            assert_same(outputs, wanted, "the GPU code")
+    except Exception as error:
+        error.add_note(f"Case {kind} {seed}:\n{dag}\n{schedule}")
+        raise
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--target", default="opencl")
+    parser.add_argument("--kind", choices=("any", "space", "workload"), action="append")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--cases", type=int, default=200, help="of each kind")
+    options = parser.parse_args()
+    failed = []
+    for seed in range(options.first, options.first + options.cases):
+        for kind in options.kind or ("any", "space", "workload"):
+            print(f"\r{kind} {seed}   ", end="", file=sys.stderr, flush=True)
+            try:
+                run_case(kind, seed, options.target)
+            except Exception:
+                print(f"\n{traceback.format_exc(limit=-3)}", flush=True)
+                failed.append((kind, seed))
+    print(f"\nFailed: {failed or 'none'}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
