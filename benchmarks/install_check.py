@@ -48,7 +48,7 @@ def check(origin: str, requirement: str, folder: Path) -> None:
         ).stdout
 
     run("python", "-m", "pip", "install", "--quiet", "--constraint", str(REPOSITORY / "constraints.txt"), requirement)
-    result = json.loads(run("tilewright", "tune", "kernel.py:product", "--args", "192", "--seconds", "6", "--json"))
+    result = json.loads(run("tilewright", "tune", "kernel.py:product", "--args", "192", "--trials", "8", "--json"))
     location = Path(run("python", "-c", USE).strip())
     assert location.is_relative_to(folder), f"imported the wrong copy: {location}"
     assert result["trials"] > 1 and result["best_s"] < result["naive_s"], result
