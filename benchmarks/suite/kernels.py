@@ -36,23 +36,25 @@ def min_plus(n: int) -> Case:
 
 @parallel
 def _min_plus(a, b, out):
-    """For sizes that 4 divides."""
+    """For sizes that 4 divides. A minimum taken in place would compile to a masked store, at half the speed."""
     n = len(a)
     for i in numba.prange(n):
-        row = out[i]
-        row[:] = np.finfo(np.float32).max
+        old, new = np.full(n, np.finfo(np.float32).max, np.float32), np.empty(n, np.float32)
         for k in range(0, n, 4):
             a0, a1, a2, a3 = a[i, k], a[i, k + 1], a[i, k + 2], a[i, k + 3]
             for j in range(n):
                 first, second = min(a0 + b[k, j], a1 + b[k + 1, j]), min(a2 + b[k + 2, j], a3 + b[k + 3, j])
-                row[j] = min(row[j], min(first, second))
+                new[j] = min(old[j], min(first, second))
+            old, new = new, old
+        for j in range(n):
+            out[i, j] = old[j]
     return out
 
 
 def erosion(channels: int, size: int, window: int) -> Case:
     """Ours is spelled as a convolution with a one-hot filter. The peers know that it is a separable minimum."""
     image, out = random_arrays(*[(1, channels, size, size)] * 2)
-    edge, (tensor,) = window // 2, tensors(image)
+    edge, erode, (tensor,) = window // 2, _erosion(window), tensors(image)
 
     def separably(padded, minimum):
         rows = minimum(padded[..., :size, :], padded[..., 1 : size + 1, :])
@@ -65,7 +67,7 @@ def erosion(channels: int, size: int, window: int) -> Case:
 
     edges = [(0, 0), (0, 0), (edge, edge), (edge, edge)]
     peers = [
-        Peer("Numba", "separable, parallel planes", lambda: _erosion(image, window, out)),
+        Peer("Numba", "separable, parallel planes", lambda: erode(image, out)),
         Peer("NumPy", "separable", lambda: separably(np.pad(image, edges, constant_values=BORDER), np.minimum)),
         Peer(
             "PyTorch", "separable", lambda: separably(functional.pad(tensor, [edge] * 4, value=BORDER), torch.minimum)
@@ -76,27 +78,29 @@ def erosion(channels: int, size: int, window: int) -> Case:
     return Case(workloads.erosion(*arguments), [image], expected, peers, flops=image.size * 2 * (window - 1))
 
 
-@parallel
-def _erosion(image, window, out):
-    _, channels, size, _ = image.shape
+def _erosion(window):
+    """Compiled for one window, so that the loops over it unroll."""
     edge = window // 2
-    for c in numba.prange(channels):
-        line = np.full(size + 2 * edge, BORDER)
-        middle = line[edge : edge + size]
-        for y in range(size):
-            first, row = max(y - edge, 0), out[0, c, y]
-            for x in range(size):
-                middle[x] = image[0, c, first, x]
-            for other in range(first + 1, min(y + edge + 1, size)):
+
+    @parallel
+    def erode(image, out):
+        _, channels, size, _ = image.shape
+        for c in numba.prange(channels):
+            line = np.full(size + 2 * edge, BORDER)
+            for y in range(size):
                 for x in range(size):
-                    middle[x] = min(middle[x], image[0, c, other, x])
-            for x in range(size):
-                row[x] = line[x]
-            for shift in range(1, window):
-                shifted = line[shift:]
+                    least = BORDER
+                    for shift in range(window):  # at the border, a row seen twice does no harm
+                        least = min(least, image[0, c, min(max(y + shift - edge, 0), size - 1), x])
+                    line[edge + x] = least
                 for x in range(size):
-                    row[x] = min(row[x], shifted[x])
-    return out
+                    least = BORDER
+                    for shift in range(window):
+                        least = min(least, line[x + shift])
+                    out[0, c, y, x] = least
+        return out
+
+    return erode
 
 
 def stencil_chain(size: int, sweeps: int) -> Case:
