@@ -57,10 +57,19 @@ class Substitution:
 
     def __call__(self, root: Expr) -> Expr:
         done, variables = self._done, self._variables
-        if root not in done and not variables.isdisjoint(root.vars):
-            for node in postorder([root], lambda node: node not in done and not variables.isdisjoint(node.vars)):
-                args = tuple([done.get(arg, arg) for arg in node.args])
-                done[node] = rebuild(node, args) if args else node
+        stack = [] if root in done or variables.isdisjoint(root.vars) else [root]
+        while stack:
+            node = stack[-1]
+            needed = node.args
+            if node.op is Op.SELECT:  # The condition goes first, as it may rule a branch out.
+                test = done.get(needed[0], needed[0])
+                settled = needed[0] in done or variables.isdisjoint(test.vars)
+                needed = (needed[1 if test.value else 2],) if test.is_const else needed if settled else needed[:1]
+            if waiting := [arg for arg in needed if arg not in done and not variables.isdisjoint(arg.vars)]:
+                stack += waiting
+            elif stack.pop() not in done:
+                args = tuple([done.get(arg, arg) for arg in needed])
+                done[node] = args[0] if len(args) < len(node.args) else rebuild(node, args) if args else node
         return done.get(root, root)
 
 

@@ -4,10 +4,8 @@ from tilewright.cost.estimate import Estimate
 from tilewright.cost.ranker import CostModel
 from tilewright.search.automatic import (
     automatic_space,
-    default_candidate,
     default_schedule,
     estimate,
-    recorded_or_default,
 )
 from tilewright.search.points import Point
 from tilewright.search.space import Choices, Rule, Space
@@ -22,8 +20,6 @@ __all__ = [
     "Space",
     "TaskTuner",
     "automatic_space",
-    "default_candidate",
     "default_schedule",
     "estimate",
-    "recorded_or_default",
 ]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from tilewright.cost.estimate import Estimate
 from tilewright.cost.formula import estimate_cpu
-from tilewright.records import Candidate, Database
 from tilewright.schedule import Schedule
 from tilewright.search.cpu.sketch import CpuSpace
 from tilewright.search.space import Choices, Rule, Space
@@ -29,12 +28,3 @@ def estimate(task: Task, schedule: Schedule) -> Estimate:
 
 def default_schedule(task: Task) -> Schedule:
     return automatic_space(task)(Choices())
-
-
-def default_candidate(task: Task) -> Candidate:
-    choices = Choices()
-    return Candidate(automatic_space(task)(choices).steps, None, choices.made)
-
-
-def recorded_or_default(task: Task, db: Database) -> Candidate:
-    return db.best(task) or default_candidate(task)

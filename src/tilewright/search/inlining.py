@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tilewright.cost.operations import arithmetic_cost, typical_extent
-from tilewright.ir import ComputeOp, Expr, ScanOp
+from tilewright.ir import ComputeOp, Expr, Op, ScanOp
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.space import Choices
 
@@ -38,7 +38,8 @@ def inline_cheap_stages(
         movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
         if movable and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
             extra = cost(op.body) * (use.evaluations / max(points, 1) - 1)
-            if extra <= _SURELY or (extra <= _PERHAPS and choices.pick(f"{stage.number}.inline", (False, True))):
+            name = f"{stage.number}.inline"
+            if extra <= _SURELY or (extra <= _PERHAPS and choices.pick(name, (False, True), _only_pads(op))):
                 stage.compute_inline()
         if not stage.inlined:
             use = _Use(points, 1, 0)
@@ -49,3 +50,11 @@ def inline_cheap_stages(
                 before.copies + use.copies * count,
                 max(before.chain, use.chain + 1),
             )
+
+
+def _only_pads(op: ComputeOp) -> bool:
+    """Padding is free away from the borders, which get code of their own."""
+    value = op.body[0]
+    return (
+        value.op is Op.SELECT and not value.args[0].reads_data and {x.op for x in value.args[1:]} == {Op.LOAD, Op.CONST}
+    )

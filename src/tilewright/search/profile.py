@@ -133,7 +133,7 @@ def _profile(
     values = [formulas.expand(bind(formulas.own(stage, value))) for value in (*op.body, op.where)]
     if op.reducer:
         values = [*op.reducer.apply(op.reducer.so_far, values[:-1]), values[-1]]
-    periods = {} if op.reducer else case_periods(values)
+    periods = {} if op.reducer or stage in fixed else case_periods(values)
     tested = {node for node in postorder(values, lambda node: node.op is not Op.LOAD) if node.op is Op.VAR}
     varying = {root for loop in loops for root in stage.varying_roots(loop)}
     varying |= {root for root in op.reduce_axis if not root.extent.is_const or not root.begin.is_const}

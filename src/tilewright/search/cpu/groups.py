@@ -67,7 +67,7 @@ def survey_producers(
                 member is not shared
                 and member.weight_reuse(member.extents, target.l1_bytes) < WEIGHT_REUSE * target.threads
             )
-            if len(member.output.shape) == member.rank and not starved:
+            if len(member.output.shape) == member.rank and not starved and not (root.reduces and member.cases):
                 inside.add(number)
                 members.append(member)
                 pending += [operand.source for operand in member.operands]

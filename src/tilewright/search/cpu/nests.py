@@ -242,10 +242,10 @@ class Tiling:
         batches = math.prod(counts[: len(self._batch)])
         per_batch = math.prod(counts[len(self._batch) :])
 
-        # Threads divide whichever side is larger, and share the other.
-        panel_bytes = sum(x.bytes for x in self._panels) * (1 if all(x.constant for x in self._panels) else 2)
-        by_columns = panel_bytes >= sum(x.bytes for x in nest.profile.operands if x not in self._panels)
-        by_columns = by_columns and panels * batches >= nest.threads
+        # Threads divide whichever side is larger. Shared constants cost little, as no core ever writes them;
+        # rows that stay with one core are still in its cache for the next layer.
+        panel_bytes = sum(x.bytes for x in self._panels) * (0.75 if all(x.constant for x in self._panels) else 4)
+        by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
         default = fitting_size([panels], fit, nest.threads if by_columns else 1, batches)
         columns = nest.pick(
             "columns", block_sizes([panels]), panels if self._columns[0] in nest.producers.whole else default
@@ -344,7 +344,10 @@ class Tiling:
             return
         contiguous = all(x.strides[loop] in (0, 1) for x in each.operands)
         if operand.constant:
-            place = nest.pick(f"pack{position}", ("root", "nowhere"))
+            place = nest.pick(
+                f"pack{position}",
+                ("root", "nowhere") if contiguous and operand.bytes <= nest.target.l2_bytes else ("root",),
+            )
         else:
             unused = [n for n in range(nest.profile.rank) if not operand.uses(n)]
             reuse = math.prod(nest.block_extents[n] for n in unused)

@@ -110,7 +110,10 @@ def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
         )
         in_lanes = run[-1] == long[-1]
         if contiguous or not in_lanes:
-            wanted = contiguous or profile.extents[run[-1]] < _SHORT_ROW
+            # Across rows, neighbouring windows no longer share loads, which only a deep reduction can afford.
+            wanted = contiguous or (
+                profile.extents[run[-1]] < _SHORT_ROW and math.prod(profile.extents[profile.rank :]) > 64
+            )
             if choices.pick(f"{profile.number}.span{run[0]}", (False, True), wanted and profile.tested.isdisjoint(run)):
                 runs.append(list(range(run[0], run[-1] + 1)))
     return runs[::-1]

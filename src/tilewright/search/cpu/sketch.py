@@ -107,7 +107,8 @@ class _Sketch:
     def _schedule_stage(self, profile: Profile) -> None:
         stage = self._schedule.numbered(profile.number)
         group, extents = self._place(profile)
-        nest = Nest(self._schedule, self._choices, self._target, profile, extents)
+        choices = Choices() if profile.output.constant else self._choices  # What runs once is not worth a search.
+        nest = Nest(self._schedule, choices, self._target, profile, extents)
         epilogue = None
         if fusable := self._fusable_reduction(profile):
             work, matches = fusable
@@ -176,7 +177,7 @@ class _Sketch:
             nest.producers = replace(survey, whole=whole)
         work = nest.profile.work(nest.extents) + survey.work
         if self._target.threads > 1 and work >= PARALLEL_WORK / 8 and math.prod(nest.extents[: nest.profile.rank]) > 1:
-            nest.parallel = self._choices.pick(f"{root.number}.parallel", (False, True), work >= PARALLEL_WORK)
+            nest.parallel = nest.choices.pick(f"{root.number}.parallel", (False, True), work >= PARALLEL_WORK)
 
     def _fusable_reduction(self, profile: Profile) -> tuple[Profile, list[int | None]] | None:
         """The largest reduction that only this stage reads, element by element."""
@@ -200,7 +201,7 @@ class _Sketch:
             shared_out = key[1] == profile.extents and profile.work(extents) >= PARALLEL_WORK
             threads = self._target.threads if shared_out else 1
             self._analysis.choosers[key] = TileChooser(profile, extents, self._target, threads)
-        return self._analysis.choosers[key].choose(self._choices)
+        return self._analysis.choosers[key].choose(Choices() if profile.output.constant else self._choices)
 
 
 def _is_spatial(tile: Tile, profile: Profile) -> bool:

@@ -1,0 +1,124 @@
+"""The search alone, against a bench whose times are a known function of the choices."""
+
+import math
+import sys
+import time
+from random import Random
+
+import pytest
+from workloads import WORKLOADS
+
+import tilewright as tw
+from tilewright.cost.ranker import Ranker
+from tilewright.records import Candidate, Database, Trial
+from tilewright.search import TaskTuner
+from tilewright.search.points import Explorer
+from tilewright.target import resolve_target
+from tilewright.task import Task
+
+LENGTHS = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32]
+
+
+class ScriptedBench:
+    def __init__(self, relative_time):
+        self._relative_time = relative_time
+        self.baseline = self.incumbent = self._trial(Candidate(), 1.0)
+        self.measured = []
+
+    def _trial(self, candidate, relative, **fields):
+        steps, choices = candidate.steps, candidate.choices
+        return Trial(steps, None, choices, samples=(relative,), relative=relative, verified=True, **fields)
+
+    def measure(self, candidates, deadline):
+        for candidate in candidates:
+            self.measured.append(trial := self._trial(candidate, self._relative_time(candidate.choices)))
+            self.incumbent = min(self.incumbent, trial, key=lambda each: each.relative)
+            yield trial
+
+    def compare(self, candidates, seconds):
+        ended = time.time()
+        trials = [self._trial(each, each.relative, final_round=ended) for each in candidates]
+        return sorted(trials, key=lambda each: each.relative)
+
+
+def bowl(choices):
+    return 0.3 + sum(0.1 * abs(math.log(choices[axis] / best)) for axis, best in zip("ijk", (6, 16, 3), strict=True))
+
+
+@pytest.fixture
+def task():
+    return Task(tw.Dag(WORKLOADS["matmul"](64, 64, 64)), resolve_target())
+
+
+def splits(task, lengths=LENGTHS, illegal=()):
+    def space(choices):
+        schedule = task.schedule()
+        stage = schedule.stages[-1]
+        for name, loop in zip("ijk", list(stage.leaf_iter_vars), strict=True):
+            length = choices.pick(name, lengths)
+            stage.split(loop, 0 if length in illegal else length)
+        return schedule
+
+    return space
+
+
+def search(tuner, trials):
+    while tuner.trials < trials and not tuner.exhausted:
+        tuner.progress = tuner.trials / trials
+        list(tuner.round(8))
+
+
+def test_it_finds_the_best_of_a_thousand_points_in_a_fifth_as_many_trials(task, tmp_path):
+    with Database(tmp_path / "records.db") as db:
+        bench = ScriptedBench(bowl)
+        tuner = TaskTuner(task, bench, db, spaces=[splits(task)])
+        search(tuner, 200)
+        assert tuner.finish(0).choices == db.best(task).choices == {"i": 6, "j": 16, "k": 3}
+        assert len({trial.identity for trial in bench.measured}) == len(bench.measured)
+
+
+def test_a_small_space_ends_early_and_illegal_points_cost_no_trial(task, tmp_path):
+    with Database(tmp_path / "records.db") as db:
+        tuner = TaskTuner(task, ScriptedBench(bowl), db, spaces=[splits(task, [2, 4, 8], illegal=[2])])
+        search(tuner, 1000)
+        assert tuner.exhausted
+        assert tuner.trials == 2**3
+
+
+def test_a_rerun_times_the_record_again_and_nothing_else_twice(task, tmp_path):
+    benches = [ScriptedBench(bowl), ScriptedBench(bowl)]
+    with Database(tmp_path / "records.db") as db:
+        for bench in benches:
+            record = db.best(task)
+            search(TaskTuner(task, bench, db, spaces=[splits(task)]), 16)
+    first, second = ({trial.identity for trial in bench.measured} for bench in benches)
+    assert first & second == {record.identity}
+
+
+def sample(task, count):
+    points = Explorer(task, [splits(task)], Random(0)).at_random()
+    return [next(points) for _ in range(count)]
+
+
+def test_the_ranker_learns_what_the_formula_does_not_know(task):
+    points, ranker = sample(task, 200), Ranker()
+
+    def speed_of_favourites():
+        ranked = sorted(zip(ranker.predict(points[100:]), range(100, 200), strict=True))
+        return sum(bowl(points[position].choices) for _, position in ranked[:10]) / 10
+
+    before = speed_of_favourites()
+    ranker.fit(points[:100], [bowl(point.choices) for point in points[:99]] + [math.inf])
+    assert speed_of_favourites() < 0.85 * before
+
+
+def test_a_missing_openmp_runtime_is_named(task, monkeypatch):
+    class Broken:
+        def find_spec(self, name, path, target=None):
+            if name == "lightgbm":
+                raise OSError("libgomp.so.1: cannot open shared object file")
+
+    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
+    monkeypatch.setattr(sys, "meta_path", [Broken(), *sys.meta_path])
+    with pytest.raises(tw.TuningError, match="libgomp1"):
+        Ranker().fit(sample(task, 20), [1.0] * 20)
