@@ -1,7 +1,7 @@
 """Every error that a user can cause. Anything else that escapes is a bug in Tilewright."""
 
 
-class Error(Exception):
+class Error(RuntimeError):
     """The base of all errors that a user can cause."""
 
 

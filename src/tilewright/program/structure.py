@@ -92,7 +92,7 @@ def reading(op: ComputeOp, load: Expr) -> Reading:
 
 def iterations(op: Operation) -> float:
     if not isinstance(op, ComputeOp):
-        return float(op.output().size)
+        return float(index.as_index(op.output().size).hi)
     return float(math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis)))
 
 
