@@ -202,3 +202,8 @@ def test_tvms_module_names_are_these_modules():
     assert tvm.te.__name__ == "tilewright.legacy.te"
     with pytest.raises(ModuleNotFoundError, match="no module tvm.nothing"):
         importlib.import_module("tvm.nothing")
+
+
+def test_errors_are_runtime_errors_as_tvms_were():
+    with pytest.raises(RuntimeError, match="divides integers"):
+        te.compute((4,), lambda i: i / 2)

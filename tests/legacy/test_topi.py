@@ -24,6 +24,10 @@ def depthwise(x, w):
     return conv(x, w.reshape(8, 1, 3, 3), 2, 1, 4)
 
 
+def flipped(w):
+    return w.swapaxes(0, 1)[..., ::-1, ::-1]
+
+
 def standardised(x, mean, variance):
     return (x - mean) / np.sqrt(variance + 1e-5)
 
@@ -74,7 +78,7 @@ CASES = {
     "depthwise": (lambda x, w: nn.depthwise_conv2d_nchw(x, w, 2, 1, 1), depthwise, [IMAGE, (4, 2, 3, 3)],
                   "PaddedInput DepthwiseConv2d"),
     "transposed": (lambda x, w: nn.conv2d_transpose_nchw(x, w, (2, 2), 1, "float32", (1, 0)),
-                   lambda x, w: conv(dilate_python(x, (1, 1, 2, 2)), w.swapaxes(0, 1)[..., ::-1, ::-1], 1, (1, 1, 2, 1)),
+                   lambda x, w: conv(dilate_python(x, (1, 1, 2, 2)), flipped(w), 1, (1, 1, 2, 1)),
                    [IMAGE, (4, 2, 3, 3)], "data_dilate data_pad kernel_transform compute"),
     "conv1d": (nn.conv1d_ncw, lambda x, w: conv(x[..., None], w[..., None], 1, 0)[..., 0], [(2, 3, 9), (4, 3, 2)],
                "pad_temp conv1d_ncw"),

@@ -13,5 +13,5 @@ class ArgumentError(CallError, ValueError):
     """What TVM reported as a ValueError."""
 
 
-class RegistryError(CallError, RuntimeError):
+class RegistryError(CallError):
     """A name or a record is missing, or a name is taken."""

@@ -79,8 +79,8 @@ class _ReportingJob(Job):
             best = self._kept.best(self.task)
             super().open(measurer, self.owner.policy.native_search(self.task), [best] if best else [])
 
-    def round(self, count: int, deadline: float, progress: float) -> Iterator[Trial]:
-        for trial in super().round(count, deadline, progress):
+    def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
+        for trial in super().round(count, deadline, progress, similar):
             self._kept.add(self.task, trial)
             if trial.identity not in self._known:  # The best of a preloaded log is timed again, but not logged twice.
                 self.owner.report(self, trial)

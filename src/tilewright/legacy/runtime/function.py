@@ -11,6 +11,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import te
+from tilewright.api.specializing import Symbolic
 from tilewright.errors import CallError
 from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor
 from tilewright.ir import dtype as dt
@@ -44,10 +45,11 @@ class Function:
             self._kernel_at(())
 
     def _compile(self, sizes: tuple[tuple[Expr, int], ...]) -> Kernel:
-        tensors, schedule = self._signature.arguments, self._schedule
+        tensors: Sequence[Tensor | Expr] = self._signature.arguments
+        schedule: Schedule | ProgramSchedule | None = self._schedule
         if isinstance(schedule, Schedule) and self.is_symbolic:
-            tensors, copies = self._signature.specialize(dict(sizes), schedule.outputs)  # type: ignore[assignment]
-            schedule = Schedule.replay([copies[op.output()] for op in schedule.outputs], schedule.steps)
+            definition, schedule = Symbolic(self._signature, {}).at(dict(sizes), schedule)
+            tensors = definition.dag.arguments
         is_plain = isinstance(schedule, Schedule) and not schedule.steps  # Then equal stages can share their code.
         kernel: Kernel = tw.build(tensors, "naive" if is_plain else schedule, target=self._native_target)
         return kernel
