@@ -107,6 +107,8 @@ def line(result: Result) -> str:
         text += f"  {result.trials} trials"
     if TUNER in result.samples:
         text += f", {result.speedup(result.ours, TUNER)[0]:.2f}x {TUNER}"
+    if result.unsteady:
+        text += f"  (unsteady: {', '.join(result.unsteady)})"
     return text + (f"  (busy: others used {result.busy_cores:.1f} cores)" if result.busy else "")
 
 

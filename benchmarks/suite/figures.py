@@ -37,7 +37,8 @@ def core(part: str, facts: Any) -> list[tuple[str, str]]:
             return [
                 (
                     f"`{result.name}` against NumPy's BLAS",
-                    f"{ratio(result, 'untuned')} untuned, {ratio(result, 'tuned')} after {result.seconds:g} s",
+                    f"{ratio(result, 'untuned')} untuned, {ratio(result, 'tuned')} after {result.seconds:g} s"
+                    + (", on a busy machine" if result.busy else ""),
                 )
                 for result in (Result(**each) for each in facts)
             ]

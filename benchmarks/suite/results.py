@@ -11,6 +11,7 @@ from suite.turns import BUSY_CORES, speedup
 VERSION = 1
 OURS = ("untuned", "tuned")
 TUNER = "MetaSchedule"
+UNSTEADY = 1.5
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Result:
     @property
     def busy(self) -> bool:
         return self.busy_cores > BUSY_CORES
+
+    @property
+    def unsteady(self) -> list[str]:
+        """Those whose usual turn is far slower than their best one, as when two threads have shared a core."""
+        return [who for who, samples in self.samples.items() if self.median(who) > UNSTEADY * min(samples)]
 
 
 class Results:
