@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test fuzz lint demo bench install-check system-packages constraints clean
+.PHONY: test gpu-check fuzz lint demo bench install-check system-packages constraints clean
 
 test: lint system-packages
 	$(BIN)/pytest --numprocesses 2
@@ -27,6 +27,13 @@ bench: .venv/bench-installed
 	$(if $(BENCH),,$(BIN)/python benchmarks/core.py)
 	$(BIN)/python benchmarks/compare.py $(BENCH)
 	$(if $(BENCH),,$(BIN)/python benchmarks/page.py)
+
+# For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest and Tilewright's dependencies.
+gpu-check: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check:
+	$(PYTHON) -c "from tilewright.target.gpu import cuda_device; print(cuda_device())"
+	$(PYTHON) -m pytest --quiet tests/gpu -k "not opencl"
+	$(PYTHON) benchmarks/gpu.py
 
 install-check: .venv/dev-installed
 	$(BIN)/python benchmarks/install_check.py

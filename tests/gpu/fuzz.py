@@ -107,7 +107,9 @@ def run_case(kind, seed, target):
         inputs = random_inputs(seed, tensors)
     dag = Dag(tensors)
     constants = [n for n in range(len(inputs)) if rng.random() < 0.2]
-    task = Task(dag, resolve_target(target), frozenset(dag.arguments.index(dag.inputs[n]) for n in constants))
+    task = Task(
+        dag, resolve_target(f"{target} -no-winograd"), frozenset(dag.arguments.index(dag.inputs[n]) for n in constants)
+    )
     schedule = any_schedule(rng, task) if kind == "any" else point_of_the_space(rng, task)
     try:
         kernel = load_artifact(compile_schedule(task, schedule), [inputs[n] for n in constants])

@@ -29,7 +29,7 @@ def test_random_schedules(target, kind):
         fuzz.run_case(kind, seed, target)
 
 
-def test_random_schedules_are_free_of_races(opencl):
+def test_random_schedules_are_free_of_races_on_opencl(opencl):
     if not shutil.which("oclgrind"):
         pytest.skip("oclgrind is not installed")
     command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-m", "gpu.fuzz"]

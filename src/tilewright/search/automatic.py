@@ -15,7 +15,7 @@ def automatic_space(task: Task, rules: Sequence[Rule] = ()) -> Space:
         return CpuSpace(task, rules)
     from tilewright.search import gpu
 
-    return gpu.automatic_space(task)
+    return gpu.automatic_space(task, rules)
 
 
 def estimate(task: Task, schedule: Schedule) -> Estimate:

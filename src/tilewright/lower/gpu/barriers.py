@@ -80,7 +80,9 @@ def _header(stmt: Stmt) -> Stmt:
 
 
 def _is_one_step(stmt: Stmt) -> bool:
-    """One store, however guarded, never reads what another thread writes in it."""
-    while isinstance(stmt, If) and len(stmt.body) == 1 and not stmt.otherwise:
+    """A lone store reads what another thread wrote in it only across the steps of a scan, which is never unrolled."""
+    while (isinstance(stmt, If) and not stmt.otherwise) or (isinstance(stmt, For) and stmt.kind != "serial"):
+        if len(stmt.body) != 1:
+            return False
         stmt = stmt.body[0]
     return isinstance(stmt, Store)

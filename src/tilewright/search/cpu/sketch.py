@@ -5,17 +5,28 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tilewright.ir import ComputeOp, ScanOp
+from tilewright.ir import ScanOp
 from tilewright.ir import dtype as dt
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.search.cpu.blocks import PARALLEL_WORK
-from tilewright.search.cpu.groups import WEIGHT_REUSE, Group, Producers, needed_extents, survey_producers
-from tilewright.search.cpu.nests import Nest, Tiling, schedule_dot, schedule_map
+from tilewright.search.cpu.groups import (
+    TOLERATED_REPEATS,
+    WEIGHT_REUSE,
+    Group,
+    Producers,
+    is_copy,
+    needed_extents,
+    survey_producers,
+)
+from tilewright.search.cpu.nest import Nest
 from tilewright.search.cpu.registers import Tile, TileChooser
 from tilewright.search.cpu.restructure import restructure
+from tilewright.search.cpu.rows import schedule_dot, schedule_map
+from tilewright.search.cpu.tiling import Tiling
 from tilewright.search.inlining import inline_cheap_stages
 from tilewright.search.profile import Profile, matching_loops, profile_stages, readers_of
 from tilewright.search.rewriting import rewrite_stages
+from tilewright.search.rules import apply_rules
 from tilewright.search.space import Choices, Rule
 from tilewright.task import Task
 
@@ -41,25 +52,12 @@ class CpuSpace:
 
     def __call__(self, choices: Choices) -> Schedule:
         schedule = self._task.schedule()
-        taken = self._apply_rules(schedule, choices)
+        taken = apply_rules(self._rules, schedule, choices)
         rewrite_stages(self._task, schedule, choices, taken)
         inline_cheap_stages(schedule, choices, taken)
         restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken)
         _Sketch(self._task, schedule, choices, self._analyse(schedule), taken).apply()
         return schedule
-
-    def _apply_rules(self, schedule: Schedule, choices: Choices) -> set[Stage]:
-        """The stages that a user's rules have scheduled, made or touched."""
-        taken: set[Stage] = set()
-        original = list(schedule.stages)
-        for stage in reversed(original if self._rules else ()):
-            if isinstance(stage.op, ComputeOp) and stage not in taken:
-                if any(rule(schedule, stage, choices) for rule in self._rules):
-                    taken.add(stage)
-                taken.update(
-                    x for x in schedule.stages if x.relations or x.marks or x.inlined or x.attachment or x.attached
-                )
-        return taken | set(schedule.stages).difference(original)
 
     def _analyse(self, schedule: Schedule) -> _Analysis:
         if (steps := schedule.steps) not in self._analyses:
@@ -83,9 +81,9 @@ class _Sketch:
 
     def apply(self) -> None:
         for profile in self._analysis.profiles.values():
-            if profile.number not in self._done and math.prod(profile.extents):
+            if profile.number not in self._done and all(profile.extents):
                 self._schedule_stage(profile)
-        for group in {id(group): group for group in self._groups.values()}.values():
+        for group in dict.fromkeys(self._groups.values()):
             self._prefetch_inputs(group)
 
     def _prefetch_inputs(self, group: Group) -> None:
@@ -99,10 +97,10 @@ class _Sketch:
             if all(x.uses(n) for n in range(member.rank) if member.extents[n] > 1)
         }
         from_memory = sum(tensor.size * dt.size(tensor.dtype) for tensor in streamed) >= self._target.l3_bytes / 4
-        if streamed and len(members) > 2 and group.blocks > 2 * self._target.threads:
-            if self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
-                for tensor in streamed:
-                    group.host.prefetch(tensor, group.loop, 1)
+        possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
+        if possible and self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
+            for tensor in streamed:
+                group.host.prefetch(tensor, group.loop, 1)
 
     def _schedule_stage(self, profile: Profile) -> None:
         stage = self._schedule.numbered(profile.number)
@@ -150,17 +148,19 @@ class _Sketch:
             or not group.can_hold(profile, readers)
         ):
             return None, profile.extents
-        if profile.in_scan != readers[profile.number][0][0].in_scan or len(profile.output.shape) != profile.rank:
+        if profile.in_scan != readers[profile.number][0][0].in_scan or not profile.has_plain_loops:
             return None, profile.extents
         extents = needed_extents(profile, readers, group.extents)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
         repeats *= math.prod(period / min(extents[n], period) for n, period in profile.cases.items())
-        cheap = not profile.reduces and not profile.cases and profile.operations <= 8
+        cheap = is_copy(profile)
         if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
             return None, profile.extents
         fed = profile.weight_reuse(extents, self._target.l1_bytes) >= WEIGHT_REUSE / 2
         options = (False, True) if group.blocks > 1 else (True,)
-        if not self._choices.pick(f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else 1.3) and fed):
+        if not self._choices.pick(
+            f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else TOLERATED_REPEATS) and fed
+        ):
             return None, profile.extents
         self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
         return group, extents
@@ -190,9 +190,9 @@ class _Sketch:
                 reader is profile and all(map(operator.is_, x.subscripts, operand.subscripts))
                 for reader, x in self._analysis.readers[work.number]
             )
-            if alone and not work.output.constant and work.in_scan == profile.in_scan and math.prod(work.extents):
-                if (matches := matching_loops(profile, operand, work)) is not None:
-                    found.append((work, matches))
+            movable = alone and not work.output.constant and work.in_scan == profile.in_scan and all(work.extents)
+            if movable and (matches := matching_loops(profile, operand, work)):
+                found.append((work, matches))
         return max(found, key=lambda pair: pair[0].work(pair[0].extents), default=None)
 
     def _tile(self, profile: Profile, extents: Sequence[int]) -> Tile:

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tilewright.ir import Axis, index
+from tilewright.ir import Axis
 from tilewright.schedule import Stage
 from tilewright.search.gpu.site import (
     VECTOR_BYTES,
     Site,
-    is_affine,
     long_loops,
     next_power_of_two,
     powers_of_two,
@@ -23,6 +22,7 @@ from tilewright.search.profile import Operand, Profile
 
 _MAX_HELD = 160  # Elements of one stage in a thread's registers.
 _MAX_FUSED_TERMS = 32  # A reduction that reads more of a producer leaves it a launch of its own.
+_MAX_UNROLLED = 2048
 _UNROLL_STEPS = (16, 64, 256, 1024)
 
 
@@ -158,15 +158,21 @@ def _unroll_reduction(stage: Stage, loops: Sequence[Axis], steps: int) -> None:
 
 def _hold_windows(site: Site, profile: Profile, work: Stage, sizes: Sequence[int], thread: Axis) -> bool:
     """Copy the patch under a tile's overlapping windows into registers."""
-    held = False
-    for number, each in enumerate(profile.inputs):
-        slides = any(len(index.terms_of(subscript)[0]) > 1 for subscript in each.direct.subscripts)
-        region = profile.region(each.direct, sizes)
-        small = math.prod(region) <= min(_MAX_HELD, math.prod(sizes) // 2) and math.prod(sizes) <= 2048
-        possible = slides and small and each.read_once and is_affine(each.direct)
-        if possible and site.pick(f"window{profile.number}.{number}", (True, False)):
-            patch = site.schedule[site.schedule.cache_read(site.tensor(each.direct), "local", [work])]
+    held, reducing = False, set(profile.variables[profile.rank :])
+
+    def slides(operand: Operand) -> bool:
+        mixed = any(x.vars & reducing and x.vars - reducing for x in operand.subscripts)
+        small = math.prod(profile.region(operand, sizes)) <= min(_MAX_HELD, math.prod(sizes) // 2)
+        return mixed and small and not any(subscript.reads_data for subscript in operand.subscripts)
+
+    for number, each in enumerate(profile.inputs if math.prod(sizes) <= _MAX_UNROLLED else ()):
+        # An inlined stage that only rearranges its input may hide the windows.
+        operand = next(filter(slides, [each.direct, *each.operands[: len(each.operands) == 1]]), None)
+        alone = operand and each.read_once and sum(x.source == operand.source for x in profile.operands) <= 1
+        readers = site.naming(site.tensor(operand), [work]) if operand and alone else []
+        if operand and readers and site.pick(f"window{profile.number}.{number}", (True, False)):
+            patch = site.schedule[site.schedule.cache_read(site.tensor(operand), "local", readers)]
             patch.compute_at(site.stage(site.host), thread)
-            _in_registers(patch, list(patch.leaf_iter_vars), region)
+            _in_registers(patch, list(patch.leaf_iter_vars), profile.region(operand, sizes))
             held = True
     return held

@@ -190,18 +190,6 @@ def _inputs_read_again(site: Site, team: Team) -> list[tuple[Operand, Loops, lis
         if source in numbers or len(reads) < 2 or len(places) > 1 or not whole or not (columns := places.pop()[1]):
             continue
         tensor = site.tensor(reads[0][1])
-        readers = [stage for stage in _own_stages(site, team) if tensor in stage.inputs]
+        readers = site.naming(tensor, [site.stage(profile) for profile in team.rows])
         found += [(reads[0][1], columns, readers)] if readers else []
     return found[:2]
-
-
-def _own_stages(site: Site, team: Team) -> list[Stage]:
-    """The launch's stages, and those inlined into them alone."""
-    schedule = site.schedule
-    own, foreign = [site.stage(profile) for profile in team.rows], set[Stage]()
-    for stage in reversed(schedule.stages):
-        if stage.inlined and stage not in foreign:
-            own.append(stage)
-        if stage not in own:
-            foreign.update(schedule[tensor] for tensor in stage.inputs)
-    return own

@@ -41,6 +41,16 @@ class Site:
         """The movable stages that `profile` reads."""
         return [(self.profiles[x.source], x) for x in profile.operands if x.source in self.movable]
 
+    def naming(self, tensor: Tensor, stages: Sequence[Stage]) -> list[Stage]:
+        """Those that read `tensor` among `stages` and the stages inlined into them alone."""
+        own, foreign = list(stages), set[Stage]()
+        for stage in reversed(self.schedule.stages):
+            if stage.inlined and stage not in foreign:
+                own.append(stage)
+            if stage not in own:
+                foreign.update(self.schedule[source] for source in stage.inputs)
+        return [stage for stage in own if tensor in stage.inputs]
+
     def write_locally(self, profile: Profile) -> Stage:
         """The stage that does `profile`'s work in registers, leaving it to copy the results out."""
         return self.schedule[self.schedule.cache_write(self.stage(profile).tensor, "local")]

@@ -16,7 +16,9 @@ from tilewright.search.gpu.site import Site, powers_of_two, results, saturating_
 from tilewright.search.gpu.tiled import find_product, has_reuse, schedule_tiled
 from tilewright.search.inlining import inline_cheap_stages
 from tilewright.search.profile import Profile, profile_stages, readers_of
-from tilewright.search.space import Choices
+from tilewright.search.rewriting import rewrite_stages
+from tilewright.search.rules import apply_rules
+from tilewright.search.space import Choices, Rule
 from tilewright.target.gpu import Device
 from tilewright.task import Task
 
@@ -24,21 +26,26 @@ _MAX_CACHED = 64
 
 
 class GpuSpace:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
+        self._task, self._rules = task, rules
         self._profiles: dict[tuple[Step, ...], dict[int, Profile]] = {}
 
     def __call__(self, choices: Choices) -> Schedule:
         schedule, device = self._task.schedule(), self._task.target.gpu
-        inline_cheap_stages(schedule, choices, cost=_cost_to_repeat)
+        by_rules = apply_rules(self._rules, schedule, choices)
+        rewrite_stages(self._task, schedule, choices, by_rules)
+        inline_cheap_stages(schedule, choices, by_rules, _cost_to_repeat)
+        taken = {stage.number for stage in by_rules}
         for profile in self._profile(schedule).values():
-            _cut_long_reduction(schedule, profile, device, choices)
+            if profile.number not in taken:
+                _cut_long_reduction(schedule, profile, device, choices)
         profiles = self._profile(schedule)
-        readers, movable, taken = readers_of(profiles), _movable(schedule, profiles), set[Profile]()
+        readers, movable = readers_of(profiles), _movable(schedule, profiles) - taken
         for host in profiles.values():
-            if host not in taken and results(host):
+            if host.number not in taken and results(host):
                 movable.discard(host.number)
-                taken.update(_schedule_launch(Site(schedule, choices, device, profiles, readers, movable, host)))
+                site = Site(schedule, choices, device, profiles, readers, movable, host)
+                taken.update(member.number for member in _schedule_launch(site))
         return schedule
 
     def _profile(self, schedule: Schedule) -> dict[int, Profile]:
