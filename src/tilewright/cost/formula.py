@@ -123,8 +123,8 @@ class _Costing:
             slots.append(copies * load_slots(stride, lanes // registers) * (registers if stride else 1))
             if stride and self._serial and storage is not self._accesses[-1][0]:
                 cost.vectors_across = max(cost.vectors_across, copies)
-                step = abs(stride_along(offset, self._serial[-1].var) or 0) * dt.size(storage.buffer.dtype)
-                cost.widest_step = max(cost.widest_step, step)
+                jump = abs(stride_along(offset, self._serial[-1].var) or 0) * dt.size(storage.buffer.dtype)
+                cost.widest_step = max(cost.widest_step, jump)
         loads, stores = sum(slots[:-1]), slots[-1]
         cost.loads_per_update = loads / updates
         values = nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values

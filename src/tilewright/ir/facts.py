@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.ir import index
 from tilewright.ir.arith import all_of, conjuncts
-from tilewright.ir.expr import Expr, Op
+from tilewright.ir.expr import TRUE, Expr, Op
 
 _CHAIN = 3  # How many facts one proof may combine, and how deep it looks into terms.
 
@@ -50,7 +50,7 @@ class Facts:
         return term.hi if upper else term.lo
 
     def prove(self, condition: Expr) -> bool:
-        return self.unproven(condition).lo == 1
+        return self.unproven(condition) is TRUE
 
     def unproven(self, condition: Expr) -> Expr:
         """What remains of `condition` once the parts that must hold are dropped."""

@@ -67,6 +67,11 @@ class Profile:
         return len(self.extents) > self.rank
 
     @property
+    def has_plain_loops(self) -> bool:
+        """Whether its spatial loops are still its tensor's dimensions."""
+        return self.rank == len(self.output.shape)
+
+    @property
     def reductions(self) -> range:
         return range(self.rank, len(self.extents))
 

@@ -132,8 +132,9 @@ class TaskTuner:
         if parents and (self.progress >= DESCENT_FROM or parents[0] is not self._leader):
             # A new leader's surroundings are worth a look at any time; in the end, nothing else is.
             self._leader, descending = parents[0], self.progress >= DESCENT_FROM
-            near = _until(min(deadline, time.monotonic() + seconds), self._explorer.neighbours(parents[0]), 8 * count)
-            self._pool += (near := self._rank(near))
+            until = min(deadline, time.monotonic() + seconds)
+            near = self._rank(_until(until, self._explorer.neighbours(parents[0]), 8 * count))
+            self._pool += near
             take(near, count if descending else count // 2)
         if parents and len(chosen) < count:
             self._evolve(parents, count, min(deadline, time.monotonic() + seconds))

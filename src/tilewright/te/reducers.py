@@ -38,7 +38,8 @@ def _builtin(op: Op, summary: str) -> Callable[..., Any]:
 
     def reduce(expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
         if axis is None and rest and isinstance(rest[0], Axis | tuple | list):
-            axis, where, init = (*rest, *(None, where, init)[len(rest) :])
+            positional = [*rest, *[None, where, init][len(rest) :]]
+            axis, where, init = positional
         elif axis is None and rest:
             return functools.reduce(lambda a, b: arith.binary(op, a, b), rest, expr)
         return _reduce(make, expr, axis, where, init)

@@ -78,4 +78,4 @@ def cut(
 
 
 def ordered(level: Mapping[int, Axis], order: Sequence[int | None]) -> list[Axis]:
-    return [level[position] for position in order if position in level]
+    return [level[position] for position in order if position is not None and position in level]

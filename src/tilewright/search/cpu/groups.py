@@ -12,11 +12,12 @@ from tilewright.target import Target
 Readers = Mapping[int, Sequence[tuple[Profile, Operand]]]
 
 WEIGHT_REUSE = 24  # Uses of each weight that hide the time to fetch it.
+TOLERATED_REPEATS = 1.3  # How often a costly producer's elements may be computed, for the sake of the cache.
 _HEAVY_SHARE = 0.05  # Of a group's work: a stage that does so much should not be computed twice.
 _MAX_MEMBERS = 32
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     """The stages inside one loop over blocks."""
 
@@ -57,45 +58,57 @@ def survey_producers(
     root: Profile, profiles: Mapping[int, Profile], readers: Readers, shared: Profile | None, target: Target
 ) -> Producers:
     """`shared` is the reduction whose tiles the root shares, if any."""
-    members, inside = [], {root.number}
-    pending = [operand.source for operand in root.operands]
-    while pending and len(inside) < _MAX_MEMBERS:
-        number = pending.pop(0)
-        if number in profiles and number not in inside and all(each.number in inside for each, _ in readers[number]):
-            member = profiles[number]
-            starved = (
-                member is not shared
-                and member.weight_reuse(member.extents, target.l1_bytes) < WEIGHT_REUSE * target.threads
-            )
-            if len(member.output.shape) == member.rank and not starved and not (root.reduces and member.cases):
-                inside.add(number)
-                members.append(member)
-                pending += [operand.source for operand in member.operands]
+    members = _possible_members(root, profiles, readers, shared, target)
     total = sum(profile.work(profile.extents) for profile in (root, *members))
-    heavy = [
-        x
-        for x in members
-        if x is not shared and (x.cases or x.work(x.extents) >= _HEAVY_SHARE * total) and not x.output.constant
-    ]
-    copies = shared is not None or root.reduces  # Beside a reduction, a padded copy is cheap however it counts.
-    heavy = [x for x in heavy if x.reduces or x.cases or not copies or x.operations > 8]
 
-    shares: dict[int, dict[int, float]] = {}
-    for loop in (n for n in range(root.rank) if root.extents[n] > 1):
-        period = root.cases.get(loop, 1)
-        half = min(-(-root.extents[loop] // (2 * period)) * period, root.extents[loop])
-        extents: dict[int, Sequence[int]] = {
-            root.number: [half if n == loop else x for n, x in enumerate(root.extents)]
-        }
-        for member in members:
-            extents[member.number] = needed_extents(member, readers, extents)
-        scale = root.extents[loop] / half
-        shares[loop] = {x.number: scale * math.prod(extents[x.number]) / max(math.prod(x.extents), 1) for x in heavy}
-    cuttable = [x for x in heavy if any(share[x.number] < 1.3 for share in shares.values())]
-    whole = frozenset(loop for loop, share in shares.items() if any(share[x.number] >= 1.3 for x in cuttable))
-    if not cuttable or len(whole) == len(shares):
+    def is_costly(member: Profile) -> bool:
+        if member is shared or member.output.constant or ((shared or root.reduces) and is_copy(member)):
+            return False
+        return bool(member.cases) or member.work(member.extents) >= _HEAVY_SHARE * total
+
+    costly = list(filter(is_costly, members))
+    long = [loop for loop in range(root.rank) if root.extents[loop] > 1]
+    repeats = [_repeats_if_halved(root, loop, members, readers) for loop in long]
+    cuttable = [x for x in costly if any(each[x] < TOLERATED_REPEATS for each in repeats)]
+    worst = [max((each[x] for x in cuttable), default=math.inf) for each in repeats]
+    if all(factor >= TOLERATED_REPEATS for factor in worst):
         return Producers()
-    overlap = any(1.001 < share[x.number] < 1.3 for share in shares.values() for x in cuttable)
-    reuse = min(x.weight_reuse(x.extents, target.l1_bytes) for x in cuttable)
-    size, work = sum(x.output.bytes for x in cuttable), sum(x.work(x.extents) for x in cuttable)
-    return Producers(whole, size, overlap, work, WEIGHT_REUSE / reuse)
+    return Producers(
+        whole=frozenset(loop for loop, factor in zip(long, worst, strict=True) if factor >= TOLERATED_REPEATS),
+        bytes=sum(x.output.bytes for x in cuttable),
+        overlap=any(1 < each[x] < TOLERATED_REPEATS for each in repeats for x in cuttable),
+        work=sum(x.work(x.extents) for x in cuttable),
+        least_share=WEIGHT_REUSE / min(x.weight_reuse(x.extents, target.l1_bytes) for x in cuttable),
+    )
+
+
+def is_copy(profile: Profile) -> bool:
+    """Whether it does little more than move data, as padding does."""
+    return not profile.reduces and not profile.cases and profile.operations <= 8
+
+
+def _possible_members(
+    root: Profile, profiles: Mapping[int, Profile], readers: Readers, shared: Profile | None, target: Target
+) -> list[Profile]:
+    """The producers that nothing else reads and that could run in parts, consumers first."""
+    members = {root.number: root}
+    pending = [operand.source for operand in root.operands]
+    while pending and len(members) < _MAX_MEMBERS:
+        member = profiles.get(pending.pop(0))
+        if not member or member.number in members or any(x.number not in members for x, _ in readers[member.number]):
+            continue
+        starved = member.weight_reuse(member.extents, target.l1_bytes) < WEIGHT_REUSE * target.threads
+        if member.has_plain_loops and (member is shared or not starved) and not (root.reduces and member.cases):
+            members[member.number] = member
+            pending += [operand.source for operand in member.operands]
+    return list(members.values())[1:]
+
+
+def _repeats_if_halved(root: Profile, loop: int, members: Sequence[Profile], readers: Readers) -> dict[Profile, float]:
+    """How often each member's elements would be computed, were the root cut in two along `loop`."""
+    period, length = root.cases.get(loop, 1), root.extents[loop]
+    half = min(-(-length // (2 * period)) * period, length)
+    extents: dict[int, Sequence[int]] = {root.number: [*root.extents[:loop], half, *root.extents[loop + 1 :]]}
+    for member in members:
+        extents[member.number] = needed_extents(member, readers, extents)
+    return {x: length * math.prod(extents[x.number]) / max(half * math.prod(x.extents), 1) for x in members}

@@ -41,7 +41,7 @@ class TileChooser:
         self._costs = {
             tile: self._cycles(tile)
             for vector_loop in (*spatial, *contiguous, None)
-            for row_loop in [n for n in spatial if n != vector_loop] or [None]
+            for row_loop in tuple(n for n in spatial if n != vector_loop) or (None,)
             for tile in self._tiles(vector_loop, row_loop)
         }
         self._ranked = sorted(self._costs, key=self._costs.__getitem__)

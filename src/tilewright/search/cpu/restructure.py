@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from tilewright.ir import Op, index
+from tilewright.ir import ZERO, Expr, Op, index
+from tilewright.ir.walk import substitute
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.cpu.blocks import PARALLEL_WORK
 from tilewright.search.profile import Operand, Profile, matching_loops, readers_of
@@ -47,35 +48,30 @@ def _fuse_runs(schedule: Schedule, stage: Stage, runs: Sequence[Sequence[int]]) 
 
 def _separate(schedule: Schedule, stage: Stage, profile: Profile, choices: Choices) -> bool:
     """A window with no weights, such as a minimum filter's, is folded one dimension at a time."""
-    if (
-        not profile.reorderable
-        or len(profile.operands) != 1
-        or not profile.tested.isdisjoint(range(len(profile.extents)))
-    ):
+    if not profile.reorderable or len(profile.operands) != 1 or profile.tested:
         return False
-    first, taps = profile.reductions[0], math.prod(profile.extents[profile.rank :])
-    variable, width = profile.variables[first], 1
-    shifts = [index.terms_of(x)[0] for x in profile.operands[0].subscripts if variable in x.vars]
-    for term in (term for terms in shifts for term in terms):  # The taps may be counted by one loop, row by row.
-        if term.op is Op.FLOORMOD and term.args[0] is variable and term.args[1].is_const:
-            width = term.args[1].value
-    row = index.floordiv(variable, width)
-    holders = [terms for terms in shifts if any(row is term for term in terms)]
-    if len(holders) != 1 or len(shifts) != 1 + (width > 1) or profile.extents[first] % width:
+    first, subscripts = profile.reductions[0], profile.operands[0].subscripts
+    tap, length = profile.variables[first], profile.extents[first]
+    # One loop may count the taps of several rows, each `width` long.
+    width = next((n for x in subscripts for term in (x, *x.args) if (n := _modulus(term, tap))), 1)
+    row, rows, taps = index.floordiv(tap, width), length // width, math.prod(profile.extents[profile.rank :])
+    shifted = [x for x in subscripts if any(x is index.add(axis, row) for axis in profile.variables[: profile.rank])]
+    if len(shifted) != 1 or length % width or not 1 < rows < taps:
         return False
-    others = [term for term in holders[0] if term is not row]
-    spatial = set(profile.variables[: profile.rank])
-    slides = len(others) == 1 and others[0] in spatial and set(holders[0].values()) == {1}
-    if not slides or sum(others[0] in x.vars for x in profile.operands[0].subscripts) > 1:
+    within_row = index.floormod(tap, width)
+    rest = [substitute(x, {within_row: ZERO}) if width > 1 else x for x in subscripts if x is not shifted[0]]
+    if any(x.vars & shifted[0].vars for x in rest):
         return False
-    rows = profile.extents[first] // width
-    if not 1 < rows < taps or not choices.pick(
-        f"{profile.number}.separate", (False, True), taps >= 2 * (rows + taps // rows)
-    ):
+    if not choices.pick(f"{profile.number}.separate", (False, True), taps >= 2 * (rows + taps // rows)):
         return False
     loop = stage.leaf_iter_vars[first]
     schedule.separate(stage.tensor, stage.split(loop, width)[0] if width > 1 else loop)
     return True
+
+
+def _modulus(term: Expr, variable: Expr) -> int | None:
+    """n, if `term` is variable % n."""
+    return term.args[1].value if term.op is Op.FLOORMOD and term.args[0] is variable and term.args[1].is_const else None
 
 
 def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, target: Target, choices: Choices) -> bool:
@@ -97,7 +93,7 @@ def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, targ
 
 
 def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
-    """Adjacent loops that the same operands use, such as an image's rows and columns, to be tiled as one. Last first."""
+    """Adjacent loops that the same operands use, such as an image's rows and columns, to tile as one. Last first."""
     long = [n for n in range(profile.rank) if profile.extents[n] > 1]
     runs = []
     for users, group in itertools.groupby(long, lambda n: tuple(x.uses(n) for x in profile.operands)):
@@ -124,12 +120,14 @@ def _align_epilogue(schedule: Schedule, work: Profile, reader: Profile, operand:
     stage, epilogue = schedule.numbered(work.number), schedule.numbered(reader.number)
     loops = list(epilogue.leaf_iter_vars)
     if (matches := matching_loops(reader, operand, work)) is None:
-        positions = {variable: n for n, variable in enumerate(reader.variables)}
-        merged = [
-            x.args for x in operand.subscripts if x.op is Op.FLOORMOD and x.args[0] in positions and x.args[1].is_const
-        ]
-        for variable, length in dict(merged).items():  # A reshape that merges two of its dimensions.
-            epilogue.split(loops[positions[variable]], length.value)
+        merged = {
+            loop: length
+            for loop, variable in zip(loops, reader.variables, strict=True)
+            for subscript in operand.subscripts
+            if (length := _modulus(subscript, variable))
+        }
+        for loop, length in merged.items():  # A reshape that merges two of its dimensions.
+            epilogue.split(loop, length)
         if not merged:
             _fuse_runs(schedule, stage, _row_runs(work, choices))
         return

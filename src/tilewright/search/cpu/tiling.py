@@ -1,169 +1,18 @@
-"""The three shapes of loop nest: maps, reductions along the vectors, and register-tiled reductions."""
+"""Nests for reductions whose vectors run along a spatial loop, as in a matrix product or a convolution."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from tilewright.cost.machine import load_slots
 from tilewright.ir import Axis, Tensor
-from tilewright.schedule import Schedule, Stage
+from tilewright.schedule import Stage
 from tilewright.search.cpu.blocks import Levels, block_shape, block_sizes, cut, fitting_size, ordered
-from tilewright.search.cpu.groups import Producers
+from tilewright.search.cpu.nest import Nest
 from tilewright.search.cpu.packing import pack_operand, packed_dimension
 from tilewright.search.cpu.registers import Tile
-from tilewright.search.profile import Input, Profile
-from tilewright.search.space import Choices, Option
-from tilewright.target import Target
+from tilewright.search.profile import Input
 
-_LONG_FORMULA = 14
-_STRIP_VECTORS = 64
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
-
-
-@dataclass
-class Nest:
-    """One stage to be given its loops."""
-
-    schedule: Schedule
-    choices: Choices
-    target: Target
-    profile: Profile
-    extents: Sequence[int]  # Of its loops, where it runs.
-    parallel: bool = False
-    producers: Producers = Producers()
-
-    # What came of it:
-    block_loop: Axis | None = None
-    block_extents: list[int] = field(default_factory=list)
-    read_outside: set[int] = field(default_factory=set)  # Stages that a packed copy reads before the loop over blocks.
-
-    @property
-    def stage(self) -> Stage:
-        return self.schedule.numbered(self.profile.number)
-
-    @property
-    def threads(self) -> int:
-        return self.target.threads if self.parallel else 1
-
-    def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
-        return self.choices.pick(f"{self.profile.number}.{name}", options, default)
-
-    def share_blocks(self, stage: Stage, loops: Sequence[Axis]) -> None:
-        """Make one loop of the outermost `loops`, and give it to the threads."""
-        self.block_loop = stage.fuse(*loops)
-        if self.parallel:
-            stage.parallel(self.block_loop)
-
-    def row_blocks(self, order: Sequence[int], tiles: dict[int, int]) -> dict[int, int]:
-        """Blocks of whole inner loops, small enough for the producers' parts to stay in the cache."""
-        counts = [-(-self.extents[n] // tiles.get(n, 1)) for n in order]
-        total = math.prod(counts)
-        strips = 1
-        if self.producers.overlap and len(order) > 1 and order[-1] not in self.producers.whole:
-            # Squarer blocks share less of their border with their neighbours.
-            strip = self.pick("strip", block_sizes(counts[-1:]), _STRIP_VECTORS)
-            strips, counts[-1] = -(-counts[-1] // strip), strip
-        size = math.prod(counts)
-        if self.parallel or self.producers.bytes:
-            room = self.target.l2_bytes // 2 if self.producers.overlap else self.target.l1_bytes // 4
-            data = self.profile.output.bytes + (
-                self.producers.bytes or sum({x.source: x.bytes for x in self.profile.operands}.values())
-            )
-            first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
-            least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
-            default = fitting_size(counts, total * room / max(data, 1), self.threads, strips, least)
-            size = self.pick("block", block_sizes(counts), default)
-        return {n: count * tiles.get(n, 1) for n, count in zip(order, block_shape(counts, size), strict=True)}
-
-    def interleave(self, profile: Profile, vectors: int) -> None:
-        """One long chain of dependent instructions leaves most of the core idle."""
-        if profile.operations >= _LONG_FORMULA and vectors > 1:
-            options = [n for n in (1, 2, 4) if n <= vectors]
-            default = max(n for n in options if vectors % n == 0 or vectors > 4 * n)
-            if (count := self.choices.pick(f"{profile.number}.interleave", options, default)) > 1:
-                self.schedule.numbered(profile.number).interleave(count)
-
-    def note_blocks(self, blocks: dict[int, int]) -> None:
-        self.block_extents = [min(blocks.get(n, extent), extent) for n, extent in enumerate(self.extents)]
-
-
-def schedule_map(nest: Nest) -> None:
-    """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
-    profile, extents, stage = nest.profile, nest.extents, nest.stage
-    lanes = max(nest.target.vector_bytes // profile.lane_bytes, 1)
-    long = [n for n in range(profile.rank) if extents[n] > 1]
-
-    def cost(loop: int) -> float:
-        slots = sum(load_slots(x.strides[loop], lanes) for x in profile.operands)
-        slots += 2 * load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
-        return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
-
-    run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
-    ranked = sorted([n for n in reversed(long) if n not in profile.cases] or long, key=cost)
-    options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
-    vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
-    order = list(range(profile.rank))
-    tiles = {} if vector_loop is None else {vector_loop: lanes}
-    blocks = nest.row_blocks(order, {**profile.cases, **tiles})
-    # Cases share their reads and arithmetic, so they are unrolled around a single vector.
-    levels = cut(stage, extents, blocks, {**profile.cases, **tiles} if profile.cases else {n: blocks[n] for n in tiles})
-    cases = [levels.within.pop(n) for n in profile.cases if n != vector_loop and n in levels.within]
-    for loop in cases:
-        stage.unroll(loop)
-    inner = [*ordered(levels.tiles, order), *cases, *levels.within.values()]
-    stage.reorder(*ordered(levels.blocks, order), *inner)
-    if vector_loop in levels.within:
-        whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
-        stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
-        if not profile.cases:
-            nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
-    nest.share_blocks(stage, ordered(levels.blocks, order))
-    nest.note_blocks(blocks)
-
-
-def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[int], lanes: int) -> list[int]:
-    """The innermost loops that are one run in memory, as far as it takes to fill whole vectors."""
-    run = list(loops[-1:])
-    operands = profile.operands if profile.reduces else (*profile.operands, profile.output)
-    for outer in reversed(loops[:-1]):
-        inner, length = run[0], math.prod(extents[n] for n in run)
-        nested = all(
-            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * extents[inner]
-            for x in operands
-        )
-        if (
-            not nested
-            or length % lanes == 0
-            or length > 16 * lanes
-            or {outer, inner} & (profile.tested | profile.pinned)
-        ):
-            break
-        run.insert(0, outer)
-    return run
-
-
-def schedule_dot(nest: Nest, tile: Tile) -> None:
-    """A reduction whose lanes hold partial results, for a few rows at a time."""
-    profile, extents, stage = nest.profile, nest.extents, nest.stage
-    assert tile.vector_loop is not None
-    loops, order = list(stage.leaf_iter_vars), list(range(profile.rank))
-    tiles = {} if tile.row_loop is None else {tile.row_loop: tile.rows}
-    blocks = nest.row_blocks(order, tiles)
-    levels = cut(stage, extents, blocks, tiles)
-    last = tile.vector_loop == profile.reductions[-1]
-    run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
-    steps, within = stage.split(stage.fuse(*(loops[n] for n in run)), tile.width)
-    summed = [*(loops[n] for n in profile.reductions if n not in run), steps]
-    stage.reorder(
-        *ordered(levels.blocks, order), *ordered(levels.tiles, order), *summed, *levels.within.values(), within
-    )
-    for loop in levels.within.values():
-        stage.unroll(loop)
-    stage.vectorize(within)
-    nest.share_blocks(stage, ordered(levels.blocks, order))
-    nest.note_blocks(blocks)
 
 
 class Tiling:
@@ -301,7 +150,8 @@ class Tiling:
             stage.vectorize(levels.within[self._tile.vector_loop])
 
     def _cut_reduction(self, loops: Sequence[Axis], depth: dict[int, int]) -> tuple[list[Axis], list[Axis]]:
-        rounds, steps = [], []
+        rounds: list[Axis] = []
+        steps: list[Axis] = []
         in_rounds = any(size < self._nest.extents[n] for n, size in depth.items())
         for loop, (position, size) in zip(loops, depth.items(), strict=True):
             if size == 1 and in_rounds and not steps:

@@ -1,0 +1,88 @@
+"""Nests that go row by row: stages without a reduction, and reductions along the vectors."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from tilewright.cost.machine import load_slots
+from tilewright.search.cpu.blocks import cut, ordered
+from tilewright.search.cpu.nest import Nest
+from tilewright.search.cpu.registers import Tile
+from tilewright.search.profile import Profile
+
+
+def schedule_map(nest: Nest) -> None:
+    """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
+    profile, extents, stage = nest.profile, nest.extents, nest.stage
+    lanes = max(nest.target.vector_bytes // profile.lane_bytes, 1)
+    long = [n for n in range(profile.rank) if extents[n] > 1]
+
+    def cost(loop: int) -> float:
+        slots = sum(load_slots(x.strides[loop], lanes) for x in profile.operands)
+        slots += 2 * load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
+        return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
+
+    run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
+    ranked = sorted([n for n in reversed(long) if n not in profile.cases] or long, key=cost)
+    options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
+    vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
+    order = list(range(profile.rank))
+    tiles = {} if vector_loop is None else {vector_loop: lanes}
+    blocks = nest.row_blocks(order, {**profile.cases, **tiles})
+    # Cases share their reads and arithmetic, so they are unrolled around a single vector.
+    levels = cut(stage, extents, blocks, {**profile.cases, **tiles} if profile.cases else {n: blocks[n] for n in tiles})
+    cases = [levels.within.pop(n) for n in profile.cases if n != vector_loop and n in levels.within]
+    for loop in cases:
+        stage.unroll(loop)
+    inner = [*ordered(levels.tiles, order), *cases, *levels.within.values()]
+    stage.reorder(*ordered(levels.blocks, order), *inner)
+    if vector_loop in levels.within:
+        whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
+        stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
+        if not profile.cases:
+            nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
+    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.note_blocks(blocks)
+
+
+def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[int], lanes: int) -> list[int]:
+    """The innermost loops that are one run in memory, as far as it takes to fill whole vectors."""
+    run = list(loops[-1:])
+    operands = profile.operands if profile.reduces else (*profile.operands, profile.output)
+    for outer in reversed(loops[:-1]):
+        inner, length = run[0], math.prod(extents[n] for n in run)
+        nested = all(
+            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * extents[inner]
+            for x in operands
+        )
+        if (
+            not nested
+            or length % lanes == 0
+            or length > 16 * lanes
+            or {outer, inner} & (profile.tested | profile.pinned)
+        ):
+            break
+        run.insert(0, outer)
+    return run
+
+
+def schedule_dot(nest: Nest, tile: Tile) -> None:
+    """A reduction whose lanes hold partial results, for a few rows at a time."""
+    profile, extents, stage = nest.profile, nest.extents, nest.stage
+    assert tile.vector_loop is not None
+    loops, order = list(stage.leaf_iter_vars), list(range(profile.rank))
+    tiles = {} if tile.row_loop is None else {tile.row_loop: tile.rows}
+    blocks = nest.row_blocks(order, tiles)
+    levels = cut(stage, extents, blocks, tiles)
+    last = tile.vector_loop == profile.reductions[-1]
+    run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
+    steps, within = stage.split(stage.fuse(*(loops[n] for n in run)), tile.width)
+    summed = [*(loops[n] for n in profile.reductions if n not in run), steps]
+    stage.reorder(
+        *ordered(levels.blocks, order), *ordered(levels.tiles, order), *summed, *levels.within.values(), within
+    )
+    for loop in levels.within.values():
+        stage.unroll(loop)
+    stage.vectorize(within)
+    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.note_blocks(blocks)
