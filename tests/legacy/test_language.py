@@ -58,6 +58,7 @@ def test_faults_count_only_where_they_are_used():
         "uses 'k'": te.compute((3,), lambda i: x[i, k]),
     }
     np.testing.assert_array_equal(run(s, [x, unread, y], X, np.zeros(2, "float32")), X + 1)
+    np.testing.assert_array_equal(run(s, [x, faulty["out of range"], y], X, np.zeros(9, "float32")), X + 1)
     for message, tensor in faulty.items():
         with pytest.raises(tvm.TVMError, match=message):
             tvm.build(te.create_schedule(tensor.op), [x, tensor])
@@ -100,6 +101,15 @@ def test_building_leaves_the_schedule_alone_and_takes_what_lower_made():
     with tvm.transform.PassContext(config={"tir.disable_vectorize": True}):
         assert "vectorize" not in str(tvm.lower(s, [x, y]))
     assert tvm.build(before)["f"](tvm.nd.array(X)) is None
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_an_argument_may_be_attached_or_inlined(inline):
+    _, (x, y) = add_one()
+    s = te.create_schedule((z := y * 2).op)
+    s[y].compute_inline() if inline else s[y].compute_at(s[z], z.op.axis[0])
+    assert str(tvm.lower(s, [x, y, z])).count("\nfor ") == 1
+    np.testing.assert_array_equal(run(s, [x, y, z], X), [X + 1, 2 * X + 2])
 
 
 def test_calls_are_checked_and_may_update_in_place():

@@ -8,7 +8,8 @@ from typing import Any
 
 from tilewright.errors import Error
 from tilewright.ir import Dag
-from tilewright.legacy.auto_scheduler import ComputeDAG, measure_record
+from tilewright.legacy.auto_scheduler import measure_record
+from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
 from tilewright.legacy.auto_scheduler.workload_registry import ONLY_A_HASH, is_hash
 from tilewright.legacy.autotvm import record
 from tilewright.legacy.autotvm.measure import MeasureInput, scheduled

@@ -10,7 +10,7 @@ from tilewright.errors import CallError
 from tilewright.ir import PlaceholderOp, ScanOp, Tensor
 from tilewright.legacy.runtime.function import Function
 from tilewright.legacy.runtime.module import Module
-from tilewright.legacy.target import chosen_target
+from tilewright.legacy.target import Target, chosen_target
 from tilewright.legacy.transform import PassContext
 from tilewright.legacy.unsupported import refuse
 from tilewright.program import ProgramSchedule
@@ -25,20 +25,45 @@ class Lowered:
             refuse("tir.decl_buffer")
         if not isinstance(schedule, Schedule | ProgramSchedule) or not isinstance(args, list | tuple):
             raise CallError("expected a schedule from te.create_schedule, and a list of the argument tensors")
-        self.name, self.arguments, self.schedule = name, list(args), schedule
+        self.name, self.arguments = name, list(args)
+        self.schedule: Any = schedule
         self.spare: list[Tensor] = []  # Outputs that are not arguments.
         self.unlisted: list[Tensor] = []  # Inputs that are not, which can be printed but not built.
         if isinstance(schedule, Schedule):
             scalar = PassContext.current().config.get("tir.disable_vectorize")
             kept = [x for x in schedule.steps if not (scalar and isinstance(x, steps.Mark) and x.kind == "vectorize")]
             self.schedule = Schedule.replay(schedule.outputs, kept)
+            self.arguments = [_unread(x) if isinstance(x, Tensor) and x not in schedule else x for x in args]
             ops = [stage.origin_op for stage in schedule.stages]
             known = {*args, *(state for op in ops if isinstance(op, ScanOp) for state in op.state)}
             self.spare = [tensor for op in schedule.outputs for tensor in op.outputs if tensor not in known]
             self.unlisted = [op.output() for op in ops if isinstance(op, PlaceholderOp) and op.output() not in known]
 
+    def _moved(self) -> dict[Tensor, int]:
+        """The arguments that are inlined or attached, each with its stage's number."""
+        if not isinstance(schedule := self.schedule, Schedule):
+            return {}
+        stages = {x: schedule[x] for x in self.arguments if isinstance(x, Tensor) and x in schedule}
+        return {tensor: stage.number for tensor, stage in stages.items() if stage.inlined or stage.attachment}
+
     def loops(self) -> str:
-        return tw.lower([*self.arguments, *self.unlisted, *self.spare], self.schedule)
+        moved = self._moved()
+        arguments = [_unread(x) if x in moved else x for x in self.arguments]
+        return tw.lower([*arguments, *self.unlisted, *self.spare], self.schedule)
+
+    def function(self, target: Target) -> Function:
+        """The caller gets every argument whole, so one that was inlined or attached goes back to the root."""
+        schedule = self.schedule
+        if moved := self._moved().values():
+            moves = steps.ComputeAt | steps.ComputeInline
+            kept = [step for step in schedule.steps if not (isinstance(step, moves) and step.stage in moved)]
+            schedule = Schedule.replay(schedule.outputs, kept)
+        return Function([*self.arguments, *self.spare], len(self.spare), schedule, target)
+
+
+def _unread(tensor: Tensor) -> Tensor:
+    """An argument that the schedule does not know is neither read nor written, however it was defined."""
+    return PlaceholderOp(tensor.name, tensor.shape, tensor.dtype).output()
 
 
 class IRModule:
@@ -79,6 +104,5 @@ def build(
     functions = {}
     for entry in listed:
         lowered = entry.lowered if isinstance(entry, IRModule) else Lowered(entry, args, name, binds)
-        arguments = [*lowered.arguments, *lowered.spare]
-        functions[lowered.name] = Function(arguments, len(lowered.spare), lowered.schedule, chosen_target(target))
+        functions[lowered.name] = lowered.function(chosen_target(target))
     return Module(functions)

@@ -57,7 +57,7 @@ class Target:
             fields = _fields(target) if isinstance(target, str) else dict(target)
         except ValueError as error:
             raise TargetError(f"cannot read the target {target!r}: {error}") from error
-        self.kind = TargetKind(fields.pop("kind", ""))
+        self.kind: TargetKind = TargetKind(fields.pop("kind", ""))
         host, listed = fields.pop("host", None) if host is None else host, fields.pop("keys", ())
         fields.pop("host", None)
         self.host: Target | None = Target(host) if host else None

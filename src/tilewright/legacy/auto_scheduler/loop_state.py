@@ -62,7 +62,7 @@ def _loop_names(stage: NativeStage) -> dict[Axis, str]:
             new = [relation.outer, relation.inner]
             pieces[owner] = [x for piece in pieces[owner] for x in (new if piece is relation.parent else [piece])]
     for owner, parts in [*((axis, ()) for axis in stage.roots), *((each.fused, each.parts) for each in fusions)]:
-        names.setdefault(owner, "".join(f"{names[part]}@" for part in parts))
+        names.setdefault(owner, "".join(f"{names[part]}@" for part in parts) or "singleton")
         names |= {piece: f"{names[owner]}.{n}" for n, piece in enumerate(pieces[owner]) if piece is not owner}
     return names
 

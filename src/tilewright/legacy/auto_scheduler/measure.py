@@ -154,7 +154,9 @@ class LocalRPCMeasureContext:
     """Tuning always measures in processes of its own, so this starts nothing."""
 
     def __init__(self, priority: int = 1, n_parallel: int = 1, *settings: Any, **named: Any) -> None:
-        self.runner = LocalRunner(*settings, **({} if len(settings) > 3 else {"min_repeat_ms": 0}) | named)
+        if len(settings) < 4:
+            named.setdefault("min_repeat_ms", 0)
+        self.runner = LocalRunner(*settings, **named)
 
 
 @dataclass

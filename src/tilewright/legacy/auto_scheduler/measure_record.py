@@ -38,8 +38,8 @@ def decode_record(data: Any) -> Record:
     if not 2 <= len(fields) <= 6 or not all(isinstance(field, str) for field in fields[:2]):
         raise ValueError("its task must be a workload key, a target and up to four more fields")
     target = _target(fields[1])
-    missing = [None, "", LayoutRewriteOption.get_target_default(target), []][len(fields) - 2 :]
-    key, _, hardware, host, layout, names = [*fields, *missing]
+    defaults: list[Any] = [None, "", LayoutRewriteOption.get_target_default(target), []]
+    key, _, hardware, host, layout, names = [*fields, *defaults[len(fields) - 2 :]]
     hardware = HardwareParams(*hardware) if hardware else None
     task = LoggedTask(key, target, hardware, _target(host) if host else None, int(layout), list(names))
     result = MeasureResult(costs, int(error_no), "", float(all_cost), float(timestamp))

@@ -83,7 +83,7 @@ class LoggedTask:
 
 
 class SearchTask(LoggedTask):
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(
         self,
@@ -160,4 +160,5 @@ class SearchTask(LoggedTask):
         if print_mode != "cuda":
             raise ArgumentError(f'print_mode is "schedule" or "cuda", not {print_mode!r}')
         target = self.target if self.target.kind.name == "cuda" else "cuda"
-        return build(*self.apply_best(log_file), target).imported_modules[0].get_source()
+        schedule, args = self.apply_best(log_file)
+        return build(schedule, args, target).imported_modules[0].get_source()

@@ -21,6 +21,7 @@ from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Trial
 from tilewright.records.timing import format_seconds
+from tilewright.schedule import Step
 
 if TYPE_CHECKING:
     from tilewright.legacy.auto_scheduler.search_policy import SketchPolicy
@@ -46,14 +47,20 @@ class _ReportingJob(Job):
         search_task = self.owner.policy.search_task
         task, position = part.task(search_task.target.to_native()), search_task.compute_dag.program.parts.index(part)
         choices = {trial.identity: trial.choices for trial in self._kept.trials(task)}
-        costs: dict[Any, float] = {}
+        costs: dict[tuple[tuple[Step, ...], str | None], float] = {}
         for candidates, cost in self.owner.earlier:
             costs[candidates[position].identity] = min(cost, costs.get(candidates[position].identity, math.inf))
         unit = costs.get(default_candidate(part, task).identity, math.inf)
         lowest = min(costs.values(), default=math.inf)
         unit = unit if unit < math.inf else lowest
         trials = [
-            Trial(*identity, choices.get(identity, {}), samples=(cost,), relative=cost / unit, verified=cost == lowest)
+            Trial(
+                *identity,
+                choices=choices.get(identity, {}),
+                samples=(cost,),
+                relative=cost / unit,
+                verified=cost == lowest,
+            )
             for identity, cost in costs.items()
             if 0 < cost < math.inf
         ]

@@ -60,9 +60,10 @@ class Tuner:
         si_prefix: str = "G",
     ) -> None:
         done = improved_at = 0
+        patience = early_stopping if early_stopping and early_stopping > 0 else math.inf
         with tuning_session(self.task.target) as (measurer, db):
             bench = ConfigBench(self.task, measurer)
-            while done < n_trial and done - improved_at < (early_stopping or math.inf) and self.has_next():
+            while done < n_trial and done - improved_at < patience and self.has_next():
                 if not (records := self._round(bench, db, min(BATCH, n_trial - done), done / n_trial)):
                     break
                 for inp, result in records:
@@ -151,7 +152,8 @@ class XGBTuner(RandomTuner):
                 bench.bench.task, bench.bench, db, spaces=[self._space], seed=seed, similar=self._history
             )
             self._search = bench, native
-        native, records = self._search[1], []
+        native = self._search[1]
+        records: list[Record] = []
         native.progress = progress
         while not records and not native.exhausted:
             for trial in native.round(count):

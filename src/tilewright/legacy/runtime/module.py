@@ -136,7 +136,7 @@ def load_module(path: FileName, fmt: str = "") -> Module | None:
         raise ArgumentError(f"cannot find the file {path}")
     if Path(path).suffix[1:] in ("ptx", "cu", "cl", *_DEVICE_FORMATS):
         return None
-    functions = {}
+    functions: dict[str, Function] = {}
     try:
         for text in re.findall(re.escape(_MARKER) + rb"([^\0]*)\0", Path(path).read_bytes()):
             if (saved := json.loads(text))["version"] != VERSION:

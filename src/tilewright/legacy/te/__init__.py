@@ -21,7 +21,7 @@ from tilewright.legacy.te.operation import (  # type: ignore[assignment]
     sum,
     tag_scope,
 )
-from tilewright.legacy.te.schedule import Schedule, Stage, create_schedule, thread_axis  # type: ignore[assignment]
+from tilewright.legacy.te.schedule import Schedule, Stage, create_schedule, thread_axis
 
 
 def const(value: float, dtype: Any = "int32") -> Any:  # type: ignore[no-redef]

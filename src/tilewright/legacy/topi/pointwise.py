@@ -39,7 +39,7 @@ logical_and, logical_or = _binary("logical_and", Op.AND), _binary("logical_or", 
 exp, log, sqrt, rsqrt, erf = map(_unary, (te.exp, te.log, te.sqrt, te.rsqrt, te.erf))
 tanh, sigmoid, sin, cos, tan = map(_unary, (te.tanh, te.sigmoid, te.sin, te.cos, te.tan))
 abs, floor, ceil, round, trunc = map(_unary, (te.abs, te.floor, te.ceil, te.round, te.trunc))
-negative, logical_not, identity = map(_unary, (operator.neg, operator.invert, lambda x: x))
+negative, logical_not, identity = _unary(operator.neg), _unary(operator.invert), _unary(lambda x: x)
 
 
 def cast(x: Any, dtype: Any) -> Any:

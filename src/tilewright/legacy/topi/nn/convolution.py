@@ -81,6 +81,7 @@ def _convolve(
         raise ArgumentError(f"the layout {kernel_layout} does not fit {kernel}")
     sizes, dtype = dict(zip(kernel_layout, kernel.shape, strict=True)), out_dtype or data.dtype
     window = _Sliding(data, layout, {d: sizes[d] for d in space}, stride, padding, dilation, "pad_temp")
+    sizes["I"] = window.sizes["C"] // groups
     letters = dict(zip(space, "yxz", strict=False)) | {"N": "n", "C": "f"}
     taps = {d: reduce_axis((0, sizes[d]), f"r{letters[d]}") for d in space} | {"I": reduce_axis((0, sizes["I"]), "rc")}
     order = ["W", "H", "I"] if layout == "HWCN" else ["I", *space] if first else [*space, "I"]
