@@ -40,7 +40,9 @@ class Case:
             with suppress(DefinitionError, CallError):
                 self.tensors = self.definition.concrete()
                 self.dag = Dag(self.tensors)
-                break
+                # Steps go by position, and fixing a size can fold away a read and with it a stage.
+                if [op.name for op in self.dag.ops] == [op.name for op in Dag(self.definition.tensors).ops]:
+                    break
         self.constants = [n for n in range(len(self.dag.inputs)) if self.rng.random() < 0.2]
         self.steps = STEPS if self.dag.flops < STEPS // 3 else 0
         self.vector_bytes = self.rng.choice((16, 32, 32, 64))

@@ -33,7 +33,7 @@ class Scheduler:
         self.moves = [self.split] * 5 + [self.reorder, self.attach, self.vectorize] * 3 + [self.fuse, self.unroll] * 2
         self.moves += [self.parallel, self.inline, self.cache_read, self.cache_write, self.rfactor] * 2
         self.moves += [self.root, self.pack, self.align, self.prefetch, self.auto_unroll, self.tile, self.damaged]
-        self.moves += [self.skip_zeros, self.interleave]
+        self.moves += [self.skip_zeros, self.interleave, self.separate]
 
     def computed(self):
         return [stage for stage in self.schedule.stages if not isinstance(stage.op, te.PlaceholderOp)]
@@ -143,6 +143,9 @@ class Scheduler:
         self.maybe(0.3, self.parallel, partial)
         self.maybe(0.4, self.attach, partial)
 
+    def separate(self, stage):
+        self.schedule.separate(stage.tensor, self.pick([loop for loop in stage.leaf_iter_vars if loop.reduces]))
+
     def pack(self, stage):
         stage.pack()
 
@@ -169,6 +172,7 @@ class Scheduler:
         if not isinstance(stage.op, te.ComputeOp):
             return
         self.maybe(0.7, self.skip_zeros, stage)
+        self.maybe(0.4, self.separate, stage)
         movable = stage.origin_op not in self.schedule.outputs
         if movable and not stage.op.reducer and self.chance(0.3):
             stage.compute_inline()

@@ -68,3 +68,29 @@ def test_skip_zeros_turns_a_product_with_a_one_hot_tensor_into_a_copy():
     assert "one_hot" not in tw.lower([a, b], s) and not s[b].op.reduce_axis
     with pytest.raises(tw.ScheduleError, match="cannot skip zeros in stage 'B'"):
         s[b].skip_zeros()
+
+
+def window(reduce, term):
+    a = te.placeholder((9, 11), "int32", "A")
+    u, v = te.reduce_axis((1, 4), "u"), te.reduce_axis((0, 3), "v")
+    return a, u, v, te.compute((6, 9), lambda y, x: reduce(term(a, y, x, u, v), axis=[u, v], init=a[y, x]), "B")
+
+
+@pytest.mark.parametrize("reduce", [te.sum, te.max])
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("last", ["u", "v"])
+def test_separate_folds_a_window_in_two_passes(reduce, padded, last):
+    def term(a, y, x, u, v):
+        return te.if_then_else(x + v >= 1, a[y + u, x + v - 1], 2) if padded else a[y + u, x + v]
+
+    a, u, v, b = window(reduce, term)
+    s = te.create_schedule(b)
+    lines = s.separate(b, u if last == "u" else v)
+    assert lines.size < 3 * b.size
+    check([a, b], s)
+
+
+def test_separate_is_refused_where_the_taps_differ():
+    _, u, _, b = window(te.sum, lambda a, y, x, u, v: a[y + u, x + v] * u)
+    with pytest.raises(tw.ScheduleError, match="only as a shift of one spatial axis"):
+        te.create_schedule(b).separate(b, u)

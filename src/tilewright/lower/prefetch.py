@@ -1,4 +1,4 @@
-"""Places prefetch hints in the innermost loop of each stage that reads the tensor, so that they come at an even pace."""
+"""Places prefetch hints in the innermost loop of each stage that reads the tensor, so they come at an even pace."""
 
 import itertools
 import math

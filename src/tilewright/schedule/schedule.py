@@ -101,7 +101,7 @@ class Schedule:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def separate(self, tensor: Tensor, axis: Axis) -> Any:
-        """Fold a sliding window in two passes: first over the other reduction loops, in a new stage, then over `axis`."""
+        """Fold a sliding window in two passes: over the other reduction loops in a new stage, then over `axis`."""
         stage = self[tensor]
         outputs = self.apply(steps.Separate(stage.number, stage.position_of(axis, "separate")))
         return outputs[0] if len(outputs) == 1 else outputs
