@@ -13,11 +13,14 @@ from tilewright.codegen.llvm.memory import MAX_SHUFFLED_STRIDE, Memory, linear_a
 from tilewright.codegen.llvm.writer import Lines, Value, Writer, constant, constant_vector, element_type
 from tilewright.ir import TRUE, Expr, Op, const, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.expr import variable
 from tilewright.ir.walk import Substitution
 from tilewright.lower.loops import Buffer
 from tilewright.target import Target
 
 _INT32 = 2**31 - 1
+# A 1.0 that LLVM cannot see through, or it would turn a * 1 + b back into a sum.
+_OPAQUE_ONE = {dtype: variable("one", dtype) for dtype in ("float32", "float64")}
 
 
 class Known(NamedTuple):
@@ -69,9 +72,9 @@ class Evaluator:
             del self._known[node]
         self._fleeting.clear()
 
-    def define(self, variable: Expr, value: Value) -> None:
+    def define(self, node: Expr, value: Value) -> None:
         level = len(self.scopes) - 1
-        self._remember(variable, Known(value, level, level))
+        self._remember(node, Known(value, level, level))
 
     def _remember(self, node: Expr, known: Known) -> None:
         self._known[node] = known
@@ -118,13 +121,31 @@ class Evaluator:
             return (), lambda: constant(node.value, element_type(node.dtype))
         if node is self.lane:
             return (), lambda: constant_vector(range(self.lanes), "i32")
+        if node is _OPAQUE_ONE.get(node.dtype):
+            one = constant(1.0, element_type(node.dtype))
+            return (), lambda: self._out.emit(f'call {one.type} asm "", "=x,0"({one})', one.element)
         if node.op is Op.VAR:
             raise AssertionError(f"the variable {node.name!r} is used outside its loop")
         if node.op is Op.READ:
             return self._plan_read(node)
         if node.op is Op.LINEAR:
             return self._plan_sum(node)
+        if self._adds_on_multipliers(node):
+            return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), lambda *args: self._extreme_of_sum(
+                node, *args
+            )
         return node.args, lambda *args: self._operator(node, args)
+
+    def _adds_on_multipliers(self, node: Expr) -> bool:
+        """Many x86 cores run sums and comparisons on the same units, so min(x, a + b) leaves the multipliers idle."""
+        if node.op not in (Op.MIN, Op.MAX) or node.dtype not in _OPAQUE_ONE or self.lane not in node.args[1].vars:
+            return False
+        plain_sum = node.args[1].op is Op.ADD and all(part.op is Op.READ for part in node.args[1].args)
+        return plain_sum and self._target.has_fma and self._target.architecture == "x86_64"
+
+    def _extreme_of_sum(self, node: Expr, other: Value, a: Value, b: Value, one: Value) -> Value:
+        a, b, one = (self._out.splat(value, self.lanes) for value in (a, b, one))
+        return self._operator(node, [other, self._out.call(f"llvm.fma.{a.suffix}", a.element, a, one, b)])
 
     def _operator(self, node: Expr, args: Sequence[Value]) -> Value:
         out, lanes = self._out, max(arg.lanes for arg in args)

@@ -173,7 +173,8 @@ class Tiling:
         last, operands = self._nest.profile.reductions[-1], self._nest.profile.operands
         # A window's taps overlap between rows, and uneven subscripts become constants.
         whole = steps[-1].extent.hi < 8 or any(x.strides[last] is None for x in operands)
-        budget = self._nest.pick("unroll", options, 27 if whole else 4 if steps[-1].extent.hi % 4 == 0 else 1)
+        light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
+        budget = self._nest.pick("unroll", options, _UNROLLS[-1] if whole else 4 if light else 1)
         for loop in reversed(steps):
             if loop.extent.hi > budget:
                 if loop is steps[-1] and 1 < budget <= 4:
