@@ -75,7 +75,11 @@ def test_double_buffering_halves_the_barriers_and_virtual_threads_add_none():
 
 def test_vector_accesses_need_aligned_rows():
     def vector_loads(k):
-        return tw.build(*tiled_product(32, 32, k, double_buffer=False), target="cuda").source().count("(const Vector<")
+        return (
+            tw.build(*tiled_product(32, 32, k, double_buffer=False), target="cuda")
+            .source()
+            .count("(const Vector<float, 4>")
+        )
 
     assert (vector_loads(16), vector_loads(18)) == (2, 1)
 

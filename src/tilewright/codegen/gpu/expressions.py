@@ -40,6 +40,7 @@ class Statement:
         self._around, self._dialect, self._scalars = around, around.dialect, around.scalars
         self._texts: dict[Expr, str] = {}
         self._types: dict[Expr, str] = {}  # Each index is computed in 32 bits if it and its parts fit.
+        self._temporaries: set[str] = set()
         self.lines: list[str] = []
 
     def values(self, roots: Sequence[Expr]) -> list[str]:
@@ -115,7 +116,9 @@ class Statement:
         return [self._texts[root] for root in roots]
 
     def _declare(self, dtype: str, text: str) -> Atom:
-        name = self._around.fresh("t")
+        if text in self._temporaries:
+            return Atom(text)
+        self._temporaries.add(name := self._around.fresh("t"))
         self.lines.append(f"const {self._dialect.types[dtype]} {name} = {text};")
         return Atom(name)
 

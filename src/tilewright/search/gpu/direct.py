@@ -173,6 +173,6 @@ def _hold_windows(site: Site, profile: Profile, work: Stage, sizes: Sequence[int
         if operand and readers and site.pick(f"window{profile.number}.{number}", (True, False)):
             patch = site.schedule[site.schedule.cache_read(site.tensor(operand), "local", readers)]
             patch.compute_at(site.stage(site.host), thread)
-            _in_registers(patch, list(patch.leaf_iter_vars), profile.region(operand, sizes))
+            unroll(patch, list(patch.leaf_iter_vars))
             held = True
     return held
