@@ -74,8 +74,11 @@ def test_files_as_people_save_them(line, load):
 
 @pytest.mark.parametrize(("line", "load"), FORMATS)
 def test_a_torn_last_line_is_skipped_and_other_damage_is_named(line, load):
-    with pytest.warns(UserWarning, match="log, line 2: skipping"):
-        assert len(list(load(write(f"{line()}\n{line()[:40]}")))) == 1
+    for length in range(1, len(line(cost=1e-7))):
+        with pytest.warns(UserWarning, match="log, line 2: skipping"):
+            assert len(list(load(write(f"{line()}\n{line(cost=1e-7)[:length]}")))) == 1
+    with pytest.raises(tw.StorageError, match="log, line 1 is not a JSON record"):
+        list(load(write(line().replace("[", "", 1))))
     for damaged in (f"{line()[:40]}\n{line()}", "{}", "[1]", "text", line() + line(), line(cost=-1), line(cost="x")):
         with pytest.raises(tw.StorageError, match="log, line 2 is not"):
             list(load(write(f"{line()}\n{damaged}\n")))
@@ -143,6 +146,13 @@ def test_imported_records_are_tried_first(capsys):
     with Database("records.db") as db:
         (task,) = db.tasks()
         assert {4, 16} <= {trial.steps[0].length for trial in db.trials(task) if len(trial.steps) == 1}
+
+
+@needs_logs
+def test_records_of_tvms_own_templates_are_only_listed(capsys):
+    lines = (LOGS / "autotvm" / "v0.2-cuda.log").read_text().splitlines()
+    out = command(capsys, write(lines[0]))[1]
+    assert "1 records, 0 added\n  Not replayed: its knobs are those of a template that is not here" in out
 
 
 def test_importing_a_damaged_or_missing_log_is_one_message(capsys):

@@ -13,6 +13,7 @@ from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
 from tilewright.legacy.auto_scheduler.workload_registry import ONLY_A_HASH, is_hash
 from tilewright.legacy.autotvm import record
 from tilewright.legacy.autotvm.measure import MeasureInput, scheduled
+from tilewright.legacy.autotvm.task.space import ConfigSpace
 from tilewright.legacy.error import RegistryError, UnsupportedError
 from tilewright.legacy.logs import FileName, read_log
 from tilewright.legacy.target import Target
@@ -89,6 +90,9 @@ def _candidates(inp: Any, target: Target, dags: dict[str, ComputeDAG]) -> Iterat
     machine = target.to_native()
     if isinstance(inp, MeasureInput):
         inp.task.target = inp.target
+        inp.task.instantiate(space := ConfigSpace())
+        if any(name not in space for name, _, _ in inp.config.to_json_dict()["entity"]):
+            raise UnsupportedError("its knobs are those of a template that is not here, such as one of TVM's own")
         schedule = scheduled(inp.task, inp.config)
         yield Task(Dag(schedule.arguments or ()), machine), Candidate(schedule.steps)
         return

@@ -38,10 +38,13 @@ def parse_lines(lines: Iterable[str], decode: Callable[[Any], Record], name: obj
 
 
 def _is_torn(text: str) -> bool:
+    """Whether `text` is the start of a record: the parser then fails at its end, or in a last string or word."""
     try:
-        json.JSONDecoder().raw_decode(text)
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        return text[:1] == "{" and (error.msg.startswith("Unterminated") or not set(text[error.pos :]) & set(",]}"))
     except (ValueError, RecursionError):
-        return text.startswith("{")
+        pass
     return False
 
 
@@ -74,8 +77,3 @@ def append_lines(path: FileName, lines: Iterable[str]) -> None:
 def rewrite_lines(path: FileName, lines: Iterable[str]) -> None:
     with replacing(Path(path)) as temporary:
         temporary.write_text("".join(f"{line.rstrip()}\n" for line in lines), encoding="utf-8")
-
-
-def frozen(value: Any) -> Any:
-    """Lists as tuples, at every depth."""
-    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value

@@ -39,7 +39,7 @@ def decode_record(data: Any) -> Record:
         raise ValueError("its task must be a workload key, a target and up to four more fields")
     target = _target(fields[1])
     defaults: list[Any] = [None, "", LayoutRewriteOption.get_target_default(target), []]
-    key, _, hardware, host, layout, names = [*fields, *defaults[len(fields) - 2 :]]
+    key, _, hardware, host, layout, names = fields + defaults[len(fields) - 2 :]
     hardware = HardwareParams(*hardware) if hardware else None
     task = LoggedTask(key, target, hardware, _target(host) if host else None, int(layout), list(names))
     result = MeasureResult(costs, int(error_no), "", float(all_cost), float(timestamp))
