@@ -11,6 +11,7 @@ from tilewright.search.cpu.packing import pack_operand, packed_dimension
 from tilewright.search.cpu.registers import Tile
 from tilewright.search.profile import Input
 
+_STREAMS = 8
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
 
@@ -65,6 +66,12 @@ class Tiling:
     def _panel_bytes(self, depth: int) -> int:
         return max(sum(x.element_bytes for x in self._panels), 1) * self._tile.width * depth
 
+    def _is_streamed(self) -> bool:
+        """Whether an operand that is too large for the cache has rows much longer than a tile."""
+        nest, last = self._nest, self._nest.profile.reductions[-1]
+        large = [x for x in self._panels if not x.constant and x.bytes > nest.target.l2_bytes]
+        return any((x.strides[last] or 0) > 4 * self._tile.width for x in large) and nest.extents[last] > 32
+
     def _depth(self) -> dict[int, int]:
         """How much of each reduction loop one round takes: a few panels of that depth should fit in L2."""
         nest, loops = self._nest, self._nest.profile.reductions
@@ -75,6 +82,9 @@ class Tiling:
             options = [n for n in block_sizes(counts) if self._panel_bytes(n) >= nest.target.l1_bytes // 8]
             fitting = [n for n in options if self._panel_bytes(n) <= nest.target.l2_bytes // 3]
             size = nest.pick("depth", options, max(fitting, default=options[0]))
+        elif self._is_streamed() and not reused and not nest.profile.pinned:
+            # Read once, so read in its own order: a few long rows at a time, not short pieces of them all.
+            size = nest.pick("depth", [*(n for n in block_sizes(counts) if 4 <= n <= 32), total], _STREAMS)
         return dict(zip(loops, block_shape(counts, size), strict=True))
 
     def _blocks(self, depth: int) -> tuple[dict[int, int], bool]:
