@@ -193,6 +193,12 @@ def test_quick_things_are_repeated_and_slow_ones_run_once():
     assert calls.count("slow") == 1 and calls[-1] >= 500
 
 
+def test_one_stall_does_not_cut_a_comparison_down_to_that_sample():
+    seconds = iter([0.01, 5.0, 0.01, 0.01])
+    stalled, _ = time_interleaved([lambda _: next(seconds), lambda _: 0.01], 0.01)
+    assert stalled.median == 0.01
+
+
 def test_loaded_kernels_are_timed_in_this_process():
     task = task_of(product(), constants=[1])
     inputs, constants = sample_inputs(task)

@@ -113,3 +113,9 @@ def test_node_names_drop_the_folders_that_they_share_with_the_task():
     nodes = ("/net/block/Conv", "/net/block/act/Relu", "/net/Add", "bias", "a", "b")
     row = dataclasses.replace(example().tasks[0], name=nodes[0], nodes=nodes)
     assert "with …/act/Relu, …/Add, bias and 2 more" in in_terminal(dataclasses.replace(example(), tasks=(row,)))
+
+
+def test_scattered_timings_come_with_a_warning():
+    scattered = Timing((1e-3, 2e-3, 9e-3))
+    report = dataclasses.replace(example(), times=Times(None, scattered, scattered), tasks=())
+    assert "probably busy" in in_terminal(report) and "busy" not in in_terminal(example())

@@ -34,14 +34,14 @@ class Sampler:
                 self._spare = estimate
             elif estimate < SAMPLE_SECONDS:
                 estimate = timer(_repeats(estimate))
-        self.estimate = estimate
+        self.estimate = self.fastest = estimate
 
     def sample(self) -> float:
         if self._spare is None:
             if self.estimate < WARM_BELOW_SECONDS:
                 self._timer(1)
             self.estimate = max(self._timer(_repeats(self.estimate)), 1e-10)
-        self._spare = None
+        self._spare, self.fastest = None, min(self.fastest, self.estimate)
         return self.estimate
 
 
@@ -60,7 +60,8 @@ def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = M
             samples[index].append(samplers[index].sample())
         order.append(order.pop(0))  # nobody always goes first
         cost = max((time.perf_counter() - start) / rounds, sum(sampler.estimate for sampler in samplers))
-        if cost * (rounds + 1) > seconds and (rounds >= 3 or cost > long_round):
+        is_long = sum(sampler.fastest for sampler in samplers) > long_round  # a stall is no reason for fewer samples
+        if cost * (rounds + 1) > seconds and (rounds >= 3 or is_long):
             break
     return samples
 

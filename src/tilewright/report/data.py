@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import statistics
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from tilewright.measure import Ceilings
 from tilewright.records import Timing
 
 FORMAT_VERSION = 1
+NOISY_SPREAD = 0.3
 KINDS = ("naive", "default", "best")
 
 
@@ -80,6 +82,15 @@ class Report:
     def is_single_kernel(self) -> bool:
         """Whether the only task is the whole."""
         return [row.times for row in self.tasks] == [self.times]
+
+    @property
+    def caution(self) -> str:
+        """Empty unless the samples scatter too widely to trust."""
+        timings = [self.times.best, *(row.times.best for row in self.tasks)]
+        spread = statistics.median([timing.spread for timing in timings if len(timing.samples) > 1] or [0.0])
+        if spread <= NOISY_SPREAD:
+            return ""
+        return f"The timings scatter by {spread:.0%}: the machine was probably busy. Tune again when it is idle."
 
     def sum_of_parts(self, kind: str) -> float | None:
         timings = [(row.count, row.times.of(kind)) for row in self.tasks]
