@@ -1,12 +1,18 @@
 """Schedules written by hand: what they compute, what code they become, and which are refused."""
 
+import dataclasses
+import re
+
 import numpy as np
 import pytest
 import workloads
 
 import tilewright as tw
-from tilewright import ops, te
+from tilewright import compiler, ops, te
+from tilewright.codegen.gpu.module import emit_plan
 from tilewright.errors import ScheduleError
+from tilewright.lower.gpu import kernel as passes
+from tilewright.lower.gpu.combine import expand_combines
 from tilewright.search.gpu.site import split
 
 
@@ -191,3 +197,26 @@ def test_a_scan_takes_a_launch_for_each_step_only_if_blocks_exchange_values(targ
     s[update].bind(s[update].leaf_iter_vars[-1], "threadIdx.x")
     s[result.op.init[0]].compute_inline()
     assert len(check([x, result], s, target).plan.body) == launches
+
+
+SHUFFLE_THROUGH_MEMORY = """
+#define THREAD (get_local_id(0) + get_local_size(0) * get_local_id(1))
+#define LANE(n, like) *(__local __typeof__(like + 0)*)&lanes[n]
+#define __shfl_xor_sync(mask, value, bit) ({ barrier(CLK_LOCAL_MEM_FENCE); LANE(THREAD, value) = value; \\
+    barrier(CLK_LOCAL_MEM_FENCE); LANE(THREAD ^ bit, value); })
+"""
+
+
+@pytest.mark.parametrize(("team", "teams", "reduce"), [(8, 3, ops.sum), (96, 2, ops.sum), (64, 2, ops.argmax)])
+def test_cudas_shuffles_fold_the_right_lanes(opencl, monkeypatch, team, teams, reduce):
+    """OpenCL runs the code meant for CUDA, with a stand-in for the instruction."""
+
+    def with_shuffles(function, target):
+        plan = emit_plan(function, target)
+        assert "__shfl_xor_sync" in plan.source
+        source = re.sub(r"(void compute_.*\{)", r"\1 __local long lanes[1024];", plan.source)
+        return dataclasses.replace(plan, source=SHUFFLE_THROUGH_MEMORY + source)
+
+    monkeypatch.setattr(passes, "expand_combines", lambda block, indices, _: expand_combines(block, indices, 32))
+    monkeypatch.setattr(compiler, "emit_plan", with_shuffles)
+    check(*reduced_across(team, teams, reduce=reduce), opencl)

@@ -57,15 +57,15 @@ def _by_buffer(block: Block) -> dict[Buffer, list[Access]]:
 
 
 class _Digit(NamedTuple):
-    """Every access is at an offset whose `offset // stride % count` is the accessing thread's index along `tag`."""
+    """Every access is at an offset whose `offset // stride % base` is the accessing thread's index along `tag`."""
 
     tag: str
     stride: int
-    count: int
+    base: int
 
     def remove(self, offset: Expr, bound: Bound) -> Expr:
-        rest, period = index.linear([(offset, 1), (bound[self.tag].var, -self.stride)]), self.stride * self.count
-        if self.count == 1:
+        rest, period = index.linear([(offset, 1), (bound[self.tag].var, -self.stride)]), self.stride * self.base
+        if self.base == 1:
             return offset
         return index.linear([(index.floordiv(rest, period), self.stride), (index.floormod(rest, period), 1)])
 
@@ -143,7 +143,7 @@ def _choose_home(buffer: Buffer, uses: Sequence[Access], divided: Sequence[str],
     digits += by_thread[0] if by_thread else []
     size = int(buffer.size)
     for digit in digits:
-        size = -(-size // (digit.stride * digit.count)) * digit.stride
+        size = -(-size // (digit.stride * digit.base)) * digit.stride
     start = index.as_index(0)
     if not by_thread and buffer.scope != "shared":  # Its region was one thread's, so each still needs its own.
         for tag, loop in around.items():

@@ -26,7 +26,7 @@ def _interleave(loop: For) -> Block:
     body = move_buffers(loop.body, copies, lambda buffer, at, _: index.add(at, index.mul(loop.var, buffer.size)), {})
 
     def sink(block: Block) -> Block:
-        result = []
+        result: list[Stmt] = []
         for stmt in block:
             if any(loop.var in value.vars for value in _deciding(stmt)):
                 result.append(For(loop.var, loop.extent, (stmt,), "unroll"))

@@ -59,7 +59,7 @@ def _owned(owner: object, handle: Any, destroy: Callable[[Any], object]) -> Any:
         destroy(handle)
         cu.cuCtxPopCurrent()
 
-    weakref.finalize(owner, release).atexit = False  # type: ignore[misc]
+    weakref.finalize(owner, release).atexit = False
     return handle
 
 

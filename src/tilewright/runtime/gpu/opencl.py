@@ -46,7 +46,7 @@ class OpenClDriver:
         options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program = cl.Program(self._queue.context, plan.source).build(options, cache_dir=False)
+                program = cl.Program(self._queue.context, plan.source).build(options)
         except cl.Error as error:
             raise TargetError(f"the OpenCL driver cannot compile the kernel: {error}") from None
         names = {launch.kernel for launch in (*plan.setup, *plan.body)}

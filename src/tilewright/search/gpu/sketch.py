@@ -1,7 +1,7 @@
 """The automatic space for GPUs. Consumers first, each stage not yet taken starts a launch from one of 3 sketches."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -115,11 +115,11 @@ def _movable(schedule: Schedule, profiles: Mapping[int, Profile]) -> set[int]:
         for number, profile in profiles.items()
         if schedule.numbered(number) not in fixed
         and not (profile.in_scan or profile.output.constant)
-        and math.prod(profile.extents)
+        and all(profile.extents)
     }
 
 
-def _read_by_scans(schedule: Schedule) -> Collection[Stage]:
+def _read_by_scans(schedule: Schedule) -> set[Stage]:
     found: set[Stage] = set()
     for stage in reversed(schedule.stages):
         if isinstance(stage.op, ScanOp) or (stage.inlined and stage in found):
