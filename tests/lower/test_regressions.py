@@ -94,3 +94,14 @@ def test_only_the_last_vector_of_a_fused_loop_is_masked():
     s[b].vectorize(s[b].fuse(*b.op.axis))
     whole_vectors, _tail = check([a, b], s).body
     assert [read.args[1] is TRUE for read in reads(expressions((whole_vectors,)))] == [True]
+
+
+@pytest.mark.parametrize("factor", [None, 1, 3])
+def test_a_triangular_range_of_which_only_the_first_row_is_read(factor):
+    a = te.placeholder((9,), name="A")
+    b = te.compute((9,), lambda i: te.sum(a[k := te.reduce_axis((0, i + 1), "k")], k), "B")
+    c = te.compute((4,), lambda j: b[0] + j, "C")
+    s = te.create_schedule(c)
+    if factor:
+        s[b].split(b.op.reduce_axis[0], factor)
+    check([a, c], s)

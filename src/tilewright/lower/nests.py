@@ -103,6 +103,10 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     for loop in loops:
         if not loop.extent.is_const:
             loop.extent = _at_most(place(loop.extent), loop.var)
+            if loop.is_unit:  # Its range varies with an index that has just one value in this region.
+                vanished = Substitution({loop.var: ZERO})
+                axes = {var: vanished(value) for var, value in axes.items()}
+                bind = Substitution(axes | dict.fromkeys((each.var for each in loops if each.is_unit), ZERO))
     subscripts = tuple(axes[axis.var] for axis in op.axis)
     guards = [(axis.reduces, place(guard)) for axis, guard in [*tails.items(), *vector_guard]]
     for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
