@@ -43,3 +43,33 @@ CASES = {
     "running sums": partial(of_one, partial(ops.cumsum, axis=0), 9, 40),
     "pool": partial(of_one, lambda x: ops.max_pool(x, 3, 1, 1), 1, 3, 9, 16),
 }
+
+
+def random_layer(rng):
+    """One layer of a model, at sizes from tiny to large."""
+
+    def size(most=5000):
+        return rng.choice((1, rng.randint(2, 20), rng.randint(2, most), 1 << rng.randint(2, most.bit_length() - 1)))
+
+    def tensor(*shape):
+        inputs.append(te.placeholder(shape, dtype))
+        return inputs[-1]
+
+    inputs, dtype = [], rng.choice(("float32", "float32", "float16", "float64"))
+    n, k, window, stride = size(8), size(), rng.choice((1, 3, 5, 7, 11)), rng.choice((1, 2, 4))
+    channels, image = size(600), (size(200), size(200))
+    layers = (
+        lambda: ops.matmul(tensor(n, size(), k), tensor(n, k, size())),
+        lambda: ops.gelu(ops.dense(tensor(size(), k), tensor(size(), k))),
+        lambda: ops.conv2d(tensor(n, channels, *image), tensor(size(600), channels, window, window), None, stride, 5),
+        lambda: ops.conv2d(
+            tensor(n, *image, k), tensor(window, window, k, size()), None, stride, 5, channels_last=True
+        ),
+        lambda: ops.avg_pool(tensor(n, channels, *image), window, stride, window // 2),
+        lambda: ops.softmax(tensor(size(), size(300), size(100_000)), rng.randrange(3)),
+        lambda: ops.instance_norm(tensor(n, channels, *image)),
+        lambda: ops.argmax(tensor(size(), size(100_000)), rng.randrange(2)),
+        lambda: ops.var(tensor(size(), size(300), size()), rng.sample(range(3), rng.randint(1, 3))),
+    )
+    output = rng.choice(layers)()
+    return [*inputs, output]

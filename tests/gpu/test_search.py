@@ -1,16 +1,19 @@
 """The automatic space, random schedules, tuning, and a whole model."""
 
+import math
 import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
 import workloads
 from gpu import fuzz
-from gpu.cases import CASES, layer_norm, of_one
+from gpu.cases import CASES, layer_norm, of_one, random_layer
 from gpu.resnet import resnet18
 
 import tilewright as tw
@@ -90,3 +93,12 @@ def test_resnet18_matches_onnx_runtime(target):
     (wanted,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     (actual,) = tw.build(tw.load_onnx(model), target=target).run(feeds).values()
     np.testing.assert_allclose(actual, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_threads": 256, "shared_bytes": 32 << 10, "multiprocessors": 8}])
+def test_default_schedules_fit_the_device_at_any_size(limits):
+    target = resolve_target(HOPPER)
+    target = replace(target, device=replace(target.device, name="imaginary", **limits))
+    for seed in range(30):
+        plan = tw.build(random_layer(Random(seed)), "default", target=target).plan
+        assert all(math.prod(launch.block) <= target.device.max_threads for launch in plan.body)

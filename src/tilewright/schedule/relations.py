@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from tilewright.ir import ONE, TRUE, ZERO, Axis, Expr, index
 
@@ -55,9 +56,12 @@ def positions_from_leaves(
     for relation in reversed(relations):
         if isinstance(relation, FuseRelation):
             rest = positions[relation.fused]
-            for part in reversed(relation.parts[1:]):
+            # A leading part that runs once stays at zero even where a later split overshoots.
+            parts = list(dropwhile(lambda part: extents[part] is ONE, relation.parts)) or relation.parts[-1:]
+            positions.update(dict.fromkeys(relation.parts, ZERO))
+            for part in reversed(parts[1:]):
                 positions[part], rest = index.floormod(rest, extents[part]), index.floordiv(rest, extents[part])
-            positions.update(dict.fromkeys(relation.parts[:1], rest))
+            positions.update(dict.fromkeys(parts[:1], rest))
         else:
             parent, inner_extent = relation.parent, extents[relation.inner]
             positions[parent] = index.add(index.mul(positions[relation.outer], inner_extent), positions[relation.inner])

@@ -46,7 +46,7 @@ def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[tu
     while pending:
         reader, held = pending.pop()
         loops = {reader.variables[n] for n in long_loops(reader, range(len(reader.extents)))}
-        if (held := held * terms(reader)) > _MAX_FUSED_TERMS or reader.pinned:
+        if not 0 < (held := held * terms(reader)) <= _MAX_FUSED_TERMS or reader.pinned:
             continue
         for producer, read in site.producers(reader):
             varying = [subscript for subscript in read.subscripts if subscript.lo < subscript.hi]

@@ -11,7 +11,17 @@ from typing import NamedTuple
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
-from tilewright.search.gpu.site import Site, is_affine, long_loops, results, split, terms, unroll, vector_widths
+from tilewright.search.gpu.site import (
+    VECTOR_BYTES,
+    Site,
+    is_affine,
+    long_loops,
+    results,
+    split,
+    terms,
+    unroll,
+    vector_widths,
+)
 from tilewright.search.profile import Operand, Profile, matching_loops
 from tilewright.target.gpu import Device
 
@@ -79,7 +89,7 @@ def _fill(work: Profile, side: Sequence[int], threads: int, share: int) -> dict[
     cuts = {}
     for loop in reversed(side):
         extent = work.extents[loop]
-        run = vector_widths(extent, 16 // min(share, 4))[-1] if extent < 16 * share else min(share, 4)
+        run = vector_widths(extent, VECTOR_BYTES // min(share, 4))[-1] if extent < 16 * share else min(share, 4)
         run = extent if run == 1 and extent <= share else run
         run = run if loop == side[-1] else 1
         across = min(threads, -(-extent // run)) if extent >= 4 * threads * run else _fit(-(-extent // run), threads)
@@ -145,11 +155,11 @@ def _pick_steps(site: Site, work: Profile, block: Sequence[int], shared: Sequenc
     longest = max(range(len(extents)), key=lambda n: extents[n] // usual[n])
     usual[longest] = max(usual[longest], _fit(extents[longest], 16 if math.prod(usual) == 1 else 8))
 
-    def too_large() -> bool:
-        used = sum(2 * math.prod(work.region(x, [*block, *usual])) * x.element_bytes for x in shared)
-        return used > min(_DEFAULT_SHARED_BYTES, site.device.shared_bytes * 3 // 4)
+    def padded_bytes(operand: Operand) -> int:
+        *rows, row = [size for size in work.region(operand, [*block, *usual]) if size > 1] or [1]
+        return math.prod(rows) * (row * operand.element_bytes + 2 * VECTOR_BYTES)
 
-    while too_large() and max(usual) > 1:
+    while 2 * sum(map(padded_bytes, shared)) > min(_DEFAULT_SHARED_BYTES, site.device.shared_bytes) and max(usual) > 1:
         shrunk = longest if usual[longest] > 4 else next(n for n, size in enumerate(usual) if size > 1)
         usual[shrunk] = _fit(extents[shrunk], usual[shrunk] // 2)
     return [site.pick(f"step{n}", _lengths(extents[n], 64, size), size) for n, size in enumerate(usual)]
@@ -236,7 +246,7 @@ def _lay_out(
     kept = [n for n in range(len(axes)) if n not in stepped]
     last = max(n for n in kept if n in long)
     in_runs = any(cut.run > 1 and operand.subscripts[last] is v for cut, v in zip(cuts, work.variables, strict=False))
-    lanes = 16 // operand.element_bytes
+    lanes = VECTOR_BYTES // operand.element_bytes
     if site.pick(name, (False, True), in_runs):
         tile.reorder(*(axes[n] for n in (*stepped, *kept)))
         tile.pack()
