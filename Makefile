@@ -28,12 +28,17 @@ bench: .venv/bench-installed
 	$(BIN)/python benchmarks/compare.py $(BENCH)
 	$(if $(BENCH),,$(BIN)/python benchmarks/page.py)
 
-# For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest and Tilewright's dependencies.
-gpu-check: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
-gpu-check:
+# For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest-xdist and the dependencies.
+gpu-check: export PYTHONPATH := src:build/checkout$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check: build/checkout/tilewright.dist-info/METADATA
 	$(PYTHON) -c "from tilewright.target.gpu import cuda_device; print(cuda_device())"
-	$(PYTHON) -m pytest --quiet tests/gpu -k "not opencl"
-	$(PYTHON) benchmarks/gpu.py
+	$(PYTHON) -m pytest --quiet --numprocesses 6 tests/gpu -k "not opencl"
+	$(PYTHON) benchmarks/gpu_speed.py
+
+# Records carry Tilewright's version, which this gives a checkout that is not installed.
+build/checkout/tilewright.dist-info/METADATA: pyproject.toml
+	mkdir -p $(@D)
+	sed -n 's/^name = "\(tilewright\)"/Name: \1/p; s/^version = "\(.*\)"/Version: \1/p' $< > $@
 
 install-check: .venv/dev-installed
 	$(BIN)/python benchmarks/install_check.py

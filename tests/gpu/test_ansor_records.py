@@ -40,6 +40,7 @@ def test_record_compiles_for_sm_90(records, number):
     assert compile_cuda(tw.build(tensors, schedule, target="cuda -arch=sm_90").source(), "sm_90")
 
 
-def test_every_record_on_cuda(cuda, records):
-    for record in records:
+@pytest.mark.parametrize("first", range(0, RECORDS, 10))
+def test_every_record_on_cuda(cuda, records, first):
+    for record in records[first : first + 10]:
         check_record(record, cuda)

@@ -97,7 +97,7 @@ for attempt in (lambda: kernel(np.ones(4, "float32")), lambda: tw.build([x, x + 
         print(error)
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert all(text in output for text in ("__global__", "tilewright[cuda]", "tilewright[opencl]"))
+    assert all(text in output for text in ("__global__", "cuda extra", "opencl extra"))
 
 
 def test_target_strings():

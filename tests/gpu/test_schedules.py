@@ -154,9 +154,12 @@ def test_blocks_cannot_exchange_a_buffer():
         tw.build(tensors, s, target="cuda")
 
 
-def test_threads_cannot_share_work_that_differs_for_each():
+@pytest.mark.parametrize("through_a_copy", [False, True])
+def test_threads_cannot_share_work_that_differs_for_each(through_a_copy):
     tensors, s, first, second = two_stages(lambda j: j)
     second.bind(second.op.axis[0], "threadIdx.x")
+    if through_a_copy:
+        s[s.cache_read(tensors[0], "local", [first])].compute_at(second, second.op.axis[0])
     first.compute_at(second, second.op.axis[0])
     first.bind(first.op.axis[1], "threadIdx.x")
     with pytest.raises(ScheduleError, match='differs for each of those threads; give its stage the scope "shared"'):

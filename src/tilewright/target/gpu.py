@@ -65,7 +65,7 @@ def cuda_driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise TargetError("running CUDA code needs NVIDIA's Python packages: pip install 'tilewright[cuda]'") from None
+        raise TargetError("running CUDA code needs NVIDIA's Python packages: install Tilewright's cuda extra") from None
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
@@ -105,7 +105,7 @@ def opencl_handle() -> Any:
     try:
         import pyopencl
     except ImportError:
-        raise TargetError("the opencl target needs PyOpenCL: pip install 'tilewright[opencl]'") from None
+        raise TargetError("the opencl target needs PyOpenCL: install Tilewright's opencl extra") from None
     try:
         return pyopencl.choose_devices(interactive=False)[0]
     except (pyopencl.Error, RuntimeError) as error:

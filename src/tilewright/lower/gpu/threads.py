@@ -8,6 +8,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import Expr, const, index
 from tilewright.ir.arith import all_of
 from tilewright.ir.walk import Substitution
+from tilewright.lower.gpu.virtual import varying_buffers
 from tilewright.lower.gpu.walk import (
     BLOCK_TAGS,
     HARDWARE_TAGS,
@@ -17,6 +18,7 @@ from tilewright.lower.gpu.walk import (
     allocated,
     counter,
     entering,
+    read_buffers,
     repeat,
     variables,
 )
@@ -60,7 +62,7 @@ def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
         if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS:
             if not stmt.extent.is_const:
                 raise ScheduleError(f"the loop {stmt.var.name!r} is bound to {stmt.kind}, so its extent must be fixed")
-            if (outer := bound.get(stmt.kind)) and outer.var in variables((stmt,)) and outer.extent.value > 1:
+            if (outer := bound.get(stmt.kind)) and outer.extent.value > 1 and _differs_along(outer, stmt):
                 raise _not_shareable(stmt, outer)
             if outer and stmt.extent.value > outer.extent.value:
                 result += fit_nested_loops(_in_turns(stmt, outer.extent), bound)
@@ -72,6 +74,10 @@ def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
         inner = entering(stmt, bound)
         result.append(map_blocks(stmt, lambda body, inner=inner: fit_nested_loops(body, inner)))  # type: ignore[misc]
     return tuple(result)
+
+
+def _differs_along(outer: For, inner: For) -> bool:
+    return outer.var in variables((inner,)) or not varying_buffers(outer).isdisjoint(read_buffers((inner,)))
 
 
 def _tags_in(block: Block) -> dict[str, For]:

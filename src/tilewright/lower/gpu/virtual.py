@@ -21,7 +21,7 @@ def interleave_virtual_threads(block: Block) -> Block:
 
 
 def _interleave(loop: For) -> Block:
-    varying = _varying_buffers(loop)
+    varying = varying_buffers(loop)
     copies = {buffer: replace(buffer, shape=(loop.extent.hi, *buffer.shape)) for buffer in varying}
     body = move_buffers(loop.body, copies, lambda buffer, at, _: index.add(at, index.mul(loop.var, buffer.size)), {})
 
@@ -46,8 +46,8 @@ def _deciding(stmt: Stmt) -> Iterable[Expr]:
     return expressions((stmt,))
 
 
-def _varying_buffers(loop: For) -> set[Buffer]:
-    """The buffers allocated inside the loop whose contents differ between virtual threads."""
+def varying_buffers(loop: For) -> set[Buffer]:
+    """The buffers allocated inside the loop whose contents differ between its iterations."""
     inside, varying = set(allocated(loop.body)), set[Buffer]()
 
     def depends(values: list[Expr]) -> bool:

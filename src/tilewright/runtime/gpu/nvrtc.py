@@ -9,6 +9,6 @@ def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin"
     try:
         from cuda.core import Program, ProgramOptions
     except ImportError:
-        raise TargetError("compiling CUDA code needs NVRTC: pip install 'tilewright[cuda]'") from None
+        raise TargetError("compiling CUDA code needs NVRTC: install Tilewright's cuda extra") from None
     options = ProgramOptions(arch=arch if form == "cubin" else arch.replace("sm_", "compute_"))
     return bytes(Program(source, "c++", options).compile(form).code)

@@ -88,7 +88,7 @@ def _cut_long_reduction(schedule: Schedule, profile: Profile, device: Device, ch
     if longest is None:
         return
     if has_reuse(profile):
-        threads, least_share = results(profile) // 4, 256  # Small tiles, as only they would fill the device.
+        threads, least_share = results(profile) // 32, 96  # A thread's tile holds about that many results.
     else:
         across = any(
             x.strides[loop] == 1

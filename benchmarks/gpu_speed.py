@@ -1,6 +1,6 @@
 """Tilewright against PyTorch on this machine's CUDA device, in float32 with TF32 off.
 
-    python benchmarks/gpu.py [NAME ...] [--seconds S]
+    python benchmarks/gpu_speed.py [NAME ...] [--seconds S]
 
 Both are called from Python on the same tensors and timed in turns by device events, each call from a flushed cache.
 A ratio is the time of PyTorch's best spelling over Tilewright's, so above 1 Tilewright is faster.
@@ -79,7 +79,7 @@ def compare(name, seconds, db):
     define, sizes, goal = ROWS[name]
     tensors, peers = define(*sizes)
     result = tw.tune(tensors, seconds=seconds, target="cuda", db=db, progress=False)
-    kernels = [tw.build(tensors, "default", target="cuda"), result.kernel]
+    kernels = [tw.build(tensors, "default", target="cuda", db=db), result.kernel]
     inputs = [torch.randn(tensor.shape, device="cuda") for tensor in tensors[:-1]]
     wanted = peers[0](*(x.double() for x in inputs))
     errors = [((each(*inputs) - wanted).norm() / wanted.norm()).item() for each in kernels + peers]
@@ -94,7 +94,7 @@ def compare(name, seconds, db):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="run only the rows that start with one of these")
-    parser.add_argument("--seconds", type=float, default=25, help="for tuning each row")
+    parser.add_argument("--seconds", type=float, default=20, help="for tuning each row")
     options = parser.parse_args()
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
