@@ -110,6 +110,42 @@ def test_steps_that_ansor_lacks_come_back_from_a_log():
     check(schedule, tensors)
 
 
+def convolution():
+    x, w = te.placeholder((1, 2, 6, 6)), te.placeholder((3, 2, 3, 3))
+    return [x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1)]
+
+
+def window_sum():
+    x, u, v = te.placeholder((8, 8)), te.reduce_axis((0, 3)), te.reduce_axis((0, 3))
+    return [x, te.compute((6, 6), lambda i, j: te.sum(x[i + u, j + v], axis=[u, v]))]
+
+
+def one_hot_product():
+    x, r = te.placeholder((5, 12), "int32"), te.reduce_axis((0, 12))
+    one_hot = te.compute((12, 9), lambda k, j: (k == 2 * j - 3).astype("int32"))
+    return [x, te.compute((5, 9), lambda i, j: te.sum(x[i, r] * one_hot[r, j], axis=r))]
+
+
+@pytest.mark.parametrize(
+    ("define", "rewrite"),
+    [
+        (convolution, lambda s, y: s.winograd(y, 2)),
+        (window_sum, lambda s, y: s.separate(y, y.op.reduce_axis[1])),
+        (window_sum, lambda s, y: s[y].interleave(4)),
+        (one_hot_product, lambda s, y: s[y].skip_zeros()),
+    ],
+    ids=["winograd", "separate", "interleave", "skip_zeros"],
+)
+def test_the_searchs_rewrites_come_back_from_a_log(define, rewrite):
+    *inputs, y = define()
+    dag = auto_scheduler.ComputeDAG([*inputs, out := y + 1])
+    rewrite(s := te.create_schedule(out.op), y)
+    s[out].split(out.op.axis[-1], 2)
+    logged = state(json.dumps(dag.state_of([Candidate(s.steps)]).transform_steps))
+    assert dag.apply_steps_from_state(logged)[0].steps == s.steps
+    assert [stage.name for stage in dag.replay(logged).stages] == [stage.name for stage in s.stages]
+
+
 def test_a_variant_comes_back_with_its_own_definition():
     dag = auto_scheduler.ComputeDAG(matmul_add(4, 4, 4))
     a, b, c = (te.placeholder((4, 4)) for _ in range(3))

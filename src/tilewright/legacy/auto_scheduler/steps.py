@@ -140,6 +140,14 @@ class Replay:
                 stage.pack()
             case "tilewright.double_buffer", []:
                 stage.double_buffer()
+            case "tilewright.interleave", [vectors]:
+                stage.interleave(vectors)
+            case "tilewright.skip_zeros", []:
+                stage.skip_zeros()
+            case "tilewright.separate", []:
+                self._add_before(stage, self.schedule.apply(native.Separate(stage.number, position))[:1])
+            case "tilewright.winograd", [size]:
+                self._add_before(stage, self.schedule.apply(native.Winograd(stage.number, size)))
             case "tilewright.scope", []:
                 stage.set_scope("".join(values))
             case "tilewright.align", [factor, offset]:
@@ -152,6 +160,11 @@ class Replay:
                 self.stages.insert(self.stages.index(stage) + 1, self.schedule[copy])
             case _ if name != "debug_skip_region":
                 raise ScheduleError(f"the pragma {name!r} is unknown, or has the wrong values")
+
+    def _add_before(self, stage: Stage, added: Sequence[Tensor]) -> None:
+        """As with Ansor's own steps, new stages take over the id of `stage`, and the ids from there on move up."""
+        number = self.stages.index(stage)
+        self.stages[number:number] = [self.schedule[tensor] for tensor in added]
 
     def apply_native(self, step: native.Step) -> None:
         self.apply(self._spelled(step))
@@ -207,6 +220,14 @@ class Replay:
                 return extension("scope", step.scope)
             case native.Prefetch():
                 return extension("prefetch", id_of(step.source), step.distance, position=step.loop)
+            case native.Interleave():
+                return extension("interleave", step.vectors)
+            case native.SkipZeros():
+                return extension("skip_zeros")
+            case native.Separate():
+                return extension("separate", position=step.loop)
+            case native.Winograd():
+                return extension("winograd", step.size)
         raise AssertionError(f"{step} has no spelling in a log")
 
 
