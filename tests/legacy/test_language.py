@@ -217,3 +217,7 @@ def test_tvms_module_names_are_these_modules():
 def test_errors_are_runtime_errors_as_tvms_were():
     with pytest.raises(RuntimeError, match="divides integers"):
         te.compute((4,), lambda i: i / 2)
+
+
+def test_the_tutorials_request_hook_does_nothing():
+    assert tvm.testing.utils.install_request_hook(depth=3) is None

@@ -18,6 +18,7 @@ _PACKAGE = "tilewright.legacy"
 _MOVED = {
     "nd": "runtime.ndarray",
     "driver.build_module": "driver",
+    "testing.utils": "testing",
     "tir.expr": "tir",
     "tir.op": "tir",
     "topi.util": "topi.utils",

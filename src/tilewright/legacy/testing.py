@@ -17,6 +17,10 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
 
 
+def install_request_hook(depth: int) -> None:
+    """Nothing to do: it redirected the downloads of TVM's tutorials while their pages were built."""
+
+
 def device_enabled(target: Any) -> bool:
     return str(target).partition(" ")[0] in (*_TARGETS, "c") and device(str(target)).exist
 
