@@ -193,6 +193,16 @@ def test_a_state_by_hand():
     check(*dag.apply_steps_from_state(s))
 
 
+def test_an_iterator_keeps_its_loop_when_names_change():
+    x = te.placeholder((64,))
+    s = auto_scheduler.ComputeDAG([x, y := x + 1]).get_init_state()
+    outer, inner = s.split(y, s[y].iters[0], [16])
+    s.split(y, outer, [2])
+    assert s.copy().vectorize(y, inner).range.extent == 16
+    with pytest.raises(tw.ScheduleError, match="was split or fused"):
+        s.parallel(y, outer)
+
+
 @needs_logs
 def test_the_sparse_tutorials_record():
     inp, _ = auto_scheduler.load_best_record(LOGS / "ansor" / "v0.6-cpu-sparse-dense.json")

@@ -36,10 +36,11 @@ class StateObject:
 
 @dataclass(frozen=True)
 class Iterator:
-    name: str
+    name: str = field(compare=False)  # A later split renumbers it.
     range: Range | None
     iter_kind: int
     annotation: int = field(compare=False)
+    serial: tuple[int, int, str]  # The stage, and which of its loops; the same in every replay.
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,14 @@ def _loop_names(stage: NativeStage) -> dict[Axis, str]:
 
 def _iterators(stage: NativeStage) -> list[Iterator]:
     names = _loop_names(stage)
+    serials = {loop: (stage.number, n, loop.name) for n, loop in enumerate(stage.all_iter_vars)}
     return [
         Iterator(
             names[loop],
             Range(*box(loop.dom)) if loop.extent.is_const and (loop.reduces or not stage.attachment) else None,
             int(loop.reduces),
             ANNOTATIONS.index(stage.marks.get(loop, "none")),
+            serials[loop],
         )
         for loop in stage.leaf_iter_vars
     ]
@@ -124,10 +127,14 @@ class State:
 
     def _place(self, stage: Any, iterator: Iterator) -> tuple[int, int]:
         number = self._id(stage)
-        names = [each.name for each in self[number].iters]
-        if iterator.name not in names:
-            raise ScheduleError(f"{iterator.name!r} is not a loop of stage {number}; its loops are {', '.join(names)}")
-        return number, names.index(iterator.name)
+        loops = self[number].iters
+        for position, loop in enumerate(loops):
+            if loop.serial == iterator.serial:
+                return number, position
+        raise ScheduleError(
+            f"the iterator {iterator.name!r} was split or fused, or is not of stage {number}, "
+            f"whose loops are now {[loop.name for loop in loops]}"
+        )
 
     def _take(self, step: AnsorStep, first: int = 0, count: int = 0) -> list[Iterator]:
         self._replay.apply(step)
