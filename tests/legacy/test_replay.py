@@ -158,6 +158,22 @@ def test_a_variant_comes_back_with_its_own_definition():
     check(names["s"], names["args"])
 
 
+@pytest.mark.parametrize(
+    ("steps", "stays_attached"),
+    [
+        ('[["CI", 2], ["CA", 1, 3, 0]]', False),
+        ('[["CA", 2, 3, 0], ["CA", 1, 3, 0]]', False),
+        ('[["CA", 2, 3, 0], ["CA", 1, 2, 0]]', True),
+    ],
+)
+def test_a_returned_intermediate_that_a_log_moves_is_computed_whole(steps, stays_attached):
+    x, data = te.placeholder((8,)), np.arange(8, dtype="float32")
+    y = (x + 1) * 2
+    schedule, tensors = auto_scheduler.ComputeDAG([x, y, y + 3]).apply_steps_from_state(state(steps))
+    assert len(schedule.steps) == stays_attached
+    np.testing.assert_array_equal(run(schedule, tensors, data), [2 * data + 2, 2 * data + 5])
+
+
 def test_stages_are_numbered_as_in_ansor():
     x, unread = te.placeholder((4,), name="x"), te.placeholder((4,), name="unread")
     first, second = (te.compute((4,), lambda i: x[i] + 1, name=name) for name in ("first", "second"))

@@ -8,6 +8,7 @@ from typing import Any
 import tilewright as tw
 from tilewright.errors import CallError
 from tilewright.ir import PlaceholderOp, ScanOp, Tensor
+from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.runtime.function import Function
 from tilewright.legacy.runtime.module import Module
 from tilewright.legacy.target import Target, chosen_target
@@ -39,12 +40,12 @@ class Lowered:
             self.spare = [tensor for op in schedule.outputs for tensor in op.outputs if tensor not in known]
             self.unlisted = [op.output() for op in ops if isinstance(op, PlaceholderOp) and op.output() not in known]
 
-    def _moved(self) -> dict[Tensor, int]:
-        """The arguments that are inlined or attached, each with its stage's number."""
+    def _moved(self) -> set[Tensor]:
+        """The arguments that are inlined or attached."""
         if not isinstance(schedule := self.schedule, Schedule):
-            return {}
+            return set()
         stages = {x: schedule[x] for x in self.arguments if isinstance(x, Tensor) and x in schedule}
-        return {tensor: stage.number for tensor, stage in stages.items() if stage.inlined or stage.attachment}
+        return {tensor for tensor, stage in stages.items() if stage.inlined or stage.attachment}
 
     def loops(self) -> str:
         moved = self._moved()
@@ -52,12 +53,9 @@ class Lowered:
         return tw.lower([*arguments, *self.unlisted, *self.spare], self.schedule)
 
     def function(self, target: Target) -> Function:
-        """The caller gets every argument whole, so one that was inlined or attached goes back to the root."""
         schedule = self.schedule
-        if moved := self._moved().values():
-            moves = steps.ComputeAt | steps.ComputeInline
-            kept = [step for step in schedule.steps if not (isinstance(step, moves) and step.stage in moved)]
-            schedule = Schedule.replay(schedule.outputs, kept)
+        if isinstance(schedule, Schedule):
+            schedule = with_whole_arguments(schedule, self.arguments)
         return Function([*self.arguments, *self.spare], len(self.spare), schedule, target)
 
 

@@ -12,6 +12,7 @@ import tilewright as tw
 from tilewright.errors import DefinitionError, StorageError
 from tilewright.ir import ComputeOp, Dag, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.dag import operation_flops
+from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.auto_scheduler.dag_text import dag_lines
 from tilewright.legacy.auto_scheduler.layout import pack_layout_free_weights
 from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
@@ -114,9 +115,10 @@ class ComputeDAG:
         if text := _payload(state, _PROGRAM):
             return restore_program(self.tensors, _parsed(text)), list(self.tensors)
         replay = self.replay(state)
+        schedule = with_whole_arguments(replay.schedule, replay.tensors)
         if layout_rewrite and state.transform_steps:
-            pack_layout_free_weights(replay.schedule)
-        return replay.schedule, list(replay.tensors)
+            pack_layout_free_weights(schedule)
+        return schedule, list(replay.tensors)
 
     def print_python_code_from_state(self, state: State | StateObject, layout_rewrite: int = 0) -> str:
         """Statements that need only `te` and a fresh schedule `s`; for a deep DAG, a function of the tensors."""

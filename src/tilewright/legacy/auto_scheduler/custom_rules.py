@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tilewright.ir import ComputeOp
+from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.auto_scheduler._ffi_api import readers_of
 from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
 from tilewright.legacy.auto_scheduler.steps import AnsorStep, Replay
@@ -34,7 +35,7 @@ def native_rule(policy: Any, rules: Sequence[PreloadCustomSketchRule]) -> Rule:
     def rule(schedule: Schedule, stage: Stage, choices: Choices) -> bool:
         if not schedule.steps and stage is schedule.stages[-1]:
             sketch = _sketch(policy, rules, choices)
-            for step in sketch.schedule.steps if sketch else ():
+            for step in with_whole_arguments(sketch.schedule, sketch.tensors).steps if sketch else ():
                 schedule.apply(step)
             for touched in [each for each in schedule.stages if each.relations and not each.marks]:
                 _annotate(touched, choices)

@@ -68,8 +68,11 @@ class Replay:
 
     def __init__(self, tensors: Sequence[Tensor], steps: Iterable[AnsorStep] = ()) -> None:
         self.tensors = tensors
-        self.schedule: NativeSchedule = Schedule(list(tensors))
-        self.stages = [self.schedule[op] for op in stage_order(tensors)]
+        ops = stage_order(tensors)
+        # For Ansor, a returned tensor that another operation reads is no output, and may be inlined or attached.
+        read = {tensor.op for op in ops for tensor in op.input_tensors}
+        self.schedule: NativeSchedule = Schedule([tensor for tensor in tensors if tensor.op not in read])
+        self.stages = [self.schedule[op] for op in ops]
         self.steps: list[AnsorStep] = []
         for step in steps:
             self.apply(step)
