@@ -84,3 +84,18 @@ def test_registration_errors(task):
         autotvm.task.create("missing", (), "llvm")
     with pytest.raises(RuntimeError, match="compute function registered as 'other'"):
         autotvm.register_topi_schedule("other", print)([te.placeholder((2,)) + 1])
+
+
+def test_a_template_may_list_its_arguments_in_any_order_and_inline_one():
+    @autotvm.template("two outputs")
+    def two_outputs():
+        cfg, x = autotvm.get_config(), te.placeholder((8, 8))
+        shifted = x + 1
+        doubled, column = shifted * 2, te.compute((8,), lambda i: x[i, 0] * 3)
+        s = te.create_schedule([doubled.op, column.op])
+        cfg.define_knob("factor", [2, 4])
+        s[doubled].split(doubled.op.axis[1], cfg["factor"].val)
+        s[shifted].compute_inline()
+        return s, [x, column, shifted, doubled]
+
+    assert tune(autotvm.tuner.GridSearchTuner(autotvm.task.create("two outputs", (), "llvm")), 2) == {0: 0, 1: 0}

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilewright.errors import TuningError
-from tilewright.ir import Dag
+from tilewright.ir import Dag, PlaceholderOp
+from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.autotvm.task.space import ConfigEntity, InstantiationError
 from tilewright.legacy.autotvm.task.task import Task
 from tilewright.legacy.measuring import MeasureErrorNo, error_number, steady_seconds
@@ -62,7 +63,12 @@ def scheduled(task: Task, config: ConfigEntity) -> Schedule:
     schedule, tensors = task.instantiate(config)
     if config.errors:
         raise InstantiationError("; ".join(config.errors))
-    schedule.arguments = tensors
+    schedule = with_whole_arguments(schedule, tensors)
+    # Workers number the stages from the arguments, so these must list the outputs of the schedule, in its order.
+    outputs = (tensor for op in schedule.outputs for tensor in op.outputs)
+    known = [x for x in dict.fromkeys(tensors) if isinstance(x.op, PlaceholderOp) or x in schedule]
+    listed = [next(outputs) if x.op in schedule.outputs else x for x in known]
+    schedule.arguments = [*listed, *outputs]
     return schedule
 
 
