@@ -149,3 +149,11 @@ def test_traverse_inline_stops_at_a_reduction():
     topi.utils.traverse_inline(s, y.op, lambda op: reached.append(op.name))
     assert reached == ["T_multiply_red", "T_add", "compute"]
     assert [stage.name for stage in s.stages if stage.inlined] == ["T_add"]
+
+
+@pytest.mark.parametrize("name", ["pad", "dilate", "conv2d", "dense", "softmax"])
+def test_an_operator_can_be_imported_from_its_own_module(name):
+    tvm.install()
+    exec(f"from tvm.topi.nn.{name} import {name}", names := {})
+    assert callable(names[name])
+    assert names[name] is getattr(nn, name)

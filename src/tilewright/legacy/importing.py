@@ -32,6 +32,12 @@ _MOVED = {
     "autotvm.tuner.callback": "autotvm.callback",
 }
 
+# TVM's modules under topi.nn. Many have the name of a function there, which loading them on demand would overwrite.
+_NN_MODULES = (
+    *("batch_matmul", "batch_norm", "conv1d", "conv2d", "conv2d_transpose", "conv3d", "dense", "depthwise_conv2d"),
+    *("dilate", "elemwise", "flatten", "layer_norm", "pad", "softmax", "sparse"),
+)
+
 
 class _Aliases(MetaPathFinder, Loader):
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -67,6 +73,7 @@ def install() -> None:
         raise CallError("another tvm is already imported; call tilewright.legacy.install() before `import tvm`")
     if not any(isinstance(finder, _Aliases) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Aliases())
+    sys.modules.update({f"tvm.topi.nn.{name}": _served("topi.nn") for name in _NN_MODULES})
 
 
 def run_script(script: Path, arguments: Sequence[str] = (), name: str = "__main__") -> None:
