@@ -221,3 +221,11 @@ def test_errors_are_runtime_errors_as_tvms_were():
 
 def test_the_tutorials_request_hook_does_nothing():
     assert tvm.testing.utils.install_request_hook(depth=3) is None
+
+
+def test_slash_divides_integers_if_one_is_unsigned():
+    x = te.placeholder((3, 4), "uint8")
+    y = te.compute((3, 4), lambda i, j: x[i, j] / -2)
+    np.testing.assert_array_equal(run(te.create_schedule(y.op), [x, y], X.astype("uint8")), -(X // 2))
+    with pytest.raises(tw.Error, match="divides integers"):
+        tw.te.compute((3, 4), lambda i, j: x[i, j] / 2)

@@ -28,6 +28,7 @@ BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
 _PROVISIONAL = "provisional"
 
 # While set, a literal is at least 32 bits wide, as in C: int8 + 1 is int32, and float16 * 0.5 is float32.
+# And, as in TVM, `/` then divides integers if either is unsigned.
 wide_literals = ContextVar("wide_literals", default=False)
 
 _ON_INDICES: dict[Op, Callable[[Expr, Expr], Expr]] = {
@@ -145,6 +146,8 @@ def binary(op: Op, left: Any, right: Any) -> Expr:
     if dt.is_float(dtype) and op in (Op.FLOORDIV, Op.FLOORMOD):
         raise DefinitionError(f"// and % need integers, not {dtype}; use te.floor(a / b) or te.fmod(a, b)")
     if op is Op.DIV and not dt.is_float(dtype):
+        if wide_literals.get() and not all(dt.is_signed(as_expr(side).dtype) for side in (left, right)):
+            return truncating_divide(left, right)
         raise DefinitionError(
             f"`{a} / {b}` divides integers; write // to floor, te.div to truncate, or cast to a float"
         )
