@@ -114,6 +114,15 @@ def test_a_failed_build_is_a_result_and_task_inputs_are_used():
     assert (good.error_no, len(good.costs), bad.error_no, bad.costs[0].value) == (0, 2, 1, 1e10)
 
 
+def test_a_task_from_a_log_gets_its_inputs_back(task):
+    given = auto_scheduler.SearchTask(squared, (16,), target="llvm", task_inputs={"x": tvm.nd.array(X)})
+    inp = auto_scheduler.MeasureInput(given, given.compute_dag.init_state)
+    auto_scheduler.save_records("a/log", [inp], [auto_scheduler.MeasureResult([1], 0, "", 0, 0)])
+    (sample,) = auto_scheduler.measure.recover_measure_input(logged()[0]).task.samples.values()
+    np.testing.assert_array_equal(sample, X)
+    assert not auto_scheduler.SearchTask(squared, (16,), target="llvm").samples
+
+
 def test_print_best_as_cuda(task):
     s = Schedule(task.compute_dag.tensors)
     s.stages[-1].bind(s.stages[-1].op.axis[1], "threadIdx.x")

@@ -19,6 +19,7 @@ from tilewright.legacy.target import Target
 from tilewright.runtime.arrays import Array
 
 _input_finders: dict[str, Callable[[Sequence[Tensor]], Mapping[Tensor, str]]] = {}
+_task_inputs: dict[str, dict[str, Array]] = {}  # By workload key, since a task from a log has only their names.
 
 
 def register_task_input_check_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
@@ -109,7 +110,10 @@ class SearchTask(LoggedTask):
         hardware, dag = hardware_params or HardwareParams(target=machine), compute_dag or ComputeDAG(key)
         super().__init__(key, machine, hardware, machine.host, option, list(task_inputs or ()), dag)
         self.desc = desc
-        self._inputs = {name: x.numpy() for name, x in task_inputs.items()} if isinstance(task_inputs, Mapping) else {}
+        arrays = _task_inputs.setdefault(key, {})
+        if isinstance(task_inputs, Mapping):
+            arrays.update({name: x.numpy() for name, x in task_inputs.items()})
+        self._inputs = {name: arrays[name] for name in self.task_input_names if name in arrays}
 
     @cached_property
     def samples(self) -> dict[Tensor, Array]:
