@@ -84,6 +84,12 @@ def test_a_torn_last_line_is_skipped_and_other_damage_is_named(line, load):
             list(load(write(f"{line()}\n{damaged}\n")))
 
 
+def test_only_ansor_skips_lines_that_start_with_a_space():
+    records = auto_scheduler.load_records(write(f" a note\n{ansor(cost=0.5)}\n {ansor(cost=0.25)}\n"))
+    assert [result.costs[0] for _, result in records] == [0.5]
+    assert len(list(autotvm.record.load_from_file(write(f" {autotvm_line()}\n")))) == 1
+
+
 def test_each_reader_names_the_other():
     with pytest.raises(tw.StorageError, match="AutoTVM's"):
         list(auto_scheduler.load_records(write(autotvm_line())))

@@ -48,10 +48,11 @@ def _is_torn(text: str) -> bool:
     return False
 
 
-def read_log(path: FileName, decode: Callable[[Any], Record]) -> Iterator[Record]:
+def read_log(path: FileName, decode: Callable[[Any], Record], skip_indented: bool = False) -> Iterator[Record]:
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            yield from parse_lines(file, decode, os.fspath(path))
+            lines = ("" if skip_indented and line.startswith(" ") else line for line in file)
+            yield from parse_lines(lines, decode, os.fspath(path))
     except OSError as error:
         raise StorageError(f"cannot read the log {os.fspath(path)}: {error.strerror}") from error
 

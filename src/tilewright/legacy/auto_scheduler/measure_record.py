@@ -65,7 +65,7 @@ def load_records(filename: FileName) -> Iterator[Record]:
     if not Path(filename).exists():
         warnings.warn(f"{os.fspath(filename)} does not exist, so it has no records", stacklevel=2)
         return iter(())
-    return read_log(filename, decode_record)
+    return read_log(filename, decode_record, skip_indented=True)
 
 
 def save_records(filename: FileName, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
