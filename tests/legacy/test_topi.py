@@ -157,3 +157,10 @@ def test_an_operator_can_be_imported_from_its_own_module(name):
     exec(f"from tvm.topi.nn.{name} import {name}", names := {})
     assert callable(names[name])
     assert names[name] is getattr(nn, name)
+
+
+@pytest.mark.parametrize("operator", [topi.cuda.conv2d_nchw, topi.x86.conv2d_nchw])
+def test_a_targets_convolution_has_its_own_parameters(operator):
+    x, w = te.placeholder((1, 3, 8, 8), "int8"), te.placeholder((4, 3, 3, 3), "int8")
+    y = operator(data=x, kernel=w, strides=2, padding=1, dilation=1)
+    assert (y.shape, y.dtype) == ((1, 4, 4, 4), "float32")

@@ -3,5 +3,5 @@
 from tilewright.legacy.topi.nn import convolution
 from tilewright.legacy.topi.schedules import default_for, every_schedule_is, register_task
 
-conv2d_nchw = register_task("conv2d_nchw.x86", convolution.conv2d_nchw, default_for("llvm"))
+conv2d_nchw = register_task("conv2d_nchw.x86", convolution.target_conv2d_nchw, default_for("llvm"))
 __getattr__ = every_schedule_is(default_for("llvm"))

@@ -132,6 +132,13 @@ group_conv2d_nchw, group_conv2d_nhwc = _grouped("NCHW"), _grouped("NHWC")
 conv3d_ncdhw, conv3d_ndhwc = _grouped("NCDHW"), _grouped("NDHWC", "float32")
 
 
+def target_conv2d_nchw(
+    data: Tensor, kernel: Tensor, strides: Any, padding: Any, dilation: Any, out_dtype: Any = "float32"
+) -> Tensor:
+    """`conv2d_nchw` with the parameters that it has in `topi.cuda` and `topi.x86`."""
+    return conv2d_nchw(data, kernel, strides, padding, dilation, out_dtype)
+
+
 def conv1d(
     data: Tensor,
     kernel: Tensor,
