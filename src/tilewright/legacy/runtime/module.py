@@ -64,7 +64,7 @@ class Module:
     entry_name = "__tvm_main__"
 
     def __init__(self, functions: dict[str, Function], is_device_code: bool = False) -> None:
-        self._functions, self._is_device_code = functions, is_device_code
+        self._functions = functions
         self.entry_func = next(iter(functions.values()))
         kind = self.entry_func.target.kind.name
         on_gpu = kind in ("cuda", "opencl")
