@@ -229,3 +229,11 @@ def test_slash_divides_integers_if_one_is_unsigned():
     np.testing.assert_array_equal(run(te.create_schedule(y.op), [x, y], X.astype("uint8")), -(X // 2))
     with pytest.raises(tw.Error, match="divides integers"):
         tw.te.compute((3, 4), lambda i, j: x[i, j] / 2)
+
+
+@pytest.mark.parametrize(("immediate", "dtype"), [(tvm.tir.IntImm, "int8"), (tvm.tir.FloatImm, "float16")])
+def test_an_immediate_keeps_its_dtype(immediate, dtype):
+    x, two = te.placeholder((tvm.tir.IntImm("int64", 4),), dtype), immediate(dtype, 2)
+    assert (two.value, two.dtype, x.shape) == (2, dtype, (4,))
+    assert te.compute((5,), lambda i: te.if_then_else(i < 4, x[i], two)).dtype == dtype
+    assert te.compute((4,), lambda i: two * x[i]).dtype == dtype

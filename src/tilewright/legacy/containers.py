@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.ir import Expr
+from tilewright.ir.expr import Operand
 
 
 def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,10 +18,13 @@ def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class IntImm(int):
-    dtype = "int32"
+    dtype: str
 
     def __new__(cls, dtype: str, value: int) -> IntImm:
-        return super().__new__(cls, value)
+        kind: type[IntImm] = cls if dtype == "int32" else _TypedInt
+        number = int.__new__(kind, value)
+        number.dtype = dtype
+        return number
 
     def __getnewargs__(self) -> Any:
         return self.dtype, int(self)
@@ -37,15 +41,35 @@ class IntImm(int):
 
 
 class FloatImm(float):
+    dtype: str
+
     def __new__(cls, dtype: str, value: float) -> FloatImm:
-        return super().__new__(cls, value)
+        kind: type[FloatImm] = cls if dtype == "float32" else _TypedFloat
+        number = float.__new__(kind, value)
+        number.dtype = dtype
+        return number
 
     def __getnewargs__(self) -> Any:
-        return "float64", float(self)
+        return self.dtype, float(self)
 
     @property
     def value(self) -> float:
         return float(self)
+
+
+class _Typed(Operand):
+    """A number that is not of a bare literal's type, and so enters a formula as a constant of its own."""
+
+    def as_expr(self: Any) -> Expr:
+        return te.const(self.value, self.dtype)
+
+
+class _TypedInt(IntImm, _Typed):
+    pass
+
+
+class _TypedFloat(FloatImm, _Typed):
+    pass
 
 
 class Array(tuple[Any, ...]):
