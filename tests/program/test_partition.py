@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import workloads
@@ -213,7 +215,7 @@ def test_a_program_schedule_rebuilds_the_same_code():
     exec(kernel.source("schedule"), namespace)
     tensors, weights = encoder(1)
     schedule = namespace["schedule"](tensors)
-    assert "task 'mixed', 1x:" in str(schedule)
+    assert re.search(r"task \d+ 'mixed', 1x:", str(schedule))
     assert (
         tw.build(tensors, schedule, constants={w: np.zeros(w.shape, "f") for w in weights}).source() == kernel.source()
     )

@@ -13,7 +13,7 @@ from tilewright.errors import CallError
 from tilewright.frontend import Graph, Model
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ir.symbolic import Signature
+from tilewright.ir.symbolic import Signature, boxed
 from tilewright.runtime import Kernel
 from tilewright.schedule import Schedule
 
@@ -97,7 +97,7 @@ class Symbolic:
     def arrays(self, inputs: Sequence[object]) -> list[Any]:
         """What the kernel of fixed sizes takes: integer parameters are built in, and the others are rank-0 arrays."""
         return [
-            value if isinstance(entry, Tensor) else np.array(value, dt.to_numpy(entry.dtype))
+            value if isinstance(entry, Tensor) else boxed(entry, value)
             for entry, value in zip(self.inputs, inputs, strict=True)
             if entry.dtype != dt.INDEX
         ]

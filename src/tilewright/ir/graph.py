@@ -1,9 +1,10 @@
 """Order and naming in a graph of operations."""
 
+import math
 from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
-from tilewright.ir.tensor import Operation
+from tilewright.ir.tensor import Operation, PlaceholderOp
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -25,13 +26,17 @@ def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
 
 
 def dag_order(outputs: Iterable[Operation]) -> list[Operation]:
-    """`producers_first` from the outputs that nothing reads, so that listing an intermediate changes no position."""
+    """`producers_first` from the outputs that nothing reads, oldest first, and then any unread placeholders.
+
+    Steps name stages by position, so neither the order of the list nor an intermediate in it may move any.
+    """
     roots = list(outputs)
     order = producers_first(roots)
     if len(roots) == 1:
         return order
     read = {tensor.op for op in order for tensor in op.input_tensors}
-    return producers_first(op for op in roots if op not in read)
+    unread = [op for op in roots if op not in read]
+    return producers_first(sorted(unread, key=lambda op: math.inf if isinstance(op, PlaceholderOp) else op.serial))
 
 
 class UniqueNames(Generic[Key]):

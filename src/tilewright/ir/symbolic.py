@@ -47,7 +47,7 @@ class Signature:
         for entry, value in zip(self.inputs, inputs, strict=True):
             if isinstance(entry, Tensor):
                 known[entry] = tuple(np.shape(value))
-            elif not isinstance(value, int | np.integer if entry.dtype == dt.INDEX else int | float | np.number):
+            elif not isinstance(value, int | float | np.number if dt.is_float(entry.dtype) else int | np.integer):
                 raise CallError(f"the parameter {entry.name!r} takes a number of its type, not {value!r}")
             elif entry.dtype == dt.INDEX:
                 sizes[entry] = int(value)
@@ -60,7 +60,7 @@ class Signature:
     def arrays(self, inputs: Sequence[Any]) -> list[Any]:
         """What the specialised tensors take."""
         return [
-            value if isinstance(entry, Tensor) else np.array(value, dt.to_numpy(entry.dtype))
+            value if isinstance(entry, Tensor) else boxed(entry, value)
             for entry, value in zip(self.inputs, inputs, strict=True)
             if isinstance(entry, Tensor) or entry in self._boxes
         ]
@@ -78,6 +78,14 @@ class Signature:
         except DefinitionError as error:
             at = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
             raise CallError(f"the definition does not hold for {at}: {error}") from error
+
+
+def boxed(parameter: Expr, value: Any) -> Any:
+    """A scalar parameter's value as a rank-0 array."""
+    try:
+        return np.array(value, dt.to_numpy(parameter.dtype))
+    except OverflowError:
+        raise CallError(f"the parameter {parameter.name!r} is {parameter.dtype}, which cannot hold {value}") from None
 
 
 def _solve(shapes: Mapping[Tensor, Sequence[int]], sizes: dict[Expr, int]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -152,6 +153,7 @@ class Operation:
     tag: str = field(default="", kw_only=True)
     attrs: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     outputs: tuple[Tensor, ...] = field(init=False)
+    serial: int = field(default_factory=itertools.count().__next__, init=False)  # Counts up as operations are made.
 
     @property
     def num_outputs(self) -> int:
@@ -191,6 +193,11 @@ class ComputeOp(Operation):
     def __post_init__(self) -> None:
         shape = tuple(index.as_size(axis.extent) for axis in self.axis)
         self.outputs = tuple(Tensor(self, n, shape, value.dtype) for n, value in enumerate(self.body))
+
+    @property
+    def is_reorderable(self) -> bool:
+        """Whether it is a reduction that may be folded in any order, and in parts that start from the identity."""
+        return bool(self.reducer and self.reducer.reorderable and (not self.init or self.reducer.identity_is_neutral))
 
     @property
     def expressions(self) -> list[Expr]:

@@ -8,7 +8,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
 from tilewright.program.program import Part, Program
 from tilewright.schedule import Schedule
-from tilewright.schedule.python_text import schedule_statements
+from tilewright.schedule.python_text import schedule_statements, variant_statements
 from tilewright.target import Target
 from tilewright.task import Task
 
@@ -33,7 +33,7 @@ class ProgramSchedule:
         return self if self.cuts else self.schedules[0]
 
     def scheduled_tasks(self, target: Target) -> list[tuple[Task, Schedule]]:
-        """What to compile for each part. A schedule may bring its own definition, such as Winograd's."""
+        """What to compile for each part. A schedule may bring its own definition, as a template's may."""
         scheduled = []
         for part, schedule in zip(self.tasks, self.schedules, strict=True):
             task = part.task(target)
@@ -52,7 +52,8 @@ class ProgramSchedule:
             known[part.dag.structural_hash] = known[_identity(part)] = schedule
         schedules = []
         for part in program.parts:
-            old = known.get(_identity(part)) or known[part.dag.structural_hash]
+            # Other constants can turn a reshape that shared its source's memory into a task of its own.
+            old = known.get(_identity(part)) or known.get(part.dag.structural_hash) or Schedule(part.dag.outputs)
             schedules.append(old if old.arguments else Schedule.replay(part.dag.outputs, old.steps))
         return ProgramSchedule(program, schedules)
 
@@ -64,17 +65,17 @@ class ProgramSchedule:
         for number, (part, schedule) in enumerate(zip(self.tasks, self.schedules, strict=True)):
             lines += ["", f"# {_heading(part)}", f"s = program.schedules[{number}]"]
             if variant := _variant(part, schedule):
-                lines[-1:] = [
-                    f"variant = tw.Dag.from_json({variant.to_json()!r}).arguments",
-                    f"s = program.schedules[{number}] = te.create_schedule(variant)",
-                    "s.arguments = variant",
-                ]
+                lines[-1:] = [*variant_statements(variant.arguments), f"program.schedules[{number}] = s"]
             lines += schedule_statements(schedule)
         return "def schedule(tensors):\n" + textwrap.indent("\n".join([*lines, "return program\n"]), "    ")
 
     def __str__(self) -> str:
         pairs = zip(self.tasks, self.schedules, strict=True)
-        return "\n".join(f"task {_heading(part)}:\n{textwrap.indent(str(schedule), '  ')}" for part, schedule in pairs)
+        numbers = {part: f"{number} " for number, part in enumerate(self.program.tunable, 1)}
+        return "\n".join(
+            f"task {numbers.get(part, '')}{_heading(part)}:\n{textwrap.indent(str(schedule), '  ')}"
+            for part, schedule in pairs
+        )
 
     def __repr__(self) -> str:
         return f"<ProgramSchedule of {len(self.tasks)} tasks in {len(self.program.calls)} calls>"

@@ -93,7 +93,7 @@ def reorder(stage: StageState, step: steps.Reorder) -> None:
 def require_reorderable(stage: StageState, action: str) -> None:
     if not isinstance(stage.op, ComputeOp) or (reducer := stage.op.reducer) is None:
         return
-    if reducer.reorderable and stage.op.init and not reducer.identity_is_neutral:
+    if reducer.reorderable and not stage.op.is_reorderable:
         raise stage.refuse(action, f"the reducer {reducer.name!r} is given init=, and its identity is not neutral")
     if not reducer.reorderable:
         raise stage.refuse(

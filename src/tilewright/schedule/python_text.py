@@ -2,9 +2,10 @@
 
 import keyword
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
-from tilewright.ir import Axis, Tensor
+from tilewright.ir import Axis, Dag, Tensor
 from tilewright.ir.graph import UniqueNames
 from tilewright.schedule import steps
 from tilewright.schedule.schedule import Schedule
@@ -15,8 +16,20 @@ _LONGEST_NAME = 48
 
 
 def to_python(schedule: Schedule) -> str:
-    body = ["s = te.create_schedule(tensors)", *schedule_statements(schedule), "return s"]
-    return "def schedule(tensors):\n    from tilewright import te\n\n" + "".join(f"    {line}\n" for line in body)
+    imports, start = ["from tilewright import te"], ["s = te.create_schedule(tensors)"]
+    if schedule.arguments:
+        imports, start = ["import tilewright as tw", *imports], variant_statements(schedule.arguments)
+    body = "\n".join([*imports, "", *start, *schedule_statements(schedule), "return s"])
+    return f"def schedule(tensors):\n{textwrap.indent(body, '    ')}\n"
+
+
+def variant_statements(arguments: Sequence[Tensor]) -> list[str]:
+    """Statements that start a schedule `s` for a definition of its own."""
+    return [
+        f"variant = tw.Dag.from_json({Dag(arguments).to_json()!r}).arguments",
+        "s = te.create_schedule(variant)",
+        "s.arguments = variant",
+    ]
 
 
 def schedule_statements(schedule: Schedule) -> list[str]:

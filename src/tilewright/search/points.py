@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from tilewright.cost.estimate import Estimate
-from tilewright.errors import ScheduleError
+from tilewright.errors import CallError, ScheduleError, TuningError
 from tilewright.ir import Dag
 from tilewright.records import Candidate
 from tilewright.schedule import Schedule
@@ -48,6 +48,8 @@ class Explorer:
     def __init__(self, task: Task, spaces: Sequence[Space], random: Random) -> None:
         self._task, self._spaces, self._random = task, spaces, random
         self._seen: dict[str, Point | None] = {}
+        self._refusal: ScheduleError | None = None
+        self._found_any = False
 
     def at(self, wanted: Mapping[str, Any]) -> Point | None:
         """The point that these choices lead to, or None if its schedule is illegal."""
@@ -59,21 +61,24 @@ class Explorer:
 
     def _build(self, choices: Choices) -> Point | None:
         try:
-            schedule = self._spaces[choices.pick(SPACE, range(len(self._spaces))) if len(self._spaces) > 1 else 0](
-                choices
-            )
+            which = choices.pick(SPACE, range(len(self._spaces))) if len(self._spaces) > 1 else 0
+            if not isinstance(schedule := self._spaces[which](choices), Schedule):
+                raise CallError(f"a space must return a Schedule, not {type(schedule).__name__}")
             task, variant = self._task, None
             if schedule.arguments is not None:
                 task = replace(task, dag=Dag(schedule.arguments))
                 variant = None if task.key == self._task.key else task.dag.to_json()
-            return Point(
-                self._task,
-                Candidate(schedule.steps, variant, choices.made),
-                estimate(task, schedule),
-                choices.decisions,
-            )
-        except ScheduleError:
+            candidate = Candidate(schedule.steps, variant, choices.made)
+            point = Point(self._task, candidate, estimate(task, schedule), choices.decisions)
+        except ScheduleError as error:
+            self._refusal = error
             return None
+        self._found_any = True
+        return point
+
+    def require_a_point(self) -> None:
+        if self._refusal and not self._found_any:
+            raise TuningError(f"every schedule tried from the space is illegal. The last: {self._refusal}")
 
     def of(self, candidate: Candidate) -> Point | None:
         """The point for a stored candidate: inside a space if its choices still lead to it, else on its own."""

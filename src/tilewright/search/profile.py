@@ -152,7 +152,7 @@ def _profile(
         inputs=inputs,
         operations=arithmetic_cost(values, periods) / math.prod(periods.values()),
         lane_bytes=lane_bytes(op),
-        reorderable=bool(op.reducer and op.reducer.reorderable),
+        reorderable=op.is_reorderable,
         pinned=frozenset(n for n, loop in enumerate(loops) if stage.origins[loop] & varying),
         tested=frozenset(n for n, variable in enumerate(variables) if variable in tested),
         cases={n: periods[variable] for n, variable in enumerate(variables) if variable in periods},

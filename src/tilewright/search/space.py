@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from tilewright.errors import ScheduleError
 from tilewright.schedule import Schedule, Stage
 
@@ -30,9 +32,11 @@ class Choices:
 
     def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
         """One of `options`, which the search takes to be in order if they are numbers. The default is the first."""
-        if not options:
+        if not len(options):
             raise ScheduleError(f"the decision {name!r} has no options")
         if name not in self.decisions:
+            if isinstance(options[0], np.generic):
+                options = np.asarray(options).tolist()
             usual = _closest(default, options, options[0])
             value = self._random.choice(options) if self._random else usual
             if name in self._wanted:

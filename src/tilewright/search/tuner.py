@@ -93,6 +93,8 @@ class TaskTuner:
         points = self._propose(count, deadline)
         start, before = time.monotonic(), self.trials
         self.exhausted = not points and time.monotonic() < deadline
+        if self.exhausted:
+            self._explorer.require_a_point()
         for trial in self._bench.measure([point.candidate for point in points.values()], deadline):
             self._db.add(self.task, trial)
             self.trials += 1

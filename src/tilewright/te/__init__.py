@@ -59,12 +59,12 @@ from tilewright.te.tensors import compute, placeholder, reduce_axis, size_var, v
 
 # fmt: off
 __all__ = [
-    "ComputeOp", "PlaceholderOp", "ScanOp", "Schedule", "Stage", "Tensor", "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan",
-    "atan2", "atanh", "cast", "ceil", "comm_reducer", "compute", "const", "cos", "cosh", "div", "erf", "exp", "expm1",
-    "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan",
-    "log", "log10", "log1p", "log2", "max", "max_value", "min", "min_value", "nearbyint", "placeholder", "popcount",
-    "power", "prod", "reduce_axis", "round", "rsqrt", "scan", "sigmoid", "sin", "sinh", "size_var", "sqrt", "sum",
-    "tan", "tanh", "trunc", "truncdiv", "truncmod", "var",
-    "create_schedule", "thread_axis",
+    "ComputeOp", "PlaceholderOp", "ScanOp", "Schedule", "Stage", "Tensor", "abs", "acos", "acosh", "all", "any",
+    "asin", "asinh", "atan", "atan2", "atanh", "cast", "ceil", "comm_reducer", "compute", "const", "cos", "cosh",
+    "create_schedule", "div", "erf", "exp", "expm1", "floor", "floordiv", "floormod", "fmod", "if_then_else",
+    "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "max", "max_value", "min",
+    "min_value", "nearbyint", "placeholder", "popcount", "power", "prod", "reduce_axis", "round", "rsqrt", "scan",
+    "sigmoid", "sin", "sinh", "size_var", "sqrt", "sum", "tan", "tanh", "thread_axis", "trunc", "truncdiv",
+    "truncmod", "var",
 ]
 # fmt: on

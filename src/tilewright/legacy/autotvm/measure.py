@@ -64,11 +64,9 @@ def scheduled(task: Task, config: ConfigEntity) -> Schedule:
     if config.errors:
         raise InstantiationError("; ".join(config.errors))
     schedule = with_whole_arguments(schedule, tensors)
-    # Workers number the stages from the arguments, so these must list the outputs of the schedule, in its order.
-    outputs = (tensor for op in schedule.outputs for tensor in op.outputs)
-    known = [x for x in dict.fromkeys(tensors) if isinstance(x.op, PlaceholderOp) or x in schedule]
-    listed = [next(outputs) if x.op in schedule.outputs else x for x in known]
-    schedule.arguments = [*listed, *outputs]
+    # Workers find the stages from the arguments, so these must hold every output of the schedule.
+    known = [x for x in tensors if isinstance(x.op, PlaceholderOp) or x in schedule]
+    schedule.arguments = list(dict.fromkeys([*known, *(tensor for op in schedule.outputs for tensor in op.outputs)]))
     return schedule
 
 

@@ -36,7 +36,8 @@ class TileChooser:
         self._lanes = max(target.vector_bytes // profile.lane_bytes, 1)
         self._registers = target.vector_registers - (1 if profile.operations <= 1 else 4)
         spatial = [n for n in range(profile.rank) if extents[n] > 1 and n not in profile.pinned][::-1]
-        reducing = [n for n in profile.reductions if extents[n] > 1 and profile.reorderable][::-1]
+        movable = [n for n in profile.reductions if n not in profile.pinned or n == profile.reductions[-1]]
+        reducing = [n for n in movable if extents[n] > 1 and profile.reorderable][::-1]
         contiguous = [n for n in reducing if any(x.strides[n] == 1 for x in profile.operands)]
         self._costs = {
             tile: self._cycles(tile)
