@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import onnx.parser
@@ -131,7 +132,8 @@ def test_doctor_reports_every_check_and_fails_if_one_does(run, capsys):
 
 def test_ctrl_c_ends_with_the_best_so_far(run):
     command = [sys.executable, "-m", "tilewright", "tune", "kernels.py:product", "--args", "96", "--seconds", "100"]
-    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE) as tuner, Database() as db:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A suite run in the background ignores Ctrl-C.
+    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, preexec_fn=listen) as tuner, Database() as db:
         while tuner.poll() is None and sum(map(db.count, db.tasks())) < 3:
             time.sleep(0.05)
         tuner.send_signal(signal.SIGINT)

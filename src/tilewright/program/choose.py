@@ -22,12 +22,10 @@ preferred: ContextVar[Callable[[Part, Target], Candidate | None]] = ContextVar("
 
 
 def choose_program(dag: Dag, constants: Collection[int], target: Target, db: Database) -> Program:
-    """Cut as usual, unless a user's space for the whole was searched, and beat the default."""
+    """Cut as usual, unless the whole has a record of its own, as it does once a user's space for it was searched."""
     cuts = choose_cuts(dag, constants)
-    if cuts and len(dag.ops) <= MAX_WHOLE_STAGES:
-        whole = best_record(Task(dag, target, frozenset(constants)), db)
-        if whole and (whole.relative or 1.0) < 1:
-            cuts = ()
+    if cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(dag, target, frozenset(constants)), db):
+        cuts = ()
     return Program(dag, constants, cuts)
 
 
