@@ -45,7 +45,7 @@ class CostModel(Protocol):
     """Orders candidates. Each also has a `.schedule`."""
 
     def fit(self, points: Sequence[Any], relative_times: Sequence[float]) -> None:
-        """Learn from every trial so far. A time is a ratio to the default schedule's; infinite for a failure."""
+        """Learn from the best and the latest trials. A time is a ratio to the default's; infinite for a failure."""
 
     def predict(self, points: Sequence[Any]) -> Sequence[float]:
         """Lower is better."""

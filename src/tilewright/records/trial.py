@@ -1,9 +1,11 @@
 """A way to compute a task, and what happened when it was tried."""
 
 import dataclasses
+import hashlib
 import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from tilewright.ir import Dag
@@ -39,6 +41,11 @@ class Candidate:
     def identity(self) -> tuple[tuple[Step, ...], str | None]:
         """Equal for candidates that make the same code, however they were chosen."""
         return self.steps, self.variant
+
+    @cached_property
+    def digest(self) -> bytes:
+        """The identity in a few bytes, for those who remember very many candidates."""
+        return hashlib.blake2b(repr(self.identity).encode(), digest_size=12).digest()
 
     def apply(self, task: Task) -> tuple[Task, Schedule]:
         """The task to compile, which is `task` unless this is a variant, and its schedule."""

@@ -16,7 +16,7 @@ from tilewright.search.space import Choices, Decision, Space
 from tilewright.task import Task
 
 SPACE = "space"  # The decision between several spaces.
-_MAX_REMEMBERED = 20_000
+_MAX_REMEMBERED = 1000  # Each point takes some tens of kilobytes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Explorer:
         """The point that these choices lead to, or None if its schedule is illegal."""
         if (key := json.dumps(wanted, sort_keys=True)) not in self._seen:
             if len(self._seen) >= _MAX_REMEMBERED:
-                self._seen.clear()
+                del self._seen[next(iter(self._seen))]
             self._seen[key] = self._build(Choices(wanted))
         return self._seen[key]
 

@@ -23,6 +23,7 @@ _POOL = 256  # Unmeasured points kept between rounds.
 _EXPLORATION = 0.15  # The share of trials not chosen by the model.
 _PATIENCE = 300  # Fruitless attempts after which a space counts as exhausted.
 _RESUMED = 128  # Stored trials that a new search learns from.
+_REMEMBERED = 1000  # Measured points that the model learns from: the fastest few and the latest.
 
 
 class TaskTuner:
@@ -46,7 +47,7 @@ class TaskTuner:
         self.progress = 0.0  # The part of the budget that is spent.
         self.exhausted = False
         self.trials = 0
-        self._tried: set[object] = {bench.baseline.identity}
+        self._tried: set[bytes] = {bench.baseline.digest}
         self._measured: list[tuple[Point, float]] = []
         self._verified: dict[object, Trial] = {}
         self._pool: list[Point] = []
@@ -61,18 +62,18 @@ class TaskTuner:
 
     def _start(self, similar: Iterable[Candidate]) -> None:
         stored = self._db.trials(self.task)
-        known = {trial.identity: trial for trial in stored if trial.status != "imported"}
+        known = {trial.digest: trial for trial in stored if trial.status != "imported"}
         self._db.add(self.task, self._bench.baseline)
         self._learn(self._bench.baseline, self._explorer.of(self._bench.baseline))
         for trial in sorted(known.values(), key=_speed)[:_RESUMED]:
-            if trial.identity not in self._tried:
+            if trial.digest not in self._tried:
                 self._learn(trial, self._explorer.of(trial))
         self._tried.update(known)
 
         record = self._db.best(self.task)
         if record and record.identity != self._bench.baseline.identity:
             self._verified[record.identity] = record
-            self._tried.discard(record.identity)  # It has to be timed here to become the incumbent.
+            self._tried.discard(record.digest)  # It has to be timed here to become the incumbent.
         starts = [record and self._explorer.of(record), self._explorer.at({})]
         starts += [self._explorer.at(candidate.choices) for candidate in similar]
         for hint in self._db.hints(self.task, limit=4):
@@ -87,6 +88,9 @@ class TaskTuner:
     def _learn(self, trial: Trial, point: Point | None) -> None:
         if point:
             self._measured.append((point, _speed(trial)))
+        if len(self._measured) > _REMEMBERED:
+            fastest = sorted(self._measured, key=lambda entry: entry[1])[:_RESUMED]
+            self._measured.remove(next(entry for entry in self._measured if entry not in fastest))
 
     def round(self, count: int, deadline: float = math.inf) -> Iterator[Trial]:
         """Measure up to `count` new candidates, yielding each trial once it is stored."""
@@ -99,10 +103,11 @@ class TaskTuner:
             self._db.add(self.task, trial)
             self.trials += 1
             self._trial_seconds = (time.monotonic() - start) / (self.trials - before)
-            self._tried.add(trial.identity)
+            self._tried.add(trial.digest)
             self._learn(trial, points[trial.identity])
             if trial.verified:
                 self._verified[trial.identity] = trial
+                self._verified = dict(sorted(self._verified.items(), key=lambda item: _speed(item[1]))[:FINALISTS])
             yield trial
 
     def finish(self, seconds: float) -> Trial:
@@ -120,11 +125,11 @@ class TaskTuner:
             for point in points:
                 if len(chosen) >= limit:
                     break
-                if point.candidate.identity not in self._tried:
+                if point.candidate.digest not in self._tried:
                     chosen.setdefault(point.candidate.identity, point)
 
         take(self._first, count)
-        self._first = [point for point in self._first if point.candidate.identity not in self._tried]
+        self._first = [point for point in self._first if point.candidate.digest not in self._tried]
         if len(chosen) == count:
             return chosen
         self._model.fit([point for point, _ in self._measured], [speed for _, speed in self._measured])
@@ -165,7 +170,7 @@ class TaskTuner:
             self._pool = self._rank([*self._pool, *_until(deadline, offspring(), _OFFSPRING * count)])[:_POOL]
 
     def _rank(self, points: Iterable[Point]) -> list[Point]:
-        new = list({x.candidate.identity: x for x in points if x.candidate.identity not in self._tried}.values())
+        new = list({x.candidate.digest: x for x in points if x.candidate.digest not in self._tried}.values())
         scores = self._model.predict(new) if new else []
         return [new[position] for position in sorted(range(len(new)), key=scores.__getitem__)]
 
