@@ -52,6 +52,9 @@ class _NestCost:
     guards: float = 0
 
 
+FEATURES = ("cycles", "nests", *(f"{x.name}{n}" for n in range(_DESCRIBED_NESTS) for x in fields(_NestCost)))
+
+
 def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
     outputs = [tensor for op in schedule.outputs for tensor in op.outputs]
     plan = plan_schedule(schedule, outputs, task.constant_tensors, task.target.vector_bytes)

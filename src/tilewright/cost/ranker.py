@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilewright.cost.estimate import Estimate
-from tilewright.errors import TuningError
+from tilewright.cost.trees import load_lightgbm
 
 MIN_TRIALS = 12  # With fewer, the formula stands alone.
 _GRADES = 20  # Of relevance, each about 4% slower than the one above.
@@ -60,7 +60,7 @@ class Ranker:
     def fit(self, points: Sequence[Described], relative_times: Sequence[float]) -> None:
         if len(points) < MIN_TRIALS or not math.isfinite(min(relative_times)):
             return
-        lightgbm = _load_lightgbm()
+        lightgbm = load_lightgbm()
         points, times = points[-_MAX_ROWS:], np.array(relative_times[-_MAX_ROWS:])
         self._decisions = sorted({name for point in points for name in point.choices})
         grades = np.maximum(_GRADES - np.round(np.log(times / min(relative_times)) / math.log(_GRADE_RATIO)), 0)
@@ -87,13 +87,3 @@ def _number(value: Any) -> float:
     if value is None:
         return math.nan
     return float(value) if isinstance(value, int | float) else float(zlib.crc32(repr(value).encode()))
-
-
-def _load_lightgbm() -> Any:
-    try:
-        import lightgbm
-    except OSError as error:
-        raise TuningError(
-            f"LightGBM cannot be loaded ({error}); it needs the OpenMP runtime: libgomp1 on Debian, libomp on macOS"
-        ) from error
-    return lightgbm
