@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
 from tilewright.measure.inputs import Samples, given_arrays
+from tilewright.measure.paired import Attempt
 from tilewright.measure.pool import Workers
 from tilewright.measure.timing import IMPROVEMENT, ratio
 from tilewright.measure.wire import Message
 from tilewright.records import Candidate, Trial
+from tilewright.records.trial import Status
 from tilewright.schedule import steps_to_json
 from tilewright.schedule.steps import Winograd
 from tilewright.task import Task
@@ -33,6 +35,15 @@ GIGABYTE = 1 << 30
 class _Verified(NamedTuple):
     trial: Trial
     artifact: bytes
+
+
+class Paired(NamedTuple):
+    """What became of a candidate that was timed for a data set. `binary` is a digest of its code."""
+
+    status: Status
+    error: str = ""
+    binary: str = ""
+    attempts: tuple[Attempt, ...] = ()
 
 
 class Bench:
@@ -113,6 +124,21 @@ class Bench:
         results.sort(key=_speed)
         self._incumbent = results[0]
         return [result.trial for result in results] + failed
+
+    def compile(self, candidates: Sequence[Candidate]) -> list[Message]:
+        """In parallel, for `time_pairs`."""
+        replies = self._workers.compile([self._compile_request(each) for each in candidates], math.inf)
+        return [replies[position] for position in range(len(candidates))]
+
+    def time_pairs(self, candidates: Sequence[Candidate], builds: Sequence[Message]) -> list[Paired]:
+        """Check each and time it beside the baseline. Unlike `measure`, this times a known binary again."""
+        built = [position for position, build in enumerate(builds) if build.ok]
+        requests = [
+            Message(self._fields("pairs", **_form(candidates[n])), (builds[n].blobs[0], self._baseline_artifact))
+            for n in built
+        ]
+        replies = {built[n]: reply for n, reply in self._workers.time(requests, self._context, math.inf)}
+        return [_paired(build, replies.get(position)) for position, build in enumerate(builds)]
 
     def _measure_batch(self, batch: Sequence[Candidate], deadline: float, finalists: bool) -> Iterator[Trial]:
         builds: dict[bytes, list[Candidate]] = {}
@@ -198,6 +224,15 @@ def _timed(candidate: Candidate, reply: Message, rival: Trial) -> Trial:
         # Lucky wins would add up along a chain of incumbents, so each new one is also held against the baseline.
         relative = math.sqrt(relative * reply["anchor"])
     return _outcome(candidate, samples=ours, incumbent_samples=theirs, relative=relative, verified=reply["verified"])
+
+
+def _paired(build: Message, reply: Message | None) -> Paired:
+    if reply is None:
+        return Paired(build["status"], f"compiling: {build['error']}")
+    binary = _digest(build.blobs[0]).hex()
+    if not reply.ok:
+        return Paired(reply["status"], reply["error"], binary)
+    return Paired("ok", "", binary, tuple(map(Attempt.of, reply["attempts"])))
 
 
 def _repeated(trial: Trial, candidate: Candidate) -> Trial:

@@ -1,5 +1,6 @@
 """What a worker does with a request. It keeps only caches, so any worker can serve any request."""
 
+import dataclasses
 import functools
 import time
 import traceback
@@ -12,6 +13,7 @@ from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
 from tilewright.measure.limits import memory_limit, time_limit
+from tilewright.measure.paired import Attempt, time_pairs
 from tilewright.measure.rig import Form, Rig, WrongOutputError
 from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, ratio, take_turns
 from tilewright.measure.wire import Message, failure, success
@@ -30,6 +32,7 @@ BASELINE_SECONDS = 3600.0
 
 HOPELESS = 2.5  # a first run this many times slower than the baseline's is the only one...
 WORTH_SAVING_SECONDS = 0.005  # ...unless it is too short to trust, or to matter
+TIMED_ONCE = (0.02, 20)  # past this limit, the first run is all that a data set records of a candidate
 CONTENDER = 1.1  # within this ratio to the incumbent, a candidate is timed afresh for longer, and verified
 
 _task = functools.lru_cache(maxsize=8)(Task.from_json)
@@ -66,8 +69,8 @@ class Service:
         if request["bench"] not in self._rigs:
             return failure("unopened", "the worker lacks the task's arrays")
         self._rigs.move_to_end(request["bench"])
-        serve = {"baseline": _baseline, "trial": self._trial, "compare": _compare}[request["do"]]
-        return serve(self._rigs[request["bench"]], request)
+        actions = {"baseline": _baseline, "trial": self._trial, "compare": _compare, "pairs": self._pairs}
+        return actions[request["do"]](self._rigs[request["bench"]], request)
 
     def _open(self, request: Message) -> Message:
         self._rival.cache_clear()
@@ -115,6 +118,24 @@ class Service:
                 rig.run(rig.load(artifact, strict.arrays))
                 rig.check(strict)
         return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
+
+    def _pairs(self, rig: Rig, request: Message) -> Message:
+        """Check a candidate and time it beside the baseline, however it looks. The request holds the two."""
+        artifact = Artifact.from_bytes(request.blobs[0])
+        slack = rig.slack(_form(request))
+        with time_limit(_limit(TRIAL_LIMIT, rig)):
+            baseline = self._rival(rig, request.blobs[1])
+            loaded = rig.load(artifact)
+            with time_limit(_limit(RUN_LIMIT, rig)):
+                first_run = rig.run(loaded)
+            rig.check(rig.realistic, slack)
+            if first_run > _limit(TIMED_ONCE, rig):
+                return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
+            attempts = time_pairs(loaded.bound.time, baseline.timer)
+            if rig.whole and slack == 1:
+                rig.run(rig.load(artifact, rig.whole.arrays))
+                rig.check(rig.whole)
+        return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
 
 
 def _form(request: Message) -> Form:

@@ -27,7 +27,7 @@ class Sampler:
     """Takes samples of a useful length from a timer."""
 
     def __init__(self, timer: Timer, estimate: float | None = None) -> None:
-        self._timer, self._spare = timer, None
+        self.timer, self._spare = timer, None
         if estimate is None:
             estimate = timer(1)
             if estimate >= DEAR_SECONDS:
@@ -39,8 +39,8 @@ class Sampler:
     def sample(self) -> float:
         if self._spare is None:
             if self.estimate < WARM_BELOW_SECONDS:
-                self._timer(1)
-            self.estimate = max(self._timer(_repeats(self.estimate)), 1e-10)
+                self.timer(1)
+            self.estimate = max(self.timer(_repeats(self.estimate)), 1e-10)
         self._spare, self.fastest = None, min(self.fastest, self.estimate)
         return self.estimate
 
