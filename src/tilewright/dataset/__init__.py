@@ -1,0 +1,1 @@
+"""Data sets of measured configurations, and the predictors that learn from them."""

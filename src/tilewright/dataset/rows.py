@@ -1,0 +1,100 @@
+"""One measured configuration of one graph, with all that is needed to judge the measurement."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any, Literal
+
+from tilewright.measure.paired import NOISY, Attempt
+from tilewright.records import Candidate, Timing
+from tilewright.records.trial import Status
+from tilewright.schedule import steps_from_json
+from tilewright.task import Task
+
+Collection = Literal["tile", "layout"]
+Sampling = Literal["random", "default"]
+COLLECTIONS: tuple[Collection, ...] = ("tile", "layout")
+
+_task = lru_cache(maxsize=4)(Task.from_json)
+
+
+@lru_cache(maxsize=1)
+def compiler_versions() -> tuple[str, str]:
+    """Of Tilewright and of LLVM."""
+    import llvmlite.binding as llvm
+
+    return version("tilewright"), ".".join(map(str, llvm.llvm_version_info))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """A graph is one task in the tile collection, and a whole model in the layout collection."""
+
+    collection: Collection
+    sampling: Sampling
+    name: str  # The graph's.
+    key: str  # `Task.key`: equal for graphs of one structure, whatever their names, machines and threads.
+    family: str  # An operator family, or the name of the model.
+    definition: str = field(repr=False)  # `Task.to_json`; for a layout row, of the graph in its default layouts.
+    configuration: Mapping[str, Any] = field(hash=False)  # The named choices, or each configurable node's layout.
+    schedules: tuple[str, ...] = field(repr=False)  # Steps as JSON: the task's, or those chosen under this layout.
+    variant: str | None = field(default=None, repr=False)  # As in `Candidate`.
+    formula_seconds: float
+    status: Status = "ok"
+    error: str = ""
+    binary: str = ""  # A digest of the compiled code.
+    attempts: tuple[Attempt, ...] = ()  # Every timing that was taken; none if the row failed.
+    machine: str
+    threads: int
+    tilewright_version: str = field(default_factory=lambda: compiler_versions()[0])
+    llvm_version: str = field(default_factory=lambda: compiler_versions()[1])
+    seed: int
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def attempt(self) -> Attempt:
+        """The quietest one, from which the figures below come. A failed row has none of them."""
+        return min(self.attempts, key=lambda attempt: attempt.noise)
+
+    @property
+    def relative(self) -> float:
+        """The label: the time as a ratio to the default's."""
+        return self.attempt.relative
+
+    @property
+    def seconds(self) -> float:
+        return Timing(self.attempt.seconds).median
+
+    @property
+    def default_seconds(self) -> float:
+        return Timing(self.attempt.default_seconds).median
+
+    @property
+    def noise(self) -> float:
+        return self.attempt.noise
+
+    @property
+    def noisy(self) -> bool:
+        """Whether it stayed noisy however often it was timed."""
+        return bool(self.attempts) and self.noise > NOISY
+
+    @property
+    def identity(self) -> object:
+        """Equal for those rows of a graph that ask for the same thing."""
+        if self.collection == "layout":
+            return json.dumps(self.configuration, sort_keys=True)
+        return self.schedules, self.variant
+
+    @property
+    def task(self) -> Task:
+        return _task(self.definition)
+
+    @property
+    def candidate(self) -> Candidate:
+        """Of a tile row. `row.candidate.apply(row.task)` gives what `tilewright.search.estimate` takes."""
+        return Candidate(steps_from_json(self.schedules[0]), self.variant, self.configuration)

@@ -1,0 +1,79 @@
+"""A data set: a folder of Parquet files, each holding some rows of one graph."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+
+from tilewright.dataset.parquet import Heading, read_heading, read_rows, write_rows
+from tilewright.dataset.rows import COLLECTIONS, Collection, Row
+from tilewright.errors import CallError, StorageError
+
+ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A graph on one machine with one thread count: the rows that can be ranked against each other."""
+
+    collection: Collection
+    name: str
+    key: str
+    family: str
+    machine: str
+    threads: int
+    count: int  # of its rows, failures included
+    files: tuple[Path, ...] = field(repr=False)
+
+
+class Dataset:
+    """A writer only ever replaces files that it made, each in one step. So any number may write, or be killed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._growing: tuple[Path, list[Row]] | None = None
+
+    def create(self) -> None:
+        """Make the folders, unless they are there."""
+        try:
+            for collection in COLLECTIONS:
+                (self.path / collection).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"cannot make a data set in {self.path}: {error.strerror}") from error
+
+    def graphs(self, collection: Collection | None = None) -> list[Graph]:
+        """In the order in which they were first written. This reads only the files' footers."""
+        if collection not in (None, *COLLECTIONS):
+            raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
+        if not any(os.path.isdir(self.path / each) for each in COLLECTIONS):
+            raise StorageError(f"there is no data set in {self.path}; make one with `tilewright dataset collect`")
+        return [graph for each in COLLECTIONS if collection in (None, each) for graph in self._graphs(each)]
+
+    def rows(self, graph: Graph) -> list[Row]:
+        """Oldest first, failures included."""
+        return [row for file in graph.files for row in read_rows(file)]
+
+    def add(self, rows: Iterable[Row]) -> None:
+        """The rows are on disk when this returns."""
+        self.create()
+        for heading, group in groupby(rows, Heading.of):
+            file, held = self._growing or (None, [])
+            if file is None or Heading.of(held[0]) != heading or len(held) >= ROWS_IN_A_FILE:
+                file, held = self.path / heading.collection / f"{time.time_ns()}-{secrets.token_hex(4)}.parquet", []
+            held = [*held, *group]
+            write_rows(file, held)
+            self._growing = file, held
+
+    def _graphs(self, collection: Collection) -> list[Graph]:
+        found: dict[tuple[str, str, int], Graph] = {}
+        for file in sorted((self.path / collection).glob("[!.]*.parquet")):
+            heading, count = read_heading(file)
+            if heading.collection != collection:
+                raise StorageError(f"{file} belongs to the {heading.collection} collection; move it to that folder")
+            place = heading.key, heading.machine, heading.threads
+            known = found.get(place) or Graph(collection, *heading[1:], 0, ())
+            found[place] = replace(known, count=known.count + count, files=(*known.files, file))
+        return list(found.values())
