@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import tilewright as tw
 from tilewright.measure import time_interleaved
 from tilewright.runtime import load_artifact
 from tilewright.target import resolve_target
@@ -17,13 +18,15 @@ from handwritten import subtraction
 def main():
     a, b, c = np.ones((3, 4, 4), np.float32)
     kernel = load_artifact(subtraction((4, 4), target="llvm -num-cores=1"))
-    names = {"np": np, "kernel": kernel, "a": a, "b": b, "c": c}
+    jitted = tw.jit(lambda x, y: x - y, threads=1)
+    jitted(a, b)
+    names = {"np": np, "kernel": kernel, "jitted": jitted, "a": a, "b": b, "c": c}
 
     def timer(statement):
         repeat = timeit.Timer(statement, globals=names).timeit
         return lambda number: repeat(number) / number
 
-    statements = ["np.subtract(a, b)", "kernel(a, b)", "kernel(a, b, out=c)", "kernel(a, b.T)"]
+    statements = ["np.subtract(a, b)", "kernel(a, b)", "kernel(a, b, out=c)", "kernel(a, b.T)", "jitted(a, b)"]
     timers = {statement: timer(statement) for statement in statements}
     timers["native call, one thread"] = kernel.bind([a, b], [c]).time
     timers["native call, all threads"] = load_artifact(subtraction((4, 4))).bind([a, b], [c]).time

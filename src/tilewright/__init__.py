@@ -19,6 +19,7 @@ from tilewright.errors import (
 if TYPE_CHECKING:
     from tilewright import ops, te
     from tilewright.api.building import build, lower, partition
+    from tilewright.api.jit import jit
     from tilewright.api.results import TaskResult, TuneResult
     from tilewright.api.tuning import tune
     from tilewright.export import export_c
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CallError", "Dag", "DefinitionError", "Error", "Kernel", "Model", "ModelImportError", "ProgramSchedule",
     "Schedule", "ScheduleError", "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult",
-    "TuningError", "build", "export_c", "load", "load_onnx", "lower", "ops", "partition", "reference", "te",
-    "template", "tune",
+    "TuningError", "build", "export_c", "jit", "load", "load_onnx", "lower", "ops", "partition", "reference",
+    "te", "template", "tune",
 ]
 # fmt: on
 
@@ -54,6 +55,7 @@ _HOMES = {
     "TuneResult": "api.results",
     "build": "api.building",
     "export_c": "export",
+    "jit": "api.jit",
     "load": "runtime",
     "load_onnx": "frontend",
     "lower": "api.building",

@@ -191,3 +191,54 @@ def test_a_model_with_a_named_size_is_built_at_each_call():
         tw.tune(model, trials=1)
     result = tw.tune(model, trials=1, inputs={"in/0": x})
     np.testing.assert_allclose(result.kernel(x[:3]), answer(x[:3]), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda tensors: tw.load(None),
+        lambda tensors: tw.load("a\0b"),
+        lambda tensors: tw.build(tensors, "naive").save(None),
+        lambda tensors: tw.export_c(tw.build(tensors, "naive"), None),
+        lambda tensors: tw.partition(tensors, cuts=1),
+        lambda tensors: tw.partition(tensors, constants=1),
+        lambda tensors: tw.lower(tensors, constants=tensors[1]),
+        lambda tensors: tw.lower(tensors, constants=[[1]]),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_a_call_error(mistake):
+    with pytest.raises(tw.CallError):
+        mistake(product()[0])
+
+
+def test_the_text_of_an_uncut_models_schedule_takes_the_model():
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [40])] for name in "xy"]
+    model = tw.load_onnx(helper.make_model(helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "one", *ends)))
+    text, namespace = tw.build(model).source("schedule"), {}
+    assert "create_schedule" in text
+    exec(text, namespace)
+    kernel = tw.build(model, namespace["schedule"](model))
+    assert kernel.source("schedule") == text
+    assert kernel(np.ones(40, np.float32)).tolist() == [-1] * 40
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_a_hand_schedule_outlives_a_stage_that_some_size_folds_away(size):
+    n = te.var("n")
+    x = te.placeholder((n,), name="x")
+    doubled = te.compute((n,), lambda i: x[i] * 2, name="doubled")
+    y = te.compute((n,), lambda i: te.if_then_else(n > 8, doubled[i], 0.0) + x[i], name="y")
+    s = te.create_schedule(y)
+    both = s.cache_read(x, "local", [doubled, y])
+    only_its = s.cache_read(both, "local", [doubled])
+    s[doubled].split(doubled.op.axis[0], factor=2)
+    work = s.cache_write(y, "local")
+    outer, _ = s[work].split(s[work].op.axis[0], factor=4)
+    s[work].prefetch(doubled, outer, 1)
+    s[only_its].compute_at(s[doubled], s[doubled].leaf_iter_vars[0])
+    s[doubled].compute_at(s[work], outer)
+    values = np.arange(size, dtype=np.float32)
+    kernel = tw.build([x, y], s).specialize(values)
+    np.testing.assert_array_equal(kernel(values), values * (3 if size > 8 else 1))
+    assert "factor=4" in kernel.source("schedule")
+    assert ("factor=2" in kernel.source("schedule")) == (size > 8)

@@ -200,3 +200,14 @@ def test_a_temporary_beyond_any_memory_is_refused():
 def test_damaged_steps_are_a_storage_error(text):
     with pytest.raises(tw.StorageError, match="a stored schedule cannot be read"):
         Schedule.replay(te.placeholder((4,)) + 1, steps_from_json(text))
+
+
+@pytest.mark.parametrize(("y_factor", "reason"), [(0, "length must be"), ("two", "whole number"), (2, "depends on")])
+def test_a_refused_tile_applies_none_of_its_steps(y_factor, reason):
+    a = te.placeholder((8,))
+    prefix = te.compute((8,), lambda i: te.sum(a[m := te.reduce_axis((0, i), "m")], m))
+    schedule = Schedule(prefix)
+    before = str(schedule)
+    with pytest.raises(tw.ScheduleError, match=reason):
+        schedule[prefix].tile(prefix.op.axis[0], prefix.op.reduce_axis[0], 4, y_factor)
+    assert (schedule.steps, str(schedule)) == ((), before)

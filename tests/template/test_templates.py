@@ -3,7 +3,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright.search import Choices
+from tilewright.search import Choices, default_schedule
 from tilewright.target import resolve_target
 from tilewright.template import Knobs
 
@@ -69,3 +69,9 @@ def test_what_each_knob_offers():
 def test_mistakes_are_named(body, message):
     with pytest.raises(tw.DefinitionError, match=message):
         tw.template(lambda knobs, x: body(knobs, x + 1))(te.placeholder((4,)))
+
+
+def test_the_default_schedule_of_a_template_is_its_own():
+    x, y = te.placeholder(X.shape), te.placeholder(X.shape)
+    task = tw.partition([x, y, difference(x, [y])]).tasks[0].task(resolve_target())
+    assert "factor=3" in default_schedule(task).to_python()

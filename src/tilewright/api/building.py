@@ -3,18 +3,19 @@
 import contextvars
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tilewright.api.definition import Definition, checked_constants
+from tilewright.api.definition import Definition, check_placeholders, checked_constants
 from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
 from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
 from tilewright.lower import build_loops, format_function
-from tilewright.program import Program, ProgramSchedule, choose_cuts
-from tilewright.program.choose import choose_program, default_schedules, recorded_schedules
+from tilewright.program import Program, ProgramSchedule
+from tilewright.program.choose import choose_program, default_program, default_schedules, recorded_schedules
+from tilewright.program.layouts import Wish, checked_wish, resolve_layouts
 from tilewright.program.link import link
 from tilewright.records import Database
 from tilewright.runtime import Kernel
@@ -34,14 +35,16 @@ def build(
     target: str | Target | None = None,
     threads: int | None = None,
     constants: Mapping[Tensor, Any] | None = None,
+    layouts: Wish = "auto",
 ) -> Any:
     """Compile a list of tensors or a model to a kernel: `kernel(*inputs, out=None)` or `kernel.run({name: input})`.
 
     With no `schedule`, each task takes its best record for this machine in `db`, and else its default schedule.
     A placeholder named in `constants` is no longer an argument, and may be repacked now.
     If some sizes are symbolic, code is made at the first call with each shape.
+    `layouts` is "auto", or for all nodes "defined", "channels_first" or "channels_last", or a dict by node.
     """
-    builder = Builder(_checked(schedule), Database(db).path, resolve_target(target, threads))
+    builder = Builder(_checked(schedule, layouts), Database(db).path, resolve_target(target, threads), layouts)
     if isinstance(tensors, Model):
         refuse_constants(constants)
         if tensors.is_concrete:
@@ -63,9 +66,10 @@ def lower(
     target: str | Target | None = None,
     threads: int | None = None,
     constants: Collection[Tensor] = (),
+    layouts: Wish = "auto",
 ) -> str:
     """The loop nest as text, before tails are peeled and loops unrolled. `schedule` means what it does to `build`."""
-    builder = Builder(_checked(schedule), Database(db).path, resolve_target(target, threads))
+    builder = Builder(_checked(schedule, layouts), Database(db).path, resolve_target(target, threads), layouts)
     dag, fixed = _outline(tensors, constants)
     if dag.sizes and not (isinstance(schedule, Schedule) or schedule == "naive"):
         raise ScheduleError("an automatic schedule needs fixed sizes; lower these tensors with 'naive' or a Schedule")
@@ -76,16 +80,28 @@ def lower(
 
 
 def partition(
-    tensors: Computation, *, cuts: Iterable[int] | None = None, constants: Collection[Tensor | int] = ()
+    tensors: Computation,
+    *,
+    cuts: Iterable[int] | None = None,
+    constants: Collection[Tensor | int] = (),
+    layouts: Wish = "defined",
+    target: str | Target | None = None,
 ) -> ProgramSchedule:
     """The tasks that a computation is cut into, each with its plain schedule, to be inspected or scheduled by hand.
 
-    `cuts` are positions in `tw.Dag(tensors).ops`. `constants` are placeholders, or their positions in `tensors`.
+    `cuts` are positions in `tw.Dag(tensors).ops`, or with `layouts` in the `ops` of the result's `program.dag`.
+    `constants` are placeholders, or their positions in `tensors`. `layouts="auto"` chooses them for `target`.
     """
+    if not isinstance(cuts, Iterable | None):
+        raise CallError(f"cuts must be a list of stages' positions, not {cuts!r}")
     dag, fixed = _outline(tensors, constants)
     if dag.sizes:
         raise CallError(f"only fixed sizes can be cut into tasks, and {dag.sizes[0].name!r} is symbolic")
-    return ProgramSchedule(Program(dag, fixed, choose_cuts(dag, fixed) if cuts is None else cuts))
+    if checked_wish(layouts) != "auto":
+        return ProgramSchedule(Program(dag, fixed, cuts, resolve_layouts(dag, layouts)))
+    if cuts is not None:
+        raise ScheduleError("cuts depend on the layouts, so they cannot go with layouts='auto'")
+    return ProgramSchedule(default_program(dag, fixed, resolve_target(target)))
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,7 @@ class Builder:
     wanted: Wanted
     db: Path
     target: Target
+    layouts: Wish = "auto"
 
     def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
         return definition.kernel(self.schedule(definition.dag, definition.constants, from_nearest), self.target)
@@ -105,11 +122,12 @@ class Builder:
             return ProgramSchedule(Program(dag, constants, ()), [_copy(self.wanted)])
         if self.wanted is None:
             with Database(self.db) as db:
-                return recorded_schedules(
-                    choose_program(dag, constants, self.target, db), self.target, db, from_nearest
-                )
-        program = Program(dag, constants, () if dag.sizes else choose_cuts(dag, constants))
-        return ProgramSchedule(program) if self.wanted == "naive" else default_schedules(program, self.target)
+                program = choose_program(dag, constants, self.target, db, self.layouts)
+                return recorded_schedules(program, self.target, db, from_nearest)
+        if self.wanted == "naive":
+            cuts = () if dag.sizes else None
+            return ProgramSchedule(Program(dag, constants, cuts, resolve_layouts(dag, self.layouts)))
+        return default_schedules(default_program(dag, constants, self.target, self.layouts), self.target)
 
     def symbolic_kernel(self, symbolic: Symbolic) -> SymbolicKernel:
         if isinstance(self.wanted, ProgramSchedule):
@@ -118,7 +136,7 @@ class Builder:
 
         def at(sizes: Mapping[Expr, int]) -> Kernel:
             definition, schedule = symbolic.at(sizes, by_hand)
-            return Builder(schedule or self.wanted, self.db, self.target).kernel(definition, from_nearest=True)
+            return replace(self, wanted=schedule or self.wanted).kernel(definition, from_nearest=True)
 
         listings = {"dag": symbolic.signature.dag.__str__}
         if by_hand:
@@ -138,22 +156,27 @@ def refuse_constants(constants: object) -> None:
         raise CallError("constants= is for lists of tensors; a model's constants are its initializers")
 
 
-def _checked(schedule: Any) -> Wanted:
+def _checked(schedule: Any, layouts: object) -> Wanted:
     named = isinstance(schedule, str) and schedule in ("naive", "default")
     if not (named or isinstance(schedule, Schedule | ProgramSchedule | None)):
         raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
+    if checked_wish(layouts) != "auto" and isinstance(schedule, Schedule | ProgramSchedule):
+        raise ScheduleError("a schedule brings its own layouts; give layouts= to tw.partition, or leave it out")
     wanted: Wanted = schedule
     return wanted
 
 
 def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple[Dag, frozenset[int]]:
     """The DAG and the positions of its constants, whose values are not needed."""
+    if isinstance(constants, Tensor) or not isinstance(constants, Iterable | None):
+        raise CallError(f"constants must be a list of placeholders, not {constants!r}")
     if isinstance(tensors, Model):
         graph = tensors.specialize()
-        dag, constants = Dag(graph.tensors), [*constants, *graph.constants]
+        dag, constants = Dag(graph.tensors), [*(constants or ()), *graph.constants]
     else:
         dag = Signature(tensors).dag
     by_position = dict(enumerate(dag.arguments))
     named = [by_position.get(entry, entry) if isinstance(entry, int) else entry for entry in constants or ()]
-    fixed = checked_constants(dict.fromkeys(named), dag)
+    check_placeholders(named, dag)
+    fixed = set(named)
     return dag, frozenset(position for position, tensor in by_position.items() if tensor in fixed)

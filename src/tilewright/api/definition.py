@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,8 +68,12 @@ def checked_constants(constants: object, dag: Dag) -> Mapping[Tensor, Any]:
         return {}
     if not isinstance(constants, Mapping):
         raise CallError(f"constants must map placeholders to arrays, as in {{b: y}}, not be {type(constants).__name__}")
+    check_placeholders(constants, dag)
+    return constants
+
+
+def check_placeholders(constants: Iterable[object], dag: Dag) -> None:
     inputs = set(dag.inputs)
     for tensor in constants:
         if not isinstance(tensor, Tensor) or tensor not in inputs:
             raise CallError(f"the constant {tensor!r} is not one of the placeholders in the list of tensors")
-    return constants

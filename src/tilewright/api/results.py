@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tilewright import display
 from tilewright.program import ProgramSchedule
 from tilewright.records import Timing
 from tilewright.schedule import Schedule
@@ -27,6 +28,7 @@ class TaskResult:
     trials: int
     _time_naive: Callable[[], Timing]
     _time_default_and_best: Callable[[], tuple[Timing, Timing]]
+    _from_run: tuple[Timing, Timing] | None = None  # The default's and the best's, if the run took them.
 
     @cached_property
     def naive(self) -> Timing:
@@ -42,10 +44,18 @@ class TaskResult:
 
     @cached_property
     def _compared(self) -> tuple[Timing, Timing]:
-        return self._time_default_and_best()
+        return self._from_run or self._time_default_and_best()
+
+    @property
+    def _known(self) -> tuple[Timing, Timing] | None:
+        """Showing a result measures nothing."""
+        return self._from_run or vars(self).get("_compared")
 
     def __repr__(self) -> str:
         return f"<TaskResult {self.name!r}: {self.count}x, {self.trials} trials>"
+
+    def _repr_html_(self) -> str:
+        return display.panel("Task", _task_table([self]), display.listing("schedule", self.schedule.to_python()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,3 +83,25 @@ class TuneResult:
         return (
             f"<TuneResult: {self.best}, from {self.default} by default; {self.trials} trials in {self.seconds:.1f} s>"
         )
+
+    def _repr_html_(self) -> str:
+        title = f"{display.counted(self.trials, 'trial')} in {self.seconds:.1f} s on {self.target}"
+        timings = {"naive": vars(self).get("naive"), "default": self.default, "best": self.best}
+        rows = [(kind, timing, _speedup(self.default, timing)) for kind, timing in timings.items() if timing]
+        pieces = [display.table(("schedule", "time", "over the default"), rows)]
+        if len(self.tasks) > 1:
+            pieces.append(_task_table(self.tasks))
+        pieces.append(display.listing("schedule", self.schedule.to_python()))
+        return display.panel(title + ", interrupted" * self.interrupted, *pieces)
+
+
+def _task_table(tasks: Sequence[TaskResult]) -> str:
+    rows = [
+        (task.name, task.count, task.trials, *((*known, _speedup(*known)) if (known := task._known) else ("",) * 3))
+        for task in tasks
+    ]
+    return display.table(("task", "calls", "trials", "default", "best", "gain"), rows)
+
+
+def _speedup(default: Timing, other: Timing) -> str:
+    return f"{default.median / other.median:.2f}x"

@@ -132,7 +132,8 @@ class Run:
                 schedule_of(chosen, job.task),
                 job.trials,
                 timer.naive if program.cuts else time_naive,
-                lambda: known or timer.default_and(chosen),
+                lambda: timer.default_and(chosen),
+                known,
             )
 
         tasks = tuple(map(task_result, self._jobs.values()))

@@ -1,6 +1,5 @@
 """Kernels whose sizes are not known until they are called."""
 
-import dataclasses
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -8,19 +7,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tilewright import display
+from tilewright.api.carrying import carried
 from tilewright.api.definition import Definition
 from tilewright.errors import CallError
 from tilewright.frontend import Graph, Model
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ir.symbolic import Signature, boxed
+from tilewright.ir.symbolic import Signature, passed_arrays
 from tilewright.runtime import Kernel
 from tilewright.schedule import Schedule
 
 KEPT_KERNELS = 64
 KEPT_MODELS = 8  # Each has its own copy of the weights.
-
-_STAGE_FIELDS = ("stage", "target", "source", "readers")
 
 
 class Specializing(ABC):
@@ -57,6 +56,10 @@ class Specializing(ABC):
 
     def __repr__(self) -> str:
         return f"<Kernel ({', '.join(self._input_names)}), built for each shape at its first call>"
+
+    def _repr_html_(self) -> str:
+        listings = (display.listing(kind, listing()) for kind, listing in self._listings.items())
+        return display.panel(repr(self)[1:-1], *listings)
 
     def _refuse(self, problem: str) -> NoReturn:
         raise CallError(f"a kernel whose sizes are not fixed {problem}; use kernel.specialize(*inputs)")
@@ -95,38 +98,17 @@ class Symbolic:
         return self.signature.sizes_for([values[entry] for entry in self.signature.inputs], shapes)
 
     def arrays(self, inputs: Sequence[object]) -> list[Any]:
-        """What the kernel of fixed sizes takes: integer parameters are built in, and the others are rank-0 arrays."""
-        return [
-            value if isinstance(entry, Tensor) else boxed(entry, value)
-            for entry, value in zip(self.inputs, inputs, strict=True)
-            if entry.dtype != dt.INDEX
-        ]
+        return passed_arrays(self.inputs, inputs)
 
     def at(self, sizes: Mapping[Expr, int], schedule: Schedule | None = None) -> tuple[Definition, Schedule | None]:
         tensors, copies = self.signature.specialize(sizes, also=schedule.outputs if schedule else ())
         constants = {copies[tensor]: array for tensor, array in self.constants.items()}
-        return Definition.of_dag(Dag(tensors), constants), schedule and _carried(schedule, copies)
+        return Definition.of_dag(Dag(tensors), constants), schedule and carried(schedule, copies)
 
 
 def _shapes(out: object) -> tuple[tuple[int, ...], ...]:
     arrays: Any = () if out is None else out if isinstance(out, tuple | list) else (out,)
     return tuple(map(np.shape, arrays))
-
-
-def _carried(schedule: Schedule, copies: Mapping[Tensor, Tensor]) -> Schedule:
-    """The same steps on the copies. Scalar parameters have become stages there, so the stages' numbers differ."""
-    before, after = Schedule(schedule.outputs), Schedule([copies[op.output()] for op in schedule.outputs])
-    originals, shift = len(before.stages), len(after.stages) - len(before.stages)
-
-    def renumber(old: Any) -> Any:
-        if isinstance(old, tuple):
-            return tuple(map(renumber, old))
-        return after[copies[before.numbered(old).tensor]].number if old < originals else old + shift
-
-    for step in schedule.steps:
-        stages = {field: getattr(step, field) for field in _STAGE_FIELDS if hasattr(step, field)}
-        after.apply(dataclasses.replace(step, **{field: renumber(old) for field, old in stages.items()}))
-    return after
 
 
 class SymbolicKernel(Specializing):

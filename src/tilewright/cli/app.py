@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from tilewright.cli import building, database, doctor, legacy, tuning
+from tilewright.display import printable
 from tilewright.errors import Error
-from tilewright.report.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(tuning.tune)

@@ -13,10 +13,10 @@ from typing import Annotated
 import typer
 
 from tilewright.cli.options import Db, Json
+from tilewright.display import printable
 from tilewright.errors import Error
 from tilewright.records import Database
 from tilewright.records.timing import format_seconds
-from tilewright.report.terminal import printable
 
 #: Everything after the script's name is the script's own, even --help.
 PASS_THROUGH = {"allow_interspersed_args": False}

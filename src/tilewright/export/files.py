@@ -11,7 +11,7 @@ from tilewright.errors import CallError, StorageError, TargetError
 from tilewright.export.header import c_header
 from tilewright.export.object import object_pieces
 from tilewright.runtime import Kernel
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import checked_path, replacing
 from tilewright.target import resolve_target
 
 
@@ -29,11 +29,11 @@ def export_c(kernel: Kernel, folder: str | os.PathLike[str], prefix: str = "kern
         raise CallError(f"only a Kernel of fixed shapes can be exported, not a {type(kernel).__name__}")
     if kernel.target.kind != "llvm" or "windows" in kernel.target.triple:
         raise TargetError(f"C export is for CPU kernels on POSIX systems, not for {kernel.target}; use save")
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", prefix):
+    if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", prefix):
         raise CallError(f"the prefix {prefix!r} must be a letter followed by up to 63 letters, digits and underscores")
+    folder = checked_path(folder)
     pieces = object_pieces(kernel, prefix)
 
-    folder = Path(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

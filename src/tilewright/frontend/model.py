@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright import display
 from tilewright.errors import CallError
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
@@ -85,6 +86,11 @@ class Model:
             return False
         return True
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The inputs, the constants and the outputs, if the shapes are fixed."""
+        return self.specialize().tensors
+
     def specialize(self, shapes: Shapes | None = None) -> Graph:
         """The graph for these shapes, given by the name of an input or of a dimension."""
         inputs = _narrowed(self.inputs, shapes or {})
@@ -124,6 +130,10 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(repr, self.output_names))
         return f"Model({self.name!r}: {inputs} -> {outputs})"
+
+    def _repr_html_(self) -> str:
+        rows = [*(("input", entry) for entry in self.inputs), *(("output", repr(name)) for name in self.output_names)]
+        return display.panel(f"Model {self.name!r}", display.table(("role", "tensor"), rows))
 
 
 def _is_fixed(entry: Input) -> bool:

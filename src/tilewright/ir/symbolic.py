@@ -58,12 +58,7 @@ class Signature:
         return sizes
 
     def arrays(self, inputs: Sequence[Any]) -> list[Any]:
-        """What the specialised tensors take."""
-        return [
-            value if isinstance(entry, Tensor) else boxed(entry, value)
-            for entry, value in zip(self.inputs, inputs, strict=True)
-            if isinstance(entry, Tensor) or entry in self._boxes
-        ]
+        return passed_arrays(self.inputs, inputs)
 
     def specialize(
         self, sizes: Mapping[Expr, int], also: Sequence[Operation] = ()
@@ -78,6 +73,15 @@ class Signature:
         except DefinitionError as error:
             at = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
             raise CallError(f"the definition does not hold for {at}: {error}") from error
+
+
+def passed_arrays(entries: Sequence[Tensor | Expr], values: Sequence[Any]) -> list[Any]:
+    """What specialised tensors take: integer parameters are built in, and the others are rank-0 arrays."""
+    return [
+        value if isinstance(entry, Tensor) else boxed(entry, value)
+        for entry, value in zip(entries, values, strict=True)
+        if entry.dtype != dt.INDEX
+    ]
 
 
 def boxed(parameter: Expr, value: Any) -> Any:

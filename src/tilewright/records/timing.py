@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import dataclass
 
+from tilewright import display
+
 
 @dataclass(frozen=True, repr=False)
 class Timing:
@@ -26,7 +28,11 @@ class Timing:
         return format_seconds(self.median) + (f" ± {self.spread:.1%}" if len(self.samples) > 1 else "")
 
     def __repr__(self) -> str:
-        return f"<Timing {self}, {len(self.samples)} sample{'' if len(self.samples) == 1 else 's'}>"
+        return f"<Timing {self}, {display.counted(len(self.samples), 'sample')}>"
+
+    def _repr_html_(self) -> str:
+        samples = "\n".join(map(format_seconds, self.samples))
+        return display.panel(str(self), display.listing(display.counted(len(self.samples), "sample"), samples))
 
 
 def format_seconds(seconds: float) -> str:

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from tilewright.display import printable
 from tilewright.records import format_seconds
 from tilewright.report.data import Report
-from tilewright.report.terminal import HEADINGS, printable
+from tilewright.report.terminal import HEADINGS
 
 COLOURS = {"naive": "#c9ced6", "default": "#7c8898", "best": "#1464c8"}
 MOST_BARS = 20

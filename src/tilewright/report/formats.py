@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright.errors import CallError, StorageError
 from tilewright.report.data import KINDS, Report
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import checked_path, replacing
 
 COLUMNS = (
     *("number", "name", "nodes", "count", "shapes", "trials"),
@@ -49,7 +49,7 @@ _WRITERS: dict[str, Callable[[Report], str]] = {".html": to_html, ".json": Repor
 
 def check_destination(path: str | os.PathLike[str]) -> None:
     """Refuse now what `write_report` would refuse after a long run."""
-    file = Path(path)
+    file = checked_path(path)
     if file.suffix.lower() not in _WRITERS:
         raise CallError(f"cannot tell the format of the report {file}: its name must end in {' or '.join(_WRITERS)}")
     if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):

@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from tilewright.display import printable
 from tilewright.records import Timing
 from tilewright.report.data import Report, Row
 
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
 NODES_SHOWN = 3
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def plain(text: object, style: str = "") -> Text:

@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tilewright.errors import StorageError
+from tilewright.errors import CallError, StorageError
+
+
+def checked_path(path: object) -> Path:
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str) or "\0" in name:
+        raise CallError(f"expected the path of a file, not {path!r:.80}")
+    return Path(name)
 
 
 @contextmanager

@@ -8,9 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tilewright import display
 from tilewright.errors import CallError
 from tilewright.runtime.arrays import Array, allocator, check_no_overlap, checked_arrays, dense, is_dense
 from tilewright.runtime.artifact import Artifact, Parameter
+from tilewright.runtime.files import checked_path
 from tilewright.runtime.twk import write_twk
 from tilewright.target import Target
 
@@ -95,10 +97,17 @@ class Kernel(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .twk file, which `tilewright.load` opens."""
-        write_twk(path, self.artifact, self.stored)
+        write_twk(checked_path(path), self.artifact, self.stored)
 
     def __repr__(self) -> str:
         return f"<Kernel ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"
+
+    def _repr_html_(self) -> str:
+        rows = [(each.role, each.name, each.dtype, each.shape) for each in (*self.inputs, *self.outputs)]
+        kinds = [kind for kind in ("dag", "schedule") if kind in self.artifact.listings]
+        listings = (display.listing(kind, self.source(kind)) for kind in kinds)
+        arguments = display.table(("role", "name", "dtype", "shape"), rows)
+        return display.panel(f"Kernel for {self.target}", arguments, *listings)
 
     def _checked(self, inputs: Sequence[object], outputs: Sequence[object]) -> tuple[list[Array], list[Array]]:
         """Dense inputs, and views of the outputs."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from tilewright.errors import TargetError
 from tilewright.runtime.arrays import Array, aligned_copy, checked_arrays, dense
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.files import checked_path
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.twk import read_twk
 from tilewright.target import why_not_runnable
@@ -28,7 +29,7 @@ def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kerne
 
 def load(path: str | os.PathLike[str]) -> Kernel:
     """Open a file written by `Kernel.save`. It holds machine code: open only files that you trust."""
-    artifact, stored = read_twk(path)
+    artifact, stored = read_twk(checked_path(path))
     if artifact.target.kind == "llvm" and (reason := why_not_runnable(artifact.target)):
         raise TargetError(f"this machine cannot run {os.fspath(path)}: {reason}")
     return _kernel(artifact, stored)

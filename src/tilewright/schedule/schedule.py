@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilewright import display
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.graph import UniqueNames, dag_order
@@ -34,11 +35,15 @@ _LOOP_STEPS: dict[type[Step], Callable[[Stage, Any], Any]] = {
 
 
 class Schedule:
-    """Starts as the definition's plain serial loops. Placeholders among `outputs` are ignored."""
+    """Starts as the definition's plain serial loops. Placeholders among `outputs` are ignored.
+
+    A model of fixed shapes stands for its `tensors`.
+    """
 
     stage_class: type[Stage] = Stage
 
     def __init__(self, outputs: Tensor | Operation | Iterable[Any]) -> None:
+        outputs = getattr(outputs, "tensors", outputs)
         listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         ops = [entry.op if isinstance(entry, Tensor) else entry for entry in listed]
         self.outputs = tuple(dict.fromkeys(op for op in ops if isinstance(op, ComputeOp | ScanOp)))
@@ -126,6 +131,13 @@ class Schedule:
         from tilewright.schedule.outline import outline
 
         return outline(self)
+
+    def __repr__(self) -> str:
+        return f"<Schedule of {display.counted(len(self._steps), 'step')}>"
+
+    def _repr_html_(self) -> str:
+        loops = display.listing("loops", str(self), folded=False)
+        return display.panel(repr(self)[1:-1], loops, display.listing("Python", self.to_python()))
 
     def apply(self, step: Step) -> Any:
         """Carry out a step and return what it made. A refused step changes nothing."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tilewright.ir import Axis, ComputeOp, Operation, Tensor
-from tilewright.schedule import steps
+from tilewright.schedule import loop_steps, steps
 from tilewright.schedule.state import StageState
 
 if TYPE_CHECKING:
@@ -47,17 +48,23 @@ class Stage(StageState):
 
     def split(self, parent: Axis, factor: int | None = None, nparts: int | None = None) -> tuple[Axis, Axis]:
         """Replace a loop by an outer and an inner one. The length need not divide the extent."""
+        outer, inner = self._schedule.apply(self._split_step(parent, factor, nparts))
+        return outer, inner
+
+    def _split_step(self, parent: Axis, factor: int | None, nparts: int | None = None) -> steps.Split:
         if (factor is None) == (nparts is None):
             raise self.refuse("split", "give exactly one of factor and nparts")
         length = self.whole_number(factor if nparts is None else nparts, "split")
-        step = steps.Split(self.number, self.position_of(parent, "split"), length, nparts is not None)
-        outer, inner = self._schedule.apply(step)
-        return outer, inner
+        return steps.Split(self.number, self.position_of(parent, "split"), length, nparts is not None)
 
     def tile(self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int) -> tuple[Axis, Axis, Axis, Axis]:
         """Split two loops, and order them (x.outer, y.outer, x.inner, y.inner)."""
         if self.position_of(x_parent, "tile") == self.position_of(y_parent, "tile"):
             raise self.refuse("tile", "it takes two different loops")
+        rehearsal = self.detached_copy()  # It takes three steps, and a refusal of any must leave none applied.
+        x_outer, x_inner = loop_steps.split(rehearsal, rehearsal._split_step(x_parent, x_factor))
+        y_outer, y_inner = loop_steps.split(rehearsal, rehearsal._split_step(y_parent, y_factor))
+        loop_steps.reorder(rehearsal, rehearsal._reorder_step([x_outer, y_outer, x_inner, y_inner]))
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -78,13 +85,16 @@ class Stage(StageState):
 
     def reorder(self, *loops: Axis) -> None:
         """Put these loops in this order, in the places that they hold between them."""
+        step = self._reorder_step(loops)
+        if list(step.order) != sorted(step.order):
+            self._schedule.apply(step)
+
+    def _reorder_step(self, loops: Sequence[Axis]) -> steps.Reorder:
         positions = [self.position_of(loop, "reorder") for loop in loops]
         if len(set(positions)) < len(positions):
             raise self.refuse("reorder", "a loop is listed twice")
-        if positions != sorted(positions):
-            moved = dict(zip(sorted(positions), positions, strict=True))
-            order = tuple(moved.get(position, position) for position in range(len(self.leaf_iter_vars)))
-            self._schedule.apply(steps.Reorder(self.number, order))
+        moved = dict(zip(sorted(positions), positions, strict=True))
+        return steps.Reorder(self.number, tuple(moved.get(n, n) for n in range(len(self.leaf_iter_vars))))
 
     def _mark(self, loop: Axis, kind: str) -> None:
         self._schedule.apply(steps.Mark(self.number, self.position_of(loop, kind), kind))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -57,6 +58,13 @@ class StageState:
         self.prefetches: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.layout: Layout | None = None
+
+    def detached_copy(self) -> Self:
+        """A stage on which loop steps can be tried out, leaving this one and those attached to it as they are."""
+        twin = copy.copy(self)
+        vars(twin).update({name: held.copy() for name, held in vars(self).items() if isinstance(held, list | dict)})
+        twin.attached = []
+        return twin
 
     @property
     def tensor(self) -> Tensor:

@@ -6,6 +6,7 @@ from tilewright.search.automatic import (
     automatic_space,
     default_schedule,
     estimate,
+    task_space,
 )
 from tilewright.search.points import Point
 from tilewright.search.space import Choices, Rule, Space
@@ -22,4 +23,5 @@ __all__ = [
     "automatic_space",
     "default_schedule",
     "estimate",
+    "task_space",
 ]

@@ -1,0 +1,128 @@
+"""`tw.jit`: a function of `te` tensors, called on arrays."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from tilewright.api.building import Builder, Path
+from tilewright.api.definition import Definition
+from tilewright.api.specializing import KEPT_KERNELS
+from tilewright.api.tracing import Description, TensorGiven, describe, name_of, trace
+from tilewright.errors import CallError, DefinitionError
+from tilewright.ir import Dag, Tensor
+from tilewright.records import Database
+from tilewright.runtime import Kernel
+from tilewright.target import Target, resolve_target
+
+if TYPE_CHECKING:
+    from tilewright.api.results import TuneResult
+
+Function = Callable[..., Any]
+
+_NOT_FOR_TUNE = ("tensors", "inputs", "constants", "db", "target", "threads")
+
+
+@overload
+def jit(
+    function: Function, /, *, db: Path | None = None, target: str | Target | None = None, threads: int | None = None
+) -> JitFunction: ...
+@overload
+def jit(
+    *, db: Path | None = None, target: str | Target | None = None, threads: int | None = None
+) -> Callable[[Function], JitFunction]: ...
+def jit(
+    function: Function | None = None,
+    /,
+    *,
+    db: Path | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Make a function from tensors to tensors callable on arrays: `@tw.jit`, or `@tw.jit(threads=1)`.
+
+    Code is made at the first call with each set of shapes, dtypes and other arguments, from the records in `db`.
+    """
+    decorate = functools.partial(JitFunction, db=db, target=target, threads=threads)
+    return decorate if function is None else decorate(function)
+
+
+class JitFunction:
+    """Called with arrays, it runs compiled code. Called with `te` tensors, it is the plain function."""
+
+    def __init__(self, function: Function, db: Path | None, target: str | Target | None, threads: int | None) -> None:
+        if not callable(function):
+            raise CallError(f"tw.jit takes a function, not {function!r}; its options go by name, as in target='cuda'")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._db, self._target, self._threads = function, db, target, threads
+        self._places = {name: place for place, name in enumerate(inspect.signature(function).parameters)}
+        if "out" in self._places:
+            raise DefinitionError(f"rename the parameter 'out' of {name_of(function)}: out= is where its results go")
+        self._kernel = functools.lru_cache(KEPT_KERNELS)(self._build)
+
+    def __call__(self, /, *arguments: Any, out: object = None, **named: Any) -> Any:
+        """The output, or a tuple if there are several. They are written to `out` if it is given."""
+        arrays: list[Any] = []
+        try:
+            description, keywords = self._described(arguments, named, arrays)
+        except TensorGiven:
+            if out is not None or any(isinstance(value, np.ndarray) for value in (*arguments, *named.values())):
+                raise CallError(f"{name_of(self._function)} was given both arrays and te tensors") from None
+        else:
+            return self._kernel(description, keywords)(*arrays, out=out)
+        return self._function(*arguments, **named)
+
+    def specialize(self, /, *arguments: Any, **named: Any) -> Kernel:
+        """The kernel that this call would run, to print, time or save. It takes the arrays alone."""
+        return self._kernel(*self._described(arguments, named, []))
+
+    def tensors(self, /, *arguments: Any, **named: Any) -> list[Tensor]:
+        """The computation that this call stands for, as `tw.build`, `tw.lower` and `tw.reference` take it."""
+        return trace(self._function, *self._described(arguments, named, []))
+
+    def tune(self, /, *arguments: Any, **named: Any) -> TuneResult:
+        """Tune for this call, with its arrays as the samples. Later calls run what was found.
+
+        Options of `tw.tune`, such as `seconds=`, go to it, unless the function has a parameter of that name.
+        """
+        from tilewright.api.tuning import tune
+
+        offered = inspect.signature(tune).parameters
+        options = {name: named.pop(name) for name in list(named) if name in offered and name not in self._places}
+        if refused := [name for name in options if name in _NOT_FOR_TUNE]:
+            raise CallError(f"{refused[0]}= cannot be given here; db=, target= and threads= are options of tw.jit")
+        arrays: list[Any] = []
+        tensors = trace(self._function, *self._described(arguments, named, arrays))
+        try:
+            return tune(tensors, inputs=arrays, db=self._db, target=self._target, threads=self._threads, **options)
+        finally:
+            self.clear()
+
+    def clear(self) -> None:
+        """Forget the compiled code, so that the next calls read the records again."""
+        self._kernel.cache_clear()
+
+    def __repr__(self) -> str:
+        return f"<tw.jit {name_of(self._function)}{inspect.signature(self._function)}>"
+
+    def _described(
+        self, arguments: Sequence[Any], named: Mapping[str, Any], arrays: list[Any]
+    ) -> tuple[Description, tuple[str, ...]]:
+        """Keywords go in the function's own order, so that how a call is spelt does not change its records."""
+        if not named:
+            return describe(arguments, arrays), ()
+        keywords = tuple(sorted(named, key=lambda name: (self._places.get(name, len(self._places)), name)))
+        return describe([*arguments, *map(named.get, keywords)], arrays), keywords
+
+    def _build(self, description: Description, keywords: tuple[str, ...]) -> Kernel:
+        dag = Dag(trace(self._function, description, keywords))
+        if dag.sizes:
+            raise DefinitionError(
+                f"{name_of(self._function)} uses te.var {dag.sizes[0].name!r}; read sizes from .shape"
+            )
+        builder = Builder(None, Database(self._db).path, resolve_target(self._target, self._threads))
+        return builder.kernel(Definition.of_dag(dag, {}), from_nearest=True)
