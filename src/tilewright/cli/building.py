@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import tilewright as tw
-from tilewright.cli.options import Arguments, Db, Shapes, Source, TargetName, Threads
+from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, Source, TargetName, Threads
 from tilewright.cli.workload import load_workload
 from tilewright.errors import CallError
+from tilewright.target import resolve_target
 
 
 class Choice(enum.StrEnum):
@@ -45,14 +46,15 @@ def show(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    layouts: LayoutNames = "auto",
 ) -> None:
     """Print a definition, its tasks, its schedule, its loops or its code."""
     definition = load_workload(workload, args, shape).definition
-    options: dict[str, Any] = {"db": db, "target": target, "threads": threads}
+    options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "layouts": layouts}
     if what is Listing.DAG:
         print(tw.Dag(definition.specialize().tensors if isinstance(definition, tw.Model) else definition))
     elif what is Listing.TASKS:
-        print(tw.partition(definition))
+        print(tw.partition(definition, layouts=layouts, target=resolve_target(target, threads)))
     elif what is Listing.LOOPS:
         print(tw.lower(definition, schedule.for_build, **options))
     else:
@@ -70,6 +72,7 @@ def export(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    layouts: LayoutNames = "auto",
 ) -> None:
     """Write the kernel as a .twk file, or as a C header with an object file and a shared library."""
     if output.suffix not in (".twk", ".h", ".o", ".so"):
@@ -77,9 +80,8 @@ def export(
     if workload.endswith(".twk"):
         kernel = tw.load(workload)
     else:
-        kernel = _kernel(
-            load_workload(workload, args, shape).definition, schedule, db=db, target=target, threads=threads
-        )
+        definition = load_workload(workload, args, shape).definition
+        kernel = _kernel(definition, schedule, db=db, target=target, threads=threads, layouts=layouts)
     if output.suffix == ".twk":
         kernel.save(output)
         print(f"Wrote {output}")

@@ -1,4 +1,4 @@
-"""Schedules for a program's tasks, chosen without measuring."""
+"""A program's layouts and cuts, and schedules for its tasks, chosen without measuring."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -6,7 +6,8 @@ from contextvars import ContextVar
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
-from tilewright.program.cuts import choose_cuts
+from tilewright.program.layout_choice import fastest_layout, promising_layouts
+from tilewright.program.layouts import Wish, resolve_layouts
 from tilewright.program.program import Part, Program
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
@@ -21,12 +22,60 @@ MAX_WHOLE_STAGES = 256
 preferred: ContextVar[Callable[[Part, Target], Candidate | None]] = ContextVar("preferred", default=lambda *_: None)
 
 
-def choose_program(dag: Dag, constants: Collection[int], target: Target, db: Database) -> Program:
-    """Cut as usual, unless the whole has a record of its own, as it does once a user's space for it was searched."""
-    cuts = choose_cuts(dag, constants)
-    if cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(dag, target, frozenset(constants)), db):
-        cuts = ()
-    return Program(dag, constants, cuts)
+class Defaults:
+    """Tasks' default schedules and their estimated seconds, each worked out once however many programs share it."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._candidates: dict[object, Candidate] = {}
+        self._seconds: dict[object, float] = {}
+
+    def candidate(self, part: Part) -> Candidate:
+        task = part.task(self._target)
+        if (key := (task.key, part.template)) not in self._candidates:
+            self._candidates[key] = default_candidate(part, task)
+        return self._candidates[key]
+
+    def seconds(self, part: Part) -> float:
+        task = part.task(self._target)
+        if (key := (task.key, part.template)) not in self._seconds:
+            self._seconds[key] = estimate(*self.candidate(part).apply(task)).seconds
+        return self._seconds[key]
+
+
+def default_program(dag: Dag, constants: Collection[int], target: Target, layouts: Wish = "auto") -> Program:
+    """Laid out and cut without a look at any record."""
+    if layouts != "auto":
+        return Program(dag, constants, layouts=resolve_layouts(dag, layouts))
+    return _with_chosen_layouts(Program(dag, constants), target)
+
+
+def choose_program(
+    dag: Dag, constants: Collection[int], target: Target, db: Database, layouts: Wish = "auto"
+) -> Program:
+    """As `default_program`, but no record is left behind for the sake of an estimate.
+
+    A whole that has a record of its own, as it does once a user's space for it was searched, is not cut. A program
+    that was tuned only as defined is not laid out anew.
+    """
+    plain = default_program(dag, constants, target, "defined" if layouts == "auto" else layouts)
+    if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(plain.dag, target, plain.constants), db):
+        return Program(dag, constants, (), plain.layouts)
+    if layouts != "auto" or (chosen := _with_chosen_layouts(plain, target)) is plain:
+        return plain
+
+    def has_own_records(program: Program, other: Program) -> bool:
+        shared = {part.task(target).key for part in other.tunable}
+        own = (part for part in program.tunable if part.task(target).key not in shared)
+        return any(preferred.get()(part, target) or best_record(part.task(target), db) for part in own)
+
+    return plain if has_own_records(plain, chosen) and not has_own_records(chosen, plain) else chosen
+
+
+def _with_chosen_layouts(plain: Program, target: Target) -> Program:
+    """A single kernel keeps its stages, which its schedule is written for."""
+    promising = promising_layouts(plain.source, target) if plain.cuts else {}
+    return fastest_layout(plain, promising, Defaults(target).seconds) if promising else plain
 
 
 def default_schedules(program: Program, target: Target) -> ProgramSchedule:

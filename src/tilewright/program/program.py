@@ -11,6 +11,8 @@ from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.transform import copy_operations
+from tilewright.program.cuts import choose_cuts
+from tilewright.program.layouts import Layouts, laid_out
 from tilewright.program.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.search.space import Space
 from tilewright.target import Target
@@ -39,10 +41,18 @@ class Call(NamedTuple):
 
 
 class Program:
-    """`constants` are positions in `dag.arguments`, and `cuts` in `dag.ops`. With no cuts the DAG is its own task."""
+    """`source` is the DAG as it was defined, and `dag` is that with `layouts` applied.
 
-    def __init__(self, dag: Dag, constants: Iterable[int], cuts: Iterable[int]) -> None:
-        self.dag, self.constants, self.cuts = dag, frozenset(constants), tuple(cuts)
+    `constants` are positions in `dag.arguments`, and `cuts` in `dag.ops`; None cuts as usual. With no cuts the DAG is
+    its own task.
+    """
+
+    def __init__(
+        self, dag: Dag, constants: Iterable[int], cuts: Iterable[int] | None = None, layouts: Layouts | None = None
+    ) -> None:
+        self.source, self.layouts = dag, dict(layouts or {})
+        self.dag, self.constants = laid_out(dag, self.layouts), frozenset(constants)
+        self.cuts = choose_cuts(self.dag, self.constants) if cuts is None else tuple(cuts)
         self.parts: list[Part] = []
         self.calls: list[Call] = []
         #: Each reshape that needs no code, with the tensor whose memory it shares.
@@ -51,8 +61,8 @@ class Program:
         if self.cuts:
             self._cut()
         else:
-            ops = [op for op in dag.ops if not isinstance(op, PlaceholderOp)]
-            self._call(self._new_part(ops, dag, self.constants, runs_once=False), ops, dag.arguments)
+            ops = [op for op in self.dag.ops if not isinstance(op, PlaceholderOp)]
+            self._call(self._new_part(ops, self.dag, self.constants, runs_once=False), ops, self.dag.arguments)
 
     @property
     def tunable(self) -> list[Part]:

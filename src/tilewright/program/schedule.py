@@ -1,4 +1,4 @@
-"""A program's schedule: its cuts, and a schedule for each distinct task."""
+"""A program's schedule: its layouts, its cuts, and a schedule for each distinct task."""
 
 import dataclasses
 import textwrap
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
+from tilewright.program.layouts import Order, configurable_nodes
 from tilewright.program.program import Part, Program
 from tilewright.schedule import Schedule
 from tilewright.schedule.python_text import schedule_statements, variant_statements
@@ -25,12 +26,18 @@ class ProgramSchedule:
         return self.program.cuts
 
     @property
+    def layouts(self) -> dict[str, Order]:
+        """The order of every node that has a choice of layout, by its name."""
+        nodes = configurable_nodes(self.program.source)
+        return {node.name: self.program.layouts.get(node.position, node.order("defined")) for node in nodes}
+
+    @property
     def tasks(self) -> list[Part]:
         return self.program.parts
 
     def simplest(self) -> "Schedule | ProgramSchedule":
-        """The one task's schedule if the DAG is not cut."""
-        return self if self.cuts else self.schedules[0]
+        """The one task's schedule if the DAG is neither cut nor laid out anew."""
+        return self if self.cuts or self.program.layouts else self.schedules[0]
 
     def scheduled_tasks(self, target: Target) -> list[tuple[Task, Schedule]]:
         """What to compile for each part. A schedule may bring its own definition, as a template's may."""
@@ -43,10 +50,10 @@ class ProgramSchedule:
         return scheduled
 
     def carried_to(self, dag: Dag, constants: Iterable[int]) -> "ProgramSchedule":
-        """The same cuts and steps for an equal DAG, whose constants may be others."""
-        if dag is not self.program.dag and dag.structural_hash != self.program.dag.structural_hash:
+        """The same layouts, cuts and steps for an equal DAG, whose constants may be others."""
+        if dag is not self.program.source and dag.structural_hash != self.program.source.structural_hash:
             raise ScheduleError("the schedule was made for another computation, or for other sizes")
-        program = Program(dag, constants, self.cuts)
+        program = Program(dag, constants, self.cuts, self.program.layouts)
         known: dict[object, Schedule] = {}
         for part, schedule in zip(self.tasks, self.schedules, strict=True):
             known[part.dag.structural_hash] = known[_identity(part)] = schedule
@@ -61,7 +68,11 @@ class ProgramSchedule:
         """The source of `def schedule(tensors)`, which builds this schedule again. It takes a model too."""
         lines = ["import tilewright as tw", "from tilewright import te", ""]
         lines += [*_assignment("cuts", self.cuts), *_assignment("constants", sorted(self.program.constants))]
-        lines += ["program = tw.partition(tensors, cuts=cuts, constants=constants)"]
+        arguments = "cuts=cuts, constants=constants"
+        if layouts := self.program.layouts:
+            lines += ["layouts = {", *(f"    {position}: {order}," for position, order in layouts.items()), "}"]
+            arguments += ", layouts=layouts"
+        lines += [f"program = tw.partition(tensors, {arguments})"]
         for number, (part, schedule) in enumerate(zip(self.tasks, self.schedules, strict=True)):
             lines += ["", f"# {_heading(part)}", f"s = program.schedules[{number}]"]
             if variant := _variant(part, schedule):

@@ -1,0 +1,92 @@
+"""Chooses layouts across layers, by the estimated time of the whole program.
+
+A trial cuts the DAG as it would be built, so a conversion is paid for in the task that it ends up in, and the
+estimate sees what it breaks or saves there.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from tilewright.ir import Dag, Operation
+from tilewright.ir import dtype as dt
+from tilewright.program.layouts import Layouts, Node, Order, configurable_nodes
+from tilewright.program.program import Part, Program
+from tilewright.program.structure import iterations
+from tilewright.target import Target
+
+FULL_ROW = 2  # Vectors. Along a shorter row, a register tile has idle lanes or reuses little of what it loads.
+LEAST_ITERATIONS = 1 << 16
+CLEAR_GAIN = 0.85  # What the tasks that change must come down to, since the formula is rough.
+LEAST_SAVING = 0.03  # Of the whole.
+MOST_TRIALS = 12
+TRIED_STAGES = 1200  # A trial takes time in proportion to the DAG, so a large one gets fewer.
+
+Seconds = Callable[[Part], float]
+
+
+def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
+    """For each busy node whose rows are short, an order with long ones. Structure alone decides, so it is quick."""
+    found = {}
+    for node in configurable_nodes(dag) if target.kind == "llvm" else ():
+        full = FULL_ROW * target.vector_bytes // dt.size(node.op.output().dtype)
+        if iterations(node.op) >= LEAST_ITERATIONS and _row(node, node.order("defined")) < full:
+            order = max(node.order("channels_first"), node.order("channels_last"), key=lambda x: _row(node, x))
+            if _row(node, order) >= full:
+                found[node.position] = order
+    return found
+
+
+def fastest_layout(plain: Program, promising: Layouts, seconds: Seconds) -> Program:
+    """`plain` with some of the promising orders, or itself if no choice of them is clearly faster."""
+    plain_times = _times(plain, seconds)
+    best, times = plain, plain_times
+    tried = {frozenset[int]()}
+    for changed in _moves(plain.source, promising):
+        if len(tried) > min(MOST_TRIALS, max(TRIED_STAGES // len(plain.dag.ops), 1)):
+            break
+        if (chosen := frozenset(best.layouts.keys() ^ changed)) in tried:
+            continue
+        tried.add(chosen)
+        trial = Program(plain.source, plain.constants, layouts={n: promising[n] for n in sorted(chosen)})
+        trial_times = _times(trial, seconds)
+        if sum(trial_times.values()) < sum(times.values()) and _is_clear_gain(plain_times, trial_times):
+            best, times = trial, trial_times
+    return best
+
+
+def _row(node: Node, order: Order) -> int:
+    return [node.shape[n] for n in order if node.shape[n] > 1][-1]
+
+
+def _moves(dag: Dag, promising: Layouts) -> Iterator[Collection[int]]:
+    """Sets of nodes to switch at once: all, each run of neighbours, and then single ones from the busiest down.
+
+    Neighbours go together because one that switches alone pays for conversions on both sides.
+    """
+    yield promising.keys()
+    yield from sorted(_runs(dag, promising), key=lambda run: -sum(iterations(dag.ops[n]) for n in run))
+    yield from ([n] for n in sorted(promising, key=lambda n: -iterations(dag.ops[n])))
+
+
+def _runs(dag: Dag, members: Collection[int]) -> list[frozenset[int]]:
+    """The members, in groups that feed each other with no other node between."""
+    nodes = {node.op for node in configurable_nodes(dag)}
+    runs: dict[int, frozenset[int]] = {}
+    feeding: dict[Operation, set[int]] = {}
+    for position, op in enumerate(dag.ops):
+        feeding[op] = {n for tensor in op.input_tensors for n in feeding[tensor.op]}
+        if position in members:
+            run = frozenset([position]).union(*(runs[n] for n in feeding[op]))
+            runs |= dict.fromkeys(run, run)
+        if op in nodes:
+            feeding[op] = {position} if position in members else set()
+    return list(dict.fromkeys(runs.values()))
+
+
+def _times(program: Program, seconds: Seconds) -> dict[object, float]:
+    return {(part.dag.structural_hash, part.constants): part.count * seconds(part) for part in program.tunable}
+
+
+def _is_clear_gain(before: Mapping[object, float], after: Mapping[object, float]) -> bool:
+    shared = sum(min(seconds, after.get(task, 0)) for task, seconds in before.items())
+    old, new = sum(before.values()), sum(after.values())
+    return new - shared <= CLEAR_GAIN * (old - shared) and old - new >= LEAST_SAVING * old

@@ -1,0 +1,219 @@
+"""Stores a DAG's intermediate tensors with their dimensions in other orders.
+
+A *node* is a stage whose order is a decision: a product, a convolution or a pool. The stages after it keep the order
+that they are given, and readers have their subscripts permuted, so a conversion is part of whichever stage reads
+across it. Placeholders and outputs stay as they were defined.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from tilewright.errors import ScheduleError
+from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor
+from tilewright.ir.dag import scan_members
+from tilewright.ir.graph import UniqueNames
+from tilewright.ir.tensor import Axis
+from tilewright.ir.transform import copy_operations, copy_reduce_axes
+from tilewright.ir.walk import Rewriter, Substitution
+from tilewright.program.structure import is_heavy, is_view, template_of
+
+Order = tuple[int, ...]  # Stored dimension n is dimension order[n] of the definition, so the fastest comes last.
+Layouts = Mapping[int, Order]  # By a node's position in `dag.ops`. A node that is left out stays as defined.
+Named = Literal["defined", "channels_first", "channels_last"]
+Wish = Literal["auto"] | Named | Mapping[str | int, Named | Sequence[int]]
+
+NAMES = ("defined", "channels_first", "channels_last")
+NODES_LISTED = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    position: int
+    name: str
+    op: ComputeOp
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.op.output().shape
+
+    @property
+    def channels(self) -> list[int]:
+        """The dimensions that pick a filter or a product's column, or that a pool does not slide along."""
+        if is_heavy(self.op):
+            reduced = {axis.var for axis in self.op.reduce_axis}
+            picking = [load for load in self.op.loads if not reduced.isdisjoint(load.vars)][-1].vars
+        else:
+            picking = frozenset(axis.var for axis in self.op.axis) - _sliding(self.op)
+        return [n for n in self._past_batch if self.op.axis[n].var in picking]
+
+    @property
+    def _past_batch(self) -> range:
+        return range(len(self.shape) > 2, len(self.shape))
+
+    def order(self, wanted: object) -> Order:
+        """A named or listed order, in the one spelling that equal orders share."""
+        dimensions = range(len(self.shape))
+        if isinstance(wanted, str) and wanted in NAMES:
+            channels = self.channels
+            others = [n for n in self._past_batch if n not in channels]
+            moved = channels + others if wanted == "channels_first" else others + channels
+            return _settled(dimensions if wanted == "defined" else [*range(self._past_batch.start), *moved], self.shape)
+        if isinstance(wanted, tuple | list) and all(type(n) is int for n in wanted) and sorted(wanted) == [*dimensions]:
+            return _settled(wanted, self.shape)
+        raise ScheduleError(
+            f"the layout of {self.name!r} must be one of {NAMES} or an order of the dimensions of {self.shape}, "
+            f"not {wanted!r}"
+        )
+
+
+def configurable_nodes(dag: Dag) -> list[Node]:
+    """There are none while sizes are symbolic."""
+    pinned, names = _pinned(dag), UniqueNames[Operation]()
+    return [
+        Node(position, names(op, op.attrs.get("node") or dag.name_of(op)), op)
+        for position, op in enumerate(() if dag.sizes else dag.ops)
+        if isinstance(op, ComputeOp) and op not in pinned and (is_heavy(op) or _sliding(op))
+        if sum(size > 1 for size in op.output().shape) > 1
+    ]
+
+
+def checked_wish(wanted: object) -> Wish:
+    if not isinstance(wanted, Mapping) and not (isinstance(wanted, str) and wanted in ("auto", *NAMES)):
+        raise ScheduleError(f"layouts must be 'auto', one of {NAMES}, or a dict from nodes to layouts, not {wanted!r}")
+    return cast(Wish, wanted)
+
+
+def resolve_layouts(dag: Dag, wanted: Wish) -> dict[int, Order]:
+    """The orders that differ from the definition, given one name for all nodes or a layout for some of them.
+
+    "auto" asks for none: it leaves them to a chooser.
+    """
+    if not wanted or wanted in ("auto", "defined"):
+        return {}
+    nodes = configurable_nodes(dag)
+    known: dict[object, Node] = {key: node for node in nodes for key in (node.name, node.position)}
+    orders = {}
+    for key, layout in wanted.items() if isinstance(wanted, Mapping) else [(node.position, wanted) for node in nodes]:
+        if key not in known:
+            listed = [node.name for node in nodes[:NODES_LISTED]]
+            more = f" and {len(nodes) - NODES_LISTED} more" if len(nodes) > NODES_LISTED else ""
+            raise ScheduleError(f"{key!r} is not a node with a choice of layout; those are {listed}{more}")
+        orders[known[key].position] = known[key].order(layout)
+    return {position: order for position, order in sorted(orders.items()) if not _is_natural(order)}
+
+
+def stored_orders(dag: Dag, layouts: Layouts) -> dict[Operation, Order]:
+    """Every stage that `layouts` moves: the nodes, the stages that follow them, and the padding in front of them."""
+    nodes, pinned = {node.op for node in configurable_nodes(dag)}, _pinned(dag)
+    chosen = {dag.ops[position]: order for position, order in layouts.items()}
+    outputs, positions = {tensor.op for tensor in dag.outputs}, {op: n for n, op in enumerate(dag.ops)}
+    readers = defaultdict(list)
+    for op in dag.ops:
+        for tensor in op.input_tensors:
+            readers[tensor.op].append(op)
+    orders: dict[Operation, Order] = {}
+    for op in dag.ops:
+        if not isinstance(op, ComputeOp) or op in pinned or (op in outputs and is_view(op)):
+            continue
+        reader = readers[op][0] if len(readers[op]) == 1 else None
+        if op in nodes:
+            order = chosen.get(op)
+        elif reader in chosen and is_view(op) and _lines_up(op, reader):
+            order = _settled(chosen[reader], op.output().shape)
+        else:
+            order = _inherited(op, orders, positions)
+        if order and not _is_natural(order):
+            orders[op] = order
+    return orders
+
+
+def laid_out(dag: Dag, layouts: Layouts) -> Dag:
+    """The same computation on the same placeholders. Stages that nothing has changed are shared with `dag`."""
+    if not layouts:
+        return dag
+    orders = stored_orders(dag, layouts)
+    copies: dict[Tensor, Tensor] = {}
+
+    def redirected(node: Expr) -> Expr | None:
+        if node.op is not Op.LOAD or node.value not in copies:
+            return None
+        return copies[node.value].load([node.args[n] for n in orders.get(node.value.op, range(len(node.args)))])
+
+    for op in dag.ops:
+        if op not in orders and not any(tensor in copies for tensor in op.input_tensors):
+            continue
+        if isinstance(op, ComputeOp):
+            copy = _permuted(op, orders.get(op, range(len(op.axis))), Rewriter(redirected, lambda x: x.reads_data))
+            copies.update(zip(op.outputs, copy.outputs, strict=True))
+        else:
+            copies = copy_operations([op], copies)
+    return Dag(
+        _restored(tensor, copies[tensor], orders[tensor.op]) if tensor.op in orders else copies.get(tensor, tensor)
+        for tensor in dag.arguments
+    )
+
+
+def _permuted(op: ComputeOp, order: Iterable[int], redirect: Rewriter) -> ComputeOp:
+    variables: dict[Expr, Expr] = {}
+    reduced = copy_reduce_axes(op.reduce_axis, variables, redirect)
+    bind = Substitution(variables)
+    body, init, (where,) = (tuple(bind(redirect(x)) for x in values) for values in (op.body, op.init, [op.where]))
+    return replace(op, axis=tuple(op.axis[n] for n in order), body=body, reduce_axis=reduced, where=where, init=init)
+
+
+def _restored(output: Tensor, stored: Tensor, order: Order) -> Tensor:
+    """A closing transposition, which joins the task that makes `stored`."""
+    axes = tuple(Axis(f"i{n}", size) for n, size in enumerate(output.shape))
+    stored.op.name = f"{output.op.name}.stored"
+    return ComputeOp(output.name, axes, (stored.load([axes[n].var for n in order]),), attrs=output.op.attrs).output()
+
+
+def _pinned(dag: Dag) -> set[Operation]:
+    """Scans and users' own spaces rely on the order of their stages and of what those read."""
+    owners = [op for op in dag.ops if isinstance(op, ScanOp) or template_of(op)]
+    owners += [member for op in dag.ops if isinstance(op, ScanOp) for member in scan_members(op)]
+    return {*owners, *(tensor.op for op in owners for tensor in op.input_tensors)}
+
+
+def _sliding(op: ComputeOp) -> set[Expr]:
+    """The variables that move a window: they share a subscript with one that is reduced."""
+    reduced = {axis.var for axis in op.reduce_axis}
+    windows = [x for load in op.loads for x in load.args if not reduced.isdisjoint(x.vars)]
+    return {variable for x in windows for variable in x.vars} - reduced
+
+
+def _lines_up(view: ComputeOp, reader: Operation) -> bool:
+    """Whether each of the view's dimensions goes with the same dimension of its reader."""
+    assert isinstance(reader, ComputeOp)
+    spatial = {axis.var for axis in reader.axis}
+    return len(view.axis) == len(reader.axis) and all(
+        subscript.vars & spatial <= {axis.var}
+        for load in reader.loads
+        if load.value.op is view
+        for subscript, axis in zip(load.args, reader.axis, strict=True)
+    )
+
+
+def _inherited(op: ComputeOp, orders: Mapping[Operation, Order], positions: Mapping[Operation, int]) -> Order | None:
+    """The order in which `op` walks its latest whole operand, whose task it is likely to join, if that was moved."""
+    long = {axis.var: n for n, axis in enumerate(op.axis) if op.output().shape[n] > 1}
+    whole = [load for load in op.loads if long.keys() <= load.vars]
+    leader = max(whole, key=lambda load: positions[load.value.op], default=None)
+    if leader is None or leader.value.op not in orders:
+        return None
+    depths = {x: depth for depth, n in enumerate(orders[leader.value.op]) for x in leader.args[n].vars}
+    return _settled([long[x] for x in sorted(long, key=depths.__getitem__)], op.output().shape)
+
+
+def _settled(order: Iterable[int], shape: Sequence[int]) -> Order:
+    """Dimensions of size one make no difference to memory, so they stay where they are."""
+    long = (n for n in order if shape[n] > 1)
+    return tuple(next(long) if size > 1 else n for n, size in enumerate(shape))
+
+
+def _is_natural(order: Order) -> bool:
+    return order == tuple(range(len(order)))
