@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from tilewright.ir import Dag, Tensor
 from tilewright.ir.facts import Facts
+from tilewright.lower.attempts import attempted_nests
 from tilewright.lower.gpu.reduction import build_gpu_reduction
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Role, accessed
 from tilewright.lower.plan import plan_schedule
@@ -22,7 +23,8 @@ def build_loops(dag: Dag, schedule: Schedule, target: Target, constants: Collect
     roles.update(dict.fromkeys(constants, "constant"))
     parameters: list[tuple[Buffer, Role]] = [(storages[t].buffer, roles.get(t, "output")) for t in dag.arguments]
 
-    builder = Builder(storages, build_gpu_reduction if target.device else build_reduction, on_cpu=not target.device)
+    attempted = attempted_nests([nest for nest in plan.roots if nest not in plan.once], target)
+    builder = Builder(storages, build_gpu_reduction if target.device else build_reduction, not target.device, attempted)
     blocks = {nest: builder.produce(nest, Facts()) for nest in plan.roots}
     setup: Block = tuple(stmt for nest in plan.roots if nest in plan.once for stmt in blocks[nest])
     body: Block = tuple(stmt for nest in plan.roots if nest not in plan.once for stmt in blocks[nest])

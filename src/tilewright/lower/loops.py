@@ -65,7 +65,7 @@ class If:
 
 @dataclass(frozen=True, eq=False)
 class For:
-    """Runs `body` for 0 <= var < extent, which may be no times."""
+    """Runs `body` for 0 <= var < extent, which may be no times. For the kind "attempt", see attempts.py."""
 
     var: Expr
     extent: Expr

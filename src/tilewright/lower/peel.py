@@ -43,7 +43,7 @@ class _Split:
 class _Place:
     facts: Facts = Facts()
     bound: frozenset[Expr] = frozenset()
-    settled: frozenset[Expr] = frozenset()  # Units that have been forked on.
+    settled: frozenset[tuple[Expr, bool]] = frozenset()  # Units forked on, and whether that was for a guard.
     copies: int = 1
     at_border: bool = False
 
@@ -89,12 +89,12 @@ class _Peeler:
         if place.copies >= MAX_COPIES:
             return self.block(body, place)
         guards = (part for stmt in statements(body) if isinstance(stmt, If) for part in conjuncts(stmt.condition))
-        if tails := [split for split in self._decided(guards, var, place) if not split.inner.is_const]:
+        if tails := [split for split in self._decided(guards, var, place, True) if not split.inner.is_const]:
             forked = [split for split in tails if split.unit is tails[0].unit]
             whole_tile, edge = all_of(split.always for split in forked), place
         else:
             values = (value for value in expressions(body) if value.dtype != "bool")
-            forked = [] if place.at_border else self._decided(postorder(values), var, place)
+            forked = [] if place.at_border else self._decided(postorder(values), var, place, False)
             whole_tile = all_of(split.always if split.mostly_holds else split.never for split in forked)
             edge = replace(place, at_border=True)
         if not forked:
@@ -103,18 +103,17 @@ class _Peeler:
         def branch(condition: Expr, base: _Place) -> Block:
             if condition is FALSE:
                 return ()
-            settled = base.settled | {split.unit for split in forked}
+            settled = base.settled | {(split.unit, bool(tails)) for split in forked}
             inside = replace(base.assuming(condition), settled=settled, copies=base.copies * 2)
             return self._fork(self._simplify(body, inside.facts), var, inside)
 
         whole_tile = _strongest(place.facts.unproven(whole_tile))
         return guarded(whole_tile, branch(whole_tile, place), branch(logical_not(whole_tile), edge))
 
-    def _decided(self, conditions: Iterator[Expr], var: Expr, place: _Place) -> list[_Split]:
+    def _decided(self, conditions: Iterator[Expr], var: Expr, place: _Place, are_guards: bool) -> list[_Split]:
         splits = (self._split(condition) for condition in conditions if var in condition.vars)
-        return [
-            s for s in splits if s and var in s.unit.vars and s.unit.vars <= place.bound and s.unit not in place.settled
-        ]
+        decided = (split for split in splits if split and var in split.unit.vars and split.unit.vars <= place.bound)
+        return [split for split in decided if (split.unit, are_guards) not in place.settled]
 
     def _split(self, condition: Expr) -> _Split | None:
         if condition.op is not Op.LT or condition.reads_data:

@@ -7,7 +7,7 @@ unrolled or vectorised. Its results are gathered in a small local buffer with co
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import ZERO, Expr, const, index
+from tilewright.ir import ZERO, Expr, Op, const, index
 from tilewright.ir.arith import all_of, select
 from tilewright.lower.loops import Allocate, Block, Buffer, For, Store, Write, guarded
 from tilewright.lower.nests import Loop, Nest
@@ -107,7 +107,7 @@ class _Reduction:
             block += each_result(loose, put(self._reducer.identity), partial)
         else:
             block += self._by_round(lambda so_far: each_result(loose, put(so_far)))
-        block += self._steps(loops, loose, put(self._reducer.apply(_read(buffers, slot), nest.values)))
+        block += self._steps(loops, loose, put(self._updated(_read(buffers, slot), loops)))
         if not partial:
             return block + each_result(exact, lambda at: builder.assign(nest, _read(buffers, slot), at))
 
@@ -121,6 +121,18 @@ class _Reduction:
             return each_result(exact, lambda at: builder.assign(nest, total, at))
 
         return block + self._by_round(finish)
+
+    def _updated(self, so_far: Sequence[Expr], loops: Sequence[Loop]) -> Sequence[Expr]:
+        """An unrolled window's minimum starts from its first element, which saves a step of few."""
+        nest, reducer = self._nest, self._reducer
+        updated = reducer.apply(so_far, nest.values)
+        steps = [loop for loop in loops if loop.reduces and not loop.is_unit]
+        whole = all(loop.kind == "unroll" and not loop.in_lanes for loop in steps) and not nest.filters
+        fresh = self._starts_in_tile and not self._rounds and nest.start is reducer.identity
+        if not (whole and fresh and reducer.identity_is_neutral and {*reducer.operators} <= {Op.MIN, Op.MAX}):
+            return updated
+        first = all_of(index.equal(loop.position, 0) for loop in steps)
+        return [select(first, value, later) for value, later in zip(nest.values, updated, strict=True)]
 
     def _by_round(self, build: Callable[[Sequence[Expr]], Block]) -> Block:
         """`build` from the start value in the first round, and from the results so far in later ones."""

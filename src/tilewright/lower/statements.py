@@ -9,6 +9,7 @@ from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import Rewriter
+from tilewright.lower.attempts import as_attempt
 from tilewright.lower.loops import Allocate, Block, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.prefetch import prefetches
@@ -43,8 +44,13 @@ def weaken(guard: Expr, unbound: Collection[Expr]) -> Expr:
 
 class Builder:
     def __init__(
-        self, storages: dict[Tensor, Storage], reduce: Callable[[Builder, Nest, Context], Block], on_cpu: bool
+        self,
+        storages: dict[Tensor, Storage],
+        reduce: Callable[[Builder, Nest, Context], Block],
+        on_cpu: bool,
+        attempted: Collection[Nest] = (),
     ) -> None:
+        self._attempted = attempted
         self.storages = storages
         self.on_cpu = on_cpu
         self._reduce = reduce
@@ -65,8 +71,10 @@ class Builder:
             block += tuple(stmt for first_rows in nest.prologue for stmt in self.produce(first_rows, facts))
         here = Context(facts, nest.guards)
         if nest.reducer:
-            return block + self._reduce(self, nest, here)
-        return block + self.enter(nest, nest.loops, here, lambda inside: self.assign(nest, nest.values, inside))
+            body = self._reduce(self, nest, here)
+        else:
+            body = self.enter(nest, nest.loops, here, lambda inside: self.assign(nest, nest.values, inside))
+        return block + (as_attempt(body) if nest in self._attempted else body)
 
     def lower(self, value: Expr, facts: Facts) -> Expr:
         """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""

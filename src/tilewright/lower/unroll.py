@@ -15,7 +15,7 @@ def _unroll(block: Block, values: dict[Expr, Expr]) -> Block:
     bind = Substitution(values)
     result: list[Stmt] = []
     for stmt in block:
-        if isinstance(stmt, For) and _unrolls(stmt, _size(stmt.body)):
+        if isinstance(stmt, For) and _unrolls(stmt, unrolled_size(stmt.body)):
             for n in range(stmt.extent.value):
                 result += _unroll(stmt.body, values | {stmt.var: const(n)})
         elif isinstance(stmt, For) and stmt.kind != "vectorize":
@@ -33,12 +33,12 @@ def _unrolls(stmt: For, body_size: int) -> bool:
     return stmt.kind == "unroll" and stmt.extent.is_const and stmt.extent.value * body_size <= MAX_UNROLLED
 
 
-def _size(block: Block) -> int:
+def unrolled_size(block: Block) -> int:
     total = 0
     for stmt in block:
         if isinstance(stmt, For):
-            inner = _size(stmt.body)
+            inner = unrolled_size(stmt.body)
             total += inner * (stmt.extent.value if _unrolls(stmt, inner) else 1)
         else:
-            total += _size(stmt.body) + _size(stmt.otherwise) if isinstance(stmt, If) else 1
+            total += unrolled_size(stmt.body) + unrolled_size(stmt.otherwise) if isinstance(stmt, If) else 1
     return total

@@ -31,12 +31,12 @@ def inline_cheap_stages(
     updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
     uses: dict[Stage, _Use] = {}
     for stage in reversed(schedule.stages):
-        if not isinstance(op := stage.op, ComputeOp):
+        if not isinstance(op := stage.op, ComputeOp) or (stage.inlined and stage not in uses):
             continue
         points = math.prod(typical_extent(axis.extent) for axis in (*op.axis, *op.reduce_axis))
         use = uses.get(stage, _Use(points, 1, 0))
         movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
-        if movable and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
+        if movable and not stage.inlined and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
             extra = cost(op.body) * (use.evaluations / max(points, 1) - 1)
             name = f"{stage.number}.inline"
             if extra <= _SURELY or (extra <= _PERHAPS and choices.pick(name, (False, True), _only_pads(op))):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tilewright.codegen.llvm.extremes import float_extreme
 from tilewright.codegen.llvm.mathlib import math_function
 from tilewright.codegen.llvm.writer import Value, Writer, element_type
 from tilewright.ir import Expr, Op
@@ -27,7 +28,7 @@ _INTEGER_OPCODES = {
 }
 
 
-def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Target) -> Value:
+def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Target, hasty: bool = False) -> Value:
     """`node` of `args`, which have equal lane counts."""
     match node.op:
         case Op.SELECT:
@@ -45,7 +46,7 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
     if node.op is Op.NEG:
         return out.emit(f"fneg {args[0]}", args[0].element, args[0].lanes)
     if node.op in (Op.MIN, Op.MAX):
-        return _float_extreme(out, node, args[0], args[1], target)
+        return float_extreme(out, node, args[0], args[1], target, hasty)
     return out.binary(_FLOAT_OPCODES[node.op], *args)
 
 
@@ -53,21 +54,6 @@ def _library(out: Writer, name: str, dtype: str, args: Sequence[Value], target: 
     function = math_function(name, dtype, args[0].lanes, target)
     out.declarations.update(dict.fromkeys(function.definitions))
     return out.call(function.symbol, element_type(dtype), *args)
-
-
-def _float_extreme(out: Writer, node: Expr, a: Value, b: Value, target: Target) -> Value:
-    if target.architecture != "x86_64":
-        return out.call(f"llvm.{'minimum' if node.op is Op.MIN else 'maximum'}.{a.suffix}", a.element, a, b)
-    numbers = [side.is_const and side.value == side.value for side in node.args]
-    if numbers[0]:
-        a, b = b, a
-    # One instruction, which keeps a NaN in `a`. A reduction's `a` is its accumulator, so that chain stays short.
-    result = out.select(out.binary("fcmp olt" if node.op is Op.MIN else "fcmp ogt", b, a), b, a)
-    if any(numbers) or target.assume_no_nan:
-        return result
-    bits = "i32" if a.element == "float" else "i64"
-    all_ones = out.resize(out.binary("fcmp uno", b, b), bits)  # That pattern is a NaN.
-    return out.convert("bitcast", out.binary("or", out.convert("bitcast", result, bits), all_ones), a.element)
 
 
 def _integer(out: Writer, node: Expr, args: Sequence[Value]) -> Value:

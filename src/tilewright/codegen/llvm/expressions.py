@@ -48,6 +48,7 @@ class Evaluator:
         self.scopes = [Scope(writes, always_runs=True, lines=out.lines)]
         self.pointers: dict[Buffer, Value] = {}
         self.lane: Expr | None = None
+        self.hasty = False  # Whether this is a first attempt, whose minima and maxima only report NaN.
 
     @property
     def lanes(self) -> int:
@@ -154,7 +155,7 @@ class Evaluator:
             fits = node.op not in (Op.SHL, Op.SHR, Op.CALL) and all(x.lo >= -_INT32 and x.hi <= _INT32 for x in indices)
             pairs = zip(args, node.args, strict=True)
             args = [out.resize(arg, "i32" if fits else "i64") if part.dtype == dt.INDEX else arg for arg, part in pairs]
-        result = apply_operator(out, node, [out.splat(arg, lanes) for arg in args], self._target)
+        result = apply_operator(out, node, [out.splat(arg, lanes) for arg in args], self._target, self.hasty)
         return out.resize(result, self._element(node)) if node.dtype == dt.INDEX else result
 
     def _plan_sum(self, node: Expr) -> Plan:

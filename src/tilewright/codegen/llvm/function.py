@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from tilewright.codegen.llvm.expressions import Evaluator
+from tilewright.codegen.llvm.extremes import swap_invalid_flag
 from tilewright.codegen.llvm.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
 from tilewright.codegen.llvm.writer import Value, Writer, constant, flatten
 from tilewright.ir import TRUE, ZERO, Expr, const, index
@@ -49,7 +51,9 @@ class Linker(Protocol):
     declarations: dict[str, None]
 
     def routine(self, routine: Routine) -> Callee: ...
-    def outline(self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool) -> Callee: ...
+    def outline(
+        self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool = False, hasty: bool = False
+    ) -> Callee: ...
     def parallel_task(self, callee: Callee, buffers: int, variables: int) -> str: ...
 
 
@@ -176,18 +180,31 @@ class FunctionBody:
         threads = self._linker.target.threads
         if stmt.kind == "parallel" and threads > 1:
             self._parallel(stmt, threads)
+        elif stmt.kind == "attempt":
+            self._attempt(replace(stmt, kind="serial"))
         elif self._outlines_loops:
             buffers, variables = _captures(stmt)
-            callee = self._linker.outline(stmt, buffers, variables, ranged=False)
-            self._call(
-                callee, [*(self.evaluate.pointers[buffer] for buffer in buffers), *map(self.evaluate, variables)]
-            )
+            self._call(self._linker.outline(stmt, buffers, variables), self._captured(buffers, variables))
         elif stmt.kind == "vectorize":
             self.evaluate.lane = stmt.var
             self.block(stmt.body)
             self.evaluate.lane = None
         else:
             self.serial_loop(stmt, self.evaluate(ZERO), self.evaluate(stmt.extent), always_runs=stmt.extent.lo > 0)
+
+    def _attempt(self, once: For) -> None:
+        """Both forms are functions of their own, so that LLVM moves no arithmetic past the reading of the flag."""
+        buffers, variables = _captures(once)
+        captured, name = self._captured(buffers, variables), self.out.fresh("attempt")
+        callers_flag = swap_invalid_flag(self.out, constant(False, "i1"))
+        self._call(self._linker.outline(once, buffers, variables, hasty=True), captured)
+        met_nan = swap_invalid_flag(self.out, callers_flag)
+        self.out.lines += [f"  br {met_nan}, label %{name}.again, label %{name}.end", f"{name}.again:"]
+        self._call(self._linker.outline(once, buffers, variables), captured)
+        self.out.lines += [f"  br label %{name}.end", f"{name}.end:"]
+
+    def _captured(self, buffers: Sequence[Buffer], variables: Sequence[Expr]) -> list[Value]:
+        return [*(self.evaluate.pointers[buffer] for buffer in buffers), *map(self.evaluate, variables)]
 
     def serial_loop(self, stmt: For, begin: Value, end: Value, always_runs: bool) -> None:
         name = self.out.fresh("loop")
@@ -218,7 +235,7 @@ class FunctionBody:
         callee = self._linker.outline(stmt, buffers, variables, ranged=True)
         threads = min(threads, stmt.extent.hi)
         offset = self.arena.take(callee.scratch_bytes * threads)
-        captured = [*(self.evaluate.pointers[buffer] for buffer in buffers), *map(self.evaluate, variables)]
+        captured = self._captured(buffers, variables)
         closure = self._stack_slot(8 * (len(captured) + 1))
         for position, value in enumerate([*captured, self._scratch_at(offset)]):
             self.out.do(f"store {value}, {self.out.advance(closure, 'i64', constant(position, 'i64'))}")

@@ -54,9 +54,12 @@ class _Module:
             self._routines[routine] = self._finish(body, parameters)
         return self._routines[routine]
 
-    def outline(self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool) -> Callee:
+    def outline(
+        self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool = False, hasty: bool = False
+    ) -> Callee:
         """A function that runs `loop`; if `ranged`, just a non-empty range of it, given by two more arguments."""
         body = FunctionBody(self, (loop,), outlines_loops=False)
+        body.evaluate.hasty = hasty
         parameters = self._bind(body, buffers, variables)
         if ranged:
             body.serial_loop(loop, _BEGIN, _END, always_runs=True)

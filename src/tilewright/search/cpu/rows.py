@@ -5,10 +5,15 @@ import math
 from collections.abc import Sequence
 
 from tilewright.cost.machine import load_slots
+from tilewright.ir import index
+from tilewright.ir.walk import Substitution
 from tilewright.search.cpu.blocks import cut, ordered
 from tilewright.search.cpu.nest import Nest
 from tilewright.search.cpu.registers import Tile
 from tilewright.search.profile import Profile
+
+LONGEST_RUN = 16  # Vectors. Longer rows lose too little in their tails to be run together.
+_MAX_UNROLLED_OPERATIONS = 64
 
 
 def schedule_map(nest: Nest) -> None:
@@ -28,21 +33,40 @@ def schedule_map(nest: Nest) -> None:
     vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
     order = list(range(profile.rank))
     tiles = {} if vector_loop is None else {vector_loop: lanes}
-    blocks = nest.row_blocks(order, {**profile.cases, **tiles})
+    rows = _stencil_rows(nest, vector_loop) if len(run) == 1 else {}
+    blocks = nest.row_blocks(order, {**profile.cases, **rows, **tiles})
     # Cases share their reads and arithmetic, so they are unrolled around a single vector.
-    levels = cut(stage, extents, blocks, {**profile.cases, **tiles} if profile.cases else {n: blocks[n] for n in tiles})
+    sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **{n: blocks[n] for n in tiles}}
+    levels = cut(stage, extents, blocks, sizes)
+    together = [levels.within.pop(n) for n in rows if n in levels.within]
     cases = [levels.within.pop(n) for n in profile.cases if n != vector_loop and n in levels.within]
-    for loop in cases:
+    for loop in (*cases, *together):
         stage.unroll(loop)
     inner = [*ordered(levels.tiles, order), *cases, *levels.within.values()]
-    stage.reorder(*ordered(levels.blocks, order), *inner)
+    stage.reorder(*ordered(levels.blocks, order), *inner, *together)
     if vector_loop in levels.within:
         whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
         stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
-        if not profile.cases:
+        if not profile.cases and not together:
             nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
     nest.share_blocks(stage, ordered(levels.blocks, order))
     nest.note_blocks(blocks)
+
+
+def _stencil_rows(nest: Nest, vector_loop: int | None) -> dict[int, int]:
+    """The loop along which neighbouring results read the same vectors, and how many of its steps to unroll."""
+    profile = nest.profile
+    if vector_loop is None or profile.cases:
+        return {}
+    reads = {(x.source, x.subscripts) for x in profile.operands if x.uses(vector_loop)}
+    for loop in reversed(range(profile.rank)):
+        variable = profile.variables[loop]
+        step = Substitution({variable: index.add(variable, 1)})
+        next_reads = {(x.source, tuple(map(step, x.subscripts))) for x in profile.operands if x.uses(loop)}
+        if loop != vector_loop and nest.extents[loop] >= 4 and reads & next_reads:
+            options = [n for n in (1, 2, 3, 4) if n == 1 or n * profile.operations <= _MAX_UNROLLED_OPERATIONS]
+            return {loop: rows} if (rows := nest.pick("rows", options, options[-1])) > 1 else {}
+    return {}
 
 
 def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[int], lanes: int) -> list[int]:
@@ -58,7 +82,7 @@ def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[in
         if (
             not nested
             or length % lanes == 0
-            or length > 16 * lanes
+            or length > LONGEST_RUN * lanes
             or {outer, inner} & (profile.tested | profile.pinned)
         ):
             break

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from tilewright.ir import ScanOp
 from tilewright.ir import dtype as dt
 from tilewright.schedule import Schedule, Stage, Step
+from tilewright.schedule.steps import Separate
 from tilewright.search.cpu.blocks import PARALLEL_WORK
 from tilewright.search.cpu.groups import (
     TOLERATED_REPEATS,
@@ -21,7 +22,7 @@ from tilewright.search.cpu.groups import (
 from tilewright.search.cpu.nest import Nest
 from tilewright.search.cpu.registers import Tile, TileChooser
 from tilewright.search.cpu.restructure import restructure
-from tilewright.search.cpu.rows import schedule_dot, schedule_map
+from tilewright.search.cpu.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.search.cpu.tiling import Tiling
 from tilewright.search.inlining import inline_cheap_stages
 from tilewright.search.profile import Profile, matching_loops, profile_stages, readers_of
@@ -56,6 +57,8 @@ class CpuSpace:
         rewrite_stages(self._task, schedule, choices, taken)
         inline_cheap_stages(schedule, choices, taken)
         restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken)
+        if any(isinstance(step, Separate) for step in schedule.steps):  # Each element is now read by fewer taps.
+            inline_cheap_stages(schedule, choices, taken)
         _Sketch(self._task, schedule, choices, self._analyse(schedule), taken).apply()
         return schedule
 
@@ -163,7 +166,16 @@ class _Sketch:
         ):
             return None, profile.extents
         self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
+        self._align_rows(profile, extents)
         return group, extents
+
+    def _align_rows(self, profile: Profile, extents: Sequence[int]) -> None:
+        """A vector that straddles two cache lines costs two accesses, so long rows start on a vector's boundary."""
+        lanes = self._target.vector_bytes // profile.output.element_bytes
+        length = extents[profile.rank - 1] if profile.rank > 1 and extents[profile.rank - 2] > 1 else 0
+        if length > LONGEST_RUN * lanes and length % lanes and not profile.in_scan:
+            stage = self._schedule.numbered(profile.number)
+            stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
 
     def _prepare_root(self, nest: Nest, root: Profile, matches: Sequence[int | None] | None) -> None:
         analysis, shared = self._analysis, nest.profile if matches else None
