@@ -176,7 +176,7 @@ def test_a_record_whose_steps_are_now_illegal_gives_way_to_the_default():
         ({"seconds": "30"}, "seconds must be"),
         ({"trials": 2.5}, "trials must be"),
         ({"seed": "a"}, "seed must be"),
-        ({"cluster": "somewhere"}, "cluster"),
+        ({"cluster": 8786}, "cluster= takes"),
         ({"only": "missing"}, "the tasks are 1 'C'"),
         ({"only": 0}, "no task 0"),
         ({"inputs": {"Z": None}}, "names 'Z'"),

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from tilewright import display
+from tilewright.measure import Ceilings
+from tilewright.measure.stopwatch import Stopwatch
 from tilewright.program import ProgramSchedule
 from tilewright.records import Timing
 from tilewright.schedule import Schedule
@@ -73,11 +75,17 @@ class TuneResult:
     history: Sequence[tuple[float, float]]  # The seconds since the start, and the whole's estimated time by then.
     interrupted: bool  # Whether Ctrl-C ended the search.
     _time_naive: Callable[[], Timing] = field(kw_only=True)
+    _stopwatch: Stopwatch = field(kw_only=True, default_factory=Stopwatch)
 
     @cached_property
     def naive(self) -> Timing:
         """The plain serial loops. They can take seconds, so they are measured when first asked for."""
         return self._time_naive()
+
+    @cached_property
+    def ceilings(self) -> Ceilings | None:
+        """Of the CPU that the timings were taken on, measured when first asked for. None for a GPU."""
+        return self._stopwatch.ceilings(self.target) if self.target.kind == "llvm" else None
 
     def __repr__(self) -> str:
         return (

@@ -9,7 +9,7 @@ from tilewright.api.progress import Progress
 from tilewright.api.results import TaskResult, TuneResult
 from tilewright.api.timing import TaskTimer, time_whole
 from tilewright.ir import dtype as dt
-from tilewright.measure import Measurer, measure_ceilings
+from tilewright.measure import Measurer
 from tilewright.measure.inputs import Samples
 from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.program.budget import Budget
@@ -18,7 +18,6 @@ from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Timing
 from tilewright.runtime import Kernel
-from tilewright.target import Target
 
 WHOLE_SHARE = 0.03  # Of the budget, for timing the whole at the end.
 WHOLE_SECONDS = (0.2, 5.0)
@@ -29,21 +28,28 @@ BUILD_MARGIN = 1.2  # Tuned schedules tend to be unrolled further than default o
 
 class Run:
     def __init__(
-        self, definition: Definition, program: Program, inputs: Samples, target: Target, budget: Budget, search: Search
+        self,
+        definition: Definition,
+        program: Program,
+        inputs: Samples,
+        measurer: Measurer,
+        budget: Budget,
+        search: Search,
     ) -> None:
         self._definition, self._program, self._inputs = definition, program, inputs
-        self._target, self._budget, self._search = target, budget, search
+        self._measurer, self._target, self._stopwatch = measurer, measurer.target, measurer.stopwatch
+        self._budget, self._search = budget, search
         self._whole_seconds = budget.share(WHOLE_SHARE, *WHOLE_SECONDS)
         self._jobs: dict[Part, Job] = {}
         self._curve = [(0.0, 1.0)]  # Seconds, and the whole's time as a fraction of the default's.
 
-    def tune(self, measurer: Measurer, db: Database, progress: Progress) -> TuneResult:
+    def tune(self, db: Database, progress: Progress) -> TuneResult:
         progress.show("building")
         start = time.monotonic()
         self._jobs = {part: Job(part, self._target, db, *self._samples(part)) for part in self._program.tunable}
         default = self._build(lambda job: job.default)
-        interrupted = self._search_tasks(measurer, progress, BUILD_MARGIN * (time.monotonic() - start))
-        measurer.close()
+        interrupted = self._search_tasks(progress, BUILD_MARGIN * (time.monotonic() - start))
+        self._measurer.close()
 
         progress.show("timing")
         improved = any(job.best.identity != job.default.identity for job in self._jobs.values())
@@ -74,7 +80,7 @@ class Run:
         schedule = schedules_from(self._program, self._target, candidates)
         return schedule, self._definition.kernel(schedule, self._target)
 
-    def _search_tasks(self, measurer: Measurer, progress: Progress, build_seconds: float) -> bool:
+    def _search_tasks(self, progress: Progress, build_seconds: float) -> bool:
         """Returns whether Ctrl-C cut the search short."""
         jobs, budget = list(self._jobs.values()), self._budget
         choosing = len(jobs) > 1 and budget.trials > 0 and budget.seconds >= CEILINGS_FROM_SECONDS
@@ -92,8 +98,8 @@ class Run:
             return build_seconds + (timing if self._program.cuts else 0.0)
 
         try:
-            ceilings = measure_ceilings(self._target) if choosing and self._target.kind == "llvm" else None
-            scheduler = TaskScheduler(jobs, measurer, self._search, budget, ceilings, changed)
+            ceilings = self._stopwatch.ceilings(self._target) if choosing and self._target.kind == "llvm" else None
+            scheduler = TaskScheduler(jobs, self._measurer, self._search, budget, ceilings, changed)
             scheduler.run(afterwards)
         except KeyboardInterrupt:
             return True
@@ -103,7 +109,8 @@ class Run:
         if not self._program.cuts and (final := self._jobs[self._program.parts[0]].final):
             return final
         seconds = WHOLE_SECONDS[0] if interrupted else self._whole_seconds
-        timings = time_whole(self._definition, list(dict.fromkeys([default, tuned])), self._inputs, seconds)
+        kernels = list(dict.fromkeys([default, tuned]))
+        timings = time_whole(self._stopwatch, self._definition, kernels, self._inputs, seconds)
         return timings[0], timings[-1]
 
     def _result(
@@ -116,13 +123,15 @@ class Run:
         interrupted: bool,
     ) -> TuneResult:
         definition, program, inputs, target = self._definition, self._program, self._inputs, self._target
+        stopwatch = self._stopwatch
 
         @functools.cache
         def time_naive() -> Timing:
-            return time_whole(definition, [definition.kernel(ProgramSchedule(program), target)], inputs, 0.3)[0]
+            naive = definition.kernel(ProgramSchedule(program), target)
+            return time_whole(stopwatch, definition, [naive], inputs, 0.3)[0]
 
         def task_result(job: Job) -> TaskResult:
-            timer, chosen = TaskTimer(job, self._search.cold), job.best if improved else job.default
+            timer, chosen = TaskTimer(stopwatch, job, self._search.cold), job.best if improved else job.default
             known = job.final and (job.final if improved else (job.final[0],) * 2) if program.cuts else (default, best)
             return TaskResult(
                 job.part.name,
@@ -151,4 +160,5 @@ class Run:
             history=history,
             interrupted=interrupted,
             _time_naive=time_naive,
+            _stopwatch=stopwatch,
         )

@@ -11,7 +11,7 @@ from tilewright.api.progress import Progress
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
 from tilewright.api.specializing import Symbolic
-from tilewright.errors import CallError, TargetError
+from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.ir import Tensor
 from tilewright.ir.symbolic import Signature
@@ -21,10 +21,10 @@ from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
 from tilewright.program.choose import choose_program
 from tilewright.program.job import Search
+from tilewright.program.layouts import Wish, checked_wish
 from tilewright.records import Database
 from tilewright.search import CostModel, Rule, Space
-from tilewright.target import Target, resolve_target, why_not_runnable
-from tilewright.target.gpu import cuda_device
+from tilewright.target import Target
 from tilewright.task import Task
 
 TASKS_LISTED = 12
@@ -47,29 +47,30 @@ def tune(
     rules: Sequence[Rule] = (),
     cost_model: CostModel | None = None,
     cluster: object = None,
+    layouts: Wish = "auto",
 ) -> TuneResult:
-    """Search for the fastest way to run a list of tensors or a model here, and store what is found in `db`.
+    """Search for the fastest way to run a list of tensors or a model, and store what is found in `db`.
 
     The run ends when `seconds` or `trials` are spent (30 seconds if neither is given), when nothing is left to try,
     or at Ctrl-C. A later run carries on from the records. `inputs` are samples to time with in place of random
     ones, in order or by name; they also fix symbolic sizes. `only` tunes one task alone, given its name, a node's
     name, or its number from 1. `space` replaces the automatic search space, and `rules` add to it.
+    With `cluster`, a Dask scheduler's address or a client, all timings are taken on its workers, for their hardware.
+    `layouts` means what it does to `build`.
     """
-    budget, machine = Budget(seconds, trials), resolve_target(target, threads)
-    if cluster is not None:
-        raise CallError("tuning on a cluster is not supported; leave cluster= out to measure on this machine")
-    if machine.kind == "llvm" and (reason := why_not_runnable(machine)):
-        raise TargetError(f"tuning runs the code, and this machine cannot: {reason}")
-    if machine.kind == "cuda" and machine.gpu != cuda_device():
-        raise TargetError(f"tuning runs the code, and this machine's device is not an {machine.gpu.arch}")
+    budget = Budget(seconds, trials)
     search = _search(seed, space, rules, cost_model)
-    with Database(db) as records, Measurer(machine) as measurer:
+    if checked_wish(layouts) not in ("auto", "defined") and search.spaces:
+        raise CallError("a space is written for the stages as they are defined, so it cannot go with layouts=")
+    layouts = "defined" if search.spaces else layouts
+    with Database(db) as records, Measurer.start(target, threads, cluster) as measurer:
+        machine = measurer.target
         definition, samples, is_loose = _define(tensors, constants, inputs)
         given_arrays(Task(definition.dag, machine, frozenset(definition.constants)), samples, None)
         if search.spaces and only is None:
             program = Program(definition.dag, definition.constants, ())
         else:
-            program = choose_program(definition.dag, definition.constants, machine, records)
+            program = choose_program(definition.dag, definition.constants, machine, records, layouts)
         search = dataclasses.replace(search, cold=_runs_cold(definition, program, machine))
         if only is not None:
             part = _find(program, only)
@@ -77,9 +78,10 @@ def tune(
                 definition, program, samples, is_loose = *_alone(definition, program, part), None, False
         records.create()
         with Progress(progress, budget) as display:
-            result = Run(definition, program, samples, machine, budget, search).tune(measurer, records, display)
+            result = Run(definition, program, samples, measurer, budget, search).tune(records, display)
     if is_loose:  # The kernel is to take what the definition does, at any sizes.
-        result = dataclasses.replace(result, kernel=build(tensors, db=db, target=machine, constants=constants))
+        kernel = build(tensors, db=db, target=machine, constants=constants, layouts=layouts)
+        result = dataclasses.replace(result, kernel=kernel)
     return result
 
 

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -19,5 +19,12 @@ Db = Annotated[
 TargetName = Annotated[
     str | None, Option("--target", metavar="T", help='Such as "llvm -mcpu=znver3" or "cuda". By default this CPU.')
 ]
+Cluster = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
+]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default every core available.")]
+LayoutNames = Annotated[
+    Literal["auto", "defined", "channels_first", "channels_last"],
+    Option("--layouts", help="How tensors between layers are stored. auto goes by the estimated time."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output, and nothing else.")]

@@ -10,7 +10,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 import tilewright as tw
-from tilewright.cli.options import Arguments, Db, Json, Shapes, Source, TargetName, Threads
+from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, Source, TargetName, Threads
 from tilewright.cli.workload import Workload, load_workload
 from tilewright.errors import StorageError
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
@@ -34,6 +34,8 @@ def tune(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    cluster: Cluster = None,
+    layouts: LayoutNames = "auto",
     seed: Annotated[int, Option(metavar="N", help="Of the search's random choices.")] = 0,
     task: Only = None,
     naive: Naive = True,
@@ -46,7 +48,7 @@ def tune(
     """
     for file in files or ():
         check_destination(file)
-    options = {"db": db, "target": target, "threads": threads, "only": task}
+    options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
     found = _run(load_workload(workload, args, shape), naive, seconds=seconds, trials=trials, seed=seed, **options)
     _deliver(found, files or (), as_json)
 
@@ -58,6 +60,8 @@ def report(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    cluster: Cluster = None,
+    layouts: LayoutNames = "auto",
     task: Only = None,
     naive: Naive = True,
     files: Reports = None,
@@ -69,7 +73,7 @@ def report(
     if workload.lower().endswith(".json"):
         found = _read(Path(workload))
     else:
-        options = {"db": db, "target": target, "threads": threads, "only": task}
+        options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
         found = _run(load_workload(workload, args, shape), naive, trials=0, **options)
     _deliver(found, files or (), as_json)
 

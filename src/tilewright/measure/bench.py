@@ -5,16 +5,18 @@ import hashlib
 import math
 import os
 import statistics
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
 from tilewright.measure.inputs import Samples, given_arrays
+from tilewright.measure.overlap import overlapped
 from tilewright.measure.paired import Attempt
-from tilewright.measure.pool import Workers
+from tilewright.measure.pool import Workers, hosts_of
 from tilewright.measure.timing import IMPROVEMENT, ratio
 from tilewright.measure.wire import Message
 from tilewright.records import Candidate, Trial
@@ -24,6 +26,8 @@ from tilewright.schedule.steps import Winograd
 from tilewright.task import Task
 
 BATCH_PER_WORKER = 4  # larger batches keep the workers busier, but lose more work to a deadline
+LEAST_SHARED_BATCH = 8  # among several hosts, a batch has a candidate for each, or this many
+OVERLAPPING_BATCHES = 4
 CALLS_IN_A_TRIAL = 4  # about the fewest, counting the incumbent's
 KEPT_KERNELS = 12  # the best verified ones, which a final round need not compile and check again
 KEPT_OUTCOMES = 4096
@@ -58,6 +62,7 @@ class Bench:
         self._outcomes: dict[bytes, Trial] = {}  # by the digest of the binary
         self._kept: dict[object, _Verified] = {}  # by the candidate's identity
         self._failures = 0
+        self._remembering = threading.Lock()  # overlapping batches end in threads of their own
 
         data = sum(tensor.size * dt.size(tensor.dtype) for tensor in task.dag.arguments)
         self._limits = {"seconds": 3600.0, "memory": 16 * GIGABYTE, "scratch": 1 << 62}
@@ -76,17 +81,30 @@ class Bench:
     def incumbent(self) -> Trial:
         return self._incumbent.trial
 
+    @property
+    def hosts(self) -> int:
+        """How many candidates are timed at once, for now."""
+        return hosts_of(self._workers)
+
     def measure(self, candidates: Iterable[Candidate], deadline: float = math.inf) -> Iterator[Trial]:
-        """Yield each trial as it ends, until `time.monotonic()` reaches the deadline. Nothing runs between them."""
-        waiting = iter(candidates)
-        while time.monotonic() < deadline and (batch := list(islice(waiting, BATCH_PER_WORKER * self._workers.width))):
-            for trial in self._measure_batch(batch, deadline, finalists=False):
-                yield trial
-                self._failures = self._failures + 1 if trial.status in ("crashed", "error", "memory") else 0
-                if self._failures >= SUSPICIOUS_FAILURES:
-                    self._compile_baseline(self.baseline)
-                    self._time_baseline()
-                    self._failures = 0
+        """Yield each trial as it ends, until `time.monotonic()` reaches the deadline.
+
+        On one host, nothing runs between them. Several hosts go on measuring while further candidates are drawn.
+        """
+        waiting, hosts = iter(candidates), self.hosts
+        size = BATCH_PER_WORKER * self._workers.width if hosts == 1 else max(hosts, LEAST_SHARED_BATCH)
+
+        def batches() -> Iterator[Iterator[Trial]]:
+            while time.monotonic() < deadline and (batch := list(islice(waiting, size))):
+                yield self._measure_batch(batch, deadline, finalists=False)
+
+        for trial in chain.from_iterable(batches()) if hosts == 1 else overlapped(batches(), OVERLAPPING_BATCHES):
+            yield trial
+            self._failures = self._failures + 1 if trial.status in ("crashed", "error", "memory") else 0
+            if self._failures >= SUSPICIOUS_FAILURES:
+                self._compile_baseline(self.baseline)
+                self._time_baseline()
+                self._failures = 0
 
     def compare(self, candidates: Iterable[Candidate], seconds: float) -> list[Trial]:
         """A final round: the candidates and the baseline, verified and timed in turns. Best first, failures last."""
@@ -157,25 +175,33 @@ class Bench:
             for artifact in artifacts:
                 if time.monotonic() + CALLS_IN_A_TRIAL * self.incumbent.timing.median > deadline:
                     return  # being cut off would cost the worker, and with it the task's arrays
-                rivals.append(self.incumbent)
+                rival = self._incumbent
+                rivals.append(rival.trial)
                 fields = self._fields("trial", finalist=finalists, **_form(builds[artifact][0]))
-                yield Message(fields, (artifact, *dict.fromkeys([self._incumbent.artifact, self._baseline_artifact])))
+                yield Message(fields, (artifact, *dict.fromkeys([rival.artifact, self._baseline_artifact])))
 
         for position, reply in self._workers.time(requests(), self._context, deadline):
             artifact = artifacts[position]
             trial = _timed(builds[artifact][0], reply, rivals[position])
             if trial.verified and ratio(trial.samples, trial.incumbent_samples) < IMPROVEMENT:
-                self._incumbent = _Verified(trial, artifact)
+                self._promote(_Verified(trial, artifact), rivals[position])
             for candidate in builds[artifact]:
                 yield self._remember(_repeated(trial, candidate), artifact)
 
+    def _promote(self, winner: _Verified, beaten: Trial) -> None:
+        """Another host may have replaced the incumbent while the winner was beating it."""
+        with self._remembering:
+            if beaten is self.incumbent or _speed(winner) < _speed(self._incumbent):
+                self._incumbent = winner
+
     def _remember(self, trial: Trial, artifact: bytes) -> Trial:
-        self._outcomes[_digest(artifact)] = trial
-        if len(self._outcomes) > KEPT_OUTCOMES:
-            del self._outcomes[next(iter(self._outcomes))]
-        if trial.verified:
-            self._kept = dict(sorted(self._kept.items(), key=lambda item: _speed(item[1]))[:KEPT_KERNELS])
-            self._kept[trial.identity] = _Verified(trial, artifact)
+        with self._remembering:
+            self._outcomes[_digest(artifact)] = trial
+            if len(self._outcomes) > KEPT_OUTCOMES:
+                del self._outcomes[next(iter(self._outcomes))]
+            if trial.verified:
+                self._kept = dict(sorted(self._kept.items(), key=lambda item: _speed(item[1]))[:KEPT_KERNELS])
+                self._kept[trial.identity] = _Verified(trial, artifact)
         return trial
 
     def _compile_baseline(self, baseline: Candidate) -> Message:

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from tilewright.ir import dtype as dt
 from tilewright.measure.buffers import aligned_bytes
-from tilewright.measure.timing import Timer
+from tilewright.measure.inputs import random_arrays, split_constants
+from tilewright.measure.timing import Timer, time_interleaved
+from tilewright.records import Timing
 from tilewright.runtime import Artifact, Parameter, load_artifact
-from tilewright.runtime.arrays import ALIGNMENT, Array
+from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_copy, aligned_empty
+from tilewright.task import Task
 
 RING_CACHES = 3  # the ring's size, in last-level caches
 RING_BYTES = (32 << 20, 256 << 20)  # its least and greatest size
@@ -42,6 +45,22 @@ def cold_timer(artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Ar
         return sum([call.time(1) for call in calls][-number:]) / number
 
     return timer
+
+
+def time_artifacts(
+    task: Task, artifacts: Sequence[Artifact], given: dict[int, Array], seconds: float, cold: bool
+) -> list[Timing]:
+    """In turns and in this process; with `cold`, those that can run so do. Arrays not `given` are made up."""
+    inputs, constants = split_constants(task, random_arrays(task.dag, given))
+    inputs = [aligned_copy(array) for array in inputs]
+    outputs = [aligned_empty(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in task.dag.outputs]
+    timers = [
+        cold_timer(artifact, inputs, outputs)
+        if cold and can_run_cold(artifact)
+        else load_artifact(artifact, constants).bind(inputs, outputs).time
+        for artifact in artifacts
+    ]
+    return time_interleaved(timers, seconds)
 
 
 def _is_weight(parameter: Parameter) -> bool:

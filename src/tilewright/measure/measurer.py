@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Self
 
 from tilewright.measure.bench import Bench
+from tilewright.measure.cluster import ClusterWorkers
+from tilewright.measure.cluster.machines import runnable_target
 from tilewright.measure.inputs import Samples
-from tilewright.measure.pool import LocalWorkers, Workers
+from tilewright.measure.pool import LocalWorkers, Workers, hosts_of
+from tilewright.measure.stopwatch import ClusterStopwatch, Stopwatch
 from tilewright.records import Candidate
 from tilewright.schedule import Step
 from tilewright.target import Target
@@ -18,6 +21,21 @@ class Measurer:
     def __init__(self, target: Target, workers: Workers | None = None) -> None:
         self.target = target
         self._workers = workers or LocalWorkers()
+        #: Takes other timings on the same kind of machine, even after `close`.
+        self.stopwatch = ClusterStopwatch(workers) if isinstance(workers, ClusterWorkers) else Stopwatch()
+
+    @classmethod
+    def start(cls, target: str | Target | None = None, threads: int | None = None, cluster: object = None) -> Self:
+        """Workers on this machine or on a Dask cluster. `target` is read where the code will run: see `.target`."""
+        if cluster is None:
+            return cls(runnable_target(target, threads))
+        workers = ClusterWorkers(cluster, target, threads)
+        return cls(workers.target, workers)
+
+    @property
+    def hosts(self) -> int:
+        """How many candidates are timed at once, for now."""
+        return hosts_of(self._workers)
 
     def __enter__(self) -> Self:
         return self

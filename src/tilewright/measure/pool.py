@@ -31,7 +31,7 @@ Replies = Iterator[tuple[int, Message]]
 
 
 class Workers(Protocol):
-    """Gets requests to a `Service` and its replies back. A cluster can stand in for the local processes.
+    """Gets requests to a `Service` and its replies back: local processes, or a cluster's.
 
     Replies carry the position of their request. A request that the deadline cuts off gets none, and one that
     kills its worker gets a failure. Deadlines are readings of `time.monotonic`.
@@ -48,6 +48,11 @@ class Workers(Protocol):
         """Serve each request on an otherwise idle host, sending `context()` first to a worker that lacks it."""
 
     def close(self) -> None: ...
+
+
+def hosts_of(workers: Workers) -> int:
+    """How many requests they time at once. Those with `hosts` above one must let several threads use them."""
+    return getattr(workers, "hosts", 1)
 
 
 class LocalWorkers:
@@ -95,6 +100,11 @@ class LocalWorkers:
     def close(self) -> None:
         for worker in list(self._workers):
             self._dismiss(worker)
+
+    def interrupt(self) -> None:
+        """From another thread: make the requests in progress fail now."""
+        for worker in list(self._workers):
+            worker.interrupt()
 
     def _time_one(self, request: Message, deadline: float) -> Message | None:
         self._replenish(1, retire=False)
@@ -193,8 +203,11 @@ class _Worker:
         cause = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
         return failure("crashed", f"the process {cause}\n{self._log.read().decode(errors='replace')}".strip())
 
-    def kill(self) -> None:
+    def interrupt(self) -> None:
         self._process.kill()
+
+    def kill(self) -> None:
+        self.interrupt()
         self._process.wait()
         self.connection.close()
         self._log.close()

@@ -5,6 +5,7 @@ import functools
 import time
 import traceback
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tilewright.compiler import compile_schedule
 from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
+from tilewright.measure.ceilings import measure_ceilings
+from tilewright.measure.cold import time_artifacts
 from tilewright.measure.limits import memory_limit, time_limit
 from tilewright.measure.paired import Attempt, time_pairs
 from tilewright.measure.rig import Form, Rig, WrongOutputError
@@ -19,8 +22,10 @@ from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, ratio,
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
 from tilewright.runtime import Artifact
+from tilewright.runtime.arrays import Array
 from tilewright.runtime.gpu.driver import DeviceFault
 from tilewright.schedule import steps_from_json
+from tilewright.target import Target
 from tilewright.task import Task
 
 CACHED_BYTES = 320 << 20  # of the arrays of tasks other than the one in use
@@ -62,10 +67,9 @@ class Service:
             return failure("error", traceback.format_exc(limit=-8))
 
     def _dispatch(self, request: Message) -> Message:
-        if request["do"] == "compile":
-            return _compile(request)
-        if request["do"] == "open":
-            return self._open(request)
+        benchless = {"compile": _compile, "open": self._open, "time": _time, "ceilings": _ceilings}
+        if request["do"] in benchless:
+            return benchless[request["do"]](request)
         if request["bench"] not in self._rigs:
             return failure("unopened", "the worker lacks the task's arrays")
         self._rigs.move_to_end(request["bench"])
@@ -76,10 +80,8 @@ class Service:
         self._rival.cache_clear()
         while sum(rig.nbytes for rig in self._rigs.values()) > CACHED_BYTES:
             self._rigs.popitem(last=False)
-        task, given = _task(request["task"]), {}
-        for place, data in zip(request["given"], request.blobs[1:], strict=True):
-            tensor = task.dag.inputs[place]
-            given[place] = np.frombuffer(data, dt.to_numpy(tensor.dtype)).reshape(tensor.shape)
+        task = _task(request["task"])
+        given = _arrays(task, request["given"], request.blobs[1:])
         with time_limit(BASELINE_SECONDS):
             baseline = Artifact.from_bytes(request.blobs[0])
             self._rigs[request["bench"]] = Rig(task, baseline, given, request["cold"], _form(request))
@@ -138,6 +140,14 @@ class Service:
         return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
 
 
+def _arrays(task: Task, places: Sequence[int], blobs: Sequence[bytes]) -> dict[int, Array]:
+    tensors = task.dag.inputs
+    return {
+        place: np.frombuffer(data, dt.to_numpy(tensors[place].dtype)).reshape(tensors[place].shape)
+        for place, data in zip(places, blobs, strict=True)
+    }
+
+
 def _form(request: Message) -> Form:
     return Form(request["variant"] and _variant(request["variant"]), request["winograd"])
 
@@ -155,6 +165,20 @@ def _compile(request: Message) -> Message:
     if scratch > request["scratch"]:
         raise MemoryError(f"it needs {scratch >> 20} MB of scratch memory; the limit is {request['scratch'] >> 20} MB")
     return success(artifact.to_bytes(), seconds=time.perf_counter() - start, scratch=scratch)
+
+
+def _time(request: Message) -> Message:
+    """The request holds the given arrays, and then the kernels."""
+    task, count = _task(request["task"]), len(request["given"])
+    given = _arrays(task, request["given"], request.blobs[:count])
+    artifacts = [Artifact.from_bytes(blob) for blob in request.blobs[count:]]
+    with time_limit(BASELINE_SECONDS):
+        timings = time_artifacts(task, artifacts, given, request["seconds"], request["cold"])
+    return success(samples=[timing.samples for timing in timings])
+
+
+def _ceilings(request: Message) -> Message:
+    return success(ceilings=dataclasses.asdict(measure_ceilings(Target.from_json(request["target"]))))
 
 
 def _baseline(rig: Rig, request: Message) -> Message:

@@ -105,10 +105,11 @@ class Job:
 
     def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
         assert self._tuner
+        assert self._bench
         self._tuner.suggest(similar)
         start, before = time.monotonic(), self.relative
         self._tuner.progress = progress
-        yield from self._tuner.round(count, deadline)
+        yield from self._tuner.round(count, deadline, self._bench.hosts)
         self.search_seconds += time.monotonic() - start
         self.recent_gain = (self.recent_gain + max(1 - self.relative / before, 0.0)) / 2
 

@@ -10,7 +10,7 @@ from tilewright.program.budget import USUAL_TRIAL_SECONDS, Budget
 from tilewright.program.job import Job, Search
 from tilewright.records import Candidate
 
-ROUND_TRIALS = 8
+ROUND_TRIALS = 8  # For each host.
 SIMILAR_TASKS = 4
 FIRST_ROUND_GAIN = 0.3  # Of a task's headroom. Later rounds are expected to yield less and less.
 DIMINISHING = 1.5
@@ -61,7 +61,8 @@ class TaskScheduler:
                 self._open(job)
                 budget.reserved += job.finishing_seconds(self._final_seconds)
             # With fewer trials than a round for each task, short rounds reach more of them.
-            count = min(ROUND_TRIALS, budget.trials - budget.trials_spent, max(budget.trials / len(self.jobs), 2))
+            whole = ROUND_TRIALS * self._measurer.hosts
+            count = min(whole, budget.trials - budget.trials_spent, max(budget.trials / len(self.jobs), 2))
             progress = budget.fraction if job.experience >= 2 * ROUND_TRIALS else 0.0  # A latecomer explores first.
             for _ in job.round(int(count), budget.deadline, progress, [other.best for other in self._ahead_of(job)]):
                 budget.trials_spent += 1

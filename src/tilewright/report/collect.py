@@ -3,7 +3,6 @@
 from tilewright.api.results import TaskResult, TuneResult
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
-from tilewright.measure import measure_ceilings
 from tilewright.records import versions
 from tilewright.report.data import Report, Row, Times
 
@@ -19,7 +18,7 @@ def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
         times=_times(result, naive),
         tasks=tuple(_row(task, naive) for task in result.tasks),
         history=tuple((when, time) for when, time in result.history),
-        ceilings=measure_ceilings(result.target) if result.target.kind == "llvm" else None,
+        ceilings=result.ceilings,
     )
 
 

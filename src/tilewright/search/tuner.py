@@ -7,6 +7,7 @@ from random import Random
 
 from tilewright.cost.ranker import CostModel, Ranker
 from tilewright.measure import Bench
+from tilewright.measure.bench import LEAST_SHARED_BATCH
 from tilewright.records import Candidate, Database, Trial
 from tilewright.search.automatic import automatic_space
 from tilewright.search.points import Explorer, Point
@@ -92,17 +93,29 @@ class TaskTuner:
             fastest = sorted(self._measured, key=lambda entry: entry[1])[:_RESUMED]
             self._measured.remove(next(entry for entry in self._measured if entry not in fastest))
 
-    def round(self, count: int, deadline: float = math.inf) -> Iterator[Trial]:
+    def round(self, count: int, deadline: float = math.inf, hosts: int = 1) -> Iterator[Trial]:
         """Measure up to `count` new candidates, yielding each trial once it is stored."""
-        points = self._propose(count, deadline)
+        step = count if hosts == 1 else min(count, max(hosts, LEAST_SHARED_BATCH))
+        points = self._propose(step, deadline)
         start, before = time.monotonic(), self.trials
         self.exhausted = not points and time.monotonic() < deadline
         if self.exhausted:
             self._explorer.require_a_point()
-        for trial in self._bench.measure([point.candidate for point in points.values()], deadline):
+
+        def candidates() -> Iterator[Candidate]:
+            """While several hosts measure one step, the next is bred from what they have found so far."""
+            fresh = dict(points)
+            while fresh:
+                yield from (point.candidate for point in fresh.values())
+                if hosts == 1 or len(points) >= count:
+                    return
+                self._tried.update(point.candidate.digest for point in fresh.values())
+                points.update(fresh := self._propose(min(step, count - len(points)), deadline))
+
+        for trial in self._bench.measure(candidates(), deadline):
             self._db.add(self.task, trial)
             self.trials += 1
-            self._trial_seconds = (time.monotonic() - start) / (self.trials - before)
+            self._trial_seconds = (time.monotonic() - start) / max(self.trials - before, hosts)
             self._tried.add(trial.digest)
             self._learn(trial, points[trial.identity])
             if trial.verified:

@@ -1,0 +1,73 @@
+"""The connection to a Dask scheduler, through which functions are called on chosen workers.
+
+Calls bypass Dask's task scheduling, which would move a lost worker's task to any other, on any kind of machine.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any
+
+from tilewright.errors import CallError, TuningError
+
+CONNECT_SECONDS = 5.0
+
+
+class Link:
+    """Its methods return at once, and any thread may use them. A client that the caller gave is left open."""
+
+    def __init__(self, cluster: Any) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise TuningError("measuring on a cluster needs Dask: install Tilewright's cluster extra") from None
+        self._is_ours = not isinstance(cluster, distributed.Client)
+        is_address = isinstance(cluster, str) and cluster.strip()
+        if self._is_ours and not is_address and not isinstance(cluster, distributed.deploy.Cluster):
+            raise CallError(f"cluster= takes a scheduler's address, or a Dask client or cluster, not {cluster!r}")
+        if not is_address and cluster.asynchronous:
+            raise CallError("cluster= cannot use an asynchronous Dask client or cluster; pass its scheduler's address")
+        self._client: Any = _connect(distributed.Client, cluster) if self._is_ours else cluster
+        if self.is_closed:
+            raise TuningError("the cluster cannot be reached: its Dask client is closed")
+        self.address: str = self._client.scheduler.address
+        self._loop = self._client.loop.asyncio_loop
+
+    @property
+    def is_closed(self) -> bool:
+        """Dask closes a client that has lost its scheduler and failed to reconnect."""
+        return self._client.status in ("closing", "closed")
+
+    def heartbeats(self) -> Future[dict[str, float]]:
+        """When the scheduler last heard from each worker, by its own clock."""
+
+        async def ask() -> dict[str, float]:
+            workers = (await self._client.scheduler.identity())["workers"]
+            return {address: facts["last_seen"] for address, facts in workers.items()}
+
+        return self._start(ask)
+
+    def call(self, worker: str, function: Callable[..., Awaitable[Any]], *arguments: object) -> Future[Any]:
+        async def ask() -> Any:
+            return (await self._client.run(function, *arguments, workers=[worker]))[worker]
+
+        return self._start(ask)
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._client.close()
+
+    def _start(self, ask: Callable[[], Any]) -> Future[Any]:
+        if not self.is_closed:
+            return asyncio.run_coroutine_threadsafe(ask(), self._loop)
+        failed: Future[Any] = Future()
+        failed.set_exception(ConnectionError("the connection to the scheduler is closed"))
+        return failed
+
+
+def _connect(client: Any, cluster: Any) -> Any:
+    try:
+        return client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # Dask raises OSError, ValueError, TypeError or RuntimeError, by what is wrong
+        cause = f"{error} ({error.__cause__})" if error.__cause__ else error
+        raise TuningError(f"cannot reach a Dask scheduler at {cluster!r}: {cause}") from error

@@ -1,0 +1,47 @@
+"""Several slow iterators at once, so that hosts need not wait for each other or for the search."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class _End:
+    error: Exception | None
+
+
+def overlapped(streams: Iterator[Iterator[Item]], most: int) -> Iterator[Item]:
+    """The streams' items as they come. Each runs in a thread, while the caller's thread makes the next stream."""
+    arrived: SimpleQueue[Item | _End] = SimpleQueue()
+    abandoned = threading.Event()
+
+    def drain(stream: Iterator[Item]) -> None:
+        try:
+            for item in stream:
+                arrived.put(item)
+                if abandoned.is_set():
+                    break
+            arrived.put(_End(None))
+        except Exception as error:
+            arrived.put(_End(error))
+
+    running = 0
+    try:
+        while True:
+            if running < most and arrived.empty() and (stream := next(streams, None)):
+                threading.Thread(target=drain, args=(stream,), daemon=True).start()
+                running += 1
+            elif not running:
+                return
+            elif not isinstance(item := arrived.get(), _End):
+                yield item
+            elif item.error:
+                raise item.error
+            else:
+                running -= 1
+    finally:
+        abandoned.set()
