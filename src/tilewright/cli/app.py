@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import building, database, doctor, legacy, tuning
+from tilewright.cli import building, database, dataset, doctor, legacy, tuning
 from tilewright.display import printable
 from tilewright.errors import Error
 
@@ -20,6 +20,7 @@ app.command()(doctor.doctor)
 app.command(context_settings=legacy.PASS_THROUGH)(legacy.legacy)
 database.app.command("import")(legacy.import_logs)
 app.add_typer(database.app, name="db")
+app.add_typer(dataset.app, name="dataset")
 
 
 def _print_version(asked: bool) -> None:

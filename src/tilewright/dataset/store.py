@@ -36,6 +36,9 @@ class Dataset:
         self.path = Path(path)
         self._growing: tuple[Path, list[Row]] | None = None
 
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
     def create(self) -> None:
         """Make the folders, unless they are there."""
         try:

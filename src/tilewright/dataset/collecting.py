@@ -1,0 +1,149 @@
+"""`collect`: its arguments, checked and turned into rows in a data set."""
+
+import math
+import os
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from tilewright.dataset.corpus import standard_corpus
+from tilewright.dataset.layouts import layout_graph, layout_rows
+from tilewright.dataset.networks import standard_networks
+from tilewright.dataset.plan import Plan
+from tilewright.dataset.progress import Progress
+from tilewright.dataset.rows import COLLECTIONS, Collection, Row
+from tilewright.dataset.sources import NamedTask, Source, tasks_of
+from tilewright.dataset.store import Dataset
+from tilewright.dataset.tiles import tile_rows
+from tilewright.errors import CallError, TargetError
+from tilewright.frontend import Model
+from tilewright.measure import Measurer
+from tilewright.target import Target, resolve_target, why_not_runnable
+from tilewright.task import Task
+
+STANDARD = "standard"
+ROWS = 128
+
+
+@dataclass
+class Collected:
+    """What one run added to its data set."""
+
+    dataset: Dataset
+    rows: int = 0  # failed and noisy ones included
+    failed: int = 0
+    noisy: int = 0
+    graphs: int = 0
+    seconds: float = 0.0
+    finished: bool = False  # False if the time ran out, or Ctrl-C ended it
+    skipped: dict[str, str] = field(default_factory=dict)  # graphs whose default cannot be run, and why
+
+
+def collect(
+    path: str | os.PathLike[str],
+    sources: str | Source | Sequence[str | Source],
+    *,
+    collection: Collection = "tile",
+    rows: int = ROWS,
+    sampling: str = "mixed",
+    seed: int = 0,
+    seconds: float | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Collected:
+    """Measure `rows` configurations of each graph, and add them to the data set in the folder `path`.
+
+    A source is a `Source`, or "standard" for the built-in corpus. `sampling` is "random", "default" (around the
+    default) or "mixed". The run ends early after `seconds` or at Ctrl-C; the same call then measures the rest.
+    """
+    start, plan, machine = time.monotonic(), Plan(rows, sampling, seed), resolve_target(target, threads)
+    if collection not in COLLECTIONS:
+        raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
+        raise CallError(f"seconds must be a number from 0 up, not {seconds!r}")
+    if machine.kind == "llvm" and (reason := why_not_runnable(machine)):
+        raise TargetError(f"collecting runs the code, and this machine cannot: {reason}")
+    listed, result = _listed(sources, collection), Collected(Dataset(path))
+    deadline = start + (math.inf if seconds is None else seconds)
+    run = _Run(result, collection, plan, machine)
+    try:
+        with Progress(progress) as display, closing(run.batches(listed)) as batches:
+            for done, batch in batches:
+                run.store(batch)
+                display.show(done, batch[0].name, result.rows, result.failed, result.noisy)
+                if time.monotonic() >= deadline:
+                    break
+            else:
+                result.finished = True
+    except KeyboardInterrupt:
+        pass
+    result.seconds = time.monotonic() - start
+    return result
+
+
+def _listed(sources: object, collection: Collection) -> list[Source]:
+    listed: list[Source] = []
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, str) and source == STANDARD:
+            listed += standard_corpus() if collection == "tile" else _standard_models()
+        elif not isinstance(source, Source):
+            raise CallError(f"a source is 'standard', or Source(name, model or list of tensors), not {source!r}")
+        elif collection == "layout" and not isinstance(source.definition, Model):
+            raise CallError(f"the layout collection is made from ONNX models, and {source.name} is a kernel")
+        else:
+            listed.append(source)
+    return listed
+
+
+def _standard_models() -> list[Source]:
+    return [Source(network.name, network.load(), network.family) for network in standard_networks()]
+
+
+class _Run:
+    def __init__(self, result: Collected, collection: Collection, plan: Plan, machine: Target) -> None:
+        self._result, self._collection, self._plan, self._machine = result, collection, plan, machine
+        result.dataset.create()
+        self._stored = {(each.key, each.machine, each.threads): each for each in result.dataset.graphs(collection)}
+        self._graphs: set[tuple[str, int]] = set()
+
+    def batches(self, sources: Sequence[Source]) -> Generator[tuple[float, list[Row]], None, None]:
+        """New rows, with the fraction of the graphs that came before theirs."""
+        return self._tiles(sources) if self._collection == "tile" else self._layouts(sources)
+
+    def store(self, rows: Sequence[Row]) -> None:
+        result = self._result
+        result.dataset.add(rows)
+        self._graphs.update((row.key, row.threads) for row in rows)
+        result.rows, result.graphs = result.rows + len(rows), len(self._graphs)
+        result.failed += sum(not row.ok for row in rows)
+        result.noisy += sum(row.noisy for row in rows)
+
+    def _tiles(self, sources: Sequence[Source]) -> Generator[tuple[float, list[Row]], None, None]:
+        with Measurer(self._machine) as measurer:
+            distinct: dict[object, NamedTask] = {}
+            for named in (named for source in sources for named in tasks_of(source, self._machine)):
+                distinct.setdefault(_place(named.task), named)
+            for position, rows in tile_rows(distinct.values(), self._plan, measurer, self._known, self._result.skipped):
+                yield position / len(distinct), rows
+
+    def _layouts(self, sources: Sequence[Source]) -> Generator[tuple[float, list[Row]], None, None]:
+        seen = set()
+        for position, source in enumerate(sources):
+            model, target = source.definition, source.target(self._machine)
+            assert isinstance(model, Model)
+            if _place(graph := layout_graph(model, target)) not in seen:
+                seen.add(_place(graph))
+                for row in layout_rows(
+                    model, source.name, target, self._plan, self._known(graph), source.family or None
+                ):
+                    yield position / len(sources), [row]
+
+    def _known(self, task: Task) -> set[object]:
+        graph = self._stored.get(_place(task))
+        return {row.identity for row in self._result.dataset.rows(graph)} if graph else set()
+
+
+def _place(task: Task) -> tuple[str, str, int]:
+    return task.key, task.target.machine, task.target.threads

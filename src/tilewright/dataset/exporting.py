@@ -1,0 +1,48 @@
+"""A data set in the folders and files of TpuGraphs."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tilewright.dataset.arrays import graph_arrays
+from tilewright.dataset.rows import Row
+from tilewright.dataset.store import Dataset, Graph
+from tilewright.errors import StorageError
+from tilewright.runtime.files import replacing
+
+SPLITS = ("train",) * 8 + ("valid", "test")
+_NAME_LENGTH = 60
+
+
+def export_npz(dataset: str | os.PathLike[str], folder: str | os.PathLike[str]) -> list[Path]:
+    """Write the rows that did not fail under `folder/npz`, and return the files."""
+    dataset, written = Dataset(dataset), []
+    for graph in dataset.graphs():
+        for place, rows in _places(graph, [row for row in dataset.rows(graph) if row.ok]):
+            file = Path(folder, "npz", place, SPLITS[zlib.crc32(graph.key.encode()) % len(SPLITS)], _file_name(graph))
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise StorageError(f"cannot make the folder {file.parent}: {error.strerror}") from error
+            with replacing(file) as temporary, temporary.open("wb") as stream:
+                np.savez_compressed(stream, allow_pickle=False, **graph_arrays(rows))
+            written.append(file)
+    return written
+
+
+def _places(graph: Graph, rows: Sequence[Row]) -> Iterator[tuple[str, Sequence[Row]]]:
+    """The folders keep XLA's name, so that programs written for TpuGraphs find them."""
+    if graph.collection == "tile" and rows:
+        yield "tile/xla", rows
+    for sampling in ("default", "random") if graph.collection == "layout" else ():
+        if chosen := [row for row in rows if row.sampling == sampling]:
+            yield f"layout/xla/{sampling}", chosen
+
+
+def _file_name(graph: Graph) -> str:
+    label = "_".join(re.findall("[A-Za-z0-9]+", graph.name))[:_NAME_LENGTH]
+    return f"{label or 'graph'}_{zlib.crc32(f'{graph.key} {graph.machine} {graph.threads}'.encode()):08x}.npz"
