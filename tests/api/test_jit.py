@@ -1,3 +1,5 @@
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -77,6 +79,22 @@ def test_on_tensors_it_is_the_plain_function():
     np.testing.assert_allclose(nearest(X, X[:2] + 1), expected(X, X[:2] + 1).min(1))
 
 
+def test_whole_tensors_take_numpys_operators():
+    def formula(a, b, power):
+        return abs(a - 5) ** 2 @ b.T + 2 ** (a @ b.T / 100) + (a @ b.T) ** power
+
+    arguments = X, X[:2], np.array(0.5, np.float32)
+    np.testing.assert_allclose(tw.jit(formula)(*arguments), formula(*arguments), rtol=1e-6)
+
+
+def test_copies_share_the_code_and_a_kernel_refuses_pickling():
+    function = tw.jit(distances)
+    held = [function, function.specialize(X, X)]
+    assert copy.deepcopy(held) == held == list(map(copy.copy, held))
+    with pytest.raises(tw.CallError, match="tw.load"):
+        pickle.dumps(held[1])
+
+
 def test_strided_swapped_and_bfloat16_arrays():
     double = tw.jit(lambda x: x + x)
     for x in (X.T, X.astype(">f4"), X.astype(ml_dtypes.bfloat16), X[:0]):
@@ -148,6 +166,8 @@ def nested():
         (lambda: tw.jit(distances).specialize(te.placeholder((3, 4)), X), "holds no data"),
         (lambda: tw.jit(distances).tune(X, X, db="other.db"), "options of tw.jit"),
         (lambda: tw.jit(distances, target="abacus")(X, X), "abacus"),
+        (lambda: tw.jit(lambda x: x[1:])(X), "ops.strided_slice"),
+        (lambda: tw.jit(lambda x: te.exp(x))(X), "ops take whole tensors"),
         (lambda: tw.jit(lambda x: None)(X), "must return a tensor"),
         (lambda: tw.jit(lambda x: x * te.var("alpha", "float32"))(X), "uses te.var 'alpha'"),
     ],

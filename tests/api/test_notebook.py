@@ -33,6 +33,8 @@ def test_kernels_and_schedules(tmp_path):
     assert shown(tw.load(tmp_path / "kernel.twk")) == shown(kernel)
     assert "def schedule(tensors)" in shown(kernel)
     assert NAME in shown(tw.build(two_products(te.var("n"))))
+    assert f"1|{NAME}|1|0" in shown(tw.partition(tensors))
+    assert NAME in shown(tw.Dag(tensors))
     schedule = te.create_schedule(tensors)
     schedule[tensors[2]].split(tensors[2].op.axis[0], 5)
     assert all(text in shown(schedule) for text in ("Schedule of 1 step|", NAME, "range(5)", "factor=5"))

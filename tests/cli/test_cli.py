@@ -92,6 +92,23 @@ def test_show_prints_each_listing(run, what, sign):
     assert sign in run("show", "kernels.py:product", what, "--args", "8, int32", "--schedule", "naive")
 
 
+def test_arguments_may_be_named(run):
+    assert run("show", "kernels.py:product", "dag", "--args", "dtype=int32, n=8") == run(
+        "show", "kernels.py:product", "dag", "--args", "8,int32"
+    )
+
+
+def test_tasks_are_listed_with_their_numbers_and_shapes(run):
+    assert run("show", "kernels.py:product", "tasks", "--args", "8") == "task 1 'C', 1x: 8x8, 8x8 -> 8x8\n"
+
+
+def test_a_report_is_written_even_if_nobody_reads_the_output(run, tmp_path):
+    command = [sys.executable, "-m", "tilewright", "report", *PRODUCT, "--no-naive", "-o", "run.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as reporter:
+        reporter.stdout.close()
+    assert "whole, measured" in (tmp_path / "run.csv").read_text()
+
+
 def test_export_writes_a_kernel_that_loads_and_files_for_c(run, tmp_path):
     run("export", *PRODUCT, "-o", "f.twk")
     x = np.arange(24 * 24, dtype=np.float32).reshape(24, 24) % 7

@@ -106,6 +106,10 @@ class JitFunction:
         """Forget the compiled code, so that the next calls read the records again."""
         self._kernel.cache_clear()
 
+    def __reduce__(self) -> str:
+        """Copied and sent to other processes by name, as functions are."""
+        return getattr(self._function, "__qualname__", name_of(self._function))
+
     def __repr__(self) -> str:
         return f"<tw.jit {name_of(self._function)}{inspect.signature(self._function)}>"
 

@@ -9,7 +9,9 @@ from typer import Argument, Option
 import tilewright as tw
 from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, Source, TargetName, Threads
 from tilewright.cli.workload import load_workload
+from tilewright.display import printable
 from tilewright.errors import CallError
+from tilewright.report.names import other_nodes, shape_text
 from tilewright.target import resolve_target
 
 
@@ -52,13 +54,22 @@ def show(
     definition = load_workload(workload, args, shape).definition
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "layouts": layouts}
     if what is Listing.DAG:
-        print(tw.Dag(definition.specialize().tensors if isinstance(definition, tw.Model) else definition))
+        print(tw.Dag(definition.tensors if isinstance(definition, tw.Model) else definition))
     elif what is Listing.TASKS:
-        print(tw.partition(definition, layouts=layouts, target=resolve_target(target, threads)))
+        _print_tasks(tw.partition(definition, layouts=layouts, target=resolve_target(target, threads)))
     elif what is Listing.LOOPS:
         print(tw.lower(definition, schedule.for_build, **options))
     else:
         print(_kernel(definition, schedule, **options).source(what.value))
+
+
+def _print_tasks(plan: tw.ProgramSchedule) -> None:
+    """Those that run at each call, under the numbers that --task takes."""
+    for number, part in enumerate(plan.program.tunable, 1):
+        inputs, outputs = (", ".join(map(shape_text, tensors)) for tensors in (part.dag.inputs, part.dag.outputs))
+        print(f"task {number} {part.name!r}, {part.count}x: {inputs} -> {outputs}")
+        if others := other_nodes(part.name, part.nodes):
+            print(f"  with {printable(others)}")
 
 
 def export(

@@ -98,10 +98,12 @@ def _read(file: Path) -> Report:
 
 
 def _deliver(found: Report, files: Sequence[Path], as_json: bool) -> None:
-    if as_json:
-        sys.stdout.write(found.to_json())
-    else:
-        print_report(found)
-    for file in files:
-        write_report(found, file)
-        print(f"Wrote {file}", file=sys.stderr)
+    try:
+        if as_json:
+            sys.stdout.write(found.to_json())
+        else:
+            print_report(found)
+    finally:  # A reader that stops early, as `head` does, must not cost a long run its files.
+        for file in files:
+            write_report(found, file)
+            print(f"Wrote {file}", file=sys.stderr)

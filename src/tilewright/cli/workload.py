@@ -23,8 +23,9 @@ def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> 
     if file.endswith(".py"):
         if shapes:
             raise CallError("--shape is for ONNX models; give a function its sizes with --args")
-        values = [_literal(each.strip()) for each in _split(arguments)]
-        return Workload(f"{function}({', '.join(map(repr, values))})", _call(Path(file), function, values))
+        values, named = _parsed(arguments)
+        spelt = [*map(repr, values), *(f"{name}={value!r}" for name, value in named.items())]
+        return Workload(f"{function}({', '.join(spelt)})", _call(Path(file), function, values, named))
     if source.endswith(".py"):
         raise CallError(f"name the function that returns the tensors, as in {source}:matmul")
     if arguments:
@@ -32,16 +33,20 @@ def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> 
     return Workload(Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ())) or None))
 
 
-def _split(arguments: str) -> list[str]:
-    """At the commas outside brackets and quotes."""
-    if not arguments.strip():
-        return []
+def _parsed(arguments: str) -> tuple[list[object], dict[str, object]]:
+    """The values given by position and by name, split at the commas outside brackets and quotes."""
+    text = f"f({arguments})"
     try:
-        text = f"[{arguments}]"
-        items = ast.parse(text, mode="eval").body
+        call = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, MemoryError, RecursionError):
-        return arguments.split(",")
-    return [ast.get_source_segment(text, item) or "" for item in getattr(items, "elts", [items])]
+        call = None
+    if not isinstance(call, ast.Call):
+        return [_literal(each.strip()) for each in arguments.split(",")], {}
+
+    def value(node: ast.expr) -> object:
+        return _literal(ast.get_source_segment(text, node) or "")
+
+    return [*map(value, call.args)], {keyword.arg or "**": value(keyword.value) for keyword in call.keywords}
 
 
 def _literal(text: str) -> object:
@@ -60,7 +65,7 @@ def _shape(option: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, parts))
 
 
-def _call(file: Path, name: str, arguments: list[object]) -> Any:
+def _call(file: Path, name: str, arguments: list[object], named: dict[str, object]) -> Any:
     if not file.is_file():
         raise CallError(f"there is no file {file}")
     sys.path.insert(0, str(file.resolve().parent))  # as when Python runs a script
@@ -68,7 +73,7 @@ def _call(file: Path, name: str, arguments: list[object]) -> Any:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
             namespace = runpy.run_path(str(file), run_name=file.stem)
             function = namespace.get(name)
-            tensors = function(*arguments) if callable(function) else None
+            tensors = function(*arguments, **named) if callable(function) else None
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
         place = f"{file}, line {lines[-1]}" if lines else str(file)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from tilewright import display
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import serialize
@@ -99,6 +101,13 @@ class Dag:
     def __str__(self) -> str:
         return "\n".join(format_op(op, self.name_of) for op in self.ops)
 
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(self.name_of, tensors)) for tensors in (self.inputs, self.outputs))
+        return f"<Dag ({inputs}) -> ({outputs})>"
+
+    def _repr_html_(self) -> str:
+        return display.panel(repr(self)[1:-1], display.listing("stages", str(self), folded=False))
+
 
 def scan_members(scan: ScanOp) -> list[Operation]:
     return [*scan.cell, *(state.op for state in scan.state)]
@@ -123,7 +132,10 @@ def operation_flops(op: ComputeOp) -> int:
 
 def _as_arguments(arguments: Any) -> tuple[Tensor, ...]:
     if not isinstance(arguments, Iterable) or isinstance(arguments, Tensor | str):
-        raise DefinitionError(f"expected a list of the input and output tensors, not {type(arguments).__name__}")
+        advice = "; tw.load_onnx opens a model's file" if isinstance(arguments, str | os.PathLike) else ""
+        raise DefinitionError(
+            f"expected a list of the input and output tensors, not {type(arguments).__name__}{advice}"
+        )
     tensors: dict[Tensor, None] = {}
     for position, tensor in enumerate(arguments):
         if not isinstance(tensor, Tensor):

@@ -173,7 +173,10 @@ class Expr(Scalar):
 
     def __index__(self) -> int:
         if self.op is not Op.CONST or dt.is_float(self.dtype):
-            raise TypeError(f"`{self}` is not a constant integer")
+            raise TypeError(
+                f"`{self}` is not a constant integer; in a formula, use te's functions in place of math's, "
+                "and placeholders in place of lists"
+            )
         return int(self.value)
 
     def __repr__(self) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tilewright.errors import DefinitionError
@@ -95,21 +95,25 @@ class Tensor(WholeTensor):
 
     def __call__(self, *subscripts: Any) -> Expr:
         if len(subscripts) != self.ndim:
+            advice = "" if subscripts else "; te's functions take single elements, and those of ops take whole tensors"
             raise DefinitionError(
-                f"{self.name!r} has {self.ndim} dimensions but is read with {len(subscripts)} indices"
+                f"{self.name!r} has {self.ndim} dimensions but is read with {len(subscripts)} indices{advice}"
             )
         return self.load([self._subscript(subscript) for subscript in subscripts])
 
     def __getitem__(self, key: Any) -> Any:
         subscripts = tuple(key) if isinstance(key, tuple | list) else (key,)
+        if any(isinstance(subscript, slice) for subscript in subscripts):
+            raise DefinitionError(
+                f"{self.name!r} is read with a slice; a formula reads one element at a time, "
+                "and ops.strided_slice(x, np.s_[1:, ::2]) slices a whole tensor"
+            )
         return self(*subscripts) if len(subscripts) >= self.ndim else _PartialRead(self, subscripts)
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError(f"the tensor {self.name!r} cannot be iterated over")
 
     def _subscript(self, subscript: Any) -> Expr:
-        if isinstance(subscript, slice):
-            raise DefinitionError(f"{self.name!r} is read with a slice; a formula reads one element at a time")
         value = arith.as_expr(subscript)
         if dt.is_float(value.dtype):
             raise DefinitionError(f"{self.name!r} is read at `{value}`, which is {value.dtype}; an index is an integer")
@@ -119,9 +123,32 @@ class Tensor(WholeTensor):
         return self()
 
     def _combine(self, op: Op, left: Any, right: Any) -> Any:
+        return self._pairwise(partial(arith.binary, op), left, right, op.name.lower())
+
+    def _pairwise(self, function: Callable[[Any, Any], Expr], left: Any, right: Any, name: str) -> Any:
         if not self.shape and any(isinstance(side, Scalar) and side.as_expr().vars for side in (left, right)):
-            return arith.binary(op, left, right)  # A rank-0 tensor inside a formula.
-        return define.broadcast(lambda a, b: arith.binary(op, a, b), left, right, name=op.name.lower())
+            return function(left, right)  # A rank-0 tensor inside a formula.
+        return define.broadcast(function, left, right, name=name)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return self._pairwise(arith.power, self, exponent, "power")
+
+    def __rpow__(self, base: Any) -> Any:
+        return self._pairwise(arith.power, base, self, "power")
+
+    def __abs__(self) -> Tensor:
+        return define.broadcast(abs, self, name="abs")
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        from tilewright import ops  # `@` and `.T` are only spellings of operators that are written in this language.
+
+        return ops.matmul(self, other)
+
+    @property
+    def T(self) -> Tensor:
+        from tilewright import ops
+
+        return ops.transpose(self)
 
     def _apply(self, op: Op) -> Tensor:
         return define.broadcast(lambda x: arith.unary(op, x), self, name=op.name.lower())

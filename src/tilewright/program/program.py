@@ -14,6 +14,7 @@ from tilewright.ir.transform import copy_operations
 from tilewright.program.cuts import choose_cuts
 from tilewright.program.layouts import Layouts, laid_out
 from tilewright.program.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
+from tilewright.search.automatic import template_in
 from tilewright.search.space import Space
 from tilewright.target import Target
 from tilewright.task import Task
@@ -106,9 +107,7 @@ class Program:
     def _new_part(self, ops: list[Operation], dag: Dag, constants: frozenset[int], runs_once: bool) -> Part:
         busiest = max(reversed(ops), key=lambda op: (not is_view(op), iterations(op)))
         name = self._names(object(), busiest.attrs.get("node") or busiest.name)
-        template = template_of(ops[-1])
-        covers_all = all(template_of(op) is template for op in ops if not isinstance(op, PlaceholderOp))
-        self.parts.append(Part(name, dag, constants, runs_once, template if covers_all else None))
+        self.parts.append(Part(name, dag, constants, runs_once, template_in(dag)))
         return self.parts[-1]
 
     def _call(self, part: Part, ops: list[Operation], arguments: tuple[Tensor, ...]) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import textwrap
 from collections.abc import Iterable, Sequence
 
+from tilewright import display
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
 from tilewright.program.layouts import Order, configurable_nodes
@@ -90,6 +91,15 @@ class ProgramSchedule:
 
     def __repr__(self) -> str:
         return f"<ProgramSchedule of {len(self.tasks)} tasks in {len(self.program.calls)} calls>"
+
+    def _repr_html_(self) -> str:
+        numbers = {part: number for number, part in enumerate(self.program.tunable, 1)}
+        rows = [
+            (numbers.get(part, ""), part.name, "at build" if part.runs_once else part.count, len(schedule.steps))
+            for part, schedule in zip(self.tasks, self.schedules, strict=True)
+        ]
+        tasks = display.table(("", "task", "calls", "steps"), rows)
+        return display.panel(repr(self)[1:-1], tasks, display.listing("loops", str(self)))
 
 
 def _identity(part: Part) -> object:

@@ -1,10 +1,10 @@
 """From the result of a tuning run to its report."""
 
 from tilewright.api.results import TaskResult, TuneResult
-from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
 from tilewright.records import versions
 from tilewright.report.data import Report, Row, Times
+from tilewright.report.names import shape_text
 
 
 def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
@@ -32,16 +32,11 @@ def _row(result: TaskResult, naive: bool) -> Row:
         name=result.name,
         nodes=tuple(result.nodes),
         count=result.count,
-        inputs=tuple(map(_shape, dag.inputs)),
-        outputs=tuple(map(_shape, dag.outputs)),
+        inputs=tuple(map(shape_text, dag.inputs)),
+        outputs=tuple(map(shape_text, dag.outputs)),
         flops=dag.flops,
         bytes=sum(tensor.size * dt.size(tensor.dtype) for tensor in dag.arguments),
         trials=result.trials,
         times=_times(result, naive),
         schedule=result.schedule.to_python(),
     )
-
-
-def _shape(tensor: Tensor) -> str:
-    sizes = "x".join(map(str, tensor.shape)) or "scalar"
-    return sizes if tensor.dtype == "float32" else f"{sizes} {tensor.dtype}"

@@ -7,7 +7,8 @@ import jinja2
 from tilewright.records import format_seconds
 from tilewright.report import charts
 from tilewright.report.data import Report
-from tilewright.report.terminal import HEADINGS, other_nodes
+from tilewright.report.names import other_nodes
+from tilewright.report.terminal import HEADINGS
 
 
 def render_page(report: Report) -> str:

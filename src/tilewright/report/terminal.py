@@ -1,6 +1,5 @@
 """A report as a table in the terminal."""
 
-import os
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -8,25 +7,15 @@ from rich.text import Text
 
 from tilewright.display import printable
 from tilewright.records import Timing
-from tilewright.report.data import Report, Row
+from tilewright.report.data import Report
+from tilewright.report.names import other_nodes
 
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
-NODES_SHOWN = 3
 
 
 def plain(text: object, style: str = "") -> Text:
     """A user's text on one line, with neither markup nor control codes taking effect."""
     return Text(printable(str(text)), style)
-
-
-def other_nodes(row: Row) -> str:
-    """The first few nodes besides the one that names the task, without the folders that they share with it."""
-    others = [node for node in row.nodes if node != row.name]
-    names = []
-    for node in others[:NODES_SHOWN]:
-        shared = os.path.commonprefix([node, row.name]).rpartition("/")[0]
-        names.append(f"…{node.removeprefix(shared)}" if shared else node)
-    return ", ".join(names) + (f" and {len(others) - len(names)} more" if len(others) > len(names) else "")
 
 
 def print_report(report: Report, console: Console | None = None) -> None:
@@ -55,7 +44,7 @@ def _task_lines(report: Report) -> Iterator[Text]:
     yield Text(f"{'count':>9}{headings}{'GFLOP/s':>8}{'share':>8}", "bold")
     for number, row in enumerate(report.tasks, 1):
         yield plain(f"{number:3} {row.name}", "cyan")
-        if nodes := other_nodes(row):
+        if nodes := other_nodes(row.name, row.nodes):
             yield plain(f"    with {nodes}", "dim")
         yield plain(f"    {row.shapes}", "dim")
         cells = "".join(_cell(row.times.of(kind)) for kind in report.kinds)

@@ -6,7 +6,7 @@ import numbers
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tilewright import display
 from tilewright.errors import CallError
@@ -98,6 +98,15 @@ class Kernel(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .twk file, which `tilewright.load` opens."""
         write_twk(checked_path(path), self.artifact, self.stored)
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise CallError("a kernel cannot be pickled; save it, and call tw.load in the other process")
 
     def __repr__(self) -> str:
         return f"<Kernel ({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})>"

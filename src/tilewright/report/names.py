@@ -1,0 +1,23 @@
+"""How a task's nodes and shapes are spelt, wherever tasks are listed."""
+
+import os
+from collections.abc import Iterable
+
+from tilewright.ir import Tensor
+
+NODES_SHOWN = 3
+
+
+def other_nodes(name: str, nodes: Iterable[str]) -> str:
+    """The first few nodes besides the one that names the task, without the folders that they share with it."""
+    others = [node for node in nodes if node != name]
+    names = []
+    for node in others[:NODES_SHOWN]:
+        shared = os.path.commonprefix([node, name]).rpartition("/")[0]
+        names.append(f"…{node.removeprefix(shared)}" if shared else node)
+    return ", ".join(names) + (f" and {len(others) - len(names)} more" if len(others) > len(names) else "")
+
+
+def shape_text(tensor: Tensor) -> str:
+    sizes = "x".join(map(str, tensor.shape)) or "scalar"
+    return sizes if tensor.dtype == "float32" else f"{sizes} {tensor.dtype}"
