@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from tilewright.ir import Expr, Op, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.walk import postorder
+from tilewright.ir.walk import Rewriter, postorder
 
 UNKNOWN_EXTENT = 16  # For a range that depends on data.
 
@@ -31,6 +31,22 @@ def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -
             each = 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
             total += each * math.prod(unrolled.get(variable, 1) for variable in node.vars)
     return total
+
+
+def is_padding(value: Expr) -> bool:
+    """Whether it is a read in some places and a constant in the others."""
+    return (
+        value.op is Op.SELECT and not value.args[0].reads_data and {x.op for x in value.args[1:]} == {Op.LOAD, Op.CONST}
+    )
+
+
+def away_from_borders(values: Iterable[Expr]) -> list[Expr]:
+    """Padding is free there, as the borders get code of their own."""
+    unpadded = Rewriter(
+        lambda node: next(x for x in node.args[1:] if x.op is Op.LOAD) if is_padding(node) else None,
+        lambda node: node.reads_data and node.op is not Op.LOAD,
+    )
+    return [unpadded(value) for value in values]
 
 
 def case_periods(values: Iterable[Expr]) -> dict[Expr, int]:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from tilewright.cost.operations import arithmetic_cost, typical_extent
-from tilewright.ir import ComputeOp, Expr, Op, ScanOp
+from tilewright.cost.operations import arithmetic_cost, is_padding, typical_extent
+from tilewright.ir import ComputeOp, Expr, ScanOp
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.space import Choices
 
@@ -26,8 +26,9 @@ def inline_cheap_stages(
     choices: Choices,
     taken: Collection[Stage] = (),
     cost: Callable[[Sequence[Expr]], float] = arithmetic_cost,
+    any_padding: bool = False,
 ) -> None:
-    """Stages in `taken` are left alone."""
+    """Stages in `taken` are left alone. With `any_padding`, padding is on offer however often it is read."""
     updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
     uses: dict[Stage, _Use] = {}
     for stage in reversed(schedule.stages):
@@ -38,8 +39,9 @@ def inline_cheap_stages(
         movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
         if movable and not stage.inlined and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
             extra = cost(op.body) * (use.evaluations / max(points, 1) - 1)
-            name = f"{stage.number}.inline"
-            if extra <= _SURELY or (extra <= _PERHAPS and choices.pick(name, (False, True), _only_pads(op))):
+            name, pads, bearable = f"{stage.number}.inline", is_padding(op.body[0]), extra <= _PERHAPS
+            offered = bearable or (pads and any_padding)
+            if extra <= _SURELY or (offered and choices.pick(name, (False, True), bearable and pads)):
                 stage.compute_inline()
         if not stage.inlined:
             use = _Use(points, 1, 0)
@@ -50,11 +52,3 @@ def inline_cheap_stages(
                 before.copies + use.copies * count,
                 max(before.chain, use.chain + 1),
             )
-
-
-def _only_pads(op: ComputeOp) -> bool:
-    """Padding is free away from the borders, which get code of their own."""
-    value = op.body[0]
-    return (
-        value.op is Op.SELECT and not value.args[0].reads_data and {x.op for x in value.args[1:]} == {Op.LOAD, Op.CONST}
-    )

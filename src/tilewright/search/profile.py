@@ -8,7 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tilewright.cost.operations import arithmetic_cost, case_periods, reach, stride_along, typical_extent
+from tilewright.cost.operations import (
+    arithmetic_cost,
+    away_from_borders,
+    case_periods,
+    reach,
+    stride_along,
+    typical_extent,
+)
 from tilewright.ir import ComputeOp, Expr, Op, Tensor, const
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Substitution, postorder, reads
@@ -150,7 +157,8 @@ def _profile(
         rank=sum(not loop.reduces for loop in loops),
         output=operand(stage.tensor.load([positions[axis] for axis in op.axis])),
         inputs=inputs,
-        operations=arithmetic_cost(values, periods) / math.prod(periods.values()),
+        operations=arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
+        / math.prod(periods.values()),
         lane_bytes=lane_bytes(op),
         reorderable=op.is_reorderable,
         pinned=frozenset(n for n, loop in enumerate(loops) if stage.origins[loop] & varying),

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.cost.machine import BYTES_PER_CYCLE, GATHER_CYCLES, LATENCY, PORTS, load_slots
+from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.search.cpu.packing import packed_dimension
-from tilewright.search.profile import Input, Profile
+from tilewright.search.profile import Input, Operand, Profile
 from tilewright.search.space import Choices
 from tilewright.target import Target
 
 _TILE_OVERHEAD = 12  # Cycles to enter and leave the reduction loops.
 _FOLD_CYCLES = 8  # To fold one vector's lanes.
+_BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
 _NO_LOOP = -1
 
 
@@ -34,7 +36,7 @@ class TileChooser:
     def __init__(self, profile: Profile, extents: Sequence[int], target: Target, threads: int) -> None:
         self._profile, self._extents, self._target, self._threads = profile, extents, target, threads
         self._lanes = max(target.vector_bytes // profile.lane_bytes, 1)
-        self._registers = target.vector_registers - (1 if profile.operations <= 1 else 4)
+        self._registers = target.vector_registers - (1 if profile.operations <= 1 and not profile.tested else 4)
         spatial = [n for n in range(profile.rank) if extents[n] > 1 and n not in profile.pinned][::-1]
         movable = [n for n in profile.reductions if n not in profile.pinned or n == profile.reductions[-1]]
         reducing = [n for n in movable if extents[n] > 1 and profile.reorderable][::-1]
@@ -96,6 +98,8 @@ class TileChooser:
         copies = sum(math.prod(profile.region(x.direct, extents)) for x in packed if not x.direct.constant)
         sizes = {tile.row_loop: tile.rows, vector_loop: tile.width}
         tiles = math.prod(-(-extents[n] // sizes.get(n, 1)) for n in range(profile.rank))
+        for loop in profile.tested & sizes.keys():  # Its first and last tiles test each read.
+            total *= 1 + _BORDER_COST * min(2 * sizes[loop] / extents[loop], 1)
         return (total + copies * GATHER_CYCLES) * (self._threads * -(-tiles // self._threads) / tiles)
 
     def _gains_by_packing(self, each: Input, tile: Tile) -> bool:
@@ -111,11 +115,17 @@ class TileChooser:
                 stride = 0 if tile.vector_loop is None else 1 if each in packed else operand.strides[tile.vector_loop]
                 count = (tile.rows if operand.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
                 slots += count * load_slots(stride, tile.lanes)
-                vectors += count * (stride != 0 and operand.bytes > self._target.l1_bytes // 2)
+                if stride != 0 and operand.bytes > self._target.l1_bytes // 2:
+                    vectors += count * (self._lines_wasted(tile, operand) if each not in packed else 1)
         operations = tile.rows * tile.vectors * self._profile.operations
         from_l2 = vectors * self._target.vector_bytes / BYTES_PER_CYCLE[0]
         # The last terms prefer less traffic among tiles that are bound by arithmetic.
         return max(operations / PORTS, slots / PORTS, from_l2, LATENCY * 1.15) + 0.2 + 0.03 * slots + 0.1 * from_l2
+
+    def _lines_wasted(self, tile: Tile, operand: Operand) -> float:
+        """A tile narrower than a cache line fetches all of the line in each of its rows."""
+        apart = tile.row_loop is not None and (operand.strides[tile.row_loop] or 0) > tile.width
+        return max(CACHE_LINE / (tile.width * operand.element_bytes), 1) if apart and tile.lanes > 1 else 1
 
 
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:

@@ -15,6 +15,19 @@ from tilewright.target import Target
 _SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their time in tails.
 
 
+def separate_windows(
+    schedule: Schedule, profiles: Mapping[int, Profile], choices: Choices, taken: Collection[Stage]
+) -> set[Stage]:
+    """Returns the two passes of each."""
+    passes = set()
+    for profile in profiles.values():
+        stage = schedule.numbered(profile.number)
+        possible = profile.reduces and not profile.pinned and not profile.in_scan and stage not in taken
+        if possible and _separate(schedule, stage, profile, choices):
+            passes |= {stage, *(schedule[tensor] for tensor in stage.inputs)}
+    return passes
+
+
 def restructure(
     schedule: Schedule, profiles: Mapping[int, Profile], target: Target, choices: Choices, taken: Collection[Stage]
 ) -> None:
@@ -24,9 +37,7 @@ def restructure(
         stage = schedule.numbered(profile.number)
         if not profile.reduces or profile.pinned or profile.in_scan or stage in changed:
             continue
-        if _separate(schedule, stage, profile, choices) or _factor_for_threads(
-            schedule, stage, profile, target, choices
-        ):
+        if _factor_for_threads(schedule, stage, profile, target, choices):
             continue
         reader, operand = readers[profile.number][0] if len(readers[profile.number]) == 1 else (None, None)
         epilogue = schedule.numbered(reader.number) if reader and not reader.reduces else None

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from tilewright.ir import ScanOp
 from tilewright.ir import dtype as dt
 from tilewright.schedule import Schedule, Stage, Step
-from tilewright.schedule.steps import Separate
 from tilewright.search.cpu.blocks import PARALLEL_WORK
 from tilewright.search.cpu.groups import (
     TOLERATED_REPEATS,
@@ -21,7 +20,7 @@ from tilewright.search.cpu.groups import (
 )
 from tilewright.search.cpu.nest import Nest
 from tilewright.search.cpu.registers import Tile, TileChooser
-from tilewright.search.cpu.restructure import restructure
+from tilewright.search.cpu.restructure import restructure, separate_windows
 from tilewright.search.cpu.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.search.cpu.tiling import Tiling
 from tilewright.search.inlining import inline_cheap_stages
@@ -56,9 +55,9 @@ class CpuSpace:
         taken = apply_rules(self._rules, schedule, choices)
         rewrite_stages(self._task, schedule, choices, taken)
         inline_cheap_stages(schedule, choices, taken)
-        restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken)
-        if any(isinstance(step, Separate) for step in schedule.steps):  # Each element is now read by fewer taps.
-            inline_cheap_stages(schedule, choices, taken)
+        separated = separate_windows(schedule, self._analyse(schedule).profiles, choices, taken)
+        inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
+        restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken | separated)
         _Sketch(self._task, schedule, choices, self._analyse(schedule), taken).apply()
         return schedule
 
