@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 from tilewright import dataset
-from tilewright.cli.options import Json, Shapes, TargetName, Threads
+from tilewright.cli.options import Cluster, Json, Shapes, TargetName, Threads
 from tilewright.cli.workload import load_workload
-from tilewright.errors import CallError
 from tilewright.display import printable
+from tilewright.errors import CallError
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Collect measurements, and learn to predict them.")
 
@@ -42,6 +42,7 @@ def collect(
     seconds: Annotated[float | None, Option(min=0, metavar="S", help="Stop after about this long.")] = None,
     target: TargetName = None,
     threads: Threads = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Measure many configurations of kernels and models, and add them to a data set.
@@ -60,6 +61,7 @@ def collect(
             target=target,
             threads=threads,
             progress=True,
+            cluster=cluster,
         )
     if as_json:
         print(json.dumps({**vars(done), "dataset": str(folder)}))

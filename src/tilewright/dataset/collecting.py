@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 
 from tilewright.dataset.corpus import standard_corpus
@@ -16,14 +16,17 @@ from tilewright.dataset.rows import COLLECTIONS, Collection, Row
 from tilewright.dataset.sources import NamedTask, Source, tasks_of
 from tilewright.dataset.store import Dataset
 from tilewright.dataset.tiles import tile_rows
-from tilewright.errors import CallError, TargetError
+from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.measure import Measurer
-from tilewright.target import Target, resolve_target, why_not_runnable
+from tilewright.measure.cluster.machines import runnable_target
+from tilewright.target import Target
 from tilewright.task import Task
 
 STANDARD = "standard"
 ROWS = 128
+
+Batches = Generator[tuple[float, list[Row]], None, None]
 
 
 @dataclass
@@ -52,33 +55,35 @@ def collect(
     target: str | Target | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    cluster: object = None,
 ) -> Collected:
     """Measure `rows` configurations of each graph, and add them to the data set in the folder `path`.
 
     A source is a `Source`, or "standard" for the built-in corpus. `sampling` is "random", "default" (around the
     default) or "mixed". The run ends early after `seconds` or at Ctrl-C; the same call then measures the rest.
+    With `cluster`, a Dask scheduler's address or a client, schedules are compiled and timed on its workers.
     """
-    start, plan, machine = time.monotonic(), Plan(rows, sampling, seed), resolve_target(target, threads)
+    start, plan = time.monotonic(), Plan(rows, sampling, seed)
     if collection not in COLLECTIONS:
         raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
     if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
         raise CallError(f"seconds must be a number from 0 up, not {seconds!r}")
-    if machine.kind == "llvm" and (reason := why_not_runnable(machine)):
-        raise TargetError(f"collecting runs the code, and this machine cannot: {reason}")
-    listed, result = _listed(sources, collection), Collected(Dataset(path))
-    deadline = start + (math.inf if seconds is None else seconds)
-    run = _Run(result, collection, plan, machine)
-    try:
-        with Progress(progress) as display, closing(run.batches(listed)) as batches:
-            for done, batch in batches:
-                run.store(batch)
-                display.show(done, batch[0].name, result.rows, result.failed, result.noisy)
-                if time.monotonic() >= deadline:
-                    break
-            else:
-                result.finished = True
-    except KeyboardInterrupt:
-        pass
+    if collection == "layout" and cluster is not None:
+        raise CallError("layouts are timed on this machine; a cluster serves only the tile collection")
+    result, deadline = Collected(Dataset(path)), start + (math.inf if seconds is None else seconds)
+    with suppress(KeyboardInterrupt), Progress(progress) as display, ExitStack() as stack:
+        listed, run = _listed(sources, collection), _Run(result, collection, plan)
+        if collection == "tile":
+            batches = run.tiles(listed, stack.enter_context(Measurer.start(target, threads, cluster)))
+        else:
+            batches = run.layouts(listed, runnable_target(target, threads))
+        for done, batch in stack.enter_context(closing(batches)):
+            run.store(batch)
+            display.show(done, batch[0].name, result.rows, result.failed, result.noisy)
+            if time.monotonic() >= deadline:
+                break
+        else:
+            result.finished = True
     result.seconds = time.monotonic() - start
     return result
 
@@ -102,15 +107,30 @@ def _standard_models() -> list[Source]:
 
 
 class _Run:
-    def __init__(self, result: Collected, collection: Collection, plan: Plan, machine: Target) -> None:
-        self._result, self._collection, self._plan, self._machine = result, collection, plan, machine
+    """Gives new rows a few at a time, with the fraction of the graphs that came before theirs."""
+
+    def __init__(self, result: Collected, collection: Collection, plan: Plan) -> None:
+        self._result, self._plan = result, plan
         result.dataset.create()
         self._stored = {(each.key, each.machine, each.threads): each for each in result.dataset.graphs(collection)}
         self._graphs: set[tuple[str, int]] = set()
 
-    def batches(self, sources: Sequence[Source]) -> Generator[tuple[float, list[Row]], None, None]:
-        """New rows, with the fraction of the graphs that came before theirs."""
-        return self._tiles(sources) if self._collection == "tile" else self._layouts(sources)
+    def tiles(self, sources: Sequence[Source], measurer: Measurer) -> Batches:
+        distinct: dict[object, NamedTask] = {}
+        for named in (named for source in sources for named in tasks_of(source, measurer.target)):
+            distinct.setdefault(_place(named.task), named)
+        for position, rows in tile_rows(distinct.values(), self._plan, measurer, self._known, self._result.skipped):
+            yield position / len(distinct), rows
+
+    def layouts(self, sources: Sequence[Source], machine: Target) -> Batches:
+        seen = set()
+        for position, source in enumerate(sources):
+            model, target, plan = source.definition, source.target(machine), self._plan.scaled(source.share)
+            assert isinstance(model, Model)
+            if _place(graph := layout_graph(model, target)) not in seen:
+                seen.add(_place(graph))
+                for row in layout_rows(model, source.name, target, plan, self._known(graph), source.family or None):
+                    yield position / len(sources), [row]
 
     def store(self, rows: Sequence[Row]) -> None:
         result = self._result
@@ -119,26 +139,6 @@ class _Run:
         result.rows, result.graphs = result.rows + len(rows), len(self._graphs)
         result.failed += sum(not row.ok for row in rows)
         result.noisy += sum(row.noisy for row in rows)
-
-    def _tiles(self, sources: Sequence[Source]) -> Generator[tuple[float, list[Row]], None, None]:
-        with Measurer(self._machine) as measurer:
-            distinct: dict[object, NamedTask] = {}
-            for named in (named for source in sources for named in tasks_of(source, self._machine)):
-                distinct.setdefault(_place(named.task), named)
-            for position, rows in tile_rows(distinct.values(), self._plan, measurer, self._known, self._result.skipped):
-                yield position / len(distinct), rows
-
-    def _layouts(self, sources: Sequence[Source]) -> Generator[tuple[float, list[Row]], None, None]:
-        seen = set()
-        for position, source in enumerate(sources):
-            model, target = source.definition, source.target(self._machine)
-            assert isinstance(model, Model)
-            if _place(graph := layout_graph(model, target)) not in seen:
-                seen.add(_place(graph))
-                for row in layout_rows(
-                    model, source.name, target, self._plan, self._known(graph), source.family or None
-                ):
-                    yield position / len(sources), [row]
 
     def _known(self, task: Task) -> set[object]:
         graph = self._stored.get(_place(task))

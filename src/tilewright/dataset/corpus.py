@@ -1,6 +1,6 @@
 """The standard corpus: seeded tasks of many operator families, from which the shipped ranker is trained.
 
-Each family draws shapes until its work falls in a range, so that sizes are varied and mostly awkward.
+Each family draws shapes until its work falls in a range, so that sizes are varied and often awkward.
 """
 
 import math
@@ -29,9 +29,9 @@ class _Drawing:
         self.weights: list[Tensor] = []
 
     def size(self, least: int, most: int) -> int:
-        """Log-uniform. Half are rounded to a multiple of 8 or 16, as layers' sizes tend to be."""
+        """Log-uniform. Most are rounded to a multiple of 8 or 16, as layers' sizes tend to be."""
         size = round(math.exp(self._random.uniform(math.log(least), math.log(most))))
-        unit = self.pick(1, 1, 8, 16)
+        unit = self.pick(1, 1, 8, 16, 16)
         return unit * round(size / unit) if size >= 2 * unit else size
 
     def pick(self, *options: int) -> int:
@@ -213,45 +213,47 @@ def _semiring(draw: _Drawing) -> Tensor:
     return te.compute((m, n), formulas[kind], name="product")
 
 
-FAMILIES: dict[str, Callable[[_Drawing], Tensor]] = {
-    "matmul": _matmul,
-    "conv2d": partial(_conv, rank=2, taps=(3, 3, 3, 5, 7)),
-    "softmax": _softmax,
-    "depthwise_conv": _depthwise,
-    "dense": _dense,
-    "reduction": _reduction,
-    "pointwise_conv": partial(_conv, rank=2, taps=(1,)),
-    "pooling": _pooling,
-    "batch_matmul": _batch_matmul,
-    "norm": _norm,
-    "attention": _attention,
-    "conv1d": partial(_conv, rank=1, taps=(3, 5, 9)),
-    "stencil": _stencil,
-    "matvec": _matvec,
-    "grouped_conv": partial(_conv, rank=2, taps=(1, 3, 3), groups=(2, 3, 4, 8)),
-    "semiring": _semiring,
-    "transpose": _transpose,
-    "transposed_conv": _transposed,
-    "contraction": _contraction,
-    "elementwise": _elementwise,
-    "dilated_conv": partial(_conv, rank=2, taps=(3,), dilated=True),
-    "conv3d": partial(_conv, rank=3, taps=(2, 3, 3)),
+# With each family's share of rows: those whose kernels take longest to compile get the fewest.
+FAMILIES: dict[str, tuple[Callable[[_Drawing], Tensor], float]] = {
+    "matmul": (_matmul, 1.8),
+    "conv2d": (partial(_conv, rank=2, taps=(3, 3, 3, 5, 7)), 0.7),
+    "softmax": (_softmax, 0.4),
+    "depthwise_conv": (_depthwise, 0.6),
+    "dense": (_dense, 1.0),
+    "reduction": (_reduction, 1.3),
+    "pointwise_conv": (partial(_conv, rank=2, taps=(1,)), 0.8),
+    "pooling": (_pooling, 1.0),
+    "batch_matmul": (_batch_matmul, 1.8),
+    "norm": (_norm, 1.3),
+    "attention": (_attention, 0.4),
+    "conv1d": (partial(_conv, rank=1, taps=(3, 5, 9)), 0.6),
+    "stencil": (_stencil, 1.8),
+    "matvec": (_matvec, 1.8),
+    "grouped_conv": (partial(_conv, rank=2, taps=(1, 3, 3), groups=(2, 3, 4, 8)), 0.5),
+    "semiring": (_semiring, 1.8),
+    "transpose": (_transpose, 1.8),
+    "transposed_conv": (_transposed, 0.6),
+    "contraction": (_contraction, 1.8),
+    "elementwise": (_elementwise, 1.8),
+    "dilated_conv": (partial(_conv, rank=2, taps=(3,), dilated=True), 0.7),
+    "conv3d": (partial(_conv, rank=3, taps=(2, 3, 3)), 0.6),
 }
 
 
 def standard_corpus() -> Iterator[Source]:
     """The families take turns, so that a collection that stops early has tasks of each."""
     for number in range(TASKS_IN_A_FAMILY):
-        for place, family in enumerate(FAMILIES):
-            tensors, weights = _kernel(family, number)
+        for place, (family, (make, share)) in enumerate(FAMILIES.items()):
+            tensors, weights = _kernel(make, Random(f"{family} {number}"), *WORK[number % len(WORK)])
             threads = 1 if (number + place) % ONE_THREAD_EVERY == ONE_THREAD_EVERY - 1 else None
-            yield Source(f"{family}-{number}", tensors, family, weights, threads)
+            yield Source(f"{family}-{number}", tensors, family, weights, threads, share)
 
 
-def _kernel(family: str, number: int) -> tuple[list[Tensor], list[Tensor]]:
-    random, (least, most) = Random(f"{family} {number}"), WORK[number % len(WORK)]
+def _kernel(
+    make: Callable[[_Drawing], Tensor], random: Random, least: float, most: float
+) -> tuple[list[Tensor], list[Tensor]]:
     while True:
-        output = FAMILIES[family](draw := _Drawing(random))
+        output = make(draw := _Drawing(random))
         tensors = [*draw.inputs, output]
         moved = sum(tensor.size * dt.size(tensor.dtype) for tensor in tensors)
         if least <= Dag(tensors).flops + FLOPS_PER_BYTE * moved <= most:

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from tilewright.dataset.rows import Sampling
@@ -26,6 +26,9 @@ class Plan:
             raise CallError(f"the sampling is 'random', 'default' or 'mixed', not {self.sampling!r}")
         if not isinstance(self.seed, numbers.Integral) or not 0 <= self.seed < 2**63:
             raise CallError(f"the seed must be a whole number from 0 to 2**63 - 1, not {self.seed!r}")
+
+    def scaled(self, share: float) -> "Plan":
+        return replace(self, rows=math.ceil(share * self.rows))
 
     def sampling_of(self, position: int) -> Sampling:
         """The two kinds take turns, so that a run that stops early has its share of each."""

@@ -1,5 +1,6 @@
 """What a data set is collected from, and the tasks in it."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -22,6 +23,15 @@ class Source:
     family: str = ""  # What a predictor may be kept from seeing together. By default the name.
     constants: Collection[Tensor] = ()  # A kernel's placeholders that are weights, and so may be packed once.
     threads: int | None = None  # At most so many.
+    share: float = 1.0  # Of the rows that are asked for each graph.
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and isinstance(self.family, str)):
+            raise CallError("a source starts with its name, as in Source('product', [a, b, c])")
+        if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
+            raise CallError(f"the threads of {self.name} must be a whole number from 1 up, not {self.threads!r}")
+        if not (isinstance(self.share, int | float) and 0 < self.share < math.inf):
+            raise CallError(f"the share of {self.name} must be a number above 0, not {self.share!r}")
 
     def target(self, machine: Target) -> Target:
         return replace(machine, threads=min(self.threads or machine.threads, machine.threads))
@@ -32,6 +42,7 @@ class NamedTask(NamedTuple):
     family: str
     part: Part
     task: Task
+    share: float
 
 
 def tasks_of(source: Source, machine: Target) -> Iterator[NamedTask]:
@@ -49,4 +60,4 @@ def tasks_of(source: Source, machine: Target) -> Iterator[NamedTask]:
     parts = default_program(dag, constants, source.target(machine)).tunable
     for part in parts:
         name = source.name if len(parts) == 1 else f"{source.name}/{part.name}"
-        yield NamedTask(name, source.family or source.name, part, part.task(source.target(machine)))
+        yield NamedTask(name, source.family or source.name, part, part.task(source.target(machine)), source.share)

@@ -17,8 +17,8 @@ from tilewright.schedule import steps_to_json
 from tilewright.search import automatic_space
 from tilewright.task import Task
 
-COMPILED_TOGETHER = 32
-STORED_TOGETHER = 16  # the most timed rows that a killed run loses
+COMPILED_TOGETHER = 48
+STORED_TOGETHER = 16  # the most timed rows that a killed run loses, for each host
 
 
 class Batch(NamedTuple):
@@ -35,7 +35,7 @@ def tile_rows(
     skipped: dict[str, str],
 ) -> Iterator[tuple[int, list[Row]]]:
     """A few new rows at a time, with their task's position. A task whose default fails goes into `skipped`."""
-    batches = _batches(tasks, plan, known, skipped)
+    batches = _batches(tasks, plan, measurer, known, skipped)
     batch, bench = next(batches, None), None
     with ThreadPoolExecutor(1) as drawing:
         while batch:
@@ -51,19 +51,24 @@ def tile_rows(
             upcoming = drawing.submit(next, batches, None)  # drawn while these compile, and never beside a timing
             builds = bench.compile(candidates)
             batch = upcoming.result()
-            for start in range(0, len(draws), STORED_TOGETHER):
-                some = slice(start, start + STORED_TOGETHER)
+            for start in range(0, len(draws), step := STORED_TOGETHER * measurer.hosts):
+                some = slice(start, start + step)
                 outcomes = bench.time_pairs(candidates[some], builds[some])
                 yield position, _rows(named, draws[some], outcomes, plan)
 
 
 def _batches(
-    tasks: Iterable[NamedTask], plan: Plan, known: Callable[[Task], Set[object]], skipped: dict[str, str]
+    tasks: Iterable[NamedTask],
+    plan: Plan,
+    measurer: Measurer,
+    known: Callable[[Task], Set[object]],
+    skipped: dict[str, str],
 ) -> Iterator[Batch]:
     for position, named in enumerate(tasks):
-        stored, draws = known(named.task), draw_schedules(named.task, named.part.template or automatic_space, plan)
+        stored = known(named.task)
+        draws = draw_schedules(named.task, named.part.template or automatic_space, plan.scaled(named.share))
         new = (draw for draw in draws if (_schedules(draw), draw.point.candidate.variant) not in stored)
-        while named.name not in skipped and (some := list(islice(new, COMPILED_TOGETHER))):
+        while named.name not in skipped and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
             yield Batch(position, named, some)
 
 

@@ -12,7 +12,7 @@ from tilewright.records import Timing
 PAIRS = 7
 FEWEST_PAIRS = 3  # for a kernel so slow that its rank needs no more
 SLOW = 2.5  # a kernel gets fewer pairs once its samples are this many times as long as the default's
-NOISY = 0.10  # the spread above which an attempt is made again
+NOISY = 0.15  # the spread above which an attempt is made again; the median of 7 pairs is then unsure by about 5%
 MOST_ATTEMPTS = 3
 
 
@@ -56,22 +56,23 @@ def time_pairs(timer: Timer, default: Timer) -> tuple[Attempt, ...]:
 
 
 def _estimate(timer: Timer) -> float:
+    """Taking it also wakes the threads and the vector units, which the first samples would otherwise pay for."""
     seconds = timer(1)
-    return timer(_calls(4 * seconds)) if 4 * seconds < SAMPLE_SECONDS else seconds  # one short call is mostly overhead
+    return timer(_calls(seconds)) if seconds < SAMPLE_SECONDS else seconds
 
 
 def _attempt(timer: Timer, default: Timer, ours: float, theirs: float) -> Attempt:
+    """Strictly in turns: a kernel that went twice in a row would be the warmer one."""
     affordable = int(PAIRS * SLOW * max(theirs, SAMPLE_SECONDS) / max(ours, SAMPLE_SECONDS))
-    samples: tuple[list[float], list[float]] = [], []
-    turns, last = [(timer, ours, samples[0]), (default, theirs, samples[1])], None
-    for _ in range(max(min(affordable, PAIRS), FEWEST_PAIRS)):
-        for each, seconds, taken in turns:
-            if seconds < WARM_BELOW_SECONDS and taken is not last:
-                each(1)
-            taken.append(max(each(_calls(seconds)), 1e-10))
-            last = taken
-        turns.reverse()  # nobody always goes first, and whoever goes twice in a row is still warm
-    return Attempt(tuple(samples[0]), _calls(ours), tuple(samples[1]), _calls(theirs))
+    pairs = [(_sample(timer, ours), _sample(default, theirs)) for _ in range(max(min(affordable, PAIRS), FEWEST_PAIRS))]
+    seconds, default_seconds = zip(*pairs, strict=True)
+    return Attempt(seconds, _calls(ours), default_seconds, _calls(theirs))
+
+
+def _sample(timer: Timer, estimate: float) -> float:
+    if estimate < WARM_BELOW_SECONDS:
+        timer(1 + _calls(estimate) // 5)
+    return max(timer(_calls(estimate)), 1e-10)
 
 
 def _calls(seconds: float) -> int:
