@@ -1,6 +1,7 @@
 """From a scheduled task to machine code."""
 
 import dataclasses
+from collections.abc import Callable
 
 from tilewright.codegen.gpu.module import emit_plan
 from tilewright.codegen.llvm.compile import assembly, compile_module
@@ -29,14 +30,20 @@ def lower_task(task: Task, schedule: Schedule) -> Function:
 
 
 def compile_function(function: Function, target: Target) -> Artifact:
+    return emit_function(function, target)()
+
+
+def emit_function(function: Function, target: Target) -> Callable[[], Artifact]:
+    """Writes the code as text. What is left to do makes no expressions, so another thread may do it meanwhile."""
     if target.device:
-        return _compile_for_gpu(function, target)
+        artifact = _compile_for_gpu(function, target)
+        return lambda: artifact
     text, workspace_bytes = emit_module(function, target)
     if workspace_bytes > MAX_WORKSPACE:
         raise ScheduleError(f"the schedule needs {workspace_bytes} bytes of temporary memory; the limit is 2**40")
     listings = {"loops": lambda: format_function(function), "llvm": lambda: text, "asm": lambda: assembly(text, target)}
-    code = compile_module(text, target)
-    return Artifact(target, parameters_of(function), code, workspace_bytes, bool(function.setup), listings)
+    parameters, has_setup = parameters_of(function), bool(function.setup)
+    return lambda: Artifact(target, parameters, compile_module(text, target), workspace_bytes, has_setup, listings)
 
 
 def _compile_for_gpu(function: Function, target: Target) -> Artifact:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Sequence, Set
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from random import Random
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.api.definition import Definition
-from tilewright.compiler import compile_function, lower_task
+from tilewright.compiler import emit_function, lower_task
 from tilewright.dataset.nodes import SLOTS
 from tilewright.dataset.plan import Plan
 from tilewright.dataset.rows import Row, Sampling
@@ -38,7 +38,6 @@ from tilewright.target import Target
 from tilewright.task import Task
 
 COMPILED_TOGETHER = 16
-COMPILING_THREADS = 2  # One writes LLVM's text while the other waits for LLVM, which takes one module at a time.
 ANOTHER_CHANGE = 0.4  # The chance of each further one, around the default.
 
 
@@ -49,7 +48,7 @@ class _Draw(NamedTuple):
 
 class _Build(NamedTuple):
     program: Program
-    artifact: Future[Artifact]
+    artifact: Artifact
 
 
 def layout_graph(model: Model, target: Target) -> Task:
@@ -68,7 +67,7 @@ def layout_rows(
         return
     builder, definition = _Builder(graph), graph.to_json()
     [default] = builder.build([{}])
-    rig = _Rig(graph, list(Definition.of_graph(model.specialize()).constants.values()), default.artifact.result())
+    rig = _Rig(graph, list(Definition.of_graph(model.specialize()).constants.values()), default.artifact)
     for start in range(0, len(new), COMPILED_TOGETHER):
         batch = new[start : start + COMPILED_TOGETHER]
         for draw, build in zip(batch, builder.build([draw.configuration for draw in batch]), strict=True):
@@ -131,16 +130,15 @@ class _Builder:
         self._lowered: dict[object, Function] = {}
 
     def build(self, configurations: Sequence[dict[str, list[int]]]) -> list[_Build]:
-        dag, builds = self._graph.dag, []
-        with ThreadPoolExecutor(COMPILING_THREADS) as pool:
+        """LLVM compiles each program in a second thread while the next is lowered."""
+        graph, pending = self._graph, []
+        with ThreadPoolExecutor(1) as llvm:
             for configuration in configurations:
-                program = Program(dag, self._graph.constants, layouts=resolve_layouts(dag, {**configuration}))
-                builds.append(_Build(program, pool.submit(self._compile, program)))
-        return builds
-
-    def _compile(self, program: Program) -> Artifact:
-        functions = [self._lower(part) for part in program.parts]
-        return compile_function(link(program, functions) if program.cuts else functions[0], self._graph.target)
+                program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, {**configuration}))
+                functions = [self._lower(part) for part in program.parts]
+                whole = link(program, functions) if program.cuts else functions[0]
+                pending.append((program, llvm.submit(emit_function(whole, graph.target))))
+        return [_Build(program, compiled.result()) for program, compiled in pending]
 
     def _lower(self, part: Part) -> Function:
         task = part.task(self._graph.target)
@@ -159,11 +157,7 @@ class _Rig:
         self._default = self._run(default)
         self._expected = [_expectation(tensor, x) for tensor, x in zip(graph.dag.outputs, self._outputs, strict=True)]
 
-    def measure(self, compiled: Future[Artifact]) -> Paired:
-        try:
-            artifact = compiled.result()
-        except ScheduleError as error:
-            return Paired("illegal", f"compiling: {error}")
+    def measure(self, artifact: Artifact) -> Paired:
         binary, kernel = hashlib.blake2b(artifact.code, digest_size=16).hexdigest(), self._run(artifact)
         for expected, actual in zip(self._expected, self._outputs, strict=True):
             if problem := expected.mismatch(actual):

@@ -1,4 +1,4 @@
-"""Convolutions and pooling. They work channels last, and leave their results so for the next layer."""
+"""Convolutions and pooling. They are defined channels last, and leave their results so for the next layer."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
