@@ -56,16 +56,21 @@ def hosts_of(workers: Workers) -> int:
 
 
 class LocalWorkers:
-    """All workers compile. The oldest also times, so that only one holds the tasks' arrays."""
+    """All workers compile. The oldest also times, so that only one holds the tasks' arrays.
+
+    A request whose worker is killed from outside is probably not to blame, so it gets one more try.
+    """
 
     def __init__(self, count: int | None = None) -> None:
         self.width = count or min(available_threads(), MOST_WORKERS)
         self._workers = [_Worker() for _ in range(self.width)]
+        self._killed_starts = 0  # since a worker last answered
 
     def compile(self, requests: Sequence[Message], deadline: float) -> dict[int, Message]:
         self._replenish(self.width)
         waiting, replies = deque(enumerate(requests)), {}
         running: dict[_Worker, int] = {}
+        retried: set[int] = set()
         try:
             while running or (waiting and time.monotonic() < deadline):
                 if not self._workers:
@@ -79,8 +84,13 @@ class LocalWorkers:
                     break
                 for worker in answered:
                     reply = self._collect(worker)
-                    if worker in running:
-                        replies[running.pop(worker)] = reply
+                    if (position := running.pop(worker, None)) is None:
+                        continue
+                    if _was_killed(reply) and position not in retried:
+                        retried.add(position)
+                        waiting.append((position, requests[position]))
+                    else:
+                        replies[position] = reply
         finally:
             for worker in running:
                 self._dismiss(worker)
@@ -88,11 +98,9 @@ class LocalWorkers:
 
     def time(self, requests: Iterable[Message], context: Callable[[], Message], deadline: float) -> Replies:
         for position, request in enumerate(requests):
-            reply = self._time_one(request, deadline)
-            if reply is not None and reply["status"] == "unopened":
-                reply = self._time_one(context(), deadline)
-                if reply is not None and reply.ok:
-                    reply = self._time_one(request, deadline)
+            reply = self._time_opened(request, context, deadline)
+            if reply is not None and (_was_killed(reply) or reply["status"] == "unopened"):
+                reply = self._time_opened(request, context, deadline)
             if reply is None:
                 return
             yield position, reply
@@ -106,6 +114,14 @@ class LocalWorkers:
         for worker in list(self._workers):
             worker.interrupt()
 
+    def _time_opened(self, request: Message, context: Callable[[], Message], deadline: float) -> Message | None:
+        reply = self._time_one(request, deadline)
+        if reply is not None and reply["status"] == "unopened":
+            reply = self._time_one(context(), deadline)
+            if reply is not None and reply.ok:
+                reply = self._time_one(request, deadline)
+        return reply
+
     def _time_one(self, request: Message, deadline: float) -> Message | None:
         self._replenish(1, retire=False)
         while starting := [worker for worker in self._workers if worker.busy]:  # their imports would disturb the timing
@@ -113,6 +129,7 @@ class LocalWorkers:
                 return None
             for worker in answered:
                 self._collect(worker)
+            self._replenish(1, retire=False)
         if time.monotonic() >= deadline:
             return None
         timer = self._workers[0]
@@ -132,18 +149,25 @@ class LocalWorkers:
 
     def _collect(self, worker: "_Worker") -> Message:
         try:
-            return worker.collect()
+            reply, self._killed_starts = worker.collect(), 0
+            return reply
         except (EOFError, OSError):
             reply = worker.post_mortem()
             self._dismiss(worker)
         if not worker.served:
-            raise TuningError(f"a measuring process could not start: {reply['error']}")
+            self._killed_starts += 1
+            if not _was_killed(reply) or self._killed_starts > self.width + 1:
+                raise TuningError(f"a measuring process could not start: {reply['error']}")
         return reply
 
     def _dismiss(self, worker: "_Worker") -> None:
         worker.kill()
         if worker in self._workers:
             self._workers.remove(worker)
+
+
+def _was_killed(reply: Message) -> bool:
+    return bool(reply.fields.get("killed"))
 
 
 def _answered(workers: Sequence["_Worker"], deadline: float) -> list["_Worker"]:
@@ -160,7 +184,7 @@ class _Worker:
     """One process. It is busy from its start until its greeting, and from each request until the reply."""
 
     def __init__(self) -> None:
-        self.busy, self.served = True, 0
+        self.busy, self.served, self._interrupted = True, 0, False
         self.connection, theirs = Pipe()
         search_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
         try:
@@ -199,11 +223,15 @@ class _Worker:
             return failure("timeout", "it ran past its time limit")
         if code == OUT_OF_MEMORY:
             return failure("memory", "it went over its memory limit")
+        if code == -signal.SIGKILL and not self._interrupted:
+            error = "the process was ended by signal 9, from a user or from a system that is out of memory"
+            return Message({**failure("crashed", error).fields, "killed": True})
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
         cause = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
         return failure("crashed", f"the process {cause}\n{self._log.read().decode(errors='replace')}".strip())
 
     def interrupt(self) -> None:
+        self._interrupted = True
         self._process.kill()
 
     def kill(self) -> None:
