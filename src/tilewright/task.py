@@ -54,6 +54,9 @@ class Task:
             data = json.loads(text)
             if data["version"] != VERSION:
                 raise ValueError(f"it has format version {data['version']}, and this release reads version {VERSION}")
-            return Task(Dag.from_json(data["dag"]), Target.from_json(data["target"]), frozenset(data["constants"]))
+            dag, constants = Dag.from_json(data["dag"]), frozenset(data["constants"])
+            if not all(type(position) is int and 0 <= position < len(dag.arguments) for position in constants):
+                raise ValueError(f"its constants {data['constants']} are not positions of arguments")
+            return Task(dag, Target.from_json(data["target"]), constants)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise StorageError(f"a stored task cannot be read: {error}") from error

@@ -34,7 +34,8 @@ def list_tasks(db: Db = None, as_json: Json = False) -> None:
     if as_json:
         tasks = [
             {field: getattr(task, field) for field in ("id", "name", "shapes", "key", "machine", "threads")}
-            | {"trials": count, "best_s": best and best.timing.median, "relative": best and best.relative}
+            | {"trials": count, "relative": best and best.relative}
+            | {"best_s": best.timing.median if best and best.samples else None}
             for task, count, best in rows
         ]
         print(json.dumps({"path": str(database.path), "tasks": tasks}, indent=1))
@@ -49,7 +50,9 @@ def list_tasks(db: Db = None, as_json: Json = False) -> None:
             if task.machine == machine:
                 shapes = " ".join("x".join(map(str, shape)) or "scalar" for shape in task.shapes)
                 label = plain(task.name) + plain(f"  {shapes}", "dim")
-                figures = (str(best.timing), f"{1 / best.relative:.2f}x") if best and best.relative else ()
+                figures = (
+                    (str(best.timing), f"{1 / best.relative:.2f}x") if best and best.relative and best.samples else ()
+                )
                 table.add_row(str(task.id), label, str(task.threads), str(count), *figures)
         console.print(plain(machine, "bold"), table)
 
@@ -65,8 +68,9 @@ def show(number: Annotated[int, typer.Argument(metavar="ID")], db: Db = None) ->
     for status, count in Counter(trial.status for trial in trials).most_common():
         latest = [trial.error for trial in trials if trial.status == status][-1].splitlines()
         print(f"{count:8} {status}" + (f", latest: {plain(latest[-1])}" if latest else ""))
-    if best:
+    if best and best.relative and best.samples:
         print(f"\nBest: {best.timing}, {best.relative:.3f} of the default schedule's time\n")
+    if best:
         print(best.apply(task)[1].to_python())
 
 

@@ -15,11 +15,12 @@ from tilewright.ir.dtype import INDEX
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, Operand, Scalar, const, make
 
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
+OF_TWO = ("pow", "fmod", "atan2")
 INTRINSICS = (
     *ROUNDINGS,
     *("abs", "popcount", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "tanh", "sigmoid", "erf"),
     *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
-    *("pow", "fmod", "atan2"),
+    *OF_TWO,
 )
 COMPARISONS = (Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE)
 BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)

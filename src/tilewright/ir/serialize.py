@@ -11,7 +11,8 @@ from typing import Any
 from tilewright.errors import Error, StorageError
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.expr import Expr, Op, const, make, size_variable, variable
+from tilewright.ir.define import check_variables, parse_shape
+from tilewright.ir.expr import Expr, Op, const, is_size, make, size_variable, variable
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.walk import postorder
@@ -134,10 +135,45 @@ def restore(text: str) -> list[Tensor]:
             raise StorageError(f"it has format version {data['version']}, and this release reads version {VERSION}")
         reader = _Reader()
         for entry in data["ops"]:
-            reader.ops.append(reader.operation(entry))
+            reader.ops.append(_checked(reader.operation(entry)))
         return list(reader.tensors(data["arguments"]))
-    except (Error, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (Error, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise StorageError(f"a stored definition cannot be read: {error}") from error
+
+
+def _whole(value: Any) -> int:
+    if not isinstance(value, int) or not -(2**63) <= value < 2**64:
+        raise StorageError(f"it has {value!r} for a whole number")
+    return int(value)
+
+
+def _checked(op: Operation) -> Operation:
+    """What `te` sees to when an operation is defined."""
+    parse_shape(op.output().shape, op.name)
+    if isinstance(op, ComputeOp):
+        check_variables(op)
+        if len({*op.axis, *op.reduce_axis}) < len(op.axis) + len(op.reduce_axis) or op.where.dtype != "bool":
+            raise StorageError(f"the axes or the condition of {op.name!r} do not fit it")
+        if (fold := op.reducer) and not _reducer_fits(fold, op):
+            raise StorageError(f"the reducer of {op.name!r} does not fit its values")
+    if isinstance(op, ScanOp) and not _scan_fits(op):
+        raise StorageError(f"the parts of the scan {op.name!r} do not fit together")
+    return op
+
+
+def _scan_fits(op: ScanOp) -> bool:
+    return len(op.init) == len(op.update) == len(op.state) and all(tensor.op in op.cell for tensor in op.update)
+
+
+def _reducer_fits(fold: Reducer, op: ComputeOp) -> bool:
+    parts = (fold.so_far, fold.new, fold.combined, fold.identity, op.init or op.body)
+    own = {*fold.so_far, *fold.new}
+    return (
+        all([value.dtype for value in part] == [value.dtype for value in op.body] for part in parts)
+        and all(value.op is Op.VAR for value in own)
+        and all(is_size(free) for value in fold.combined for free in value.vars - own)
+        and all(is_size(free) for value in fold.identity for free in value.vars)
+    )
 
 
 class _Reader:
@@ -184,13 +220,15 @@ class _Reader:
             case "VAR":
                 return self._sizes.setdefault(value[0], size_variable(str(value[1]), dtype))
             case "CONST":
-                return const(float.fromhex(value) if isinstance(value, str) else int(value), dtype)
+                return const(float.fromhex(value) if isinstance(value, str) else _whole(value), dtype)
             case "LOAD":
                 return self.tensors([value])[0](*args)
             case "LINEAR":
-                return index.linear(zip(args, map(int, value[0]), strict=True), int(value[1]))
+                return index.linear(zip(args, map(_whole, value[0]), strict=True), _whole(value[1]))
             case "CALL" if value not in arith.INTRINSICS:
                 raise StorageError(f"it calls the unknown function {value!r}")
+            case "CALL" if len(args) != 1 + (value in arith.OF_TWO):
+                raise StorageError(f"it calls {value!r} with {len(args)} arguments")
             case "READ":
                 raise StorageError("it holds lowered code")
         return arith.rebuild(make(Op[kind], dtype, (), value if kind == "CALL" else None), args)

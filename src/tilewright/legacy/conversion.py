@@ -72,6 +72,10 @@ def _import(name: str, kind: str, records: Sequence[Any], db: Database) -> Impor
         except Error as error:
             summary.reason = summary.reason or str(error)
             continue
+        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+            # The user's function has just been given a log's arguments and knobs, which may be for an older one.
+            summary.reason = summary.reason or f"its function fails on the record: {error!r}"
+            continue
         for task, candidate in converted:
             if task.key not in tasks:
                 tasks[task.key] = (

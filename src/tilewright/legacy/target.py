@@ -39,9 +39,21 @@ def _fields(text: str) -> dict[str, Any]:
         key, equals, value = words.pop(0).lstrip("-").partition("=")
         if not equals:
             value = words.pop(0) if words and not words[0].startswith("-") else "1"
-        number = int(value) if value.isdecimal() and key != "model" else value
+        number = int(value) if value.removeprefix("-").isdecimal() and key not in ("model", "device") else value
         fields["mtriple" if key == "target" else key] = value.split(",") if key in _LISTS else number
     return fields
+
+
+def _check_types(fields: Mapping[str, Any]) -> None:
+    for key, value in fields.items():
+        if key in _LISTS and not (isinstance(value, list | tuple) and all(isinstance(x, str) for x in value)):
+            raise ValueError(f"{key} must be a list of strings")
+        if key in ("kind", "mtriple", "device") and not isinstance(value, str):
+            raise ValueError(f"{key} must be a string")
+        if key == "model" and not isinstance(value, str | int):
+            raise ValueError(f"{key} must be a name")
+        if key == "num-cores" and not isinstance(value, int):
+            raise ValueError(f"{key} must be a whole number")
 
 
 class Target:
@@ -55,7 +67,8 @@ class Target:
             raise TargetError(f"a target is a string, a dict or a Target, not {type(target).__name__}")
         try:
             fields = _fields(target) if isinstance(target, str) else dict(target)
-        except ValueError as error:
+            _check_types(fields)
+        except (ValueError, RecursionError) as error:
             raise TargetError(f"cannot read the target {target!r}: {error}") from error
         self.kind: TargetKind = TargetKind(fields.pop("kind", ""))
         host, listed = fields.pop("host", None) if host is None else host, fields.pop("keys", ())

@@ -11,6 +11,7 @@ from tilewright.errors import StorageError
 APPLICATION_ID = int.from_bytes(b"TWDB")
 FORMAT_VERSION = 1
 LOCK_SECONDS = 30.0
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 SCHEMA = (
     """CREATE TABLE tasks (
@@ -71,6 +72,16 @@ def open_to_read(path: Path) -> sqlite3.Connection | None:
         mode = "mode=ro"
     else:
         mode = "immutable=1"  # the only way to read a WAL database without making those files
+    try:
+        return _open_unless_blank(path, mode)
+    except sqlite3.OperationalError as error:
+        log = Path(f"{path}-wal")
+        if error.sqlite_errorcode not in _NO_ROOM or (log.exists() and log.stat().st_size):
+            raise
+        return _open_unless_blank(path, "immutable=1")  # a full disk has no room for them either
+
+
+def _open_unless_blank(path: Path, mode: str) -> sqlite3.Connection | None:
     with ExitStack() as cleanup:
         connection = _connect(path, mode, cleanup)
         if _is_blank(connection, path):

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -160,7 +160,7 @@ class Database:
     def _tasks(self, condition: str, *values: object) -> list[StoredTask]:
         rows = self._query(f"SELECT * FROM tasks WHERE {condition} ORDER BY id", *values)
         with self._explained():
-            return [StoredTask(**{**row, "shapes": tuple(map(tuple, json.loads(row["shapes"])))}) for row in rows]
+            return [_read_task(row) for row in rows]
 
     def _trials(self, task: Task | StoredTask, condition: str, *values: object) -> list[Trial]:
         stored = self._find(task)
@@ -189,7 +189,7 @@ class Database:
             yield
         except (sqlite3.OperationalError, OSError) as error:
             raise StorageError(f"cannot use the database {self.path}: {error}") from error
-        except (sqlite3.DatabaseError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise StorageError(
                 f"{self.path} is damaged or is not a Tilewright database ({error}); move it away or name another file"
             ) from error
@@ -210,10 +210,15 @@ def _task_row(task: Task) -> dict[str, Any]:
         "machine": task.target.machine,
         "threads": task.target.threads,
         "family": task.family,
-        "name": ", ".join(task.dag.name_of(tensor) for tensor in task.dag.outputs),
+        "name": _encodable(", ".join(task.dag.name_of(tensor) for tensor in task.dag.outputs)),
         "shapes": json.dumps(_shapes(task)),
         "definition": task.to_json(),
     }
+
+
+def _encodable(text: str) -> str:
+    """A name made from a file's may hold lone surrogates, which UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _task_id(connection: sqlite3.Connection, task: StoredTask | Mapping[str, Any]) -> int:
@@ -237,7 +242,7 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
         "definition": trial.variant,
         "choices": json.dumps(dict(trial.choices)),
         "status": trial.status,
-        "error": trial.error,
+        "error": _encodable(trial.error),
         "samples": json.dumps(trial.samples),
         "incumbent_samples": json.dumps(trial.incumbent_samples),
         "relative": trial.relative,
@@ -260,20 +265,44 @@ def _insert_trial(connection: sqlite3.Connection, task_id: int, row: Mapping[str
     ).rowcount
 
 
+def _read_task(row: sqlite3.Row) -> StoredTask:
+    shapes = _decoded(row, "shapes", lambda shapes: tuple(tuple(map(int, shape)) for shape in shapes))
+    texts = {name: _cell(row, name, str) for name in ("key", "machine", "family", "name", "definition")}
+    return StoredTask(row["id"], threads=_cell(row, "threads", int), shapes=shapes, **texts)
+
+
 def _read_trial(row: sqlite3.Row) -> Trial:
     return Trial(
-        steps_from_json(row["steps"]),
-        row["definition"],
-        json.loads(row["choices"]),
-        status=row["status"],
-        error=row["error"],
-        samples=tuple(json.loads(row["samples"])),
-        incumbent_samples=tuple(json.loads(row["incumbent_samples"])),
-        relative=row["relative"],
+        steps_from_json(_cell(row, "steps", str)),
+        None if row["variant"] is None else _cell(row, "definition", str),
+        _decoded(row, "choices", dict),
+        status=_cell(row, "status", str),
+        error=_cell(row, "error", str),
+        samples=_decoded(row, "samples", _seconds),
+        incumbent_samples=_decoded(row, "incumbent_samples", _seconds),
+        relative=_cell(row, "relative", float | None),
         verified=bool(row["verified"]),
-        final_round=row["final_round"],
-        created=row["created"],
+        final_round=_cell(row, "final_round", float | None),
+        created=_cell(row, "created", float),
     )
+
+
+def _seconds(samples: Any) -> tuple[float, ...]:
+    return tuple(map(float, samples))
+
+
+def _cell(row: sqlite3.Row, column: str, kind: Any) -> Any:
+    """SQLite keeps no checksums and lets a column hold any type, so damage can show as late as here."""
+    if not isinstance(row[column], kind):
+        raise sqlite3.DataError(f"the {column} of row {row['id']} has the wrong type")
+    return row[column]
+
+
+def _decoded(row: sqlite3.Row, column: str, convert: Callable[[Any], Any]) -> Any:
+    try:
+        return convert(json.loads(row[column]))
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise sqlite3.DataError(f"the {column} of row {row['id']} cannot be read") from error
 
 
 @functools.cache

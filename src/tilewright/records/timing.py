@@ -22,7 +22,7 @@ class Timing:
         if len(self.samples) < 2:
             return 0.0
         low, median, high = statistics.quantiles(self.samples, n=4, method="inclusive")
-        return (high - low) / median
+        return (high - low) / median if median else 0.0
 
     def __str__(self) -> str:
         return format_seconds(self.median) + (f" ± {self.spread:.1%}" if len(self.samples) > 1 else "")

@@ -6,8 +6,9 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from tilewright.display import printable
 from tilewright.ir import dtype as dtypes
 from tilewright.target import Target
 
@@ -33,7 +34,7 @@ class Parameter:
         return math.prod(self.shape) * dtypes.size(self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{printable(self.name)}: {self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ class Artifact:
         """The inverse of `describe`."""
         target = Target.from_json(json.dumps(facts["target"]))
         parameters = tuple(Parameter(**{**fields, "shape": tuple(fields["shape"])}) for fields in facts["parameters"])
+        for parameter in parameters:
+            known = type(parameter.name) is str and parameter.role in get_args(Role)
+            if not (known and all(map(_is_count, (*parameter.shape, parameter.nbytes)))):
+                raise ValueError(f"{parameter!r} is not a parameter")
+        if not _is_count(facts["workspace_bytes"]):
+            raise ValueError(f"a workspace cannot have {facts['workspace_bytes']!r} bytes")
         return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings)
 
     def to_bytes(self) -> bytes:
@@ -83,3 +90,7 @@ class Artifact:
     def from_bytes(cls, data: bytes) -> Artifact:
         facts, _, code = data.partition(b"\n")
         return cls.described(json.loads(facts), code, {})
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**62

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tilewright.runtime.jit import LoadedObject
 from tilewright.target import Target, available_threads, resolve_target
+from tilewright.target.description import MAX_THREADS
 from tilewright.target.llvm import parsed_module, target_machine
-from tilewright.target.resolve import MAX_THREADS
 
 _SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _METH_FASTCALL = 0x80

@@ -67,7 +67,7 @@ def read_twk(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, Array]]:
             sections[section] = content[offset : offset + size]
             offset += size
         return _decode(header, sections)
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise StorageError(f"{name} is damaged: its header does not describe a kernel ({error!r})") from error
 
 
@@ -106,4 +106,7 @@ def _group(sections: Mapping[str, Array], prefix: str) -> list[tuple[str, Array]
 
 
 def _inflate(data: Array) -> str:
-    return zlib.decompress(data.data).decode()
+    try:
+        return zlib.decompress(data.data).decode()
+    except (zlib.error, UnicodeDecodeError) as error:
+        raise StorageError(f"a listing in the saved kernel is damaged: {error}") from error

@@ -5,14 +5,24 @@ from __future__ import annotations
 import dataclasses
 import json
 import zlib
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.errors import StorageError
 from tilewright.target.features import INSTRUCTION_SETS, architecture, parse_features
-from tilewright.target.gpu import Device
+from tilewright.target.gpu import GPU_KINDS, Device
 
 FORMAT_VERSION = 1
+MAX_THREADS = 1024
+
+# Of a stored target's numbers. The others are positive. A cache that the system does not report has size 0.
+_RANGES: dict[str, Container[int]] = {
+    "threads": range(1, MAX_THREADS + 1),
+    "vector_bytes": (8, 16, 32, 64, 128, 256),
+    "vector_registers": range(8, 257),
+    **dict.fromkeys(("l1_bytes", "l2_bytes", "l3_bytes", "cache_bytes", "shared_bytes"), range(2**62)),
+}
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,24 @@ class Target:
             if version > FORMAT_VERSION:
                 raise StorageError(f"the stored target has format {version}: it needs a newer Tilewright")
             device = fields.pop("device", None)
-            return cls(**fields, device=device and Device(**device))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            return _checked(cls(**fields, device=None if device is None else Device(**device)))
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise StorageError(f"the stored target is damaged: {error}") from error
+
+
+def _checked(target: Target) -> Target:
+    for part in (target, *([target.device] if target.device else ())):
+        for field in dataclasses.fields(part):
+            if not _fits(field, value := getattr(part, field.name)):
+                raise ValueError(f"its {field.name} cannot be {value!r}")
+    if target.kind not in (GPU_KINDS if target.device else ("llvm",)):
+        raise ValueError(f"its kind cannot be {target.kind!r}")
+    return target
+
+
+def _fits(field: dataclasses.Field[object], value: object) -> bool:
+    if field.type == "str":
+        return isinstance(value, str) and value.isprintable()
+    if field.type == "int":
+        return isinstance(value, int) and value in _RANGES.get(field.name, range(1, 2**62))
+    return field.type != "bool" or isinstance(value, int)

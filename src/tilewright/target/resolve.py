@@ -6,12 +6,10 @@ import re
 from functools import cache
 
 from tilewright.errors import TargetError
-from tilewright.target.description import Target
+from tilewright.target.description import MAX_THREADS, Target
 from tilewright.target.features import BASELINE_CPU, INSTRUCTION_SETS, architecture, expand_features, parse_features
 from tilewright.target.gpu import GPU_KINDS, describe_cuda, opencl_device
 from tilewright.target.host import TYPICAL_CACHES, available_threads, cache_sizes
-
-MAX_THREADS = 1024
 
 _FEATURE = r"[+-][a-z0-9][a-z0-9._-]*"
 # Each option's value, as a pattern and as an example.

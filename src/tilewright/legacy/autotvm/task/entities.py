@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from tilewright.ir import Axis
@@ -95,6 +96,7 @@ def encode_entity(entity: Any) -> tuple[str, Any]:
 
 
 def decode_entity(code: str, value: Any) -> Any:
-    if code not in _KINDS or (code != "ot" and not isinstance(value, list)):
+    entries = {"sp": Integral, "re": Integral, "an": str | Integral}.get(code)
+    if code not in _KINDS or (entries and not (isinstance(value, list) and all(isinstance(x, entries) for x in value))):
         raise ArgumentError(f"{value!r} is not a knob of kind {code!r}; the kinds are {', '.join(_KINDS)}")
     return _KINDS[code](value)

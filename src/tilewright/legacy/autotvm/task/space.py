@@ -109,7 +109,7 @@ class ConfigSpace:
 
     reduce_axis = axis
 
-    def _define(self, name: str, knob: Callable[[], Knob]) -> None:
+    def _define(self, name: str, kind: type, knob: Callable[[], Knob]) -> None:
         self.space_map[name] = made = knob()
         if not made.entities:
             raise ArgumentError(f"the knob {name!r} has no values")
@@ -117,7 +117,9 @@ class ConfigSpace:
 
     def define_knob(self, name: str, candidate: Iterable[Any]) -> None:
         values = list(candidate)
-        self._define(name, lambda: Knob(f"OtherOption({values})", list(map(OtherOptionEntity, values))))
+        self._define(
+            name, OtherOptionEntity, lambda: Knob(f"OtherOption({values})", list(map(OtherOptionEntity, values)))
+        )
 
     def define_split(self, name: str, axis: Any, policy: str = "factors", **kwargs: Any) -> list[VirtualAxis]:
         if "num_outputs" not in kwargs:
@@ -131,17 +133,23 @@ class ConfigSpace:
             entities = list(filter(kwargs.get("filter"), (SplitEntity(list(size)) for size in sizes)))
             return Knob(f"Split(policy={policy}, product={extent}, num_outputs={count})", entities, extent)
 
-        self._define(name, knob)
+        self._define(name, SplitEntity, knob)
         return [VirtualAxis() for _ in range(count)]
 
     def define_reorder(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
         title = f"Reorder(policy={policy})"
-        self._define(name, lambda: Knob(title, [ReorderEntity(list(x)) for x in _orders(axes, policy, kwargs)]))
+        self._define(
+            name, ReorderEntity, lambda: Knob(title, [ReorderEntity(list(x)) for x in _orders(axes, policy, kwargs)])
+        )
         return [VirtualAxis() for _ in axes]
 
     def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
         title = f"Annotate(policy={policy})"
-        self._define(name, lambda: Knob(title, [AnnotateEntity(list(x)) for x in _marks(len(axes), policy, kwargs)]))
+        self._define(
+            name,
+            AnnotateEntity,
+            lambda: Knob(title, [AnnotateEntity(list(x)) for x in _marks(len(axes), policy, kwargs)]),
+        )
         return [VirtualAxis() for _ in axes]
 
     def multi_filter(self, filter: Callable[[ConfigSpace], bool]) -> None:
@@ -186,7 +194,9 @@ class ConfigSpace:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._entity_map:
-            raise _UnknownKnob(f"the config has no knob {name!r}; it has {', '.join(self._entity_map) or 'none'}")
+            raise _UnknownKnob(
+                f"the config has no knob {name!r}; it has {', '.join(map(str, self._entity_map)) or 'none'}"
+            )
         return self._entity_map[name]
 
     def __contains__(self, name: str) -> bool:
@@ -213,8 +223,10 @@ class ConfigEntity(ConfigSpace):
         super().__init__()
         self.index, self.code_hash, self._entity_map = index, code_hash, dict(entity_map)
 
-    def _define(self, name: str, knob: Callable[[], Knob]) -> None:
-        """The values are settled."""
+    def _define(self, name: str, kind: type, knob: Callable[[], Knob]) -> None:
+        """The values are settled. Those from a log may be for another version of the template."""
+        if name in self and not isinstance(self[name], kind):
+            raise ScheduleError(f"the template's knob {name!r} is a {kind.__name__}, but the config has {self[name]}")
 
     def to_json_dict(self) -> dict[str, Any]:
         entities = [(name, *encode_entity(entity)) for name, entity in self._entity_map.items()]
