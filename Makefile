@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test gpu-check fuzz lint demo bench install-check system-packages constraints clean
+.PHONY: test gpu-check fuzz faults lint demo bench install-check system-packages constraints clean
 
 test: lint system-packages
 	$(BIN)/pytest --numprocesses 2
@@ -18,6 +18,10 @@ lint: .venv/dev-installed
 # For other seeds or counts: make fuzz FUZZ="--first 50000 --cases 500"
 fuzz: .venv/installed
 	PYTHONPATH=tests $(BIN)/python -m property.fuzz $(FUZZ)
+
+# About a quarter of an hour. For other seeds or counts: make faults FAULTS="--first 5000 --kills 10 --cases 300"
+faults: .venv/dev-installed
+	PYTHONPATH=tests $(BIN)/python -m faults.campaign $(FAULTS)
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
