@@ -29,6 +29,10 @@ def test_the_custom_kernel_finds_the_way_round_the_ring():
     assert "is 199 edges" in run("custom_kernel.py", "--seconds", "1")
 
 
+def test_k_means_finds_its_eight_clusters():
+    assert f"have {[500] * 8} points" in run("k_means.py", "--seconds", "1")
+
+
 def test_the_hand_schedule_prints_its_loops():
     output = run("hand_schedule.py")
     assert all(word in output for word in ("parallel", "unroll", "vectorize", "matches NumPy"))
