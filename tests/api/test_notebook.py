@@ -1,12 +1,15 @@
 """What objects show in a notebook: well-formed, with names as text, and at no cost."""
 
+import functools
 from xml.etree import ElementTree
 
 import numpy as np
 from onnx import TensorProto, helper
+from rich.console import Console
 
 import tilewright as tw
 from tilewright import display, ops, te
+from tilewright.api import status_line
 from tilewright.api.timing import TaskTimer
 
 NAME = "<script>alert(1)</script> & $x$"
@@ -67,3 +70,12 @@ def test_a_timing():
 def test_long_tables_and_listings_are_cut_short():
     assert "and 7 more" in display.table(["n"], [[n] for n in range(display.MOST_ROWS + 7)])
     assert "and 7 more lines" in display.listing("text", "line\n" * (display.MOST_LINES + 7))
+
+
+def test_progress_in_a_notebook_rewrites_one_line_and_then_blanks_it(monkeypatch, capsys):
+    monkeypatch.setattr(status_line, "Console", functools.partial(Console, force_jupyter=True))
+    with status_line.StatusLine(None) as line:
+        line.draw(0.0, "0 trials", "building", always=True)
+        line.draw(0.5, "8 trials", "two\nlines")
+    drawn = [part.rstrip() for part in capsys.readouterr().err.split("\r")]
+    assert drawn == ["", "0 trials  building", '8 trials  "two\\nlines"', ""]

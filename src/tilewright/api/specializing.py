@@ -16,6 +16,7 @@ from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature, passed_arrays
 from tilewright.runtime import Kernel
+from tilewright.runtime.arrays import as_sequence
 from tilewright.schedule import Schedule
 
 KEPT_KERNELS = 64
@@ -107,8 +108,7 @@ class Symbolic:
 
 
 def _shapes(out: object) -> tuple[tuple[int, ...], ...]:
-    arrays: Any = () if out is None else out if isinstance(out, tuple | list) else (out,)
-    return tuple(map(np.shape, arrays))
+    return () if out is None else tuple(map(np.shape, as_sequence(out)))
 
 
 class SymbolicKernel(Specializing):

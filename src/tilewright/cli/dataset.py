@@ -12,7 +12,7 @@ from typer import Argument, Option, Typer
 from tilewright import dataset
 from tilewright.cli.options import Cluster, Json, Shapes, TargetName, Threads
 from tilewright.cli.workload import load_workload
-from tilewright.display import printable
+from tilewright.display import counted, printable
 from tilewright.errors import CallError
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Collect measurements, and learn to predict them.")
@@ -68,7 +68,7 @@ def collect(
         return
     for name, reason in done.skipped.items():
         print(printable(f"Skipped {name}: {reason}"), file=sys.stderr)
-    added = f"{_counted(done.rows, 'row')} of {_counted(done.graphs, 'graph')}"
+    added = f"{counted(done.rows, 'row')} of {counted(done.graphs, 'graph')}"
     print(f"Added {added} to {folder} in {done.seconds:.0f} s ({done.failed} failed, {done.noisy} noisy).")
     if not done.finished:
         print("It stopped early. The same command measures the rest.")
@@ -100,7 +100,7 @@ def info(folder: Folder, as_json: Json = False) -> None:
     if not summary["collections"]:
         print("The data set has no rows.")
     for name, facts in summary["collections"].items():
-        print(f"{name}: {_counted(facts['rows'], 'row')} of {_counted(facts['graphs'], 'graph')}")
+        print(f"{name}: {counted(facts['rows'], 'row')} of {counted(facts['graphs'], 'graph')}")
         for heading, text in _lines(facts):
             print(f"  {heading:<12} {printable(text)}")
 
@@ -117,12 +117,12 @@ def _lines(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for heading in ("same steps", "same binary"):
         repeats = facts[heading.replace(" ", "_")]
         apart = f"; their times differ by {_distribution(repeats['disagreement'])}" if repeats["rows"] else ""
-        yield heading, _counted(repeats["rows"], "duplicate") + apart
+        yield heading, counted(repeats["rows"], "duplicate") + apart
     for origin in facts["origins"]:
         compiler = f"Tilewright {origin['tilewright_version']}, LLVM {origin['llvm_version']}"
         yield (
             "measured on",
-            f"{origin['machine']}, {_counted(origin['threads'], 'thread')}, {compiler}: {origin['rows']}",
+            f"{origin['machine']}, {counted(origin['threads'], 'thread')}, {compiler}: {origin['rows']}",
         )
 
 
@@ -130,13 +130,9 @@ def _distribution(values: Mapping[str, float] | None) -> str:
     return ", ".join(f"{name} {value:.1%}" for name, value in values.items()) if values else "unknown"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 @app.command()
 def export(
     folder: Folder, destination: Annotated[Path, Argument(metavar="FOLDER", help="Where to make the npz folder.")]
 ) -> None:
     """Write a data set as TpuGraphs' .npz files, split by graph into train, valid and test."""
-    print(f"Wrote {_counted(len(dataset.export_npz(folder, destination)), 'file')} under {destination / 'npz'}")
+    print(f"Wrote {counted(len(dataset.export_npz(folder, destination)), 'file')} under {destination / 'npz'}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -129,6 +129,14 @@ class Routine:
 
 def store(buffer: Buffer, offset: Expr, value: Expr) -> Store:
     return Store((Write(buffer, offset, value),))
+
+
+def read_each(buffers: Sequence[Buffer], offset: Expr) -> tuple[Expr, ...]:
+    return tuple(buffer.read(offset) for buffer in buffers)
+
+
+def store_each(buffers: Sequence[Buffer], offset: Expr, values: Sequence[Expr]) -> Block:
+    return (Store(tuple(Write(buffer, offset, value) for buffer, value in zip(buffers, values, strict=True))),)
 
 
 def guarded(condition: Expr, body: Block, otherwise: Block = ()) -> Block:

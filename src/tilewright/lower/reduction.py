@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tilewright.ir import ZERO, Expr, Op, const, index
 from tilewright.ir.arith import all_of, select
-from tilewright.lower.loops import Allocate, Block, Buffer, For, Store, Write, guarded
+from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
 from tilewright.schedule.relations import row_major
@@ -97,7 +97,7 @@ class _Reduction:
             loose = replace(here, guards=())  # A GPU's spare threads fetch tiles anyway, and tests would cost them all.
 
         def put(values: Sequence[Expr]) -> Body:
-            return lambda at: _store(buffers, slot, [builder.lower(value, at.facts) for value in values])
+            return lambda at: store_each(buffers, slot, [builder.lower(value, at.facts) for value in values])
 
         def each_result(guards: Context, body: Body, more: Sequence[Loop] = ()) -> Block:
             return builder.enter(nest, [*spatial, *more], guards, body, visit=False)
@@ -107,15 +107,15 @@ class _Reduction:
             block += each_result(loose, put(self._reducer.identity), partial)
         else:
             block += self._by_round(lambda so_far: each_result(loose, put(so_far)))
-        block += self._steps(loops, loose, put(self._updated(_read(buffers, slot), loops)))
+        block += self._steps(loops, loose, put(self._updated(read_each(buffers, slot), loops)))
         if not partial:
-            return block + each_result(exact, lambda at: builder.assign(nest, _read(buffers, slot), at))
+            return block + each_result(exact, lambda at: builder.assign(nest, read_each(buffers, slot), at))
 
         base = row_major([(ZERO if loop.reduces else loop.position, loop.extent) for loop in (*spatial, *partial)])
         block += each_result(exact, lambda _: self._fold_lanes(buffers, base, partial))
 
         def finish(so_far: Sequence[Expr]) -> Block:
-            total = _read(buffers, base)
+            total = read_each(buffers, base)
             if so_far is not self._reducer.identity:
                 total = self._reducer.apply(so_far, total)
             return each_result(exact, lambda at: builder.assign(nest, total, at))
@@ -155,14 +155,6 @@ class _Reduction:
         for width, target, source in moves:
             lane = Loop.over("lane", const(width))
             to, other = (index.linear([(base, 1), (lane.position, 1)], shift) for shift in (target, source))
-            step = _store(buffers, to, self._reducer.apply(_read(buffers, to), _read(buffers, other)))
+            step = store_each(buffers, to, self._reducer.apply(read_each(buffers, to), read_each(buffers, other)))
             block += step if lane.is_unit else (For(lane.var, lane.extent, step, "vectorize"),)
         return block
-
-
-def _read(buffers: Sequence[Buffer], offset: Expr) -> tuple[Expr, ...]:
-    return tuple(buffer.read(offset) for buffer in buffers)
-
-
-def _store(buffers: Sequence[Buffer], offset: Expr, values: Sequence[Expr]) -> Block:
-    return (Store(tuple(Write(buffer, offset, value) for buffer, value in zip(buffers, values, strict=True))),)

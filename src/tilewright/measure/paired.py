@@ -1,12 +1,11 @@
 """Timing a kernel beside the default for a data set: every sample is kept, and a noisy attempt is made again."""
 
-import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.measure.timing import SAMPLE_SECONDS, WARM_BELOW_SECONDS, Timer
+from tilewright.measure.timing import SAMPLE_SECONDS, WARM_BELOW_SECONDS, Timer, calls_per_sample
 from tilewright.records import Timing
 
 PAIRS = 7
@@ -58,7 +57,7 @@ def time_pairs(timer: Timer, default: Timer) -> tuple[Attempt, ...]:
 def _estimate(timer: Timer) -> float:
     """Taking it also wakes the threads and the vector units, which the first samples would otherwise pay for."""
     seconds = timer(1)
-    return timer(_calls(seconds)) if seconds < SAMPLE_SECONDS else seconds
+    return timer(calls_per_sample(seconds)) if seconds < SAMPLE_SECONDS else seconds
 
 
 def _attempt(timer: Timer, default: Timer, ours: float, theirs: float) -> Attempt:
@@ -66,14 +65,10 @@ def _attempt(timer: Timer, default: Timer, ours: float, theirs: float) -> Attemp
     affordable = int(PAIRS * SLOW * max(theirs, SAMPLE_SECONDS) / max(ours, SAMPLE_SECONDS))
     pairs = [(_sample(timer, ours), _sample(default, theirs)) for _ in range(max(min(affordable, PAIRS), FEWEST_PAIRS))]
     seconds, default_seconds = zip(*pairs, strict=True)
-    return Attempt(seconds, _calls(ours), default_seconds, _calls(theirs))
+    return Attempt(seconds, calls_per_sample(ours), default_seconds, calls_per_sample(theirs))
 
 
 def _sample(timer: Timer, estimate: float) -> float:
     if estimate < WARM_BELOW_SECONDS:
-        timer(1 + _calls(estimate) // 5)
-    return max(timer(_calls(estimate)), 1e-10)
-
-
-def _calls(seconds: float) -> int:
-    return math.ceil(SAMPLE_SECONDS / max(seconds, 5e-9))
+        timer(1 + calls_per_sample(estimate) // 5)
+    return max(timer(calls_per_sample(estimate)), 1e-10)

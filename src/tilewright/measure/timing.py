@@ -33,19 +33,19 @@ class Sampler:
             if estimate >= DEAR_SECONDS:
                 self._spare = estimate
             elif estimate < SAMPLE_SECONDS:
-                estimate = timer(_repeats(estimate))
+                estimate = timer(calls_per_sample(estimate))
         self.estimate = self.fastest = estimate
 
     def sample(self) -> float:
         if self._spare is None:
             if self.estimate < WARM_BELOW_SECONDS:
                 self.timer(1)
-            self.estimate = max(self.timer(_repeats(self.estimate)), 1e-10)
+            self.estimate = max(self.timer(calls_per_sample(self.estimate)), 1e-10)
         self._spare, self.fastest = None, min(self.fastest, self.estimate)
         return self.estimate
 
 
-def _repeats(seconds: float) -> int:
+def calls_per_sample(seconds: float) -> int:
     return math.ceil(SAMPLE_SECONDS / max(seconds, 5e-9))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.display import counted
 from tilewright.errors import CallError
 from tilewright.ir import dtype as dtypes
 from tilewright.runtime.artifact import Parameter
@@ -42,6 +43,11 @@ def allocator(parameter: Parameter) -> Callable[[], Array]:
     return partial(empty, parameter.shape, dtypes.to_numpy(parameter.dtype))
 
 
+def as_sequence(arrays: Any) -> Sequence[Any]:
+    """`out=`, or what a call returns: one array, or several."""
+    return arrays if isinstance(arrays, tuple | list) else (arrays,)
+
+
 def is_dense(array: Array, parameter: Parameter) -> bool:
     """Whether generated code can use the array's memory as it is."""
     return array.flags.c_contiguous and array.flags.aligned and array.dtype == dtypes.to_numpy(parameter.dtype)
@@ -55,7 +61,7 @@ def checked_arrays(values: Sequence[object], parameters: Sequence[Parameter], no
     """A view of each value, once its count, dtype and shape are known to be right."""
     if len(values) != len(parameters):
         listed = f" ({', '.join(map(str, parameters))})" if parameters else ""
-        wanted = f"{len(parameters)} {noun}{'s' * (len(parameters) != 1)}{listed}"
+        wanted = f"{counted(len(parameters), noun)}{listed}"
         raise CallError(f"the kernel takes {wanted}, but was given {len(values)}")
     return [_checked(value, parameter) for value, parameter in zip(values, parameters, strict=True)]
 
@@ -66,26 +72,26 @@ def check_no_overlap(arrays: Sequence[Array], parameters: Sequence[Parameter]) -
         if parameter.role != "output":
             continue
         if any(stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True) if array.size):
-            raise CallError(f"{_label(parameter)} is a broadcast view, whose elements share memory")
-        for other, other_parameter in zip(arrays[:index], parameters, strict=False):
+            raise CallError(f"{label_of(parameter)} is a broadcast view, whose elements share memory")
+        for other, its_parameter in zip(arrays[:index], parameters, strict=False):
             if np.may_share_memory(array, other, max_work=_OVERLAP_EFFORT):  # type: ignore[arg-type]
-                raise CallError(f"{_label(parameter)} overlaps {_label(other_parameter)}; give it memory of its own")
+                raise CallError(f"{label_of(parameter)} overlaps {label_of(its_parameter)}; give it memory of its own")
 
 
 def _checked(value: object, parameter: Parameter) -> Array:
     array = _view(value, parameter)
     if array.dtype.newbyteorder("=") != dtypes.to_numpy(parameter.dtype):
-        raise CallError(f"{_label(parameter)} must have dtype {parameter.dtype}, not {array.dtype}")
+        raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {array.dtype}")
     if array.shape != parameter.shape:
-        raise CallError(f"{_label(parameter)} must have shape {parameter.shape}, not {array.shape}")
+        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {array.shape}")
     if parameter.role == "output" and not array.flags.writeable:
-        raise CallError(f"{_label(parameter)} is read-only")
+        raise CallError(f"{label_of(parameter)} is read-only")
     return array
 
 
 def _view(value: object, parameter: Parameter) -> Array:
     if isinstance(value, np.ma.MaskedArray):
-        raise CallError(f"{_label(parameter)} is a masked array, and a kernel would ignore the mask; use .filled()")
+        raise CallError(f"{label_of(parameter)} is a masked array, and a kernel would ignore the mask; use .filled()")
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
@@ -96,14 +102,14 @@ def _view(value: object, parameter: Parameter) -> Array:
         if isinstance(value, int | float) and not parameter.shape:
             return _from_number(value, parameter)
     kind = type(value).__name__
-    raise CallError(f"{_label(parameter)} must be a NumPy array or a DLPack tensor on the CPU, not {kind}")
+    raise CallError(f"{label_of(parameter)} must be a NumPy array or a DLPack tensor on the CPU, not {kind}")
 
 
 def _from_dlpack(tensor: Any, parameter: Parameter) -> Array:
     try:
         return from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise CallError(f"{_label(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
+        raise CallError(f"{label_of(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
 
 
 def _from_number(number: float, parameter: Parameter) -> Array:
@@ -115,8 +121,8 @@ def _from_number(number: float, parameter: Parameter) -> Array:
             return array
     except (OverflowError, ValueError):
         pass
-    raise CallError(f"{_label(parameter)} has dtype {parameter.dtype}, which cannot hold {number!r}")
+    raise CallError(f"{label_of(parameter)} has dtype {parameter.dtype}, which cannot hold {number!r}")
 
 
-def _label(parameter: Parameter) -> str:
+def label_of(parameter: Parameter) -> str:
     return f"{parameter.role} {parameter.name!r}"

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from tilewright import display
 from tilewright.errors import CallError
-from tilewright.runtime.arrays import Array, allocator, check_no_overlap, checked_arrays, dense, is_dense
+from tilewright.runtime.arrays import Array, allocator, as_sequence, check_no_overlap, checked_arrays, dense, is_dense
 from tilewright.runtime.artifact import Artifact, Parameter
 from tilewright.runtime.files import checked_path
 from tilewright.runtime.twk import write_twk
@@ -57,7 +57,7 @@ class Kernel(ABC):
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
-        results = [allocate() for allocate in self._allocators] if out is None else _as_sequence(out)
+        results = [allocate() for allocate in self._allocators] if out is None else as_sequence(out)
         sources, targets = self._checked(inputs, results)
         staged = [
             array if is_dense(array, parameter) else allocate()
@@ -78,7 +78,7 @@ class Kernel(ABC):
             faults = [f"{name!r} is missing" for name in names if name not in inputs]
             faults += [f"{name!r} is not an input" for name in inputs if name not in names]
             raise CallError(f"{'; '.join(faults)}. The inputs are {', '.join(map(str, self.inputs)) or 'none'}")
-        results = _as_sequence(self(*[inputs[name] for name in names]))
+        results = as_sequence(self(*[inputs[name] for name in names]))
         return {parameter.name: result for parameter, result in zip(self.outputs, results, strict=True)}
 
     def bind(self, inputs: Sequence[object], outputs: Sequence[object]) -> Bound:
@@ -134,7 +134,3 @@ class Kernel(ABC):
     @abstractmethod
     def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
         """A function that runs the kernel so many times on these dense arrays, and returns the seconds taken."""
-
-
-def _as_sequence(arrays: Any) -> Sequence[Any]:
-    return arrays if isinstance(arrays, tuple | list) else (arrays,)

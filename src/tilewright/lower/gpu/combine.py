@@ -7,7 +7,17 @@ from tilewright.ir import Expr, Op, const, index
 from tilewright.ir.expr import make
 from tilewright.lower.gpu.convergence import converge
 from tilewright.lower.gpu.walk import THREAD_TAGS, repeat
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Stmt, Store, Write, guarded, map_blocks
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    Combine,
+    Stmt,
+    guarded,
+    map_blocks,
+    read_each,
+    store_each,
+)
 from tilewright.schedule.relations import row_major
 
 SHUFFLE = "shuffle_xor"  # An intrinsic: the first operand as the lane whose number differs by the second has it.
@@ -30,7 +40,7 @@ def expand_combines(block: Block, indices: Mapping[str, Expr], warp_size: int | 
 
 def _add_nothing(stmt: Stmt) -> Block:
     assert isinstance(stmt, Combine)
-    return repeat("slot", int(stmt.buffers[0].size), lambda slot: _store(stmt.buffers, slot, stmt.reducer.identity))
+    return repeat("slot", int(stmt.buffers[0].size), lambda slot: store_each(stmt.buffers, slot, stmt.reducer.identity))
 
 
 class _Combiner:
@@ -54,10 +64,10 @@ class _Combiner:
 
     def _butterfly(self, slot: Expr, width: int) -> Block:
         """Each run of `width` lanes ends with the fold of them all."""
-        own, block = _read(self._parts, slot), ()
+        own, block = read_each(self._parts, slot), ()
         for bit in reversed(range(width.bit_length() - 1)):
             theirs = [make(Op.CALL, value.dtype, (value, const(1 << bit)), SHUFFLE) for value in own]
-            block += _store(self._parts, slot, self._reducer.apply(own, theirs))  # type: ignore[assignment]
+            block += store_each(self._parts, slot, self._reducer.apply(own, theirs))  # type: ignore[assignment]
         return block
 
     def _by_warps(self, slots: int, warp_size: int) -> Block:
@@ -69,14 +79,14 @@ class _Combiner:
             return row_major([(slot, slots), (self._team, self._teams), (position, warps)])
 
         def publish(slot: Expr) -> Block:
-            store = _store(exchange, place(slot, warp), _read(self._parts, slot))
+            store = store_each(exchange, place(slot, warp), read_each(self._parts, slot))
             return self._butterfly(slot, warp_size) + guarded(index.less(lane, 1), store)
 
         def gather(slot: Expr) -> Block:
             width = 1 << (warps - 1).bit_length()
             source = index.floormod(lane, width)
-            fetch = _store(self._parts, slot, _read(exchange, place(slot, source)))
-            spare = _store(self._parts, slot, self._reducer.identity)
+            fetch = store_each(self._parts, slot, read_each(exchange, place(slot, source)))
+            spare = store_each(self._parts, slot, self._reducer.identity)
             return guarded(index.less(source, warps), fetch, spare) + self._butterfly(slot, width)
 
         return (*map(Allocate, exchange), *repeat("slot", slots, publish), *repeat("slot", slots, gather))
@@ -89,16 +99,22 @@ class _Combiner:
 
         def halve(slot: Expr, kept: int) -> Block:
             here, there = place(slot, self._member), place(slot, index.add(self._member, kept))
-            return _store(exchange, here, self._reducer.apply(_read(exchange, here), _read(exchange, there)))
+            return store_each(
+                exchange, here, self._reducer.apply(read_each(exchange, here), read_each(exchange, there))
+            )
 
         block: Block = tuple(map(Allocate, exchange))
-        block += repeat("slot", slots, lambda n: _store(exchange, place(n, self._member), _read(self._parts, n)))
+        block += repeat(
+            "slot", slots, lambda n: store_each(exchange, place(n, self._member), read_each(self._parts, n))
+        )
         left = self._members
         while left > 1:
             kept = (left + 1) // 2
             step = repeat("slot", slots, lambda slot, kept=kept: halve(slot, kept))  # type: ignore[misc]
             block, left = block + guarded(index.less(self._member, left - kept), step), kept
-        return block + repeat("slot", slots, lambda slot: _store(self._parts, slot, _read(exchange, place(slot, 0))))
+        return block + repeat(
+            "slot", slots, lambda slot: store_each(self._parts, slot, read_each(exchange, place(slot, 0)))
+        )
 
     def _exchange(self, size: int) -> tuple[Buffer, ...]:
         return tuple(Buffer(f"{part.name}s", part.dtype, (size,), "shared") for part in self._parts)
@@ -107,11 +123,3 @@ class _Combiner:
 def _numbering(indices: Sequence[Expr]) -> tuple[Expr, int]:
     """A thread's number along some of its indices, the first being the fastest; and how many there are."""
     return row_major([(each, each.hi + 1) for each in reversed(indices)]), math.prod(each.hi + 1 for each in indices)
-
-
-def _read(buffers: Sequence[Buffer], offset: Expr) -> tuple[Expr, ...]:
-    return tuple(buffer.read(offset) for buffer in buffers)
-
-
-def _store(buffers: Sequence[Buffer], offset: Expr, values: Sequence[Expr]) -> Block:
-    return (Store(tuple(Write(buffer, offset, value) for buffer, value in zip(buffers, values, strict=True))),)

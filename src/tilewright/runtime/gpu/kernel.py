@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.errors import CallError
-from tilewright.runtime.arrays import Array
+from tilewright.runtime.arrays import Array, as_sequence
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.gpu import tensors
 from tilewright.runtime.gpu.driver import Driver, Memory
@@ -30,7 +30,7 @@ class GpuKernel(Kernel):
         self._lock = threading.RLock()  # Calls share the scratch memory, so they are queued one at a time.
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
-        outputs = None if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
+        outputs = None if out is None else tuple(as_sequence(out))
         if self.target.kind == "cuda":
             for value in (*inputs, *(outputs or ())):
                 if tensors.on_cuda_device(value):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tilewright.errors import CallError
 from tilewright.ir import dtype as dtypes
+from tilewright.runtime.arrays import label_of
 from tilewright.runtime.artifact import Parameter
 
 VECTOR_ALIGNMENT = 16  # Generated code takes every buffer to start at a multiple of this.
@@ -44,7 +45,7 @@ def framework_of(tensor: Any) -> Framework:
 def new_tensor(framework: Framework, parameter: Parameter) -> Any:
     if framework.empty is None:
         raise CallError(
-            f"cannot make a {framework.tensor_type.__name__} for {_label(parameter)}: only PyTorch and CuPy tensors "
+            f"cannot make a {framework.tensor_type.__name__} for {label_of(parameter)}: only PyTorch and CuPy tensors "
             f"are made here, so pass contiguous tensors, aligned to {VECTOR_ALIGNMENT} bytes, for the inputs and out="
         )
     return framework.empty(parameter)
@@ -56,23 +57,23 @@ def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int |
 
     own = framework.empty is not None and isinstance(tensor, framework.tensor_type)
     if not hasattr(tensor, "__dlpack__") or not on_cuda_device(tensor):
-        raise CallError(f"{_label(parameter)} is not on the CUDA device, as other arguments are; move it there")
+        raise CallError(f"{label_of(parameter)} is not on the CUDA device, as other arguments are; move it there")
     try:
         view = StridedMemoryView.from_dlpack(tensor, _ALREADY_ORDERED if own else framework.stream or _LEGACY_STREAM)
         dtype = view.dtype
     except (BufferError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
-        raise CallError(f"{_label(parameter)} cannot be read through DLPack: {error}") from error
+        raise CallError(f"{label_of(parameter)} cannot be read through DLPack: {error}") from error
     if view.device_id != 0:
-        raise CallError(f"{_label(parameter)} is on CUDA device {view.device_id}, and kernels run on device 0")
+        raise CallError(f"{label_of(parameter)} is on CUDA device {view.device_id}, and kernels run on device 0")
     if dtype != dtypes.to_numpy(parameter.dtype):
-        raise CallError(f"{_label(parameter)} must have dtype {parameter.dtype}, not {dtype}")
+        raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {dtype}")
     if view.shape != parameter.shape:
-        raise CallError(f"{_label(parameter)} must have shape {parameter.shape}, not {view.shape}")
+        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {view.shape}")
     if parameter.role == "output" and view.readonly:
-        raise CallError(f"{_label(parameter)} is read-only")
+        raise CallError(f"{label_of(parameter)} is read-only")
     broadcast = any(size > 1 and not stride for size, stride in zip(view.shape, view.strides or (), strict=False))
     if parameter.role == "output" and parameter.nbytes and broadcast:
-        raise CallError(f"{_label(parameter)} is a broadcast view, whose elements share memory")
+        raise CallError(f"{label_of(parameter)} is a broadcast view, whose elements share memory")
     dense = not parameter.nbytes or _is_row_major(view.shape, view.strides)
     return int(view.ptr) if dense and view.ptr % VECTOR_ALIGNMENT == 0 else None
 
@@ -83,7 +84,7 @@ def check_apart(addresses: Sequence[int], parameters: Sequence[Parameter]) -> No
         if parameter.role == "output":
             for other_start, other in zip(addresses[:count], parameters, strict=False):
                 if max(start, other_start) < min(start + parameter.nbytes, other_start + other.nbytes):
-                    raise CallError(f"{_label(parameter)} overlaps {_label(other)}; give it memory of its own")
+                    raise CallError(f"{label_of(parameter)} overlaps {label_of(other)}; give it memory of its own")
 
 
 def _is_row_major(shape: Sequence[int], strides: Sequence[int] | None) -> bool:
@@ -93,7 +94,3 @@ def _is_row_major(shape: Sequence[int], strides: Sequence[int] | None) -> bool:
             return False
         expected *= size
     return True
-
-
-def _label(parameter: Parameter) -> str:
-    return f"{parameter.role} {parameter.name!r}"

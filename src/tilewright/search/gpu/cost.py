@@ -37,7 +37,6 @@ class _Launch:
     loop_steps: float = 0
     guards: float = 0
     global_accesses: float = 0
-    global_bytes: float = 0
     sector_bytes: float = 0  # What those accesses move, as memory comes in whole sectors.
     round_trips: float = 0  # Waits for global memory that follow one another.
     shared_accesses: float = 0
@@ -159,7 +158,6 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
             launch.shared_traffic += count * max(nbytes, 8 / lanes)
             continue
         launch.global_accesses += count / lanes
-        launch.global_bytes += count * nbytes
         launch.sector_bytes += count / lanes * _bytes_moved(access, path, lanes * nbytes)
         if not writes:
             hidden = 0.15 if stage.double_buffered else 1
