@@ -1,11 +1,15 @@
 """Definitions and spaces at the edges of what the search is given."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright import te
-from tilewright.search import Choices
+from tilewright import ops, te
+from tilewright.search import Choices, automatic_space
+from tilewright.target import resolve_target
+from tilewright.task import Task
 
 
 def rebuilt(schedule, tensors):
@@ -76,3 +80,42 @@ def test_a_scalar_parameter_refuses_what_it_cannot_hold(value):
     kernel = tw.build([x, gain, te.compute((4,), lambda i: x[i] * gain)])
     with pytest.raises(tw.CallError, match="gain"):
         kernel(np.ones(4, np.int16), value)
+
+
+def stencil():
+    def sweep(v):
+        shape = v.shape[0] - 2, v.shape[1] - 2
+        return te.compute(shape, lambda i, j: v[i, j + 1] + v[i + 1, j] * v[i + 1, j + 2] - v[i + 2, j + 1] * 2)
+
+    u = grid = te.placeholder((70, 301))
+    for _ in range(3):
+        u = sweep(u)
+    return [grid, u]
+
+
+def padded_convolution():
+    x, w = te.placeholder((1, 9, 11, 24)), te.placeholder((3, 3, 24, 40))
+    return [x, w, ops.conv2d(x, w, padding=1, channels_last=True)]
+
+
+def wide_product():
+    a, b = te.placeholder((263, 512)), te.placeholder((512, 400))
+    return [a, b, ops.matmul(a, b)]
+
+
+@pytest.mark.parametrize(
+    ("define", "decision", "option"),
+    [
+        (stencil, "3.rows", 3),
+        (padded_convolution, "1.inline", True),
+        (wide_product, "2.pack0", "root"),
+        (wide_product, "2.pack0", "block"),
+    ],
+)
+def test_an_option_is_on_offer_and_gives_the_same_numbers(define, decision, option):
+    tensors, choices, rng = define(), Choices({decision: option}), np.random.default_rng(0)
+    target = dataclasses.replace(resolve_target(threads=2), l1_bytes=32 << 10, l2_bytes=256 << 10, vector_bytes=32)
+    schedule = automatic_space(Task(tw.Dag(tensors), target))(choices)
+    assert choices.made[decision] == option
+    inputs = [rng.integers(-1, 2, tensor.shape).astype(np.float32) for tensor in tensors[:-1]]
+    np.testing.assert_array_equal(tw.build(tensors, schedule)(*inputs), tw.reference(tensors, *inputs))

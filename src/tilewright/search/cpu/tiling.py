@@ -9,8 +9,9 @@ from tilewright.search.cpu.blocks import Levels, block_shape, block_sizes, cut, 
 from tilewright.search.cpu.nest import Nest
 from tilewright.search.cpu.packing import pack_operand, packed_dimension
 from tilewright.search.cpu.registers import Tile
-from tilewright.search.profile import Input
+from tilewright.search.profile import Input, Operand
 
+_PAGE_BYTES = 4096
 _STREAMS = 8
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
@@ -199,7 +200,7 @@ class Tiling:
         nest, tile, operand = self._nest, self._tile, each.direct
         in_lanes = operand.uses(tile.vector_loop)
         loop, width = (tile.vector_loop, tile.width) if in_lanes else (tile.row_loop, tile.rows)
-        if loop is None or not (in_lanes or operand.constant):
+        if loop is None or not (in_lanes or operand.constant or self._rows_collide(operand)):
             return
         if (dimension := packed_dimension(nest.profile, each, loop, width, nest.extents)) is None:
             return
@@ -209,6 +210,8 @@ class Tiling:
                 f"pack{position}",
                 ("root", "nowhere") if contiguous and operand.bytes <= nest.target.l2_bytes else ("root",),
             )
+        elif not in_lanes:
+            place = nest.pick(f"pack{position}", ("nowhere", "block", "root"))
         else:
             unused = [n for n in range(nest.profile.rank) if not operand.uses(n)]
             reuse = math.prod(nest.block_extents[n] for n in unused)
@@ -238,6 +241,14 @@ class Tiling:
                 copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
         if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 2:
             self._prefetch(position, copy.tensor, steps)
+
+    def _rows_collide(self, operand: Operand) -> bool:
+        """Whether a tile's rows of a large operand lie pages apart, and enough tiles read them to repay a copy."""
+        nest, tile = self._nest, self._tile
+        if tile.row_loop is None or tile.vector_loop is None or tile.rows == 1:
+            return False
+        apart = (operand.strides[tile.row_loop] or 0) * operand.element_bytes >= _PAGE_BYTES // 2
+        return apart and operand.bytes > nest.target.l2_bytes and nest.extents[tile.vector_loop] >= 16 * tile.width
 
     def _prefetch(self, position: int, weights: Tensor, steps: Axis) -> None:
         """Weights that fill the cache come from afar: ask for the next block's, or for those a few steps on."""
