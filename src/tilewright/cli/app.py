@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import building, database, dataset, doctor, legacy, tuning
+from tilewright.cli import building, database, dataset, doctor, learning, legacy, tuning
 from tilewright.display import printable
 from tilewright.errors import Error
 
@@ -20,6 +20,9 @@ app.command()(doctor.doctor)
 app.command(context_settings=legacy.PASS_THROUGH)(legacy.legacy)
 database.app.command("import")(legacy.import_logs)
 app.add_typer(database.app, name="db")
+dataset.app.command()(learning.train)
+dataset.app.command()(learning.evaluate)
+dataset.app.command()(learning.predict)
 app.add_typer(dataset.app, name="dataset")
 
 

@@ -1,0 +1,225 @@
+"""`tilewright dataset train | evaluate | predict`: predictors of run time."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Option
+
+from tilewright.cli.options import Json
+from tilewright.display import counted, printable
+from tilewright.errors import CallError, StorageError
+from tilewright.report import plain
+
+if TYPE_CHECKING:
+    from tilewright.dataset.learn import Result, Sample, Split
+
+Data = Annotated[
+    list[Path], Argument(metavar="DATA...", help="Data sets, TpuGraphs' .npz files, or folders of such files.")
+]
+Collection = Annotated[Literal["tile", "layout"] | None, Option(help="Use only this collection.")]
+Graphs = Annotated[float | None, Option("--graphs", metavar="SHARE", help="Hold out this share of the graphs.")]
+Families = Annotated[str | None, Option("--families", metavar="A,B,...", help="Hold out these families.")]
+Configurations = Annotated[
+    float | None,
+    Option("--configurations", metavar="SHARE", help="Hold out this share of each graph's configurations."),
+]
+Seed = Annotated[int, Option(min=0, max=2**30, metavar="N", help="Of the split and of the training.")]
+Steps = Annotated[int | None, Option(min=1, metavar="N", help="How many trees to grow, or batches for the network.")]
+_USUAL_SHARE = 0.2
+_HEADINGS = ("tau", "OPA", "top-1", "top-5", "top-10")
+
+
+def train(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model file to write.")],
+    learner: Annotated[Literal["trees", "network"], Option(help="LightGBM, or the graph network.")] = "trees",
+    collection: Collection = None,
+    graphs: Graphs = None,
+    families: Families = None,
+    configurations: Configurations = None,
+    seed: Seed = 0,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Train a predictor on all the data, or on all but a part, on which it is then scored."""
+    from tilewright.dataset import learn
+    from tilewright.dataset.learn.evaluation import summary
+
+    held = _HeldOut(graphs, families, configurations)
+    _check_writable(output)
+    samples = learn.merged(learn.read(data, collection))
+    (split,) = held.splits(samples, seed) or [learn.Split(samples, [])]
+    predictor = learn.train(split.train, learner, seed, steps)
+    predictor.save(output)
+    with _warnings_shown():
+        results = learn.evaluate([predictor], split.test)
+    if as_json:
+        sizes = {"graphs": len(split.train), "configurations": sum(map(len, split.train))}
+        scores = summary({seed: results}) if results else None
+        print(json.dumps({"model": str(output), "learner": learner, **sizes, "held_out": scores}, indent=1))
+        return
+    print(f"Wrote {printable(str(output))}, trained on {_size(list(map(len, split.train)))}")
+    if results:
+        _print_results(f"Held out, {held}", {seed: results}, by_family=False)
+
+
+def evaluate(
+    data: Data,
+    model: Annotated[Path | None, Option(metavar="FILE", help="Score this model, and train none.")] = None,
+    learners: Annotated[
+        list[str] | None, Option("--learner", metavar="trees|network", help="By default trees. May be repeated.")
+    ] = None,
+    collection: Collection = None,
+    graphs: Graphs = None,
+    families: Families = None,
+    folds: Annotated[int | None, Option(min=2, metavar="K", help="Hold out every family once, in K folds.")] = None,
+    configurations: Configurations = None,
+    seed: Seed = 0,
+    seeds: Annotated[int, Option(min=1, max=1000, metavar="N", help="Repeat all with N seeds, from --seed on.")] = 1,
+    steps: Steps = None,
+    most: Annotated[
+        int | None, Option("--sample", min=2, metavar="N", help="Score at most N configurations of each graph.")
+    ] = None,
+    by_family: Annotated[bool, Option("--by-family", help="Print each family's figures too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Score predictors beside the formula and a random order.
+
+    Without --model it trains them first, by default on 80% of the graphs. With --model it scores all the data, or the
+    part that the same options held out of `train`.
+    """
+    from tilewright.dataset import learn
+    from tilewright.dataset.learn.evaluation import summary
+
+    held = _HeldOut(graphs, families, configurations, folds)
+    if model and (learners or folds or steps or seeds > 1):
+        raise CallError("--learner, --folds, --steps and --seeds are for training, so they do not go with --model")
+    if not model and held == _HeldOut():
+        held = _HeldOut(graphs=_USUAL_SHARE)
+    given = [learn.Predictor.load(model)] if model else []
+    samples = learn.merged(learn.read(data, collection or (given[0].kind.collection if given else None)))
+    runs: dict[int, list[Result]] = {each: [] for each in range(seed, seed + seeds)}
+    with _warnings_shown(), Console(stderr=True).status("") as status:
+        for each, results in runs.items():
+            for number, split in enumerate(held.splits(samples, each) or [learn.Split([], samples)], 1):
+                status.update(f"Seed {each}" + (f", fold {number} of {folds}" if folds else ""))
+                wanted = dict.fromkeys(learners or ["trees"])
+                predictors = given or [learn.train(split.train, learner, each, steps) for learner in wanted]
+                results += learn.evaluate(predictors, [x.at_most(most or len(x), each) for x in split.test])
+    if as_json:
+        print(json.dumps({"held_out": str(held) or None, **summary(runs)}, indent=1))
+    else:
+        _print_results(f"Held out, {held}" if str(held) else "All the data, trained on or not", runs, by_family)
+
+
+def predict(
+    data: Data,
+    models: Annotated[
+        list[Path], Option("--model", metavar="FILE", help="May be repeated: a graph gets all that can take it.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV file to write.")],
+    collection: Collection = None,
+    prefix: Annotated[
+        str | None, Option(metavar="TEXT", help="The start of each file's ID. By default from its folders.")
+    ] = None,
+) -> None:
+    """Order each graph's configurations, and write them as a Kaggle submission. The data needs no run times."""
+    from tilewright.dataset import learn
+
+    _check_writable(output)
+    predictors = [learn.Predictor.load(model) for model in models]
+    with _warnings_shown():
+        orders = learn.predict(predictors, learn.read(data, collection, prefix))
+    learn.write_submission(output, orders)
+    print(f"Wrote {printable(str(output))}, with {counted(len(orders), 'row')}")
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    graphs: float | None = None
+    families: str | None = None
+    configurations: float | None = None
+    folds: int | None = None
+
+    def __post_init__(self) -> None:
+        if len(given := [f"--{name}" for name, value in vars(self).items() if value is not None]) > 1:
+            raise CallError(f"{' and '.join(given)} are different ways to hold data out; give one")
+
+    def __str__(self) -> str:
+        if self.folds:
+            return f"every family in {self.folds} folds"
+        if self.families:
+            return f"the families {self.families}"
+        share = self.graphs or self.configurations
+        return f"{share:.0%} of the {'graphs' if self.graphs else 'configurations'}" if share else ""
+
+    def splits(self, samples: list[Sample], seed: int) -> list[Split]:
+        from tilewright.dataset import learn
+
+        if self.graphs is not None:
+            return [learn.split_graphs(samples, self.graphs, seed)]
+        if self.families is not None:
+            return [learn.split_families(samples, [name.strip() for name in self.families.split(",")])]
+        if self.configurations is not None:
+            return [learn.split_configurations(samples, self.configurations, seed)]
+        return learn.family_folds(samples, self.folds, seed) if self.folds else []
+
+
+def _check_writable(output: Path) -> None:
+    """Before minutes of work, not after."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise StorageError(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'no such folder'}")
+
+
+@contextmanager
+def _warnings_shown() -> Iterator[None]:
+    """Each once, and without Python's file and line."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    for message in dict.fromkeys(str(each.message) for each in caught):
+        print("warning:", printable(message), file=sys.stderr)
+
+
+def _size(configurations: list[int]) -> str:
+    return f"{sum(configurations):,} distinct configurations of {counted(len(configurations), 'graph')}"
+
+
+def _print_results(title: str, runs: dict[int, list[Result]], by_family: bool) -> None:
+    from tilewright.dataset.learn import means
+
+    console, pooled = Console(), [result for results in runs.values() for result in results]
+    size = _size([result.configurations for result in next(iter(runs.values()))])
+    seeds = f" for the first of {len(runs)} seeds" if len(runs) > 1 else ""
+    console.print(plain(f"{title}: {size}{seeds}"), soft_wrap=True)
+    groups = {"": pooled}
+    if by_family:
+        groups |= {name: [x for x in pooled if x.family == name] for name in sorted({x.family for x in pooled})}
+    for heading, part in ("All configurations", ""), ("Fastest quarter", "quarter_"):
+        table = Table(heading, *_HEADINGS, box=box.SIMPLE_HEAD)
+        for column in table.columns[1:]:
+            column.justify = "right"
+        for family, results in groups.items():
+            for ranker, figures in means(results).items():
+                cells = [_cell(figures[part + name.lower().replace("-", "")], "top" in name) for name in _HEADINGS]
+                table.add_row(plain(f"{family}: {ranker}" if family else ranker), *cells)
+        console.print(table)
+    if len(runs) > 1:
+        for ranker in [name for name in means(pooled) if name != "random"]:
+            taus = (_cell(means(results)[ranker]["tau"], percent=False) for results in runs.values())
+            console.print(plain(f"tau by seed, {ranker}: {', '.join(taus)}"), soft_wrap=True)
+
+
+def _cell(figure: float, percent: bool) -> str:
+    return "-" if math.isnan(figure) else f"{figure:.2%}" if percent else f"{figure:.3f}"

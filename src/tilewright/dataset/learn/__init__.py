@@ -1,0 +1,27 @@
+"""Predictors of run time, trained on our data sets and on the files of TpuGraphs."""
+
+from tilewright.dataset.learn.evaluation import Result, evaluate, means
+from tilewright.dataset.learn.graphs import Graph, Sample, merged
+from tilewright.dataset.learn.predictor import Predictor, train
+from tilewright.dataset.learn.reading import read
+from tilewright.dataset.learn.splits import Split, family_folds, split_configurations, split_families, split_graphs
+from tilewright.dataset.learn.submission import predict, write_submission
+
+__all__ = [
+    "Graph",
+    "Predictor",
+    "Result",
+    "Sample",
+    "Split",
+    "evaluate",
+    "family_folds",
+    "means",
+    "merged",
+    "predict",
+    "read",
+    "split_configurations",
+    "split_families",
+    "split_graphs",
+    "train",
+    "write_submission",
+]

@@ -1,0 +1,45 @@
+"""Finds the graphs in data sets, .npz files and folders of them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tilewright.dataset.learn.graphs import Graph
+from tilewright.dataset.learn.stored import stored_graphs
+from tilewright.dataset.learn.tpugraphs import FileGraph
+from tilewright.dataset.rows import COLLECTIONS
+from tilewright.errors import CallError, StorageError
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def read(paths: Paths, collection: str | None = None, prefix: str | None = None) -> list[Graph]:
+    """Each path is a data set, an .npz file, or a folder with such files at any depth.
+
+    `collection` keeps only "tile" or only "layout" graphs. `prefix` starts the IDs of the files in a submission.
+    """
+    if collection not in (None, *COLLECTIONS):
+        raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
+    listed = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    graphs: list[Graph] = []
+    files: dict[str, Path] = {}
+    for path in {os.path.realpath(path): path for path in listed}.values():
+        if not os.path.isdir(path):
+            files.setdefault(os.path.realpath(path), path)
+        elif any(any((path / each).glob("*.parquet")) for each in COLLECTIONS):
+            graphs += _read_dataset(path, collection)
+        elif found := sorted(path.rglob("[!.]*.npz")):
+            files |= {os.path.realpath(file): file for file in found}
+        else:
+            raise StorageError(f"{path} holds neither a data set nor .npz files")
+    graphs += [graph for file in files.values() if collection in (None, (graph := FileGraph(file, prefix)).collection)]
+    if not graphs:
+        raise CallError(f"there is no {collection or 'timed'} graph in {', '.join(map(str, listed)) or 'no files'}")
+    return graphs
+
+
+def _read_dataset(path: Path, collection: str | None) -> list[Graph]:
+    from tilewright.dataset.store import Dataset  # .npz files need no PyArrow.
+
+    dataset = Dataset(path)
+    return stored_graphs([dataset.rows(graph) for graph in dataset.graphs() if collection in (None, graph.collection)])

@@ -1,0 +1,100 @@
+"""The graphs of one of Tilewright's own data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.cost.estimate import Estimate
+from tilewright.cost.provenance import Provenance
+from tilewright.dataset.arrays import graph_arrays
+from tilewright.dataset.learn.estimates import estimates
+from tilewright.dataset.learn.graphs import Graph, Structure, digests_of
+from tilewright.dataset.rows import Row
+
+_CHUNK = 256
+
+
+def stored_graphs(groups: Sequence[Sequence[Row]]) -> list[Graph]:
+    """A graph for each group of rows that has a timed one. Its configurations are the timed rows, in order."""
+    timed = [rows for group in groups if (rows := [row for row in group if row.ok])]
+    tiles = _Estimates([rows for rows in timed if rows[0].collection == "tile"])
+    schedules: list[Graph] = [TileGraph(rows, tiles, number) for number, rows in enumerate(tiles.groups)]
+    return schedules + [StoredGraph(rows) for rows in timed if rows[0].collection == "layout"]
+
+
+class StoredGraph(Graph):
+    source = "tilewright"
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows, self.count = rows, len(rows)
+        self.name, self.family, self.collection = rows[0].name, rows[0].family, rows[0].collection
+        self.provenance = Provenance.of((x.machine, x.threads, x.tilewright_version, x.llvm_version) for x in rows)
+
+    @property
+    def key(self) -> str:
+        return self._rows[0].key
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self._arrays["node_feat"].shape[-1], self._features(np.arange(1)).shape[-1]
+
+    def identifier(self) -> str:
+        return f"{self.collection}:tilewright:{self.name}:{self.key[:8]}:{self._rows[0].threads}"
+
+    def structure(self) -> Structure:
+        arrays = self._arrays
+        indices = arrays["node_opcode"], arrays["edge_index"], arrays.get("node_config_ids", np.zeros(0))
+        return Structure(arrays["node_feat"], *(each.astype(np.int64) for each in indices))
+
+    def times(self) -> np.ndarray:
+        return np.array([row.relative for row in self._rows])
+
+    def digests(self) -> np.ndarray:
+        """Two schedules that compile to the same code are one configuration."""
+        return digests_of((row.binary or repr(row.identity)).encode() for row in self._rows)
+
+    def configurations(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        return (self._features(rows[start : start + _CHUNK]) for start in range(0, len(rows), _CHUNK))
+
+    def formula(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([self._rows[row].formula_seconds for row in rows])
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        return self._arrays["node_config_feat"][rows].astype(np.float32)
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return graph_arrays(self._rows)
+
+
+class TileGraph(StoredGraph):
+    """A schedule has far more to it than tile sizes, so the formula's terms join them."""
+
+    def __init__(self, rows: Sequence[Row], shared: _Estimates, number: int) -> None:
+        super().__init__(rows)
+        self._shared, self._number = shared, number
+
+    def estimates(self, rows: np.ndarray) -> list[Estimate]:
+        return [self._shared.by_group[self._number][row] for row in rows]
+
+    def formula(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([each.seconds for each in self.estimates(rows)])
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        terms = np.nan_to_num([each.features for each in self.estimates(rows)])
+        return np.hstack([self._arrays["config_feat"][rows], terms]).astype(np.float32)
+
+
+class _Estimates:
+    """Worked out when first needed, and then for all graphs at once, which keeps every core busy."""
+
+    def __init__(self, groups: list[list[Row]]) -> None:
+        self.groups = groups
+
+    @cached_property
+    def by_group(self) -> list[list[Estimate]]:
+        found = iter(estimates([row for rows in self.groups for row in rows]))
+        return [[next(found) for _ in rows] for rows in self.groups]

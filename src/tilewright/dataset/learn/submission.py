@@ -1,0 +1,46 @@
+"""Predictions in the CSV form of the Kaggle competition on TpuGraphs."""
+
+import csv
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilewright.dataset.learn.graphs import Graph
+from tilewright.dataset.learn.predictor import Predictor, describe
+from tilewright.errors import CallError
+from tilewright.runtime.files import replacing
+
+TILES_LISTED = 5
+
+
+def predict(predictors: Sequence[Predictor], graphs: Sequence[Graph]) -> dict[str, list[int]]:
+    """By ID, the configurations from the fastest on: all of a layout graph, and five of a tile graph.
+
+    Where several predictors take a graph, their ranks are averaged.
+    """
+    identifiers = [graph.identifier() for graph in graphs]
+    if repeated := [identifier for identifier, count in Counter(identifiers).items() if count > 1]:
+        raise CallError(f"two graphs have the ID {repeated[0]}, and a submission has one row for each ID")
+    for graph in graphs:
+        if not any(predictor.takes(graph) for predictor in predictors):
+            offered = "; ".join(map(str, predictors))
+            raise CallError(f"{graph.name} is from {describe(graph)}, and there are only models for: {offered}")
+    return {identifier: _order(predictors, graph) for identifier, graph in zip(identifiers, graphs, strict=True)}
+
+
+def write_submission(path: str | os.PathLike[str], orders: Mapping[str, Sequence[int]]) -> None:
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        rows = [(identifier, ";".join(map(str, order))) for identifier, order in orders.items()]
+        csv.writer(file, lineterminator="\n").writerows([("ID", "TopConfigs"), *rows])
+
+
+def _order(predictors: Sequence[Predictor], graph: Graph) -> list[int]:
+    scores = [predictor.scores(graph) for predictor in predictors if predictor.takes(graph)]
+    ranks = np.sum([np.searchsorted(np.sort(each), each) for each in scores], axis=0)
+    order: list[int] = np.argsort(ranks, kind="stable").tolist()
+    return order[:TILES_LISTED] if graph.collection == "tile" else order
