@@ -9,7 +9,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.cost.estimate import Estimate
-from tilewright.cost.formula import FEATURES
+from tilewright.cost.features import NEST_FEATURES
 from tilewright.cost.learned import LearnedRanker, train_ranker
 from tilewright.cost.provenance import Provenance, ProvenanceWarning
 from tilewright.cost.trees import Trees
@@ -29,16 +29,18 @@ def test_trees_predict_what_lightgbm_does_even_for_missing_values():
 
 
 def made_up_task(rng, count=60):
-    """The formula misses a factor that the second feature tells, and each task has a scale of its own."""
-    table, seconds = rng.random((count, len(FEATURES))), rng.uniform(1, 1.5, count)
-    times = seconds * np.where(table[:, 1] > 0.5, 2, 1) * rng.uniform(0.1, 10)
-    return [Estimate(each, tuple(row)) for each, row in zip(seconds, table, strict=True)], list(times)
+    """For each of two nests the formula misses a factor that one feature tells. Each task has a scale of its own."""
+    nests, seconds = rng.random((count, 2, len(NEST_FEATURES))), rng.uniform(1, 1.5, count)
+    shares = nests[:, :, NEST_FEATURES.index("share")]
+    shares[:, 1] = 1 - shares[:, 0]
+    times = seconds * (shares * np.where(nests[:, :, 1] > 0.5, 3, 1)).sum(axis=1) * rng.uniform(0.1, 10)
+    return [Estimate(each, (), table) for each, table in zip(seconds, nests, strict=True)], list(times)
 
 
 @pytest.fixture(scope="module")
 def ranker():
     rng = np.random.default_rng(0)
-    return train_ranker([made_up_task(rng) for _ in range(20)], 0, Provenance.here(resolve_target()), rounds=120)
+    return train_ranker([made_up_task(rng) for _ in range(20)], 0, Provenance.here(resolve_target()), rounds=250)
 
 
 def test_a_saved_ranker_orders_a_new_task(ranker, tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from tilewright.api.progress import Progress
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
 from tilewright.api.specializing import Symbolic
+from tilewright.cost.learned import LearnedRanker
+from tilewright.cost.provenance import Provenance
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.ir import Tensor
@@ -45,7 +48,7 @@ def tune(
     only: str | int | None = None,
     space: Space | Sequence[Space] | None = None,
     rules: Sequence[Rule] = (),
-    cost_model: CostModel | None = None,
+    cost_model: CostModel | Path | None = None,
     cluster: object = None,
     layouts: Wish = "auto",
 ) -> TuneResult:
@@ -55,6 +58,7 @@ def tune(
     or at Ctrl-C. A later run carries on from the records. `inputs` are samples to time with in place of random
     ones, in order or by name; they also fix symbolic sizes. `only` tunes one task alone, given its name, a node's
     name, or its number from 1. `space` replaces the automatic search space, and `rules` add to it.
+    `cost_model` orders the candidates: an object, or the file of a ranker that `tilewright dataset train` made.
     With `cluster`, a Dask scheduler's address or a client, all timings are taken on its workers, for their hardware.
     `layouts` means what it does to `build`.
     """
@@ -65,6 +69,10 @@ def tune(
     layouts = "defined" if search.spaces else layouts
     with Database(db) as records, Measurer.start(target, threads, cluster) as measurer:
         machine = measurer.target
+        if isinstance(search.model, LearnedRanker):
+            if machine.kind != "llvm":
+                raise CallError(f"a trained ranker orders schedules for CPUs, and the target is {machine}")
+            search.model.provenance.warn(Provenance.here(machine), "the cost model")
         definition, samples, is_loose = _define(tensors, constants, inputs)
         given_arrays(Task(definition.dag, machine, frozenset(definition.constants)), samples, None)
         if search.spaces and only is None:
@@ -95,7 +103,9 @@ def _search(seed: Any, space: Any, rules: Any, model: Any) -> Search:
         raise CallError(f"rules must be a list of functions of a schedule, a stage and choices, not {rules!r}")
     if spaces and rules:
         raise CallError("rules add to the automatic space, which space= replaces; give one or the other")
-    if model is not None and not (hasattr(model, "fit") and hasattr(model, "predict")):
+    if isinstance(model, str | os.PathLike):
+        model = LearnedRanker.load(model)
+    if not isinstance(model, LearnedRanker | None) and not (hasattr(model, "fit") and hasattr(model, "predict")):
         raise CallError(f"a cost model needs the methods fit and predict, and {model!r} lacks them")
     return Search(int(seed) % 2**31, spaces, rules, model)
 

@@ -37,6 +37,9 @@ def tune(
     cluster: Cluster = None,
     layouts: LayoutNames = "auto",
     seed: Annotated[int, Option(metavar="N", help="Of the search's random choices.")] = 0,
+    cost_model: Annotated[
+        Path | None, Option(metavar="FILE", help="A ranker from `dataset train`, in place of the shipped one.")
+    ] = None,
     task: Only = None,
     naive: Naive = True,
     files: Reports = None,
@@ -49,7 +52,8 @@ def tune(
     for file in files or ():
         check_destination(file)
     options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
-    found = _run(load_workload(workload, args, shape), naive, seconds=seconds, trials=trials, seed=seed, **options)
+    search = {"seconds": seconds, "trials": trials, "seed": seed, "cost_model": cost_model}
+    found = _run(load_workload(workload, args, shape), naive, **search, **options)
     _deliver(found, files or (), as_json)
 
 

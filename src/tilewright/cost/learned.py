@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.cost.estimate import Estimate
-from tilewright.cost.formula import FEATURES
+from tilewright.cost.features import NEST_FEATURES
 from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.trees import Trees, load_lightgbm
@@ -24,6 +24,9 @@ VERSION = 1
 MAX_FILE_BYTES = 64 << 20
 SHIPPED = Path(__file__).with_name("ranker.json")
 ROUNDS = 400
+_SHARE = NEST_FEATURES.index("share")
+_LEAST_SHARE = 0.002  # Quicker nests keep the formula's time.
+_MOST_CORRECTION = 6.0
 _PARAMETERS = {
     "learning_rate": 0.05,
     "num_leaves": 31,
@@ -42,7 +45,7 @@ Group = tuple[Sequence[Estimate], Sequence[float]]  # One task's schedules, and 
 
 @dataclass(frozen=True, eq=False)
 class LearnedRanker:
-    """Trees that give the logarithm of the factor by which the formula is wrong."""
+    """Trees that give, for each loop nest, the logarithm of the factor by which the formula is wrong."""
 
     trees: Trees
     features: tuple[str, ...]  # The names of the trees' columns.
@@ -50,9 +53,8 @@ class LearnedRanker:
 
     def scores(self, estimates: Sequence[Estimate]) -> np.ndarray:
         """Lower is faster. Within a task, a difference is about the logarithm of the ratio of the times."""
-        columns = [FEATURES.index(name) for name in self.features]
-        scores: np.ndarray = _formula(estimates) + self.trees.predict(_table(estimates)[:, columns])
-        return scores
+        nests, columns = _Nests(estimates), [NEST_FEATURES.index(name) for name in self.features]
+        return nests.corrected(self.trees.predict(nests.table[:, columns]))[0]
 
     def to_json(self) -> dict[str, Any]:
         parts = {"provenance": self.provenance.to_json(), "features": self.features, "trees": self.trees.to_json()}
@@ -67,7 +69,7 @@ class LearnedRanker:
         trees, features = Trees.from_json(data.get("trees")), data.get("features")
         if not isinstance(features, list | tuple) or len(features) != trees.width:
             raise StorageError("its list of features is damaged")
-        if unknown := [name for name in features if name not in FEATURES]:
+        if unknown := [name for name in features if name not in NEST_FEATURES]:
             raise StorageError(f"it needs the feature {unknown[0]!r}, which this release lacks; train it again")
         return LearnedRanker(trees, tuple(features), Provenance.from_json(data.get("provenance")))
 
@@ -99,29 +101,47 @@ def shipped_ranker() -> LearnedRanker:
 
 
 def train_ranker(
-    groups: Iterable[Group], seed: int = 0, provenance: Provenance = Provenance(), rounds: int = ROUNDS
+    groups: Iterable[Group], seed: int = 0, provenance: Provenance | None = None, rounds: int = ROUNDS
 ) -> LearnedRanker:
     """Learn which of two schedules of one task is faster. Times that are not finite and positive are left out."""
-    tables, starts, times = [], [], []
-    for estimates, measured in groups:
-        timed = [(each, time) for each, time in zip(estimates, measured, strict=True) if 0 < time < np.inf]
+    estimates, times = [], []
+    for group in groups:
+        timed = [(each, time) for each, time in zip(*group, strict=True) if 0 < time < np.inf]
         if len(timed) > 1:
-            tables.append(_table([each for each, _ in timed]))
-            starts.append(_formula([each for each, _ in timed]))
+            estimates += [each for each, _ in timed]
             times.append(np.log([time for _, time in timed]))
-    if not tables:
+    nests = _Nests(estimates)
+    if not len(nests.table):
         raise CallError("training needs a task with at least two timed schedules")
+    loss = PairLoss(times, np.zeros(len(estimates)), seed)
+
+    def objective(corrections: np.ndarray, data: object) -> tuple[np.ndarray, np.ndarray]:
+        """A nest answers for its schedule's error in proportion to its time."""
+        scores, shares = nests.corrected(corrections)
+        gradient, curvature = loss(scores, data)
+        return gradient[nests.owners] * shares, curvature[nests.owners] * shares
+
     lightgbm = load_lightgbm()
-    parameters = _PARAMETERS | {"seed": seed, "objective": PairLoss(times, np.concatenate(starts), seed)}
-    booster = lightgbm.train(parameters, lightgbm.Dataset(np.concatenate(tables), np.concatenate(times)), rounds)
-    return LearnedRanker(Trees.of(booster), FEATURES, provenance)
+    data = lightgbm.Dataset(nests.table, np.zeros(len(nests.table)))
+    booster = lightgbm.train(_PARAMETERS | {"seed": seed, "objective": objective}, data, rounds)
+    return LearnedRanker(Trees.of(booster), NEST_FEATURES, provenance or Provenance())
 
 
-def _table(estimates: Sequence[Estimate]) -> np.ndarray:
-    if any(len(each.features) != len(FEATURES) for each in estimates):
-        raise CallError("a trained ranker orders schedules for CPUs, and these are for a GPU")
-    return np.array([each.features for each in estimates], dtype=np.float64).reshape(len(estimates), len(FEATURES))
+class _Nests:
+    """The nests of some schedules in one table."""
 
+    def __init__(self, estimates: Sequence[Estimate]) -> None:
+        tables = [each.nests for each in estimates if each.nests is not None]
+        if len(tables) < len(estimates):
+            raise CallError("a trained ranker orders schedules for CPUs, and these are for a GPU")
+        tables = [table[table[:, _SHARE] >= _LEAST_SHARE] for table in tables]
+        self.table = np.concatenate([np.zeros((0, len(NEST_FEATURES)), np.float32), *tables])
+        self.owners = np.repeat(np.arange(len(tables)), np.array([len(table) for table in tables], dtype=np.int64))
+        self._seconds = np.array([each.seconds for each in estimates], dtype=np.float64)
 
-def _formula(estimates: Sequence[Estimate]) -> np.ndarray:
-    return np.log(np.array([each.seconds for each in estimates], dtype=np.float64))
+    def corrected(self, corrections: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each schedule's log time, and each nest's share of that time."""
+        before = self.table[:, _SHARE]
+        after = before * np.exp(np.clip(corrections, -_MOST_CORRECTION, _MOST_CORRECTION))
+        factors = 1 + np.bincount(self.owners, after - before, len(self._seconds))
+        return np.log(self._seconds * factors), after / factors[self.owners]

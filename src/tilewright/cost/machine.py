@@ -2,10 +2,14 @@
 
 PORTS = 2  # Vector operations, and also loads, that start in each cycle.
 LATENCY = 4  # Of one step of a reduction.
+ISSUED = 5  # Instructions of any kind in each cycle.
+WINDOW = 200  # Instructions in flight.
 GATHER_CYCLES = 0.7  # For each element that is loaded or stored alone.
 CYCLES_PER_SECOND = 3e9
-BYTES_PER_CYCLE = (24.0, 10.0, 4.0)  # Into one core's L1 from L2, its L2 from L3, and L3 from memory.
-FORK_CYCLES = 1500
+BYTES_PER_CYCLE = (24.0, 20.0, 8.0)  # Into one core's L1 from L2, its L2 from L3, and L3 from memory.
+CROSSING_BYTES_PER_CYCLE = 8.0  # From the core that wrote them to another.
+FORK_CYCLES = 2500
+PAGE_BYTES = 4096  # Addresses this far apart share their sets in a cache.
 
 
 def load_slots(stride: int | None, lanes: int) -> float:

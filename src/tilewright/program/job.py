@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
 from tilewright.measure import Bench, Ceilings, Measurer
@@ -25,7 +26,7 @@ class Search:
     seed: int = 0
     spaces: Sequence[Space] = ()  # In place of the automatic one.
     rules: Sequence[Rule] = ()
-    model: CostModel | None = None
+    model: CostModel | LearnedRanker | None = None
     cold: bool = False  # Whether a task's constants have left the caches by its next call.
 
 

@@ -16,6 +16,7 @@ from tilewright.search.space import Choices, Decision, Space
 from tilewright.task import Task
 
 SPACE = "space"  # The decision between several spaces.
+_AFRESH = 0.2  # The chance that a mutation lets all later decisions take their new defaults.
 _MAX_REMEMBERED = 1000  # Each point takes some tens of kilobytes.
 
 
@@ -99,7 +100,11 @@ class Explorer:
         random = self._random
         wanted = point.departures if random.random() < 0.5 else dict(point.choices)
         names = point.open_decisions
-        for name in random.sample(names, min(changes, len(names))):
+        changed = random.sample(names, min(changes, len(names)))
+        if changed and random.random() < _AFRESH:
+            later = list(point.decisions)[list(point.decisions).index(changed[0]) :]
+            wanted = {name: value for name, value in wanted.items() if name not in later}
+        for name in changed:
             decision = point.decisions[name]
             near = _adjacent(decision, 2) if random.random() < 0.7 else []
             wanted[name] = random.choice(near) if near else random.choice(decision.options)

@@ -5,23 +5,24 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 
+from tilewright.cost.correction import CorrectedRanker
+from tilewright.cost.learned import LearnedRanker, shipped_ranker
 from tilewright.cost.ranker import CostModel, Ranker
 from tilewright.measure import Bench
 from tilewright.measure.bench import LEAST_SHARED_BATCH
 from tilewright.records import Candidate, Database, Trial
 from tilewright.search.automatic import automatic_space
+from tilewright.search.breeding import Breeder, before
 from tilewright.search.points import Explorer, Point
 from tilewright.search.space import Space
 from tilewright.task import Task
 
 DESCENT_FROM = 0.7  # Of the budget.
 FINALISTS = 5
-_PARENTS = 8
-_GENERATIONS = 3
-_OFFSPRING = 3  # In each generation, for each trial wanted.
 _THINKING = 0.2  # Time spent on breeding, as a share of the time spent on measuring.
-_POOL = 256  # Unmeasured points kept between rounds.
-_EXPLORATION = 0.15  # The share of trials not chosen by the model.
+_OPENING = 48  # A task's first trials, which a trained ranker chooses alone.
+_OPENING_STEP = 4  # Trials between its corrections.
+_OPENING_THINKING = (0.5, 1.0)  # If the budget is in seconds, and if it is only in trials.
 _PATIENCE = 300  # Fruitless attempts after which a space counts as exhausted.
 _RESUMED = 128  # Stored trials that a new search learns from.
 _REMEMBERED = 1000  # Measured points that the model learns from: the fastest few and the latest.
@@ -37,23 +38,23 @@ class TaskTuner:
         db: Database,
         *,
         spaces: Sequence[Space] | None = None,
-        model: CostModel | None = None,
+        model: CostModel | LearnedRanker | None = None,
         seed: int = 0,
         similar: Iterable[Candidate] = (),
     ) -> None:
         self.task, self._bench, self._db = task, bench, db
         self._random = Random(seed)
         self._explorer = Explorer(task, spaces or [automatic_space(task)], self._random)
-        self._model = model or Ranker(seed)
+        model = model or (shipped_ranker() if task.target.kind == "llvm" else Ranker(seed))
+        self._model = CorrectedRanker(model) if isinstance(model, LearnedRanker) else model
         self.progress = 0.0  # The part of the budget that is spent.
         self.exhausted = False
         self.trials = 0
         self._tried: set[bytes] = {bench.baseline.digest}
         self._measured: list[tuple[Point, float]] = []
         self._verified: dict[object, Trial] = {}
-        self._pool: list[Point] = []
+        self._breeder = Breeder(self._explorer, self._model, self._tried, self._random)
         self._trial_seconds = 0.15
-        self._leader: Point | None = None
         self._first: list[Point] = []  # To be measured before anything is bred.
         self._start(similar)
 
@@ -95,9 +96,23 @@ class TaskTuner:
 
     def round(self, count: int, deadline: float = math.inf, hosts: int = 1) -> Iterator[Trial]:
         """Measure up to `count` new candidates, yielding each trial once it is stored."""
+        end = self.trials + count
+        while self.trials < end and time.monotonic() < deadline:
+            opening = hosts == 1 and self._guide is not None
+            done, wanted = self.trials, min(end - self.trials, _OPENING_STEP if opening else count)
+            yield from self._measure(wanted, deadline, hosts)
+            if not opening or self.trials == done:
+                return
+
+    @property
+    def _guide(self) -> CorrectedRanker | None:
+        """The model, while it chooses alone."""
+        return self._model if isinstance(self._model, CorrectedRanker) and len(self._measured) < _OPENING else None
+
+    def _measure(self, count: int, deadline: float, hosts: int) -> Iterator[Trial]:
         step = count if hosts == 1 else min(count, max(hosts, LEAST_SHARED_BATCH))
         points = self._propose(step, deadline)
-        start, before = time.monotonic(), self.trials
+        start, done = time.monotonic(), self.trials
         self.exhausted = not points and time.monotonic() < deadline
         if self.exhausted:
             self._explorer.require_a_point()
@@ -115,7 +130,7 @@ class TaskTuner:
         for trial in self._bench.measure(candidates(), deadline):
             self._db.add(self.task, trial)
             self.trials += 1
-            self._trial_seconds = (time.monotonic() - start) / max(self.trials - before, hosts)
+            self._trial_seconds = (time.monotonic() - start) / max(self.trials - done, hosts)
             self._tried.add(trial.digest)
             self._learn(trial, points[trial.identity])
             if trial.verified:
@@ -147,62 +162,21 @@ class TaskTuner:
             return chosen
         self._model.fit([point for point, _ in self._measured], [speed for _, speed in self._measured])
         ranked = sorted((entry for entry in self._measured if entry[0].decisions), key=lambda entry: entry[1])
-        parents = [point for point, _ in ranked[:_PARENTS]] or [x for x in [self._explorer.at({})] if x]
-        seconds = _THINKING * count * self._trial_seconds
-        if parents and (self.progress >= DESCENT_FROM or parents[0] is not self._leader):
-            # A new leader's surroundings are worth a look at any time; in the end, nothing else is.
-            self._leader, descending = parents[0], self.progress >= DESCENT_FROM
-            until = min(deadline, time.monotonic() + seconds)
-            near = self._rank(_until(until, self._explorer.neighbours(parents[0]), 8 * count))
-            self._pool += near
-            take(near, count if descending else count // 2)
-        if parents and len(chosen) < count:
-            self._evolve(parents, count, min(deadline, time.monotonic() + seconds))
-            explored = sum(self._random.random() < _EXPLORATION for _ in range(count))
-            take(_varied(self._pool), count - explored)
-            promising = self._pool[: max(len(self._pool) // 2, count)]
-            take(self._random.sample(promising, len(promising)), count)
+        fastest = [point for point, _ in ranked] or [x for x in [self._explorer.at({})] if x]
+
+        def thinking(share: float) -> float:
+            return min(deadline, time.monotonic() + share * count * self._trial_seconds)
+
+        if fastest and (guide := self._guide):
+            share = _OPENING_THINKING[deadline == math.inf] * (1 if self.trials else 2)
+            take(self._breeder.climb(guide, fastest, count, thinking(share)), count)
+        elif fastest:
+            take(self._breeder.neighbours(fastest[0], count, thinking(_THINKING), self.progress >= DESCENT_FROM), count)
+            if len(chosen) < count:
+                take(self._breeder.evolve(fastest, count, thinking(_THINKING), list(chosen.values())), count)
         if not chosen:  # Everything near has been tried, or even the defaults are illegal.
-            take(_until(deadline, self._explorer.at_random(), _PATIENCE), count)
+            take(before(deadline, self._explorer.at_random(), _PATIENCE), count)
         return chosen
-
-    def _evolve(self, parents: Sequence[Point], count: int, deadline: float) -> None:
-        """Breed from the fastest points and the most promising ones, leaving the pool in the model's order."""
-        random = self._random
-        for _ in range(_GENERATIONS):
-            stock = [*parents, *self._pool[: len(parents)]]
-
-            def offspring(stock: Sequence[Point] = stock) -> Iterator[Point | None]:
-                while True:
-                    first = stock[int(len(stock) * random.random() ** 2)]
-                    if len(stock) > 1 and random.random() < 0.15:
-                        yield self._explorer.cross(first, random.choice(stock))
-                    else:
-                        yield self._explorer.mutate(first, random.choice((1, 1, 2, 2, 3)))
-
-            self._pool = self._rank([*self._pool, *_until(deadline, offspring(), _OFFSPRING * count)])[:_POOL]
-
-    def _rank(self, points: Iterable[Point]) -> list[Point]:
-        new = list({x.candidate.digest: x for x in points if x.candidate.digest not in self._tried}.values())
-        scores = self._model.predict(new) if new else []
-        return [new[position] for position in sorted(range(len(new)), key=scores.__getitem__)]
-
-
-def _until(deadline: float, points: Iterator[Point | None], attempts: int) -> Iterator[Point]:
-    for _, point in zip(range(attempts), points, strict=False):
-        if point:
-            yield point
-        if time.monotonic() >= deadline:
-            return
-
-
-def _varied(points: Sequence[Point]) -> Iterator[Point]:
-    """Skip those that the formula cannot tell from a better one: a round of near twins teaches little."""
-    seen = set()
-    for point in points:
-        if point.estimate.features not in seen:
-            seen.add(point.estimate.features)
-            yield point
 
 
 def _speed(trial: Trial) -> float:
