@@ -22,7 +22,7 @@ from tilewright.dataset.plan import Plan
 from tilewright.dataset.sources import tasks_of
 from tilewright.dataset.tiles import tile_rows
 from tilewright.measure import LocalWorkers, Measurer
-from tilewright.measure.paired import FEWEST_PAIRS, MOST_ATTEMPTS, NOISY, PAIRS, time_pairs
+from tilewright.measure.paired import FEWEST_PAIRS, MOST_ATTEMPTS, MOST_PAIRS, NOISY, USUAL_PAIRS, time_pairs
 from tilewright.measure.wire import failure
 from tilewright.schedule import steps_to_json
 from tilewright.search import automatic_space, default_schedule
@@ -76,8 +76,8 @@ def test_a_small_space_gives_what_it_has():
 
 
 def test_only_noisy_timings_are_taken_again_and_slow_ones_less_often():
-    [steady] = time_pairs(lambda _: 2e-4, lambda _: 1e-4)
-    assert (steady.relative, steady.noise, len(steady.seconds)) == (2, 0, PAIRS)
+    [steady] = time_pairs(lambda _: 5e-5, lambda _: 2.5e-5)
+    assert (steady.relative, steady.noise, len(steady.seconds)) == (2, 0, MOST_PAIRS)
     assert (steady.calls, steady.default_calls) == (3, 5)
     [slow] = time_pairs(lambda _: 0.1, lambda _: 1e-4)
     assert len(slow.seconds) == FEWEST_PAIRS
@@ -86,7 +86,7 @@ def test_only_noisy_timings_are_taken_again_and_slow_ones_less_often():
         turns = count()
         return lambda _: 3e-3 * (1 + turn % 3) if (turn := next(turns)) < calls else 3e-3
 
-    assert [attempt.noise > NOISY for attempt in time_pairs(shaky(PAIRS + 1), lambda _: 9e-3)] == [True, False]
+    assert [attempt.noise > NOISY for attempt in time_pairs(shaky(USUAL_PAIRS + 1), lambda _: 9e-3)] == [True, False]
     assert [attempt.noise > NOISY for attempt in time_pairs(shaky(999), lambda _: 9e-3)] == [True] * MOST_ATTEMPTS
 
 

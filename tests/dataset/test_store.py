@@ -143,7 +143,7 @@ def test_info_counts_noise_and_duplicates(tmp_path, rows, capsys):
     facts = json.loads(capsys.readouterr().out)["collections"]["tile"]
     assert facts["statuses"] == {"ok": 4, "wrong": 1}
     assert [facts[name] for name in ("timings", "timed_again", "noisy", "timed_once")] == [16, 2, 1, 1]
-    assert (facts["noise"]["p50"], facts["noise"]["max"]) == pytest.approx((0, 0.5))
+    assert (facts["noise"]["p50"], facts["noise"]["max"]) == pytest.approx((0, 0.93 * 0.5 / 3**0.5))
     assert (facts["same_steps"]["rows"], facts["same_binary"]["rows"]) == (1, 2)
     assert facts["same_steps"]["disagreement"]["max"] == pytest.approx(0.1)
     assert [(each["llvm_version"] == "99", each["rows"]) for each in facts["origins"]] == [(False, 4), (True, 1)]

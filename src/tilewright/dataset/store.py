@@ -36,6 +36,9 @@ class Dataset:
         self.path = Path(path)
         self._growing: tuple[Path, list[Row]] | None = None
 
+    def __repr__(self) -> str:
+        return f"Dataset({os.fspath(self)!r})"
+
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 

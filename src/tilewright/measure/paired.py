@@ -1,17 +1,20 @@
 """Timing a kernel beside the default for a data set: every sample is kept, and a noisy attempt is made again."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.measure.timing import SAMPLE_SECONDS, WARM_BELOW_SECONDS, Timer, calls_per_sample
+from tilewright.measure.timing import WARM_BELOW_SECONDS, Timer, calls_per_sample
 from tilewright.records import Timing
 
-PAIRS = 7
-FEWEST_PAIRS = 3  # for a kernel so slow that its rank needs no more
-SLOW = 2.5  # a kernel gets fewer pairs once its samples are this many times as long as the default's
-NOISY = 0.15  # the spread above which an attempt is made again; the median of 7 pairs is then unsure by about 5%
+# A host's speed changes within milliseconds, so many short pairs repeat better than a few long ones.
+SAMPLE_SECONDS = 1.2e-4
+ATTEMPT_SECONDS = 0.008  # of samples, where that allows more than the usual number of pairs
+FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 3, 7, 25
+SLOW = 2.5  # a kernel this many times slower than the default gets fewer pairs, as its rank is plain
+NOISY = 0.04  # the noise above which an attempt is made again
 MOST_ATTEMPTS = 3
 
 
@@ -37,8 +40,8 @@ class Attempt:
 
     @property
     def noise(self) -> float:
-        """The interquartile range of those ratios, as a fraction of their median; 0 for a single pair."""
-        return self._ratios.spread
+        """The standard error of `relative` as a fraction of it, judged by the quartiles; 0 for a single pair."""
+        return 0.93 * self._ratios.spread / math.sqrt(len(self.seconds))  # the factor for a median of normal samples
 
     @property
     def _ratios(self) -> Timing:
@@ -57,18 +60,26 @@ def time_pairs(timer: Timer, default: Timer) -> tuple[Attempt, ...]:
 def _estimate(timer: Timer) -> float:
     """Taking it also wakes the threads and the vector units, which the first samples would otherwise pay for."""
     seconds = timer(1)
-    return timer(calls_per_sample(seconds)) if seconds < SAMPLE_SECONDS else seconds
+    return timer(calls_per_sample(seconds)) if seconds < 2 * SAMPLE_SECONDS else seconds
 
 
 def _attempt(timer: Timer, default: Timer, ours: float, theirs: float) -> Attempt:
     """Strictly in turns: a kernel that went twice in a row would be the warmer one."""
-    affordable = int(PAIRS * SLOW * max(theirs, SAMPLE_SECONDS) / max(ours, SAMPLE_SECONDS))
-    pairs = [(_sample(timer, ours), _sample(default, theirs)) for _ in range(max(min(affordable, PAIRS), FEWEST_PAIRS))]
+    calls, default_calls = (calls_per_sample(each, SAMPLE_SECONDS) for each in (ours, theirs))
+    pairs = [
+        (_sample(timer, ours, calls), _sample(default, theirs, default_calls)) for _ in range(_pairs(ours, theirs))
+    ]
     seconds, default_seconds = zip(*pairs, strict=True)
-    return Attempt(seconds, calls_per_sample(ours), default_seconds, calls_per_sample(theirs))
+    return Attempt(seconds, calls, default_seconds, default_calls)
 
 
-def _sample(timer: Timer, estimate: float) -> float:
+def _pairs(ours: float, theirs: float) -> int:
+    affordable = ATTEMPT_SECONDS / (max(ours, SAMPLE_SECONDS) + max(theirs, SAMPLE_SECONDS))
+    deserved = USUAL_PAIRS * min(SLOW * theirs / max(ours, 1e-10), 1)
+    return min(int(max(affordable, deserved, FEWEST_PAIRS)), MOST_PAIRS)
+
+
+def _sample(timer: Timer, estimate: float, calls: int) -> float:
     if estimate < WARM_BELOW_SECONDS:
-        timer(1 + calls_per_sample(estimate) // 5)
-    return max(timer(calls_per_sample(estimate)), 1e-10)
+        timer(1 + calls // 5)
+    return max(timer(calls), 1e-10)

@@ -45,8 +45,8 @@ class Sampler:
         return self.estimate
 
 
-def calls_per_sample(seconds: float) -> int:
-    return math.ceil(SAMPLE_SECONDS / max(seconds, 5e-9))
+def calls_per_sample(seconds: float, length: float = SAMPLE_SECONDS) -> int:
+    return math.ceil(length / max(seconds, 5e-9))
 
 
 def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = MOST_ROUNDS) -> list[list[float]]:
