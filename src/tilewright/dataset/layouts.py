@@ -134,7 +134,7 @@ class _Builder:
         graph, pending = self._graph, []
         with ThreadPoolExecutor(1) as llvm:
             for configuration in configurations:
-                program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, {**configuration}))
+                program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, configuration))
                 functions = [self._lower(part) for part in program.parts]
                 whole = link(program, functions) if program.cuts else functions[0]
                 pending.append((program, llvm.submit(emit_function(whole, graph.target))))

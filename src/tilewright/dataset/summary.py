@@ -45,7 +45,7 @@ class _Duplicates:
 
 def _summary(dataset: Dataset, graphs: Sequence[Graph]) -> dict[str, Any]:
     statuses, samplings, origins, counts = Counter[str](), Counter[str](), Counter[Any](), Counter[str]()
-    same_steps, same_binary = _Duplicates(lambda row: (row.schedules, row.variant)), _Duplicates(lambda row: row.binary)
+    same_steps, same_binary = _Duplicates(lambda row: row.identity), _Duplicates(lambda row: row.binary)
     noises: list[float] = []
     for graph in graphs:  # one at a time, so that memory does not grow with the data set's schedules
         rows = dataset.rows(graph)

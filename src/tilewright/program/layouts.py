@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor
@@ -24,7 +24,7 @@ from tilewright.program.structure import is_heavy, is_view, template_of
 Order = tuple[int, ...]  # Stored dimension n is dimension order[n] of the definition, so the fastest comes last.
 Layouts = Mapping[int, Order]  # By a node's position in `dag.ops`. A node that is left out stays as defined.
 Named = Literal["defined", "channels_first", "channels_last"]
-Wish = Literal["auto"] | Named | Mapping[str | int, Named | Sequence[int]]
+Wish = Literal["auto"] | Named | Mapping[Any, Named | Sequence[int]]  # By a node's name or position.
 
 NAMES = ("defined", "channels_first", "channels_last")
 NODES_LISTED = 12
