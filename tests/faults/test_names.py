@@ -21,8 +21,8 @@ from tilewright.records import Database, Trial
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
-HOSTILE = '=1+2"\'); DROP TABLE tasks;-- */ """ ??/\n#error injected\rinjected()\\\n"
-HOSTILE += "<script>$^{$[/b]\x1b[2J\x9b\u202e{{7}}%s層'
+HOSTILE = '=1+2"\'); DROP TABLE tasks;-- */ """ ??/\n#error injected\rinjected()\\\n'
+HOSTILE += "<script>$^{$[/b]\x1b[2J\x9b\u202e{{7}}%s層"
 X, W = np.arange(32, dtype=np.float32).reshape(4, 8) % 5, np.arange(64, dtype=np.float32).reshape(8, 8) % 3 - 1
 RESULT = np.maximum(X @ W, 0)
 

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,9 @@ from tilewright.frontend.model import Array, Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter, standard_name
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
+
+MAX_FILE_BYTES = 2**31
+MAX_EXPANDED = 1_000_000  # Nodes, once a model's own functions are inlined.
 
 
 class _Unsupported(Exception):
@@ -47,6 +52,10 @@ def load(source: Any, shapes: Shapes) -> Model:
 
 def _parse(path: Path) -> onnx.ModelProto:
     try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ModelImportError(
+                f"{str(path)!r} is over protobuf's limit of 2 GiB; save its weights as external data"
+            )
         return onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise ModelImportError(f"cannot read {str(path)!r}: {error.strerror}") from error
@@ -69,6 +78,8 @@ class _Reader:
             for function in proto.functions
             if not find_converter(function.domain, function.name, self._opsets.get(function.domain, 1))
         ]
+        if wanted and _expands_too_far(proto, set(wanted)):
+            raise ModelImportError(f"the functions of {self._problems.model!r} expand to over {MAX_EXPANDED:,} nodes")
         try:
             inlined = onnx.inliner.inline_selected_functions(proto, wanted) if wanted else proto
         except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
@@ -190,6 +201,28 @@ class _Reader:
             return onnx.numpy_helper.to_array(tensor, str(self._folder or ""))
         except (onnx.checker.ValidationError, OSError, ValueError) as error:
             raise _Unsupported(f"a tensor's data cannot be read ({error})") from error
+
+
+def _expands_too_far(proto: onnx.ModelProto, wanted: set[tuple[str, str]]) -> bool:
+    """Functions that each call the next twice make a huge graph of a small file. The inliner refuses cycles."""
+    bodies = {(function.domain, function.name, function.overload): function.node for function in proto.functions}
+    calls = {
+        key: [(node.domain, node.op_type, node.overload) for node in _with_subgraphs(nodes)]
+        for key, nodes in [*bodies.items(), (None, proto.graph.node)]
+        if key is None or key[:2] in wanted
+    }
+    sizes: dict[Any, int] = {}
+    with suppress(CycleError):
+        for key in TopologicalSorter[Any](calls).static_order():
+            sizes[key] = min(sum(sizes[callee] for callee in calls[key]) + 1, MAX_EXPANDED + 1) if key in calls else 1
+    return sizes.get(None, 0) > MAX_EXPANDED
+
+
+def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    found = list(nodes)
+    for node in found:
+        found += [inner for attribute in node.attribute for inner in attribute.g.node]
+    return found
 
 
 def _label(node: onnx.NodeProto, position: int) -> str:

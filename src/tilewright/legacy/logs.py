@@ -5,10 +5,12 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from tilewright.errors import Error, StorageError
 from tilewright.runtime.files import replacing
+
+MAX_LINE = 1 << 24
 
 Record = TypeVar("Record")
 FileName = str | os.PathLike[str]
@@ -51,10 +53,18 @@ def _is_torn(text: str) -> bool:
 def read_log(path: FileName, decode: Callable[[Any], Record], skip_indented: bool = False) -> Iterator[Record]:
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            lines = ("" if skip_indented and line.startswith(" ") else line for line in file)
+            lines = ("" if skip_indented and line.startswith(" ") else line for line in _short_lines(file))
             yield from parse_lines(lines, decode, os.fspath(path))
     except OSError as error:
         raise StorageError(f"cannot read the log {os.fspath(path)}: {error.strerror}") from error
+
+
+def _short_lines(file: TextIO) -> Iterator[str]:
+    """Some other large file, given by mistake, is refused without being read whole."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+        if len(line) > MAX_LINE:
+            raise StorageError(f"{file.name}, line {number} is over the limit of {MAX_LINE:,} characters")
+        yield line
 
 
 def append_lines(path: FileName, lines: Iterable[str]) -> None:

@@ -58,6 +58,8 @@ def read_twk(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, Array]]:
         content, header_bytes = _verified_content(Path(path))
     except OSError as error:
         raise StorageError(f"cannot read {name}: {error.strerror}") from error
+    except MemoryError as error:
+        raise StorageError(f"cannot read {name}: it does not fit in memory") from error
     try:
         offset = _PREFIX.size + header_bytes
         header = json.loads(content[_PREFIX.size : offset].tobytes())
