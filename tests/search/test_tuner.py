@@ -1,5 +1,6 @@
 """The search alone, against a bench whose times are a known function of the choices."""
 
+import gc
 import math
 import sys
 import time
@@ -12,7 +13,7 @@ import tilewright as tw
 from tilewright.cost.ranker import Ranker
 from tilewright.records import Candidate, Database, Trial
 from tilewright.search import TaskTuner
-from tilewright.search.points import Explorer
+from tilewright.search.points import Explorer, Point
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
@@ -122,3 +123,17 @@ def test_a_missing_openmp_runtime_is_named(task, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", [Broken(), *sys.meta_path])
     with pytest.raises(tw.TuningError, match="libgomp1"):
         Ranker().fit(sample(task, 20), [1.0] * 20)
+
+
+def test_a_long_search_keeps_few_points_and_still_never_repeats_itself(task, monkeypatch):
+    for name, value in (("tuner._REMEMBERED", 16), ("tuner._RESUMED", 4), ("points._MAX_REMEMBERED", 16)):
+        monkeypatch.setattr(f"tilewright.search.{name}", value)
+    monkeypatch.setattr("tilewright.search.breeding._POOL", 16)
+    bench = ScriptedBench(bowl)
+    with Database() as db:
+        tuner = TaskTuner(task, bench, db, spaces=[splits(task)])
+        for _ in range(15):
+            list(tuner.round(8))
+    gc.collect()
+    assert sum(type(each) is Point and each.task is task for each in gc.get_objects()) < 80
+    assert len({trial.identity for trial in bench.measured}) == len(bench.measured) > 100

@@ -196,7 +196,7 @@ class Bench:
 
     def _remember(self, trial: Trial, artifact: bytes) -> Trial:
         with self._remembering:
-            self._outcomes[_digest(artifact)] = trial
+            self._outcomes[_digest(artifact)] = _repeated(trial, Candidate())  # its steps would be most of its size
             if len(self._outcomes) > KEPT_OUTCOMES:
                 del self._outcomes[next(iter(self._outcomes))]
             if trial.verified:
