@@ -85,7 +85,7 @@ def test_a_scalar_parameter_refuses_what_it_cannot_hold(value):
 def stencil():
     def sweep(v):
         shape = v.shape[0] - 2, v.shape[1] - 2
-        return te.compute(shape, lambda i, j: v[i, j + 1] + v[i + 1, j] * v[i + 1, j + 2] - v[i + 2, j + 1] * 2)
+        return te.compute(shape, lambda i, j: v[i, j + 1] + v[i + 1, j] * v[i + 1, j + 1] - v[i + 2, j + 1] * 2)
 
     u = grid = te.placeholder((70, 301))
     for _ in range(3):

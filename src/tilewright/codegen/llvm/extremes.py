@@ -21,13 +21,13 @@ done:
   ret i1 %raised
 }"""
 
-_INSTRUCTIONS = {
-    ("float", 4): "sse.{}.ps",
-    ("float", 8): "avx.{}.ps.256",
-    ("float", 16): "avx512.{}.ps.512",
-    ("double", 2): "sse2.{}.pd",
-    ("double", 4): "avx.{}.pd.256",
-    ("double", 8): "avx512.{}.pd.512",
+_INSTRUCTIONS = {  # The instruction set, and the intrinsic.
+    ("float", 4): ("sse2", "sse.{}.ps"),
+    ("float", 8): ("avx", "avx.{}.ps.256"),
+    ("float", 16): ("avx512f", "avx512.{}.ps.512"),
+    ("double", 2): ("sse2", "sse2.{}.pd"),
+    ("double", 4): ("avx", "avx.{}.pd.256"),
+    ("double", 8): ("avx512f", "avx512.{}.pd.512"),
 }
 _CURRENT_ROUNDING = Value("4", "i32")  # Which, unlike 8, leaves exceptions on.
 
@@ -45,8 +45,8 @@ def float_extreme(out: Writer, node: Expr, a: Value, b: Value, target: Target, h
     if numbers[0]:
         a, b = b, a
     bits = 32 if a.element == "float" else 64
-    instruction = _INSTRUCTIONS.get((a.element, a.lanes)) if a.lanes * bits <= 8 * target.vector_bytes else None
-    if hasty and instruction and not any(side.is_const for side in node.args):
+    needed, instruction = _INSTRUCTIONS.get((a.element, a.lanes), ("", ""))
+    if hasty and needed in target.instruction_sets and not any(side.is_const for side in node.args):
         # By name, since LLVM may fold a comparison into something that raises no flag.
         rounding = [_CURRENT_ROUNDING] if a.lanes * bits == 512 else []
         return out.call("llvm.x86." + instruction.format(node.op.name.lower()), a.element, a, b, *rounding)
