@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
-_NOT_FOR_TUNE = ("tensors", "inputs", "constants", "db", "target", "threads")
+# With any of these, tuning would store records that a call does not look for.
+_NOT_FOR_TUNE = ("tensors", "inputs", "constants", "layouts", "db", "target", "threads")
 
 
 @overload

@@ -1,6 +1,7 @@
 """The progress of a tuning run."""
 
 from tilewright.api.status_line import StatusLine
+from tilewright.display import counted
 from tilewright.program.budget import Budget
 from tilewright.records.timing import format_seconds
 
@@ -12,7 +13,7 @@ class Progress(StatusLine):
 
     def show(self, activity: str, times: tuple[float, float] | None = None) -> None:
         """`times` are the default's and the best's."""
-        facts = [f"{self._budget.trials_spent} trials"]
+        facts = [counted(self._budget.trials_spent, "trial")]
         if times:
             facts.insert(0, f"best {format_seconds(times[1])} ({times[0] / times[1]:.2f}x the default)")
         if (left := self._budget.seconds_left) is not None:

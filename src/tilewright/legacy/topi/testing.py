@@ -37,7 +37,7 @@ def softmax_python(a_np: Any, axis: int = 1) -> Any:
 
 
 def random_bsr_matrix(m: int, n: int, bs_r: int, bs_c: int, density: float, dtype: Any) -> Any:
-    from scipy.sparse import bsr_matrix  # type: ignore[import-untyped]
+    from scipy.sparse import bsr_matrix
 
     count = (m // bs_r) * (n // bs_c)
     kept = (np.random.permutation(count) <= density * count).reshape(m // bs_r, n // bs_c)
