@@ -20,6 +20,8 @@ from tilewright.task import Task
 DESCENT_FROM = 0.7  # Of the budget.
 FINALISTS = 5
 _THINKING = 0.2  # Time spent on breeding, as a share of the time spent on measuring.
+_SHARED_THINKING = 0.5  # The same with several hosts, which do not wait for it.
+_FIRST_TRIAL_SECONDS = 0.15  # A guess, for one host.
 _OPENING = 48  # A task's first trials, which a trained ranker chooses alone.
 _OPENING_STEP = 4  # Trials between its corrections.
 _OPENING_THINKING = (0.5, 1.0)  # If the budget is in seconds, and if it is only in trials.
@@ -54,7 +56,7 @@ class TaskTuner:
         self._measured: list[tuple[Point, float]] = []
         self._verified: dict[object, Trial] = {}
         self._breeder = Breeder(self._explorer, self._model, self._tried, self._random)
-        self._trial_seconds = 0.15
+        self._trial_seconds = 0.0
         self._first: list[Point] = []  # To be measured before anything is bred.
         self._start(similar)
 
@@ -111,7 +113,7 @@ class TaskTuner:
 
     def _measure(self, count: int, deadline: float, hosts: int) -> Iterator[Trial]:
         step = count if hosts == 1 else min(count, max(hosts, LEAST_SHARED_BATCH))
-        points = self._propose(step, deadline)
+        points = self._propose(step, deadline, hosts)
         start, done = time.monotonic(), self.trials
         self.exhausted = not points and time.monotonic() < deadline
         if self.exhausted:
@@ -125,7 +127,7 @@ class TaskTuner:
                 if hosts == 1 or len(points) >= count:
                     return
                 self._tried.update(point.candidate.digest for point in fresh.values())
-                points.update(fresh := self._propose(min(step, count - len(points)), deadline))
+                points.update(fresh := self._propose(min(step, count - len(points)), deadline, hosts))
 
         for trial in self._bench.measure(candidates(), deadline):
             self._db.add(self.task, trial)
@@ -146,7 +148,7 @@ class TaskTuner:
         self._db.add(self.task, *results)
         return results[0]
 
-    def _propose(self, count: int, deadline: float) -> dict[object, Point]:
+    def _propose(self, count: int, deadline: float, hosts: int) -> dict[object, Point]:
         chosen: dict[object, Point] = {}
 
         def take(points: Iterable[Point], limit: int) -> None:
@@ -165,7 +167,8 @@ class TaskTuner:
         fastest = [point for point, _ in ranked] or [x for x in [self._explorer.at({})] if x]
 
         def thinking(share: float) -> float:
-            return min(deadline, time.monotonic() + share * count * self._trial_seconds)
+            measuring = count * (self._trial_seconds if self.trials else _FIRST_TRIAL_SECONDS / hosts)
+            return min(deadline, time.monotonic() + (share if hosts == 1 else _SHARED_THINKING) * measuring)
 
         if fastest and (guide := self._guide):
             share = _OPENING_THINKING[deadline == math.inf] * (1 if self.trials else 2)
