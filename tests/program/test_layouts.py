@@ -141,7 +141,7 @@ def test_a_program_that_was_tuned_as_defined_keeps_its_records(tmp_path):
 
         def layouts_after_tuning(program):
             task = program.parts[0].task(AVX2)
-            steps = default_candidate(program.parts[0], task).steps
+            steps = default_candidate(task).steps
             db.add(task, Trial(steps, samples=(1e-3,), relative=1.0, verified=True))
             return choose_program(plain.dag, plain.constants, AVX2, db).layouts
 

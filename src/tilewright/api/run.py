@@ -74,7 +74,7 @@ class Run:
 
     def _build(self, pick: Callable[[Job], Candidate]) -> tuple[ProgramSchedule, Kernel]:
         candidates = [
-            pick(self._jobs[part]) if part in self._jobs else default_candidate(part, part.task(self._target))
+            pick(self._jobs[part]) if part in self._jobs else default_candidate(part.task(self._target))
             for part in self._program.parts
         ]
         schedule = schedules_from(self._program, self._target, candidates)

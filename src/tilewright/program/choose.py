@@ -12,7 +12,7 @@ from tilewright.program.program import Part, Program
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
-from tilewright.search import Choices, Space, automatic_space, estimate
+from tilewright.search import Choices, Space, estimate, task_space
 from tilewright.target import Target
 from tilewright.task import Task
 
@@ -33,7 +33,7 @@ class Defaults:
     def candidate(self, part: Part) -> Candidate:
         task = part.task(self._target)
         if (key := (task.key, part.template)) not in self._candidates:
-            self._candidates[key] = default_candidate(part, task)
+            self._candidates[key] = default_candidate(task)
         return self._candidates[key]
 
     def seconds(self, part: Part) -> float:
@@ -79,7 +79,7 @@ def _with_chosen_layouts(plain: Program, target: Target) -> Program:
 
 
 def default_schedules(program: Program, target: Target) -> ProgramSchedule:
-    return schedules_from(program, target, (default_candidate(part, part.task(target)) for part in program.parts))
+    return schedules_from(program, target, (default_candidate(part.task(target)) for part in program.parts))
 
 
 def recorded_schedules(program: Program, target: Target, db: Database, from_nearest: bool = False) -> ProgramSchedule:
@@ -87,7 +87,7 @@ def recorded_schedules(program: Program, target: Target, db: Database, from_near
 
     def choose(part: Part, task: Task) -> Candidate:
         record = preferred.get()(part, target) or best_record(task, db)
-        return record or (from_nearest and _nearest(part, task, db)) or default_candidate(part, task)
+        return record or (from_nearest and _nearest(task, db)) or default_candidate(task)
 
     return schedules_from(program, target, (choose(part, part.task(target)) for part in program.parts))
 
@@ -104,8 +104,8 @@ def schedule_of(candidate: Candidate, task: Task) -> Schedule:
     return schedule
 
 
-def default_candidate(part: Part, task: Task) -> Candidate:
-    return _candidate(task, _space(part, task), Choices())
+def default_candidate(task: Task) -> Candidate:
+    return _candidate(task, task_space(task), Choices())
 
 
 def best_record(task: Task, db: Database) -> Trial | None:
@@ -116,17 +116,13 @@ def best_record(task: Task, db: Database) -> Trial | None:
     return None
 
 
-def _nearest(part: Part, task: Task, db: Database) -> Candidate | None:
+def _nearest(task: Task, db: Database) -> Candidate | None:
     with suppress(ScheduleError):  # What was legal at other sizes need not be at these.
         if wanted := next((hint.trial.choices for hint in db.hints(task, limit=1)), None):
-            candidate = _candidate(task, _space(part, task), Choices(wanted))
+            candidate = _candidate(task, task_space(task), Choices(wanted))
             estimate(*candidate.apply(task))
             return candidate
     return None
-
-
-def _space(part: Part, task: Task) -> Space:
-    return part.template(task) if part.template else automatic_space(task)
 
 
 def _candidate(task: Task, space: Space, choices: Choices) -> Candidate:

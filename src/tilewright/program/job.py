@@ -12,7 +12,7 @@ from tilewright.measure.inputs import Samples
 from tilewright.program.choose import best_record, default_candidate
 from tilewright.program.program import Part
 from tilewright.records import Candidate, Database, Timing, Trial
-from tilewright.search import CostModel, Rule, Space, TaskTuner, automatic_space, estimate
+from tilewright.search import CostModel, Rule, Space, TaskTuner, estimate, task_space
 from tilewright.target import Target
 
 LEAST_HEADROOM = 0.05  # Even a task at the ceiling is worth a look, as the ceiling is only a model.
@@ -36,7 +36,7 @@ class Job:
     def __init__(self, part: Part, target: Target, db: Database, inputs: Samples, constants: Samples) -> None:
         self.part, self.task, self._db = part, part.task(target), db
         self.inputs, self.constants = inputs, constants
-        self.default = default_candidate(part, self.task)
+        self.default = default_candidate(self.task)
         self.formula_seconds = estimate(*self.default.apply(self.task)).seconds
         self._record = best_record(self.task, db)
         self._earlier_trials = db.count(self.task)
@@ -94,8 +94,7 @@ class Job:
 
     def open(self, measurer: Measurer, search: Search, similar: Iterable[Candidate]) -> None:
         start, task = time.monotonic(), self.task
-        template = self.part.template
-        spaces = search.spaces or [template(task) if template else automatic_space(task, search.rules)]
+        spaces = search.spaces or [task_space(task, search.rules)]
         try:
             bench = measurer.open(task, self.default, self.inputs, self.constants, search.cold)
         except TuningError as error:

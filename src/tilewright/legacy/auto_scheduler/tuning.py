@@ -50,7 +50,7 @@ class _ReportingJob(Job):
         costs: dict[tuple[tuple[Step, ...], str | None], float] = {}
         for candidates, cost in self.owner.earlier:
             costs[candidates[position].identity] = min(cost, costs.get(candidates[position].identity, math.inf))
-        unit = costs.get(default_candidate(part, task).identity, math.inf)
+        unit = costs.get(default_candidate(task).identity, math.inf)
         lowest = min(costs.values(), default=math.inf)
         unit = unit if unit < math.inf else lowest
         trials = [
@@ -110,7 +110,7 @@ class TaskRun:
         self.earlier = list(self._earlier())
         self.jobs = {part: _ReportingJob(self, part, scratch, kept) for part in task.compute_dag.program.tunable}
         machine = task.target.to_native()
-        self._fixed = {p: default_candidate(p, p.task(machine)) for p in task.compute_dag.program.parts if p.runs_once}
+        self._fixed = {p: default_candidate(p.task(machine)) for p in task.compute_dag.program.parts if p.runs_once}
         # Packing is among the logged steps, so the record asks for no layout rewrite.
         self._logged = LoggedTask(**{f.name: getattr(task, f.name) for f in dataclasses.fields(LoggedTask)})
         self._logged.layout_rewrite_option = 0
