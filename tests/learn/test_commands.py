@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from learning_data import layout_arrays, layout_rows, save
 
-from tilewright.dataset import Dataset, learn
+from tilewright.dataset import Dataset
 
 
 def table(path):
@@ -99,7 +99,6 @@ def test_mistakes(run, data, tmp_path, monkeypatch, arguments, message):
 def test_without_pytorch_trees_work_and_the_network_names_the_extra(run, data, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "tilewright.dataset.learn.network", raising=False)
-    monkeypatch.delattr(learn, "network", raising=False)
     command = "train", data / "npz/tile", "-o", tmp_path / "m.json", "--steps", 1
     assert run(*command)[0] == 0
     assert "tilewright[learn]" in run(*command, "--learner", "network")[2]

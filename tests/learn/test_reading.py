@@ -43,11 +43,13 @@ def test_a_large_array_is_never_held_whole(tmp_path):
     arrays, count = layout_arrays(0, count=2, products=500), 4000
     orders = arrays.pop("node_config_feat")
     path = save(tmp_path / "large.npz", arrays | {"config_runtime": 1 + np.arange(count)})
-    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open("node_config_feat.npy", "w") as stream:  # 144 MB
-            npy.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (count, 500, 18)})
-            for _ in range(count // 2):
-                stream.write(orders.tobytes())
+    with (
+        zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("node_config_feat.npy", "w") as stream,  # 144 MB
+    ):
+        npy.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (count, 500, 18)})
+        for _ in range(count // 2):
+            stream.write(orders.tobytes())
     tracemalloc.start()
     try:
         _, distinct, _ = everything(path)

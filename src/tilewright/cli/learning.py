@@ -209,7 +209,7 @@ def _print_results(title: str, runs: dict[int, list[Result]], by_family: bool) -
     for heading, part in ("All configurations", ""), ("Fastest quarter", "quarter_"):
         table = Table(heading, *_HEADINGS, box=box.SIMPLE_HEAD)
         for column in table.columns[1:]:
-            column.justify = "right"
+            column.justify, column.no_wrap = "right", True
         for family, results in groups.items():
             for ranker, figures in means(results).items():
                 cells = [_cell(figures[part + name.lower().replace("-", "")], "top" in name) for name in _HEADINGS]

@@ -16,7 +16,7 @@ with learn_extra():
     import torch
     from torch import Tensor, nn
 
-STEPS = 2000
+STEPS, STEPS_FOR_A_GRAPH = 2000, 8  # Whichever gives more.
 HIDDEN, LAYERS = 48, 2
 MAX_VALUES = 1 << 30  # Of configurations held for training, a byte each for layouts. The graphs share them equally.
 _MAX_ROWS = 200_000
@@ -33,7 +33,8 @@ class Network:
     module: _Module
 
     @staticmethod
-    def train(samples: Sequence[Sample], seed: int, steps: int = STEPS) -> Network:
+    def train(samples: Sequence[Sample], seed: int, steps: int | None = None) -> Network:
+        steps = steps or max(STEPS, STEPS_FOR_A_GRAPH * len(samples))
         lists = [_List.of(sample, len(samples), seed) for sample in samples]
         first, random = samples[0].graph, np.random.default_rng(seed)
         module = _fresh(first.collection, first.widths, HIDDEN, LAYERS, seed)
@@ -59,7 +60,7 @@ class Network:
         scores, done = [], 0
         with torch.inference_mode():
             for chunk in graph.configurations(rows):
-                for batch in torch.from_numpy(chunk).split(nodes.batch):
+                for batch in torch.split(torch.from_numpy(chunk), nodes.batch):
                     scores.append(self.module(nodes, batch, formula[done : done + len(batch)]))
                     done += len(batch)
         return torch.cat(scores).double().numpy()

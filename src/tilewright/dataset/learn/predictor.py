@@ -120,10 +120,9 @@ def train(samples: Sequence[Sample], learner: str = "trees", seed: int = 0, step
     graphs = [sample.graph for sample in samples]
     kind, provenance = Kind.of(_alike(graphs)), _joined(graph.provenance for graph in graphs)
     if learner == "network":
-        from tilewright.dataset.learn import network
+        from tilewright.dataset.learn.network import Network
 
-        trained = network.Network.train(samples, seed, steps or network.STEPS)
-        return Predictor(learner, kind, graphs[0].widths, provenance, trained)
+        return Predictor(learner, kind, graphs[0].widths, provenance, Network.train(samples, seed, steps))
     if kind == _SCHEDULES:
         groups = [(x.graph.estimates(x.rows), x.times.tolist()) for x in samples if isinstance(x.graph, TileGraph)]
         return _ranking(learned.train_ranker(groups, seed, provenance, steps or learned.ROUNDS))

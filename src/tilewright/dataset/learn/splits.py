@@ -1,7 +1,7 @@
 """Ways to hold data out of training. No duplicate of what is held out stays behind."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -46,9 +46,10 @@ def family_folds(samples: Sequence[Sample], folds: int, seed: int = 0) -> list[S
 
 def split_configurations(samples: Sequence[Sample], share: float = 0.2, seed: int = 0) -> Split:
     """Holds out a share of each graph's configurations. This says nothing about other graphs."""
-    split = Split([], [])
-    for key in dict.fromkeys(sample.graph.key for sample in samples):
-        twins = [sample for sample in samples if sample.graph.key == key]
+    split, by_key = Split([], []), defaultdict(list)
+    for sample in samples:
+        by_key[sample.graph.key].append(sample)
+    for twins in by_key.values():
         digests = np.random.default_rng(seed).permutation(np.unique(np.concatenate([x.digests for x in twins])))
         for sample in twins:
             held = np.isin(sample.digests, digests[: _portion(share, len(digests))])

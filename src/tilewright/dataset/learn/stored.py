@@ -63,7 +63,7 @@ class StoredGraph(Graph):
         return np.array([self._rows[row].formula_seconds for row in rows])
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
-        return self._arrays["node_config_feat"][rows].astype(np.float32)
+        return np.asarray(self._arrays["node_config_feat"][rows], np.float32)
 
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
