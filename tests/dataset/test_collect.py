@@ -169,6 +169,17 @@ def test_failures_are_kept_and_a_task_without_a_default_is_skipped():
     assert "elements differ" in rows[1].error and not rows[1].attempts and not rows[1].noisy
 
 
+def test_a_faulty_space_is_skipped_and_the_rest_is_measured():
+    def broken(task):
+        return lambda choices: 1 / 0
+
+    first, second = (named for each in (product(16), product()) for named in tasks_of(each, resolve_target()))
+    first.part.template, skipped = broken, {}
+    with Measurer(resolve_target(), LocalWorkers(1)) as measurer:
+        [(position, [row])] = tile_rows([first._replace(name="bad"), second], Plan(1), measurer, lambda _: (), skipped)
+    assert position == 1 and row.ok and "ZeroDivisionError" in skipped["bad"]
+
+
 def test_a_cluster_measures_the_same_configurations(tmp_path):
     with Loopback(tmp_path) as cluster, cluster.joined_by("a"):
         dataset.collect(tmp_path / "data", product(), rows=3, cluster=cluster.address)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from tilewright import dataset
 from tilewright.cli.options import Cluster, Json, Shapes, TargetName, Threads
@@ -65,7 +65,13 @@ def collect(
         )
     if as_json:
         print(json.dumps({**vars(done), "dataset": str(folder)}))
-        return
+    else:
+        _print_collected(done, folder)
+    if done.skipped:
+        raise Exit(1)
+
+
+def _print_collected(done: "dataset.Collected", folder: Path) -> None:
     for name, reason in done.skipped.items():
         print(printable(f"Skipped {name}: {reason}"), file=sys.stderr)
     added = f"{counted(done.rows, 'row')} of {counted(done.graphs, 'graph')}"

@@ -40,7 +40,7 @@ class Collected:
     graphs: int = 0
     seconds: float = 0.0
     finished: bool = False  # False if the time ran out, or Ctrl-C ended it
-    skipped: dict[str, str] = field(default_factory=dict)  # graphs whose default cannot be run, and why
+    skipped: dict[str, str] = field(default_factory=dict)  # graphs whose default or space fails, and why
 
 
 def collect(

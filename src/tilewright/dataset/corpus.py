@@ -193,7 +193,8 @@ def _sweep(grid: Tensor, radius: int) -> Tensor:
         values = [grid[[i + radius + step * (n == axis) for n, i in enumerate(at)]] for axis, step in star]
         return sum(values[1:], values[0]) * (1 / len(star))
 
-    return te.compute([size - 2 * radius for size in grid.shape], average, name="sweep")
+    swept: Tensor = te.compute([size - 2 * radius for size in grid.shape], average, name="sweep")
+    return swept
 
 
 def _semiring(draw: _Drawing) -> Tensor:
@@ -210,33 +211,34 @@ def _semiring(draw: _Drawing) -> Tensor:
         lambda i, j: te.sum(te.abs(a[i, k] - b[j, k]), axis=k),
         lambda i, j: te.sum((a[i, k] - b[j, k]) * (a[i, k] - b[j, k]), axis=k),
     )
-    return te.compute((m, n), formulas[kind], name="product")
+    product: Tensor = te.compute((m, n), formulas[kind], name="product")
+    return product
 
 
 # With each family's share of rows: those whose kernels take longest to compile get the fewest.
 FAMILIES: dict[str, tuple[Callable[[_Drawing], Tensor], float]] = {
     "matmul": (_matmul, 1.8),
-    "conv2d": (partial(_conv, rank=2, taps=(3, 3, 3, 5, 7)), 0.7),
-    "softmax": (_softmax, 0.4),
-    "depthwise_conv": (_depthwise, 0.6),
-    "dense": (_dense, 1.0),
-    "reduction": (_reduction, 1.3),
-    "pointwise_conv": (partial(_conv, rank=2, taps=(1,)), 0.8),
-    "pooling": (_pooling, 1.0),
+    "conv2d": (partial(_conv, rank=2, taps=(3, 3, 3, 5, 7)), 0.6),
+    "softmax": (_softmax, 0.5),
+    "depthwise_conv": (_depthwise, 0.5),
+    "dense": (_dense, 1.2),
+    "reduction": (_reduction, 1.8),
+    "pointwise_conv": (partial(_conv, rank=2, taps=(1,)), 1.5),
+    "pooling": (_pooling, 0.7),
     "batch_matmul": (_batch_matmul, 1.8),
-    "norm": (_norm, 1.3),
+    "norm": (_norm, 1.6),
     "attention": (_attention, 0.4),
-    "conv1d": (partial(_conv, rank=1, taps=(3, 5, 9)), 0.6),
-    "stencil": (_stencil, 1.8),
-    "matvec": (_matvec, 1.8),
+    "conv1d": (partial(_conv, rank=1, taps=(3, 5, 9)), 0.8),
+    "stencil": (_stencil, 0.8),
+    "matvec": (_matvec, 2.0),
     "grouped_conv": (partial(_conv, rank=2, taps=(1, 3, 3), groups=(2, 3, 4, 8)), 0.5),
-    "semiring": (_semiring, 1.8),
-    "transpose": (_transpose, 1.8),
+    "semiring": (_semiring, 2.0),
+    "transpose": (_transpose, 2.0),
     "transposed_conv": (_transposed, 0.6),
     "contraction": (_contraction, 1.8),
-    "elementwise": (_elementwise, 1.8),
-    "dilated_conv": (partial(_conv, rank=2, taps=(3,), dilated=True), 0.7),
-    "conv3d": (partial(_conv, rank=3, taps=(2, 3, 3)), 0.6),
+    "elementwise": (_elementwise, 2.0),
+    "dilated_conv": (partial(_conv, rank=2, taps=(3,), dilated=True), 0.5),
+    "conv3d": (partial(_conv, rank=3, taps=(2, 3, 3)), 0.5),
 }
 
 

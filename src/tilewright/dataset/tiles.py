@@ -34,7 +34,7 @@ def tile_rows(
     known: Callable[[Task], Set[object]],
     skipped: dict[str, str],
 ) -> Iterator[tuple[int, list[Row]]]:
-    """A few new rows at a time, with their task's position. A task whose default fails goes into `skipped`."""
+    """A few new rows at a time, with their task's position. A task whose default or space fails goes into `skipped`."""
     batches = _batches(tasks, plan, measurer, known, skipped)
     batch, bench = next(batches, None), None
     with ThreadPoolExecutor(1) as drawing:
@@ -42,7 +42,7 @@ def tile_rows(
             position, named, draws = batch
             if bench is None or bench.task is not named.task:
                 try:
-                    bench = measurer.open(named.task, default_candidate(named.part, named.task))
+                    bench = measurer.open(named.task, default_candidate(named.task))
                 except TuningError as error:
                     skipped[named.name] = str(error)
                     batch = next(batches, None)
@@ -68,8 +68,11 @@ def _batches(
         stored = known(named.task)
         draws = draw_schedules(named.task, named.part.template or automatic_space, plan.scaled(named.share))
         new = (draw for draw in draws if (_schedules(draw), draw.point.candidate.variant) not in stored)
-        while named.name not in skipped and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
-            yield Batch(position, named, some)
+        try:
+            while named.name not in skipped and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
+                yield Batch(position, named, some)
+        except Exception as error:  # one faulty space must not end a run of hours
+            skipped[named.name] = f"its space fails with {type(error).__name__}: {error}"
 
 
 def _schedules(draw: Draw) -> tuple[str]:
