@@ -31,6 +31,7 @@ class Loopback:
         self._cluster.close()
 
     def start(self, host, *quirks):
+        """Quirks: "old" has other versions, and "plain" a CPU with no extensions."""
         (home := self._folder / host).mkdir(exist_ok=True)
         (home / "boot_id").write_text(host)
         command = [sys.executable, __file__, self.address, *quirks]

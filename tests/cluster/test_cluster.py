@@ -208,6 +208,9 @@ def test_an_unreachable_or_empty_cluster_is_named(tmp_path, monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(TuningError, match=f"cannot reach a Dask scheduler at '{address}'"):
             tune(cluster=address, db=tmp_path / "records.db")
+        reserved.listen()  # now it accepts, but says nothing
+        with pytest.raises(TuningError, match="cannot reach"):
+            tune(cluster=address)
     assert not (tmp_path / "records.db").exists()
     monkeypatch.setattr(roster, "FIRST_WORKER_SECONDS", 0.0)
     with Loopback(tmp_path) as empty, pytest.raises(TuningError, match="no worker of the cluster"):
@@ -227,22 +230,20 @@ def test_the_command_line_over_tls(tmp_path, monkeypatch):
     key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "cert.pem")
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=tilewright"]
     subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    settings = {"require-encryption": True, "tls.ca-file": certificate}
-    for role in ("scheduler", "worker", "client"):
-        settings |= {f"tls.{role}.cert": certificate, f"tls.{role}.key": key}
-    settings = {f"distributed.comm.{name}": value for name, value in settings.items()}
-    (tmp_path / "dask.json").write_text(json.dumps(settings))
+    roles = {role: {"cert": certificate, "key": key} for role in ("scheduler", "worker", "client")}
+    comm = {"require-encryption": True, "tls": {"ca-file": certificate, **roles}}
+    (tmp_path / "dask.json").write_text(json.dumps({"distributed": {"comm": comm}}))
     monkeypatch.setenv("DASK_CONFIG", str(tmp_path / "dask.json"))
     (tmp_path / "kernel.py").write_text(
-        "from tilewright import te\n"
-        "def double():\n"
+        "from tilewright import ops, te\n"
+        "def square():\n"
         "    a = te.placeholder((64, 64))\n"
-        "    return [a, te.compute(a.shape, lambda i, j: 2 * a[j, i])]\n"
+        "    return [a, ops.matmul(a, a)]\n"
     )
-    with dask.config.set(settings):
+    with dask.config.set({"distributed.comm.tls": dask.config.get("distributed.comm.tls") | comm["tls"]}):
         secure = Loopback(tmp_path, "tls")
     with secure, secure.joined_by("a"):
-        command = ["tune", f"{tmp_path}/kernel.py:double", "--trials=2", "--no-naive", "--json"]
+        command = ["tune", f"{tmp_path}/kernel.py:square", "--trials=2", "--no-naive", "--json"]
         output = subprocess.check_output([sys.executable, "-m", "tilewright", *command, "--cluster", secure.address])
         assert json.loads(output)["trials"] == 2
         assert {"compare", "ceilings"} <= {action for *_, action in secure.work_on("a")}

@@ -77,3 +77,10 @@ def test_a_task_starts_from_the_winners_most_like_it():
     near, last = ScriptedJob(7.0, gain=0.01, flops=200), ScriptedJob(5.0, flops=100)
     spend(32, unlike, far, near, last)
     assert last.similar == [near.best, far.best, unlike.best]
+
+
+def test_rounds_grow_with_the_hosts():
+    job, rounds = ScriptedJob(1.0), []
+    job.round = lambda count, *_: rounds.append(count) or range(count)
+    TaskScheduler([job], SimpleNamespace(hosts=4), Search(), Budget(None, 70), None, lambda job: None).run(lambda: 0.0)
+    assert rounds == [32, 32, 6]

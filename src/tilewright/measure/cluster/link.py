@@ -6,6 +6,7 @@ Calls bypass Dask's task scheduling, which would move a lost worker's task to an
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from typing import Any
 
 from tilewright.errors import CallError, TuningError
@@ -18,16 +19,17 @@ class Link:
 
     def __init__(self, cluster: Any) -> None:
         try:
-            import distributed
+            from distributed import Client
+            from distributed.deploy.cluster import Cluster
         except ImportError:
             raise TuningError("measuring on a cluster needs Dask: install Tilewright's cluster extra") from None
-        self._is_ours = not isinstance(cluster, distributed.Client)
+        self._is_ours = not isinstance(cluster, Client)
         is_address = isinstance(cluster, str) and cluster.strip()
-        if self._is_ours and not is_address and not isinstance(cluster, distributed.deploy.Cluster):
+        if self._is_ours and not is_address and not isinstance(cluster, Cluster):
             raise CallError(f"cluster= takes a scheduler's address, or a Dask client or cluster, not {cluster!r}")
         if not is_address and cluster.asynchronous:
             raise CallError("cluster= cannot use an asynchronous Dask client or cluster; pass its scheduler's address")
-        self._client: Any = _connect(distributed.Client, cluster) if self._is_ours else cluster
+        self._client: Any = _connect(cluster) if self._is_ours else cluster
         if self.is_closed:
             raise TuningError("the cluster cannot be reached: its Dask client is closed")
         self.address: str = self._client.scheduler.address
@@ -65,9 +67,20 @@ class Link:
         return failed
 
 
-def _connect(client: Any, cluster: Any) -> Any:
+def _connect(cluster: Any) -> Any:
+    from distributed import Client
+
+    class TidyClient(Client):
+        """Dask's own waits for ever for a peer that says nothing, and stays open after failing to start."""
+
+        def start(self, **options: Any) -> None:
+            with ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                super().start(callback_timeout=CONNECT_SECONDS + 1, **options)
+                on_failure.pop_all()
+
     try:
-        return client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
+        return TidyClient(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # Dask raises OSError, ValueError, TypeError or RuntimeError, by what is wrong
-        cause = f"{error} ({error.__cause__})" if error.__cause__ else error
+        cause = f"{error} ({error.__cause__})" if str(error.__cause__ or "") else error
         raise TuningError(f"cannot reach a Dask scheduler at {cluster!r}: {cause}") from error
