@@ -141,6 +141,16 @@ def restore(text: str) -> list[Tensor]:
         raise StorageError(f"a stored definition cannot be read: {error}") from error
 
 
+def _operands_fit(kind: str, dtype: str, value: Any, types: Sequence[str]) -> bool:
+    if kind == "LINEAR":
+        return all(each == dt.INDEX for each in types)
+    if kind == "CALL":
+        return types == [dtype] * (1 + (value in arith.OF_TWO)) and dt.is_float(dtype) != (value == "popcount")
+    if any(kind == op.name for op in arith.BITWISE) and any(map(dt.is_float, types)):
+        return False
+    return kind in ("LOAD", "SELECT") or len(set(types)) <= 1
+
+
 def _whole(value: Any) -> int:
     if not isinstance(value, int) or not -(2**63) <= value < 2**64:
         raise StorageError(f"it has {value!r} for a whole number")
@@ -214,6 +224,8 @@ class _Reader:
         return ComputeOp(name, spatial, body, reducer, reduced, pick(fold["where"])[0], pick(fold["init"]))
 
     def _node(self, kind: str, dtype: str, value: Any, args: tuple[Expr, ...]) -> Expr:
+        if not _operands_fit(kind, dtype, value, [arg.dtype for arg in args]):
+            raise StorageError(f"it has a {kind} of ({', '.join(arg.dtype for arg in args)})")
         match kind:
             case "ACCUMULATOR":
                 return variable("acc", dtype)
@@ -227,8 +239,6 @@ class _Reader:
                 return index.linear(zip(args, map(_whole, value[0]), strict=True), _whole(value[1]))
             case "CALL" if value not in arith.INTRINSICS:
                 raise StorageError(f"it calls the unknown function {value!r}")
-            case "CALL" if len(args) != 1 + (value in arith.OF_TWO):
-                raise StorageError(f"it calls {value!r} with {len(args)} arguments")
             case "READ":
                 raise StorageError("it holds lowered code")
         return arith.rebuild(make(Op[kind], dtype, (), value if kind == "CALL" else None), args)

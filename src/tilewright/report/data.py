@@ -119,7 +119,7 @@ class Report:
         try:
             facts = json.loads(text)
             if facts["format"] != FORMAT_VERSION:
-                raise StorageError(f"the report has format {facts['format']}; this Tilewright reads {FORMAT_VERSION}")
+                raise StorageError(f"the report has format {facts['format']!r}; this Tilewright reads {FORMAT_VERSION}")
             return Report(
                 name=str(facts["name"]),
                 target=str(facts["target"]),

@@ -62,7 +62,7 @@ def decode_workload_key(workload_key: str) -> tuple[str, tuple[Any, ...]]:
     """The name or hash, and the arguments with their nesting removed."""
     try:
         name, *pending = json.loads(workload_key)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return workload_key, ()
     flat = []
     while pending:
