@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test gpu-check fuzz faults lint demo bench install-check system-packages constraints clean
+.PHONY: test gpu-check fuzz faults lint demo bench ranker install-check system-packages constraints clean
 
 test: lint system-packages
 	$(BIN)/pytest --numprocesses 2
@@ -31,6 +31,12 @@ bench: .venv/bench-installed
 	$(if $(BENCH),,$(BIN)/python benchmarks/core.py)
 	$(BIN)/python benchmarks/compare.py $(BENCH)
 	$(if $(BENCH),,$(BIN)/python benchmarks/page.py)
+
+# Trains the shipped ranker again. Collecting takes over half an hour on an idle machine, and it resumes.
+RANKER_DATA ?= build/ranker-data
+ranker: .venv/dev-installed
+	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 120
+	$(BIN)/tilewright dataset train $(RANKER_DATA) --collection tile --output src/tilewright/cost/ranker.json
 
 # For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest-xdist and the dependencies.
 gpu-check: export PYTHONPATH := src:build/checkout$(if $(PYTHONPATH),:$(PYTHONPATH))

@@ -1,8 +1,9 @@
 """How near 32 trials come to the best schedule known, for four ways of choosing them.
 
-The tasks are of families that the standard corpus lacks, so the shipped ranker has seen nothing like them. Every
-search starts from an empty database. At the end, each task's winners are timed again in turns, and a search's figure is
-the best time of all, that of a 512-trial search included, over its own winner's. It needs an idle machine, and resumes.
+The tasks are of families that the standard corpus lacks, so the shipped ranker has seen none of them, and their
+defaults leave room. Every search starts from an empty database. At the end, each task's winners are timed again in
+turns. A search's figure is the best time of all, a 512-trial search's included, over its own winner's.
+It needs an idle machine, and it resumes.
 """
 
 import argparse
@@ -65,58 +66,27 @@ def bilinear(batch=44, outputs=24, width=96):
     return [x, w, y, te.compute((batch, outputs), lambda b, o: te.sum(x[b, i] * w[o, i, j] * y[b, j], axis=[i, j]))]
 
 
-def local_filters(size=50, channels=40, taps=5):
-    """Each pixel has a filter of its own, which all channels share."""
-    x, w = placeholders((channels, size + taps - 1, size + taps - 1), (taps, taps, size, size))
-    u, v = axes(taps, taps)
-
-    def filtered(c, y, z):
-        return te.sum(x[c, y + u, z + v] * w[u, v, y, z], axis=[u, v])
-
-    return [x, w, te.compute((channels, size, size), filtered, name="filtered")]
-
-
-def gravity(bodies=1000):
-    """The potential at each of many bodies."""
-    x, y, z, mass = inputs = placeholders(*[(bodies,)] * 4)
-    (j,) = axes(bodies)
-
-    def potential(i):
-        dx, dy, dz = (each[i] - each[j] for each in (x, y, z))
-        return te.sum(mass[j] / (dx * dx + dy * dy + dz * dz + 0.01), axis=j)
-
-    return [*inputs, te.compute((bodies,), potential, name="potential")]
-
-
 def covariance(samples=1024, variables=100):
     (x,) = placeholders((samples, variables))
     centred = x - ops.mean(x, (0,))
     return [x, ops.matmul(centred, centred, True, False) * (1 / samples)]
 
 
-def block_matching(blocks=14, size=16, reach=16):
-    """Sums of absolute differences between each block of a frame and the places near it in the next."""
-    a, b = placeholders((blocks * size,) * 2, (blocks * size + reach,) * 2)
-    u, v = axes(size, size)
-
-    def difference(y, x, dy, dx):
-        here = y * size + u, x * size + v
-        return te.sum(te.abs(a[here] - b[here[0] + dy, here[1] + dx]), axis=[u, v])
-
-    return [a, b, te.compute((blocks, blocks, reach, reach), difference, name="difference")]
+def polyphase(signals=24, length=2000, taps=48, factor=3):
+    """A long filter that keeps every third sample."""
+    x, w = placeholders((signals, length * factor + taps), (taps,))
+    (k,) = axes(taps)
+    return [x, w, te.compute((signals, length), lambda s, t: te.sum(x[s, t * factor + k] * w[k], axis=k))]
 
 
-def mttkrp(rows=60, columns=52, depth=64, rank=24):
-    """The step that a tensor's CP decomposition spends its time in."""
-    x, b, c = placeholders((rows, columns, depth), (columns, rank), (depth, rank))
-    j, k = axes(columns, depth)
-    return [x, b, c, te.compute((rows, rank), lambda i, r: te.sum(x[i, j, k] * b[j, r] * c[k, r], axis=[j, k]))]
+def triangle(size=56, channels=32):
+    """Products along the edges of triangles, for each channel, as in models of protein structure."""
+    a, b = placeholders(*[(size, size, channels)] * 2)
+    (k,) = axes(size)
+    return [a, b, te.compute(a.shape, lambda i, j, c: te.sum(a[i, k, c] * b[j, k, c], axis=k))]
 
 
-TASKS = {
-    each.__name__: each
-    for each in (capsule, cost_volume, bilinear, local_filters, gravity, covariance, block_matching, mttkrp)
-}
+TASKS = {each.__name__: each for each in (polyphase, triangle, cost_volume, bilinear, covariance, capsule)}
 
 
 class Formula:

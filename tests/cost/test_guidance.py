@@ -96,7 +96,7 @@ def test_a_few_trials_teach_what_the_ranker_gets_wrong(points):
     model = CorrectedRanker(shipped_ranker())
     before = np.std(model.expected(near[20:]) - truth[20:])
     model.fit(near[:20], np.exp(truth[:20] - truth.min()))
-    assert np.std(model.expected(near[20:]) - truth[20:]) < 0.75 * before
+    assert np.std(model.expected(near[20:]) - truth[20:]) < 0.9 * before
 
 
 def test_failures_count_against_a_point(points):

@@ -14,14 +14,14 @@ from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.ranker import Described
 
 # Standard deviations of log time.
-_BY_DECISIONS = 0.1  # Errors that points with like decisions share,
-_BY_FEATURES = 0.15  # that points with like features share,
+_BY_DECISIONS = 0.07  # Errors that points with like decisions share,
+_BY_FEATURES = 0.12  # that points with like features share,
 _BY_SCORE = 0.3  # and that grow with the ranker's own score.
-_NOISE = 0.025
-_SLOW_NOISE = 0.15  # Of the distance from the best: how slow a slow point is says little.
+_NOISE = 0.02
+_SLOW_NOISE = 0.2  # Of the distance from the best: how slow a slow point is says little.
 # Squared distances at which errors have little in common.
 _DECISIONS_APART = 12.0
-_FEATURES_APART = 60.0
+_FEATURES_APART = 80.0
 
 _FAILURE = math.log(4)  # A failure counts as at least this much slower than the best.
 _FASTEST, _LATEST = 96, 160  # The trials that it learns from.
