@@ -9,6 +9,8 @@ from __future__ import annotations
 import enum
 import itertools
 import math
+import os
+import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -196,6 +198,8 @@ class _Size(Expr):
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_interning = threading.Lock()  # Two threads that make one expression must get one node.
+os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
 _serials = itertools.count(1)
 _NO_VARS: frozenset[Expr] = frozenset()
 
@@ -217,7 +221,8 @@ def make(op: Op, dtype: str, args: tuple[Expr, ...], value: Any = None, bounds: 
     node.vars, node.reads_data = variables, reads_data
     numbers = value if dtype == dt.INDEX and op in (Op.CONST, Op.LINEAR) else 0
     node.rank = (newest, hash((int(op), numbers, *(arg.rank[1] for arg in args))), next(_serials))
-    return _interned.setdefault(key, node)
+    with _interning:
+        return _interned.setdefault(key, node)
 
 
 def _full_range(dtype: str) -> tuple[Any, Any]:
