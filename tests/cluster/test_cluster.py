@@ -208,6 +208,7 @@ def test_an_unreachable_or_empty_cluster_is_named(tmp_path, monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(TuningError, match=f"cannot reach a Dask scheduler at '{address}'"):
             tune(cluster=address, db=tmp_path / "records.db")
+        monkeypatch.setattr(link, "GREETING_SECONDS", 0.5)
         reserved.listen()  # now it accepts, but says nothing
         with pytest.raises(TuningError, match="cannot reach"):
             tune(cluster=address)

@@ -41,7 +41,9 @@ class ScriptedJob:
 
 
 def spend(trials, *jobs):
-    TaskScheduler(jobs, SimpleNamespace(hosts=1), Search(), Budget(None, trials), None, lambda job: None).run(lambda: 0.0)
+    TaskScheduler(jobs, SimpleNamespace(hosts=1), Search(), Budget(None, trials), None, lambda job: None).run(
+        lambda: 0.0
+    )
     assert all(job.finished == job.is_open for job in jobs)
     return [job.trials for job in jobs]
 

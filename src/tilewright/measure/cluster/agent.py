@@ -70,6 +70,7 @@ class _Session:
     def __init__(self, key: str) -> None:
         self._key, self._pool = key, LocalWorkers(1)
         self._in_use = threading.Lock()
+        self._requests = 0  # one that the coordinator gave up on may overlap the next
         self._expiry: asyncio.Task[None] | None = None
 
     @staticmethod
@@ -87,12 +88,15 @@ class _Session:
             with host_to_ourselves(), self._in_use:
                 return work(self._pool, deadline) if _sessions.get(self._key) is self else {}
 
+        self._requests += 1
         if self._expiry:
             self._expiry.cancel()
         try:
             return await asyncio.to_thread(alone)
         finally:
-            self._expiry = asyncio.create_task(self._expire())
+            self._requests -= 1
+            if not self._requests:
+                self._expiry = asyncio.create_task(self._expire())
 
     async def end(self) -> None:
         def close() -> None:

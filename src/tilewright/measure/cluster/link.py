@@ -12,6 +12,7 @@ from typing import Any
 from tilewright.errors import CallError, TuningError
 
 CONNECT_SECONDS = 5.0
+GREETING_SECONDS = 30.0  # Dask's greeting imports libraries to learn their versions, which can be slow
 
 
 class Link:
@@ -76,7 +77,7 @@ def _connect(cluster: Any) -> Any:
         def start(self, **options: Any) -> None:
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
-                super().start(callback_timeout=CONNECT_SECONDS + 1, **options)
+                super().start(callback_timeout=GREETING_SECONDS, **options)
                 on_failure.pop_all()
 
     try:
