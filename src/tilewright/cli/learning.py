@@ -63,7 +63,7 @@ def train(
     (split,) = held.splits(samples, seed) or [learn.Split(samples, [])]
     predictor = learn.train(split.train, learner, seed, steps)
     predictor.save(output)
-    with _warnings_shown():
+    with warnings_shown():
         results = learn.evaluate([predictor], split.test)
     if as_json:
         sizes = {"graphs": len(split.train), "configurations": sum(map(len, split.train))}
@@ -111,7 +111,7 @@ def evaluate(
     given = [learn.Predictor.load(model)] if model else []
     samples = learn.merged(learn.read(data, collection or (given[0].kind.collection if given else None)))
     runs: dict[int, list[Result]] = {each: [] for each in range(seed, seed + seeds)}
-    with _warnings_shown(), Console(stderr=True).status("") as status:
+    with warnings_shown(), Console(stderr=True).status("") as status:
         for each, results in runs.items():
             for number, split in enumerate(held.splits(samples, each) or [learn.Split([], samples)], 1):
                 status.update(f"Seed {each}" + (f", fold {number} of {folds}" if folds else ""))
@@ -140,7 +140,7 @@ def predict(
 
     _check_writable(output)
     predictors = [learn.Predictor.load(model) for model in models]
-    with _warnings_shown():
+    with warnings_shown():
         orders = learn.predict(predictors, learn.read(data, collection, prefix))
     learn.write_submission(output, orders)
     print(f"Wrote {printable(str(output))}, with {counted(len(orders), 'row')}")
@@ -184,7 +184,7 @@ def _check_writable(output: Path) -> None:
 
 
 @contextmanager
-def _warnings_shown() -> Iterator[None]:
+def warnings_shown() -> Iterator[None]:
     """Each once, and without Python's file and line."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         yield

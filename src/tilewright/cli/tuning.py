@@ -10,6 +10,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 import tilewright as tw
+from tilewright.cli.learning import warnings_shown
 from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, Source, TargetName, Threads
 from tilewright.cli.workload import Workload, load_workload
 from tilewright.errors import StorageError
@@ -53,7 +54,8 @@ def tune(
         check_destination(file)
     options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
     search = {"seconds": seconds, "trials": trials, "seed": seed, "cost_model": cost_model}
-    found = _run(load_workload(workload, args, shape), naive, **search, **options)
+    with warnings_shown():
+        found = _run(load_workload(workload, args, shape), naive, **search, **options)
     _deliver(found, files or (), as_json)
 
 

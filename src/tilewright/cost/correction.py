@@ -103,8 +103,8 @@ class CorrectedRanker:
         for table, side in zip(decisions, (first, second), strict=True):
             for row, place in zip(table, side, strict=True):
                 row[list(place.decisions)] = list(place.decisions.values())
-        shared = _BY_DECISIONS**2 * _likeness(*decisions, apart=_DECISIONS_APART)
-        shared += _BY_FEATURES**2 * _likeness(*features, apart=_FEATURES_APART)
+        shared = _BY_DECISIONS**2 * _likeness(decisions, _DECISIONS_APART)
+        shared += _BY_FEATURES**2 * _likeness(features, _FEATURES_APART)
         covariance: np.ndarray = 1 + shared + _BY_SCORE**2 * np.outer(*scores)  # Any constant may be added to all.
         return covariance
 
@@ -132,7 +132,8 @@ def _hopes(record: float, means: np.ndarray, doubts: np.ndarray) -> np.ndarray:
     return hopes
 
 
-def _likeness(first: np.ndarray, second: np.ndarray, apart: float) -> np.ndarray:
+def _likeness(tables: Sequence[np.ndarray], apart: float) -> np.ndarray:
+    first, second = tables
     distances = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
     likeness: np.ndarray = np.exp(-np.sqrt(np.maximum(distances, 0) / apart))
     return likeness

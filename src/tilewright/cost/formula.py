@@ -36,9 +36,9 @@ def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
     costs = [_cost(*pair, target) for pair in zip(outlines, cache_traffic(outlines, target), strict=True)]
     costs.sort(key=lambda cost: -cost.cycles)
     cycles = sum(cost.cycles for cost in costs) + _CALL_CYCLES
-    nests = np.array(describe(costs, cycles, task), dtype=np.float32).reshape(len(costs), len(NEST_FEATURES))
-    features = (cycles, *nests[:1].sum(axis=0).tolist(), *(nests[:, :1] * nests).sum(axis=0).tolist())
-    return Estimate(cycles / CYCLES_PER_SECOND, features, nests)
+    table = np.array(describe(costs, cycles, task), dtype=np.float32).reshape(len(costs), len(NEST_FEATURES))
+    features = (cycles, *table[:1].sum(axis=0).tolist(), *(table[:, :1] * table).sum(axis=0).tolist())
+    return Estimate(cycles / CYCLES_PER_SECOND, features, table)
 
 
 def _cost(outline: Outline, traffic: Traffic, target: Target) -> NestCost:

@@ -51,7 +51,7 @@ class Instructions:
 
 
 class _Loads(NamedTuple):
-    count: float  # Distinct vectors or scalars.
+    values: float  # Distinct vectors or scalars.
     slots: float
     stride: int | None
 
@@ -91,9 +91,10 @@ class Tile:
         self.partial_vectors = 1 - math.prod(min(every / some, 1) for some, every in partial)
         self._masked = self.at_border * any(not x.vars.isdisjoint(lanes) for x in self._conditions)
         self.shapes = self._shapes()
+        # `instructions` finds these three, for a whole tile:
         self.overlap = 1.0  # Reads as written, for each distinct one. The distinct ones then stay in registers.
-        self.hoisted = 0.0
-        self.size = 0.0  # Instructions in a whole tile.
+        self.hoisted = 0.0  # Reads that the innermost loop does not change.
+        self.size = 0.0  # Instructions.
 
     def _accumulators(self, extents: Extents) -> int:
         count = math.prod(extents.get(variable, 1) for variable in self._accumulating)
