@@ -77,11 +77,11 @@ def _connect(cluster: Any) -> Any:
         def start(self, **options: Any) -> None:
             with ExitStack() as on_failure:
                 on_failure.callback(self.close)
-                super().start(callback_timeout=GREETING_SECONDS, **options)
+                super().start(callback_timeout=GREETING_SECONDS, **options)  # type: ignore[no-untyped-call]
                 on_failure.pop_all()
 
     try:
-        return TidyClient(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
+        return TidyClient(cluster, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except Exception as error:  # Dask raises OSError, ValueError, TypeError or RuntimeError, by what is wrong
         cause = f"{error} ({error.__cause__})" if str(error.__cause__ or "") else error
         raise TuningError(f"cannot reach a Dask scheduler at {cluster!r}: {cause}") from error
