@@ -68,7 +68,8 @@ def _format_node(node: Expr, operand: Callable[[Expr, int], str], name_of: Namer
 
     match node.op:
         case Op.CONST:
-            return str(dt.to_numpy(node.dtype).type(node.value)), _ATOM if node.value >= 0 else _UNARY
+            number = node.value if node.dtype == dt.INDEX else dt.to_numpy(node.dtype).type(node.value)
+            return str(number), _ATOM if node.value >= 0 else _UNARY
         case Op.VAR:
             return name_of(node), _ATOM
         case Op.LOAD:
