@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 import tilewright as tw
 from tilewright import dataset, te
 from tilewright.cli import main
-from tilewright.dataset import Dataset, Source
+from tilewright.dataset import Dataset, Source, tiles
 from tilewright.dataset.corpus import FAMILIES, standard_corpus
 from tilewright.dataset.draws import draw_schedules
 from tilewright.dataset.plan import Plan
@@ -25,7 +25,7 @@ from tilewright.measure import LocalWorkers, Measurer
 from tilewright.measure.paired import FEWEST_PAIRS, MOST_ATTEMPTS, MOST_PAIRS, NOISY, USUAL_PAIRS, time_pairs
 from tilewright.measure.wire import failure
 from tilewright.schedule import steps_to_json
-from tilewright.search import automatic_space, default_schedule
+from tilewright.search import automatic_space, default_schedule, task_space
 from tilewright.target import resolve_target
 
 KERNELS = """
@@ -169,12 +169,13 @@ def test_failures_are_kept_and_a_task_without_a_default_is_skipped():
     assert "elements differ" in rows[1].error and not rows[1].attempts and not rows[1].noisy
 
 
-def test_a_faulty_space_is_skipped_and_the_rest_is_measured():
+def test_a_faulty_space_is_skipped_and_the_rest_is_measured(monkeypatch):
     def broken(task):
         return lambda choices: 1 / 0
 
     first, second = (named for each in (product(16), product()) for named in tasks_of(each, resolve_target()))
-    first.part.template, skipped = broken, {}
+    monkeypatch.setattr(tiles, "task_space", lambda task: (broken if task.key == first.task.key else task_space)(task))
+    skipped = {}
     with Measurer(resolve_target(), LocalWorkers(1)) as measurer:
         [(position, [row])] = tile_rows([first._replace(name="bad"), second], Plan(1), measurer, lambda _: (), skipped)
     assert position == 1 and row.ok and "ZeroDivisionError" in skipped["bad"]

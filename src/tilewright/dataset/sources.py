@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Tensor
-from tilewright.program import Part
 from tilewright.program.choose import default_program
 from tilewright.target import Target
 from tilewright.task import Task
@@ -40,7 +39,6 @@ class Source:
 class NamedTask(NamedTuple):
     name: str
     family: str
-    part: Part
     task: Task
     share: float
 
@@ -60,4 +58,4 @@ def tasks_of(source: Source, machine: Target) -> Iterator[NamedTask]:
     parts = default_program(dag, constants, source.target(machine)).tunable
     for part in parts:
         name = source.name if len(parts) == 1 else f"{source.name}/{part.name}"
-        yield NamedTask(name, source.family or source.name, part, part.task(source.target(machine)), source.share)
+        yield NamedTask(name, source.family or source.name, part.task(source.target(machine)), source.share)

@@ -14,7 +14,7 @@ from tilewright.measure import Measurer
 from tilewright.measure.bench import Paired
 from tilewright.program.choose import default_candidate
 from tilewright.schedule import steps_to_json
-from tilewright.search import automatic_space
+from tilewright.search import task_space
 from tilewright.task import Task
 
 COMPILED_TOGETHER = 48
@@ -66,7 +66,7 @@ def _batches(
 ) -> Iterator[Batch]:
     for position, named in enumerate(tasks):
         stored = known(named.task)
-        draws = draw_schedules(named.task, named.part.template or automatic_space, plan.scaled(named.share))
+        draws = draw_schedules(named.task, task_space, plan.scaled(named.share))
         new = (draw for draw in draws if (_schedules(draw), draw.point.candidate.variant) not in stored)
         try:
             while named.name not in skipped and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
