@@ -35,7 +35,7 @@ bench: .venv/bench-installed
 # Trains the shipped ranker again. Collecting takes over half an hour on an idle machine, and it resumes.
 RANKER_DATA ?= build/ranker-data
 ranker: .venv/dev-installed
-	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 120
+	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 112
 	$(BIN)/tilewright dataset train $(RANKER_DATA) --collection tile --output src/tilewright/cost/ranker.json
 
 # For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest-xdist and the dependencies.
@@ -60,7 +60,7 @@ system-packages:
 constraints:
 	$(PYTHON) -m venv --clear build/constraints
 	build/constraints/bin/python -m pip install --quiet --editable ".[dev]"
-	build/constraints/bin/python -m pip freeze --exclude-editable > constraints.txt
+	build/constraints/bin/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 clean:
 	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
