@@ -119,3 +119,12 @@ def test_an_option_is_on_offer_and_gives_the_same_numbers(define, decision, opti
     assert choices.made[decision] == option
     inputs = [rng.integers(-1, 2, tensor.shape).astype(np.float32) for tensor in tensors[:-1]]
     np.testing.assert_array_equal(tw.build(tensors, schedule)(*inputs), tw.reference(tensors, *inputs))
+
+
+def test_an_unrolled_maximum_keeps_a_start_that_counts():
+    x, k = te.placeholder((4, 3)), te.reduce_axis((0, 3))
+    top = te.comm_reducer(lambda a, b: te.max(a, b), lambda dtype: 0.0, commutative=True)
+    y = te.compute((4,), lambda i: top(x[i, k], axis=k))
+    s = te.create_schedule(y)
+    s[y].unroll(k)
+    assert (tw.build([x, y], s)(np.full((4, 3), -2, np.float32)) == 0).all()

@@ -55,6 +55,12 @@ class Reducer:
             for op, start in zip(self.operators, self.identity, strict=True)
         )
 
+    @cached_property
+    def is_plain_extreme(self) -> bool:
+        """Whether it is a minimum or a maximum that its first value decides alone, whatever was declared."""
+        pairs = zip(self.operators, self.identity, strict=True)
+        return all(op in (Op.MIN, Op.MAX) and start is _extreme(op, start.dtype) for op, start in pairs)
+
 
 def _extreme(op: Op, dtype: str) -> Expr:
     """The value that an idempotent operator ignores."""

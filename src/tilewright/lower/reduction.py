@@ -7,7 +7,7 @@ unrolled or vectorised. Its results are gathered in a small local buffer with co
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import ZERO, Expr, Op, const, index
+from tilewright.ir import ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, select
 from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
@@ -129,7 +129,7 @@ class _Reduction:
         steps = [loop for loop in loops if loop.reduces and not loop.is_unit]
         whole = all(loop.kind == "unroll" and not loop.in_lanes for loop in steps) and not nest.filters
         fresh = self._starts_in_tile and not self._rounds and nest.start is reducer.identity
-        if not (whole and fresh and reducer.identity_is_neutral and {*reducer.operators} <= {Op.MIN, Op.MAX}):
+        if not (whole and fresh and reducer.is_plain_extreme):
             return updated
         first = all_of(index.equal(loop.position, 0) for loop in steps)
         return [select(first, value, later) for value, later in zip(nest.values, updated, strict=True)]
