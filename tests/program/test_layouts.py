@@ -134,20 +134,22 @@ def test_a_single_kernel_keeps_its_stages():
     assert chosen(tw.load_onnx(filters((3, 3), 128)[0])) == {"conv0": LAST}
 
 
-def test_a_program_that_was_tuned_as_defined_keeps_its_records(tmp_path):
+@pytest.mark.parametrize("rest", [1e-4, 1.0])
+def test_a_program_that_was_tuned_as_defined_keeps_its_records(tmp_path, rest):
     model = tw.load_onnx(filters((3, 4, 3), 128)[0])
     plain, moved = (tw.partition(model, layouts=layouts, target=AVX2).program for layouts in ("defined", "auto"))
     with Database(tmp_path / "records.db") as db:
 
-        def layouts_after_tuning(program):
-            task = program.parts[0].task(AVX2)
-            steps = default_candidate(task).steps
-            db.add(task, Trial(steps, samples=(1e-3,), relative=1.0, verified=True))
+        def layouts_after_tuning(parts, seconds):
+            for task in (part.task(AVX2) for part in parts):
+                db.add(task, Trial(default_candidate(task).steps, samples=(seconds,), relative=1.0, verified=True))
             return choose_program(plain.dag, plain.constants, AVX2, db).layouts
 
         assert choose_program(plain.dag, plain.constants, AVX2, db).layouts == moved.layouts != {}
-        assert layouts_after_tuning(plain) == {}
-        assert layouts_after_tuning(moved) == moved.layouts
+        assert layouts_after_tuning(plain.tunable[:1], 1e-3) == {}
+        assert layouts_after_tuning(plain.tunable[1:], 1e-3) == {}
+        assert layouts_after_tuning(moved.tunable[:1], 1e-4) == {}  # as by another model that shares the layer
+        assert layouts_after_tuning(moved.tunable[1:], rest) == (moved.layouts if rest < 1e-3 else {})
 
 
 def test_a_tuned_schedule_carries_its_layouts():

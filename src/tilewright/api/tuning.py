@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from tilewright.measure import Measurer
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
-from tilewright.program.choose import choose_program
+from tilewright.program.choose import best_record, choose_program
 from tilewright.program.job import Search
 from tilewright.program.layouts import Wish, checked_wish
 from tilewright.records import Database
@@ -82,6 +83,8 @@ def tune(
         search = dataclasses.replace(search, cold=_runs_cold(definition, program, machine))
         if only is not None:
             part = _find(program, only)
+            if search.spaces and program.cuts:
+                _warn_if_laid_out(definition, machine, records)
             if program.cuts:
                 definition, program, samples, is_loose = *_alone(definition, program, part), None, False
         records.create()
@@ -151,6 +154,16 @@ def _complete(inputs: Any, names: Sequence[str]) -> list[Any]:
 def _runs_cold(definition: Definition, program: Program, target: Target) -> bool:
     """Whether the other tasks' weights push a task's own out of the caches. The last level is shared with others."""
     return bool(program.cuts) and sum(array.nbytes for array in definition.constants.values()) > target.l3_bytes // 4
+
+
+def _warn_if_laid_out(definition: Definition, target: Target, records: Database) -> None:
+    program = choose_program(definition.dag, definition.constants, target, records)
+    if program.layouts and any(best_record(part.task(target), records) for part in program.tunable):
+        warnings.warn(
+            "this program was tuned under other layouts, and a space is for the stages as they are defined; "
+            "build it with layouts='defined' to use what the space finds",
+            stacklevel=3,
+        )
 
 
 def _find(program: Program, wanted: object) -> Part:

@@ -1,6 +1,6 @@
 """A program's layouts and cuts, and schedules for its tasks, chosen without measuring."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 
@@ -56,20 +56,30 @@ def choose_program(
     """As `default_program`, but no record is left behind for the sake of an estimate.
 
     A whole that has a record of its own, as it does once a user's space for it was searched, is not cut. A program
-    that was tuned only as defined is not laid out anew.
+    that was tuned as defined is laid out anew only if that has more records, or faster ones.
     """
     plain = default_program(dag, constants, target, "defined" if layouts == "auto" else layouts)
     if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(plain.dag, target, plain.constants), db):
         return Program(dag, constants, (), plain.layouts)
     if layouts != "auto" or (chosen := _with_chosen_layouts(plain, target)) is plain:
         return plain
+    as_defined, laid_out = _own_parts(plain, chosen, target), _own_parts(chosen, plain, target)
+    if any(preferred.get()(part, target) for part in as_defined):
+        return plain
+    standing = _standing(as_defined, target, db)
+    return plain if standing[0] and standing >= _standing(laid_out, target, db) else chosen
 
-    def has_own_records(program: Program, other: Program) -> bool:
-        shared = {part.task(target).key for part in other.tunable}
-        own = (part for part in program.tunable if part.task(target).key not in shared)
-        return any(preferred.get()(part, target) or best_record(part.task(target), db) for part in own)
 
-    return plain if has_own_records(plain, chosen) and not has_own_records(chosen, plain) else chosen
+def _own_parts(program: Program, other: Program, target: Target) -> list[Part]:
+    shared = {part.task(target).key for part in other.tunable}
+    return [part for part in program.tunable if part.task(target).key not in shared]
+
+
+def _standing(parts: Sequence[Part], target: Target, db: Database) -> tuple[float, float]:
+    """Greater is better: the share of the tasks that have records, and then those records' speed."""
+    records = [(part, record) for part in parts if (record := best_record(part.task(target), db))]
+    seconds = sum(part.count * record.timing.median for part, record in records if record.samples)
+    return len(records) / max(len(parts), 1), -seconds
 
 
 def _with_chosen_layouts(plain: Program, target: Target) -> Program:
