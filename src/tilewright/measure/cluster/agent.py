@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tilewright.errors import TargetError
+from tilewright.errors import TargetError, TuningError
 from tilewright.measure.cluster.machines import Host, this_host
 from tilewright.measure.pool import LocalWorkers
 from tilewright.measure.wire import Message, failure
@@ -85,8 +85,11 @@ class _Session:
         deadline = time.monotonic() + seconds
 
         def alone() -> dict[int, Message]:
-            with host_to_ourselves(), self._in_use:
-                return work(self._pool, deadline) if _sessions.get(self._key) is self else {}
+            try:
+                with host_to_ourselves(), self._in_use:
+                    return work(self._pool, deadline) if _sessions.get(self._key) is self else {}
+            except OSError as error:  # The coordinator would take it for a lost connection.
+                raise TuningError(str(error)) from error
 
         self._requests += 1
         if self._expiry:

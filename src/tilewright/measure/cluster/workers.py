@@ -125,7 +125,11 @@ class ClusterWorkers:
     def _watch(self) -> None:
         last_served = time.monotonic()
         while not self._closed.wait(POLL_SECONDS):
-            self._roster.refresh()
+            try:
+                self._roster.refresh()
+            except Warning as error:  # The caller has made warnings errors, and only this thread can tell them.
+                with self._changed:
+                    self._fail_waiting(str(error))
             self._enlist()
             with self._changed:
                 self._changed.notify_all()
