@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def encodable(text: str) -> str:
+    """A name made from a file's may hold lone surrogates, which UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def panel(title: str, *pieces: str) -> str:
     """`pieces` come from `table` and `listing`. The classes keep MathJax from typesetting names with dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{_escaped(title)}</strong>{"".join(pieces)}</div>'

@@ -13,7 +13,7 @@ import pytest
 import tilewright as tw
 from tilewright import dataset
 from tilewright.cli import main
-from tilewright.dataset import Dataset, store
+from tilewright.dataset import Dataset, learn, store
 from tilewright.measure.paired import Attempt
 from tilewright.search import estimate
 
@@ -155,7 +155,7 @@ def test_info_counts_noise_and_duplicates(tmp_path, rows, capsys):
 def test_export_has_the_keys_and_folders_of_tpugraphs(tmp_path, rows):
     data = Dataset(shutil.copytree(SAMPLE, tmp_path / "data"))
     data.add(
-        [failed(rows[0]), dataclasses.replace(rows[1], threads=7, name="../../x"), failed(timed(rows[1], threads=9))]
+        [failed(rows[0]), dataclasses.replace(rows[1], threads=7, family="../../x"), failed(timed(rows[1], threads=9))]
     )
     files = dataset.export_npz(data, tmp_path)
     places = [file.relative_to(tmp_path).parent for file in files]
@@ -177,3 +177,19 @@ def test_export_has_the_keys_and_folders_of_tpugraphs(tmp_path, rows):
     labels = tile["config_runtime"] / tile["config_runtime_normalizers"]
     np.testing.assert_allclose(labels, [row.relative for row in rows], rtol=1e-3)
     assert layout["node_config_feat"].shape == (len(layout["config_runtime"]), len(layout["node_config_ids"]), 18)
+
+
+def test_an_export_keeps_its_families_and_a_name_need_not_be_unicode(tmp_path, rows):
+    data = Dataset(tmp_path / "data")
+    data.add(dataclasses.replace(row, name="caf\udce9") for row in rows)
+    assert [graph.name for graph in data.graphs()] == ["caf\\udce9"]
+    assert [graph.family for graph in learn.read(dataset.export_npz(data, tmp_path))] == [rows[0].family]
+
+
+def test_one_graph_from_two_machines_has_two_ids_and_shares_its_held_out_configurations(tmp_path, rows):
+    data = Dataset(tmp_path)
+    data.add([*rows, *(dataclasses.replace(row, machine="other", binary=row.binary[::-1]) for row in rows)])
+    first, second = learn.read(data)
+    assert first.identifier() != second.identifier()
+    here, there = learn.split_configurations(learn.merged([first, second]), 0.3).test
+    assert here.rows.tolist() == there.rows.tolist()

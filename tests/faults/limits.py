@@ -18,6 +18,8 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import tilewright as tw
 from tilewright import ops, te
@@ -25,6 +27,7 @@ from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.trees import Trees
 from tilewright.dataset.learn.npz import Npz
 from tilewright.dataset.learn.tpugraphs import FileGraph
+from tilewright.dataset.parquet import read_rows
 from tilewright.legacy import auto_scheduler
 from tilewright.runtime import Artifact, Parameter
 from tilewright.runtime.cpu import ForeignKernel
@@ -189,6 +192,18 @@ def _():
 @limit("Configurations in an `.npz` file", "the limit is 10,000,000")
 def _():
     FileGraph(claiming(config_feat=(10**12, 24)))
+
+
+@limit("Features in an `.npz` file", "the limit is 1,024")
+def _():
+    FileGraph(claiming(node_feat=(2, 10**6), config_feat=(10**4, 24)))
+
+
+@limit("Rows of one Parquet file", "the limit for one file is 100,000")
+def _():
+    table = pa.table({"seed": np.zeros(10**6, np.int8)}, metadata={"tilewright": json.dumps({"version": 1})})
+    pq.write_table(table, "rows.parquet")
+    read_rows(Path("rows.parquet"))
 
 
 def on_a_gpu(shape, tag, scope=None):

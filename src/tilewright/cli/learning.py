@@ -121,7 +121,8 @@ def evaluate(
     if as_json:
         print(json.dumps({"held_out": str(held) or None, **summary(runs)}, indent=1))
     else:
-        _print_results(f"Held out, {held}" if str(held) else "All the data, trained on or not", runs, by_family)
+        title = f"Held out{' only if `train` had the same options' if model else ''}, {held}"
+        _print_results(title if str(held) else "All the data, trained on or not", runs, by_family)
 
 
 def predict(

@@ -16,10 +16,11 @@ from tilewright.dataset.rows import COLLECTIONS, Collection, Row
 from tilewright.dataset.sources import NamedTask, Source, tasks_of
 from tilewright.dataset.store import Dataset
 from tilewright.dataset.tiles import tile_rows
-from tilewright.errors import CallError
+from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
 from tilewright.measure import Measurer
 from tilewright.measure.cluster.machines import runnable_target
+from tilewright.program.layouts import configurable_nodes
 from tilewright.target import Target
 from tilewright.task import Task
 
@@ -127,10 +128,16 @@ class _Run:
         for position, source in enumerate(sources):
             model, target, plan = source.definition, source.target(machine), self._plan.scaled(source.share)
             assert isinstance(model, Model)
-            if _place(graph := layout_graph(model, target)) not in seen:
-                seen.add(_place(graph))
+            if _place(graph := layout_graph(model, target)) in seen:
+                continue
+            seen.add(_place(graph))
+            if not configurable_nodes(graph.dag):
+                self._result.skipped[source.name] = "it has no product, convolution or pool to give a layout"
+            try:
                 for row in layout_rows(model, source.name, target, plan, self._known(graph), source.family or None):
                     yield position / len(sources), [row]
+            except ScheduleError as error:
+                self._result.skipped[source.name] = f"one of its layouts cannot be built: {error}"
 
     def store(self, rows: Sequence[Row]) -> None:
         result = self._result

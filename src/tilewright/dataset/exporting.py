@@ -44,5 +44,6 @@ def _places(graph: Graph, rows: Sequence[Row]) -> Iterator[tuple[str, Sequence[R
 
 
 def _file_name(graph: Graph) -> str:
-    label = "_".join(re.findall("[A-Za-z0-9]+", graph.name))[:_NAME_LENGTH]
+    """As in TpuGraphs, what comes before the hash is what related graphs share."""
+    label = "_".join(re.findall("[A-Za-z0-9]+", graph.family))[:_NAME_LENGTH]
     return f"{label or 'graph'}_{zlib.crc32(f'{graph.key} {graph.machine} {graph.threads}'.encode()):08x}.npz"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tilewright.dataset.extra import learn_extra
 from tilewright.dataset.rows import Row
+from tilewright.display import encodable
 from tilewright.errors import StorageError
 from tilewright.measure.paired import Attempt
 from tilewright.runtime.files import replacing
@@ -20,6 +21,7 @@ with learn_extra():
     import pyarrow.parquet as pq
 
 VERSION = 1
+MAX_ROWS = 100_000  # In one file. Ours have a few hundred.
 _FOOTER_KEY = b"tilewright"
 
 _SAMPLES = pa.list_(pa.float64())
@@ -54,7 +56,7 @@ class Heading(NamedTuple):
 
     @staticmethod
     def of(row: Row) -> "Heading":
-        return Heading(row.collection, row.name, row.key, row.family, row.machine, row.threads)
+        return Heading(row.collection, encodable(row.name), row.key, encodable(row.family), row.machine, row.threads)
 
 
 def write_rows(file: Path, rows: Sequence[Row]) -> None:
@@ -94,7 +96,11 @@ def _opened(file: Path) -> Iterator[tuple[Any, Heading]]:
             fields = json.loads(footer[_FOOTER_KEY])
             if (version := fields.pop("version")) > VERSION:
                 raise StorageError(f"{file} has format version {version}, and needs a newer Tilewright")
-            yield parquet, Heading(**fields)
+            if (count := parquet.metadata.num_rows) > MAX_ROWS:
+                raise StorageError(f"{file} has {count:,} rows, and the limit for one file is {MAX_ROWS:,}")
+            if [*map(type, heading := Heading(**fields))] != [*Heading.__annotations__.values()]:
+                raise ValueError("its footer does not name a graph")
+            yield parquet, heading
     except OSError as error:
         raise StorageError(f"cannot read {file}: {error.strerror or f'it is damaged ({error})'}") from error
     except (pa.ArrowException, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -104,7 +110,13 @@ def _opened(file: Path) -> Iterator[tuple[Any, Heading]]:
 def _record(row: Row) -> dict[str, Any]:
     record = {name: getattr(row, name) for name in (*_STORED, *(_DERIVED if row.attempts else ["noisy"]))}
     attempts = [dataclasses.asdict(attempt) for attempt in row.attempts]
-    return {**record, "configuration": json.dumps(row.configuration), "attempts": attempts}
+    return {
+        **record,
+        **Heading.of(row)._asdict(),
+        "error": encodable(row.error),
+        "configuration": json.dumps(row.configuration),
+        "attempts": attempts,
+    }
 
 
 def _row(record: dict[str, Any]) -> Row:
@@ -113,6 +125,8 @@ def _row(record: dict[str, Any]) -> Row:
     attempts = tuple(map(Attempt.of, record["attempts"]))
     if not record["schedules"] or (record["status"] == "ok" and not attempts) or not all(map(_is_sound, attempts)):
         raise ValueError("a row lacks its schedule, or its timings are not pairs of positive times")
+    if record["status"] == "ok" and not 0 < record["formula_seconds"] < math.inf:
+        raise ValueError("a row's estimate is not a positive time")
     parsed = {
         "definition": sys.intern(record["definition"]),  # one copy serves all the graph's rows
         "configuration": dict(json.loads(record["configuration"])),

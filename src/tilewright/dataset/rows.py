@@ -3,12 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from importlib.metadata import version
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from tilewright.measure.paired import NOISY, Attempt
-from tilewright.records import Candidate, Timing
+from tilewright.records import Candidate, Timing, versions
 from tilewright.records.trial import Status
 from tilewright.schedule import steps_from_json
 from tilewright.task import Task
@@ -18,14 +17,7 @@ Sampling = Literal["random", "default"]
 COLLECTIONS: tuple[Collection, ...] = ("tile", "layout")
 
 _task = lru_cache(maxsize=4)(Task.from_json)
-
-
-@lru_cache(maxsize=1)
-def compiler_versions() -> tuple[str, str]:
-    """Of Tilewright and of LLVM."""
-    import llvmlite.binding as llvm
-
-    return version("tilewright"), ".".join(map(str, llvm.llvm_version_info))
+_versions = cache(versions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +40,8 @@ class Row:
     attempts: tuple[Attempt, ...] = ()  # Every timing that was taken; none if the row failed.
     machine: str
     threads: int
-    tilewright_version: str = field(default_factory=lambda: compiler_versions()[0])
-    llvm_version: str = field(default_factory=lambda: compiler_versions()[1])
+    tilewright_version: str = field(default_factory=lambda: _versions()[0])
+    llvm_version: str = field(default_factory=lambda: _versions()[1])
     seed: int
 
     @property

@@ -11,6 +11,7 @@ from pathlib import Path
 from tilewright.dataset.parquet import Heading, read_heading, read_rows, write_rows
 from tilewright.dataset.rows import COLLECTIONS, Collection, Row
 from tilewright.errors import CallError, StorageError
+from tilewright.runtime.files import checked_path
 
 ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
 
@@ -33,7 +34,7 @@ class Dataset:
     """A writer only ever replaces files that it made, each in one step. So any number may write, or be killed."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = checked_path(path)
         self._growing: tuple[Path, list[Row]] | None = None
 
     def __repr__(self) -> str:

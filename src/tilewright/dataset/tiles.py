@@ -35,7 +35,8 @@ def tile_rows(
     skipped: dict[str, str],
 ) -> Iterator[tuple[int, list[Row]]]:
     """A few new rows at a time, with their task's position. A task whose default or space fails goes into `skipped`."""
-    batches = _batches(tasks, plan, measurer, known, skipped)
+    failed: set[int] = set()
+    batches = _batches(tasks, plan, measurer, known, skipped, failed)
     batch, bench = next(batches, None), None
     with ThreadPoolExecutor(1) as drawing:
         while batch:
@@ -45,6 +46,7 @@ def tile_rows(
                     bench = measurer.open(named.task, default_candidate(named.task))
                 except TuningError as error:
                     skipped[named.name] = str(error)
+                    failed.add(position)
                     batch = next(batches, None)
                     continue
             candidates = [draw.point.candidate for draw in draws]
@@ -63,13 +65,14 @@ def _batches(
     measurer: Measurer,
     known: Callable[[Task], Set[object]],
     skipped: dict[str, str],
+    failed: Set[int],
 ) -> Iterator[Batch]:
     for position, named in enumerate(tasks):
         stored = known(named.task)
         draws = draw_schedules(named.task, task_space, plan.scaled(named.share))
         new = (draw for draw in draws if (_schedules(draw), draw.point.candidate.variant) not in stored)
         try:
-            while named.name not in skipped and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
+            while position not in failed and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
                 yield Batch(position, named, some)
         except Exception as error:  # one faulty space must not end a run of hours
             skipped[named.name] = f"its space fails with {type(error).__name__}: {error}"

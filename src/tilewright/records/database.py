@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from tilewright.display import encodable
 from tilewright.errors import CallError, StorageError
 from tilewright.records.connection import default_path, open_to_read, open_to_write
 from tilewright.records.trial import Trial
@@ -210,15 +211,10 @@ def _task_row(task: Task) -> dict[str, Any]:
         "machine": task.target.machine,
         "threads": task.target.threads,
         "family": task.family,
-        "name": _encodable(", ".join(task.dag.name_of(tensor) for tensor in task.dag.outputs)),
+        "name": encodable(", ".join(task.dag.name_of(tensor) for tensor in task.dag.outputs)),
         "shapes": json.dumps(_shapes(task)),
         "definition": task.to_json(),
     }
-
-
-def _encodable(text: str) -> str:
-    """A name made from a file's may hold lone surrogates, which UTF-8 cannot."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _task_id(connection: sqlite3.Connection, task: StoredTask | Mapping[str, Any]) -> int:
@@ -242,7 +238,7 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
         "definition": trial.variant,
         "choices": json.dumps(dict(trial.choices)),
         "status": trial.status,
-        "error": _encodable(trial.error),
+        "error": encodable(trial.error),
         "samples": json.dumps(trial.samples),
         "incumbent_samples": json.dumps(trial.incumbent_samples),
         "relative": trial.relative,

@@ -52,7 +52,9 @@ def _estimated(batches: list[_Batch]) -> Iterator[Estimate]:
 
 
 def _in_another_process(batches: list[_Batch]) -> list[Estimate]:
-    done = subprocess.run(_WORKER, input=json.dumps(batches), stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(_WORKER, input=json.dumps(batches), stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise Error(f"a process that computes features ended with status {done.returncode}; memory may have run out")
     reply = json.loads(done.stdout)
     if "error" in reply:
         raise StorageError(reply["error"])

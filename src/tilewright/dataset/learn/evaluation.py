@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.dataset.learn.graphs import Sample
 from tilewright.dataset.learn.metrics import Metrics, average, metrics
 from tilewright.dataset.learn.predictor import Predictor
+from tilewright.errors import CallError
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Result:
 
 def evaluate(predictors: Sequence[Predictor], samples: Iterable[Sample]) -> list[Result]:
     """One result for each graph. "random" is the exact mean over all orders, which equal scores give."""
+    if len({predictor.learner for predictor in predictors}) < len(predictors):
+        raise CallError("results are named by learner, so evaluate two predictors of one learner in turn")
     results = []
     for sample in samples:
         graph, rows = sample.graph, sample.rows

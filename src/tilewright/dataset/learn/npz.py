@@ -1,5 +1,6 @@
 """Reads the arrays of an .npz file a few rows at a time. `np.load` would inflate each one whole."""
 
+import lzma
 import math
 import tokenize
 import zipfile
@@ -17,7 +18,16 @@ from tilewright.errors import StorageError
 CHUNK_BYTES = 1 << 22
 MAX_BYTES = 1 << 30  # Of what must be held at once: one row of a streamed array, or the whole of any other.
 # What zipfile, zlib and NumPy's header parser raise on a damaged file. An encrypted one gives a RuntimeError.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, tokenize.TokenError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+)
 
 
 class Header(NamedTuple):

@@ -9,6 +9,7 @@ from tilewright.dataset.learn.stored import stored_graphs
 from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.rows import COLLECTIONS
 from tilewright.errors import CallError, StorageError
+from tilewright.runtime.files import checked_path
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -20,7 +21,7 @@ def read(paths: Paths, collection: str | None = None, prefix: str | None = None)
     """
     if collection not in (None, *COLLECTIONS):
         raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
-    listed = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    listed = [*map(checked_path, paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths])]
     graphs: list[Graph] = []
     files: dict[str, Path] = {}
     for path in {os.path.realpath(path): path for path in listed}.values():

@@ -50,7 +50,7 @@ def split_configurations(samples: Sequence[Sample], share: float = 0.2, seed: in
     for sample in samples:
         by_key[sample.graph.key].append(sample)
     for twins in by_key.values():
-        digests = np.random.default_rng(seed).permutation(np.unique(np.concatenate([x.digests for x in twins])))
+        digests = np.random.default_rng(seed % 2**64).permutation(np.unique(np.concatenate([x.digests for x in twins])))
         for sample in twins:
             held = np.isin(sample.digests, digests[: _portion(share, len(digests))])
             for side, part in (split.train, sample.where(~held)), (split.test, sample.where(held)):

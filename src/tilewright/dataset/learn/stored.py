@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -42,7 +43,8 @@ class StoredGraph(Graph):
         return self._arrays["node_feat"].shape[-1], self._features(np.arange(1)).shape[-1]
 
     def identifier(self) -> str:
-        return f"{self.collection}:tilewright:{self.name}:{self.key[:8]}:{self._rows[0].threads}"
+        place = zlib.crc32(f"{self.key} {self._rows[0].machine}".encode())
+        return f"{self.collection}:tilewright:{self.name}:{place:08x}:{self._rows[0].threads}"
 
     def structure(self) -> Structure:
         arrays = self._arrays
@@ -53,8 +55,11 @@ class StoredGraph(Graph):
         return np.array([row.relative for row in self._rows])
 
     def digests(self) -> np.ndarray:
-        """Two schedules that compile to the same code are one configuration."""
-        return digests_of((row.binary or repr(row.identity)).encode() for row in self._rows)
+        """Schedules that compile to the same code are one configuration, named so that other machines agree."""
+        names = [repr(row.identity) for row in self._rows]
+        codes = [row.binary or name for row, name in zip(self._rows, names, strict=True)]
+        least = dict(sorted(zip(codes, names, strict=True), reverse=True))
+        return digests_of(least[code].encode() for code in codes)
 
     def configurations(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (self._features(rows[start : start + _CHUNK]) for start in range(0, len(rows), _CHUNK))

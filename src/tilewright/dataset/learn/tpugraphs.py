@@ -13,6 +13,7 @@ from tilewright.dataset.learn.npz import Npz
 from tilewright.errors import CallError
 
 MAX_CONFIGURATIONS = 10_000_000
+MAX_WIDTH = 1024
 _CONFIGURATIONS = {"tile": "config_feat", "layout": "node_config_feat"}
 _SPLITS = ("train", "valid", "test")
 
@@ -39,6 +40,8 @@ class FileGraph(Graph):
             self.count = self._shape(self._array, "configurations", configurable, "width")[0]
         if self.count > MAX_CONFIGURATIONS:
             raise self._file.error(f"it has {self.count:,} configurations, and the limit is {MAX_CONFIGURATIONS:,}")
+        if max(self.widths) > MAX_WIDTH:
+            raise self._file.error(f"it has {max(self.widths):,} features in a row, and the limit is {MAX_WIDTH:,}")
 
     @cached_property
     def key(self) -> str:
