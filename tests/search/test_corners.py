@@ -98,6 +98,11 @@ def padded_convolution():
     return [x, w, ops.conv2d(x, w, padding=1, channels_last=True)]
 
 
+def transposed():
+    x = te.placeholder((21, 67, 19))
+    return [x, ops.transpose(x, (2, 0, 1))]
+
+
 def wide_product():
     a, b = te.placeholder((263, 512)), te.placeholder((512, 400))
     return [a, b, ops.matmul(a, b)]
@@ -107,6 +112,7 @@ def wide_product():
     ("define", "decision", "option"),
     [
         (stencil, "3.rows", 3),
+        (transposed, "1.rows", 8),
         (padded_convolution, "1.inline", True),
         (wide_product, "2.pack0", "root"),
         (wide_product, "2.pack0", "block"),

@@ -67,6 +67,9 @@ class Tiling:
     def _panel_bytes(self, depth: int) -> int:
         return max(sum(x.element_bytes for x in self._panels), 1) * self._tile.width * depth
 
+    def _reuses_panels(self) -> bool:
+        return any(self._nest.extents[n] > self._tiles.get(n, 1) for n in self._rows)
+
     def _is_streamed(self) -> bool:
         """Whether an operand that is too large for the cache has rows much longer than a tile."""
         nest, last = self._nest, self._nest.profile.reductions[-1]
@@ -78,7 +81,7 @@ class Tiling:
         nest, loops = self._nest, self._nest.profile.reductions
         counts = [nest.extents[n] for n in loops]
         size = total = math.prod(counts)
-        reused = any(nest.extents[n] > self._tiles.get(n, 1) for n in self._rows)
+        reused = self._reuses_panels()
         if self._panels and reused and not nest.profile.pinned and self._panel_bytes(total) > nest.target.l1_bytes // 2:
             options = [n for n in block_sizes(counts) if self._panel_bytes(n) >= nest.target.l1_bytes // 8]
             fitting = [n for n in options if self._panel_bytes(n) <= nest.target.l2_bytes // 3]
@@ -253,7 +256,7 @@ class Tiling:
     def _prefetch(self, position: int, weights: Tensor, steps: Axis) -> None:
         """Weights that fill the cache come from afar: ask for the next block's, or for those a few steps on."""
         nest = self._nest
-        how = nest.pick(f"prefetch{position}", ("block", "no", "steps"))
+        how = nest.pick(f"prefetch{position}", ("block", "no", "steps"), "block" if self._reuses_panels() else "no")
         if how == "block" and nest.block_loop is not None:
             (self._epilogue[0] if self._epilogue else nest.stage).prefetch(weights, nest.block_loop, 1)
         elif how == "steps":
