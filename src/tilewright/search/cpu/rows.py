@@ -34,7 +34,10 @@ def schedule_map(nest: Nest) -> None:
     vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
     order = list(range(profile.rank))
     tiles = {} if vector_loop is None else {vector_loop: lanes}
-    rows = _stencil_rows(nest, vector_loop) or _transposed_rows(nest, vector_loop) if len(run) == 1 else {}
+    candidates = [n for n in reversed(long) if n not in (run if len(run) > 1 else tiles) and extents[n] >= 4]
+    rows = {}
+    if vector_loop is not None and not profile.cases:
+        rows = _stencil_rows(nest, vector_loop, candidates) or _transposed_rows(nest, vector_loop, candidates)
     blocks = nest.row_blocks(order, {**profile.cases, **rows, **tiles})
     # Cases share their reads and arithmetic, so they are unrolled around a single vector.
     sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **{n: blocks[n] for n in tiles}}
@@ -54,30 +57,28 @@ def schedule_map(nest: Nest) -> None:
     nest.note_blocks(blocks)
 
 
-def _stencil_rows(nest: Nest, vector_loop: int | None) -> dict[int, int]:
+def _stencil_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
     """The loop along which neighbouring results read the same vectors, and how many of its steps to unroll."""
     profile = nest.profile
-    if vector_loop is None or profile.cases:
-        return {}
     reads = {(x.source, x.subscripts) for x in profile.operands if x.uses(vector_loop)}
-    for loop in reversed(range(profile.rank)):
+    for loop in candidates:
         variable = profile.variables[loop]
         step = Substitution({variable: index.add(variable, 1)})
         next_reads = {(x.source, tuple(map(step, x.subscripts))) for x in profile.operands if x.uses(loop)}
-        if loop != vector_loop and nest.extents[loop] >= 4 and reads & next_reads:
+        if reads & next_reads:
             options = [n for n in (1, 2, 3, 4) if n == 1 or n * profile.operations <= _MAX_UNROLLED_OPERATIONS]
             return {loop: rows} if (rows := nest.pick("rows", options, options[-1])) > 1 else {}
     return {}
 
 
-def _transposed_rows(nest: Nest, vector_loop: int | None) -> dict[int, int]:
+def _transposed_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
     """The same, where each lane reads a cache line of its own, whose other elements the next rows want."""
     profile = nest.profile
-    if vector_loop is None or profile.cases or 4 * profile.operations > _MAX_UNROLLED_OPERATIONS:
+    if 4 * profile.operations > _MAX_UNROLLED_OPERATIONS:
         return {}
     for x in profile.operands:
         apart = (x.strides[vector_loop] or 0) * x.element_bytes >= CACHE_LINE // 2
-        loop = next((n for n in range(profile.rank) if x.strides[n] == 1 and nest.extents[n] >= 4), None)
+        loop = next((n for n in candidates if x.strides[n] == 1), None)
         if apart and loop is not None and x.bytes > nest.target.l1_bytes:
             return {loop: rows} if (rows := nest.pick("rows", (1, 4, 8, 16), 8)) > 1 else {}
     return {}
