@@ -94,14 +94,14 @@ def test_a_few_trials_teach_what_the_ranker_gets_wrong(points):
     near = [explorer.mutate(starts[n % 2], 2) for n in range(60)]
     truth = shipped_ranker().scores([x.estimate for x in near]) + [0.4 * (x.choices["2.unroll"] > 2) for x in near]
     model = CorrectedRanker(shipped_ranker())
-    before = np.std(model.expected(near[20:]) - truth[20:])
+    before = np.std(model.belief(near[20:])[0] - truth[20:])
     model.fit(near[:20], np.exp(truth[:20] - truth.min()))
-    assert np.std(model.expected(near[20:]) - truth[20:]) < 0.9 * before
+    assert np.std(model.belief(near[20:])[0] - truth[20:]) < 0.9 * before
 
 
 def test_failures_count_against_a_point(points):
     model = CorrectedRanker(shipped_ranker())
-    first, second = sorted(points, key=lambda point: model.expected([point])[0])[:2]
+    first, second = sorted(points, key=lambda point: model.predict([point]))[:2]
     model.fit([first, second], [math.inf, math.inf])
     assert model.choose([first, second], 1) == [first]
     model.fit([first, second], [math.inf, 1.0])

@@ -14,10 +14,10 @@ from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.ranker import Described
 
 # Standard deviations of log time.
-_BY_DECISIONS = 0.07  # Errors that points with like decisions share,
-_BY_FEATURES = 0.12  # that points with like features share,
+_BY_DECISIONS = 0.1  # Errors that points with like decisions share,
+_BY_FEATURES = 0.2  # that points with like features share,
 _BY_SCORE = 0.3  # and that grow with the ranker's own score.
-_NOISE = 0.02
+_NOISE = 0.025
 _SLOW_NOISE = 0.2  # Of the distance from the best: how slow a slow point is says little.
 # Squared distances at which errors have little in common.
 _DECISIONS_APART = 12.0
@@ -60,21 +60,17 @@ class CorrectedRanker:
         noise = np.diag(_NOISE**2 + (_SLOW_NOISE * behind) ** 2)
         self._whitening = np.linalg.inv(np.linalg.cholesky(self._covariance(known, known) + noise))
         self._errors = self._whitening @ errors
-        self._record = self._belief([points[row] for row in rows])[0].min()
+        self._record = self.belief([points[row] for row in rows])[0].min()
 
     def predict(self, points: Sequence[Described]) -> list[float]:
         """Lower for those by which the record can be expected to fall further."""
-        means, doubts = self._belief(points)
+        means, doubts = self.belief(points)
         scores: list[float] = (-_hopes(self._record, means, doubts) if self._known else means).tolist()
         return scores
 
-    def expected(self, points: Sequence[Described]) -> np.ndarray:
-        """The log times, up to a constant."""
-        return self._belief(points)[0]
-
     def choose(self, points: Sequence[Candidate], count: int) -> list[Candidate]:
         """The most hopeful few to measure together. Each one's trial will settle some doubt about those like it."""
-        means, doubts = self._belief(points)
+        means, doubts = self.belief(points)
         record, left = self._record if self._known else means.min(initial=math.inf), np.ones(len(points), bool)
         chosen = []
         for _ in range(min(count, len(points))):
@@ -84,8 +80,8 @@ class CorrectedRanker:
             doubts = doubts - np.outer(doubts[best], doubts[best]) / (doubts[best, best] + _NOISE**2)
         return chosen
 
-    def _belief(self, points: Sequence[Described]) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the covariance of the log times."""
+    def belief(self, points: Sequence[Described]) -> tuple[np.ndarray, np.ndarray]:
+        """The means of the log times, up to a constant, and their covariance."""
         places = self._locate(points)
         if not places:
             return np.zeros(0), np.zeros((0, 0))

@@ -18,6 +18,7 @@ from tilewright.target import Target
 _LOOP_CYCLES = 6  # To enter and leave an innermost loop.
 _FOLD_CYCLES = 3  # To fold one vector's lanes, when several folds overlap.
 _DIVISION = 3  # Instructions for a quotient or remainder of indices.
+_LONG_FORMULA = 48  # Instructions. The core no longer overlaps one vector's with the next one's.
 _MOST_COUNTED = 512  # Unrolled reads that are checked for overlap.
 _MOST_TAILS = 3
 
@@ -214,6 +215,9 @@ class Tile:
             step.latency = chain * min(self.size * self.steps_per_result / WINDOW, 1)
         elif outline.nest.reducer and self._inner not in outline.writes[0].vars:
             step.latency = 2 * LATENCY
+        # A long formula is mostly one chain, and only the vectors that run side by side fill its gaps.
+        waiting = min(self.operations / self.updates / _LONG_FORMULA, 1) ** 2 / self.side_by_side
+        step.latency = max(step.latency, step.arithmetic * (1 + waiting) if waiting > 0.01 else 0)
         bounds = (step.arithmetic, step.loads, step.stores, step.latency, step.issue)
         step.cycles = sum(bound**6 for bound in bounds) ** (1 / 6) + 0.2 * step.loads + step.loops + step.results
         return step

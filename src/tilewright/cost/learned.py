@@ -18,6 +18,7 @@ from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.trees import Trees, load_lightgbm
 from tilewright.errors import CallError, StorageError
+from tilewright.runtime.files import replacing
 
 FORMAT = "tilewright-ranker"
 VERSION = 1
@@ -27,11 +28,12 @@ ROUNDS = 400
 _SHARE = NEST_FEATURES.index("share")
 _LEAST_SHARE = 0.002  # Quicker nests keep the formula's time.
 _MOST_CORRECTION = 6.0
+_PAIR_SCALE = 0.35
 _PARAMETERS = {
-    "learning_rate": 0.05,
-    "num_leaves": 31,
+    "learning_rate": 0.1,
+    "num_leaves": 48,
     "min_data_in_leaf": 20,
-    "feature_fraction": 0.3,
+    "feature_fraction": 0.2,
     "lambda_l2": 1.0,
     "max_bin": 63,
     "deterministic": True,
@@ -74,10 +76,8 @@ class LearnedRanker:
         return LearnedRanker(trees, tuple(features), Provenance.from_json(data.get("provenance")))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        try:
-            Path(path).write_text(json.dumps(self.to_json(), separators=(",", ":")) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise StorageError(f"cannot write {path}: {error.strerror}") from error
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(self.to_json(), separators=(",", ":")) + "\n", encoding="utf-8")
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> LearnedRanker:
@@ -113,7 +113,7 @@ def train_ranker(
     nests = _Nests(estimates)
     if not len(nests.table):
         raise CallError("training needs a task with at least two timed schedules")
-    loss = PairLoss(times, np.zeros(len(estimates)), seed)
+    loss = PairLoss(times, np.zeros(len(estimates)), seed, _PAIR_SCALE)
 
     def objective(corrections: np.ndarray, data: object) -> tuple[np.ndarray, np.ndarray]:
         """A nest answers for its schedule's error in proportion to its time."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_SCALE = 0.15  # Of log time. Pairs much further apart only need the right order.
 _PARTNERS = 8  # Drawn for each row in each round.
 
 
@@ -14,7 +13,9 @@ class PairLoss:
     A pair within the noise then teaches that it is a tie, and the scores stay on the scale of log time.
     """
 
-    def __init__(self, log_times: Sequence[np.ndarray], starts: np.ndarray, seed: int) -> None:
+    def __init__(self, log_times: Sequence[np.ndarray], starts: np.ndarray, seed: int, scale: float = 0.15) -> None:
+        """Pairs whose log times are much more than `scale` apart only need the right order."""
+        self._scale = scale
         sizes = np.array([len(each) for each in log_times])
         self._times, self._starts = np.concatenate(log_times), starts
         self._rows = np.tile(np.arange(len(starts)), _PARTNERS)
@@ -26,8 +27,10 @@ class PairLoss:
         """The gradient and the curvature for each row."""
         scores, ours = self._starts + corrections, self._rows
         theirs = self._first + (self._random.random(len(ours)) * self._sizes).astype(np.int64)
-        believed, measured = (_slower(values[ours] - values[theirs]) for values in (scores, self._times))
-        slope = (believed - measured) * _SCALE
+        believed, measured = (
+            _slower((values[ours] - values[theirs]) / self._scale) for values in (scores, self._times)
+        )
+        slope = (believed - measured) * self._scale
         curve = np.maximum(believed * (1 - believed), 0.05)
         count = len(scores)
         gradient = np.bincount(ours, slope, count) - np.bincount(theirs, slope, count)
@@ -35,5 +38,5 @@ class PairLoss:
 
 
 def _slower(gaps: np.ndarray) -> np.ndarray:
-    chance: np.ndarray = 0.5 + 0.5 * np.tanh(gaps / (2 * _SCALE))
+    chance: np.ndarray = 0.5 + 0.5 * np.tanh(gaps / 2)
     return chance
