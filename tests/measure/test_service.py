@@ -46,16 +46,18 @@ def test_a_kernel_that_needs_too_much_scratch_is_never_run():
 
 GREEDY = """
 import os, threading, time
-from tilewright.measure.limits import memory_limit, peak_bytes, watch
+from tilewright.measure.limits import memory_limit, watch
 threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
 with memory_limit(8 << 20):
-    hoard = b"x" * (peak_bytes() + (16 << 20))
+    hoard = b"x" * (32 << 20)
     time.sleep(30)
 """
 
 
-def test_a_process_that_outgrows_its_memory_limit_ends():
+def test_a_process_that_outgrows_its_memory_limit_ends_however_large_its_parent():
+    ballast = b"x" * (256 << 20)
     assert subprocess.run([sys.executable, "-c", GREEDY]).returncode == OUT_OF_MEMORY
+    del ballast
 
 
 def test_cold_calls_read_their_weights_from_the_ring():
