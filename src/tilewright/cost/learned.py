@@ -16,7 +16,7 @@ from tilewright.cost.estimate import Estimate
 from tilewright.cost.features import NEST_FEATURES
 from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
-from tilewright.cost.trees import Trees, load_lightgbm
+from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
 from tilewright.errors import CallError, StorageError
 from tilewright.runtime.files import replacing
 
@@ -29,17 +29,10 @@ _SHARE = NEST_FEATURES.index("share")
 _LEAST_SHARE = 0.002  # Quicker nests keep the formula's time.
 _MOST_CORRECTION = 6.0
 _PAIR_SCALE = 0.35
-_PARAMETERS = {
-    "learning_rate": 0.1,
+_PARAMETERS = BOOSTING | {
     "num_leaves": 48,
     "min_data_in_leaf": 20,
     "feature_fraction": 0.2,
-    "lambda_l2": 1.0,
-    "max_bin": 63,
-    "deterministic": True,
-    "force_col_wise": True,
-    "feature_pre_filter": False,
-    "verbosity": -1,
 }
 
 Group = tuple[Sequence[Estimate], Sequence[float]]  # One task's schedules, and their times in any one unit.

@@ -10,6 +10,16 @@ import numpy as np
 from tilewright.errors import StorageError, TuningError
 
 MAX_DEPTH = 256
+# What LightGBM is told for every model that is stored. Each adds the size of its trees.
+BOOSTING = {
+    "learning_rate": 0.1,
+    "lambda_l2": 1.0,
+    "max_bin": 63,
+    "deterministic": True,
+    "force_col_wise": True,
+    "feature_pre_filter": False,
+    "verbosity": -1,
+}
 _LEAF = -1
 _CELLS = 1 << 18  # Rows times trees that are walked at once.
 

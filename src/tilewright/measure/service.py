@@ -17,7 +17,7 @@ from tilewright.measure.ceilings import measure_ceilings
 from tilewright.measure.cold import time_artifacts
 from tilewright.measure.limits import memory_limit, time_limit
 from tilewright.measure.paired import Attempt, time_pairs
-from tilewright.measure.rig import Form, Rig, WrongOutputError
+from tilewright.measure.rig import Form, Loaded, Rig, WrongOutputError
 from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, ratio, take_turns
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
@@ -97,9 +97,7 @@ class Service:
         with time_limit(_limit(TRIAL_LIMIT, rig)):
             rival = self._rival(rig, request.blobs[1])
             loaded = rig.load(artifact)
-            with time_limit(_limit(RUN_LIMIT, rig)):
-                first_run = rig.run(loaded)
-            rig.check(rig.realistic, slack)
+            first_run = _checked_run(rig, loaded, slack)
             if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
                 return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False, anchor=None)
 
@@ -128,9 +126,7 @@ class Service:
         with time_limit(_limit(TRIAL_LIMIT, rig)):
             baseline = self._rival(rig, request.blobs[1])
             loaded = rig.load(artifact)
-            with time_limit(_limit(RUN_LIMIT, rig)):
-                first_run = rig.run(loaded)
-            rig.check(rig.realistic, slack)
+            first_run = _checked_run(rig, loaded, slack)
             if first_run > _limit(TIMED_ONCE, rig):
                 return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
             attempts = time_pairs(loaded.bound.time, baseline.timer)
@@ -150,6 +146,14 @@ def _arrays(task: Task, places: Sequence[int], blobs: Sequence[bytes]) -> dict[i
 
 def _form(request: Message) -> Form:
     return Form(request["variant"] and _variant(request["variant"]), request["winograd"])
+
+
+def _checked_run(rig: Rig, loaded: Loaded, slack: float) -> float:
+    """The seconds of a candidate's first run, once its output has matched."""
+    with time_limit(_limit(RUN_LIMIT, rig)):
+        seconds = rig.run(loaded)
+    rig.check(rig.realistic, slack)
+    return seconds
 
 
 def _sampler(rig: Rig, artifact: bytes) -> Sampler:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.cost.pairs import PairLoss
-from tilewright.cost.trees import Trees, load_lightgbm
+from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
 from tilewright.dataset.learn.graphs import Graph, Sample
 from tilewright.dataset.learn.tables import LayoutTable, TileTable, node_names
 from tilewright.errors import StorageError
@@ -19,17 +19,10 @@ ROUNDS = 400
 MAX_ROWS = 200_000  # Shared equally among the graphs.
 _NAMED_COLUMNS = 640
 _RANK_SPREAD = 1.0  # The gap between a graph's fastest and slowest, in the units of log time that the loss expects.
-_PARAMETERS = {
-    "learning_rate": 0.1,
+_PARAMETERS = BOOSTING | {
     "num_leaves": 31,
     "min_data_in_leaf": 10,
     "feature_fraction": 0.4,
-    "lambda_l2": 1.0,
-    "max_bin": 63,
-    "deterministic": True,
-    "force_col_wise": True,
-    "feature_pre_filter": False,
-    "verbosity": -1,
 }
 
 
