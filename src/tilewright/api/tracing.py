@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright import ops, te
 from tilewright.errors import CallError, DefinitionError
-from tilewright.ir import Tensor
+from tilewright.ir import Tensor, truth
 
 MAX_NESTING = 16
 
@@ -76,7 +76,8 @@ def trace(function: Callable[..., Any], description: Description, keywords: Sequ
     count = len(description) - len(keywords)
     labels = [*_positional_names(function, count, keywords), *keywords]
     values = [stand_in(entry, label) for entry, label in zip(description, labels, strict=True)]
-    result = function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+    with truth.as_values(truth.Symbols.TENSORS):
+        result = function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
     outputs = list(result) if isinstance(result, tuple | list) else [result]
     if not outputs or not all(isinstance(output, Tensor) for output in outputs):
         raise DefinitionError(f"{name} must return a tensor or a tuple of tensors, not {result!r:.80}")

@@ -105,7 +105,7 @@ def _conv(
     bias, dilation = draw.weight(outputs) if draw.flip() else None, draw.pick(2, 3) if dilated else 1
     padding = dilation * (window[0] // 2) * (draw.pick(0, 1, 1, 1) or side <= dilation * window[0])
     y = ops.conv(x, weight, bias, draw.pick(1, 1, 2), padding, dilation, group_count, last)
-    return draw.epilogue(y) if bias else y
+    return y if bias is None else draw.epilogue(y)
 
 
 def _depthwise(draw: _Drawing) -> Tensor:

@@ -85,7 +85,7 @@ def _opcode(op: Operation) -> int:
         return _CALLS.get(value.value, _MAP) if value.op is Op.CALL else _OPERATORS.get(value.op, _MAP)
     if any(subscript.reads_data for subscript in value.args):
         return _GATHER
-    if reshaped(op):
+    if reshaped(op) is not None:
         return _COPY if value.value.shape == op.output().shape else _RESHAPE
     growth = op.output().size - value.value.size
     return _BROADCAST if growth > 0 else _SLICE if growth < 0 else _TRANSPOSE

@@ -1,5 +1,6 @@
 """Typed constructors of expressions: promotion, checks and constant folding."""
 
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -65,6 +66,11 @@ _FOLDS: dict[Op, Callable[[Any, Any], Any]] = {
 
 def is_scalar(value: object) -> bool:
     return isinstance(value, Scalar | int | float | np.number | np.bool_)
+
+
+def is_comparable(value: object) -> bool:
+    """Whether `==` with it is about values, so that it must give a condition or an error, and never just False."""
+    return isinstance(value, Scalar | numbers.Number | np.generic | np.ndarray) and not isinstance(value, np.flexible)
 
 
 def as_expr(value: Any, like: str | None = None) -> Expr:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index
+from tilewright.ir import arith, index, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import ZERO, Expr, Operand, Scalar, is_size
 from tilewright.ir.reducer import Reducer
@@ -82,7 +82,8 @@ def compute(
     name, sizes = str(name), parse_shape(shape, name)
     names = _axis_names(formula, len(sizes), name, axis_names)
     axes = tuple(Axis(axis_name, size) for axis_name, size in zip(names, sizes, strict=True))
-    result = formula(*(axis.var for axis in axes))
+    with truth.as_values(truth.Symbols.ALL):
+        result = formula(*(axis.var for axis in axes))
     values = tuple(result) if isinstance(result, tuple | list) else (result,)
     if not values or any(value is None for value in values):
         raise DefinitionError(f"the formula of {name!r} returns nothing")

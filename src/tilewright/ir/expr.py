@@ -14,8 +14,9 @@ import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
+from tilewright.ir import truth
+from tilewright.ir.truth import NotAPythonValue, Symbols
 
 
 class Op(enum.IntEnum):
@@ -106,7 +107,7 @@ class Operand:
 
 
 class WholeTensor(Operand):
-    """An operand whose operators act on every element, and whose `==` is identity."""
+    """An operand whose operators act on every element."""
 
     __slots__ = ()
     shape: tuple[Any, ...]
@@ -119,10 +120,13 @@ class Scalar(Operand):
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> Any:
-        return arith.binary(Op.EQ, self, other) if arith.is_scalar(other) else NotImplemented
+        return arith.binary(Op.EQ, self, other) if arith.is_comparable(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return arith.binary(Op.NE, self, other) if arith.is_scalar(other) else NotImplemented
+        return arith.binary(Op.NE, self, other) if arith.is_comparable(other) else NotImplemented
+
+    def __bool__(self) -> bool:
+        return bool(self.as_expr())
 
     def __abs__(self) -> Expr:
         return arith.call("abs", self)
@@ -165,17 +169,15 @@ class Expr(Scalar):
             return bool(self.value)
         if self.op in (Op.EQ, Op.NE) and not self.reads_data:
             # Lets `axis in loops` and `shape == (3, 4)` work. Equal operands have folded to a constant.
-            two_variables = all(side.op is Op.VAR for side in self.args)
-            if two_variables or all(is_size(variable) for variable in self.vars):
+            of_sizes = all(is_size(variable) and variable.dtype == dt.INDEX for variable in self.vars)
+            of_variables = all(side.op is Op.VAR for side in self.args)
+            if (of_sizes or of_variables) and truth.has_identity(Symbols.SIZES if of_sizes else Symbols.INDICES):
                 return self.op is Op.NE
-        raise DefinitionError(
-            f"`{self}` has no truth value until the kernel runs, so `if`, `and`, `or`, `not` and `a < b < c` cannot "
-            "use it; write te.if_then_else, te.all, te.any or ~ instead"
-        )
+        raise truth.unknown(f"`{self}`")
 
     def __index__(self) -> int:
         if self.op is not Op.CONST or dt.is_float(self.dtype):
-            raise TypeError(
+            raise NotAPythonValue(
                 f"`{self}` is not a constant integer; in a formula, use te's functions in place of math's, "
                 "and placeholders in place of lists"
             )

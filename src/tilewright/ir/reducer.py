@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith
+from tilewright.ir import arith, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import Expr, Op, const, is_size, variable
 from tilewright.ir.walk import Substitution
@@ -89,9 +89,9 @@ def define_reducer(
                 raise DefinitionError(f"the reducer {name!r} may use only its own arguments, but computes `{node}`")
         return nodes
 
-    return Reducer(
-        name, so_far, new, typed(combine(so_far, new), "results"), typed(identity, "identities"), commutative
-    )
+    with truth.as_values(truth.Symbols.ALL):
+        combined = combine(so_far, new)
+    return Reducer(name, so_far, new, typed(combined, "results"), typed(identity, "identities"), commutative)
 
 
 @lru_cache

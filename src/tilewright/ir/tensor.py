@@ -10,10 +10,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index
+from tilewright.ir import arith, index, truth
 from tilewright.ir import dtype as dt
-from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, make, variable
+from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, is_size, make, variable
 from tilewright.ir.reducer import Reducer
+from tilewright.ir.truth import NotAPythonValue, Symbols
 from tilewright.ir.walk import reads
 
 Shape = tuple[Any, ...]  # Python ints, or index expressions over symbolic sizes.
@@ -51,13 +52,18 @@ class Axis(Scalar):
     def __ne__(self, other: object) -> Any:
         return _SameAxis(self, other, Op.NE) if isinstance(other, Axis) else super().__ne__(other)
 
+    def __bool__(self) -> bool:
+        if truth.has_identity(Symbols.INDICES):
+            return True
+        raise truth.unknown(f"`{self.name}`")
+
     def __repr__(self) -> str:
         return f"Axis({self.name!r}, extent={self.extent})"
 
 
 @dataclass(frozen=True, eq=False)
 class _SameAxis(Scalar):
-    """`i == j` on axes: a condition in a formula, and a test of identity to Python, as in `axis in loops`."""
+    """`i == j` on axes: a condition in a formula, and a test of identity elsewhere, as in `axis in loops`."""
 
     left: Axis
     right: Axis
@@ -67,7 +73,9 @@ class _SameAxis(Scalar):
         return arith.binary(self.op, self.left, self.right)
 
     def __bool__(self) -> bool:
-        return (self.left is self.right) == (self.op is Op.EQ)
+        if self.left is self.right or truth.has_identity(Symbols.INDICES):
+            return (self.left is self.right) == (self.op is Op.EQ)
+        raise truth.unknown(f"`{self.as_expr()}`")
 
 
 class Tensor(WholeTensor):
@@ -111,7 +119,31 @@ class Tensor(WholeTensor):
         return self(*subscripts) if len(subscripts) >= self.ndim else _PartialRead(self, subscripts)
 
     def __iter__(self) -> Iterator[Any]:
-        raise TypeError(f"the tensor {self.name!r} cannot be iterated over")
+        raise NotAPythonValue(
+            f"the tensor {self.name!r} cannot be iterated over; in place of Python's loops, `in`, sum, min, max, "
+            "any and all, write a reduction or te.if_then_else in te.compute, or call a function of ops"
+        )
+
+    def __contains__(self, value: object) -> bool:
+        return value in iter(self)  # It refuses. Left to itself, `in` would replace the message.
+
+    def __bool__(self) -> bool:
+        raise truth.unknown(f"the tensor {self.name!r}", whole_tensor=True)
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return self._equality(Op.EQ, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._equality(Op.NE, other)
+
+    def _equality(self, op: Op, other: Any) -> Any:
+        if isinstance(other, Tensor) or is_size(other):  # Both are found in lists of a kernel's arguments.
+            return _SameTensor(self, other, op)
+        if not arith.is_comparable(other):
+            return NotImplemented
+        return self._pairwise(partial(arith.binary, op), self, other, op.name.lower())
 
     def _subscript(self, subscript: Any) -> Expr:
         value = arith.as_expr(subscript)
@@ -160,6 +192,32 @@ class Tensor(WholeTensor):
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
 
 
+class _SameTensor(Tensor):
+    """`a == b` on tensors: a tensor of conditions, and outside formulas a test of identity, as in `a in inputs`.
+
+    The shapes need not agree for the second, so the stage is made only when something asks for it.
+    """
+
+    __slots__ = ("_left", "_operator", "_right")
+
+    def __init__(self, left: Tensor, right: Tensor | Expr, operator: Op) -> None:
+        self._left, self._right, self._operator = left, right, operator
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("op", "value_index", "shape", "dtype"):
+            raise AttributeError(f"a tensor has no attribute {name!r}")
+        compare = partial(arith.binary, self._operator)
+        made = define.broadcast(compare, self._left, self._right, name=self._operator.name.lower())
+        super().__init__(made.op, made.value_index, made.shape, made.dtype)
+        made.op.outputs = (self,)
+        return getattr(self, name)
+
+    def __bool__(self) -> bool:
+        if self._left is self._right or truth.has_identity(Symbols.TENSORS):
+            return (self._left is self._right) == (self._operator is Op.EQ)
+        raise truth.unknown(f"the comparison of {self._left.name!r} with {self._right.name!r}", whole_tensor=True)
+
+
 @dataclass(frozen=True, eq=False)
 class _PartialRead(Scalar):
     """The `a[i]` of `a[i][j]`."""
@@ -169,6 +227,9 @@ class _PartialRead(Scalar):
 
     def __getitem__(self, key: Any) -> Any:
         return self.tensor[(*self.subscripts, *(key if isinstance(key, tuple) else (key,)))]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tensor)  # It refuses. Python would otherwise count through `__getitem__` for ever.
 
     def as_expr(self) -> Expr:
         return self.tensor(*self.subscripts)

@@ -137,7 +137,7 @@ def _must_be_stored(dag: Dag, sources: dict[Operation, list[Operation]]) -> set[
         stored.update(source for source in read if template_of(source) is not template_of(op))
         if isinstance(op, ScanOp):
             stored.add(op)
-        elif not template_of(op) and reshaped(op) and (op in stored or not is_view(op)):
+        elif not template_of(op) and reshaped(op) is not None and (op in stored or not is_view(op)):
             stored.update([op, *read])
     return stored
 

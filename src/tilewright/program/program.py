@@ -89,7 +89,7 @@ class Program:
         for op in sources:
             if op not in stored:
                 continue
-            if (source := reshaped(op)) and source.op in stored and not template_of(op):
+            if (source := reshaped(op)) is not None and source.op in stored and not template_of(op):
                 owner = self.aliases.get(source, source)
                 # A buffer can be one of the caller's outputs only if nothing else has a claim on it.
                 if op.output() not in outputs or not (owner in arguments or owner.op in fixed):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Axis, ComputeOp, Expr, Operation, Tensor, arith, define
+from tilewright.ir import Axis, ComputeOp, Expr, Operation, Tensor, arith, define, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import define_reducer
 from tilewright.legacy.te.tensor import BoxedAxis, LenientOp, box_outputs
@@ -73,7 +73,8 @@ def compute(
     axes = tuple(BoxedAxis(axis_name, size) for axis_name, size in zip(names, sizes, strict=False))
     token = arith.wide_literals.set(True)
     try:
-        result = fcompute(*(axis.var for axis in axes))
+        with truth.as_values(truth.Symbols.INDICES):  # TVM's scripts compare sizes and tensors anywhere.
+            result = fcompute(*(axis.var for axis in axes))
     finally:
         arith.wide_literals.reset(token)
     values = tuple(result) if isinstance(result, tuple | list) else (result,)

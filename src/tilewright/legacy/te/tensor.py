@@ -39,6 +39,10 @@ class BoxedTensor(ir.Tensor):
         function = arith.truncating_divide if op is Op.DIV else lambda a, b: arith.binary(op, a, b)
         return broadcast(function, left, right, name=f"T_{_STAGE_NAMES.get(op, op.name.lower())}")
 
+    def __bool__(self) -> bool:
+        """Scripts test an optional tensor with `if bias:`. One of rank 0 is a value in a formula."""
+        return bool(self.shape) or not in_formula() or super().__bool__()
+
     def _apply(self, op: Op) -> Any:
         return self * -1 if op is Op.NEG else super()._apply(op)
 

@@ -1,0 +1,56 @@
+"""When Python may ask whether a symbolic value is true.
+
+`==` has two meanings. In a formula it compares values, which are not known until the kernel runs. Elsewhere, as in
+`axis in loops` or `shape == (3, 4)`, it asks whether two things are the same thing, and that has an answer now.
+"""
+
+import enum
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tilewright.errors import DefinitionError
+
+
+class Symbols(enum.Flag):
+    NONE = 0
+    INDICES = enum.auto()
+    SIZES = enum.auto()
+    TENSORS = enum.auto()
+    ALL = INDICES | SIZES | TENSORS
+
+
+_values = ContextVar("values", default=Symbols.NONE)
+
+
+@contextmanager
+def as_values(symbols: Symbols) -> Iterator[None]:
+    """While a user's function runs, these stand for values, and so have no identity to compare."""
+    token = _values.set(_values.get() | symbols)
+    try:
+        yield
+    finally:
+        _values.reset(token)
+
+
+def has_identity(symbols: Symbols) -> bool:
+    """For a `__bool__` method to call. An operator of `ops` may compare shapes even when a formula has called it."""
+    if symbols not in _values.get():
+        return True
+    asker: str = sys._getframe(2).f_globals.get("__name__", "")
+    return asker.startswith("tilewright.")
+
+
+def unknown(subject: str, whole_tensor: bool = False) -> DefinitionError:
+    advice = "te.if_then_else, te.all, te.any, te.min, te.max or ~"
+    if whole_tensor:
+        advice = "ops.where, or te.if_then_else in a formula; to tell tensors apart, or from None, use `is`"
+    return DefinitionError(
+        f"{subject} has no truth value until the kernel runs, so Python's `if`, `and`, `or`, `not`, `in`, "
+        f"`a < b < c`, min, max, any and all cannot use it; write {advice}"
+    )
+
+
+class NotAPythonValue(DefinitionError, TypeError):
+    """Python and NumPy find out what an object cannot do by catching TypeError."""
