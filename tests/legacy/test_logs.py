@@ -84,10 +84,19 @@ def test_a_torn_last_line_is_skipped_and_other_damage_is_named(line, load):
             list(load(write(f"{line()}\n{damaged}\n")))
 
 
-def test_only_ansor_skips_lines_that_start_with_a_space():
-    records = auto_scheduler.load_records(write(f" a note\n{ansor(cost=0.5)}\n {ansor(cost=0.25)}\n"))
-    assert [result.costs[0] for _, result in records] == [0.5]
-    assert len(list(autotvm.record.load_from_file(write(f" {autotvm_line()}\n")))) == 1
+@pytest.mark.parametrize(("line", "load"), FORMATS)
+@pytest.mark.parametrize("indent", [" ", "    ", "\t", "\xa0"])
+def test_indented_records_are_read_and_indented_notes_are_not(line, load, indent):
+    text = f" a note\n{line(cost=0.5)}\n{indent}{line(cost=0.25)}\n{indent}# another\n"
+    assert [result.costs[0] for _, result in load(write(text))] == [0.5, 0.25]
+
+
+@pytest.mark.parametrize(("line", "load"), FORMATS)
+def test_records_that_a_formatter_spread_over_lines_are_read(line, load):
+    spread = [json.dumps(json.loads(line(cost=cost)), indent=2) for cost in (0.5, 0.25)]
+    assert [result.costs[0] for _, result in load(write("\n".join([*spread, line(cost=2)])))] == [0.5, 0.25, 2]
+    with pytest.raises(tw.StorageError, match="line 1 is not"):
+        list(load(write("\n".join([spread[0][:-1], spread[1]]))))
 
 
 def test_each_reader_names_the_other():

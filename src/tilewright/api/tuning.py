@@ -87,6 +87,8 @@ def tune(
                 _warn_if_laid_out(definition, machine, records)
             if program.cuts:
                 definition, program, samples, is_loose = *_alone(definition, program, part), None, False
+        if trials == 0:  # It only times what is recorded.
+            records.copy_if_read_only()
         records.create()
         with Progress(progress, budget) as display:
             result = Run(definition, program, samples, measurer, budget, search).tune(records, display)

@@ -10,6 +10,8 @@ import typer
 from tilewright.cli import building, database, dataset, doctor, learning, legacy, tuning
 from tilewright.display import printable
 from tilewright.errors import Error
+from tilewright.records import default_path
+from tilewright.runtime.protection import Role, protect, protecting_afresh
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(tuning.tune)
@@ -34,9 +36,12 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version and stop.")] = False,
 ) -> None:
     """Find the fastest way to run a tensor computation or an ONNX model on this machine."""
+    context.with_resource(protecting_afresh())
+    protect(default_path().expanduser(), Role.DATABASE)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

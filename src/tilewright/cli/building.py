@@ -12,6 +12,8 @@ from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import CallError
 from tilewright.report.names import other_nodes, shape_text
+from tilewright.runtime.files import check_output
+from tilewright.runtime.protection import Role, protect
 from tilewright.target import resolve_target
 
 
@@ -88,12 +90,15 @@ def export(
     """Write the kernel as a .twk file, or as a C header with an object file and a shared library."""
     if output.suffix not in (".twk", ".h", ".o", ".so"):
         raise CallError(f"cannot tell what to export as {output}: its name must end in .twk, .h, .o or .so")
+    if db:
+        protect(db.expanduser(), Role.DATABASE)
     if workload.endswith(".twk"):
         kernel = tw.load(workload)
     else:
         definition = load_workload(workload, args, shape).definition
         kernel = _kernel(definition, schedule, db=db, target=target, threads=threads, layouts=layouts)
     if output.suffix == ".twk":
+        check_output(output)
         kernel.save(output)
         print(f"Wrote {output}")
         return

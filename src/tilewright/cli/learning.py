@@ -19,8 +19,9 @@ from typer import Argument, Option
 
 from tilewright.cli.options import Json
 from tilewright.display import counted, printable
-from tilewright.errors import CallError, StorageError
+from tilewright.errors import CallError
 from tilewright.report import plain
+from tilewright.runtime.files import check_output
 
 if TYPE_CHECKING:
     from tilewright.dataset.learn import Result, Sample, Split
@@ -58,8 +59,10 @@ def train(
     from tilewright.dataset.learn.evaluation import summary
 
     held = _HeldOut(graphs, families, configurations)
-    _check_writable(output)
-    samples = learn.merged(learn.read(data, collection))
+    check_output(output)
+    found = learn.read(data, collection)
+    check_output(output)  # Now against the inputs too, and still before minutes of work.
+    samples = learn.merged(found)
     (split,) = held.splits(samples, seed) or [learn.Split(samples, [])]
     predictor = learn.train(split.train, learner, seed, steps)
     predictor.save(output)
@@ -139,10 +142,11 @@ def predict(
     """Order each graph's configurations, and write them as a Kaggle submission. The data needs no run times."""
     from tilewright.dataset import learn
 
-    _check_writable(output)
     predictors = [learn.Predictor.load(model) for model in models]
     with warnings_shown():
-        orders = learn.predict(predictors, learn.read(data, collection, prefix))
+        graphs = learn.read(data, collection, prefix)
+        check_output(output)
+        orders = learn.predict(predictors, graphs)
     learn.write_submission(output, orders)
     print(f"Wrote {printable(str(output))}, with {counted(len(orders), 'row')}")
 
@@ -176,12 +180,6 @@ class _HeldOut:
         if self.configurations is not None:
             return [learn.split_configurations(samples, self.configurations, seed)]
         return learn.family_folds(samples, self.folds, seed) if self.folds else []
-
-
-def _check_writable(output: Path) -> None:
-    """Before minutes of work, not after."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise StorageError(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'no such folder'}")
 
 
 @contextmanager

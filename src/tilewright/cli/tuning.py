@@ -15,6 +15,7 @@ from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Sh
 from tilewright.cli.workload import Workload, load_workload
 from tilewright.errors import StorageError
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
+from tilewright.runtime.protection import Role, protect
 
 Reports = Annotated[
     list[Path] | None,
@@ -50,12 +51,14 @@ def tune(
 
     Ctrl-C ends the search with the best so far. Running again resumes.
     """
-    for file in files or ():
-        check_destination(file)
     options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
     search = {"seconds": seconds, "trials": trials, "seed": seed, "cost_model": cost_model}
     with warnings_shown():
-        found = _run(load_workload(workload, args, shape), naive, **search, **options)
+        loaded = load_workload(workload, args, shape)
+        if cost_model:
+            protect(cost_model, Role.PREDICTOR)
+        _check_reports(files or (), db)
+        found = _run(loaded, naive, **search, **options)
     _deliver(found, files or (), as_json)
 
 
@@ -74,14 +77,23 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Time the best recorded schedules without tuning, or show a saved run again."""
-    for file in files or ():
-        check_destination(file)
     if workload.lower().endswith(".json"):
         found = _read(Path(workload))
+        _check_reports(files or (), db)
     else:
         options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
-        found = _run(load_workload(workload, args, shape), naive, trials=0, **options)
+        loaded = load_workload(workload, args, shape)
+        _check_reports(files or (), db)
+        found = _run(loaded, naive, trials=0, **options)
     _deliver(found, files or (), as_json)
+
+
+def _check_reports(files: Sequence[Path], db: Path | None) -> None:
+    """Once the inputs are known, and before the long run."""
+    if db:
+        protect(db.expanduser(), Role.DATABASE)
+    for file in files:
+        check_destination(file)
 
 
 def _run(workload: Workload, naive: bool, **options: Any) -> Report:
@@ -95,6 +107,7 @@ def _run(workload: Workload, naive: bool, **options: Any) -> Report:
 
 
 def _read(file: Path) -> Report:
+    protect(file, Role.REPORT)
     try:
         return Report.from_json(file.read_bytes())
     except OSError as error:

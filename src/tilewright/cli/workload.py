@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.errors import CallError, DefinitionError
+from tilewright.runtime.protection import Role, protect
 
 
 class Workload(NamedTuple):
@@ -69,6 +70,7 @@ def _call(file: Path, name: str, arguments: list[object], named: dict[str, objec
     if not file.is_file():
         raise CallError(f"there is no file {file}")
     sys.path.insert(0, str(file.resolve().parent))  # as when Python runs a script
+    imported = set(sys.modules)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for the result
             namespace = runpy.run_path(str(file), run_name=file.stem)
@@ -80,6 +82,10 @@ def _call(file: Path, name: str, arguments: list[object], named: dict[str, objec
         cause = str(error) if isinstance(error, tw.Error) else f"{type(error).__name__}: {error}"
         advice = "; pass arguments with --args" if isinstance(error, TypeError) and not lines else ""
         raise DefinitionError(f"{place}: {cause}{advice}") from error
+    protect(file, Role.SCRIPT)
+    for module in sys.modules.keys() - imported:
+        if source := getattr(sys.modules[module], "__file__", None):
+            protect(source, Role.SCRIPT)
     if not callable(function):
         own = [key for key, value in namespace.items() if getattr(value, "__module__", None) == file.stem]
         raise CallError(f"{file} has no function {name!r}; it defines {', '.join(own) or 'none'}")

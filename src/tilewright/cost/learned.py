@@ -18,7 +18,8 @@ from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import write_text
+from tilewright.runtime.protection import Role, protect
 
 FORMAT = "tilewright-ranker"
 VERSION = 1
@@ -69,8 +70,7 @@ class LearnedRanker:
         return LearnedRanker(trees, tuple(features), Provenance.from_json(data.get("provenance")))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(self.to_json(), separators=(",", ":")) + "\n", encoding="utf-8")
+        write_text(path, json.dumps(self.to_json(), separators=(",", ":")) + "\n", Role.PREDICTOR)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> LearnedRanker:
@@ -79,13 +79,15 @@ class LearnedRanker:
                 text = file.read(MAX_FILE_BYTES + 1)
             if len(text) > MAX_FILE_BYTES:
                 raise StorageError(f"it is over {MAX_FILE_BYTES >> 20} MB")
-            return LearnedRanker.from_json(json.loads(text))
+            ranker = LearnedRanker.from_json(json.loads(text))
         except OSError as error:
             raise StorageError(f"cannot read the ranker {path}: {error.strerror}") from error
         except StorageError as error:
             raise StorageError(f"cannot read the ranker {path}: {error}") from error
         except (ValueError, RecursionError) as error:
             raise StorageError(f"cannot read the ranker {path}: it is not JSON ({error})") from error
+        protect(path, Role.PREDICTOR)
+        return ranker
 
 
 @functools.cache

@@ -11,8 +11,8 @@ import numpy as np
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.rows import Row
 from tilewright.dataset.store import Dataset, Graph
-from tilewright.errors import StorageError
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import make_folder, replacing
+from tilewright.runtime.protection import Role
 
 SPLITS = ("train",) * 8 + ("valid", "test")
 _NAME_LENGTH = 60
@@ -24,11 +24,8 @@ def export_npz(dataset: str | os.PathLike[str], folder: str | os.PathLike[str]) 
     for graph in dataset.graphs():
         for place, rows in _places(graph, [row for row in dataset.rows(graph) if row.ok]):
             file = Path(folder, "npz", place, SPLITS[zlib.crc32(graph.key.encode()) % len(SPLITS)], _file_name(graph))
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise StorageError(f"cannot make the folder {file.parent}: {error.strerror}") from error
-            with replacing(file) as temporary, temporary.open("wb") as stream:
+            make_folder(file.parent)
+            with replacing(file, Role.GRAPH) as stream:
                 np.savez_compressed(stream, allow_pickle=False, **graph_arrays(rows))
             written.append(file)
     return written

@@ -15,6 +15,7 @@ from tilewright.display import encodable
 from tilewright.errors import StorageError
 from tilewright.measure.paired import Attempt
 from tilewright.runtime.files import replacing
+from tilewright.runtime.protection import Role
 
 with learn_extra():
     import pyarrow as pa
@@ -63,11 +64,7 @@ def write_rows(file: Path, rows: Sequence[Row]) -> None:
     footer = json.dumps({"version": VERSION, **Heading.of(rows[0])._asdict()})
     table = pa.Table.from_pylist([_record(row) for row in rows], pa.schema({**_STORED, **_DERIVED}))
     options = {"compression": "zstd", "write_page_checksum": True, "write_statistics": False, "store_schema": False}
-    with (
-        replacing(file) as temporary,
-        temporary.open("wb") as stream,
-        pq.ParquetWriter(stream, table.schema, **options) as writer,
-    ):
+    with replacing(file, Role.DATA_SET) as stream, pq.ParquetWriter(stream, table.schema, **options) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata({_FOOTER_KEY: footer})
 

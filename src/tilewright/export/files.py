@@ -3,15 +3,15 @@
 import os
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.errors import CallError, StorageError, TargetError
+from tilewright.errors import CallError, TargetError
 from tilewright.export.header import c_header
+from tilewright.export.linking import link_library
 from tilewright.export.object import object_pieces
 from tilewright.runtime import Kernel
-from tilewright.runtime.files import checked_path, replacing
+from tilewright.runtime.files import check_output, checked_path, make_folder, replacing, write_text
 from tilewright.target import resolve_target
 
 
@@ -34,28 +34,24 @@ def export_c(kernel: Kernel, folder: str | os.PathLike[str], prefix: str = "kern
     folder = checked_path(folder)
     pieces = object_pieces(kernel, prefix)
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise StorageError(f"cannot make the folder {folder}: {error.strerror}") from error
-    header, object_file = folder / f"{prefix}.h", folder / f"{prefix}.o"
-    with replacing(object_file) as temporary, temporary.open("wb") as file:
+    make_folder(folder)
+    files = ExportedFiles(folder / f"{prefix}.h", folder / f"{prefix}.o", _library(folder, prefix, kernel))
+    for path in filter(None, (files.header, files.object, files.library)):
+        check_output(path)
+    with replacing(files.object) as file:
         file.writelines(pieces)
-    with replacing(header) as temporary:
-        temporary.write_text(c_header(kernel, prefix))
-    return ExportedFiles(header, object_file, _link(object_file, kernel.target.triple))
+    write_text(files.header, c_header(kernel, prefix))
+    if files.library:
+        _link(files.object, files.library)
+    return files
 
 
-def _link(object_file: Path, triple: str) -> Path | None:
-    linker = shutil.which("cc")
-    if linker is None or triple != resolve_target().triple:
+def _library(folder: Path, prefix: str, kernel: Kernel) -> Path | None:
+    if shutil.which("cc") is None or kernel.target.triple != resolve_target().triple:
         return None
-    is_apple = "apple" in triple
-    library = object_file.with_name(f"lib{object_file.stem}.{'dylib' if is_apple else 'so'}")
-    name = f"-Wl,-install_name,@rpath/{library.name}" if is_apple else f"-Wl,-soname,{library.name}"
-    with replacing(library) as temporary:
-        command = [linker, "-shared", name, "-o", str(temporary), str(object_file.absolute()), "-lm", "-pthread"]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode:
-            raise StorageError(f"{object_file} is written, but cc could not link {library}: {result.stderr.strip()}")
-    return library
+    return folder / f"lib{prefix}.{'dylib' if 'apple' in kernel.target.triple else 'so'}"
+
+
+def _link(object_file: Path, library: Path) -> None:
+    name = f"-Wl,-install_name,@rpath/{library.name}" if library.suffix == ".dylib" else f"-Wl,-soname,{library.name}"
+    link_library(library, ["cc", "-shared", name, str(object_file.absolute()), "-lm", "-pthread"])

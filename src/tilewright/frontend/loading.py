@@ -15,6 +15,7 @@ from onnx import AttributeProto, TensorProto
 
 from tilewright.errors import ModelImportError
 from tilewright.frontend.convert import convert
+from tilewright.frontend.files import protect_files
 from tilewright.frontend.model import Array, Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter, standard_name
@@ -33,6 +34,7 @@ def load(source: Any, shapes: Shapes) -> Model:
         proto, name, folder = source, source.graph.name or "model", None
     elif isinstance(source, str | os.PathLike):
         proto, name, folder = _parse(Path(source)), Path(source).stem, Path(source).parent
+        protect_files(Path(source), proto)
     else:
         raise ModelImportError(f"load_onnx takes a path or an onnx.ModelProto, not {type(source).__name__}")
     if not proto.graph.output or not proto.opset_import:

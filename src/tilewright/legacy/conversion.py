@@ -44,7 +44,7 @@ def _decode(data: Any) -> Any:
 def import_log(path: FileName, db: Database) -> list[Imported]:
     """Add the valid records of every workload that is registered. Importing a log twice adds nothing."""
     groups: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    for inp, result in read_log(path, _decode, skip_indented=True):
+    for inp, result in read_log(path, _decode):
         if isinstance(inp, MeasureInput):
             groups[f"{inp.task.name}{inp.task.args}", inp.target.kind.name].append((inp, result))
         else:

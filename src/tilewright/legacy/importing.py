@@ -11,6 +11,7 @@ from types import ModuleType
 
 from tilewright.errors import CallError
 from tilewright.legacy.unsupported import LeftOut, advice_for
+from tilewright.runtime.protection import Role, protect
 
 _PACKAGE = "tilewright.legacy"
 
@@ -80,6 +81,7 @@ def run_script(script: Path, arguments: Sequence[str] = (), name: str = "__main_
     """Run a file as Python would, with `tvm` installed."""
     if not script.is_file():
         raise CallError(f"there is no file {script}")
+    protect(script, Role.SCRIPT)
     install()
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from tilewright.errors import Error, StorageError
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import make_folder, write_text
+from tilewright.runtime.protection import Role, protect, refuse_protected
 
 MAX_LINE = 1 << 24
 
@@ -28,8 +29,7 @@ def parse_line(line: str, decode: Callable[[Any], Record], place: str = "the lin
 
 def parse_lines(lines: Iterable[str], decode: Callable[[Any], Record], name: object) -> Iterator[Record]:
     """A last line that a crash cut short is skipped with a warning. Other damage is an error."""
-    stripped = ((number, line.strip().lstrip("\ufeff")) for number, line in enumerate(lines, 1))
-    records = ((number, text) for number, text in stripped if text and not text.startswith("#"))
+    records = _record_texts(lines)
     for number, text in records:
         try:
             yield parse_line(text, decode, f"{name}, line {number}")
@@ -37,6 +37,30 @@ def parse_lines(lines: Iterable[str], decode: Callable[[Any], Record], name: obj
             if not _is_torn(text) or next(records, None):
                 raise error
             warnings.warn(f"{name}, line {number}: skipping a last record that was cut short", stacklevel=2)
+
+
+def _record_texts(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """With the number of the line on which each starts."""
+    numbered = ((number, line.lstrip("\ufeff")) for number, line in enumerate(lines, 1))
+    for number, line in numbered:
+        text = line.strip()
+        if text == "{":
+            yield number, _spread_record(line for _, line in numbered)
+        # Ansor skips every line that starts with a space, so its logs may hold indented notes.
+        elif text.startswith("{") or (text and not text.startswith("#") and not line.startswith(" ")):
+            yield number, text
+
+
+def _spread_record(lines: Iterator[str]) -> str:
+    """The record that a JSON formatter has spread over these lines, whose opening brace has been read."""
+    parts, depth, length = ["{"], 1, 0
+    for line in lines:
+        parts.append(text := line.strip())
+        depth += text.endswith("{") - text.startswith("}")
+        length += len(line)
+        if depth == 0 or length > MAX_LINE:
+            break
+    return "".join(parts)
 
 
 def _is_torn(text: str) -> bool:
@@ -50,11 +74,13 @@ def _is_torn(text: str) -> bool:
     return False
 
 
-def read_log(path: FileName, decode: Callable[[Any], Record], skip_indented: bool = False) -> Iterator[Record]:
+def read_log(path: FileName, decode: Callable[[Any], Record]) -> Iterator[Record]:
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            lines = ("" if skip_indented and line.startswith(" ") else line for line in _short_lines(file))
-            yield from parse_lines(lines, decode, os.fspath(path))
+            for number, record in enumerate(parse_lines(_short_lines(file), decode, os.fspath(path))):
+                if number == 0:  # Only now is it known to be a log.
+                    protect(path, Role.LOG)
+                yield record
     except OSError as error:
         raise StorageError(f"cannot read the log {os.fspath(path)}: {error.strerror}") from error
 
@@ -67,10 +93,11 @@ def _short_lines(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def append_lines(path: FileName, lines: Iterable[str]) -> None:
+def append_lines(path: FileName, lines: Iterable[str], role: Role = Role.LOG) -> None:
     """A last line without its newline gets one; if it is torn, it becomes a comment, so that the log stays readable."""
     try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        refuse_protected(path, role)
+        make_folder(Path(path).parent)
         with open(path, "ab+") as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
@@ -81,10 +108,10 @@ def append_lines(path: FileName, lines: Iterable[str]) -> None:
                     file.write(b"# cut short: " + last)
                 file.write(b"\n")
             file.write("".join(f"{line.rstrip()}\n" for line in lines).encode())
+        protect(path, role)
     except OSError as error:
         raise StorageError(f"cannot write the log {os.fspath(path)}: {error.strerror}") from error
 
 
-def rewrite_lines(path: FileName, lines: Iterable[str]) -> None:
-    with replacing(Path(path)) as temporary:
-        temporary.write_text("".join(f"{line.rstrip()}\n" for line in lines), encoding="utf-8")
+def rewrite_lines(path: FileName, lines: Iterable[str], role: Role = Role.LOG) -> None:
+    write_text(path, "".join(f"{line.rstrip()}\n" for line in lines), role)

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from tilewright.errors import StorageError
@@ -12,6 +12,8 @@ APPLICATION_ID = int.from_bytes(b"TWDB")
 FORMAT_VERSION = 1
 LOCK_SECONDS = 30.0
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
+# In exclusive mode SQLite indexes the log in memory, not in the -shm file. This VFS takes none of that mode's locks.
+_PRIVATE_INDEX = "mode=ro&vfs=unix-none"
 
 SCHEMA = (
     """CREATE TABLE tasks (
@@ -62,28 +64,42 @@ def default_path() -> Path:
     return platformdirs.user_data_path("tilewright") / "records.db"
 
 
+def is_read_only(path: Path) -> bool:
+    """Whether we may not add to this database, or make it. SQLite puts its -wal and -shm files in the folder."""
+    folder = next(each for each in path.parents if each.exists())
+    places = [place for place in (folder, path, Path(f"{path}-wal"), Path(f"{path}-shm")) if place.exists()]
+    return not all(os.access(place, os.W_OK, effective_ids=True) for place in places)
+
+
 def open_to_read(path: Path) -> sqlite3.Connection | None:
     """Leaves no file behind. None if there are no records yet."""
     if not path.exists():
         return None
-    if all(os.access(place, os.W_OK, effective_ids=True) for place in (path, path.parent)):
+    log = Path(f"{path}-wal")
+    if not is_read_only(path):
         mode = "mode=rw"  # a read-only connection could not remove the -wal and -shm files that it makes
-    elif Path(f"{path}-wal").exists():
-        mode = "mode=ro"
+    elif log.exists() and Path(f"{path}-shm").exists():
+        mode = "mode=ro"  # someone else may be writing
     else:
-        mode = "immutable=1"  # the only way to read a WAL database without making those files
+        mode = _mode_without_files(log)
     try:
         return _open_unless_blank(path, mode)
     except sqlite3.OperationalError as error:
-        log = Path(f"{path}-wal")
-        if error.sqlite_errorcode not in _NO_ROOM or (log.exists() and log.stat().st_size):
+        if error.sqlite_errorcode not in _NO_ROOM:
             raise
-        return _open_unless_blank(path, "immutable=1")  # a full disk has no room for them either
+        return _open_unless_blank(path, _mode_without_files(log))  # a full disk has no room for them either
+
+
+def _mode_without_files(log: Path) -> str:
+    """An immutable database needs no -wal or -shm file, but overlooks the commits that are still in its log."""
+    return _PRIVATE_INDEX if log.exists() and log.stat().st_size else "immutable=1"
 
 
 def _open_unless_blank(path: Path, mode: str) -> sqlite3.Connection | None:
     with ExitStack() as cleanup:
         connection = _connect(path, mode, cleanup)
+        if mode == _PRIVATE_INDEX:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         if _is_blank(connection, path):
             return None
         cleanup.pop_all()
@@ -92,6 +108,8 @@ def _open_unless_blank(path: Path, mode: str) -> sqlite3.Connection | None:
 
 def open_to_write(path: Path) -> sqlite3.Connection:
     """Creates the file if need be."""
+    if is_read_only(path):
+        raise StorageError(f"cannot add to the database {path}: it is read-only, or its folder is; name another file")
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanup:
         connection = _connect(path, "mode=rwc", cleanup)
@@ -102,10 +120,29 @@ def open_to_write(path: Path) -> sqlite3.Connection:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             if _is_blank(connection, path):  # another tuner may have been quicker
-                for statement in SCHEMA:
-                    connection.execute(statement)
+                _create_tables(connection)
         cleanup.pop_all()
     return connection
+
+
+def open_copy(path: Path) -> sqlite3.Connection:
+    """The records in a database of our own, which ends with the connection. SQLite spills it to disk if need be."""
+    with ExitStack() as cleanup:
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        cleanup.callback(copy.close)
+        copy.row_factory = sqlite3.Row
+        if original := open_to_read(path):
+            with closing(original):
+                original.backup(copy)
+        else:
+            _create_tables(copy)
+        cleanup.pop_all()
+    return copy
+
+
+def _create_tables(connection: sqlite3.Connection) -> None:
+    for statement in SCHEMA:
+        connection.execute(statement)
 
 
 def _connect(path: Path, mode: str, cleanup: ExitStack) -> sqlite3.Connection:

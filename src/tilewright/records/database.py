@@ -14,8 +14,9 @@ from typing import Any, Self
 
 from tilewright.display import encodable
 from tilewright.errors import CallError, StorageError
-from tilewright.records.connection import default_path, open_to_read, open_to_write
+from tilewright.records.connection import default_path, is_read_only, open_copy, open_to_read, open_to_write
 from tilewright.records.trial import Trial
+from tilewright.runtime.protection import Role, protect
 from tilewright.schedule import steps_from_json, steps_to_json
 from tilewright.task import Task
 
@@ -57,6 +58,7 @@ class Database:
         if not isinstance(path, str | os.PathLike | None):
             raise CallError(f"a database is named by a file path, not by {type(path).__name__}")
         self.path = (default_path() if path is None else Path(path)).expanduser().resolve()
+        protect(self.path, Role.DATABASE)
         self._connection: sqlite3.Connection | None = None
         self._writable = False
 
@@ -75,6 +77,13 @@ class Database:
         """Make the file if there is none, and refuse now if it cannot be written."""
         with self._transaction():
             pass
+
+    def copy_if_read_only(self) -> None:
+        """If the file cannot be written, work on a copy until `close`: for a run whose new trials need not be kept."""
+        with self._explained():
+            if is_read_only(self.path):
+                self.close()
+                self._connection, self._writable = open_copy(self.path), True
 
     def add(self, task: Task, *trials: Trial) -> None:
         """Commit all of the trials or none."""

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from tilewright.errors import CallError, StorageError
+from tilewright.errors import CallError
 from tilewright.report.data import KINDS, Report
-from tilewright.runtime.files import checked_path, replacing
+from tilewright.runtime.files import check_output, checked_path, write_text
 
 COLUMNS = (
     *("number", "name", "nodes", "count", "shapes", "trials"),
@@ -52,13 +52,10 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     file = checked_path(path)
     if file.suffix.lower() not in _WRITERS:
         raise CallError(f"cannot tell the format of the report {file}: its name must end in {' or '.join(_WRITERS)}")
-    if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
-        raise StorageError(f"cannot write {file}: it must be a file in a folder that exists and is writable")
+    check_output(file)
 
 
 def write_report(report: Report, path: str | os.PathLike[str]) -> None:
     """As HTML, JSON or CSV, by the file's extension."""
     check_destination(path)
-    text = _WRITERS[Path(path).suffix.lower()](report)
-    with replacing(path) as temporary:
-        temporary.write_bytes(text.encode(errors="backslashreplace"))
+    write_text(path, _WRITERS[Path(path).suffix.lower()](report))

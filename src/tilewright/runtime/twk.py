@@ -17,6 +17,7 @@ from tilewright.ir import dtype as dtypes
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import replacing
+from tilewright.runtime.protection import Role, protect
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89TWK\r\n\x1a\n"  # as in PNG, a transfer in text mode changes these bytes
@@ -33,7 +34,7 @@ def write_twk(path: str | os.PathLike[str], artifact: Artifact, stored: Mapping[
         sections[f"buffer/{position}"] = array.reshape(-1).view(np.uint8).data
     header = artifact.describe() | {"sections": [[name, len(data)] for name, data in sections.items()]}
     digest = hashlib.sha256()
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path, Role.KERNEL) as file:
         for piece in _pieces(json.dumps(header).encode(), sections):
             digest.update(piece)
             file.write(piece)
@@ -60,6 +61,7 @@ def read_twk(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, Array]]:
         raise StorageError(f"cannot read {name}: {error.strerror}") from error
     except MemoryError as error:
         raise StorageError(f"cannot read {name}: it does not fit in memory") from error
+    protect(path, Role.KERNEL)
     try:
         offset = _PREFIX.size + header_bytes
         header = json.loads(content[_PREFIX.size : offset].tobytes())

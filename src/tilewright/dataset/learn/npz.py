@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tilewright.errors import StorageError
+from tilewright.runtime.protection import Role, protect
 
 CHUNK_BYTES = 1 << 22
 MAX_BYTES = 1 << 30  # Of what must be held at once: one row of a streamed array, or the whole of any other.
@@ -43,6 +44,7 @@ class Npz:
         self.path = path
         with self._opened() as archive:
             self.names = {name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")}
+        protect(path, Role.GRAPH)
 
     def header(self, name: str) -> Header:
         with self._array(name) as (header, _):

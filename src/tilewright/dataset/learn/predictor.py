@@ -18,7 +18,8 @@ from tilewright.dataset.learn.graphs import Graph, Sample
 from tilewright.dataset.learn.stored import TileGraph
 from tilewright.dataset.rows import COLLECTIONS
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import write_text
+from tilewright.runtime.protection import Role, protect
 
 FORMAT = "tilewright-predictor"
 VERSION = 1
@@ -90,8 +91,7 @@ class Predictor:
             heading = {"format": FORMAT, "version": VERSION, "learner": self.learner, **self.kind._asdict()}
             data = {**heading, "widths": self.widths, "provenance": self.provenance.to_json(), "model": data}
             data |= {"formula_terms": FEATURES} if self.kind == _SCHEDULES else {}
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(data, separators=(",", ":")) + "\n", encoding="utf-8")
+        write_text(path, json.dumps(data, separators=(",", ":")) + "\n", Role.PREDICTOR)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Predictor:
@@ -100,13 +100,15 @@ class Predictor:
                 text = file.read(learned.MAX_FILE_BYTES + 1)
             if len(text) > learned.MAX_FILE_BYTES:
                 raise StorageError(f"it is over {learned.MAX_FILE_BYTES >> 20} MB")
-            return _parsed(json.loads(text))
+            predictor = _parsed(json.loads(text))
         except OSError as error:
             raise StorageError(f"cannot read the model {path}: {error.strerror}") from error
         except StorageError as error:
             raise StorageError(f"cannot read the model {path}: {error}") from error
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise StorageError(f"cannot read the model {path}: it is damaged, or no model ({error})") from error
+        protect(path, Role.PREDICTOR)
+        return predictor
 
 
 def train(samples: Sequence[Sample], learner: str = "trees", seed: int = 0, steps: int | None = None) -> Predictor:

@@ -1,6 +1,7 @@
 """Predictions in the CSV form of the Kaggle competition on TpuGraphs."""
 
 import csv
+import io
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from tilewright.dataset.learn.graphs import Graph
 from tilewright.dataset.learn.predictor import Predictor, describe
 from tilewright.errors import CallError
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import write_text
 
 TILES_LISTED = 5
 
@@ -31,12 +32,10 @@ def predict(predictors: Sequence[Predictor], graphs: Sequence[Graph]) -> dict[st
 
 
 def write_submission(path: str | os.PathLike[str], orders: Mapping[str, Sequence[int]]) -> None:
-    with (
-        replacing(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        rows = [(identifier, ";".join(map(str, order))) for identifier, order in orders.items()]
-        csv.writer(file, lineterminator="\n").writerows([("ID", "TopConfigs"), *rows])
+    rows = [(identifier, ";".join(map(str, order))) for identifier, order in orders.items()]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([("ID", "TopConfigs"), *rows])
+    write_text(path, text.getvalue())
 
 
 def _order(predictors: Sequence[Predictor], graph: Graph) -> list[int]:

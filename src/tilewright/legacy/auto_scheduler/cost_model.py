@@ -16,6 +16,7 @@ from tilewright.legacy.auto_scheduler.measure_record import Record, dump_record_
 from tilewright.legacy.auto_scheduler.search_task import SearchTask
 from tilewright.legacy.logs import FileName, rewrite_lines
 from tilewright.records import Candidate
+from tilewright.runtime.protection import refuse_same
 from tilewright.search import Point, estimate
 
 
@@ -48,6 +49,7 @@ class XGBModel(PythonBasedModel):
         self, verbose_eval: int = 25, num_warmup_sample: int = 100, seed: int | None = None, *_: Any, **__: Any
     ) -> None:
         self.records: list[Record] = []
+        self._logs: list[FileName] = []
         self._seed = seed or 0
 
     def update(self, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
@@ -55,11 +57,14 @@ class XGBModel(PythonBasedModel):
 
     def update_from_file(self, file_name: FileName, n_lines: int | None = None) -> None:
         self.records += itertools.islice(load_records(file_name), n_lines)
+        self._logs.append(file_name)
 
     def save(self, file_name: FileName) -> None:
+        refuse_same(file_name, *self._logs)
         rewrite_lines(file_name, itertools.starmap(dump_record_to_string, self.records))
 
-    load = update_from_file
+    def load(self, file_name: FileName) -> None:
+        self.records += load_records(file_name)
 
     def predict(self, task: SearchTask, states: Sequence[Any]) -> list[float]:
         own = [(inp.state, result) for inp, result in self.records if inp.task.workload_key == task.workload_key]

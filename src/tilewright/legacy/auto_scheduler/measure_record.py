@@ -21,6 +21,8 @@ from tilewright.legacy.auto_scheduler.steps import parse_step
 from tilewright.legacy.auto_scheduler.workload_registry import decode_workload_key
 from tilewright.legacy.logs import FileName, append_lines, parse_line, read_log, rewrite_lines
 from tilewright.legacy.target import Target
+from tilewright.runtime.files import make_folder
+from tilewright.runtime.protection import refuse_same
 
 Record = tuple[MeasureInput, MeasureResult]
 
@@ -65,7 +67,7 @@ def load_records(filename: FileName) -> Iterator[Record]:
     if not Path(filename).exists():
         warnings.warn(f"{os.fspath(filename)} does not exist, so it has no records", stacklevel=2)
         return iter(())
-    return read_log(filename, decode_record, skip_indented=True)
+    return read_log(filename, decode_record)
 
 
 def save_records(filename: FileName, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
@@ -126,11 +128,12 @@ def load_best_record(
 
 
 def distill_record_file(in_file: FileName, out_file: FileName) -> None:
+    refuse_same(out_file, in_file)
     best: dict[object, Record] = {}
     for inp, result in [*load_records(in_file), *(load_records(out_file) if Path(out_file).exists() else ())]:
         for key in inp.task.target.keys:
             place = (key, decode_workload_key(inp.task.workload_key))
             if mean_cost(result) < (mean_cost(best[place][1]) if place in best else math.inf):
                 best[place] = (inp, result)
-    Path(out_file).parent.mkdir(parents=True, exist_ok=True)
+    make_folder(Path(out_file).parent)
     rewrite_lines(out_file, dict.fromkeys(itertools.starmap(dump_record_to_string, best.values())))

@@ -12,7 +12,8 @@ from tilewright.legacy.auto_scheduler.search_policy import PreloadMeasuredStates
 from tilewright.legacy.auto_scheduler.search_task import SearchTask, TuningOptions
 from tilewright.legacy.auto_scheduler.tuning import TaskRun, Tuning
 from tilewright.legacy.error import ArgumentError
-from tilewright.legacy.logs import FileName, append_lines
+from tilewright.legacy.logs import FileName, append_lines, rewrite_lines
+from tilewright.runtime.protection import Role
 
 
 class TaskSchedulerCallback:
@@ -37,12 +38,13 @@ class PrintTableInfo(TaskSchedulerCallback):
 class LogEstimatedLatency(TaskSchedulerCallback):
     def __init__(self, log_file: FileName) -> None:
         self.log_file = log_file
-        Path(log_file).unlink(missing_ok=True)
+        if Path(log_file).is_file():
+            rewrite_lines(log_file, (), Role.LATENCIES)
 
     def post_tune(self, task_scheduler: TaskScheduler, task_id: int) -> None:
         elapsed, latency = time.time() - task_scheduler.tic, task_scheduler.cur_score * 1e3
         line = f"ElapsedTime(s)\t{elapsed:.0f}\tEstimatedLatency(ms)\t{latency:.3f}\tTrials\t{task_scheduler.ct}"
-        append_lines(self.log_file, [line])
+        append_lines(self.log_file, [line], Role.LATENCIES)
 
 
 class TaskScheduler:

@@ -14,6 +14,7 @@ from tilewright.legacy.autotvm.task.task import Task
 from tilewright.legacy.error import UnsupportedError
 from tilewright.legacy.logs import FileName, parse_line, parse_lines, read_log, rewrite_lines
 from tilewright.legacy.target import Target
+from tilewright.runtime.protection import refuse_same
 
 _FAILED_COST = 1e9
 _WRITER = f"tilewright {version('tilewright')}"
@@ -65,6 +66,8 @@ def load_from_buffer(file: Iterable[str]) -> Iterator[Record]:
 
 def pick_best(in_file: FileName, out_file: Any) -> None:
     is_open = hasattr(out_file, "write")
+    if not is_open:
+        refuse_same(out_file, in_file)
     kept = load_from_file(out_file) if not is_open and Path(out_file).is_file() else ()
     lines = dict.fromkeys(encode(*record) for record in best_records([*load_from_file(in_file), *kept]).values())
     if is_open:

@@ -1,19 +1,18 @@
 """Linking with the system's C compiler."""
 
-import subprocess
+import shutil
 from collections.abc import Sequence
 
 from tilewright.errors import StorageError
+from tilewright.export.linking import link_library
+from tilewright.runtime.protection import Role, refuse_same
 
 
 def create_shared(
     output: str, objects: str | Sequence[str], options: Sequence[str] | None = None, cc: str | None = None
 ) -> None:
     listed = [objects] if isinstance(objects, str) else objects
-    command = [cc or "cc", "-shared", "-fPIC", "-o", str(output), *map(str, listed), *(options or ())]
-    try:
-        result = subprocess.run(command, capture_output=True, text=True)
-    except OSError as error:
-        raise StorageError(f"cannot run {command[0]} ({error.strerror}); a .tar or a .o needs no compiler") from error
-    if result.returncode:
-        raise StorageError(f"{command[0]} could not link {output}: {result.stderr.strip()}")
+    if shutil.which(compiler := cc or "cc") is None:
+        raise StorageError(f"cannot run {compiler}, as it is not on the path; a .tar or a .o needs no compiler")
+    refuse_same(output, *listed)
+    link_library(output, [compiler, "-shared", "-fPIC", *map(str, listed), *(options or ())], Role.MODULE)

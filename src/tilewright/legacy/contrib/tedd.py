@@ -1,10 +1,11 @@
 """Three views of a schedule, as Graphviz text."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+from tilewright.errors import StorageError
 from tilewright.ir import ComputeOp
 from tilewright.ir.printer import format_op
+from tilewright.runtime.files import write_text
 from tilewright.schedule import Schedule
 from tilewright.schedule.relations import FuseRelation
 
@@ -60,9 +61,9 @@ def _view(title: str, statements: Callable[[Schedule], Iterator[str]]) -> Callab
         text = f'digraph "{title}" {{\n' + "".join(f"  {line}\n" for line in statements(sch)) + "}\n"
         if dot_file_path:
             try:
-                Path(dot_file_path).write_text(text, encoding="utf-8")
-            except OSError as error:
-                print(f"Cannot open file {dot_file_path}: {error.strerror}")
+                write_text(dot_file_path, text)
+            except StorageError as error:  # TVM prints this too, and goes on.
+                print(f"Cannot open file: {error}")
         if show_svg:
             print("show_svg draws nothing; render the text with `dot -Tsvg` or graphviz.Source")
         return text if output_dot_string else None

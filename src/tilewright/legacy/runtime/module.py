@@ -7,6 +7,7 @@ only at a call. `load_module` finds that data in a .o, or in any .so or .tar tha
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import math
 import re
@@ -24,7 +25,8 @@ from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.function import Function
 from tilewright.runtime import Bound
-from tilewright.runtime.files import replacing
+from tilewright.runtime.files import check_output, replacing, write_text
+from tilewright.runtime.protection import Role, protect, refuse_same
 from tilewright.target import resolve_target
 
 VERSION = 1
@@ -106,11 +108,11 @@ class Module:
 
     def save(self, file_name: FileName, fmt: str = "") -> None:
         fmt = fmt or Path(file_name).suffix[1:]
-        with replacing(file_name) as temporary:
-            if fmt in ("o", "obj"):
-                temporary.write_bytes(self._object())
-            else:
-                temporary.write_text(self.get_source("" if fmt in _DEVICE_FORMATS else fmt), encoding="utf-8")
+        if fmt in ("o", "obj"):
+            with replacing(file_name, Role.MODULE) as file:
+                file.write(self._object())
+        else:
+            write_text(file_name, self.get_source("" if fmt in _DEVICE_FORMATS else fmt), Role.MODULE)
 
     def _object(self) -> bytes:
         functions = {name: function.describe() for name, function in self._functions.items()}
@@ -121,13 +123,17 @@ class Module:
     def export_library(
         self, file_name: FileName, fcompile: Any = None, addons: Any = None, workspace_dir: Any = None, **options: Any
     ) -> None:
+        check_output(file_name, Role.MODULE)
+        refuse_same(file_name, *(addons or ()))
+        if fcompile is None and Path(file_name).suffix == ".tar":
+            member, code = tarfile.TarInfo("lib0.o"), self._object()
+            member.size = len(code)
+            with replacing(file_name, Role.MODULE) as file, tarfile.open(fileobj=file, mode="w") as archive:
+                archive.addfile(member, io.BytesIO(code))
+            return
         with tempfile.TemporaryDirectory() as folder:
-            self.save(code := Path(folder, "lib0.o"))
-            if fcompile is None and Path(file_name).suffix == ".tar":
-                with replacing(file_name) as temporary, tarfile.open(temporary, "w") as archive:
-                    archive.add(code, code.name)
-            else:
-                (fcompile or cc.create_shared)(str(file_name), [str(code), *(addons or ())], **options)
+            self.save(object_file := Path(folder, "lib0.o"))
+            (fcompile or cc.create_shared)(str(file_name), [str(object_file), *(addons or ())], **options)
 
 
 def load_module(path: FileName, fmt: str = "") -> Module | None:
@@ -146,4 +152,5 @@ def load_module(path: FileName, fmt: str = "") -> Module | None:
         raise StorageError(f"cannot read the module {path}: {error}") from error
     if not functions:
         raise StorageError(f"{path} was not saved by Tilewright; a library made by TVM must be built again")
+    protect(path, Role.MODULE)
     return Module(functions)
