@@ -17,7 +17,7 @@ from gpu.cases import CASES, layer_norm, of_one, random_layer
 from gpu.resnet import resnet18
 
 import tilewright as tw
-from tilewright import ops
+from tilewright import ops, te
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.target import resolve_target
 from tilewright.task import Task
@@ -60,6 +60,17 @@ def test_default_schedules_fuse_and_fill_the_device(tensors, launches):
     assert len(plan.body) == launches
     assert plan.body[0].grid[0] >= resolve_target(HOPPER).gpu.multiprocessors
     assert "Vector<float, 4>" in plan.source
+
+
+@pytest.mark.parametrize(("made", "read"), [((3, 5), (3, 6)), ((1, 2), (9, 40))])
+def test_a_guarded_producer_that_is_smaller_than_its_consumer(target, made, read):
+    x = te.placeholder((*made, 3))
+    sums = ops.sum(x, axis=2)
+    grown = te.compute(read, lambda i, j: te.if_then_else((i < made[0]) & (j < made[1]), sums[i, j], -1.0))
+    array = np.arange(x.size, dtype=np.float32).reshape(x.shape)
+    expected = np.full(read, -1, np.float32)
+    expected[: made[0], : made[1]] = array.sum(axis=2)
+    np.testing.assert_array_equal(tw.build([x, grown], "default", target=target)(array), expected)
 
 
 def test_a_row_is_read_once():

@@ -122,7 +122,8 @@ def _schedule_tiles(site: Site, members: Sequence[tuple[Profile, Profile, Operan
 def _pick_tile(site: Site, members: Sequence[tuple[Profile, Profile, Operand]]) -> list[int]:
     """Vector lanes along the innermost loop, and rows along the next."""
     host, tile = site.host, [1] * site.host.rank
-    room = _MAX_HELD // max([results(member) // max(results(host), 1) for member, _, _ in members], default=1)
+    # A producer that is read under a guard may be smaller than the host, and still takes a register for each result.
+    room = _MAX_HELD // max([1, *(results(member) // results(host) for member, _, _ in members)])
     spare = results(host) // saturating_threads(site.device)
     reductions = [profile for profile in (host, *(member for member, _, _ in members)) if profile.reduces]
     overlap = any(math.prod(x.shape) < results(each) * terms(each) for each in reductions for x in each.operands)
