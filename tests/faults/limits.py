@@ -152,6 +152,14 @@ def _():
     tw.load_onnx(model("g (float[2] x) => (float[2] y) { y = own.f0(x) }", " ".join(functions)))
 
 
+@limit("Subgraphs inside one another, through functions", "over 64 deep")
+def _():
+    header = '<domain: "own", opset_import: ["": 19, "own": 1]>'
+    choice = "y = If(x) <then_branch = a () => (bool t) {{ t = own.f{}(x) }}, else_branch = b () => (bool x) {{ }}>"
+    functions = [f"{header} f{n} (x) => (y) {{ {choice.format(n + 1)} }}" for n in range(400)]
+    tw.load_onnx(model("g (bool x) => (bool y) { y = own.f0(x) }", " ".join(functions)))
+
+
 @limit("Elements along a resized axis", "the limit is 1048576")
 def _():
     tw.load_onnx(model("g (float[2] x) => (float[N] y) <int64[1] n = {1000000000000}> { y = Resize(x, , , n) }"))

@@ -1,5 +1,6 @@
 """Files, shapes, refusals and operators of the user's own."""
 
+import os
 import subprocess
 import sys
 from typing import Literal
@@ -42,6 +43,51 @@ def test_external_data(tmp_path):
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(ModelImportError, match="weights.bin"):
         load_onnx(path)
+
+
+def saved_apart(folder, **entries):
+    """The path of a model whose weights are in weights.bin, with these entries in the description of that."""
+    folder.mkdir()
+    onnx.save(product(), folder / "model.onnx", save_as_external_data=True, location="weights.bin")
+    proto = onnx.load(folder / "model.onnx", load_external_data=False)
+    for entry in proto.graph.initializer[0].external_data:
+        entry.value = str(entries.get(entry.key, entry.value))
+    (folder / "model.onnx").write_bytes(proto.SerializeToString())
+    return folder / "model.onnx"
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("linked", [["weights.bin"], ["model.onnx", "weights.bin"]])
+def test_external_data_behind_a_link(tmp_path, link, linked):
+    path = saved_apart(tmp_path / "snapshot")
+    for number, name in enumerate(linked):
+        link(path.with_name(name).rename(tmp_path / f"blob{number}"), path.with_name(name))
+    assert_allclose(through_reference(load_onnx(path), {"x": X})["y"], X @ W, atol=1e-5)
+
+
+def test_external_data_beside_a_linked_model(tmp_path):
+    (tmp_path / "latest.onnx").symlink_to(saved_apart(tmp_path / "v2"))
+    assert_allclose(through_reference(load_onnx(tmp_path / "latest.onnx"), {"x": X})["y"], X @ W, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("location", "../other.bin", "outside the model's folder"),
+        ("location", "inner/../../other.bin", "outside the model's folder"),
+        ("location", "{root}/other.bin", "outside the model's folder"),
+        ("location", "{root}/model/weights.bin", "outside the model's folder"),
+        ("location", "", "there is no file"),
+        ("offset", "-1", "from offset -1"),
+        ("offset", "4", "from offset 4"),
+        ("offset", "many", "cannot be read"),
+        ("length", "8", "given as 8 bytes"),
+    ],
+)
+def test_external_data_that_is_described_wrongly(tmp_path, key, value, message):
+    (tmp_path / "other.bin").write_bytes(W.tobytes())
+    with pytest.raises(ModelImportError, match=message):
+        load_onnx(saved_apart(tmp_path / "model", **{key: value.format(root=tmp_path)}))
 
 
 def test_files_that_are_not_whole_models(tmp_path):
@@ -158,14 +204,6 @@ def test_indices_out_of_range_stay_inside_the_table():
     ids = ints([-1, 8, -9, 2**62, -(2**63)])
     model = load_onnx(model_of("y = Gather(w, ids)", {"ids": ids}, weights={"w": W}))
     assert_array_equal(through_build(model, {"ids": ids})["y"], W[[7, 7, 0, 7, 0]])
-
-
-TRIPLE = '<domain: "mine", opset_import: ["": 17]> Triple (a) => (b) { c = Add(a, a) b = Add(c, a) }'
-
-
-def test_functions_of_the_model_are_expanded():
-    model = load_onnx(model_of("y = mine.Triple(x)", {"x": X}, functions=TRIPLE))
-    assert_allclose(through_reference(model, {"x": X})["y"], 3 * X, rtol=1e-6)
 
 
 def test_operators_of_the_users_own(monkeypatch):

@@ -94,6 +94,11 @@ CASES = [
         for op, opset, scales in [("Upsample", 9, [2, 1.5]), ("Resize", 10, [1.7, 3]), ("Resize", 10, [0.6, 0.5])]
         for mode in ("nearest", "linear")
     ),
+    *(
+        (f'y = Upsample<mode="{mode}", scales=[1.0, 1.0, 2.0, 1.7]>(x)', opset, {})
+        for mode in ("nearest", "linear")
+        for opset in (7, 8)
+    ),
 ]
 
 

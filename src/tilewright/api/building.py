@@ -47,10 +47,9 @@ def build(
     builder = Builder(_checked(schedule, layouts), Database(db).path, resolve_target(target, threads), layouts)
     if isinstance(tensors, Model):
         refuse_constants(constants)
-        if tensors.is_concrete:
-            return builder.kernel(Definition.of_graph(tensors.specialize()))
-        now = contextvars.copy_context()  # The code is made later, from the records that are preferred now.
-        return ModelKernel(tensors, lambda graph: now.copy().run(builder.kernel, Definition.of_graph(graph), True))
+        if not tensors.is_concrete:
+            return builder.model_kernel(tensors)
+        return builder.taking_optional_inputs(builder.kernel(Definition.of_graph(tensors.specialize())), tensors)
     signature = Signature(tensors)
     fixed = checked_constants(constants, signature.dag)
     if signature.is_symbolic:
@@ -128,6 +127,18 @@ class Builder:
             cuts = () if dag.sizes else None
             return ProgramSchedule(Program(dag, constants, cuts, resolve_layouts(dag, self.layouts)))
         return default_schedules(default_program(dag, constants, self.target, self.layouts), self.target)
+
+    def model_kernel(self, model: Model) -> ModelKernel:
+        now = contextvars.copy_context()  # The code is made later, from the records that are preferred now.
+        return ModelKernel(model, lambda graph: now.copy().run(self.kernel, Definition.of_graph(graph), True))
+
+    def taking_optional_inputs(self, kernel: Kernel, model: Model) -> Kernel:
+        """`kernel` has the model's initializers built in, so a call that replaces one goes to other code."""
+        if model.optional_inputs:
+            by_hand = isinstance(self.wanted, Schedule | ProgramSchedule)  # It fits only the graph it was made for.
+            kernel.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
+            kernel.run_with_optional = (replace(self, wanted=None) if by_hand else self).model_kernel(model).run
+        return kernel
 
     def symbolic_kernel(self, symbolic: Symbolic) -> SymbolicKernel:
         if isinstance(self.wanted, ProgramSchedule):

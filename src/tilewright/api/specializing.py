@@ -138,6 +138,13 @@ class ModelKernel(Specializing):
         super().__init__(model.input_names, KEPT_MODELS, {})
         self._model, self._build = model, build
 
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
+        """An optional input that is given replaces its initializer, in code that is built for such calls."""
+        if not isinstance(inputs, Mapping) or not self._model.overridden(inputs):
+            return super().run(inputs)
+        graph = self._model.bind(inputs)
+        return self._cached(graph, lambda: self._build(graph)).run(inputs)
+
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
         graph = self._model.bind(feeds)

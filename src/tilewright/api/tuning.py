@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.api.building import Computation, Path, build, refuse_constants
+from tilewright.api.building import Builder, Computation, Path, build, refuse_constants
 from tilewright.api.definition import Definition, checked_constants
 from tilewright.api.progress import Progress
 from tilewright.api.results import TuneResult
@@ -81,6 +81,7 @@ def tune(
         else:
             program = choose_program(definition.dag, definition.constants, machine, records, layouts)
         search = dataclasses.replace(search, cold=_runs_cold(definition, program, machine))
+        was_cut = bool(program.cuts)
         if only is not None:
             part = _find(program, only)
             if search.spaces and program.cuts:
@@ -95,6 +96,8 @@ def tune(
     if is_loose:  # The kernel is to take what the definition does, at any sizes.
         kernel = build(tensors, db=db, target=machine, constants=constants, layouts=layouts)
         result = dataclasses.replace(result, kernel=kernel)
+    elif isinstance(tensors, Model) and (only is None or not was_cut):
+        Builder(None, Database(db).path, machine, layouts).taking_optional_inputs(result.kernel, tensors)
     return result
 
 
@@ -119,6 +122,8 @@ def _define(tensors: Computation, constants: Any, inputs: Any) -> tuple[Definiti
     """The computation at fixed sizes, the samples of its inputs, and whether the samples fixed those sizes."""
     if isinstance(tensors, Model):
         refuse_constants(constants)
+        if isinstance(inputs, Mapping) and (given := tensors.overridden(inputs)):
+            return *_define(tensors.with_inputs(*(entry.name for entry in given)), None, inputs)[:2], True
         if inputs is None or tensors.is_concrete:
             definition = Definition.of_graph(tensors.specialize())
             return definition, _in_order(inputs, definition.input_names), False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,9 +39,14 @@ def convert(
     shapes: Mapping[str, tuple[int, ...]],
     values: Mapping[str, Array],
 ) -> Graph:
-    """The graph at these input shapes. `values` holds the inputs whose contents decide other shapes."""
+    """The graph at these input shapes. `values` holds the inputs whose contents decide other shapes.
+
+    An input that has an initializer is a constant, unless it is given a shape.
+    """
+    dtypes = {entry.name: entry.dtype for entry in inputs}
+    body = replace(body, initializers={name: array for name, array in body.initializers.items() if name not in shapes})
     try:
-        placeholders = {entry.name: te.placeholder(shapes[entry.name], entry.dtype, entry.name) for entry in inputs}
+        placeholders = {name: te.placeholder(shape, dtypes[name], name) for name, shape in shapes.items()}
     except DefinitionError as error:
         raise CallError(str(error)) from error
     conversion = _Conversion({placeholders[name]: value for name, value in values.items()}, problems.copy())

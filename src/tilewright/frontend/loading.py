@@ -2,27 +2,25 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, TensorProto
+from onnx import TensorProto
 
 from tilewright.errors import ModelImportError
 from tilewright.frontend.convert import convert
+from tilewright.frontend.external import read_external
 from tilewright.frontend.files import protect_files
+from tilewright.frontend.functions import FlatGraph, FlatNode, expand_functions
 from tilewright.frontend.model import Array, Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems
-from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter, standard_name
+from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
 
 MAX_FILE_BYTES = 2**31
-MAX_EXPANDED = 1_000_000  # Nodes, once a model's own functions are inlined.
 
 
 class _Unsupported(Exception):
@@ -31,21 +29,22 @@ class _Unsupported(Exception):
 
 def load(source: Any, shapes: Shapes) -> Model:
     if isinstance(source, onnx.ModelProto):
-        proto, name, folder = source, source.graph.name or "model", None
+        proto, name, path = source, source.graph.name or "model", None
     elif isinstance(source, str | os.PathLike):
-        proto, name, folder = _parse(Path(source)), Path(source).stem, Path(source).parent
-        protect_files(Path(source), proto)
+        proto, name, path = _parse(Path(source)), Path(source).stem, Path(source)
+        protect_files(path, proto)
     else:
         raise ModelImportError(f"load_onnx takes a path or an onnx.ModelProto, not {type(source).__name__}")
     if not proto.graph.output or not proto.opset_import:
         raise ModelImportError(f"{name!r} is not a whole ONNX model: it has no outputs or no opset. Is it truncated?")
     problems = Problems(name)
-    reader = _Reader({standard_name(entry.domain): entry.version for entry in proto.opset_import}, folder, problems)
-    graph = reader.inline_functions(proto).graph
-    body, inputs = reader.body(graph), reader.inputs(graph)
-    for missing in [name for name in body.free if name not in {entry.name for entry in graph.input}]:
+    reader = _Reader(path, problems)
+    body = reader.body(expand_functions(proto, name))
+    inputs, optional = reader.inputs(proto.graph)
+    for missing in [name for name in body.free if name not in {entry.name for entry in proto.graph.input}]:
         problems.add("a value is read that nothing defines", missing)
-    model = Model(name, inputs, list(dict.fromkeys(body.outputs)), partial(convert, body, inputs, problems), shapes)
+    converter = partial(convert, body, [*inputs, *optional], problems)
+    model = Model(name, inputs, list(dict.fromkeys(body.outputs)), converter, shapes, optional)
     # Converting is what finds the problems that depend on shapes; with them all, it raises.
     if not model.is_concrete:
         problems.raise_if_any()
@@ -66,71 +65,44 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 
 class _Reader:
-    def __init__(self, opsets: dict[str, int], folder: Path | None, problems: Problems) -> None:
-        self._opsets, self._folder, self._problems = opsets, folder, problems
-        if opsets.get("", 0) > (known := onnx.defs.onnx_opset_version()):
-            raise ModelImportError(
-                f"{problems.model!r} uses opset {opsets['']}, but the installed onnx knows only up to {known}"
-            )
+    def __init__(self, path: Path | None, problems: Problems) -> None:
+        self._path, self._problems = path, problems
 
-    def inline_functions(self, proto: onnx.ModelProto) -> onnx.ModelProto:
-        """Expand the model's own functions, except those that a converter is registered for."""
-        wanted = [
-            (function.domain, function.name)
-            for function in proto.functions
-            if not find_converter(function.domain, function.name, self._opsets.get(function.domain, 1))
-        ]
-        if wanted and _expands_too_far(proto, set(wanted)):
-            raise ModelImportError(f"the functions of {self._problems.model!r} expand to over {MAX_EXPANDED:,} nodes")
-        try:
-            inlined = onnx.inliner.inline_selected_functions(proto, wanted) if wanted else proto
-        except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
-            raise ModelImportError(f"the functions of {self._problems.model!r} cannot be expanded: {error}") from error
-        self._opsets |= {standard_name(entry.domain): entry.version for entry in inlined.opset_import}
-        return inlined
-
-    def inputs(self, graph: onnx.GraphProto) -> list[Input]:
-        """Old exporters list their weights as inputs too; those stay constants."""
-        weights = {tensor.name for tensor in graph.initializer}
-        inputs = []
+    def inputs(self, graph: onnx.GraphProto) -> tuple[list[Input], list[Input]]:
+        """Those that a call must give, and those that have an initializer. Old exporters list every weight so."""
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        required, optional = [], []
         for entry in graph.input:
-            if entry.name in weights:
-                continue
-            kind, tensor = entry.type.WhichOneof("value"), entry.type.tensor_type
             try:
-                if kind != "tensor_type":
-                    raise _Unsupported(f"an input of the kind {kind} is not supported")
-                sizes = tuple(
-                    size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None
-                    for size in tensor.shape.dim
-                )
-                inputs.append(Input(entry.name, _dtype(tensor.elem_type), sizes if tensor.HasField("shape") else None))
+                if entry.name not in weights:
+                    required.append(_input(entry))
+                elif weights[entry.name].data_type in DTYPES:
+                    optional.append(Input(entry.name, DTYPES[weights[entry.name].data_type], _declared_shape(entry)))
             except _Unsupported as reason:
                 self._problems.add(str(reason), entry.name)
-        return inputs
+        return required, optional
 
-    def body(self, graph: onnx.GraphProto) -> Body:
-        outputs = [entry.name for entry in graph.output]
-        nodes = [self._node(graph.node[position], position) for position in self._needed(graph.node, outputs)]
+    def body(self, graph: FlatGraph) -> Body:
+        outputs = graph.outputs
+        nodes = [self._node(graph.nodes[position], position) for position in self._needed(graph.nodes, outputs)]
         read = dict.fromkeys([*(name for node in nodes for name in node.reads), *outputs])
         initializers = {}
-        for tensor in graph.initializer:
+        for name, tensor in graph.initializers.items():
             try:
-                if tensor.name in read:
-                    initializers[tensor.name] = self._array(tensor)
+                if name in read:
+                    initializers[name] = self._array(tensor)
             except _Unsupported as reason:
-                self._problems.add(str(reason), tensor.name)
-        sparse = [tensor.values.name for tensor in graph.sparse_initializer]
-        for name in sparse:
+                self._problems.add(str(reason), name)
+        for name in graph.sparse_initializers:
             self._problems.add("sparse initializers are not supported", name)
-        defined = {*sparse, *(t.name for t in graph.initializer), *(name for node in nodes for name in node.outputs)}
+        defined = {*graph.sparse_initializers, *graph.initializers, *(name for node in nodes for name in node.outputs)}
         return Body(nodes, initializers, outputs, [name for name in read if name not in defined])
 
-    def _needed(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[int]:
+    def _needed(self, nodes: Sequence[FlatNode], outputs: Sequence[str]) -> list[int]:
         """The positions of the nodes that `outputs` need, producers first, whatever their order in the file."""
         producer: dict[str, int] = {}
         for position, node in enumerate(nodes):
-            for name in filter(None, node.output):
+            for name in filter(None, node.outputs):
                 if producer.setdefault(name, position) != position:
                     self._problems.add("a value is defined twice", name)
         order: dict[int, None] = {}
@@ -148,17 +120,16 @@ class _Reader:
                 self._problems.add("the graph has a cycle", _label(nodes[position], position))
         return list(order)
 
-    def _node(self, proto: onnx.NodeProto, position: int) -> Node:
-        name, domain = _label(proto, position), standard_name(proto.domain)
-        inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
-        opset = self._opsets.get(domain, 0)
-        converter = find_converter(domain, proto.op_type, opset)
-        reasons = schema_faults(proto, opset) if converter and not domain else []
+    def _node(self, node: FlatNode, position: int) -> Node:
+        name, domain, op_type, opset = _label(node, position), node.domain, node.op_type, node.opset
+        inputs, outputs = _trimmed(node.inputs), _trimmed(node.outputs)
+        converter = find_converter(domain, op_type, opset)
+        reasons = schema_faults(op_type, opset, len(inputs), node.attributes) if converter and not domain else []
         attributes = {}
-        for attribute in proto.attribute:
+        for key in node.attributes:
             try:
-                if converter or attribute.type == AttributeProto.GRAPH:
-                    attributes[attribute.name] = self._attribute(attribute, converter)
+                if converter or key in node.subgraphs:
+                    attributes[key] = self._attribute(node, key, converter)
             except _Unsupported as error:
                 reasons.append(str(error))
         if converter is None:
@@ -166,16 +137,18 @@ class _Reader:
         elif not reasons:
             reasons += signature_faults(converter, inputs, attributes)
         for reason in reasons:
-            self._problems.add(f"{domain + '.' if domain else ''}{proto.op_type}: {reason}", name)
+            self._problems.add(f"{domain + '.' if domain else ''}{op_type}: {reason}", name)
         if reasons:
-            return Node(name, proto.op_type, inputs, outputs, attributes, None)
-        rules = type_rules(proto.op_type, opset, len(inputs)) if not domain else ()
-        return Node(name, proto.op_type, inputs, outputs, attributes, converter, rules)
+            return Node(name, op_type, inputs, outputs, attributes, None)
+        rules = type_rules(op_type, opset, len(inputs)) if not domain else ()
+        return Node(name, op_type, inputs, outputs, attributes, converter, rules)
 
-    def _attribute(self, attribute: AttributeProto, converter: Converter | None) -> Any:
-        name = attribute.name
+    def _attribute(self, node: FlatNode, name: str, converter: Converter | None) -> Any:
         if converter and (name not in converter.attributes or name == OUTPUT_COUNT):
             raise _Unsupported(f"the attribute {name!r} is not supported")
+        if name in node.subgraphs:
+            return self.body(node.subgraphs[name])
+        attribute = node.attributes[name]
         raw = onnx.helper.get_attribute_value(attribute) if not attribute.ref_attr_name else None
         value: Any = tuple(map(self._decode, raw)) if isinstance(raw, list) else self._decode(raw)
         if converter and converter.takes_dtype(name):
@@ -189,45 +162,38 @@ class _Reader:
             return value.decode(errors="replace")
         if isinstance(value, TensorProto):
             return self._array(value)
-        if isinstance(value, onnx.GraphProto):
-            return self.body(value)
         if not isinstance(value, int | float):
             raise _Unsupported(f"an attribute of the kind {type(value).__name__} is not supported")
         return value
 
     def _array(self, tensor: TensorProto) -> Array:
-        _dtype(tensor.data_type)
-        if tensor.data_location == TensorProto.EXTERNAL and self._folder is None:
-            raise _Unsupported("a tensor's data is in another file, so the model must be given by its path")
+        dtype = _dtype(tensor.data_type)
         try:
-            return onnx.numpy_helper.to_array(tensor, str(self._folder or ""))
-        except (onnx.checker.ValidationError, OSError, ValueError) as error:
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return onnx.numpy_helper.to_array(tensor)
+            if self._path is None:
+                raise _Unsupported("a tensor's data is in another file, so the model must be given by its path")
+            return read_external(tensor, dtype, self._path)
+        except (OSError, ValueError) as error:
             raise _Unsupported(f"a tensor's data cannot be read ({error})") from error
 
 
-def _expands_too_far(proto: onnx.ModelProto, wanted: set[tuple[str, str]]) -> bool:
-    """Functions that each call the next twice make a huge graph of a small file. The inliner refuses cycles."""
-    bodies = {(function.domain, function.name, function.overload): function.node for function in proto.functions}
-    calls = {
-        key: [(node.domain, node.op_type, node.overload) for node in _with_subgraphs(nodes)]
-        for key, nodes in [*bodies.items(), (None, proto.graph.node)]
-        if key is None or key[:2] in wanted
-    }
-    sizes: dict[Any, int] = {}
-    with suppress(CycleError):
-        for key in TopologicalSorter[Any](calls).static_order():
-            sizes[key] = min(sum(sizes[callee] for callee in calls[key]) + 1, MAX_EXPANDED + 1) if key in calls else 1
-    return sizes.get(None, 0) > MAX_EXPANDED
+def _input(entry: onnx.ValueInfoProto) -> Input:
+    if (kind := entry.type.WhichOneof("value")) != "tensor_type":
+        raise _Unsupported(f"an input of the kind {kind} is not supported")
+    return Input(entry.name, _dtype(entry.type.tensor_type.elem_type), _declared_shape(entry))
 
 
-def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    found = list(nodes)
-    for node in found:
-        found += [inner for attribute in node.attribute for inner in attribute.g.node]
-    return found
+def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
+    if not entry.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None
+        for size in entry.type.tensor_type.shape.dim
+    )
 
 
-def _label(node: onnx.NodeProto, position: int) -> str:
+def _label(node: FlatNode, position: int) -> str:
     return str(node.name or f"{node.op_type}_{position}")
 
 
@@ -238,16 +204,15 @@ def _trimmed(names: Iterable[str]) -> list[str]:
     return kept
 
 
-def _mentions(node: onnx.NodeProto) -> Iterable[str]:
+def _mentions(node: FlatNode) -> Iterable[str]:
     """Every name that a node or its subgraphs read."""
     pending = [node]
     while pending:
         current = pending.pop()
-        yield from current.input
-        for attribute in current.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                pending += attribute.g.node
-                yield from (entry.name for entry in attribute.g.output)
+        yield from current.inputs
+        for subgraph in current.subgraphs.values():
+            pending += subgraph.nodes
+            yield from subgraph.outputs
 
 
 def _dtype(code: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,10 +62,18 @@ class Model:
     """`convert(shapes, values)` makes the graph; `values` holds the inputs that it asked for with `ValuesNeeded`."""
 
     def __init__(
-        self, name: str, inputs: Sequence[Input], output_names: Sequence[str], convert: Converter, shapes: Shapes
+        self,
+        name: str,
+        inputs: Sequence[Input],
+        output_names: Sequence[str],
+        convert: Converter,
+        shapes: Shapes,
+        optional_inputs: Sequence[Input] = (),
     ) -> None:
         self.name = name
         self.inputs = _narrowed(inputs, shapes)
+        #: The inputs that have an initializer. Each is a constant, except in a call that gives it.
+        self.optional_inputs = tuple(optional_inputs)
         self.output_names = tuple(output_names)
         self._convert = convert
         self._deciding: dict[str, None] = {}
@@ -91,6 +99,19 @@ class Model:
         """The inputs, the constants and the outputs, if the shapes are fixed."""
         return self.specialize().tensors
 
+    def with_inputs(self, *names: str) -> Model:
+        """The same model, with these of its optional inputs as ordinary ones, after the others."""
+        optional = {entry.name: entry for entry in self.optional_inputs}
+        if unknown := [name for name in names if name not in optional]:
+            raise CallError(f"{unknown[0]!r} is not one of the model's optional inputs, which are {list(optional)}")
+        inputs = [*self.inputs, *(optional.pop(name) for name in dict.fromkeys(names))]
+        return Model(self.name, inputs, self.output_names, self._convert, {}, list(optional.values()))
+
+    def overridden(self, names: Iterable[str]) -> list[Input]:
+        """The optional inputs among `names`."""
+        given = set(names)
+        return [entry for entry in self.optional_inputs if entry.name in given]
+
     def specialize(self, shapes: Shapes | None = None) -> Graph:
         """The graph for these shapes, given by the name of an input or of a dimension."""
         inputs = _narrowed(self.inputs, shapes or {})
@@ -100,21 +121,23 @@ class Model:
 
     def bind(self, feeds: Mapping[str, Any]) -> Graph:
         """The graph for a call with these arrays. Calls that can share a graph get the same object."""
-        if not isinstance(feeds, Mapping) or set(feeds) != set(self.input_names):
+        taken = [*self.inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
+        if not isinstance(feeds, Mapping) or set(feeds) != {entry.name for entry in taken}:
             names = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
             raise CallError(f"the model takes the inputs {list(self.input_names)}, but was given {names}")
-        for entry in self.inputs:
+        for entry in taken:
             given = feeds[entry.name]
             # Another framework's tensor may be on a device, so it is left for the kernel to check.
             if isinstance(given, np.ndarray) and given.dtype.newbyteorder("=") != dt.to_numpy(entry.dtype):
                 raise CallError(f"input {entry.name!r} must have dtype {entry.dtype}, not {given.dtype}")
             if not hasattr(given, "shape") and not isinstance(given, int | float):
                 raise CallError(f"input {entry.name!r} must be an array, not {type(given).__name__}")
-        inputs = _narrowed(self.inputs, {name: tuple(np.shape(given)) for name, given in feeds.items()})
+        inputs = _narrowed(taken, {name: tuple(np.shape(given)) for name, given in feeds.items()})
         dtypes = {entry.name: dt.to_numpy(entry.dtype) for entry in inputs}
         while True:
+            values = {name: np.array(feeds[name], dtypes[name]) for name in self._deciding if name in feeds}
             try:
-                return self._graph(inputs, {name: np.array(feeds[name], dtypes[name]) for name in self._deciding})
+                return self._graph(inputs, values)
             except ValuesNeeded as needed:
                 self._deciding.update(dict.fromkeys(needed.names))
 

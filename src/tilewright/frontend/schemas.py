@@ -1,7 +1,7 @@
 """Checks a node against the standard's definition of its operator, and against its converter."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,24 +16,24 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to thei
 DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(dt.to_numpy(name)): name for name in dt.STORABLE}
 
 
-def schema_faults(node: onnx.NodeProto, opset: int) -> list[str]:
+def schema_faults(op_type: str, opset: int, inputs: int, attributes: Mapping[str, onnx.AttributeProto]) -> list[str]:
     """Where a node departs from its operator as its own opset defines it."""
-    if not onnx.defs.has(node.op_type):
+    if not onnx.defs.has(op_type):
         return []
-    if not onnx.defs.has(node.op_type, opset):
+    if not onnx.defs.has(op_type, opset):
         return [f"the operator does not exist in opset {opset}"]
-    schema: Any = onnx.defs.get_schema(node.op_type, opset)
-    oldest = onnx.defs.get_schema(node.op_type, max(opset, OLDEST_OPSET)).since_version
+    schema: Any = onnx.defs.get_schema(op_type, opset)
+    oldest = onnx.defs.get_schema(op_type, max(opset, OLDEST_OPSET)).since_version
     if not oldest <= schema.since_version <= NEWEST_OPSET:
         return [f"its form in opset {opset} is not supported, only those in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"]
     faults = []
-    if not schema.min_input <= len(node.input) <= schema.max_input:
-        faults.append(f"it cannot have {len(node.input)} inputs in opset {opset}")
-    for attribute in node.attribute:
-        if attribute.name not in schema.attributes:
-            faults.append(f"it has no attribute {attribute.name!r} in opset {opset}")
-        elif attribute.type != int(wanted := schema.attributes[attribute.name].type):
-            faults.append(f"the attribute {attribute.name!r} must be of the kind {wanted.name}")
+    if not schema.min_input <= inputs <= schema.max_input:
+        faults.append(f"it cannot have {inputs} inputs in opset {opset}")
+    for name, attribute in attributes.items():
+        if name not in schema.attributes:
+            faults.append(f"it has no attribute {name!r} in opset {opset}")
+        elif attribute.type != int(wanted := schema.attributes[name].type):
+            faults.append(f"the attribute {name!r} must be of the kind {wanted.name}")
     return faults
 
 

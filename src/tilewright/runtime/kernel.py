@@ -39,6 +39,10 @@ class Kernel(ABC):
     A back end implements `_repeater`, and gets the checks and conversions from here.
     """
 
+    #: A model's inputs whose initializers are built in, and what runs a call that gives some of them.
+    optional_inputs: frozenset[str] = frozenset()
+    run_with_optional: Callable[[Mapping[str, object]], dict[str, Array]] | None = None
+
     def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
         self.artifact = artifact
         #: The constant and prepared buffers that the kernel owns, by position in `parameters`.
@@ -75,6 +79,8 @@ class Kernel(ABC):
         if not isinstance(inputs, Mapping):
             raise CallError(f"run takes a dict with the keys {names}, not {type(inputs).__name__}")
         if inputs.keys() != set(names):
+            if self.run_with_optional and not self.optional_inputs.isdisjoint(inputs):
+                return self.run_with_optional(inputs)
             faults = [f"{name!r} is missing" for name in names if name not in inputs]
             faults += [f"{name!r} is not an input" for name in inputs if name not in names]
             raise CallError(f"{'; '.join(faults)}. The inputs are {', '.join(map(str, self.inputs)) or 'none'}")

@@ -140,6 +140,11 @@ def _finish(x: Value, result: Tensor, inside: dict[int, Array], fill: float) -> 
 
 
 @operator("Upsample")
+def upsample_7(x: Value, *, scales: Sequence[float], mode: Literal["nearest", "linear"] = "nearest") -> Value:
+    return resize_10(x, Value(np.array(scales, np.float32)), mode=mode)
+
+
+@operator("Upsample", since=9)
 @operator("Resize")
 def resize_10(x: Value, scales: Value, *, mode: Literal["nearest", "linear"] = "nearest") -> Value:
     result = x.stored
