@@ -110,7 +110,7 @@ ATTENTIONS = [
     ("p = MatMul(q, k) s = Div(p, three) t = Add(s, mask) w = Softmax(t)", {"MatMul", "Div", "Add", "Softmax"}),
     (
         "a = Mul(q, half) b = Mul(k, c) p = MatMul(a, b) t = Add(mask, p) w = Softmax(t)",
-        {"MatMul", "Mul", "Add", "Softmax"},
+        {"MatMul", "Add", "Softmax"},
     ),
     ("p = MatMul(q, k) t = Where(seen, p, low) u = Softmax(t) w = Cast<to=1>(u)", {"Softmax", "Cast"}),
     (

@@ -12,12 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import ops
+from tilewright import ops, te
+from tilewright.frontend.model import Array
 from tilewright.frontend.nodes import Body, Node
 from tilewright.frontend.value import Value
+from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
 
 _MAX_NODES = 32  # No pattern is longer, so a match gives up here.
+
+# Moving a factor changes which values overflow or vanish, so a pattern leaves extreme ones where they are.
+_MAX_SCALAR = 2.0**8
+_MAX_NORM_FACTOR = 2.0**16
+_MAX_NORM_OFFSET = 2.0**10  # In deviations. A folded batch norm subtracts it after scaling, and loses so many bits.
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,21 @@ class _NoMatch(Exception):
 def _require(condition: object) -> None:
     if not condition:
         raise _NoMatch
+
+
+def _over_filter(factor: Array, conv: Node, shape: tuple[int, ...]) -> Array:
+    """A number for each output channel, shaped to multiply the filter."""
+    if conv.op_type == "Conv":
+        spread = factor[:, None]
+    else:
+        spread = factor.reshape(conv.attribute("group"), -1).repeat(shape[0] // conv.attribute("group"), axis=0)
+    return spread.reshape(spread.shape + (1,) * (len(shape) - 2))
+
+
+def _keeping_nan(result: Tensor, values: Tensor) -> Tensor:
+    """A row of zero weights gives zeros, except in a column of `values` that is not all finite."""
+    products = ops.sum(values * 0.0, -2, keepdims=True, name="attention.finite")
+    return ops.elementwise(lambda y, zero: te.if_then_else(y == 0, zero, y), result, products, name="attention")
 
 
 class Matcher:
@@ -107,6 +129,7 @@ class Matcher:
                 pending += [self._take(name, "Pow").inputs[0]] * int(second)
             else:
                 factors.append(name)
+            _require(1 / _MAX_SCALAR <= abs(scale) <= _MAX_SCALAR)
         _require(all(self._values[factor].ndim == rank for factor in factors))
         return scale, factors
 
@@ -122,22 +145,22 @@ class Matcher:
             return 1.0, name
 
     def _batch_norm(self, node: Node) -> Value:
-        """Scales the filter and shifts the bias of the convolution before it."""
+        """Scales the filter and shifts the bias of the convolution before it. Both then have at least 32 bits."""
         conv = self._take(node.inputs[0], "Conv", "ConvTranspose")
         x, *parameters = (self._values[name] for name in (*conv.inputs, *node.inputs[1:]))
         _require(not node.attribute("training_mode") and all(value.array is not None for value in parameters))
         weight, *bias, gain, shift, mean, variance = (value.constant().astype(np.float64) for value in parameters)
         _require(all(each.shape == self._values[node.inputs[0]].shape[1:2] for each in (gain, shift, mean, variance)))
+        dtype = dt.to_numpy(dt.arithmetic_type(x.dtype))
         with np.errstate(all="ignore"):
-            factor = gain / np.sqrt(variance + node.attribute("epsilon"))
-        _require(np.isfinite(factor).all())
-        if conv.op_type == "Conv":
-            spread = factor[:, None]
-        else:
-            spread = factor.reshape(conv.attribute("group"), -1).repeat(len(weight) // conv.attribute("group"), axis=0)
-        weight = weight * spread.reshape(spread.shape + (1,) * (weight.ndim - 2))
-        shift = shift + (sum(bias) - mean) * factor
-        folded = [Value(each.astype(dt.to_numpy(x.dtype)), name=parameters[0].name) for each in (weight, shift)]
+            deviation, offset = np.sqrt(variance + node.attribute("epsilon")), sum(bias) - mean
+            factor = gain / deviation
+            _require((abs(factor) <= _MAX_NORM_FACTOR).all() and (abs(offset) <= _MAX_NORM_OFFSET * deviation).all())
+            spread = _over_filter(factor, conv, weight.shape)
+            scaled, shift = (weight * spread).astype(dtype), (shift + offset * factor).astype(dtype)
+        vanishes = (abs(scaled) < np.finfo(dtype).tiny) & (abs(scaled) < abs(weight)) & (spread != 0)
+        _require(np.isfinite(scaled).all() and np.isfinite(shift).all() and not vanishes.any())
+        folded = [Value(each, name=parameters[0].name) for each in (scaled, shift)]
         assert conv.converter
         result: Value = conv.converter.function(x, *folded, **conv.attributes)
         return result
@@ -201,22 +224,26 @@ class Matcher:
         scores = self._values[softmax.inputs[0]]
         _require(min(scores.ndim, v.ndim) >= 2 and softmax.attribute("axis") in (-1, scores.ndim - 1))
         _require(scores.shape[-1] == v.shape[-2] != 0)
+        result = self._weighted(softmax, v.tensor(), safe)
+        return Value(_keeping_nan(result, v.tensor()) if safe else result)
+
+    def _weighted(self, softmax: Node, v: Tensor, safe: bool) -> Tensor:
+        """Scales on q and k stay before their product, which they may be there to keep finite."""
+        scores = self._values[softmax.inputs[0]]
         mark = len(self._taken)
         summands = self._take(softmax.inputs[0], "Add").inputs if self._is(softmax.inputs[0], "Add") else softmax.inputs
         for product, *mask in (summands, summands[::-1]):
             before = len(self._taken)
             scale, product = self._scaled(product)
             if self._is(product, "MatMul") and self._values[product].shape == scores.shape:
-                (q_scale, q), (k_scale, k) = (self._scaled(name) for name in self._take(product, "MatMul").inputs)
-                query, key = self._values[q], self._values[k]
+                query, key = (self._values[name] for name in self._take(product, "MatMul").inputs)
                 if min(query.ndim, key.ndim) >= 2:
                     key = key.transposed([*range(key.ndim - 2), -1, -2])
                     bias = self._values[mask[0]].tensor() if mask else None
-                    scale *= q_scale * k_scale
-                    return Value(ops.attention(query.tensor(), key.tensor(), v.tensor(), bias, scale=scale, safe=safe))
+                    return ops.attention(query.tensor(), key.tensor(), v, bias, scale=scale, safe=safe)
             del self._taken[before:]
         del self._taken[mark:]
-        return Value(ops.softmax_matmul(scores.tensor(), v.tensor(), safe))
+        return ops.softmax_matmul(scores.tensor(), v, safe)
 
     def _changes_nothing(self, node: Node) -> bool:
         return self._values[node.outputs[0]] is self._values[node.inputs[0]]

@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from tilewright import ops
+from tilewright import ops, te
 from tilewright.errors import ModelImportError
+from tilewright.frontend.operators.pointwise import wide
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Tensor
+from tilewright.ir import dtype as dt
 from tilewright.ops.pointwise import as_dtype
 
 
 @operator("MatMul")
 def matmul(a: Value, b: Value) -> Tensor:
-    return ops.matmul(a.tensor(), b.tensor())
+    return as_dtype(ops.matmul(a.tensor(), b.tensor()), a.dtype, "matmul")
 
 
 @operator("Gemm")
@@ -26,13 +28,20 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    def scaled(x: Any, factor: float) -> Any:
-        return x if factor == 1 else x * factor
+    is_whole = float(alpha).is_integer() and float(beta).is_integer()
 
-    product = ops.matmul(a.tensor(), b.tensor(), bool(transA), bool(transB))
+    def scaled(x: Any, factor: float) -> Any:
+        if dt.is_float(a.dtype):
+            return x if factor == 1 else x * factor
+        if is_whole:
+            return te.cast(x, a.dtype) * te.const(dt.convert(int(factor), a.dtype), a.dtype)
+        return te.cast(x, "float64") * factor
+
+    product = ops.matmul(a.tensor(), b.tensor(), bool(transA), bool(transB), dt.arithmetic_type(a.dtype))
     if c is None or beta == 0:
-        return as_dtype(scaled(product, alpha), a.dtype, "gemm")
-    result = ops.elementwise(lambda p, q: scaled(p, alpha) + scaled(q, beta), product, c.tensor(), name="gemm")
+        result = product if alpha == 1 else ops.elementwise(lambda p: scaled(p, alpha), product, name="gemm")
+        return as_dtype(result, a.dtype, "gemm")
+    result = ops.elementwise(lambda p, q: scaled(p, alpha) + scaled(q, beta), product, wide(c).tensor(), name="gemm")
     if result.shape != product.shape:
         raise ModelImportError(f"C has shape {c.shape}, which does not broadcast to {product.shape}")
     return as_dtype(result, a.dtype, "gemm")
@@ -40,4 +49,5 @@ def gemm(
 
 @operator("Einsum")
 def einsum(first: Value, *rest: Value, equation: str) -> Tensor:
-    return ops.einsum(equation, *(value.tensor() for value in (first, *rest)))
+    operands = [wide(value) if len(rest) > 1 else value for value in (first, *rest)]  # Two are rounded only once.
+    return as_dtype(ops.einsum(equation, *(value.tensor() for value in operands)), first.dtype, "einsum")

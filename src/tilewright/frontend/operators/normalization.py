@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tilewright import ops, te
-from tilewright.frontend.operators.pointwise import cast, formula, widening
+from tilewright.frontend.operators.pointwise import cast, formula, wide, widening
 from tilewright.frontend.operators.reductions import reduced
 from tilewright.frontend.registry import DType, operator
 from tilewright.frontend.value import Value
@@ -72,7 +72,7 @@ def layer_norm(
 
 @operator("RMSNormalization")
 def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = FLOAT) -> Value:
-    scores = x.like(ops.rms_norm(_stashed(x, stash_type).stored, axis=_from_axis(x, axis), eps=epsilon))
+    scores = x.like(ops.rms_norm(_stashed(wide(x), stash_type).stored, axis=_from_axis(x, axis), eps=epsilon))
     return formula("rms_norm", lambda v, gain: te.cast(v * gain, scale.dtype), scores, scale)
 
 
@@ -87,19 +87,36 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    spatial: Literal[1] = 1,
+    spatial: Literal[0, 1] = 1,
 ) -> list[Any]:
+    # The data and the parameters may each have a type of their own.
+    dtype = DType("float64") if "float64" in (x.dtype, scale.dtype, mean.dtype) else FLOAT
+    data, gain, shift, centre, spread = (cast(each, to=dtype) for each in (x, scale, bias, mean, var))
+    if not spatial and gain.ndim > 1:  # Each element of a sample has its own parameters.
+        y = formula(
+            "batch_norm",
+            lambda v, g, b, m, s: (v - m) * te.rsqrt(s + epsilon) * g + b,
+            data,
+            gain,
+            shift,
+            centre,
+            spread,
+        )
+        return [cast(y, to=DType(x.dtype))]
+    if x.ndim == 1:  # One channel.
+        data = data.reshaped((x.size, 1))
     running = []
     if training_mode:
-        others = [n for n in range(x.ndim) if n != 1]
-        seen = [reduced(statistic, x, others, keepdims=0) for statistic in (ops.mean, ops.var)]
+        others = [n for n in range(data.ndim) if n != 1]
+        seen = [reduced(statistic, data, others, keepdims=0) for statistic in (ops.mean, ops.var)]
         running = [
-            formula("running", lambda old, new: te.cast(old * momentum + new * (1 - momentum), old.dtype), *pair)
-            for pair in zip((mean, var), seen, strict=True)
+            formula("running", lambda old, new: te.cast(old * momentum + new * (1 - momentum), mean.dtype), *pair)
+            for pair in zip((centre, spread), seen, strict=True)
         ]
-        mean, var = seen
-    y = ops.batch_norm(x.stored, mean.tensor(), var.tensor(), scale.tensor(), bias.tensor(), x.position(1), epsilon)
-    return [x.like(y), *running]
+        centre, spread = seen
+    statistics = (centre.tensor(), spread.tensor())
+    y = data.like(ops.batch_norm(data.stored, *statistics, gain.tensor(), shift.tensor(), data.position(1), epsilon))
+    return [cast(y.reshaped(x.shape), to=DType(x.dtype)), *running]
 
 
 def _samples_first(x: Value) -> Value:
@@ -123,9 +140,9 @@ def group_norm_18(x: Value, scale: Value, bias: Value, *, num_groups: int, epsil
 def group_norm(
     x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: DType = FLOAT
 ) -> Value:
-    wide = _samples_first(_stashed(x, stash_type))
-    y = ops.group_norm(wide.stored, num_groups, scale.tensor(), bias.tensor(), wide.position(1), epsilon)
-    return cast(wide.like(y), to=DType(x.dtype))
+    data = _samples_first(_stashed(x, stash_type))
+    y = ops.group_norm(data.stored, num_groups, scale.tensor(), bias.tensor(), data.position(1), epsilon)
+    return cast(data.like(y), to=DType(x.dtype))
 
 
 @operator("MeanVarianceNormalization")

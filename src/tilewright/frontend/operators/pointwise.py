@@ -11,7 +11,7 @@ from tilewright import ops, te
 from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import DType, operator
 from tilewright.frontend.value import Value, broadcasting
-from tilewright.ir import Tensor
+from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
 
 # fmt: off
@@ -60,13 +60,17 @@ def formula(name: str, function: Callable[..., Any], *values: Value) -> Value:
     return broadcasting(lambda *tensors: ops.elementwise(function, *tensors, name=name), *values)
 
 
+def wide(x: Value) -> Value:
+    """A 16-bit float as float32."""
+    return cast(x, to=DType("float32")) if x.dtype in dt.HALVES else x
+
+
 def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
-    """Runs a converter of several stages in float32 when its first input has 16 bits, which squares overflow."""
+    """Runs a converter in float32 when its first input has 16 bits, and gives the result that input's type."""
 
     @functools.wraps(converter)
     def widened(x: Value, *rest: Any, **attributes: Any) -> Value:
-        wide = cast(x, to=DType("float32")) if x.dtype in dt.HALVES else x
-        return cast(converter(wide, *rest, **attributes), to=DType(x.dtype))
+        return cast(converter(wide(x), *rest, **attributes), to=DType(x.dtype))
 
     return widened
 
@@ -81,17 +85,8 @@ def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
     return broadcasting(ops.fmod if fmod else ops.mod, a, b)
 
 
-@operator("Pow")
-def power(x: Value, y: Value) -> Value:
-    base = x if dt.is_float(x.dtype) or not dt.is_float(y.dtype) else cast(x, to=DType("float64"))
-    if y.array is not None and y.size == 1 and y.ndim <= x.ndim:
-        result = base.like(ops.power(base.stored, y.number()))
-    else:
-        result = broadcasting(ops.power, base, y)
-    return cast(result, to=DType(x.dtype))
-
-
 @operator("Mean")
+@widening
 def mean(first: Value, *rest: Value) -> Value:
     return formula("mean", lambda *xs: sum(xs[1:], xs[0]) / len(xs), first, *rest)
 
@@ -118,6 +113,7 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 
 @operator("Clip")
+@widening
 def clip_6(x: Value, *, min: float = float(np.finfo("f").min), max: float = float(np.finfo("f").max)) -> Value:
     return x.like(ops.clip(x.stored, min, max))
 
@@ -128,31 +124,37 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value
 
 
 @operator("LeakyRelu")
+@widening
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     return x.like(ops.leaky_relu(x.stored, alpha))
 
 
 @operator("ThresholdedRelu")
+@widening
 def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return formula("thresholded_relu", lambda v: te.if_then_else(v > alpha, v, 0), x)
 
 
 @operator("Elu")
+@widening
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
     return x.like(ops.elu(x.stored, alpha))
 
 
 @operator("Selu")
+@widening
 def selu(x: Value, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> Value:
     return formula("selu", lambda v: gamma * te.if_then_else(v < 0, alpha * te.expm1(v), v), x)
 
 
 @operator("Celu")
+@widening
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
     return formula("celu", lambda v: te.if_then_else(v < 0, alpha * te.expm1(v / alpha), v), x)
 
 
 @operator("HardSigmoid")
+@widening
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return x.like(ops.hard_sigmoid(x.stored, alpha, beta))
 
@@ -163,29 +165,43 @@ def softsign(x: Value) -> Value:
 
 
 @operator("Shrink")
+@widening
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    def shrunk(v: Any) -> Any:
-        return te.cast(te.if_then_else(v < -lambd, v + bias, te.if_then_else(v > lambd, v - bias, 0)), x.dtype)
+    def of_a_float(v: Expr) -> Expr:
+        return te.if_then_else(v < -lambd, v + bias, te.if_then_else(v > lambd, v - bias, 0))
 
-    return formula("shrink", shrunk, x)
+    def shifted(v: Expr, by: float) -> Any:
+        """In integers, since no float holds every int64. A fraction is cut off toward zero."""
+        total = v + te.const(dt.convert(math.floor(by), x.dtype), x.dtype)
+        return total if by == math.floor(by) else total + te.cast(total < 0, x.dtype)
+
+    def of_an_integer(v: Expr) -> Expr:
+        level = te.cast(v, "float64")
+        return te.if_then_else(level < -lambd, shifted(v, bias), te.if_then_else(level > lambd, shifted(v, -bias), 0))
+
+    return formula("shrink", of_a_float if dt.is_float(x.dtype) else of_an_integer, x)
 
 
 @operator("Gelu")
+@widening
 def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return x.like(ops.gelu(x.stored, approximate))
 
 
 @operator("Swish")
+@widening
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
     return formula("swish", lambda v: v * te.sigmoid(alpha * v), x)
 
 
 @operator("GeGLU")
+@widening
 def geglu(gate: Value, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return broadcasting(ops.multiply, gelu(gate, approximate=approximate), x)
 
 
 @operator("SwiGLU")
+@widening
 def swiglu(gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
     return formula("swiglu", lambda g, v: g * te.sigmoid(alpha * g) * v, gate, x)
 

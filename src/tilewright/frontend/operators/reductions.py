@@ -7,7 +7,7 @@ from typing import Any
 from tilewright import ops, te
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
-from tilewright.ir import Tensor
+from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import some_axes
 from tilewright.ops.pointwise import as_dtype
@@ -23,7 +23,17 @@ def _mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     if dt.is_float(x.dtype):
         return ops.mean(x, axes, keepdims)
     count = math.prod(x.shape[n] for n in axes)
-    return ops.elementwise(te.truncdiv, ops.sum(ops.cast(x, "int64"), axes, keepdims), count, name="mean")
+    if dt.size(x.dtype) < 8:
+        return ops.elementwise(te.truncdiv, ops.sum(ops.cast(x, "int64"), axes, keepdims), count, name="mean")
+    # A sum of 64-bit integers may overflow where their mean does not, so each is divided first.
+    quotients = ops.sum(ops.floor_divide(x, count), axes, keepdims)
+    remainders = ops.sum(ops.mod(x, count), axes, keepdims)
+
+    def toward_zero(whole: Expr, rest: Expr) -> Any:
+        floor = whole + rest // count
+        return floor + te.cast(te.all(floor < 0, rest % count != 0), x.dtype)
+
+    return ops.elementwise(toward_zero, quotients, remainders, name="mean")
 
 
 _REDUCTIONS: dict[str, Reduce] = {
@@ -77,9 +87,11 @@ def argmin(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int
 
 @operator("CumSum")
 def cumsum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return x.like(ops.cumsum(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse)))
+    totals = ops.cumsum(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse))
+    return x.like(as_dtype(totals, x.dtype, "narrow"))
 
 
 @operator("CumProd")
 def cumprod(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return x.like(ops.cumprod(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse)))
+    totals = ops.cumprod(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse))
+    return x.like(as_dtype(totals, x.dtype, "narrow"))

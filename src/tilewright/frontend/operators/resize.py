@@ -118,7 +118,7 @@ def _mix(x: Tensor, axis: int, sources: Array, cubic: float | None, widening: fl
 
     def element(*i: Expr) -> Any:
         def term(tap: Any) -> Any:
-            return x(*replaced(i, axis, table(i[axis], tap))) * factors(i[axis], tap)
+            return te.cast(x(*replaced(i, axis, table(i[axis], tap))), factors.dtype) * factors(i[axis], tap)
 
         if 2 * radius <= _UNROLLED_TAPS:
             return te.sum(*map(term, range(2 * radius)))
@@ -131,10 +131,11 @@ def _mix(x: Tensor, axis: int, sources: Array, cubic: float | None, widening: fl
 def _finish(x: Value, result: Tensor, inside: dict[int, Array], fill: float) -> Value:
     """Back to the type of `x`, with `fill` wherever the source lay outside the input."""
     masks = {axis: Value(mask, name="resize.inside").tensor() for axis, mask in inside.items() if not mask.all()}
+    outside = te.const(dt.convert(fill if dt.is_float(x.dtype) else float(np.rint(fill)), x.dtype), x.dtype)
 
     def element(*i: Expr) -> Expr:
-        value = te.if_then_else(te.all(True, *(mask(i[axis]) for axis, mask in masks.items())), result(*i), fill)
-        return te.cast(value if dt.is_float(x.dtype) else te.nearbyint(value), x.dtype)
+        value = te.cast(result(*i) if dt.is_float(x.dtype) else te.nearbyint(result(*i)), x.dtype)
+        return te.if_then_else(te.all(True, *(mask(i[axis]) for axis, mask in masks.items())), value, outside)
 
     return x.like(stage(result.shape, element, "resize") if masks or result.dtype != x.dtype else result)
 

@@ -10,7 +10,9 @@ from tilewright.frontend.operators.reductions import reduced
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, channels_last
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_tensors, per_dimension
+from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.pooling import fold_windows
 from tilewright.ops.shapes import ravel, unravel
 from tilewright.ops.stages import ranges, stage
@@ -75,7 +77,8 @@ def conv(
 ) -> Value:
     image, weight, bias = _image(x), _filter(w, kernel_shape), b.tensor() if b else None
     edges = _edges(x, w.shape[2:], auto_pad, pads, strides, dilations)
-    return _result(ops.conv(image, weight, bias, strides or 1, edges, dilations or 1, group, channels_last=True))
+    y = ops.conv(image, weight, bias, strides or 1, edges, dilations or 1, group, True, dt.arithmetic_type(x.dtype))
+    return _result(as_dtype(y, x.dtype, "conv"))
 
 
 @operator("ConvTranspose")
@@ -106,7 +109,9 @@ def conv_transpose(
         extras = [extra + max(-total, 0) for extra, total in zip(extras, surplus, strict=True)]
     else:
         edges = _listed_edges(count, auto_pad, pads)
-    return _result(ops.conv_transpose(image, weight, bias, strides or 1, edges, extras, dilations or 1, group, True))
+    geometry = (strides or 1, edges, extras, dilations or 1, group)
+    y = ops.conv_transpose(image, weight, bias, *geometry, channels_last=True, dtype=dt.arithmetic_type(x.dtype))
+    return _result(as_dtype(y, x.dtype, "conv_transpose"))
 
 
 def _pooling(
