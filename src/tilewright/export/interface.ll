@@ -29,6 +29,7 @@ start:
 fill:
   call void @llvm.memset.p0.i64(ptr %context, i8 0, i64 $workspace_offset, i1 false)
   store ptr %pool, ptr %context
+  $unpin_workers
   %process = call i32 @getpid()
   %owner.at = getelementptr %tw.context, ptr %context, i64 0, i32 1
   store i32 %process, ptr %owner.at

@@ -18,6 +18,7 @@ from tilewright.errors import TuningError
 from tilewright.measure.limits import OUT_OF_MEMORY
 from tilewright.measure.wire import Message, failure, receive, send
 from tilewright.target import available_threads
+from tilewright.target.affinity import PINNING_VARIABLES, unpinned
 
 MOST_WORKERS = 6  # beyond this, timing one candidate at a time is the bottleneck
 LIFETIME_REQUESTS = 1500  # LLVM keeps a little memory for each module, so workers are replaced now and then
@@ -187,17 +188,19 @@ class _Worker:
         self.busy, self.served, self._interrupted = True, 0, False
         self.connection, theirs = Pipe()
         search_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
+        inherited = {name: value for name, value in os.environ.items() if name not in PINNING_VARIABLES}
         try:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tilewright.measure.worker", str(theirs.fileno()), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                env={**os.environ, **SINGLE_THREADED, "PYTHONPATH": search_path},
-                pass_fds=[theirs.fileno()],
-                process_group=0,  # out of reach of the terminal's Ctrl-C, even while it starts
-            )
+            with unpinned():
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "tilewright.measure.worker", str(theirs.fileno()), str(os.getpid())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    env={**inherited, **SINGLE_THREADED, "PYTHONPATH": search_path},
+                    pass_fds=[theirs.fileno()],
+                    process_group=0,  # out of reach of the terminal's Ctrl-C, even while it starts
+                )
         except OSError as error:
             raise TuningError(f"a measuring process could not start: {error}") from error
         finally:

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 
 from tilewright.runtime.jit import LoadedObject
 from tilewright.target import Target, available_threads, resolve_target
+from tilewright.target.affinity import openmp_pins_threads, process_cpus
 from tilewright.target.description import MAX_THREADS
 from tilewright.target.llvm import parsed_module, target_machine
 
 _SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _METH_FASTCALL = 0x80
+_MASK_BYTES = 1024
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
 
 
@@ -33,7 +35,9 @@ def pool_source(target: Target) -> str:
         monotonic_clock=1 if is_linux else 6 if "apple" in target.triple else 4,
         current_cpu="call i32 @sched_getcpu()" if is_linux else "add i32 0, 0",
         leave_callers_cpu="call void @tw_leave_callers_cpu(ptr %pool)" if is_linux else "",
+        take_pools_cpus="call void @tw_take_pools_cpus(ptr %pool)" if is_linux else "",
     )
+    pool += _template(f"pool_{target.architecture}.ll").template
     return pool + _template("pool_linux.ll").template if is_linux else pool
 
 
@@ -58,12 +62,16 @@ class NativeRuntime:
         self._reset_pool = ctypes.CFUNCTYPE(None, _POINTER)(address("tw_pool_reset"))
         self._call = _MethodDef(b"tw_call", address("tw_call"), _METH_FASTCALL, None)
         self.pool: int = self.create_pool(min(os.cpu_count() or 1, MAX_THREADS))
+        self._workers_mask = ctypes.CFUNCTYPE(_POINTER, _POINTER)(address("tw_pool_cpus"))(self.pool)
         # The hook also keeps this object, and so the workers' code, alive until the process ends.
         os.register_at_fork(after_in_child=lambda: self._reset_pool(self.pool))
 
     def fit_pool_to_process(self) -> None:
         """Use no more threads than the affinity mask and the cgroup quota now allow."""
         self._limit_pool(self.pool, available_threads())
+        if openmp_pins_threads():  # Workers would inherit a pinned caller's one core.
+            mask = sum(1 << cpu for cpu in process_cpus())
+            ctypes.memmove(self._workers_mask, mask.to_bytes(_MASK_BYTES, "little"), _MASK_BYTES)
 
     def caller(self, plan: NDArray[np.int64]) -> Callable[..., bool]:
         """tw_call, as a built-in function bound to `plan`."""

@@ -15,7 +15,7 @@
 %tw.pool = type {
   ptr,        ;  0 parallel_for, where generated code looks for it
   i64,        ;  1 capacity: the number of slots
-  i64,        ;  2 limit: how many threads a loop may use now
+  { i64, [128 x i64] }, ; 2 limit: how many threads a loop may use now; and see tw_pool_cpus
   i64,        ;  3 stopping
   [12 x i64],
   i64,        ;  5 busy: a caller owns the workers
@@ -23,12 +23,13 @@
   i64,        ;  7 epoch, in its place in a slot's word
   [13 x i64],
   %tw.job,    ;  9
-  { i32, [11 x i64] }, ; 10 the CPU that the caller is on
+  { i32, [10 x i64] }, ; 10 the CPU that the caller is on
   i64,        ; 11 units not yet finished
   [15 x i64],
   [0 x %tw.slot] ; 13
 }
-%tw.job = type { ptr, ptr, i64, i64 } ; body, closure, iterations in a unit, units that have one more
+; body, closure, iterations in a unit, units that have one more, the caller's floating-point mode
+%tw.job = type { ptr, ptr, i64, i64, i64 }
 %tw.slot = type {
   i64,        ; 0 the word
   [15 x i64],
@@ -71,6 +72,8 @@ fill:
   store ptr @tw_parallel_for, ptr %pool
   %capacity.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 1
   store i64 %capacity, ptr %capacity.at
+  %cpus = call ptr @tw_pool_cpus(ptr %pool)
+  call void @llvm.memset.p0.i64(ptr %cpus, i8 0, i64 1024, i1 false)
   call void @tw_pool_limit(ptr %pool, i64 %capacity)
   call void @tw_pool_reset(ptr %pool)
   ret ptr %pool
@@ -87,15 +90,22 @@ define void @tw_pool_limit(ptr %pool, i64 %threads) nounwind {
   ret void
 }
 
+; The affinity mask that workers start with on Linux. While it is empty, they inherit their first caller's.
+define ptr @tw_pool_cpus(ptr %pool) nounwind {
+  %cpus = getelementptr %tw.pool, ptr %pool, i64 0, i32 2, i32 1
+  ret ptr %cpus
+}
+
 ; Forgets all workers, locks and work: for a new pool, and for the child of a fork.
 define void @tw_pool_reset(ptr %pool) nounwind {
 entry:
   %capacity.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 1
   %capacity = load i64, ptr %capacity.at
   %from = getelementptr %tw.pool, ptr %pool, i64 0, i32 3
-  %to = getelementptr %tw.pool, ptr null, i64 0, i32 13, i64 %capacity
-  %to.offset = ptrtoint ptr %to to i64
-  %bytes = sub i64 %to.offset, 24
+  %to = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %capacity
+  %from.address = ptrtoint ptr %from to i64
+  %to.address = ptrtoint ptr %to to i64
+  %bytes = sub i64 %to.address, %from.address
   call void @llvm.memset.p0.i64(ptr %from, i8 0, i64 %bytes, i1 false)
   %started.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 6
   store i64 1, ptr %started.at
@@ -183,7 +193,9 @@ describe:
   %job.0 = insertvalue %tw.job poison, ptr %body, 0
   %job.1 = insertvalue %tw.job %job.0, ptr %closure, 1
   %job.2 = insertvalue %tw.job %job.1, i64 %size, 2
-  %job = insertvalue %tw.job %job.2, i64 %larger, 3
+  %job.3 = insertvalue %tw.job %job.2, i64 %larger, 3
+  %mode = call i64 @tw_float_mode()
+  %job = insertvalue %tw.job %job.3, i64 %mode, 4
   %job.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 9
   store %tw.job %job, ptr %job.at
   %cpu = $current_cpu
@@ -276,6 +288,7 @@ entry:
   %index.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 4
   %index = load i64, ptr %index.at
   %stopping.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 3
+  $take_pools_cpus
   br label %check
 check:
   %word = load atomic i64, ptr %slot acquire, align 8
@@ -366,6 +379,8 @@ run:
   %last.even = mul i64 %last, %size
   %last.extra = call i64 @llvm.smin.i64(i64 %last, i64 %larger)
   %to = add i64 %last.even, %last.extra
+  %mode = extractvalue %tw.job %job, 4
+  call void @tw_take_float_mode(i64 %mode)
   call void %body(ptr %closure, i64 %from, i64 %to, i64 %self)
   %ran.next = add i64 %ran, %taken
   br label %look

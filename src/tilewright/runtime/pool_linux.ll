@@ -4,6 +4,13 @@ declare i32 @sched_getcpu()
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i32 @sched_setaffinity(i32, i64, ptr)
 
+; Linux refuses an empty mask, and the worker then keeps the one that it inherited.
+define internal void @tw_take_pools_cpus(ptr %pool) nounwind {
+  %cpus = call ptr @tw_pool_cpus(ptr %pool)
+  call i32 @sched_setaffinity(i32 0, i64 1024, ptr %cpus)
+  ret void
+}
+
 ; When no CPU is idle, even if only background work runs there, Linux wakes a worker on the caller's own CPU. Then the
 ; two take turns, and the worker sleeps again before it would be moved. So it moves itself, without staying pinned.
 define internal void @tw_leave_callers_cpu(ptr %pool) nounwind {

@@ -1,12 +1,13 @@
 """What the operating system says about this machine: its caches, and how many CPUs this process may use."""
 
 import math
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
+
+from tilewright.target.affinity import process_cpus
 
 # For a machine that cannot be asked: small enough that tiles sized by them fit nearly any current CPU.
 TYPICAL_CACHES = (32 << 10, 512 << 10, 8 << 20)
@@ -14,9 +15,8 @@ TYPICAL_CACHES = (32 << 10, 512 << 10, 8 << 20)
 
 def available_threads() -> int:
     """The CPUs in this process's affinity mask, capped by its cgroup's quota."""
-    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     # Rounded down: spinning workers would use up a fractional quota and get the whole process throttled.
-    return max(1, int(min(cpus, cpu_quota(Path("/")))))
+    return max(1, int(min(len(process_cpus()), cpu_quota(Path("/")))))
 
 
 def cpu_quota(root: Path) -> float:
