@@ -10,6 +10,7 @@ from tilewright.errors import (
     DefinitionError,
     Error,
     ModelImportError,
+    OutOfMemoryError,
     ScheduleError,
     StorageError,
     TargetError,
@@ -35,10 +36,10 @@ if TYPE_CHECKING:
 
 # fmt: off
 __all__ = [
-    "CallError", "Dag", "DefinitionError", "Error", "Kernel", "Model", "ModelImportError", "ProgramSchedule",
-    "Schedule", "ScheduleError", "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult",
-    "TuningError", "build", "export_c", "jit", "load", "load_onnx", "lower", "ops", "partition", "reference",
-    "te", "template", "tune",
+    "CallError", "Dag", "DefinitionError", "Error", "Kernel", "Model", "ModelImportError", "OutOfMemoryError",
+    "ProgramSchedule", "Schedule", "ScheduleError", "StorageError", "Target", "TargetError", "TaskResult", "Timing",
+    "TuneResult", "TuningError", "build", "export_c", "jit", "load", "load_onnx", "lower", "ops", "partition",
+    "reference", "te", "template", "tune",
 ]
 # fmt: on
 

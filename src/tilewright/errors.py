@@ -1,5 +1,8 @@
 """Every error that a user can cause. Anything else that escapes is a bug in Tilewright."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(RuntimeError):
     """The base of all errors that a user can cause."""
@@ -31,3 +34,19 @@ class StorageError(Error):
 
 class TuningError(Error):
     """A tuning run cannot go on."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The machine or the device lacks the memory for something."""
+
+
+@contextmanager
+def needing_memory(purpose: str) -> Iterator[None]:
+    """Says what the memory was for, if it runs out. As a decorator, it covers a public function."""
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except MemoryError as error:
+        detail = f": {error}" if str(error) else ""
+        raise OutOfMemoryError(f"there is not enough memory {purpose}{detail}") from error

@@ -77,7 +77,7 @@ def test_a_dlpack_tensor_is_written_in_place(subtract):
 
 
 def test_dense_arrays_never_take_the_general_path(subtract, monkeypatch):
-    monkeypatch.delattr(Kernel, "_checked")
+    monkeypatch.delattr(Kernel, "__call__")
     with_own_dtype_object = pickle.loads(pickle.dumps(A))
     assert_array_equal(subtract(with_own_dtype_object, read_only(B)), A - B)
     assert_array_equal(subtract(A, A, out=[np.ones_like(A)]), 0 * A)
@@ -208,11 +208,6 @@ def test_a_bound_kernel_keeps_its_arrays_and_code_alive():
     assert bound.time(100) > 0
     with pytest.raises(CallError, match="from 1 up"):
         bound.time(0)
-
-
-def test_a_bound_output_must_be_dense(subtract):
-    with pytest.raises(CallError, match="output 'C' must be contiguous"):
-        subtract.bind([A, B], [np.asfortranarray(A)])
 
 
 def test_a_dropped_kernel_is_freed_at_once():

@@ -15,6 +15,7 @@ from tilewright.frontend import Graph, Model
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature, passed_arrays
+from tilewright.ir.values import with_sign
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import as_sequence
 from tilewright.schedule import Schedule
@@ -88,7 +89,7 @@ class Symbolic:
 
     def __init__(self, signature: Signature, constants: Mapping[Tensor, Any]) -> None:
         self.signature = signature
-        self.constants = {tensor: np.array(array) for tensor, array in constants.items()}
+        self.constants = {tensor: np.asanyarray(with_sign(array)).copy() for tensor, array in constants.items()}
         #: What a call passes.
         self.inputs = [entry for entry in signature.inputs if entry not in constants]
         self.input_names = [signature.dag.name_of(x) if isinstance(x, Tensor) else x.name for x in self.inputs]

@@ -13,6 +13,7 @@ from tilewright import display
 from tilewright.errors import CallError
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.values import with_sign
 
 Array = NDArray[Any]
 Shapes = Mapping[str, Sequence[int] | int]
@@ -135,7 +136,7 @@ class Model:
         inputs = _narrowed(taken, {name: tuple(np.shape(given)) for name, given in feeds.items()})
         dtypes = {entry.name: dt.to_numpy(entry.dtype) for entry in inputs}
         while True:
-            values = {name: np.array(feeds[name], dtypes[name]) for name in self._deciding if name in feeds}
+            values = {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in self._deciding if name in feeds}
             try:
                 return self._graph(inputs, values)
             except ValuesNeeded as needed:

@@ -13,6 +13,7 @@ from tilewright.ir.expr import Expr, const, is_size
 from tilewright.ir.graph import dag_order
 from tilewright.ir.tensor import Operation, PlaceholderOp, Tensor
 from tilewright.ir.transform import copy_operations
+from tilewright.ir.values import from_number
 from tilewright.ir.walk import Substitution
 
 
@@ -86,10 +87,7 @@ def passed_arrays(entries: Sequence[Tensor | Expr], values: Sequence[Any]) -> li
 
 def boxed(parameter: Expr, value: Any) -> Any:
     """A scalar parameter's value as a rank-0 array."""
-    try:
-        return np.array(value, dt.to_numpy(parameter.dtype))
-    except OverflowError:
-        raise CallError(f"the parameter {parameter.name!r} is {parameter.dtype}, which cannot hold {value}") from None
+    return from_number(value, parameter.dtype, f"the parameter {parameter.name!r}")
 
 
 def _solve(shapes: Mapping[Tensor, Sequence[int]], sizes: dict[Expr, int]) -> None:

@@ -10,6 +10,7 @@ from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tens
 from tilewright.ir import dtype as dt
 from tilewright.ir.graph import producers_first
 from tilewright.ir.symbolic import Signature
+from tilewright.ir.values import with_sign
 from tilewright.ir.walk import reads
 from tilewright.reference.formula import Array
 from tilewright.reference.stage import Stage, allocate
@@ -142,7 +143,7 @@ def _bind(tensors: Sequence[Any], inputs: Sequence[Any]) -> tuple[Dag, dict[Tens
 
 def _checked_input(tensor: Tensor, value: Any) -> Array:
     dtype = dt.to_numpy(tensor.dtype)
-    array = np.asarray(value, dtype if type(value) in (int, float) else None)
+    array = np.asarray(with_sign(value), dtype if type(value) in (int, float) else None)
     if array.dtype.newbyteorder("=") != dtype:
         raise CallError(f"input {tensor.name!r} must have dtype {tensor.dtype}, not {array.dtype}")
     if array.shape != tensor.shape:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.display import counted
-from tilewright.errors import CallError
+from tilewright.errors import CallError, OutOfMemoryError
 from tilewright.ir import dtype as dtypes
+from tilewright.ir.values import from_number, with_sign
 from tilewright.runtime.artifact import Parameter
 from tilewright.runtime.dlpack import from_dlpack
 
@@ -24,23 +25,34 @@ _ALIGNED_OUTPUT_BYTES = 16 << 10
 _OVERLAP_EFFORT = 100_000
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], label: str = "an array") -> Array:
     """Like np.empty, starting on a cache line."""
-    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    nbytes = math.prod(shape) * dtype.itemsize
+    try:
+        raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):  # the latter, for more bytes than there are addresses
+        raise OutOfMemoryError(f"there is not enough memory for {label}, which takes {nbytes:,} bytes") from None
     offset = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT
     return np.ndarray(shape, dtype, raw, offset)
 
 
-def aligned_copy(array: Array) -> Array:
-    copy = aligned_empty(array.shape, array.dtype)
+def empty_for(parameter: Parameter) -> Array:
+    return aligned_empty(parameter.shape, dtypes.to_numpy(parameter.dtype), label_of(parameter))
+
+
+def aligned_copy(array: Array, label: str = "an array") -> Array:
+    """Dense, and in this machine's byte order."""
+    copy = aligned_empty(array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), label)
     copy[...] = array
     return copy
 
 
 def allocator(parameter: Parameter) -> Callable[[], Array]:
     """A function that makes a new array for an output."""
-    empty: Callable[..., Array] = aligned_empty if parameter.nbytes >= _ALIGNED_OUTPUT_BYTES else np.empty
-    return partial(empty, parameter.shape, dtypes.to_numpy(parameter.dtype))
+    dtype = dtypes.to_numpy(parameter.dtype)
+    if parameter.nbytes < _ALIGNED_OUTPUT_BYTES:
+        return partial(np.empty, parameter.shape, dtype)
+    return partial(aligned_empty, parameter.shape, dtype, label_of(parameter))
 
 
 def as_sequence(arrays: Any) -> Sequence[Any]:
@@ -54,11 +66,16 @@ def is_dense(array: Array, parameter: Parameter) -> bool:
 
 
 def dense(array: Array, parameter: Parameter) -> Array:
-    return array if is_dense(array, parameter) else np.array(array, dtypes.to_numpy(parameter.dtype), order="C")
+    return array if is_dense(array, parameter) else aligned_copy(array, label_of(parameter))
 
 
 def checked_arrays(values: Sequence[object], parameters: Sequence[Parameter], noun: str) -> list[Array]:
-    """A view of each value, once its count, dtype and shape are known to be right."""
+    """The values as arrays to read now, once their count, dtypes and shapes are known to be right."""
+    return checked_views(list(map(with_sign, values)), parameters, noun)
+
+
+def checked_views(values: Sequence[object], parameters: Sequence[Parameter], noun: str) -> list[Array]:
+    """The same checks, but always a view of each value's memory, which may hold its negatives."""
     if len(values) != len(parameters):
         listed = f" ({', '.join(map(str, parameters))})" if parameters else ""
         wanted = f"{counted(len(parameters), noun)}{listed}"
@@ -73,9 +90,24 @@ def check_no_overlap(arrays: Sequence[Array], parameters: Sequence[Parameter]) -
             continue
         if any(stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True) if array.size):
             raise CallError(f"{label_of(parameter)} is a broadcast view, whose elements share memory")
+        if _overlaps_itself(array):
+            raise CallError(f"{label_of(parameter)} is a view whose elements share memory")
         for other, its_parameter in zip(arrays[:index], parameters, strict=False):
-            if np.may_share_memory(array, other, max_work=_OVERLAP_EFFORT):  # type: ignore[arg-type]
+            if _overlap(array, other):
                 raise CallError(f"{label_of(parameter)} overlaps {label_of(its_parameter)}; give it memory of its own")
+
+
+def _overlap(one: Array, other: Array) -> bool:
+    return np.may_share_memory(one, other, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """As sliding windows do. Strides are even, so if any two slices along an axis overlap, the first is in a pair."""
+    while array.size > 1 and not array.flags.forc:
+        if _overlap(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
 
 
 def _checked(value: object, parameter: Parameter) -> Array:
@@ -100,7 +132,7 @@ def _view(value: object, parameter: Parameter) -> Array:
         if isinstance(value, np.generic):
             return np.asarray(value)
         if isinstance(value, int | float) and not parameter.shape:
-            return _from_number(value, parameter)
+            return from_number(value, parameter.dtype, label_of(parameter))
     kind = type(value).__name__
     raise CallError(f"{label_of(parameter)} must be a NumPy array or a DLPack tensor on the CPU, not {kind}")
 
@@ -110,18 +142,6 @@ def _from_dlpack(tensor: Any, parameter: Parameter) -> Array:
         return from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise CallError(f"{label_of(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
-
-
-def _from_number(number: float, parameter: Parameter) -> Array:
-    """A Python number has no dtype of its own, so it takes the parameter's if its value survives."""
-    dtype = dtypes.to_numpy(parameter.dtype)
-    try:
-        array = np.array(number, dtype)
-        if dtype.kind not in "biu" or array.item() == number:
-            return array
-    except (OverflowError, ValueError):
-        pass
-    raise CallError(f"{label_of(parameter)} has dtype {parameter.dtype}, which cannot hold {number!r}")
 
 
 def label_of(parameter: Parameter) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dtypes
-from tilewright.runtime.arrays import Array, aligned_empty
+from tilewright.runtime.arrays import Array, aligned_empty, empty_for
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.jit import LoadedObject
 from tilewright.runtime.kernel import Kernel
@@ -74,8 +74,7 @@ class CpuKernel(Kernel):
         """Fill the prepared buffers, and return the buffers that tw_main reads."""
         buffers = dict(self.stored)
         for position in self.artifact.positions("prepared"):
-            parameter = self.parameters[position]
-            buffers[position] = aligned_empty(parameter.shape, dtypes.to_numpy(parameter.dtype))
+            buffers[position] = empty_for(self.parameters[position])
             buffers[position].fill(0)  # padding that tw_setup skips would otherwise carry old heap into saved files
         self._repeater_of(self._code.address("tw_setup"), buffers)(1)
         return {position: array for position, array in buffers.items() if not self.parameters[position].setup_only}
@@ -84,7 +83,7 @@ class CpuKernel(Kernel):
         try:
             return self._spare_workspaces.pop()
         except IndexError:
-            return aligned_empty((self.artifact.workspace_bytes,), np.dtype(np.uint8))
+            return aligned_empty((self.artifact.workspace_bytes,), np.dtype(np.uint8), "the kernel's workspace")
 
     def _argument_list(self, buffers: Mapping[int, Array]) -> Array:
         arguments = np.zeros(len(self.parameters), np.uintp)

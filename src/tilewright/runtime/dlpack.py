@@ -36,6 +36,7 @@ class _Relabelling:
 
 
 def from_dlpack(tensor: Any) -> NDArray[Any]:
+    """A view of the tensor's memory, which for a negated tensor lacks the sign."""
     source: Any = _Relabelling(tensor)
     array = np.from_dlpack(source)
     return array.view(dtypes.to_numpy("bfloat16")) if source.was_bfloat16 else array

@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tilewright import display
-from tilewright.errors import CallError
-from tilewright.runtime.arrays import Array, allocator, as_sequence, check_no_overlap, checked_arrays, dense, is_dense
+from tilewright.errors import CallError, needing_memory
+from tilewright.runtime.arrays import Array, allocator, as_sequence
 from tilewright.runtime.artifact import Artifact, Parameter
 from tilewright.runtime.files import checked_path
+from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
 from tilewright.target import Target
 
@@ -31,6 +32,24 @@ class Bound:
         if not isinstance(number, numbers.Integral) or number < 1:
             raise CallError(f"the number of calls to time must be a whole number from 1 up, not {number!r}")
         return self._repeat(int(number)) / number
+
+
+class _StagedBound(Bound):
+    """Some of its arrays are copied, in or out, around each run. The copies are not timed."""
+
+    def __init__(self, dense: Bound, staging: Staging) -> None:
+        self._dense, self._staging = dense, staging
+
+    def run(self) -> None:
+        self._staging.copy_in()
+        self._dense.run()
+        self._staging.copy_out()
+
+    def time(self, number: int = 1) -> float:
+        self._staging.copy_in(outputs_too=True)  # Timing on a GPU leaves the outputs as they were.
+        seconds = self._dense.time(number)
+        self._staging.copy_out()
+        return seconds
 
 
 class Kernel(ABC):
@@ -62,15 +81,10 @@ class Kernel(ABC):
     def __call__(self, *inputs: object, out: object = None) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
         results = [allocate() for allocate in self._allocators] if out is None else as_sequence(out)
-        sources, targets = self._checked(inputs, results)
-        staged = [
-            array if is_dense(array, parameter) else allocate()
-            for array, parameter, allocate in zip(targets, self.outputs, self._allocators, strict=True)
-        ]
-        self._execute(sources, staged)
-        for target, array in zip(targets, staged, strict=True):
-            if target is not array:
-                target[...] = array
+        staging = Staging(inputs, results, self.inputs, self.outputs)
+        staging.copy_in()
+        self._execute(staging.inputs, staging.outputs)
+        staging.copy_out()
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
@@ -88,19 +102,20 @@ class Kernel(ABC):
         return {parameter.name: result for parameter, result in zip(self.outputs, results, strict=True)}
 
     def bind(self, inputs: Sequence[object], outputs: Sequence[object]) -> Bound:
-        """Tie the kernel to these arrays, to run or time it. An input that is not dense is copied now."""
-        sources, targets = self._checked(inputs, outputs)
-        for array, parameter in zip(targets, self.outputs, strict=True):
-            if not is_dense(array, parameter):
-                raise CallError(f"output {parameter.name!r} must be contiguous and aligned to be bound")
-        return self._bound(sources, targets)
+        """Tie the kernel to these arrays, to run or time it. Each run reads what they hold by then."""
+        staging = Staging(inputs, outputs, self.inputs, self.outputs)
+        staging.copy_in()
+        bound = self._bound(staging.inputs, staging.outputs)
+        return _StagedBound(bound, staging) if staging.stand_ins else bound
 
+    @needing_memory("to list the kernel")
     def source(self, kind: str = "llvm") -> str:
         """The kernel as "loops", "llvm" or "asm"."""
         if kind not in self.artifact.listings:
             raise CallError(f"this kernel has no {kind!r} listing; it has {list(self.artifact.listings)}")
         return self.artifact.listings[kind]()
 
+    @needing_memory("to save the kernel")
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .twk file, which `tilewright.load` opens."""
         write_twk(checked_path(path), self.artifact, self.stored)
@@ -123,13 +138,6 @@ class Kernel(ABC):
         listings = (display.listing(kind, self.source(kind)) for kind in kinds)
         arguments = display.table(("role", "name", "dtype", "shape"), rows)
         return display.panel(f"Kernel for {self.target}", arguments, *listings)
-
-    def _checked(self, inputs: Sequence[object], outputs: Sequence[object]) -> tuple[list[Array], list[Array]]:
-        """Dense inputs, and views of the outputs."""
-        sources = checked_arrays(inputs, self.inputs, "input")
-        targets = checked_arrays(outputs, self.outputs, "output")
-        check_no_overlap(sources + targets, self.inputs + self.outputs)
-        return [dense(array, parameter) for array, parameter in zip(sources, self.inputs, strict=True)], targets
 
     def _bound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
         return Bound(self._repeater(inputs, outputs))

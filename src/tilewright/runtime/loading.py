@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from tilewright.errors import TargetError
-from tilewright.runtime.arrays import Array, aligned_copy, checked_arrays, dense
+from tilewright.errors import TargetError, needing_memory
+from tilewright.runtime.arrays import Array, aligned_copy, checked_arrays, dense, label_of
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import checked_path
 from tilewright.runtime.kernel import Kernel
@@ -22,11 +22,12 @@ def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kerne
     for position, parameter, array in zip(
         positions, parameters, checked_arrays(constants, parameters, "constant"), strict=True
     ):
-        array = dense(array, parameter)
-        stored[position] = array if can_lend and parameter.setup_only else aligned_copy(array)
+        is_lent = can_lend and parameter.setup_only
+        stored[position] = dense(array, parameter) if is_lent else aligned_copy(array, label_of(parameter))
     return _kernel(artifact, stored)
 
 
+@needing_memory("to load the kernel")
 def load(path: str | os.PathLike[str]) -> Kernel:
     """Open a file written by `Kernel.save`. It holds machine code: open only files that you trust."""
     artifact, stored = read_twk(checked_path(path))

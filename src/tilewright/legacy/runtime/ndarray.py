@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.errors import CallError, TargetError
 from tilewright.ir import dtype as dt
+from tilewright.ir.values import is_negated, with_sign
 from tilewright.legacy.error import ArgumentError
 from tilewright.runtime.arrays import aligned_copy
 from tilewright.target import resolve_target
@@ -76,7 +77,7 @@ class NDArray:
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> Self:
-        source = np.asarray(source_array.data if isinstance(source_array, NDArray) else source_array)
+        source = np.asarray(source_array.data if isinstance(source_array, NDArray) else with_sign(source_array))
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
         self.data[...] = source
@@ -109,7 +110,7 @@ class NDArray:
 def array(arr: Any, device: Device = _HOST, mem_scope: Any = None, ctx: Device | None = None) -> NDArray:
     if not isinstance(device, Device):
         raise CallError(f"a device is one such as tvm.cpu(), not {device!r}")
-    data = np.asarray(arr.data if isinstance(arr, NDArray) else arr)
+    data = np.asarray(arr.data if isinstance(arr, NDArray) else with_sign(arr))
     return NDArray(aligned_copy(data.astype(dt.to_numpy(dt.parse(data.dtype)), copy=False)), ctx or device)
 
 
@@ -118,4 +119,6 @@ def empty(shape: Any, dtype: Any = "float32", device: Device = _HOST, mem_scope:
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
+    if is_negated(dltensor):
+        raise CallError("an NDArray cannot share the memory of a negated view; pass tensor.resolve_neg()")
     return NDArray(np.from_dlpack(dltensor), _HOST)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import TargetError
+from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.gpu.driver import FLUSH_CACHES, DeviceFault, Memory
 from tilewright.runtime.gpu.nvrtc import compile_cuda
@@ -30,7 +30,7 @@ def _check(result: tuple[Any, ...]) -> Any:
     if not status:
         return result[-1]
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError("the CUDA device is out of memory")
+        raise OutOfMemoryError("the CUDA device is out of memory")
     if int(status) in _FAULTS and int(status) != _TOO_MANY_RESOURCES:
         raise DeviceFault(f"a kernel faulted ({status.name}); this process must restart to use the device again")
     raise TargetError(f"the CUDA driver reports {status.name}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tilewright.errors import TargetError
+from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.gpu.driver import FLUSH_CACHES, DeviceFault, Memory
 from tilewright.runtime.gpu.plan import Launch, Plan
@@ -32,16 +32,17 @@ def _reporting() -> Iterator[None]:
     try:
         yield
     except cl.MemoryError as error:
-        raise MemoryError(f"the OpenCL device is out of memory: {error}") from None
+        raise OutOfMemoryError(f"the OpenCL device is out of memory: {error}") from None
     except cl.RuntimeError as error:
         raise DeviceFault(f"the OpenCL device failed: {error}") from None
-    except cl.LogicError as error:
+    except cl.Error as error:
         raise TargetError(f"the OpenCL device refuses the kernel: {error}") from None
 
 
 class OpenClDriver:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._queue = plan, _queue()
+        with _reporting():
+            self._plan, self._queue = plan, _queue()
         exact = opencl_handle().single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
         try:
@@ -50,11 +51,12 @@ class OpenClDriver:
         except cl.Error as error:
             raise TargetError(f"the OpenCL driver cannot compile the kernel: {error}") from None
         names = {launch.kernel for launch in (*plan.setup, *plan.body)}
-        self._kernels = {name: cl.Kernel(program, name) for name in names}
+        with _reporting():
+            self._kernels = {name: cl.Kernel(program, name) for name in names}
 
     def allocate(self, nbytes: int) -> Memory:
         if nbytes > (most := opencl_handle().max_mem_alloc_size):
-            raise MemoryError(f"a buffer of {nbytes} bytes is over the OpenCL device's limit of {most}")
+            raise OutOfMemoryError(f"a buffer of {nbytes} bytes is over the OpenCL device's limit of {most}")
         with _reporting():
             return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 

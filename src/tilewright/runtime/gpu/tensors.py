@@ -1,11 +1,12 @@
-"""Tensors that are on the CUDA device already. They pass by DLPack, and are copied only if strided or misaligned."""
+"""Tensors that are on the CUDA device already. They pass by DLPack, and are used in place where they can be."""
 
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tilewright.errors import CallError
+from tilewright.errors import CallError, OutOfMemoryError
 from tilewright.ir import dtype as dtypes
+from tilewright.ir.values import is_negated
 from tilewright.runtime.arrays import label_of
 from tilewright.runtime.artifact import Parameter
 
@@ -19,6 +20,7 @@ class Framework(NamedTuple):
     tensor_type: type
     stream: int
     empty: Callable[[Parameter], Any] | None
+    memory_error: type[Exception] = MemoryError
 
 
 def on_cuda_device(value: Any) -> bool:
@@ -32,6 +34,7 @@ def framework_of(tensor: Any) -> Framework:
             torch.Tensor,
             torch.cuda.current_stream(tensor.device).cuda_stream,
             lambda parameter: tensor.new_empty(parameter.shape, dtype=getattr(torch, parameter.dtype)),
+            torch.cuda.OutOfMemoryError,
         )
     if (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
         return Framework(
@@ -48,7 +51,10 @@ def new_tensor(framework: Framework, parameter: Parameter) -> Any:
             f"cannot make a {framework.tensor_type.__name__} for {label_of(parameter)}: only PyTorch and CuPy tensors "
             f"are made here, so pass contiguous tensors, aligned to {VECTOR_ALIGNMENT} bytes, for the inputs and out="
         )
-    return framework.empty(parameter)
+    try:
+        return framework.empty(parameter)
+    except framework.memory_error as error:
+        raise OutOfMemoryError(f"the CUDA device lacks the memory for {label_of(parameter)}: {error}") from error
 
 
 def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int | None:
@@ -75,7 +81,7 @@ def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int |
     if parameter.role == "output" and parameter.nbytes and broadcast:
         raise CallError(f"{label_of(parameter)} is a broadcast view, whose elements share memory")
     dense = not parameter.nbytes or _is_row_major(view.shape, view.strides)
-    return int(view.ptr) if dense and view.ptr % VECTOR_ALIGNMENT == 0 else None
+    return int(view.ptr) if dense and view.ptr % VECTOR_ALIGNMENT == 0 and not is_negated(tensor) else None
 
 
 def check_apart(addresses: Sequence[int], parameters: Sequence[Parameter]) -> None:
