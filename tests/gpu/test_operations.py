@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from ties import NARROWINGS, near_ties
 
 import tilewright as tw
 from tilewright import te
@@ -59,6 +60,14 @@ def test_exact_operations(target, family):
         if tensor.dtype in dt.HALVES:
             actual, wanted = actual.astype(np.float32), wanted.astype(np.float32)
         np.testing.assert_array_equal(actual, wanted, tensor.name)
+
+
+def test_narrowing_to_16_bits_rounds_once(target):
+    arrays, answers = zip(*(near_ties(*pair) for pair in NARROWINGS), strict=True)
+    inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
+    outputs = [x.astype(half) for x, (_, half) in zip(inputs, NARROWINGS, strict=True)]
+    for actual, wanted in zip(tw.build(inputs + outputs, target=target)(*arrays), answers, strict=True):
+        np.testing.assert_array_equal(actual.astype(np.float64), wanted)
 
 
 def math_formulas(a, b):

@@ -228,7 +228,8 @@ def test_slash_divides_integers_if_one_is_unsigned():
     y = te.compute((3, 4), lambda i, j: x[i, j] / -2)
     np.testing.assert_array_equal(run(te.create_schedule(y.op), [x, y], X.astype("uint8")), -(X // 2))
     with pytest.raises(tw.Error, match="divides integers"):
-        tw.te.compute((3, 4), lambda i, j: x[i, j] / 2)
+        te.compute((3, 4), lambda i, j: x[i, j].astype("int32") / 2)
+    assert tw.te.compute((3, 4), lambda i, j: x[i, j] / 2).dtype == "float64"
 
 
 @pytest.mark.parametrize(("immediate", "dtype"), [(tvm.tir.IntImm, "int8"), (tvm.tir.FloatImm, "float16")])

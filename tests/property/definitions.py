@@ -238,9 +238,13 @@ class _Writer(FormulaWriter):
         if kind in ("argmax", "swap", "extent"):
             second = f"te.cast({self.rng.choice(space.reduced).name}, {'int64' if kind == 'argmax' else 'int32'!r})"
             return f"{kind}((te.cast({whole}, 'int32'), {second}), {options})", math.inf, 2
-        if not self.plain and self.chance(0.2):
-            options += f", init={self.small(self.operand(space.spatial, dtype), dtype).text}"
         on_floats = kind in ("te.sum", "te.max", "te.min") or (kind == "subtract" and dt.is_float(dtype))
+        if kind == "te.sum" and dtype != "bool" and self.chance(0.5):
+            options += f", dtype={dtype!r}"
+        if not self.plain and self.chance(0.2):
+            start = self.small(self.operand(space.spatial, dtype), dtype).text
+            start = start if on_floats or whole == term.text else f"te.cast({start}, 'int32')"
+            options += f", init={start}"
         return f"{kind}({term.text if on_floats else whole}, {options})", bound, 1
 
     def scan(self):
@@ -281,4 +285,5 @@ class _Writer(FormulaWriter):
         if len(axes) == 1 or self.chance(0.6):
             return f"{state}({', '.join([earlier, *(f'{axis.extent - 1} - {axis.name}' for axis in axes[1:])])}) * 2"
         self.run(f"k = te.reduce_axis((0, {self.size(axes[-1].extent)}), 'k')")
-        return f"te.sum({state}({', '.join([earlier, *names[1:-1], 'k'])}) * te.cast(k + {names[-1]}, {dtype!r}), k)"
+        term = f"{state}({', '.join([earlier, *names[1:-1], 'k'])}) * te.cast(k + {names[-1]}, {dtype!r})"
+        return f"te.sum({term}, k, dtype={dtype!r})"

@@ -159,10 +159,26 @@ class FormulaWriter:
             value = self.operation(self.small(value, dtype), indices, dtype)
         return Value(f"te.cast({value.text}, {dtype!r})", value.bound)
 
+    def mixed(self, a, indices, dtype):
+        """An operation on `a` and a value of any other type, or a comparison with a number at the edge of a type."""
+        other = self.rng.choice(dt.STORABLE)
+        b = self.operand(indices, other).text
+        if self.chance(0.4):
+            edge = self.rng.choice((1, -1)) * 2 ** self.rng.choice((0, 7, 8, 16, 31, 32, 63, 64)) - self.rng.randrange(
+                2
+            )
+            compared = f"{a.text} {self.rng.choice(('<', '>=', '==', '!='))} {edge if self.chance(0.4) else b}"
+            return Value(f"te.cast({compared}, {dtype!r})", 1)
+        sides = [a.text, b]
+        if dt.is_float(dt.promote(dtype, other)):  # Floats must stay small, or fusing a product would show.
+            sides = [f"te.max(te.min({side}, 9), -9)" for side in sides]
+        form = self.rng.choice(("{} + {}", "{} - {}", "{} * {}", "te.max({}, {})", "te.min({}, {})"))
+        return Value(f"te.cast({form.format(*self.rng.sample(sides, 2))}, {dtype!r})", 81)
+
     def operation(self, a, indices, dtype):
         kinds = ["{} + {}", "{} * {}", "{} - {}", "te.max({}, {})", "te.min({}, {})"]
         if not self.plain:
-            kinds += ["select", "-{}", "te.abs({})", "cast"]
+            kinds += ["select", "-{}", "te.abs({})", "cast", "mixed", "mixed"]
             if dt.is_float(dtype):
                 kinds += ["function", "rounding", "te.fmod({}, {})", "te.if_then_else(te.isnan({0}), {1}, {0})"]
             else:
@@ -172,6 +188,8 @@ class FormulaWriter:
             case "cast":
                 other = self.rng.choice(dt.STORABLE)
                 return self.convert(self.convert(a, dtype, other), other, dtype)
+            case "mixed":
+                return self.mixed(a, indices, dtype)
             case "function":
                 argument = f"te.cast(te.max(te.min({a.text}, 3), -3), 'float32')"
                 return Value(f"te.cast(te.floor(te.{self.rng.choice(ROUNDED)}({argument}) * 3 + 0.37), {dtype!r})")

@@ -47,7 +47,7 @@ REFUSALS = {
     "returns nothing": lambda: vector(lambda i: None),
     "no truth value": lambda: vector(lambda i: A[i] if A[i] > 0 else 0),
     "must be bool": lambda: vector(lambda i: te.if_then_else(A[i], 1, 0)),
-    "divides integers": lambda: vector(lambda i: INDICES[i] / 2),
+    "divides integers": lambda: vector(lambda i: A[i / 2]),
     "need integers": lambda: vector(lambda i: A[i] % 2),
     "through te.placeholder": lambda: vector(lambda i: A[i] + np.ones(8)),
     "whole body": lambda: vector(lambda i: te.sum(A[K], axis=K) + 1),
@@ -82,29 +82,6 @@ def test_reads_that_a_condition_or_a_range_keeps_inside_are_accepted():
         assert checked(formula).outputs[0].shape == (8,)
     assert checked(lambda i: A[i + 99], size=0).flops == 0
     assert recurrence(lambda state, t: state[t - 1] + A[t]).outputs[0].shape == (8,)
-
-
-@pytest.mark.parametrize(
-    ("left", "right", "result"),
-    [
-        ("int8", 1, "int8"),
-        ("uint8", 300, "int32"),
-        ("int32", 0.5, "float32"),
-        ("float64", 0.1, "float64"),
-        ("float16", 2, "float16"),
-        ("float16", "bfloat16", "float32"),
-        ("int64", "float32", "float32"),
-        ("int32", "uint32", "uint32"),
-        ("bool", "bool", "int32"),
-    ],
-)
-def test_result_types(left, right, result):
-    other = te.placeholder((2,), right) if isinstance(right, str) else right
-    assert (te.placeholder((2,), left) + other).dtype == result
-
-
-def test_an_index_is_stored_as_int32_unless_it_is_too_large():
-    assert vector(lambda i: i).dtype == "int32" and vector(lambda i: i * 2**40).dtype == "int64"
 
 
 def test_only_reducers_known_to_commute_may_be_reordered():

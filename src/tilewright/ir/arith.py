@@ -1,9 +1,9 @@
 """Typed constructors of expressions: promotion, checks and constant folding."""
 
+import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dtype import INDEX
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, Operand, Scalar, const, make
+from tilewright.ir.promotion import NUMPY, Value, fits, rules
 
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
 OF_TWO = ("pow", "fmod", "atan2")
@@ -25,13 +26,10 @@ INTRINSICS = (
 )
 COMPARISONS = (Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE)
 BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
+_LOGICAL = (Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX)
 
 # Marks the narrowing after arithmetic on 16-bit floats. More arithmetic looks through it, so a formula rounds once.
 _PROVISIONAL = "provisional"
-
-# While set, a literal is at least 32 bits wide, as in C: int8 + 1 is int32, and float16 * 0.5 is float32.
-# And, as in TVM, `/` then divides integers if either is unsigned.
-wide_literals = ContextVar("wide_literals", default=False)
 
 _ON_INDICES: dict[Op, Callable[[Expr, Expr], Expr]] = {
     Op.ADD: lambda a, b: index.add(a, b),
@@ -73,41 +71,99 @@ def is_comparable(value: object) -> bool:
     return isinstance(value, Scalar | numbers.Number | np.generic | np.ndarray) and not isinstance(value, np.flexible)
 
 
-def as_expr(value: Any, like: str | None = None) -> Expr:
-    """`value` as an expression. A Python number takes the type `like` if that can hold its kind."""
+def _operand(value: Any) -> Value:
     if isinstance(value, Operand):
         return value.as_expr()
     if isinstance(value, np.generic) and not isinstance(value, np.flexible):
+        if rules().strict:
+            return const(value.item(), dt.parse(value.dtype))
         value = value.item()
     if isinstance(value, bool):
         return const(value, "bool")
     if not isinstance(value, int | float):
         raise DefinitionError(f"a formula cannot use {type(value).__name__} values; pass arrays through te.placeholder")
-    if like is not None and dt.size(like) < 4 and dt.is_float(like) == isinstance(value, float) and wide_literals.get():
-        like = "float32" if dt.is_float(like) else "int32"
-    if like is not None and dt.is_float(like):
-        return _narrow(like, const(float(value), dt.arithmetic_type(like)))
-    if isinstance(value, float):
-        return const(value, "float32")
-    for dtype in (like if like and like != "bool" else INDEX, INDEX, "uint64"):
-        low, high = dt.integer_range(dtype)
-        if low <= value <= high:
-            return const(value, dtype)
-    raise DefinitionError(f"the integer {value} does not fit in 64 bits")
+    return value
 
 
-def _unify(values: Iterable[Any]) -> tuple[str, list[Expr]]:
+def operands(*values: Any) -> list[Value]:
+    """Each value as a node, but for Python's numbers, which have no type yet."""
+    found = [_operand(value) for value in values]
+    if any(isinstance(value, np.integer) for value in values):
+        # Sizes often come from NumPy, and `i * np.prod(shape)` is still an index.
+        as_sizes = [int(old) if isinstance(old, np.integer) else new for old, new in zip(values, found, strict=True)]
+        if {value.dtype for value in as_sizes if isinstance(value, Expr)} == {INDEX}:
+            return as_sizes
+    return found
+
+
+def as_expr(value: Any) -> Expr:
+    found = _operand(value)
+    return found if isinstance(found, Expr) else literal(found, NUMPY.common_type([found]))
+
+
+def literal(number: float, dtype: str) -> Expr:
+    """A Python number in a type. As in NumPy, a float is rounded or truncated, and an integer never wraps."""
+    try:
+        if dt.is_float(dtype) or dtype == "bool" or fits(int(number), dtype):
+            return const(number, dtype)
+    except (OverflowError, ValueError):
+        pass
+    raise _misfit(number, dtype)
+
+
+def _misfit(number: float, dtype: str) -> DefinitionError:
+    if isinstance(number, int) and number.bit_length() > 64:
+        return DefinitionError(f"an integer of {number.bit_length()} bits does not fit in {dtype}")
+    return DefinitionError(f"the number {number} does not fit in {dtype}; cast to a type that holds it")
+
+
+def fitted(value: Any, dtype: str, what: str) -> Expr:
+    """`value` in a type that something else has decided. A float may round; an integer must stay what it is."""
+    found = _operand(value)
+    if not isinstance(found, Expr):
+        found = literal(found, "float64") if dt.is_float(dtype) or isinstance(found, float) else as_expr(found)
+    if rules().strict and not dt.is_float(dtype) and found.dtype != dtype:
+        whole = found.is_const and found.value % 1 == 0 and fits(found.value, dtype)
+        if not whole and not fits(storable(found), dtype):
+            raise DefinitionError(f"{what} `{found}` does not fit in {dtype}; cast one or the other")
+    return cast(dtype, found)
+
+
+def alike(*values: Any) -> list[Expr]:
+    """The values in their common type."""
+    dtype, nodes = _unify(*values)
+    return [_narrow(dtype, node) for node in nodes]
+
+
+def _unify(*values: Any) -> tuple[str, list[Expr]]:
     """The operands' common type, and each of them in the type that computes it."""
-    values = [value.as_expr() if isinstance(value, Operand) else value for value in values]
-    typed = [value.dtype for value in values if isinstance(value, Expr)]
-    nodes = [as_expr(value, reduce(dt.promote, typed) if typed else None) for value in values]
-    dtype = reduce(dt.promote, (node.dtype for node in nodes))
-    return dtype, [widen(node, "float32" if dtype in dt.HALVES else dtype) for node in nodes]
+    found = operands(*values)
+    dtype = rules().common_type(found)
+    return dtype, _converted(found, dtype)
+
+
+def _converted(values: Sequence[Value], dtype: str) -> list[Expr]:
+    working = "float32" if dtype in dt.HALVES else dtype
+    # A number is rounded to meet a 16-bit float, but not to meet a result that is itself not rounded yet.
+    of_numbers = dtype if rules().strict and not any(map(_is_provisional, values)) else working
+
+    def as_node(value: Value) -> Expr:
+        if isinstance(value, Expr):
+            return value
+        if dt.is_float(dtype):
+            return const(dt.convert(literal(value, "float64").value, of_numbers), working)
+        return literal(value, dtype) if rules().strict else as_expr(value)
+
+    return [widen(as_node(value), working) for value in values]
+
+
+def _is_provisional(value: Value) -> bool:
+    return isinstance(value, Expr) and value.op is Op.CAST and value.value == _PROVISIONAL
 
 
 def widen(value: Expr, dtype: str) -> Expr:
     """A cast that skips the rounding of a 16-bit result that nobody asked for."""
-    return cast(dtype, value.args[0] if value.op is Op.CAST and value.value == _PROVISIONAL else value)
+    return cast(dtype, value.args[0] if _is_provisional(value) else value)
 
 
 def _narrow(dtype: str, value: Expr) -> Expr:
@@ -115,18 +171,19 @@ def _narrow(dtype: str, value: Expr) -> Expr:
 
 
 def cast(dtype: str, value: Expr) -> Expr:
-    if value.op is Op.CAST and value.value == _PROVISIONAL:
+    if _is_provisional(value):
         value = make(Op.CAST, value.dtype, value.args)
     if value.dtype == dtype:
         return value
     if value.is_const:
         return const(value.value, dtype)
-    if (dtype in dt.HALVES or value.dtype in dt.HALVES) and "float32" not in (dtype, value.dtype):
-        return cast(dtype, cast("float32", value))  # Backends convert 16-bit floats to and from float32 only.
+    if value.dtype in dt.HALVES and dtype != "float32":
+        return cast(dtype, cast("float32", value))  # Backends widen 16-bit floats to float32 only.
+    if dtype in dt.HALVES and not dt.is_float(value.dtype):
+        return cast(dtype, _on_the_way_to(dtype, value))
     if dt.is_float(dtype) or dt.is_float(value.dtype) or dtype == "bool":
         return make(Op.CAST, dtype, (value,))
-    low, high = dt.integer_range(dtype)
-    if not low <= value.lo <= value.hi <= high:
+    if not fits(value, dtype):
         return make(Op.CAST, dtype, (value,))
     if (
         value.op is Op.CAST
@@ -137,36 +194,102 @@ def cast(dtype: str, value: Expr) -> Expr:
     return make(Op.CAST, dtype, (value,), None, (value.lo, value.hi))
 
 
+def _on_the_way_to(half: str, integer: Expr) -> Expr:
+    """A float that rounds to `half` as the integer does."""
+    largest = max(-integer.lo, integer.hi)
+    if largest <= 2**24 or half == "float16":  # Larger integers are infinite in float16.
+        return cast("float32", integer)
+    if largest > 2**53:
+        # Of the low bits that float64 would round away, keep just whether any is set.
+        whole = cast("uint64" if integer.dtype == "uint64" else "int64", integer)
+        sticky = (whole | ((whole & 0x7FF) + 0x7FF)) >> 11 << 11
+        integer = select(abs(cast("float64", whole)) < 2**53, whole, sticky)
+    return cast("float64", integer)
+
+
 def storable(value: Expr) -> Expr:
     """`value` in the type of the tensor that will hold it."""
-    if value.dtype != INDEX:
-        return cast(value.dtype, value)
-    known_large = not value.reads_data and 2**31 <= max(value.hi, -value.lo - 1) < 2**63 - 1
-    return cast("int64" if known_large else "int32", value)
+    return cast(rules().stored_type(value) if value.dtype == INDEX else value.dtype, value)
 
 
 def binary(op: Op, left: Any, right: Any) -> Expr:
     """`left op right` as a user writes it, with promotion and checks."""
-    dtype, (a, b) = _unify((left, right))
+    values = operands(left, right)
+    if op in COMPARISONS:
+        return _compare(op, values)
+    dtype = _result_type(op, values)
+    if op in (Op.MIN, Op.MAX) and not dt.is_float(dtype):
+        values = [_within_reach(op, value, dtype) for value in values]
+    a, b = _converted(values, dtype)
+    if dtype == "bool":
+        op = {Op.ADD: Op.OR, Op.MUL: Op.AND}.get(op, op)
+    if op not in (Op.MIN, Op.MAX) and rules().strict:
+        for value, node in zip(values, (a, b), strict=True):
+            if not isinstance(value, Expr) and math.isinf(node.value) and math.isfinite(value):
+                raise _misfit(value, dtype)
+    return _narrow(dtype, combine(op, a, b))
+
+
+def _result_type(op: Op, values: Sequence[Value]) -> str:
+    dtype, (a, b) = rules().common_type(values), values
+    if dt.is_float(dtype) and op in (*BITWISE, Op.FLOORDIV, Op.FLOORMOD) and all(map(_is_whole, values)):
+        raise DefinitionError(f"no integer type holds both `{a}` and `{b}`; cast one to the other's type")
     if dt.is_float(dtype) and op in BITWISE:
         raise DefinitionError(f"bitwise and logical operators need integers or conditions, not {dtype}: `{a}`, `{b}`")
     if dt.is_float(dtype) and op in (Op.FLOORDIV, Op.FLOORMOD):
         raise DefinitionError(f"// and % need integers, not {dtype}; use te.floor(a / b) or te.fmod(a, b)")
     if op is Op.DIV and not dt.is_float(dtype):
-        if wide_literals.get() and not all(dt.is_signed(as_expr(side).dtype) for side in (left, right)):
-            return truncating_divide(left, right)
+        if quotient := rules().quotient_type(values):
+            return quotient
         raise DefinitionError(
             f"`{a} / {b}` divides integers; write // to floor, te.div to truncate, or cast to a float"
         )
-    if dtype == "bool" and op not in (Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX, Op.EQ, Op.NE):
-        a, b = cast("int32", a), cast("int32", b)
-    result = combine(op, a, b)
-    return result if op in COMPARISONS else _narrow(dtype, result)
+    return rules().boolean_type(op, values) if dtype == "bool" and op not in _LOGICAL else dtype
+
+
+def _is_whole(value: Value) -> bool:
+    return not dt.is_float(value.dtype) if isinstance(value, Expr) else isinstance(value, int)
+
+
+def _within_reach(op: Op, value: Value, dtype: str) -> Value:
+    """A limit that every value of the type already keeps, as in `max(unsigned, -1)`, is as good as the type's own."""
+    if isinstance(value, Expr):
+        return value
+    low, high = dt.integer_range(dtype)
+    return max(value, low) if op is Op.MAX else min(value, high)
+
+
+def _compare(op: Op, values: Sequence[Value]) -> Expr:
+    if all(map(_is_whole, values)):
+        return _compare_integers(op, *values)
+    # A 16-bit result is compared as it would be stored.
+    rounded = [cast(value.dtype, value) if isinstance(value, Expr) else value for value in values]
+    return combine(op, *_unify(*rounded)[1])
+
+
+def _compare_integers(op: Op, *values: Value) -> Expr:
+    """Exact, whatever the types."""
+    nodes = [value for value in values if isinstance(value, Expr)]
+    if not nodes or any(isinstance(value, int) and not fits(value, nodes[0].dtype) for value in values):
+        return const(_FOLDS[op](*(0 if isinstance(value, Expr) else value for value in values)), "bool")
+    dtype = reduce(_holding_both, (node.dtype for node in nodes))
+    result = combine(op, *_converted(values, "int32" if dtype == "bool" and op not in (Op.EQ, Op.NE) else dtype))
+    if dtype == "uint64" and (signed := next((node for node in nodes if node.lo < 0), None)) is not None:
+        return select(signed < 0, _FOLDS[op](*(-1 if value is signed else 0 for value in values)), result)
+    return result
+
+
+def _holding_both(a: str, b: str) -> str:
+    if "uint64" in (a, b):
+        return "uint64"
+    return INDEX if INDEX in (a, b) and "int64" not in (a, b) else dt.promote(a, b)
 
 
 def truncating_divide(left: Any, right: Any) -> Expr:
-    dtype, (a, b) = _unify((left, right))
-    return _narrow(dtype, combine(Op.DIV, *(cast(dt.arithmetic_type(dtype), side) for side in (a, b))))
+    values = operands(left, right)
+    if (dtype := rules().common_type(values)) == "bool":
+        dtype = rules().boolean_type(Op.DIV, values)
+    return _narrow(dtype, combine(Op.DIV, *_converted(values, dtype)))
 
 
 def combine(op: Op, a: Expr, b: Expr) -> Expr:
@@ -194,7 +317,7 @@ def combine(op: Op, a: Expr, b: Expr) -> Expr:
 
 
 def unary(op: Op, value: Any) -> Expr:
-    dtype, (node,) = _unify([value])
+    dtype, (node,) = _unify(value)
     if op is Op.NOT:
         if dt.is_float(dtype):
             raise DefinitionError(f"~ needs an integer or a condition, not {dtype}: `{node}`")
@@ -245,35 +368,28 @@ def as_condition(value: Any) -> Expr:
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
     test = as_condition(condition)
-    dtype, (a, b) = _unify((if_true, if_false))
+    dtype, (a, b) = _unify(if_true, if_false)
     if test.is_const or a is b:
         return _narrow(dtype, b if test is FALSE else a)
     return _narrow(dtype, make(Op.SELECT, a.dtype, (test, a, b), None, (min(a.lo, b.lo), max(a.hi, b.hi))))
 
 
-def call(name: str, *operands: Any) -> Expr:
-    dtype, args = _unify(operands)
-    if not dt.is_float(dtype):
-        value = args[0]
-        if name in ROUNDINGS or (name == "abs" and value.lo >= 0):
-            return value
-        if name == "abs":
-            return combine(Op.MAX, value, unary(Op.NEG, value))
-        if name == "popcount":
-            return make(Op.CALL, dt.arithmetic_type(dtype), (cast(dt.arithmetic_type(dtype), value),), name)
-        args = [cast("float32", arg) for arg in args]
-    elif name == "popcount":
+def call(name: str, *arguments: Any) -> Expr:
+    values = operands(*arguments)
+    if name in (*ROUNDINGS, "abs", "popcount") and _is_whole(values[0]):
+        return _of_integer(name, as_expr(values[0]))
+    dtype = rules().function_type(values)
+    if name == "popcount":
         raise DefinitionError(f"popcount needs an integer, not {dtype}")
+    args = _converted(values, dtype)
     return _narrow(dtype, make(Op.CALL, args[0].dtype, tuple(args), name))
 
 
-def power(base: Any, exponent: Any) -> Expr:
-    """Small whole exponents multiply, which is exact for integers and far quicker than `pow`."""
-    if isinstance(exponent, int | float) and exponent in (1, 2, 3, 4):
-        value = as_expr(base)
-        if isinstance(exponent, int) or dt.is_float(value.dtype):
-            return reduce(lambda a, b: binary(Op.MUL, a, b), [value] * int(exponent))
-    return call("pow", base, exponent)
+def _of_integer(name: str, value: Expr) -> Expr:
+    if name == "popcount":
+        value = cast(dt.arithmetic_type(value.dtype), value)
+        return make(Op.CALL, value.dtype, (value,), name)
+    return combine(Op.MAX, value, unary(Op.NEG, value)) if name == "abs" and value.lo < 0 else value
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:

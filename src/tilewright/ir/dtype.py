@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.errors import DefinitionError
 
@@ -84,20 +85,33 @@ def arithmetic_type(dtype: str) -> str:
 
 
 def promote(a: str, b: str) -> str:
-    """Floats beat integers, then the wider type wins, then the unsigned one."""
+    """NumPy's rule: the narrowest type that holds the values of both, or else float64."""
     if a == b:
         return a
-    if is_float(a) and is_float(b):
-        return "float64" if "float64" in (a, b) else "float32"
-    if is_float(a) or is_float(b):
-        return a if is_float(a) else b
-    return max(a, b, key=_integer_rank)
+    if a in HALVES and b in HALVES:
+        return "float32"
+    common = np.promote_types(*(_NUMPY["float16" if side == "bfloat16" else side] for side in (a, b))).name
+    return "bfloat16" if common == "float16" and "bfloat16" in (a, b) else common
 
 
-def _integer_rank(dtype: str) -> float:
-    if dtype == INDEX:
-        return 4.25  # Just above int32, which it passes for in a definition.
-    return 0 if dtype == "bool" else size(dtype) + 0.5 * (dtype in UNSIGNED)
+def rounded_to_odd(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    """The nearest float32 toward zero, with its last bit set if anything was lost.
+
+    Rounding that to 16 bits gives what rounding `values` would, where the nearest float32 might land on a tie.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        nearest = values.astype(np.float32)
+    too_far, too_near = np.abs(nearest) > np.abs(values), np.abs(nearest) < np.abs(values)
+    return np.asarray((nearest.view(np.uint32) - too_far) | too_far | too_near).view(np.float32)
+
+
+def _as_float(value: float, dtype: str) -> float:
+    """Rounded once."""
+    if isinstance(value, int) and dtype != "float64" and (excess := value.bit_length() - 53) > 0:
+        value = (value >> excess | (value % 2**excess != 0)) << excess  # To odd, as above.
+    wide = np.array(value, np.float64)
+    with np.errstate(over="ignore"):
+        return float((rounded_to_odd(wide) if dtype in HALVES else wide).astype(to_numpy(dtype)))
 
 
 def convert(value: float, dtype: str) -> float:
@@ -105,8 +119,7 @@ def convert(value: float, dtype: str) -> float:
     if dtype == "bool":
         return bool(value)
     if is_float(dtype):
-        with np.errstate(over="ignore"):
-            return float(np.float64(value).astype(to_numpy(dtype)))
+        return _as_float(value, dtype)
     low, high = integer_range(dtype)
     if isinstance(value, float):
         return 0 if value != value else int(min(max(value, low), high))

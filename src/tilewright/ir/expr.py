@@ -132,10 +132,10 @@ class Scalar(Operand):
         return arith.call("abs", self)
 
     def __pow__(self, exponent: Any) -> Expr:
-        return arith.power(self, exponent)
+        return powers.power(self, exponent)
 
     def __rpow__(self, base: Any) -> Expr:
-        return arith.power(base, self)
+        return powers.power(base, self)
 
 
 class Expr(Scalar):
@@ -265,4 +265,4 @@ def const(value: float, dtype: str = dt.INDEX) -> Expr:
 TRUE, FALSE = const(True, "bool"), const(False, "bool")
 ZERO, ONE = const(0), const(1)
 
-from tilewright.ir import arith  # noqa: E402  (the operators above call it, and it builds on this module)
+from tilewright.ir import arith, powers  # noqa: E402  (the operators above call them, and they build on this module)

@@ -68,6 +68,13 @@ def _extreme(op: Op, dtype: str) -> Expr:
     return const({Op.MIN: highest, Op.MAX: lowest, Op.AND: -1, Op.OR: 0}[op], dtype)
 
 
+def accumulated(value: Any, dtype: str, name: str) -> Expr:
+    """A value for the accumulator of the reducer `name`. To an integer, infinity is the end of its range."""
+    if isinstance(value, float) and math.isinf(value):
+        return const(value, dtype)
+    return arith.fitted(value, dtype, f"in the reducer {name!r}, the value")
+
+
 def define_reducer(
     name: str,
     dtypes: Sequence[str],
@@ -81,9 +88,7 @@ def define_reducer(
     def typed(values: Sequence[Any], what: str) -> tuple[Expr, ...]:
         if len(values) != len(dtypes):
             raise DefinitionError(f"the reducer {name!r} folds {len(dtypes)} values but gives {len(values)} {what}")
-        nodes = tuple(
-            arith.cast(dtype, arith.as_expr(value, dtype)) for value, dtype in zip(values, dtypes, strict=True)
-        )
+        nodes = tuple(accumulated(value, dtype, name) for value, dtype in zip(values, dtypes, strict=True))
         for node in nodes:
             if node.reads_data or not all(is_size(free) for free in node.vars.difference(so_far, new)):
                 raise DefinitionError(f"the reducer {name!r} may use only its own arguments, but computes `{node}`")

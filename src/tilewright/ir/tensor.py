@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index, truth
+from tilewright.ir import arith, index, powers, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, is_size, make, variable
 from tilewright.ir.reducer import Reducer
@@ -163,10 +163,10 @@ class Tensor(WholeTensor):
         return define.broadcast(function, left, right, name=name)
 
     def __pow__(self, exponent: Any) -> Any:
-        return self._pairwise(arith.power, self, exponent, "power")
+        return self._pairwise(powers.power, self, exponent, "power")
 
     def __rpow__(self, base: Any) -> Any:
-        return self._pairwise(arith.power, base, self, "power")
+        return self._pairwise(powers.power, base, self, "power")
 
     def __abs__(self) -> Tensor:
         return define.broadcast(abs, self, name="abs")

@@ -19,9 +19,8 @@ from tilewright.ops.pointwise import (
     sin, sinh, softplus, sqrt, square, subtract, tan, tanh, trunc, where,
 )
 from tilewright.ops.pooling import adaptive_avg_pool, avg_pool, global_avg_pool, global_max_pool, max_pool
-from tilewright.ops.reductions import (
-    all, any, argmax, argmin, cumprod, cumsum, logsumexp, max, mean, min, prod, std, sum, var,
-)
+from tilewright.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
+from tilewright.ops.running import cumprod, cumsum
 from tilewright.ops.shapes import (
     broadcast_to, concatenate, expand_dims, flatten, flip, pad, repeat, reshape, split, squeeze, stack, strided_slice,
     take, take_along_axis, tile, transpose, tril, triu,

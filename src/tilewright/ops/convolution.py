@@ -9,8 +9,9 @@ from typing import Any
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_shape, check_tensors, edge_pairs, is_integer, is_negative, per_dimension
-from tilewright.ops.linear import product
+from tilewright.ops.products import Products
 from tilewright.ops.shapes import reshape
 from tilewright.ops.stages import ranges, stage
 from tilewright.ops.windows import Layout, image_parts, slide, space_names
@@ -40,13 +41,13 @@ class _Groups:
     def pack(self, channel: Expr) -> list[Any]:
         return [channel] if len(self.axes) == 1 else [channel // self.outputs, channel % self.outputs]
 
-    def total(self, layout: Layout, taps: Sequence[int], term: Callable[[Any, Sequence[Any]], Any]) -> Any:
+    def total(self, layout: Layout, taps: Sequence[int], products: Products, term: Callable[..., Any]) -> Any:
         """The sum of `term(input of the group, taps)`, in the order of the data. Ranges of one are left out."""
         names = layout.join(None, ["rc"], [f"r{name}" for name in space_names(len(taps))])[1:]
         axes = ranges(layout.join(None, [self.inputs], taps)[1:], names)
         long = [axis for axis in axes if axis.dom.extent != 1]
         _, (channel,), offsets = layout.split([None, *(axis.var if axis in long else 0 for axis in axes)])
-        return te.sum(term(channel, offsets), axis=long) if long else term(channel, offsets)
+        return products.total(term(channel, offsets), long)
 
 
 def _filter_parts(name: str, x: Tensor, weight: Tensor, layout: Layout) -> tuple[Any, Any, Sequence[Any]]:
@@ -59,11 +60,18 @@ def _filter_parts(name: str, x: Tensor, weight: Tensor, layout: Layout) -> tuple
     return weight.shape[0], weight.shape[1], weight.shape[2:]
 
 
-def _with_bias(result: Tensor, bias: Tensor | None, layout: Layout, name: str) -> Tensor:
+def _products(x: Tensor, weight: Tensor, terms: Any, dtype: Any) -> Products:
+    """A filter of whole numbers, such as a stencil, does not make a float32 image float64."""
+    products = Products.of([x, weight], terms, dtype)
+    mixed = dt.is_float(x.dtype) != dt.is_float(weight.dtype) and "float64" not in (x.dtype, weight.dtype)
+    return Products("float32") if dtype is None and mixed and products.dtype == "float64" else products
+
+
+def _finished(result: Tensor, bias: Tensor | None, products: Products, layout: Layout, name: str) -> Tensor:
     if bias is None:
-        return result
+        return products.rounded(result)
     check_shape(name, "bias", bias, layout.split(result.shape)[1])
-    return stage(result.shape, lambda *i: result(*i) + bias(*layout.split(i)[1]), name)
+    return stage(result.shape, lambda *i: products.plus(result(*i), bias(*layout.split(i)[1])), name)
 
 
 def conv(
@@ -94,6 +102,7 @@ def conv(
     grouping = _Groups(groups, inputs, outputs // groups)
     windows = slide(name, space, taps, stride, padding, dilation)
     padded = layout.padded(x, [(window.before, window.after) for window in windows], 0, name)
+    products = _products(x, weight, inputs * math.prod(taps), dtype)
 
     def element(*i: Expr) -> Any:
         n, channel, position = layout.split(i, len(grouping.axes))
@@ -103,18 +112,20 @@ def conv(
             at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]
             output = g * grouping.outputs + f
             factor = weight(*offsets, c, output) if channels_last else weight(output, c, *offsets)
-            return product(padded(*layout.join(n, [g * inputs + c], at)), factor, dtype)
+            return products.times(padded(*layout.join(n, [g * inputs + c], at)), factor)
 
-        return grouping.total(layout, taps, term)
+        return grouping.total(layout, taps, products, term)
 
     positions = [window.positions for window in windows]
     merged = name if bias is None else f"{name}.sum"
     shape = layout.join(batch, list(grouping.axes.values()), positions)
     axes = layout.join("n", list(grouping.axes), space_names(len(space)))
     if len(grouping.axes) == 1:
-        return _with_bias(stage(shape, element, merged, axes), bias, layout, name)
+        return _finished(stage(shape, element, merged, axes), bias, products, layout, name)
     by_group = stage(shape, element, f"{name}.groups", axes)
-    return _with_bias(reshape(by_group, layout.join(batch, [outputs], positions), name=merged), bias, layout, name)
+    return _finished(
+        reshape(by_group, layout.join(batch, [outputs], positions), name=merged), bias, products, layout, name
+    )
 
 
 @dataclass(frozen=True)
@@ -207,6 +218,7 @@ def conv_transpose(
     if any(map(is_negative, sizes)):
         raise DefinitionError(f"the padding {padding} of {name!r} crops more than its whole result")
     padded = layout.padded(x, [dim.margins for dim in dims], 0, name)
+    products = _products(x, weight, grouping.inputs * math.prod(taps), dtype)
 
     def phase_sums(runs: Sequence[tuple[range, int]]) -> Tensor:
         def element(*i: Expr) -> Any:
@@ -220,9 +232,9 @@ def conv_transpose(
                 tap = [phases[d] + steps[d] * dims[d].period for d in range(count)]
                 source = g * grouping.inputs + c
                 factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
-                return product(padded(*layout.join(n, [source], at)), factor, dtype)
+                return products.times(padded(*layout.join(n, [source], at)), factor)
 
-            return grouping.total(layout, [length for _, length in runs], term)
+            return grouping.total(layout, [length for _, length in runs], products, term)
 
         extents = [dim.positions for dim in dims]
         shape = layout.join(batch, list(grouping.axes.values()), [*(len(phases) for phases, _ in runs), *extents])
@@ -244,7 +256,7 @@ def conv_transpose(
         return result
 
     result = stage(layout.join(batch, [outputs * groups], sizes), interleave, name if bias is None else f"{name}.sum")
-    return _with_bias(result, bias, layout, name)
+    return _finished(result, bias, products, layout, name)
 
 
 def _of_rank(function: Callable[..., Tensor], dimensions: int) -> Callable[..., Tensor]:

@@ -4,20 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, define
+from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_float, check_shape, check_tensors
 from tilewright.ops.normalization import shifted_exponentials
-from tilewright.ops.pointwise import add
+from tilewright.ops.pointwise import elementwise
+from tilewright.ops.products import Products
 from tilewright.ops.reductions import Folding
 from tilewright.ops.stages import ranges, stage
-
-
-def product(a: Expr, b: Expr, dtype: Any) -> Any:
-    return a * b if dtype is None else te.cast(a, dtype) * te.cast(b, dtype)
 
 
 def matmul(
@@ -30,6 +28,14 @@ def matmul(
     name: str = "matmul",
 ) -> Tensor:
     """NumPy's `a @ b`: leading dimensions broadcast, and a vector is a row on the left and a column on the right."""
+    sums, products = wide_matmul(a, b, transpose_a, transpose_b, dtype, name)
+    return products.rounded(sums)
+
+
+def wide_matmul(
+    a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: Any, name: str
+) -> tuple[Tensor, Products]:
+    """The product before any rounding to 16 bits, and its types."""
     check_tensors(name, a, b, min_rank=1)
     *rows, depth = a.shape[-2:][::-1] if transpose_a else a.shape[-2:]
     other_depth, *columns = b.shape[-2:][::-1] if transpose_b else b.shape[-2:]
@@ -39,16 +45,16 @@ def matmul(
             f"of one and {other_depth} of the other"
         )
     batch = define.broadcast_shape([a.shape[:-2], b.shape[:-2]], name)
-    k = te.reduce_axis((0, depth), "k")
+    k, products = te.reduce_axis((0, depth), "k"), Products.of([a, b], depth, dtype)
 
     def element(*i: Expr) -> Any:
         outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
         left = define.broadcast_read(a, (*outer, *((k.var, *row) if transpose_a else (*row, k.var))))
         right = define.broadcast_read(b, (*outer, *((*column, k.var) if transpose_b else (k.var, *column))))
-        return te.sum(product(left, right, dtype), axis=k)
+        return products.total(products.times(left, right), [k])
 
     axes = [f"b{n}" for n in range(len(batch))] + ["i"] * len(rows) + ["j"] * len(columns)
-    return stage((*batch, *rows, *columns), element, name, axes)
+    return stage((*batch, *rows, *columns), element, name, axes), products
 
 
 def batch_matmul(
@@ -70,11 +76,13 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, dtype: Any = No
     check_tensors(name, x, weight, min_rank=1)
     check_shape(name, "weight", weight, (weight.shape[0], x.shape[-1]))
     check_shape(name, "bias", bias, weight.shape[:1])
-    result = matmul(x, weight, transpose_b=True, dtype=dtype, name=name if bias is None else f"{name}.sum")
-    return result if bias is None else add(result, bias, name=name)
+    if bias is None:
+        return matmul(x, weight, transpose_b=True, dtype=dtype, name=name)
+    sums, products = wide_matmul(x, weight, False, True, dtype, f"{name}.sum")
+    return elementwise(products.plus, sums, bias, name=name)
 
 
-def einsum(equation: str, *operands: Tensor, name: str = "einsum") -> Tensor:
+def einsum(equation: str, *operands: Tensor, dtype: Any = None, name: str = "einsum") -> Tensor:
     """NumPy's `einsum`. More than two operands are multiplied in pairs, from the left."""
     check_tensors(name, *operands)
     terms, result = _parse_equation(equation, operands, name)
@@ -85,12 +93,21 @@ def einsum(equation: str, *operands: Tensor, name: str = "einsum") -> Tensor:
                 sizes[label] = size
             elif size != 1 and size != sizes[label]:
                 raise DefinitionError(f"in {name!r}, the index {label!r} has both sizes {sizes[label]} and {size}")
-    pending = list(zip(terms, operands, strict=True))
+    summed = [size for label, size in sizes.items() if label not in result]
+    only_moves = len(operands) == 1 and not summed
+    products = Products.of(operands, math.prod(summed), operands[0].dtype if only_moves and dtype is None else dtype)
+    pending = [_Factor(labels, operand) for labels, operand in zip(terms, operands, strict=True)]
     while len(pending) > 2:
-        later = {*result, *(label for labels, _ in pending[2:] for label in labels)}
-        kept = [label for label in dict.fromkeys(pending[0][0] + pending[1][0]) if label in later]
-        pending[:2] = [(kept, _contract(pending[:2], kept, sizes, f"{name}.pair"))]
-    return _contract(pending, result, sizes, name)
+        later = {*result, *(label for factor in pending[2:] for label in factor.labels)}
+        kept = [label for label in dict.fromkeys(pending[0].labels + pending[1].labels) if label in later]
+        pending[:2] = [_Factor(kept, _contract(pending[:2], kept, sizes, products, f"{name}.pair"), is_wide=True)]
+    return products.rounded(_contract(pending, result, sizes, products, name))
+
+
+class _Factor(NamedTuple):
+    labels: list[str]
+    tensor: Tensor
+    is_wide: bool = False  # Whether it is a partial result, which must not be rounded.
 
 
 def _parse_equation(equation: str, operands: Sequence[Tensor], name: str) -> tuple[list[list[str]], list[str]]:
@@ -117,18 +134,21 @@ def _parse_equation(equation: str, operands: Sequence[Tensor], name: str) -> tup
 
 
 def _contract(
-    factors: Sequence[tuple[list[str], Tensor]], result: list[str], sizes: dict[str, Any], name: str
+    factors: Sequence[_Factor], result: list[str], sizes: dict[str, Any], products: Products, name: str
 ) -> Tensor:
-    summed = [
-        label for label in dict.fromkeys(label for labels, _ in factors for label in labels) if label not in result
-    ]
+    labels = dict.fromkeys(label for factor in factors for label in factor.labels)
+    summed = [label for label in labels if label not in result]
     axes = ranges([sizes[label] for label in summed], summed)
 
     def element(*i: Expr) -> Any:
         at = dict(zip([*result, *summed], [*i, *(axis.var for axis in axes)], strict=True))
-        first, *rest = (define.broadcast_read(x, [at[label] for label in labels]) for labels, x in factors)
-        value = first * rest[0] if rest else first
-        return te.sum(value, axis=axes) if axes else value
+
+        def read(factor: _Factor) -> Expr:
+            value = define.broadcast_read(factor.tensor, [at[label] for label in factor.labels])
+            return value if factor.is_wide else products.factor(value)
+
+        first, *rest = map(read, factors)
+        return products.total(first * rest[0] if rest else first, axes)
 
     return stage([sizes[label] for label in result], element, name, result)
 
@@ -151,7 +171,7 @@ def attention(
     """
     check_float(name, query, min_rank=2)
     check_tensors(name, key, value, min_rank=2)
-    wide = "float64" if query.dtype == "float64" else "float32"
+    wide = dt.promote(dt.arithmetic_type(query.dtype), key.dtype)
     products = matmul(query, key, transpose_b=True, dtype=wide, name=f"{name}.qk")
     if mask is not None:
         check_tensors(name, mask)
@@ -163,7 +183,7 @@ def attention(
         factor = max(features, 1) ** -0.5 if isinstance(features, int) else te.rsqrt(te.cast(features, wide))
 
     def score(*i: Expr) -> Any:
-        result = products(*i) * factor
+        result = products(*i) * te.cast(factor, wide)
         if mask is not None:
             entry = define.broadcast_read(mask, i)
             result = te.if_then_else(entry, result, -math.inf) if mask.dtype == "bool" else result + entry

@@ -6,6 +6,7 @@ from typing import Any
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import Axes, check_float, check_shape, is_integer, one_axis, replaced
 from tilewright.ops.pointwise import elementwise
 from tilewright.ops.reductions import Folding
@@ -42,10 +43,15 @@ def log_softmax(x: Tensor, axis: Axes = -1, *, name: str = "log_softmax") -> Ten
     return stage(x.shape, lambda *i: te.cast(shifted(*i) - folding.read(offset, i), x.dtype), name)
 
 
+def _inverse_root(variance: Tensor, eps: float, name: str) -> Tensor:
+    wide = dt.promote(variance.dtype, "float32")
+    return elementwise(lambda v: te.rsqrt(te.cast(v, wide) + te.cast(eps, wide)), variance, name=f"{name}.rstd")
+
+
 def standard_scores(folding: Folding, eps: float, name: str) -> tuple[Callable[..., Expr], Tensor, Tensor]:
     """(x - mean) / sqrt(variance + eps) as a function of an index, then the mean and the inverse of that root."""
     centre = folding.average(folding.wide, f"{name}.mean")
-    inverse = elementwise(lambda v: te.rsqrt(v + eps), folding.variance(centre, f"{name}.var"), name=f"{name}.rstd")
+    inverse = _inverse_root(folding.variance(centre, f"{name}.var"), eps, name)
     return lambda *i: (folding.wide(*i) - folding.read(centre, i)) * folding.read(inverse, i), centre, inverse
 
 
@@ -85,7 +91,7 @@ def rms_norm(
     check_float(name, x)
     folding = Folding(name, x, axis)
     power = folding.average(lambda *i: folding.wide(*i) ** 2, f"{name}.power")
-    inverse = elementwise(lambda v: te.rsqrt(v + eps), power, name=f"{name}.rstd")
+    inverse = _inverse_root(power, eps, name)
     return _affine(x, lambda *i: folding.wide(*i) * folding.read(inverse, i), weight, None, folding.axes, name)
 
 
@@ -105,7 +111,7 @@ def batch_norm(
     axis = one_axis(name, axis, x.ndim)
     check_shape(name, "mean", mean, [x.shape[axis]])
     check_shape(name, "variance", var, [x.shape[axis]])
-    inverse = elementwise(lambda v: te.rsqrt(v + eps), var, name=f"{name}.rstd")
+    inverse = _inverse_root(var, eps, name)
     return _affine(x, lambda *i: (x(*i) - mean(i[axis])) * inverse(i[axis]), weight, bias, [axis], name)
 
 

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, Protocol
+
+import numpy as np
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Op, Tensor, arith, define
+from tilewright.ir import Expr, Op, Tensor, arith, define, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import is_integer
 from tilewright.ops.stages import stage
@@ -44,11 +47,12 @@ def _binary(default: str, function: Op | Callable[[Any, Any], Any]) -> Binary:
 
 
 def _true_divide(a: Any, b: Any) -> Any:
-    floats = any(dt.is_float(arith.as_expr(side).dtype) for side in (a, b))
-    return arith.binary(Op.DIV, a if floats else te.cast(a, "float32"), b)
+    without_data = not promotion.data_types(arith.operands(a, b))
+    return arith.binary(Op.DIV, te.cast(a, "float32") if without_data else a, b)
 
 
 def _floor_divide(a: Any, b: Any) -> Expr:
+    a, b = arith.alike(a, b)
     quotient = te.truncdiv(a, b)
     if not dt.is_float(quotient.dtype):
         return te.floordiv(a, b)
@@ -58,6 +62,7 @@ def _floor_divide(a: Any, b: Any) -> Expr:
 
 
 def _mod(a: Any, b: Any) -> Expr:
+    a, b = arith.alike(a, b)
     rest = te.truncmod(a, b)
     if not dt.is_float(rest.dtype):
         return te.floormod(a, b)
@@ -69,17 +74,18 @@ def _signs_differ(rest: Expr, divisor: Any) -> Expr:
     return te.all(rest != 0, (rest < 0) ^ arith.binary(Op.LT, divisor, 0))
 
 
-def _power(base: Any, exponent: Any) -> Expr:
-    """Integers stay exact, by repeated squaring. Their negative powers round toward zero."""
-    if any(dt.is_float(arith.as_expr(side).dtype) for side in (base, exponent)):
-        return te.power(base, exponent)
-    dtype = arith.storable(arith.binary(Op.MUL, base, exponent)).dtype
-    base, count = te.cast(base, dtype), arith.as_expr(exponent)
-    result, square = te.const(1, dtype), base
-    for bit in range(count.value.bit_length() if count.is_const and count.value >= 0 else 8 * dt.size(count.dtype)):
-        is_set = bool(count.value >> bit & 1) if count.is_const else (count >> bit) & 1 != 0
-        result, square = te.if_then_else(is_set, result * square, result), square * square
-    return te.if_then_else(te.all(count < 0, te.abs(base) != 1), 0, result)
+def _in_floats(function: Callable[[Expr], Any]) -> Callable[[Any], Expr]:
+    """An activation. Its constants and all its steps have at least 32 bits, whatever the type of its result."""
+
+    def formula(x: Any) -> Expr:
+        dtype = promotion.NUMPY.function_type(arith.operands(x))
+        return te.cast(function(te.cast(x, dt.arithmetic_type(dtype))), dtype)
+
+    return formula
+
+
+def _square(x: Any) -> Any:
+    return te.power(x, np.int8(2) if arith.as_expr(x).dtype == "bool" else 2)
 
 
 def _sign(x: Expr) -> Expr:
@@ -97,7 +103,7 @@ def _truth(x: Any) -> Expr:
 
 add, subtract, multiply = _binary("add", Op.ADD), _binary("subtract", Op.SUB), _binary("multiply", Op.MUL)
 divide, floor_divide = _binary("divide", _true_divide), _binary("floor_divide", _floor_divide)
-mod, fmod, power = _binary("mod", _mod), _binary("fmod", te.truncmod), _binary("power", _power)
+mod, fmod, power = _binary("mod", _mod), _binary("fmod", te.truncmod), _binary("power", te.power)
 minimum, maximum, atan2 = _binary("minimum", Op.MIN), _binary("maximum", Op.MAX), _binary("atan2", te.atan2)
 equal, not_equal = _binary("equal", Op.EQ), _binary("not_equal", Op.NE)
 less, less_equal = _binary("less", Op.LT), _binary("less_equal", Op.LE)
@@ -111,7 +117,7 @@ logical_xor = _binary("logical_xor", lambda a, b: _truth(a) ^ _truth(b))
 logical_not = _unary("logical_not", lambda x: ~_truth(x))
 
 identity, negative, sign = _unary("identity", lambda x: x), _unary("negative", lambda x: -x), _unary("sign", _sign)
-abs, square = _unary("abs", te.abs), _unary("square", lambda x: x * x)
+abs, square = _unary("abs", te.abs), _unary("square", _square)
 sqrt, rsqrt = _unary("sqrt", te.sqrt), _unary("rsqrt", te.rsqrt)
 reciprocal, erf = _unary("reciprocal", lambda x: 1.0 / x), _unary("erf", te.erf)
 exp, expm1 = _unary("exp", te.exp), _unary("expm1", te.expm1)
@@ -126,31 +132,33 @@ round = _unary("round", te.nearbyint)  # Halves go to the even neighbour, as in 
 isnan, isinf, isfinite = _unary("isnan", te.isnan), _unary("isinf", te.isinf), _unary("isfinite", te.isfinite)
 
 relu, sigmoid = _unary("relu", lambda x: te.max(x, 0)), _unary("sigmoid", te.sigmoid)
-silu, softplus = _unary("silu", lambda x: x * te.sigmoid(x)), _unary("softplus", _softplus)
-mish = _unary("mish", lambda x: x * te.tanh(_softplus(x)))
-hard_swish = _unary("hard_swish", lambda x: x * te.max(te.min(x * (1 / 6) + 0.5, 1.0), 0.0))
+silu, softplus = _unary("silu", _in_floats(lambda x: x * te.sigmoid(x))), _unary("softplus", _in_floats(_softplus))
+mish = _unary("mish", _in_floats(lambda x: x * te.tanh(_softplus(x))))
+hard_swish = _unary("hard_swish", _in_floats(lambda x: x * te.max(te.min(x * (1 / 6) + 0.5, 1.0), 0.0)))
 
 
 def leaky_relu(x: Tensor, slope: Tensor | float = 0.01, *, name: str = "leaky_relu") -> Tensor:
+    if isinstance(slope, float | np.floating):
+        return elementwise(_in_floats(lambda v: te.if_then_else(v < 0, v * float(slope), v)), x, name=name)
     return elementwise(lambda v, s: te.if_then_else(v < 0, v * s, v), x, slope, name=name)
 
 
 def elu(x: Tensor, alpha: float = 1.0, *, name: str = "elu") -> Tensor:
-    return elementwise(lambda v: te.if_then_else(v < 0, alpha * te.expm1(v), v), x, name=name)
+    return elementwise(_in_floats(lambda v: te.if_then_else(v < 0, alpha * te.expm1(v), v)), x, name=name)
 
 
 def hard_sigmoid(x: Tensor, alpha: float = 1 / 6, beta: float = 0.5, *, name: str = "hard_sigmoid") -> Tensor:
-    return elementwise(lambda v: te.max(te.min(v * alpha + beta, 1.0), 0.0), x, name=name)
+    return elementwise(_in_floats(lambda v: te.max(te.min(v * alpha + beta, 1.0), 0.0)), x, name=name)
 
 
 def gelu(x: Tensor, approximate: str = "none", *, name: str = "gelu") -> Tensor:
     """`x` times the normal distribution function of `x`; or, with `approximate="tanh"`, the usual fit to it."""
     if approximate == "none":
-        return elementwise(lambda v: v * (0.5 * te.erf(v * math.sqrt(0.5)) + 0.5), x, name=name)
+        return elementwise(_in_floats(lambda v: v * (0.5 * te.erf(v * math.sqrt(0.5)) + 0.5)), x, name=name)
     if approximate != "tanh":
         raise DefinitionError(f"{name!r} takes approximate='none' or 'tanh', not {approximate!r}")
     scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 u).
-    return elementwise(lambda v: v * te.sigmoid(v * (scale + scale * 0.044715 * (v * v))), x, name=name)
+    return elementwise(_in_floats(lambda v: v * te.sigmoid(v * (scale + scale * 0.044715 * (v * v)))), x, name=name)
 
 
 def where(condition: Any, a: Any, b: Any, *, name: str = "where") -> Tensor:
@@ -162,6 +170,7 @@ def clip(x: Tensor, low: Any = None, high: Any = None, *, name: str = "clip") ->
     limits = [(op, limit) for op, limit in ((Op.MAX, low), (Op.MIN, high)) if limit is not None]
 
     def limited(value: Expr, *bounds: Any) -> Expr:
+        value = arith.widen(value, promotion.NUMPY.common_type(arith.operands(value, *bounds)))
         for (op, _), bound in zip(limits, bounds, strict=True):
             value = arith.binary(op, value, bound)
         return value
@@ -188,7 +197,13 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if not step or not all(map(math.isfinite, (start, stop, step))):
         raise DefinitionError(f"{name!r} cannot count from {start} to {stop} in steps of {step}")
-    whole = all(map(is_integer, (start, stop, step)))
-    count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
-    wide, dtype = ("int64", dtype or "int32") if whole else ("float64", dtype or "float32")
-    return stage(max(int(count), 0), lambda i: te.cast(te.cast(i, wide) * step + start, dtype), name)
+    if not all(map(is_integer, (start, stop, step))):
+        count = math.ceil((stop - start) / step)
+        return stage(max(count, 0), lambda i: te.cast(te.cast(i, "float64") * step + start, dtype or "float32"), name)
+    values = range(int(start), int(stop), int(step))
+    ends = [values[0], values[-1]] if values else [0]
+    dtype = dtype or reduce(dt.promote, (te.const(end).dtype for end in ends))
+    for end in ends:
+        te.const(end, dtype)  # Refuses a type that is too narrow.
+    first, stride = te.cast(values.start, "int64"), te.cast(values.step, "int64")
+    return stage(len(values), lambda i: te.cast(te.cast(i, "int64") * stride + first, dtype), name)

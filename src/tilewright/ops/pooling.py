@@ -85,7 +85,7 @@ def avg_pool(
 
 
 def _wide_sum(value: Expr, axis: Any) -> Any:
-    return te.sum(te.cast(value, dt.arithmetic_type(value.dtype)), axis=axis)
+    return te.sum(value, axis=axis, dtype=dt.arithmetic_type(value.dtype))
 
 
 def _space_axes(name: str, x: Tensor, channels_last: bool) -> Sequence[int]:

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ops.arguments import Axes, check_float, check_tensors, one_axis, replaced, some_axes
+from tilewright.ops.arguments import Axes, check_float, check_tensors, some_axes
 from tilewright.ops.pointwise import as_dtype, elementwise
 from tilewright.ops.shapes import ravel
-from tilewright.ops.stages import ranges, stage
+from tilewright.ops.stages import ranges
 
 
 class Folding:
@@ -42,12 +43,14 @@ class Folding:
         return reduced(*(0 if n in self.axes else subscripts[n] for n in self._dimensions))
 
     def wide(self, *subscripts: Expr) -> Expr:
-        """An element of `x` as a float of at least 32 bits."""
-        return te.cast(self.x(*subscripts), "float64" if self.x.dtype == "float64" else "float32")
+        """An element of `x` as a float of at least 32 bits. Integers become float64, as in NumPy."""
+        return te.cast(
+            self.x(*subscripts), dt.arithmetic_type(self.x.dtype) if dt.is_float(self.x.dtype) else "float64"
+        )
 
     def average(self, term: Callable[..., Any], name: str, correction: float = 0) -> Tensor:
         total = self.fold(te.sum, term, f"{name}.sum")
-        freedom = te.cast(self.count, total.dtype) - correction
+        freedom = te.cast(self.count, total.dtype) - te.cast(correction, total.dtype)
         return elementwise(lambda v: v / te.if_then_else(freedom > 0, freedom, 0), total, name=name)
 
     def variance(self, centre: Tensor, name: str, correction: float = 0) -> Tensor:
@@ -60,12 +63,12 @@ def _reduce(reducer: Callable[..., Any], x: Tensor, axis: Axes, keepdims: bool, 
     return result
 
 
-def sum(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "sum") -> Tensor:
-    return _reduce(te.sum, x, axis, keepdims, name)
+def sum(x: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, name: str = "sum") -> Tensor:
+    return _reduce(partial(te.sum, dtype=dtype), x, axis, keepdims, name)
 
 
-def prod(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "prod") -> Tensor:
-    return _reduce(te.prod, x, axis, keepdims, name)
+def prod(x: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, name: str = "prod") -> Tensor:
+    return _reduce(partial(te.prod, dtype=dtype), x, axis, keepdims, name)
 
 
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "min") -> Tensor:
@@ -85,7 +88,7 @@ def any(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "an
 
 
 def _like(x: Tensor, result: Tensor) -> Tensor:
-    """A statistic has the type of float input, and is float32 for any other."""
+    """A statistic has the type of float input, and is float64 for any other."""
     return as_dtype(result, x.dtype, result.name) if dt.is_float(x.dtype) else result
 
 
@@ -95,12 +98,16 @@ def mean(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "m
 
 
 def var(x: Tensor, axis: Axes = None, keepdims: bool = False, ddof: float = 0, *, name: str = "var") -> Tensor:
-    folding = Folding(name, x, axis, keepdims)
-    return _like(x, folding.variance(folding.average(folding.wide, f"{name}.mean"), name, ddof))
+    return _like(x, _wide_variance(x, axis, keepdims, ddof, name))
 
 
 def std(x: Tensor, axis: Axes = None, keepdims: bool = False, ddof: float = 0, *, name: str = "std") -> Tensor:
-    return elementwise(te.sqrt, var(x, axis, keepdims, ddof, name=f"{name}.var"), name=name)
+    return _like(x, elementwise(te.sqrt, _wide_variance(x, axis, keepdims, ddof, f"{name}.var"), name=name))
+
+
+def _wide_variance(x: Tensor, axis: Axes, keepdims: bool, ddof: float, name: str) -> Tensor:
+    folding = Folding(name, x, axis, keepdims)
+    return folding.variance(folding.average(folding.wide, f"{name}.mean"), name, ddof)
 
 
 def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "logsumexp") -> Tensor:
@@ -136,35 +143,3 @@ def _position_of(extreme: Callable[..., Any], folding: Folding, last: bool, name
 
     result: Tensor = folding.fold(te.max if last else te.min, candidate, name)
     return result
-
-
-def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False, *, name: str = "cumsum") -> Tensor:
-    """Running sums. `exclusive` leaves each element out of its own sum, and `reverse` runs from the end."""
-    return _accumulate(lambda a, b: a + b, 0, x, axis, exclusive, reverse, name)
-
-
-def cumprod(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False, *, name: str = "cumprod") -> Tensor:
-    """Running products, with the options of `cumsum`."""
-    return _accumulate(lambda a, b: a * b, 1, x, axis, exclusive, reverse, name)
-
-
-def _accumulate(
-    combine: Callable[[Expr, Expr], Expr], start: int, x: Tensor, axis: int, exclusive: bool, reverse: bool, name: str
-) -> Tensor:
-    check_tensors(name, x)
-    axis, dtype = one_axis(name, axis, x.ndim), dt.arithmetic_type(x.dtype)
-    size, others = x.shape[axis], replaced(x.shape, axis)
-
-    def turned(position: Expr) -> Any:
-        return size - 1 - position if reverse else position
-
-    def step(t: Expr, *i: Expr) -> Expr:
-        return combine(state(t - 1, *i), te.cast(x(*i[:axis], turned(t - 1), *i[axis:]), dtype))
-
-    if size == 0:
-        return stage(x.shape, lambda *i: te.const(start, x.dtype if x.dtype in dt.HALVES else dtype), name)
-    state = te.placeholder((size + 1, *others), dtype, f"{name}.state")
-    first = stage((1, *others), lambda *i: te.const(start, dtype), f"{name}.start")
-    rows = te.scan(first, stage(state.shape, step, f"{name}.step"), state, name=f"{name}.scan")
-    result = stage(x.shape, lambda *i: rows(turned(i[axis]) + (not exclusive), *replaced(i, axis)), name)
-    return _like(x, result)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor, define, index
+from tilewright.ir import Expr, Tensor, arith, define, index
 from tilewright.ops.arguments import (
     Axes,
     check_tensors,
@@ -228,7 +228,7 @@ def pad(x: Tensor, widths: Any, value: Any = 0, mode: str = "constant", *, name:
             inside += [offset >= 0] * (before > 0) + [offset < kept] * (after > 0)
         if mode != "constant":
             return x(*subscripts)
-        return te.if_then_else(te.all(*inside), x(*subscripts), te.cast(value, x.dtype))
+        return te.if_then_else(te.all(*inside), x(*subscripts), arith.fitted(value, x.dtype, f"in {name!r}, the value"))
 
     return stage(shape, element, name)
 
@@ -247,6 +247,8 @@ def triu(x: Tensor, k: int = 0, *, name: str = "triu") -> Tensor:
 
 def from_end(position: Expr, size: Any) -> Expr:
     """An index that data supplied, with negative ones counting from the end."""
+    if position.lo >= 0:
+        return position
     return te.if_then_else(position < 0, te.cast(position, "int64") + size, position)
 
 

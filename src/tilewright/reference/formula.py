@@ -116,6 +116,8 @@ def _number(value: float, dtype: str) -> Array:
 
 def _cast(value: Array, dtype: str) -> Array:
     target = dt.to_numpy(dtype)
+    if value.dtype == np.float64 and dtype == "bfloat16":  # ml_dtypes goes through float32, and so rounds twice.
+        return dt.rounded_to_odd(value).astype(target)
     if value.dtype.kind != "f" or target.kind not in "iu":
         return value.astype(target)
     low, high = dt.integer_range(dtype)

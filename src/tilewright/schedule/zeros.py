@@ -18,7 +18,9 @@ def without_zero_terms(op: ComputeOp) -> ComputeOp | None:
     if not all(axis.begin is ZERO and axis.extent.is_const for axis in op.reduce_axis):
         return None
     term = op.body[0]
-    for factor in term.args if term.op is Op.MUL else [term]:
+    widened = term.op is Op.CAST and not any(dt.is_float(node.dtype) for node in (term, *term.args))
+    product = term.args[0] if widened else term  # Integers are summed in 64 bits.
+    for factor in product.args if product.op is Op.MUL else [term]:
         choice = _spelled_out(factor)
         while choice.op is Op.CAST:
             choice = choice.args[0]

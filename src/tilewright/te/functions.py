@@ -4,17 +4,23 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Op, arith, expr
+from tilewright.ir import Expr, Op, arith, expr, powers
 from tilewright.ir import dtype as dt
 
 
 def const(value: float, dtype: Any = None) -> Expr:
-    """A number of the given type; by default bool, int32 or float32."""
+    """A number of the given type, which must have room for it. By default bool, float32, or int32 if that has room."""
     if dtype is None:
         return arith.storable(arith.as_expr(value))
-    element = dt.INDEX if isinstance(dtype, str) and dtype == dt.INDEX else dt.parse(dtype)
-    return arith.cast(element, arith.as_expr(value, element))
+    (number,) = arith.operands(value.item() if isinstance(value, np.integer) else value)
+    return cast(number, dtype) if isinstance(number, Expr) else arith.literal(number, _parse(dtype))
+
+
+def _parse(dtype: Any) -> str:
+    return dt.INDEX if isinstance(dtype, str) and dtype == dt.INDEX else dt.parse(dtype)
 
 
 def min_value(dtype: Any) -> Expr:
@@ -28,7 +34,12 @@ def max_value(dtype: Any) -> Expr:
 
 
 def cast(value: Any, dtype: Any) -> Expr:
-    return const(value, dtype)
+    """As `astype`: an integer wraps, and a float made an integer truncates and saturates."""
+    (number,) = arith.operands(value)
+    element = _parse(dtype)
+    if not isinstance(number, Expr) and (isinstance(number, float) or dt.is_float(element)):
+        number = arith.literal(number, element if dt.is_float(element) else "float64")
+    return arith.cast(element, arith.as_expr(number))
 
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Expr:
@@ -65,18 +76,14 @@ def truncdiv(a: Any, b: Any) -> Expr:
 
 def truncmod(a: Any, b: Any) -> Expr:
     """The remainder with the sign of `a`, as in C."""
-    quotient = truncdiv(a, b)
-    if dt.is_float(quotient.dtype):
-        return fmod(a, b)
-    return arith.select(arith.binary(Op.EQ, b, 0), 0, a - quotient * b)
+    a, b = arith.alike(a, b)
+    if dt.is_float(a.dtype):
+        return arith.call("fmod", a, b)
+    return arith.select(b == 0, 0, a - truncdiv(a, b) * b)
 
 
-indexdiv, indexmod, div = floordiv, floormod, truncdiv
-power = arith.power
-
-
-def fmod(x: Any, y: Any) -> Expr:
-    return arith.call("fmod", x, y)
+indexdiv, indexmod, div, fmod = floordiv, floormod, truncdiv, truncmod
+power = powers.power
 
 
 def atan2(y: Any, x: Any) -> Expr:

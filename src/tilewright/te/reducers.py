@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import TRUE, Axis, Expr, Op, Reducer, arith
+from tilewright.ir import TRUE, Axis, Expr, Op, Reducer, arith, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import Reduced, Reduction
-from tilewright.ir.reducer import builtin_reducer, define_reducer
+from tilewright.ir.reducer import accumulated, builtin_reducer, define_reducer
 
 
 def _reduce(make: Callable[[list[str]], Reducer], expr: Any, axis: Any, where: Any, init: Any) -> Any:
@@ -19,32 +19,46 @@ def _reduce(make: Callable[[list[str]], Reducer], expr: Any, axis: Any, where: A
     values = [arith.as_expr(value) for value in (expr if several else [expr])]
     sources = tuple(arith.widen(x, "float32") if x.dtype in dt.HALVES else arith.storable(x) for x in values)
     reducer = make([source.dtype for source in sources])
-    sources = tuple(arith.cast(new.dtype, source) for new, source in zip(reducer.new, sources, strict=True))
     dtypes = tuple(x.dtype if x.dtype in dt.HALVES else source.dtype for x, source in zip(values, sources, strict=True))
     starts = () if init is None else init if isinstance(init, tuple | list) else (init,)
     if starts and len(starts) != len(sources):
         raise DefinitionError(f"init= has {len(starts)} values for a reduction of {len(sources)}")
-    starts = tuple(arith.cast(s.dtype, arith.as_expr(x, s.dtype)) for x, s in zip(starts, sources, strict=False))
+    starts = tuple(accumulated(x, s.dtype, reducer.name) for x, s in zip(starts, sources, strict=False))
     call = Reduction(reducer, sources, axes, TRUE if where is None else arith.as_condition(where), starts, dtypes)
     results = tuple(Reduced(call, position) for position in range(len(sources)))
     return results if several else results[0]
 
 
+def _term(value: Any, dtype: Any) -> Expr:
+    """What a sum or a product folds, in the type of its result."""
+    node = arith.as_expr(value)
+    if dtype is None:
+        dtype = promotion.rules().total_type(arith.storable(node).dtype)
+    return node if node.dtype == dt.parse(dtype) else arith.widen(node, dt.parse(dtype))
+
+
 def _builtin(op: Op, summary: str) -> Callable[..., Any]:
+    is_total = op in (Op.ADD, Op.MUL)
+
     def make(dtypes: list[str]) -> Reducer:
         if len(dtypes) != 1:
             raise DefinitionError("this reducer folds one value; make one for tuples with te.comm_reducer")
-        return builtin_reducer(op, dtypes[0] if op in (Op.MIN, Op.MAX) else dt.arithmetic_type(dtypes[0]))
+        if is_total and dtypes[0] == "bool":
+            return builtin_reducer(Op.MAX if op is Op.ADD else Op.MIN, "bool")
+        return builtin_reducer(op, dtypes[0])
 
-    def reduce(expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+    def reduce(expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None, dtype: Any = None) -> Any:
         if axis is None and rest and isinstance(rest[0], Axis | tuple | list):
             positional = [*rest, *[None, where, init][len(rest) :]]
             axis, where, init = positional
         elif axis is None and rest:
-            return functools.reduce(lambda a, b: arith.binary(op, a, b), rest, expr)
+            values = [value if dtype is None else _term(value, dtype) for value in (expr, *rest)]
+            return functools.reduce(lambda a, b: arith.binary(op, a, b), values)
+        if is_total or dtype is not None:
+            expr = [_term(each, dtype) for each in expr] if isinstance(expr, tuple | list) else _term(expr, dtype)
         return _reduce(make, expr, axis, where, init)
 
-    reduce.__doc__ = f"{summary} over `axis` where `where` holds, starting from `init`; or of several values."
+    reduce.__doc__ = f"{summary} over `axis` where `where` holds, from `init`, in `dtype`; or of several values."
     return reduce
 
 

@@ -70,6 +70,11 @@ class Scalars:
         return Atom(f"({self._types[dtype]}){operand(value)}")
 
     def cast(self, value: str, source: str, dtype: str) -> str:
+        if source == "float64" and dtype in dt.HALVES:
+            value, source = (
+                self._helper("rounded_to_odd", "float32", source, [value], self._rounding_to_odd()),
+                "float32",
+            )
         if source in dt.HALVES or dtype in dt.HALVES:
             return self._helper(f"{source}_to_{dtype}", dtype, source, [value], self._half_conversion(source, dtype))
         if dtype == "bool":
@@ -81,6 +86,15 @@ class Scalars:
             body = f"return a != a ? 0 : a <= {below} ? {least} : a >= {above} ? {most} : ({self._types[dtype]})a;"
             return self._helper(f"{source}_to_{dtype}", dtype, source, [value], body)
         return value if source == dtype else self.convert(value, dtype)
+
+    def _rounding_to_odd(self) -> str:
+        """See `dtype.rounded_to_odd`."""
+        dialect, word = self._dialect, self._types["uint32"]
+        return (
+            "float nearest = (float)a; double reached = fabs((double)nearest), wanted = fabs(a); "
+            f"{word} too_far = reached > wanted, too_near = reached < wanted; "
+            f"return {dialect.float_from_bits}(({dialect.float_to_bits}(nearest) - too_far) | too_far | too_near);"
+        )
 
     def _half_conversion(self, source: str, dtype: str) -> str:
         dialect, word = self._dialect, self._types["uint32"]

@@ -109,6 +109,8 @@ def _divide(out: Writer, node: Expr, a: Value, b: Value, signed: bool) -> Value:
 
 def _cast(out: Writer, value: Value, source: str, dtype: str, target: Target) -> Value:
     element = element_type(dtype)
+    if source == "float64" and dtype in dt.HALVES:
+        value = _library(out, "rounded_to_odd", "float32", [value], target)
     if source in dt.HALVES or dtype in dt.HALVES:
         return _library(out, f"from_{source}" if source in dt.HALVES else f"to_{dtype}", dtype, [value], target)
     if dtype == "bool":

@@ -1,4 +1,4 @@
-"""Between float32 and the bits of float16 or bfloat16, in integer code.
+"""Between wider floats and the bits of float16 or bfloat16, in integer code.
 
 LLVM's own conversions call compiler-rt on a CPU with no instruction for them, and kernels link only against libc.
 """
@@ -39,6 +39,14 @@ def to_float16(x: Lanes) -> Lanes:
     result = normal.replaced(magnitude < _SMALLEST_NORMAL_HALF, denormal).replaced(magnitude >= 2.0**16, 0x7C00)
     result = result.replaced(x.is_nan(), ((bits >> 13) & 0x03FF) | 0x7E00)
     return (result | ((x.bits() >> 16) & 0x8000)).cast("trunc", "i16")
+
+
+def rounded_to_odd(x: Lanes) -> Lanes:
+    """A float64 as the float32 that rounds to 16 bits in the same way: see `dtype.rounded_to_odd`."""
+    nearest = x.cast("fptrunc", "float")
+    reached, wanted = abs(nearest.cast("fpext", "double")), abs(x)
+    too_far, too_near = ((reached > wanted).cast("zext", "i32"), (reached < wanted).cast("zext", "i32"))
+    return ((nearest.bits() - too_far) | too_far | too_near).as_float()
 
 
 def _shift_rounding_to_even(bits: Lanes, count: int) -> Lanes:

@@ -32,6 +32,7 @@ _CONVERSIONS = {
     "to_float16": ("float", halves.to_float16),
     "from_bfloat16": ("i16", halves.from_bfloat16),
     "to_bfloat16": ("float", halves.to_bfloat16),
+    "rounded_to_odd": ("double", halves.rounded_to_odd),
 }
 
 
@@ -46,7 +47,7 @@ class MathFunction:
 def math_function(name: str, dtype: str, lanes: int, target: Target) -> MathFunction:
     """A function on <lanes x T>, or on T for one lane, whose results do not depend on the number of lanes.
 
-    Conversions are between i16 and float, whatever `dtype` is.
+    A conversion has its own types, whatever `dtype` is.
     """
     if name in _CONVERSIONS:
         has_instruction = target.architecture == "aarch64" or "f16c" in target.instruction_sets

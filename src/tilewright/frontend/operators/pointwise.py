@@ -103,7 +103,7 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 @operator("Erf")
 def erf(x: Value) -> Value:
-    return formula("erf", lambda v: te.cast(te.erf(v), x.dtype), x)
+    return formula("erf", lambda v: te.cast(te.erf(te.cast(v, dt.promote(x.dtype, "float32"))), x.dtype), x)
 
 
 @operator("IsInf")

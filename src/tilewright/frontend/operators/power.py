@@ -35,7 +35,7 @@ def _literal(x: Value, y: Value) -> Any:
 def _raised(x: Value, y: Value) -> Value:
     """For an exponent that the base's type holds."""
     if (number := _literal(x, y)) is not None:
-        return x.like(ops.power(x.stored, number))
+        return x.like(ops.power(x.stored, number if dt.is_float(x.dtype) else te.const(number, x.dtype)))
     return broadcasting(ops.power, x, cast(y, to=DType(x.dtype)))
 
 

@@ -87,11 +87,11 @@ def argmin(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int
 
 @operator("CumSum")
 def cumsum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    totals = ops.cumsum(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse))
-    return x.like(as_dtype(totals, x.dtype, "narrow"))
+    totals = ops.cumsum(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse), dtype=x.dtype)
+    return x.like(totals)
 
 
 @operator("CumProd")
 def cumprod(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    totals = ops.cumprod(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse))
-    return x.like(as_dtype(totals, x.dtype, "narrow"))
+    totals = ops.cumprod(x.stored, x.position(axis.number()), bool(exclusive), bool(reverse), dtype=x.dtype)
+    return x.like(totals)

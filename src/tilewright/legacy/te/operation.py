@@ -10,10 +10,11 @@ import numpy as np
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Axis, ComputeOp, Expr, Operation, Tensor, arith, define, truth
+from tilewright.ir import Axis, ComputeOp, Expr, Operation, Tensor, arith, define, promotion, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import define_reducer
 from tilewright.legacy.te.tensor import BoxedAxis, LenientOp, box_outputs
+from tilewright.legacy.te.types import TVM
 
 _scope_tag = ContextVar("scope_tag", default="")
 
@@ -57,6 +58,7 @@ def _axis_names(formula: Callable[..., Any], rank: int, name: str, extra: Sequen
     return names[:rank]
 
 
+@promotion.following(TVM)
 def compute(
     shape: Any,
     fcompute: Callable[..., Any],
@@ -71,12 +73,8 @@ def compute(
     sizes = define.parse_shape([0 if bad else size for size, bad in zip(wanted, negative, strict=True)], name)
     names = _axis_names(fcompute, len(sizes), name, varargs_names)
     axes = tuple(BoxedAxis(axis_name, size) for axis_name, size in zip(names, sizes, strict=False))
-    token = arith.wide_literals.set(True)
-    try:
-        with truth.as_values(truth.Symbols.INDICES):  # TVM's scripts compare sizes and tensors anywhere.
-            result = fcompute(*(axis.var for axis in axes))
-    finally:
-        arith.wide_literals.reset(token)
+    with truth.as_values(truth.Symbols.INDICES):  # TVM's scripts compare sizes and tensors anywhere.
+        result = fcompute(*(axis.var for axis in axes))
     values = tuple(result) if isinstance(result, tuple | list) else (result,)
     labels: dict[str, Any] = {"tag": _scope_tag.get() or tag, "attrs": dict(attrs or {})}
     labels["fault"] = f"{name!r} has a negative size in its shape {tuple(wanted)}" if any(negative) else ""
@@ -120,6 +118,7 @@ def elementwise(function: Callable[[Expr], Any], x: Tensor, name: str = "compute
     return result
 
 
+@promotion.following(TVM)
 def broadcast(function: Callable[..., Any], *operands: Any, name: str) -> Any:
     """`function` of corresponding elements. With no tensor among the operands it is a plain expression."""
     shapes = [x.shape for x in operands if isinstance(x, Tensor)]
@@ -134,8 +133,7 @@ def broadcast(function: Callable[..., Any], *operands: Any, name: str) -> Any:
 
 def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Any:
     """TVM takes every reducer to be commutative and associative."""
-    fold = te.comm_reducer(fcombine, fidentity, name, commutative=True)
-    return lambda expr, axis, where=None, init=None: _in_own_type(fold(expr, axis, where, init))
+    return _reducer(te.comm_reducer(fcombine, fidentity, name, commutative=True))
 
 
 def _in_own_type(result: Any) -> Any:
@@ -159,7 +157,11 @@ def _in_own_type(result: Any) -> Any:
 
 
 def _reducer(native: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments, **options: _in_own_type(native(*arguments, **options))
+    @promotion.following(TVM)
+    def reduce(*arguments: Any, **options: Any) -> Any:
+        return _in_own_type(native(*arguments, **options))
+
+    return reduce
 
 
 sum, prod, min, max = map(_reducer, (te.sum, te.prod, te.min, te.max))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright import ir
-from tilewright.ir import ComputeOp, Op, Operation, PlaceholderOp, ScanOp, arith
+from tilewright.ir import ComputeOp, Op, Operation, PlaceholderOp, ScanOp, arith, promotion
 from tilewright.ir.tensor import Range
 from tilewright.legacy.containers import Array, box
+from tilewright.legacy.te.types import TVM
 
 __all__ = ["ComputeOp", "Operation", "PlaceholderOp", "ScanOp", "Tensor"]
 
@@ -16,8 +17,10 @@ Tensor = ir.Tensor
 
 _STAGE_NAMES = {Op.ADD: "add", Op.SUB: "subtract", Op.MUL: "multiply", Op.DIV: "divide", Op.FLOORDIV: "floor_divide"}
 
-# Literals are wide exactly while `compute` runs a formula. There, a rank-0 tensor stands for its one element.
-in_formula = arith.wide_literals.get
+
+def in_formula() -> bool:
+    """Whether `compute` is running a formula. There, a rank-0 tensor stands for its one element."""
+    return promotion.rules() is TVM
 
 
 class BoxedAxis(ir.Axis):

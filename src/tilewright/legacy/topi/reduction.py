@@ -79,9 +79,9 @@ def tensordot(a: Tensor, b: Tensor, axes: Any) -> Tensor:
 
 
 def einsum(subscripts: str, *operand: Tensor) -> Tensor:
-    return ops.einsum(subscripts, *operand, name="T_einsum")
+    return ops.einsum(subscripts, *operand, dtype=operand[0].dtype, name="T_einsum")
 
 
 def cumsum(data: Tensor, axis: int | None = None, dtype: Any = None, exclusive: bool | None = None) -> Tensor:
     source = ops.flatten(data) if axis is None else data
-    return ops.cumsum(ops.cast(source, dtype) if dtype else source, axis or 0, bool(exclusive))
+    return ops.cumsum(source, axis or 0, bool(exclusive), dtype=dtype or data.dtype)
