@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import platform
 import shutil
 import socket
@@ -12,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -220,6 +222,12 @@ def test_an_unreachable_or_empty_cluster_is_named(tmp_path, monkeypatch):
         tune(cluster=empty.client)
 
 
+def test_an_address_of_another_machine_means_tls_unless_it_says_otherwise():
+    assert link.with_protocol("head:8786") == "tls://head:8786"
+    assert link.with_protocol("localhost.example:8786") == "tls://localhost.example:8786"
+    assert all(link.with_protocol(each) == each for each in ("tcp://head:8786", "127.0.0.1:8786", "[::1]:8786"))
+
+
 def test_without_dask_the_extra_is_named(cluster, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(TuningError, match="cluster extra"):
@@ -228,13 +236,13 @@ def test_without_dask_the_extra_is_named(cluster, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="makes its certificate with openssl")
 def test_the_command_line_over_tls(tmp_path, monkeypatch):
-    key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "cert.pem")
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=tilewright"]
-    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    roles = {role: {"cert": certificate, "key": key} for role in ("scheduler", "worker", "client")}
-    comm = {"require-encryption": True, "tls": {"ca-file": certificate, **roles}}
-    (tmp_path / "dask.json").write_text(json.dumps({"distributed": {"comm": comm}}))
-    monkeypatch.setenv("DASK_CONFIG", str(tmp_path / "dask.json"))
+    manual = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    set_up = manual.split("```sh\n")[1].partition("```")[0]
+    subprocess.run(["sh", "-ec", set_up], env={**os.environ, "HOME": str(tmp_path)}, check=True, capture_output=True)
+    folder = tmp_path / ".config/dask"
+    assert (folder / "key.pem").stat().st_mode & 0o077 == 0
+    comm = dask.config.collect([str(folder)], env={})["distributed"]["comm"]
+    monkeypatch.setenv("DASK_CONFIG", str(folder))
     (tmp_path / "kernel.py").write_text(
         "from tilewright import ops, te\n"
         "def square():\n"
@@ -248,5 +256,5 @@ def test_the_command_line_over_tls(tmp_path, monkeypatch):
         output = subprocess.check_output([sys.executable, "-m", "tilewright", *command, "--cluster", secure.address])
         assert json.loads(output)["trials"] == 2
         assert {"compare", "ceilings"} <= {action for *_, action in secure.work_on("a")}
-        with pytest.raises(TuningError, match="TLS"):
+        with pytest.raises(TuningError, match="TLS needs a certificate"):
             tune(cluster=secure.address)

@@ -20,7 +20,8 @@ TargetName = Annotated[
     str | None, Option("--target", metavar="T", help='Such as "llvm -mcpu=znver3" or "cuda". By default this CPU.')
 ]
 Cluster = Annotated[
-    str | None, Option("--cluster", metavar="ADDRESS", help="Measure on the workers of this Dask scheduler.")
+    str | None,
+    Option("--cluster", metavar="ADDRESS", help="Measure on the workers of a Dask scheduler, such as tls://head:8786."),
 ]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default every core available.")]
 LayoutNames = Annotated[

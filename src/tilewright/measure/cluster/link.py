@@ -13,6 +13,7 @@ from tilewright.errors import CallError, TuningError
 
 CONNECT_SECONDS = 5.0
 GREETING_SECONDS = 30.0  # Dask's greeting imports libraries to learn their versions, which can be slow
+_THIS_MACHINE = ("localhost", "127.0.0.1", "[::1]")
 
 
 class Link:
@@ -30,6 +31,7 @@ class Link:
             raise CallError(f"cluster= takes a scheduler's address, or a Dask client or cluster, not {cluster!r}")
         if not is_address and cluster.asynchronous:
             raise CallError("cluster= cannot use an asynchronous Dask client or cluster; pass its scheduler's address")
+        cluster = with_protocol(cluster) if is_address else cluster
         self._client: Any = _connect(cluster) if self._is_ours else cluster
         if self.is_closed:
             raise TuningError("the cluster cannot be reached: its Dask client is closed")
@@ -68,6 +70,13 @@ class Link:
         return failed
 
 
+def with_protocol(address: str) -> str:
+    """Dask would take plain TCP, over which whoever answers can run code here. Off this machine, that is asked for."""
+    if "://" in address or address.rpartition(":")[0] in _THIS_MACHINE:
+        return address
+    return f"tls://{address}"
+
+
 def _connect(cluster: Any) -> Any:
     from distributed import Client
 
@@ -84,4 +93,6 @@ def _connect(cluster: Any) -> Any:
         return TidyClient(cluster, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except Exception as error:  # Dask raises OSError, ValueError, TypeError or RuntimeError, by what is wrong
         cause = f"{error} ({error.__cause__})" if str(error.__cause__ or "") else error
+        if "ssl_context" in str(error):
+            cause = "TLS needs a certificate in Dask's configuration, and there is none; docs/cluster.md makes one"
         raise TuningError(f"cannot reach a Dask scheduler at {cluster!r}: {cause}") from error
