@@ -85,7 +85,7 @@ COMMANDS = [
     ("tune model.onnx --cost-model ranker.json -o out.json", "ranker.json"),
     ("tune kernels.py:double -o out.json", "kernels.py"),
     ("tune kernels.py:double -o out.json", "sizes_of_outputs.py"),
-    ("export model.onnx -o out.twk", "unused"),
+    ("export model.onnx -o out.twk", "w"),
     ("export model.onnx -o out.h", "model.onnx"),
 ]
 
