@@ -3,8 +3,10 @@
 # fmt: off
 # isort: off
 # ruff: noqa: F401
+from typing import Any
+
 from tilewright.legacy import (
-    auto_scheduler, autotvm, contrib, driver, error, runtime, target, te, testing, tir, topi, transform,
+    auto_scheduler, autotvm, containers, contrib, driver, error, runtime, target, te, testing, tir, topi, transform,
 )
 from tilewright.legacy.driver import build, lower
 from tilewright.legacy.error import TVMError
@@ -15,5 +17,16 @@ from tilewright.legacy.unsupported import left_out_of
 
 __version__ = "0.19.0"  # The release whose interface this is.
 context = device
-__getattr__ = left_out_of(__name__)
+
+
+def __getattr__(name: str) -> Any:
+    """Before TVM 0.7 the language stood here. It is not imported, or `from tvm import *` would hide `sum` and `max`."""
+    renamed = {"const": tir.const, "select": tir.Select, "convert": containers.box}
+    if name in renamed:
+        return renamed[name]
+    if name in vars(te) and not name.startswith("_"):
+        return vars(te)[name]
+    return left_out_of(__name__)(name)
+
+
 link_moved_modules()

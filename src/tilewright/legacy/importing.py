@@ -1,57 +1,51 @@
-"""Serves `import tvm` from this package, in one process and only when asked."""
+"""Serves `import tvm` and `import topi` from this package, in one process and only when asked."""
 
 import importlib
 import runpy
 import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
 from tilewright.errors import CallError
+from tilewright.legacy.modules import GATHERED, MOVED
 from tilewright.legacy.unsupported import LeftOut, advice_for
 from tilewright.runtime.protection import Role, protect
 
 _PACKAGE = "tilewright.legacy"
 
-# TVM's modules whose contents live elsewhere here.
-_MOVED = {
-    "nd": "runtime.ndarray",
-    "driver.build_module": "driver",
-    "testing.utils": "testing",
-    "tir.expr": "tir",
-    "tir.op": "tir",
-    "topi.util": "topi.utils",
-    "topi.sparse": "topi.testing",
-    "topi.sparse.utils": "topi.testing",
-    "contrib.util": "contrib.utils",
-    "auto_scheduler.cost_model.cost_model": "auto_scheduler.cost_model",
-    "auto_scheduler.cost_model.xgb_model": "auto_scheduler.cost_model",
-    "autotvm.measure.measure": "autotvm.measure",
-    "autotvm.measure.measure_methods": "autotvm.measure",
-    "autotvm.tuner.callback": "autotvm.callback",
-}
-
-# TVM's modules under topi.nn. Many have the name of a function there, which loading them on demand would overwrite.
-_NN_MODULES = (
-    *("batch_matmul", "batch_norm", "conv1d", "conv2d", "conv2d_transpose", "conv3d", "dense", "depthwise_conv2d"),
-    *("dilate", "elemwise", "flatten", "layer_norm", "pad", "softmax", "sparse"),
-)
-
 
 class _Aliases(MetaPathFinder, Loader):
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(fullname, self, is_package=True) if fullname.partition(".")[0] == "tvm" else None
+        top = fullname.partition(".")[0]
+        is_ours = top == "tvm" or (top == "topi" and not _has_another_topi())
+        return ModuleSpec(fullname, self, is_package=True) if is_ours else None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = _served(module.__name__.partition(".")[2])
+        name = module.__name__  # Before TVM 0.7, topi was a package beside tvm.
+        sys.modules[name] = _served(name.removeprefix("tvm").lstrip("."))
+        if name == "topi":
+            sys.modules.update({name: module for name, module in _gathered().items() if name.startswith("topi.")})
+
+
+def _has_another_topi() -> bool:
+    """A project may carry a copy of its own."""
+    if "topi" in sys.modules:
+        return sys.modules["topi"] is not _served("topi")
+    found = PathFinder.find_spec("topi")
+    return found is not None and found.origin is not None
+
+
+def _gathered() -> dict[str, ModuleType]:
+    return {f"{parent}.{name}": _served(parent) for parent, names in GATHERED.items() for name in names.split()}
 
 
 def _served(name: str) -> ModuleType:
     if advice_for(name):
         return LeftOut(name)
-    ours = f"{_PACKAGE}.{_MOVED.get(name, name)}".rstrip(".")
+    ours = f"{_PACKAGE}.{MOVED.get(name, name)}".rstrip(".")
     try:
         return importlib.import_module(ours)
     except ModuleNotFoundError as error:
@@ -62,19 +56,20 @@ def _served(name: str) -> ModuleType:
 
 def link_moved_modules() -> None:
     """Make each moved module an attribute of its old parent, which must look like a package to be imported from."""
-    for name in _MOVED:
+    for name, module in ({name: _served(name) for name in MOVED} | _gathered()).items():
         parent, _, last = name.rpartition(".")
         vars(_served(parent)).setdefault("__path__", [])
-        setattr(_served(parent), last, _served(name))
+        vars(_served(parent)).setdefault(last, module)
 
 
 def install() -> None:
-    """From now on, `import tvm` in this process gives `tilewright.legacy`."""
+    """From now on, `import tvm` in this process gives `tilewright.legacy`, and `import topi` its `topi`."""
     if sys.modules.get("tvm", sys.modules[_PACKAGE]) is not sys.modules[_PACKAGE]:
         raise CallError("another tvm is already imported; call tilewright.legacy.install() before `import tvm`")
     if not any(isinstance(finder, _Aliases) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Aliases())
-    sys.modules.update({f"tvm.topi.nn.{name}": _served("topi.nn") for name in _NN_MODULES})
+    # Many have the name of a function in their parent, which loading them on demand would overwrite.
+    sys.modules.update({f"tvm.{name}": module for name, module in _gathered().items()})
 
 
 def run_script(script: Path, arguments: Sequence[str] = (), name: str = "__main__") -> None:

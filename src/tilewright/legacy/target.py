@@ -128,7 +128,7 @@ class Target:
         return native.resolve_target(" ".join(words), int(asked) if asked.isdecimal() and int(asked) else threads)
 
 
-create = Target
+create, current_target = Target, Target.current
 
 
 def chosen_target(target: Any) -> Target:

@@ -18,6 +18,7 @@ _ADVICE = {
     **dict.fromkeys(["relay", "relax", "micro", "autotvm.graph_tuner", "autotvm.task.extract_from_program"], _RELAY),
     **dict.fromkeys(["contrib.graph_executor", "contrib.graph_runtime", "contrib.debugger", "runtime.vm"], _RELAY),
     **dict.fromkeys(["rpc", "exec", "auto_scheduler.RPCRunner", "autotvm.RPCRunner", "contrib.ndk"], _RPC),
+    **dict.fromkeys(["auto_scheduler.measure.RPCRunner", "autotvm.measure.RPCRunner"], _RPC),
     **dict.fromkeys(["te.decl_tensor_intrin", "te.Stage.tensorize", "tir.decl_buffer"], _TENSORIZE),
     **dict.fromkeys(["te.extern", "te.hybrid", "tir.ir_builder", "tir.call_packed", "tir.call_extern"], _EXTERN),
     **dict.fromkeys(["tir.call_pure_extern", "tir.call_intrin", "contrib.cblas", "contrib.cublas"], _EXTERN),

@@ -17,6 +17,7 @@ from tilewright.legacy.containers import box
 from tilewright.legacy.contrib.utils import TempDirectory
 from tilewright.legacy.measuring import MeasureErrorNo
 from tilewright.legacy.runtime.module import sample_times
+from tilewright.legacy.unsupported import left_out_of
 from tilewright.measure import sample_inputs
 from tilewright.runtime.arrays import allocator
 from tilewright.task import Task
@@ -97,7 +98,23 @@ def local_builder_build(
     return [_build(each) for each in inputs]
 
 
-class LocalBuilder:
+class ProgramBuilder:
+    """The base of builders."""
+
+    def build(self, measure_inputs: Sequence[MeasureInput], verbose: int = 1) -> list[BuildResult]:
+        raise NotImplementedError
+
+
+class ProgramRunner:
+    """The base of runners."""
+
+    def run(
+        self, measure_inputs: Sequence[MeasureInput], build_results: Sequence[BuildResult], verbose: int = 1
+    ) -> list[MeasureResult]:
+        raise NotImplementedError
+
+
+class LocalBuilder(ProgramBuilder):
     def __init__(self, timeout: float = 15, n_parallel: int = 1, build_func: Any = "default") -> None:
         self.timeout, self.n_parallel = timeout, n_parallel
 
@@ -106,7 +123,7 @@ class LocalBuilder:
 
 
 @dataclass
-class LocalRunner:
+class LocalRunner(ProgramRunner):
     """Runs in this process: a call is never cut short, and one that outlasts `timeout` is reported once it ends."""
 
     timeout: float = 10
@@ -166,3 +183,6 @@ class ProgramMeasurer:
     callbacks: Sequence[Any] | None
     verbose: int
     max_continuous_error: int | None = None
+
+
+__getattr__ = left_out_of(__name__)

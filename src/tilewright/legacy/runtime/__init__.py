@@ -5,16 +5,13 @@ from typing import Any
 
 from tilewright.legacy.containers import box as convert
 from tilewright.legacy.error import ArgumentError, RegistryError
-from tilewright.legacy.runtime.module import Module, load_module
+from tilewright.legacy.runtime.module import Module, enabled, load_module
 from tilewright.legacy.runtime.ndarray import Device, NDArray, cl, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
 from tilewright.legacy.unsupported import left_out_of
 from tilewright.te import const
 
+context, TVMContext = device, Device  # Their names up to TVM 0.7.
 _functions: dict[str, Any] = {}
-
-
-def enabled(target: str) -> bool:
-    return target.partition(" ")[0] != "rpc" and device(target).exist
 
 
 def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:

@@ -24,6 +24,7 @@ from tilewright.legacy.contrib import cc
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.function import Function
+from tilewright.legacy.runtime.ndarray import device
 from tilewright.runtime import Bound
 from tilewright.runtime.files import check_output, replacing, write_text
 from tilewright.runtime.protection import Role, protect, refuse_same
@@ -53,6 +54,7 @@ class BenchmarkResult:
 def sample_times(bound: Bound, number: int, repeat: int, min_repeat_ms: float) -> list[float]:
     """`repeat` means of `number` calls, where `number` grows until they last `min_repeat_ms`."""
     samples: list[float] = []
+    number = max(number, 1)
     while len(samples) < max(repeat, 1):
         seconds = bound.time(number)
         if seconds * number * 1e3 >= min_repeat_ms:
@@ -89,8 +91,16 @@ class Module:
             self._functions = module._functions | self._functions
 
     def time_evaluator(
-        self, func_name: str, dev: Any, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0, *_: Any, **__: Any
+        self,
+        func_name: str,
+        dev: Any = None,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+        *_: Any,
+        **__: Any,
     ) -> Callable[..., BenchmarkResult]:
+        """The arrays say where it runs, so `dev` may be left out, or be given by its older name, `ctx`."""
         function = self.get_function(func_name)
 
         def evaluate(*arguments: Any) -> BenchmarkResult:
@@ -154,3 +164,10 @@ def load_module(path: FileName, fmt: str = "") -> Module | None:
         raise StorageError(f"{path} was not saved by Tilewright; a library made by TVM must be built again")
     protect(path, Role.MODULE)
     return Module(functions)
+
+
+load = load_module  # As `tvm.module.load`, before TVM 0.7.
+
+
+def enabled(target: str) -> bool:
+    return target.partition(" ")[0] != "rpc" and device(target).exist

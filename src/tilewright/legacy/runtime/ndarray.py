@@ -41,11 +41,23 @@ class Device:
             return self.device_id == 0
         return self.device_type == 1 or (self == Device(2) and present_cuda_device() is not None)
 
+    @property
+    def compute_version(self) -> str:
+        if self != Device(2) or (present := present_cuda_device()) is None:
+            raise TargetError(f"only a CUDA device that is present has a compute version, and {self} is not one")
+        return compute_version_of(present.arch)
+
     def sync(self) -> None:
         """Nothing to wait for: a call returns when its kernel has finished."""
 
     def __repr__(self) -> str:
         return f"{_NAMES[self.device_type]}({self.device_id})"
+
+
+def compute_version_of(arch: str) -> str:
+    """From "sm_86" to "8.6"."""
+    digits = "".join(filter(str.isdigit, arch))
+    return f"{digits[:-1]}.{digits[-1:]}"
 
 
 def device(dev_type: Any, dev_id: int = 0) -> Device:
@@ -62,13 +74,14 @@ def _of_kind(name: str) -> Any:
 
 
 cpu, cuda, opencl, rocm, metal, vulkan = map(_of_kind, ("cpu", "cuda", "opencl", "rocm", "metal", "vulkan"))
-gpu, cl = cuda, opencl
+gpu, cl, context = cuda, opencl, device
 _HOST = Device(1)
 
 
 class NDArray:
     def __init__(self, data: np.ndarray, device: Device) -> None:
         self.data, self.device = data, device
+        self.ctx = self.context = device  # Its names up to TVM 0.7.
         self.shape, self.dtype = data.shape, dt.parse(data.dtype)
 
     def numpy(self) -> np.ndarray:
@@ -114,8 +127,10 @@ def array(arr: Any, device: Device = _HOST, mem_scope: Any = None, ctx: Device |
     return NDArray(aligned_copy(data.astype(dt.to_numpy(dt.parse(data.dtype)), copy=False)), ctx or device)
 
 
-def empty(shape: Any, dtype: Any = "float32", device: Device = _HOST, mem_scope: Any = None) -> NDArray:
-    return array(np.zeros(shape, dt.to_numpy(dt.parse(dtype))), device)
+def empty(
+    shape: Any, dtype: Any = "float32", device: Device = _HOST, mem_scope: Any = None, ctx: Device | None = None
+) -> NDArray:
+    return array(np.zeros(shape, dt.to_numpy(dt.parse(dtype))), ctx or device)
 
 
 def from_dlpack(dltensor: Any) -> NDArray:

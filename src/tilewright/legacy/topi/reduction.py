@@ -11,15 +11,17 @@ from tilewright.ops.arguments import Axes, some_axes
 from tilewright.ops.shapes import ravel
 
 
-def fold(data: Tensor, axis: Axes, keepdims: bool, term: Callable[..., Any], suffix: str, tag: str) -> Any:
-    """A stage whose body is `term(element, reduction axes)`."""
+def fold(
+    data: Tensor, axis: Axes, keepdims: bool, term: Callable[..., Any], suffix: str, tag: str, read: Any = None
+) -> Any:
+    """A stage whose body is `term(element, reduction axes)`. `read` takes the place of indexing the data."""
     name = data.op.name + suffix
     folded = {n: reduce_axis((0, data.shape[n]), f"k{n}") for n in sorted(some_axes(name, axis, data.ndim))}
     kept = [n for n in range(data.ndim) if keepdims or n not in folded]
 
     def element(*i: Expr) -> Any:
         at = {**dict(zip(kept, i, strict=True)), **folded}
-        return term(data(*(at[n] for n in range(data.ndim))), list(folded.values()))
+        return term((read or data)(*(at[n] for n in range(data.ndim))), list(folded.values()))
 
     shape = [1 if n in folded else data.shape[n] for n in kept]
     return compute(shape, element, name, tag, varargs_names=numbered_axes(len(shape)))

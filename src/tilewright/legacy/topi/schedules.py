@@ -30,7 +30,7 @@ def default_for(kind: str) -> Callable[[Any], Schedule]:
         if dag.sizes:  # The default schedule is worked out from sizes.
             return inlined(outs)
         current = Target.current()
-        target = current if current and current.kind.name == kind else Target(kind)
+        target = current if current and Target(kind).keys[-1] in current.keys else Target(kind)
         for step in default_schedule(Task(dag, target.to_native())).steps:
             result.apply(step)
         return result
@@ -44,7 +44,7 @@ def every_schedule_is(schedule: Callable[[Any], Schedule]) -> Callable[[str], An
     def find(name: str) -> Any:
         if not name.startswith("schedule_"):
             raise AttributeError(f"this part of topi has schedules but no {name!r}; use the operators in topi.nn")
-        return schedule
+        return lambda outs, layout=None: schedule(outs)  # Those for pooling are told the layout.
 
     return find
 

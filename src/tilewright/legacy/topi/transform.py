@@ -91,6 +91,8 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
         raise ArgumentError(f"take has the modes clip, wrap and fast, not {mode!r}")
 
     def inside(position: Expr, size: Any) -> Any:
+        if mode == "fast":
+            return position
         return position % size if mode == "wrap" else te.min(te.max(position, 0), size - 1)
 
     if axis is None:

@@ -61,7 +61,9 @@ def _registering(role: str, name: str, wrap: Callable[..., Any], function: Any) 
     return register if function is None else register(function)
 
 
-def template(task_name: str, func: Any = None) -> Any:
+def template(task_name: Any, func: Any = None) -> Any:
+    if callable(task_name):  # Before TVM 0.7, a template went by the name of its function.
+        return template(task_name.__name__, task_name)
     if not isinstance(task_name, str):
         raise ArgumentError('a template needs a name, as in @autotvm.template("demo/matmul")')
 
@@ -136,7 +138,11 @@ class Task:
         return f"Task(func_name={self.name}, args={self.args}, kwargs={self.kwargs}, workload={self.workload})"
 
 
-def create(task_name: str, args: Sequence[Any], target: Any, target_host: Any = None) -> Task:
+def create(task_name: Any, args: Sequence[Any], target: Any, target_host: Any = None) -> Task:
+    """`task_name` may be the template itself, as it was before TVM 0.7."""
+    if callable(task_name):
+        names = (name for name, functions in TASK_TABLE.items() if task_name in functions.values())
+        task_name = next(names, task_name.__name__)
     task = Task(task_name, args)
     task.target = Target(target, target_host)
     task.target_host = task.target.host

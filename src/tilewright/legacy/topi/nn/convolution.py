@@ -38,7 +38,7 @@ def dilate(data: Tensor, strides: Sequence[int], dilation_value: Any = 0.0, name
     return result
 
 
-class _Sliding:
+class Sliding:
     """The padded input of a convolution, and the window that slides over it."""
 
     def __init__(
@@ -80,7 +80,7 @@ def _convolve(
     if kernel.ndim != len(kernel_layout):
         raise ArgumentError(f"the layout {kernel_layout} does not fit {kernel}")
     sizes, dtype = dict(zip(kernel_layout, kernel.shape, strict=True)), out_dtype or data.dtype
-    window = _Sliding(data, layout, {d: sizes[d] for d in space}, stride, padding, dilation, "pad_temp")
+    window = Sliding(data, layout, {d: sizes[d] for d in space}, stride, padding, dilation, "pad_temp")
     sizes["I"] = window.sizes["C"] // groups
     letters = dict(zip(space, "yxz", strict=False)) | {"N": "n", "C": "f"}
     taps = {d: reduce_axis((0, sizes[d]), f"r{letters[d]}") for d in space} | {"I": reduce_axis((0, sizes["I"]), "rc")}
@@ -174,7 +174,7 @@ def _depthwise(
 ) -> Tensor:
     """In the kernel's `order`, O is the input channel and I the multiplier."""
     sizes, dtype = dict(zip(order, kernel.shape, strict=True)), out_dtype or data.dtype
-    window = _Sliding(data, layout, {d: sizes[d] for d in "HW"}, stride, padding, dilation, "PaddedInput")
+    window = Sliding(data, layout, {d: sizes[d] for d in "HW"}, stride, padding, dilation, "PaddedInput")
     taps = {"H": reduce_axis((0, sizes["H"]), "di"), "W": reduce_axis((0, sizes["W"]), "dj")}
 
     def element(*i: Expr) -> Any:

@@ -170,14 +170,19 @@ def layer_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Sequence[
     axes = sorted(some_axes("layer_norm", axis, data.ndim))
     wide = "float64" if data.dtype == "float64" else "float32"
     both = operation.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0, 0), "sum")
-    sums = reduction.fold(
-        data, axes, False, lambda v, k: both((v.astype(wide), v.astype(wide) ** 2), k), "_red_temp", "comm_reduce_idx"
-    )
+
+    def offset(*i: Any) -> Any:
+        """The two sums cancel in the variance. Taken from the row's first element, and wide, they keep their digits."""
+        first = data(*(0 if n in axes else v for n, v in enumerate(i)))
+        return data(*i).astype("float64") - first.astype("float64")
+
+    sums = reduction.fold(data, axes, False, lambda v, k: both((v, v * v), k), "_red_temp", "comm_reduce_idx", offset)
 
     def element(*i: Expr) -> Any:
         row, column = [v for n, v in enumerate(i) if n not in axes], [i[n] for n in axes]
         mean, square = (total(*row) / math.prod(data.shape[n] for n in axes) for total in sums)
-        value = ((data(*i) - mean) * te.rsqrt(square - mean * mean + epsilon)).astype(data.dtype) * gamma(*column)
+        centred, variance = (offset(*i) - mean).astype(wide), (square - mean * mean).astype(wide)
+        value = (centred * te.rsqrt(variance + epsilon)).astype(data.dtype) * gamma(*column)
         return value if beta is None else value + beta(*column)
 
     return stage(data.shape, element, "T_layer_norm", "injective")

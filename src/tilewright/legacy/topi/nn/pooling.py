@@ -10,16 +10,7 @@ from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import reduce_axis, stage
 from tilewright.legacy.topi.nn.convolution import pad
-from tilewright.legacy.topi.nn.utils import get_pad_tuple, per_dimension
-
-
-def _space_axes(layout: str) -> list[int]:
-    return [layout.index(letter) for letter in "DHW" if letter in layout]
-
-
-def _with(values: Sequence[Any], axes: Sequence[int], new: Sequence[Any]) -> list[Any]:
-    changes = dict(zip(axes, new, strict=True))
-    return [changes.get(n, value) for n, value in enumerate(values)]
+from tilewright.legacy.topi.nn.utils import get_pad_tuple, per_dimension, space_axes, with_values
 
 
 def _pooled(
@@ -46,7 +37,7 @@ def _pool(default_layout: str) -> Callable[..., Tensor]:
         layout: str = default_layout,
         count_include_pad: bool = True,
     ) -> Tensor:
-        axes = _space_axes(layout)
+        axes = space_axes(layout)
         taps, strides, gaps = (per_dimension(value, len(axes)) for value in (kernel, stride, dilation))
         edges, space = get_pad_tuple(padding, taps), range(len(axes))
         before, after = edges[: len(axes)], edges[len(axes) :]
@@ -54,12 +45,14 @@ def _pool(default_layout: str) -> Callable[..., Tensor]:
         padded, none = data, [0] * data.ndim
         if any(before) or any(room):
             fill = te.min_value(data.dtype) if pool_type == "max" else 0
-            padded = pad(data, _with(none, axes, before), _with(none, axes, room), fill, "pad_temp")
+            padded = pad(data, with_values(none, axes, before), with_values(none, axes, room), fill, "pad_temp")
         sizes = [(padded.shape[axes[d]] - (taps[d] - 1) * gaps[d] - 1) // strides[d] + 1 for d in space]
         offsets = [reduce_axis((0, taps[d]), f"rv{d}") for d in space]
 
         def window(i: Sequence[Expr]) -> Any:
-            return padded(*_with(i, axes, [i[axes[d]] * strides[d] + offsets[d] * gaps[d] for d in space])), offsets
+            return padded(
+                *with_values(i, axes, [i[axes[d]] * strides[d] + offsets[d] * gaps[d] for d in space])
+            ), offsets
 
         def counted(d: int, position: Expr) -> Any:
             start, end = position * strides[d], before[d] + data.shape[axes[d]]
@@ -69,7 +62,7 @@ def _pool(default_layout: str) -> Callable[..., Tensor]:
         def count(i: Sequence[Expr]) -> Any:
             return te.max(math.prod(counted(d, i[axes[d]]) for d in space), 1)
 
-        return _pooled("pool", pool_type, _with(data.shape, axes, sizes), window, count)
+        return _pooled("pool", pool_type, with_values(data.shape, axes, sizes), window, count)
 
     return pool
 
@@ -77,8 +70,13 @@ def _pool(default_layout: str) -> Callable[..., Tensor]:
 pool1d, pool2d, pool3d = _pool("NCW"), _pool("NCHW"), _pool("NCDHW")
 
 
+def pool(data: Tensor, kernel: Any, stride: Any, *rest: Any, **named: Any) -> Tensor:
+    """`pool2d` up to TVM 0.7, which had no dilation."""
+    return pool2d(data, kernel, stride, 1, *rest, **named)
+
+
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
-    axes = _space_axes(layout)
+    axes = space_axes(layout)
     sizes = per_dimension(output_size, len(axes))
 
     def spans(i: Sequence[Expr]) -> list[tuple[Any, Any]]:
@@ -87,9 +85,11 @@ def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = 
 
     def window(i: Sequence[Expr]) -> Any:
         offsets = [reduce_axis((0, length), f"rv{d}") for d, (_, length) in enumerate(spans(i))]
-        return data(*_with(i, axes, [start + k for (start, _), k in zip(spans(i), offsets, strict=True)])), offsets
+        return data(
+            *with_values(i, axes, [start + k for (start, _), k in zip(spans(i), offsets, strict=True)])
+        ), offsets
 
-    shape = _with(data.shape, axes, sizes)
+    shape = with_values(data.shape, axes, sizes)
     return _pooled("adaptive_pool", pool_type, shape, window, lambda i: math.prod(n for _, n in spans(i)))
 
 

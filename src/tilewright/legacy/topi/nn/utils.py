@@ -1,4 +1,4 @@
-"""How topi spells strides and paddings."""
+"""How topi spells layouts, strides and paddings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,15 @@ def per_dimension(value: Any, count: int) -> list[Any]:
     if len(values) != count:
         raise ArgumentError(f"expected one number or {count} of them, not {value!r}")
     return values
+
+
+def space_axes(layout: str) -> list[int]:
+    return [layout.index(letter) for letter in "DHW" if letter in layout]
+
+
+def with_values(values: Sequence[Any], axes: Sequence[int], new: Sequence[Any]) -> list[Any]:
+    changes = dict(zip(axes, new, strict=True))
+    return [changes.get(n, value) for n, value in enumerate(values)]
 
 
 def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
