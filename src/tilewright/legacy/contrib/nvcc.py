@@ -36,6 +36,7 @@ def compile_cuda(
         result = _run_nvcc(code, [f"--{form}", "-O3", *([f"-arch={arch}"] if isinstance(arch, str) else arch), *flags])
     elif isinstance(arch, str) and form != "fatbin" and not flags:
         result = nvrtc.compile_cuda(code, arch.replace("compute_", "sm_"), "ptx" if form == "ptx" else "cubin")
+        result = result.rstrip(b"\0") if form == "ptx" else result
     else:
         raise TargetError("options, a list of architectures and fatbin need nvcc, which is not on the path")
     if path_target:

@@ -1,17 +1,33 @@
 """CUDA source to machine code. This needs neither a device nor a driver."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.errors import TargetError
 
 
 def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin") -> bytes:
     try:
-        from cuda.core import Program, ProgramOptions
+        from cuda.bindings import nvrtc  # Not cuda.core, which asks the driver before it gives PTX.
     except ImportError:
         raise TargetError("compiling CUDA code needs NVRTC: install Tilewright's cuda extra") from None
     try:
-        options = ProgramOptions(arch=arch if form == "cubin" else arch.replace("sm_", "compute_"))
-        return bytes(Program(source, "c++", options).compile(form).code)
-    except Exception as error:  # Its errors, and those for a missing library, have no public base class.
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"default_program", 0, [], [])
+    except RuntimeError as error:  # The library is loaded at the first call.
         raise TargetError(f"NVRTC cannot compile the kernel for {arch}: {error}") from error
+    try:
+        option = f"-arch={arch if form == 'cubin' else arch.replace('sm_', 'compute_')}"
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [option.encode()])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
+            raise TargetError(f"NVRTC cannot compile the kernel for {arch}: {status.name}\n{log[:-1]}".strip())
+        if form == "ptx":
+            return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, size_of: Any, copy: Any) -> bytes:
+    _, size = size_of(program)
+    copy(program, buffer := bytearray(size))
+    return bytes(buffer)
