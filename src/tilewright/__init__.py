@@ -16,6 +16,7 @@ from tilewright.errors import (
     TargetError,
     TuningError,
 )
+from tilewright.forking import delaying_forks as _delaying_forks
 
 if TYPE_CHECKING:
     from tilewright import ops, te
@@ -68,6 +69,7 @@ _HOMES = {
 
 
 class _Package(ModuleType):
+    @_delaying_forks(gives_way=False)  # A module that is half imported would stay so in the child.
     def __getattr__(self, name: str) -> Any:
         if name in ("ops", "te"):
             return importlib.import_module(f"{__name__}.{name}")

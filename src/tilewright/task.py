@@ -6,8 +6,8 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.errors import StorageError
 from tilewright.ir import Dag, Tensor
 from tilewright.schedule import Schedule, Step

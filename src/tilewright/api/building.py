@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from tilewright.api.definition import Definition, check_placeholders, checked_constants
 from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
-from tilewright.errors import CallError, ScheduleError
+from tilewright.errors import CallError, ScheduleError, needing_memory
+from tilewright.forking import delaying_forks
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
@@ -27,6 +28,8 @@ Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
 Path = str | os.PathLike[str]
 
 
+@needing_memory("to build the kernel")
+@delaying_forks()
 def build(
     tensors: Computation,
     schedule: Wanted = None,
@@ -57,6 +60,8 @@ def build(
     return builder.kernel(Definition.of_dag(signature.dag, fixed))
 
 
+@needing_memory("to lower the computation")
+@delaying_forks()
 def lower(
     tensors: Computation,
     schedule: Wanted = "naive",
@@ -78,6 +83,8 @@ def lower(
     return format_function(link(plan.program, functions) if plan.cuts else functions[0])
 
 
+@needing_memory("to cut the computation into tasks")
+@delaying_forks()
 def partition(
     tensors: Computation,
     *,
@@ -110,6 +117,8 @@ class Builder:
     target: Target
     layouts: Wish = "auto"
 
+    @needing_memory("to build the kernel")
+    @delaying_forks()
     def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
         return definition.kernel(self.schedule(definition.dag, definition.constants, from_nearest), self.target)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.errors import CallError
+from tilewright.errors import CallError, needing_memory
+from tilewright.forking import delaying_forks
 from tilewright.frontend import Graph
 from tilewright.ir import Dag, Tensor
 from tilewright.program import ProgramSchedule, compile_program
@@ -53,6 +54,8 @@ class Definition:
         value: Array = arrays[tensor] if tensor in arrays else reference([*arrays, tensor], *arrays.values())
         return value
 
+    @needing_memory("to build the kernel")
+    @delaying_forks()
     def kernel(self, schedule: ProgramSchedule, target: Target) -> Kernel:
         artifact = compile_program(schedule, target)
         named = [dataclasses.replace(old, name=new) for old, new in zip(artifact.parameters, self.names, strict=False)]

@@ -14,6 +14,7 @@ from tilewright.api.definition import Definition
 from tilewright.api.specializing import KEPT_KERNELS
 from tilewright.api.tracing import Description, TensorGiven, describe, name_of, trace
 from tilewright.errors import CallError, DefinitionError
+from tilewright.forking import delaying_forks
 from tilewright.ir import Dag, Tensor
 from tilewright.records import Database
 from tilewright.runtime import Kernel
@@ -123,6 +124,7 @@ class JitFunction:
         keywords = tuple(sorted(named, key=lambda name: (self._places.get(name, len(self._places)), name)))
         return describe([*arguments, *map(named.get, keywords)], arrays), keywords
 
+    @delaying_forks()
     def _build(self, description: Description, keywords: tuple[str, ...]) -> Kernel:
         dag = Dag(trace(self._function, description, keywords))
         if dag.sizes:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from tilewright import display
+from tilewright.caching import cached_property
 from tilewright.measure import Ceilings
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.program import ProgramSchedule

@@ -1,8 +1,7 @@
 """Kernels whose sizes are not known until they are called."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tilewright import display
 from tilewright.api.carrying import carried
 from tilewright.api.definition import Definition
+from tilewright.caching import Recent
 from tilewright.errors import CallError
 from tilewright.frontend import Graph, Model
 from tilewright.ir import Dag, Expr, Tensor
@@ -28,9 +28,8 @@ class Specializing(ABC):
     """Called like a kernel. It builds one at the first call with each set of sizes, and keeps the latest few."""
 
     def __init__(self, input_names: Sequence[str], kept: int, listings: Mapping[str, Callable[[], str]]) -> None:
-        self._input_names, self._kept, self._listings = list(input_names), kept, listings
-        self._kernels: dict[Hashable, Kernel] = {}
-        self._lock = threading.Lock()
+        self._input_names, self._listings = list(input_names), listings
+        self._kernels = Recent[Kernel](kept)
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
         kernel, arrays = self._bind(self._counted(inputs), out)
@@ -65,13 +64,6 @@ class Specializing(ABC):
 
     def _refuse(self, problem: str) -> NoReturn:
         raise CallError(f"a kernel whose sizes are not fixed {problem}; use kernel.specialize(*inputs)")
-
-    def _cached(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
-        with self._lock:
-            kernel = self._kernels[key] = self._kernels.pop(key) if key in self._kernels else build()
-            if len(self._kernels) > self._kept:
-                del self._kernels[next(iter(self._kernels))]
-            return kernel
 
     def _counted(self, inputs: Sequence[object]) -> Sequence[object]:
         if len(inputs) != len(self._input_names):
@@ -125,7 +117,8 @@ class SymbolicKernel(Specializing):
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
         key = (*map(_sizing, self._symbolic.inputs, inputs), _shapes(out))
-        return self._cached(key, lambda: self._build(self._symbolic.sizes(inputs, out))), self._symbolic.arrays(inputs)
+        kernel = self._kernels.get(key, lambda: self._build(self._symbolic.sizes(inputs, out)))
+        return kernel, self._symbolic.arrays(inputs)
 
 
 def _sizing(entry: Tensor | Expr, value: Any) -> object:
@@ -144,9 +137,9 @@ class ModelKernel(Specializing):
         if not isinstance(inputs, Mapping) or not self._model.overridden(inputs):
             return super().run(inputs)
         graph = self._model.bind(inputs)
-        return self._cached(graph, lambda: self._build(graph)).run(inputs)
+        return self._kernels.get(graph, lambda: self._build(graph)).run(inputs)
 
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
         graph = self._model.bind(feeds)
-        return self._cached(graph, lambda: self._build(graph)), [feeds[name] for name in graph.inputs]
+        return self._kernels.get(graph, lambda: self._build(graph)), [feeds[name] for name in graph.inputs]

@@ -15,7 +15,7 @@ from tilewright.api.run import Run
 from tilewright.api.specializing import Symbolic
 from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.provenance import Provenance
-from tilewright.errors import CallError
+from tilewright.errors import CallError, needing_memory
 from tilewright.frontend import Model
 from tilewright.ir import Tensor
 from tilewright.ir.symbolic import Signature
@@ -34,6 +34,7 @@ from tilewright.task import Task
 TASKS_LISTED = 12
 
 
+@needing_memory("to tune")
 def tune(
     tensors: Computation,
     seconds: float | None = None,
@@ -169,7 +170,7 @@ def _warn_if_laid_out(definition: Definition, target: Target, records: Database)
         warnings.warn(
             "this program was tuned under other layouts, and a space is for the stages as they are defined; "
             "build it with layouts='defined' to use what the space finds",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

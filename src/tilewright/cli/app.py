@@ -9,7 +9,7 @@ import typer
 
 from tilewright.cli import building, database, dataset, doctor, learning, legacy, tuning
 from tilewright.display import printable
-from tilewright.errors import Error
+from tilewright.errors import Error, needing_memory
 from tilewright.records import default_path
 from tilewright.runtime.protection import Role, protect, protecting_afresh
 
@@ -46,7 +46,8 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="tilewright")
+        with needing_memory("for this command"):
+            app(arguments, prog_name="tilewright")
     except Error as error:
         print("error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         sys.exit(1)

@@ -6,10 +6,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.errors import CallError, TargetError
+from tilewright.errors import CallError, TargetError, needing_memory
 from tilewright.export.header import c_header
 from tilewright.export.linking import link_library
 from tilewright.export.object import object_pieces
+from tilewright.forking import delaying_forks
 from tilewright.runtime import Kernel
 from tilewright.runtime.files import check_output, checked_path, make_folder, replacing, write_text
 from tilewright.target import resolve_target
@@ -23,6 +24,8 @@ class ExportedFiles:
     library: Path | None
 
 
+@needing_memory("to export the kernel")
+@delaying_forks()
 def export_c(kernel: Kernel, folder: str | os.PathLike[str], prefix: str = "kernel") -> ExportedFiles:
     """Write PREFIX.h, PREFIX.o and libPREFIX.so into `folder`. Every symbol in them starts with PREFIX_."""
     if not isinstance(kernel, Kernel):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from tilewright.errors import needing_memory
+from tilewright.forking import delaying_forks
 from tilewright.frontend import operators  # noqa: F401  (registers the built-in operators before any of the user's)
 from tilewright.frontend.model import Graph, Input, Model, Shapes
 from tilewright.frontend.registry import DType, operator, supported_operators
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 __all__ = ["DType", "Graph", "Input", "Model", "Value", "load_onnx", "operator", "supported_operators"]
 
 
+@needing_memory("to load the model")
+@delaying_forks()
 def load_onnx(source: str | os.PathLike[str] | ModelProto, shapes: Shapes | None = None) -> Model:
     """Import an ONNX model. `shapes` fixes sizes that the file leaves open, by input name or by dimension name."""
     from tilewright.frontend.loading import load

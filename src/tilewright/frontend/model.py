@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright import display
-from tilewright.errors import CallError
+from tilewright.caching import Recent
+from tilewright.errors import CallError, needing_memory
+from tilewright.forking import delaying_forks
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.values import with_sign
@@ -78,7 +80,7 @@ class Model:
         self.output_names = tuple(output_names)
         self._convert = convert
         self._deciding: dict[str, None] = {}
-        self._graphs: dict[Any, Graph] = {}
+        self._graphs = Recent[Graph](_KEPT_GRAPHS)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -136,7 +138,8 @@ class Model:
         inputs = _narrowed(taken, {name: tuple(np.shape(given)) for name, given in feeds.items()})
         dtypes = {entry.name: dt.to_numpy(entry.dtype) for entry in inputs}
         while True:
-            values = {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in self._deciding if name in feeds}
+            deciding = [name for name in list(self._deciding) if name in feeds]  # Another thread may be adding to it.
+            values = {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in deciding}
             try:
                 return self._graph(inputs, values)
             except ValuesNeeded as needed:
@@ -145,11 +148,13 @@ class Model:
     def _graph(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Graph:
         key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
         shapes: dict[str, Any] = {entry.name: entry.shape for entry in inputs}
-        graph = self._graphs.pop(key) if key in self._graphs else self._convert(shapes, values)
-        self._graphs[key] = graph
-        if len(self._graphs) > _KEPT_GRAPHS:
-            del self._graphs[next(iter(self._graphs))]
-        return graph
+
+        @needing_memory("to convert the model")
+        @delaying_forks(gives_way=False)
+        def convert() -> Graph:
+            return self._convert(shapes, values)
+
+        return self._graphs.get(key, convert)
 
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(repr, self.output_names))

@@ -4,8 +4,9 @@ import inspect
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NewType, TypeVar
+
+from tilewright.caching import cached_property
 
 DType = NewType("DType", str)  # Annotates an attribute that is an ONNX type code; the converter gets a dtype name.
 

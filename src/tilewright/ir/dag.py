@@ -7,10 +7,10 @@ import json
 import math
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 from tilewright import display
+from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import serialize

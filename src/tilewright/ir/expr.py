@@ -201,7 +201,7 @@ class _Size(Expr):
 
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 _interning = threading.Lock()  # Two threads that make one expression must get one node.
-os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
+os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.Lock()))
 _serials = itertools.count(1)
 _NO_VARS: frozenset[Expr] = frozenset()
 

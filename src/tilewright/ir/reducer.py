@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
+from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import arith, truth
 from tilewright.ir import dtype as dt

@@ -6,9 +6,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
+from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import arith, index, powers, truth
 from tilewright.ir import dtype as dt

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tilewright.caching import cached_property
 from tilewright.ir import FALSE, TRUE, Expr, Op, Reducer, Shape, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import make

@@ -5,9 +5,9 @@ import hashlib
 import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
+from tilewright.caching import cached_property
 from tilewright.ir import Dag
 from tilewright.records.timing import Timing
 from tilewright.schedule import Schedule, Step

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import CallError
+from tilewright.errors import CallError, needing_memory
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.graph import producers_first
@@ -18,6 +18,7 @@ from tilewright.reference.stage import Stage, allocate
 _DENSE = 1 / 16  # Past this share of a stage's elements, whole blocks are quicker than scattered points.
 
 
+@needing_memory("to evaluate the reference")
 def reference(tensors: Sequence[Any], *inputs: Any) -> Any:
     """The output of a definition, or a tuple if it has several, given one array for each placeholder in order."""
     dag, values = _bind(tensors, inputs)

@@ -19,7 +19,8 @@ class LoadedObject:
         try:
             # A JIT for each object, because a shared one keeps a few kilobytes for every library it ever held.
             # JITLink places all sections in one block, which the small code model needs.
-            jit = llvm.create_lljit_compiler(target_machine(target), use_jit_link=True)
+            with target_machine(target) as machine:
+                jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
             self._library = builder.link(jit, "kernel")
         except RuntimeError as error:
             raise TargetError(f"cannot load the compiled code into this process: {error}") from error

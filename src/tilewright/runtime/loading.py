@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from tilewright.errors import TargetError, needing_memory
+from tilewright.forking import delaying_forks
 from tilewright.runtime.arrays import Array, aligned_copy, checked_arrays, dense, label_of
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import checked_path
@@ -12,6 +13,7 @@ from tilewright.runtime.twk import read_twk
 from tilewright.target import why_not_runnable
 
 
+@delaying_forks()
 def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kernel:
     """Load compiled code. The constants, in the order of their parameters, are copied or repacked."""
     positions = artifact.positions("constant")

@@ -11,11 +11,12 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.forking import delaying_forks
 from tilewright.runtime.jit import LoadedObject
 from tilewright.target import Target, available_threads, resolve_target
 from tilewright.target.affinity import openmp_pins_threads, process_cpus
 from tilewright.target.description import MAX_THREADS
-from tilewright.target.llvm import parsed_module, target_machine
+from tilewright.target.llvm import emit, parsed_module
 
 _SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _METH_FASTCALL = 0x80
@@ -53,7 +54,7 @@ class NativeRuntime:
         text = pool_source(host) + _template("call.ll").substitute(object_header=object.__basicsize__)
         with parsed_module(text, host) as module:
             exported = [f.name for f in module.functions if not f.is_declaration and f.linkage.name == "external"]
-            self._code = LoadedObject(target_machine(host).emit_object(module), exported, host)
+            self._code = LoadedObject(emit(module, host), exported, host)
         address = self._code.address
         self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(address("tw_pool_create"))
         self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(address("tw_pool_destroy"))
@@ -86,5 +87,5 @@ _start = cache(NativeRuntime)
 
 
 def native_runtime() -> NativeRuntime:
-    with _starting:  # two threads' first kernels must not make two pools
+    with delaying_forks(gives_way=False), _starting:  # two threads' first kernels must not make two pools
         return _start()

@@ -6,8 +6,8 @@ A profile names stages by number and loops by position, so one serves every sche
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.cost.operations import (
     arithmetic_cost,
     away_from_borders,

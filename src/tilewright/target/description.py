@@ -7,8 +7,8 @@ import json
 import zlib
 from collections.abc import Container
 from dataclasses import dataclass
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.errors import StorageError
 from tilewright.target.features import INSTRUCTION_SETS, architecture, parse_features
 from tilewright.target.gpu import GPU_KINDS, Device

@@ -1,11 +1,11 @@
 """LLVM IR text to object code or assembly."""
 
-from functools import cache
-
 import llvmlite.binding as llvm
 
 from tilewright.target import Target
-from tilewright.target.llvm import parsed_module, target_machine
+from tilewright.target.llvm import emit, parsed_module, run_passes
+
+_idle_pipelines: list[llvm.ModulePassManager] = []  # llvmlite never frees one, and threads cannot share one
 
 
 def compile_module(text: str, target: Target) -> bytes:
@@ -16,25 +16,25 @@ def compile_module(text: str, target: Target) -> bytes:
 
 def compile_parsed(module: llvm.ModuleRef, target: Target) -> bytes:
     _optimize(module, target)
-    code: bytes = target_machine(target).emit_object(module)
-    return code
+    return emit(module, target)
 
 
 def assembly(text: str, target: Target) -> str:
     """The instructions that `compile_module` encodes."""
     with parsed_module(text, target) as module:
         _optimize(module, target)
-        listing: str = target_machine(target).emit_assembly(module)
-        return listing
+        return emit(module, target, as_text=True).decode()
 
 
 def _optimize(module: llvm.ModuleRef, target: Target) -> None:
-    # A builder keeps pointers into the run that used it, so each run needs a new one.
-    with llvm.PipelineTuningOptions() as options, llvm.PassBuilder(target_machine(target), options) as builder:
-        _pipeline().run(module, builder)
+    try:
+        passes = _idle_pipelines.pop()
+    except IndexError:
+        passes = _pipeline()
+    run_passes(passes, module, target)
+    _idle_pipelines.append(passes)
 
 
-@cache  # llvmlite never frees a pass manager
 def _pipeline() -> llvm.ModulePassManager:
     """Only clean-up. The IR arrives tiled, unrolled and vectorised; -O2 doubles the time for no steady gain."""
     passes = llvm.ModulePassManager()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from tilewright.caching import cached_property
 from tilewright.codegen.llvm.expressions import Evaluator
 from tilewright.codegen.llvm.extremes import swap_invalid_flag
 from tilewright.codegen.llvm.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
+from tilewright.caching import cached_property
 from tilewright.cost.estimate import Estimate
 from tilewright.cost.provenance import Provenance
 from tilewright.dataset.arrays import graph_arrays

@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from tilewright.caching import cached_property
 from tilewright.dataset.learn.graphs import OPCODES, Graph, Structure, digests_of
 from tilewright.dataset.learn.npz import Npz
 from tilewright.errors import CallError

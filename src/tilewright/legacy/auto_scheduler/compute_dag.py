@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import tilewright as tw
+from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError, StorageError
 from tilewright.ir import ComputeOp, Dag, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.dag import operation_flops

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from tilewright.caching import cached_property
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis, Operation, PlaceholderOp
 from tilewright.ir.tensor import Range

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from tilewright.caching import cached_property
 from tilewright.errors import CallError
 from tilewright.ir import Tensor
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption

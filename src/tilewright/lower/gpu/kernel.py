@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.errors import ScheduleError
 from tilewright.ir import Expr
 from tilewright.lower.gpu.barriers import place_barriers

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
+from tilewright.caching import cached_property
 from tilewright.errors import CallError
 from tilewright.runtime.arrays import Array, as_sequence
 from tilewright.runtime.artifact import Artifact
