@@ -95,7 +95,16 @@ main(["db", "merge", "records/records.db", "--db=merged.db"])
 """
 
 
-def test_on_a_read_only_file_system_only_tuning_is_refused(tmp_path, monkeypatch):
+ANSOR = """
+from tvm import auto_scheduler
+from kernels import double
+
+task = auto_scheduler.SearchTask(auto_scheduler.register_workload(double), (), target="llvm")
+task.tune(auto_scheduler.TuningOptions(1, verbose=0, measure_callbacks=[auto_scheduler.RecordToFile("log")]))
+"""
+
+
+def test_on_a_read_only_file_system_only_adding_records_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "records").mkdir()
     if not shutil.which("unshare") or mounted_read_only(folder, "true").returncode:
@@ -106,3 +115,8 @@ def test_on_a_read_only_file_system_only_tuning_is_refused(tmp_path, monkeypatch
     assert [line[-1] for line in done.stdout.splitlines() if line.startswith("status")] == ["0", "0", "1"], done.stderr
     assert "records.db: it is read-only" in done.stderr
     assert "1 new trials" in done.stdout
+
+    Path("ansor.py").write_text(ANSOR)
+    monkeypatch.setenv("TILEWRIGHT_DB", "records/records.db")
+    done = mounted_read_only(folder, sys.executable, "-m", "tilewright", "legacy", "ansor.py")
+    assert done.returncode == 0 and Path("log").read_text().startswith('{"i"'), done.stderr

@@ -1,5 +1,6 @@
 """The table of commands, and how their errors reach the user."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -41,7 +42,7 @@ def _options(
 ) -> None:
     """Find the fastest way to run a tensor computation or an ONNX model on this machine."""
     context.with_resource(protecting_afresh())
-    protect(default_path().expanduser(), Role.DATABASE)
+    protect(os.path.expanduser(default_path()), Role.DATABASE)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -201,6 +201,7 @@ class Tuning:
     ) -> None:
         """`weigh` gives each task's weight, once every default has been timed."""
         with tuning_session(self._policies[0].search_task.target) as (measurer, scratch), Database() as kept:
+            kept.copy_if_read_only()  # The script asked only for its log.
             self.runs = [TaskRun(policy, self, scratch, kept) for policy in self._policies]
             for run in self.runs:
                 run.start(measurer)
