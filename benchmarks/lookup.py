@@ -15,6 +15,7 @@ from tilewright.target import resolve_target
 from tilewright.task import Task
 
 TRIALS = 1_000_000
+WINNER = Trial(samples=(1e-3,) * 15, incumbent_samples=(2e-3,) * 15, relative=0.5, verified=True, created=0.0)
 
 # Adding a million trials through `Database.add` would take minutes, so SQLite copies each task's first one.
 MULTIPLY = """
@@ -42,7 +43,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             with Database(Path(folder, "records.db")) as db:
                 for task in tasks:
-                    db.add(task, Trial(samples=(1e-3,) * 5, relative=1.0, verified=True, created=0.0))
+                    db.add(task, WINNER)
             with closing(sqlite3.connect(db.path)) as connection, connection:
                 connection.execute(MULTIPLY, (TRIALS // count, count))
             times = [lookup_seconds(db.path, random.choice(tasks)) for _ in range(100)]

@@ -28,7 +28,7 @@ from tilewright.search.points import Explorer
 from tilewright.task import Task
 
 METHODS = ("random", "formula", "online", "pretrained")
-FINAL_SECONDS = 0.16  # what `tw.tune` gives the final round of 32 trials
+FINAL_SECONDS = 0.16  # for the one round that names a search's winner, proven or not
 RETIMINGS, RETIMING_SECONDS = 3, 0.8
 
 
@@ -113,7 +113,7 @@ def guided_search(task, bench, trials, seed, model):
         while tuner.trials < trials and not tuner.exhausted:
             tuner.progress = tuner.trials / trials if tuner.trials >= 2 * ROUND_TRIALS else 0.0
             list(tuner.round(min(ROUND_TRIALS, trials - tuner.trials)))
-        return tuner.finish(min(FINAL_SECONDS * trials / 32, 1.5))
+        return tuner.final_round(tuner.finalists(), min(FINAL_SECONDS * trials / 32, 1.5))[0]
 
 
 def search(task, measurer, method, trials, seed, ranker):

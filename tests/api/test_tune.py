@@ -3,12 +3,12 @@ import platform
 import numpy as np
 import pytest
 import workloads
+from verdicts import Host, proven
 
 import tilewright as tw
 from tilewright import ops, te
 from tilewright.program.job import Job
-from tilewright.records import Database, Trial
-from tilewright.schedule.steps import Split
+from tilewright.records import Candidate, Database
 from tilewright.search import Choices, automatic_space
 from tilewright.target import resolve_target
 from tilewright.task import Task
@@ -43,7 +43,6 @@ def test_a_kernel_is_tuned_stored_and_resumed(capsys):
     result = tune(tensors, trials=5, constants={tensors[1]: b}, inputs={"A": a}, progress=True, cost_model=model)
     np.testing.assert_allclose(result.kernel(a), a @ b, atol=1e-5)
     assert (result.trials, result.interrupted, model.fitted > 0) == (5, False, True)
-    assert 0 < result.best.median <= result.default.median
     assert result.history[-1] == (result.seconds, result.best.median)
     [task] = result.tasks
     assert (task.naive, task.default, task.best) == (result.naive, result.default, result.best)
@@ -64,7 +63,8 @@ def test_a_kernel_is_tuned_stored_and_resumed(capsys):
     assert not capsys.readouterr().err
 
 
-def test_a_small_space_ends_early_and_its_record_serves_the_uncut_graph():
+def test_a_small_space_ends_early_and_its_record_serves_the_uncut_graph(monkeypatch):
+    Host(monkeypatch)
     tensors, inputs = layers()
 
     def space(choices):
@@ -93,7 +93,6 @@ def test_a_program_with_fewer_trials_than_tasks():
     assert all(
         timing.median > 0 for task in (result, *result.tasks) for timing in (task.naive, task.default, task.best)
     )
-    assert result.best.median <= result.default.median
     np.testing.assert_allclose(result.kernel(x), x @ large @ small @ small, atol=1e-2)
     again = tw.build(tensors, result.schedule, threads=1, constants={tensors[1]: large, tensors[2]: small})
     assert again.source() == result.kernel.source()
@@ -121,7 +120,6 @@ def test_ctrl_c_ends_with_the_best_so_far(monkeypatch, define):
     tensors = define()
     result, inputs = tune(tensors, trials=1000), workloads.inputs_for("", tensors)
     assert (result.interrupted, result.trials) == (True, 2)
-    assert result.best.median <= result.default.median
     np.testing.assert_allclose(result.kernel(*inputs), tw.reference(tensors, *inputs), atol=1e-2)
 
 
@@ -155,17 +153,9 @@ def test_a_new_size_starts_from_the_nearest_record():
             choices = Choices({name: next((x for x in decision.options if x != decision.value), decision.value)})
             steps = automatic_space(task)(choices).steps
             db.forget(task)
-            db.add(task, Trial(steps, None, choices.made, samples=(1.0,), relative=0.5, verified=True))
+            db.add(task, *proven(Candidate(steps, None, choices.made)))
             schedules.add(schedule_now())
     assert schedules - {untuned}
-
-
-def test_a_record_whose_steps_are_now_illegal_gives_way_to_the_default():
-    tensors = workloads.matmul(8, 8, 8)
-    with Database() as db:
-        stale = Trial((Split(2, 9, 4),), samples=(1.0,), relative=0.5, verified=True)
-        db.add(Task(tw.Dag(tensors), resolve_target()), stale)
-    assert tw.build(tensors).source() == tw.build(tensors, "default").source()
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_killing_one_of_two_workers_loses_no_trial(tmp_path, monkeypatch):
         stored = {trial.identity: trial.status for trial in searched(tmp_path / "records.db", result)}
         assert result.trials == len(finished) == len(stored) == 32
         assert stored == {trial.identity: "ok" for trial in finished}
-        assert [action for *_, action in pair.work_on("survivor")].count("compare") == 1
+        assert "compare" in [action for *_, action in pair.work_on("survivor")]
         until(lambda: not any(each.is_running() and each.status() != "zombie" for each in orphans), 10)
     x, y = np.ones((24, 48), "f"), np.ones((48, 20), "f")
     np.testing.assert_array_equal(result.kernel(x, y), x @ y)

@@ -7,13 +7,14 @@ from onnx_models import assert_matches_runtime, floats, ints, model_of, normal
 from property.checking import assert_same, expected
 from property.definitions import random_definition, random_inputs
 from typer.testing import CliRunner
+from verdicts import proven
 
 import tilewright as tw
 from tilewright import ops, te
 from tilewright.cli.app import app
 from tilewright.program.choose import choose_program, default_candidate
 from tilewright.program.layouts import configurable_nodes, laid_out, resolve_layouts
-from tilewright.records import Database, Trial
+from tilewright.records import Database
 from tilewright.target import resolve_target
 
 AVX2 = resolve_target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", 1)
@@ -134,22 +135,22 @@ def test_a_single_kernel_keeps_its_stages():
     assert chosen(tw.load_onnx(filters((3, 3), 128)[0])) == {"conv0": LAST}
 
 
-@pytest.mark.parametrize("rest", [1e-4, 1.0])
-def test_a_program_that_was_tuned_as_defined_keeps_its_records(tmp_path, rest):
+def test_a_program_that_was_tuned_as_defined_stays_so_only_if_that_makes_it_faster(tmp_path):
     model = tw.load_onnx(filters((3, 4, 3), 128)[0])
     plain, moved = (tw.partition(model, layouts=layouts, target=AVX2).program for layouts in ("defined", "auto"))
     with Database(tmp_path / "records.db") as db:
 
-        def layouts_after_tuning(parts, seconds):
-            for task in (part.task(AVX2) for part in parts):
-                db.add(task, Trial(default_candidate(task).steps, samples=(seconds,), relative=1.0, verified=True))
+        def layouts_after_tuning(program, ratio):
+            for task in (part.task(AVX2) for part in program.tunable):
+                db.forget(task)
+                db.add(task, *proven(default_candidate(task), ratio))
             return choose_program(plain.dag, plain.constants, AVX2, db).layouts
 
         assert choose_program(plain.dag, plain.constants, AVX2, db).layouts == moved.layouts != {}
-        assert layouts_after_tuning(plain.tunable[:1], 1e-3) == {}
-        assert layouts_after_tuning(plain.tunable[1:], 1e-3) == {}
-        assert layouts_after_tuning(moved.tunable[:1], 1e-4) == {}  # as by another model that shares the layer
-        assert layouts_after_tuning(moved.tunable[1:], rest) == (moved.layouts if rest < 1e-3 else {})
+        assert layouts_after_tuning(plain, 0.95) == moved.layouts
+        assert layouts_after_tuning(plain, 0.05) == {}
+        assert layouts_after_tuning(moved, 0.9) == {}
+        assert layouts_after_tuning(moved, 0.05) == moved.layouts
 
 
 def test_a_tuned_schedule_carries_its_layouts():

@@ -33,10 +33,13 @@ class ScriptedJob:
         self.relative, self.recent_gain = self.relative * (1 - self._gain), self._gain
         self.exhausted = self.trials == self._size
 
-    def finishing_seconds(self, seconds):
+    def finalists(self):
+        return []
+
+    def final_round_seconds(self, seconds, finalists):
         return seconds
 
-    def finish(self, seconds):
+    def final_round(self, finalists, seconds):
         self.finished = True
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from verdicts import proven
 
 from tilewright import te
 from tilewright.errors import StorageError
@@ -57,21 +58,11 @@ def test_records_survive_renaming_but_belong_to_one_machine_and_thread_count(db)
 
 
 def test_only_verified_trials_can_be_best(db):
-    db.add(doubling(), trial(2, 0.1, verified=False), trial(3, 0.1, status="imported", verified=False))
+    unchecked = [dataclasses.replace(each, verified=False) for each in proven(trial(2), 0.1)]
+    db.add(doubling(), *unchecked, trial(3, 0.1, status="imported", verified=False))
     assert db.best(doubling()) is None
-    db.add(doubling(), trial(8, 0.9), record := trial(4, 0.8))
-    assert db.best(doubling()) == record
-
-
-def test_the_latest_final_round_outranks_lucky_trials_and_earlier_rounds(db):
-    db.add(doubling(), trial(2, 0.1, created=1.0), trial(3, 0.2, final_round=2.0, created=2.0))
-    db.add(
-        doubling(), trial(4, 0.9, final_round=3.0, created=3.0), winner := trial(5, 0.8, final_round=3.0, created=3.0)
-    )
-    db.add(doubling(), trial(6, 0.78, created=4.0))
-    assert db.best(doubling()) == winner
-    db.add(doubling(), from_killed_run := trial(7, 0.5, created=5.0))
-    assert db.best(doubling()) == from_killed_run
+    db.add(doubling(), *proven(trial(8), 0.9), *(record := proven(trial(4), 0.8)))
+    assert db.best(doubling()) == record[-1]
 
 
 def test_hints_come_nearest_first(db):
@@ -85,11 +76,11 @@ def test_hints_come_nearest_first(db):
 
 def test_merging_twice_adds_nothing_and_forgetting_removes_one_task(db, tmp_path):
     with Database(tmp_path / "other?.db") as other:
-        other.add(doubling(), theirs := trial(4, 0.5, variant=doubling().dag.to_json()))
+        other.add(doubling(), *(theirs := proven(trial(4, variant=doubling().dag.to_json()))))
         other.add(doubling(9), trial(3))
     db.add(doubling(), trial(2))
-    assert [db.merge(other.path), db.merge(other.path), db.merge(db.path)] == [2, 0, 0]
-    assert db.best(doubling()) == theirs
+    assert [db.merge(other.path), db.merge(other.path), db.merge(db.path)] == [3, 0, 0]
+    assert db.best(doubling()) == theirs[-1]
     db.forget(doubling())
     assert [(task.shapes, db.count(task)) for task in db.tasks()] == [(((9,), (9,)), 1)]
     with pytest.raises(StorageError, match="no database"):
@@ -193,7 +184,7 @@ def test_looking_up_does_no_more_work_among_more_trials(db, finals):
         db._connection.set_progress_handler(None, 1)
         return len(steps)
 
-    db.add(doubling(), trial(2, 0.5), *[trial(3, final_round=1e10)] * finals)
+    db.add(doubling(), trial(2), *proven(trial(3), since=1e10) * 150 * finals)
     few = work()
     db.add(doubling(), *[trial(2, 0.6)] * 300, *[trial(3, final_round=1.0)] * 300 * finals)
     assert work() < 1.5 * few

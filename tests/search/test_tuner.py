@@ -3,10 +3,10 @@
 import gc
 import math
 import sys
-import time
 from random import Random
 
 import pytest
+from verdicts import in_round
 from workloads import WORKLOADS
 
 import tilewright as tw
@@ -24,7 +24,7 @@ class ScriptedBench:
     def __init__(self, relative_time):
         self._relative_time = relative_time
         self.baseline = self.incumbent = self._trial(Candidate(), 1.0)
-        self.measured = []
+        self.measured, self.rounds = [], 0
 
     def _trial(self, candidate, relative, **fields):
         steps, choices = candidate.steps, candidate.choices
@@ -37,8 +37,8 @@ class ScriptedBench:
             yield trial
 
     def compare(self, candidates, seconds):
-        ended = time.time()
-        trials = [self._trial(each, each.relative, final_round=ended) for each in candidates]
+        self.rounds += 1
+        trials = [in_round(each, each.relative, self.rounds) for each in candidates]
         return sorted(trials, key=lambda each: each.relative)
 
 
@@ -74,7 +74,9 @@ def test_it_finds_the_best_of_a_thousand_points_in_a_fifth_as_many_trials(task, 
         bench = ScriptedBench(bowl)
         tuner = TaskTuner(task, bench, db, spaces=[splits(task)])
         search(tuner, 200)
-        assert tuner.finish(0).choices == db.best(task).choices == {"i": 6, "j": 16, "k": 3}
+        for _ in range(2):
+            tuner.final_round(tuner.finalists(), 0)
+        assert db.best(task).choices == {"i": 6, "j": 16, "k": 3}
         assert len({trial.identity for trial in bench.measured}) == len(bench.measured)
 
 
@@ -86,14 +88,13 @@ def test_a_small_space_ends_early_and_illegal_points_cost_no_trial(task, tmp_pat
         assert tuner.trials == 2**3
 
 
-def test_a_rerun_times_the_record_again_and_nothing_else_twice(task, tmp_path):
+def test_a_rerun_times_the_leader_again_and_nothing_else_twice(task, tmp_path):
     benches = [ScriptedBench(bowl), ScriptedBench(bowl)]
     with Database(tmp_path / "records.db") as db:
         for bench in benches:
-            record = db.best(task)
             search(TaskTuner(task, bench, db, spaces=[splits(task)]), 16)
     first, second = ({trial.identity for trial in bench.measured} for bench in benches)
-    assert first & second == {record.identity}
+    assert first & second == {benches[0].incumbent.identity}
 
 
 def sample(task, count):

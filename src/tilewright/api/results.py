@@ -62,7 +62,7 @@ class TaskResult:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TuneResult:
-    """`default` and `best` are of the whole, timed in turns at the end of the run."""
+    """`default` and `best` are of the whole, timed in turns at the end of the run. `best` is the time of `kernel`."""
 
     kernel: Any
     schedule: Schedule | ProgramSchedule
@@ -74,6 +74,7 @@ class TuneResult:
     tasks: Sequence[TaskResult]
     history: Sequence[tuple[float, float]]  # The seconds since the start, and the whole's estimated time by then.
     interrupted: bool  # Whether Ctrl-C ended the search.
+    rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
     _time_naive: Callable[[], Timing] = field(kw_only=True)
     _stopwatch: Stopwatch = field(kw_only=True, default_factory=Stopwatch)
 
@@ -95,6 +96,7 @@ class TuneResult:
     def _repr_html_(self) -> str:
         title = f"{display.counted(self.trials, 'trial')} in {self.seconds:.1f} s on {self.target}"
         timings = {"naive": vars(self).get("naive"), "default": self.default, "best": self.best}
+        timings["rejected"] = self.rejected
         rows = [(kind, timing, _speedup(self.default, timing)) for kind, timing in timings.items() if timing]
         pieces = [display.table(("schedule", "time", "over the default"), rows)]
         if len(self.tasks) > 1:

@@ -23,9 +23,10 @@ from tilewright.measure import Measurer
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
-from tilewright.program.choose import best_record, choose_program
+from tilewright.program.choose import choose_program
 from tilewright.program.job import Search
 from tilewright.program.layouts import Wish, checked_wish
+from tilewright.program.recorded import best_record
 from tilewright.records import Database
 from tilewright.search import CostModel, Rule, Space
 from tilewright.target import Target

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,8 @@ from rich.console import Console
 from rich.table import Table
 
 from tilewright.cli.options import Db, Json
-from tilewright.errors import CallError
+from tilewright.errors import CallError, ScheduleError
+from tilewright.program.recorded import best_record
 from tilewright.records import Database, StoredTask
 from tilewright.report import plain
 
@@ -62,16 +64,20 @@ def show(number: Annotated[int, typer.Argument(metavar="ID")], db: Db = None) ->
     """Print a task's definition, how its trials ended, and its best schedule."""
     with Database(db) as database:
         stored = _numbered(database, number)
-        trials, best = database.trials(stored), database.best(stored)
-    task = stored.load()
+        task, trials = stored.load(), database.trials(stored)
+        best, stored_best = best_record(task, database), database.best(stored)
     print(f"{task.dag}\n\n{len(trials)} trials on {task.target}")
     for status, count in Counter(trial.status for trial in trials).most_common():
         latest = [trial.error for trial in trials if trial.status == status][-1].splitlines()
         print(f"{count:8} {status}" + (f", latest: {plain(latest[-1])}" if latest else ""))
-    if best and best.relative and best.samples:
-        print(f"\nBest: {best.timing}, {best.relative:.3f} of the default schedule's time\n")
     if best:
+        print(f"\nBest: {best.timing}, {best.relative:.3f} of the default schedule's time\n")
         print(best.apply(task)[1].to_python())
+    else:
+        print("\nBest: the default schedule, which no other has been shown to beat\n")
+        if stored_best and stored_best.is_default:
+            with suppress(ScheduleError):  # Another release's default may no longer apply.
+                print(stored_best.apply(task)[1].to_python())
 
 
 @app.command()

@@ -8,7 +8,7 @@ from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
 from tilewright.errors import StorageError
-from tilewright.records.database import versions
+from tilewright.records import versions
 from tilewright.target import Target
 
 _LABELS = ("machine", "thread count", "Tilewright version", "LLVM version")

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import math
 import os
-import statistics
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -107,7 +106,10 @@ class Bench:
                 self._failures = 0
 
     def compare(self, candidates: Iterable[Candidate], seconds: float) -> list[Trial]:
-        """A final round: the candidates and the baseline, verified and timed in turns. Best first, failures last."""
+        """A final round: the candidates and the baseline, verified and timed in turns. Best first, failures last.
+
+        If the incumbent takes part, the best becomes the incumbent.
+        """
         finalists = {each.identity: each for each in (self.baseline, *candidates)}
         kept = {**self._kept, self.baseline.identity: _Verified(self.baseline, self._baseline_artifact)}
         failed = []
@@ -121,6 +123,8 @@ class Bench:
         artifacts = list(dict.fromkeys(entrant.artifact for entrant in entrants))
         reply = self._ask(Message(self._fields("compare", seconds=seconds), tuple(artifacts)))
         if not reply.ok:  # one of them fails only now and then, and there is no telling which
+            problem = {"status": reply["status"], "error": f"in a final round: {reply['error']}"}
+            failed += [_outcome(entrant.trial, **problem) for entrant in entrants[1:]]
             entrants, artifacts = entrants[:1], artifacts[:1]
             samples = [self._time_baseline()]
         else:
@@ -133,14 +137,15 @@ class Bench:
                 finalists[entrant.trial.identity],
                 samples=ours,
                 incumbent_samples=samples[0],
-                relative=statistics.median(ours) / statistics.median(samples[0]),
+                relative=ratio(ours, samples[0]),
                 verified=True,
                 final_round=ended,
             )
             results.append(_Verified(trial, entrant.artifact))
         self.baseline = results[0].trial
         results.sort(key=_speed)
-        self._incumbent = results[0]
+        if self.incumbent.identity in finalists:
+            self._incumbent = results[0]
         return [result.trial for result in results] + failed
 
     def compile(self, candidates: Sequence[Candidate]) -> list[Message]:

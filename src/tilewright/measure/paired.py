@@ -1,6 +1,5 @@
 """Timing a kernel beside the default for a data set: every sample is kept, and a noisy attempt is made again."""
 
-import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +40,7 @@ class Attempt:
     @property
     def noise(self) -> float:
         """The standard error of `relative` as a fraction of it, judged by the quartiles; 0 for a single pair."""
-        return 0.93 * self._ratios.spread / math.sqrt(len(self.seconds))  # the factor for a median of normal samples
+        return self._ratios.standard_error
 
     @property
     def _ratios(self) -> Timing:

@@ -53,7 +53,7 @@ def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = M
     """Equally many samples from each, for about that long: at least three unless a round is itself long."""
     samples: list[list[float]] = [[] for _ in samplers]
     order = list(range(len(samplers)))
-    long_round = max(LONG_SECONDS, 4 * seconds if len(samplers) > 1 else 0)  # a comparison is worth some overtime
+    long_round = _long_round(len(samplers), seconds)
     start = time.perf_counter()
     for rounds in range(1, most_rounds + 1):
         for index in order:
@@ -64,6 +64,16 @@ def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = M
         if cost * (rounds + 1) > seconds and (rounds >= 3 or is_long):
             break
     return samples
+
+
+def turns_seconds(count: int, call_seconds: float, seconds: float) -> float:
+    """How long it may take to set up `count` samplers whose calls take `call_seconds`, and give them turns."""
+    one_round = count * call_seconds
+    return one_round + max(seconds, one_round if one_round > _long_round(count, seconds) else 3 * one_round)
+
+
+def _long_round(count: int, seconds: float) -> float:
+    return max(LONG_SECONDS, 4 * seconds if count > 1 else 0)  # a comparison is worth some overtime
 
 
 def ratio(samples: Sequence[float], rival: Sequence[float]) -> float:

@@ -5,9 +5,12 @@ import numbers
 import time
 
 from tilewright.errors import CallError
+from tilewright.records.evidence import APART_SECONDS
 
 USUAL_SECONDS = 30.0
 USUAL_TRIAL_SECONDS = 0.1
+PAUSE_SHARE = 0.04
+PAUSE_SECONDS = (APART_SECONDS, 5.0)
 
 
 class Budget:
@@ -27,6 +30,16 @@ class Budget:
     def share(self, fraction: float, least: float, most: float) -> float:
         """Seconds in proportion to the length of the run, within limits."""
         return min(max(fraction * min(self.seconds, self.trials * USUAL_TRIAL_SECONDS), least), most)
+
+    @property
+    def pause(self) -> float:
+        """The seconds to let pass before a timing is repeated, so that the host may have changed its state."""
+        return min(max(PAUSE_SHARE * self.elapsed, PAUSE_SECONDS[0]), PAUSE_SECONDS[1])
+
+    @property
+    def last_pause(self) -> float:
+        """What `pause` will have grown to when the budget is spent."""
+        return max(self.share(PAUSE_SHARE, *PAUSE_SECONDS), self.pause)
 
     @property
     def elapsed(self) -> float:

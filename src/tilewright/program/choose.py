@@ -1,6 +1,6 @@
 """A program's layouts and cuts, and schedules for its tasks, chosen without measuring."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 
@@ -9,6 +9,7 @@ from tilewright.ir import Dag
 from tilewright.program.layout_choice import fastest_layout, promising_layouts
 from tilewright.program.layouts import Wish, resolve_layouts
 from tilewright.program.program import Part, Program
+from tilewright.program.recorded import approved_records, best_record, program_key
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
@@ -53,10 +54,10 @@ def default_program(dag: Dag, constants: Collection[int], target: Target, layout
 def choose_program(
     dag: Dag, constants: Collection[int], target: Target, db: Database, layouts: Wish = "auto"
 ) -> Program:
-    """As `default_program`, but no record is left behind for the sake of an estimate.
+    """As `default_program`, unless another form of the program has records that make it the faster one.
 
-    A whole that has a record of its own, as it does once a user's space for it was searched, is not cut. A program
-    that was tuned as defined is laid out anew only if that has more records, or faster ones.
+    A whole that has a record of its own, as it does once a user's space for it has won, is not cut. A program that
+    was tuned as defined stays so if its records gain more than the other layouts are expected to.
     """
     plain = default_program(dag, constants, target, "defined" if layouts == "auto" else layouts)
     if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(plain.dag, target, plain.constants), db):
@@ -66,20 +67,22 @@ def choose_program(
     as_defined, laid_out = _own_parts(plain, chosen, target), _own_parts(chosen, plain, target)
     if any(preferred.get()(part, target) for part in as_defined):
         return plain
-    standing = _standing(as_defined, target, db)
-    return plain if standing[0] and standing >= _standing(laid_out, target, db) else chosen
+    plain_records, chosen_records = (approved_records(program, target, db) for program in (plain, chosen))
+    if not any(part in plain_records for part in as_defined):
+        return chosen
+    defaults = Defaults(target)
+
+    def expected(parts: Sequence[Part], records: Mapping[Part, Trial]) -> float:
+        """Seconds from different runs cannot be compared, so the records count by their ratios to the default."""
+        ratios = {part: record.relative or 1.0 for part, record in records.items()}
+        return sum(part.count * defaults.seconds(part) * ratios.get(part, 1.0) for part in parts)
+
+    return plain if expected(as_defined, plain_records) <= expected(laid_out, chosen_records) else chosen
 
 
 def _own_parts(program: Program, other: Program, target: Target) -> list[Part]:
     shared = {part.task(target).key for part in other.tunable}
     return [part for part in program.tunable if part.task(target).key not in shared]
-
-
-def _standing(parts: Sequence[Part], target: Target, db: Database) -> tuple[float, float]:
-    """Greater is better: the share of the tasks that have records, and then those records' speed."""
-    records = [(part, record) for part in parts if (record := best_record(part.task(target), db))]
-    seconds = sum(part.count * record.timing.median for part, record in records if record.samples)
-    return len(records) / max(len(parts), 1), -seconds
 
 
 def _with_chosen_layouts(plain: Program, target: Target) -> Program:
@@ -93,10 +96,15 @@ def default_schedules(program: Program, target: Target) -> ProgramSchedule:
 
 
 def recorded_schedules(program: Program, target: Target, db: Database, from_nearest: bool = False) -> ProgramSchedule:
-    """Each task's best record, else its default. `from_nearest` first tries the choices that won at other sizes."""
+    """Each task's approved record, else its default.
+
+    With `from_nearest`, what was never timed here first tries the choices that won at other sizes.
+    """
+    records = approved_records(program, target, db)
+    from_nearest = from_nearest and not db.wholes(program_key(program, target), target)
 
     def choose(part: Part, task: Task) -> Candidate:
-        record = preferred.get()(part, target) or best_record(task, db)
+        record = preferred.get()(part, target) or records.get(part)
         return record or (from_nearest and _nearest(task, db)) or default_candidate(task)
 
     return schedules_from(program, target, (choose(part, part.task(target)) for part in program.parts))
@@ -118,17 +126,12 @@ def default_candidate(task: Task) -> Candidate:
     return _candidate(task, task_space(task), Choices())
 
 
-def best_record(task: Task, db: Database) -> Trial | None:
-    with suppress(ScheduleError):  # Another release may have written steps that this one refuses.
-        if record := db.best(task):
-            estimate(*record.apply(task))
-            return record
-    return None
-
-
 def _nearest(task: Task, db: Database) -> Candidate | None:
+    nearest = next((hint.source for hint in db.hints(task, limit=1)), None)
+    if nearest is None or db.best(task):
+        return None
     with suppress(ScheduleError):  # What was legal at other sizes need not be at these.
-        if wanted := next((hint.trial.choices for hint in db.hints(task, limit=1)), None):
+        if wanted := next((winner.choices for winner in db.winners(nearest)), None):
             candidate = _candidate(task, task_space(task), Choices(wanted))
             estimate(*candidate.apply(task))
             return candidate

@@ -9,14 +9,16 @@ from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
 from tilewright.measure import Bench, Ceilings, Measurer
 from tilewright.measure.inputs import Samples
-from tilewright.program.choose import best_record, default_candidate
+from tilewright.measure.timing import turns_seconds
+from tilewright.program.choose import default_candidate
 from tilewright.program.program import Part
+from tilewright.program.recorded import best_record
 from tilewright.records import Candidate, Database, Timing, Trial
 from tilewright.search import CostModel, Rule, Space, TaskTuner, estimate, task_space
 from tilewright.target import Target
 
 LEAST_HEADROOM = 0.05  # Even a task at the ceiling is worth a look, as the ceiling is only a model.
-FINAL_ROUND_CALLS = (8, 40)  # Some seven finalists are called once each if they are slow, and else several times.
+ROUNDS_SHOWN = 3  # The latest ones, whose samples make up a task's timings.
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ class Job:
         self.opening_seconds = 0.0
         self.search_seconds = 0.0
         self.recent_gain = 0.0  # The fraction of its time that a round has lately cut, smoothed.
-        #: The default's timing and the winner's, once the final round has taken them side by side.
-        self.final: tuple[Timing, Timing] | None = None
+        self._rounds: list[list[Trial]] = []  # The final rounds of this run.
 
     @property
     def is_open(self) -> bool:
@@ -67,6 +68,7 @@ class Job:
 
     @property
     def best(self) -> Candidate:
+        """What leads the search. It need not be proven."""
         return self._leader or self.default
 
     @property
@@ -76,7 +78,7 @@ class Job:
 
     @property
     def _leader(self) -> Trial | None:
-        return self._tuner.best if self._tuner and (self.trials or self.final) else self._record
+        return self._tuner.best if self._tuner and (self.trials or self._rounds) else self._record
 
     @property
     def default_seconds(self) -> float | None:
@@ -113,13 +115,27 @@ class Job:
         self.search_seconds += time.monotonic() - start
         self.recent_gain = (self.recent_gain + max(1 - self.relative / before, 0.0)) / 2
 
-    def finishing_seconds(self, seconds: float) -> float:
-        """How long `finish(seconds)` may take. The worker may have to set the task up again."""
-        once, several = (calls * (self.default_seconds or 0.0) for calls in FINAL_ROUND_CALLS)
-        return max(seconds, min(several, max(once, 12 * seconds))) + self.opening_seconds / 2
-
-    def finish(self, seconds: float) -> None:
+    def finalists(self) -> list[Trial]:
         assert self._tuner
-        assert self._bench
-        winner = self._tuner.finish(seconds)
-        self.final = self._bench.baseline.timing, winner.timing
+        return self._tuner.finalists()
+
+    @property
+    def leader_is_proven(self) -> bool:
+        return self._leader is None or any(each.identity == self.best.identity for each in self._db.winners(self.task))
+
+    def final_round_seconds(self, seconds: float, finalists: int) -> float:
+        """How long `final_round` may take, if the worker still has the task set up."""
+        return turns_seconds(finalists + 1, self.default_seconds or 0.0, seconds)
+
+    def final_round(self, finalists: Sequence[Trial], seconds: float) -> list[Trial]:
+        assert self._tuner
+        self._rounds.append(self._tuner.final_round(finalists, seconds))
+        return self._rounds[-1]
+
+    def timings_of(self, candidate: Candidate) -> tuple[Timing, Timing] | None:
+        """The default's and the candidate's, if this run's final rounds took them side by side."""
+        trials = [trial for trials in self._rounds for trial in trials if trial.identity == candidate.identity]
+        if not (trials := [trial for trial in trials if trial.confirmed][-ROUNDS_SHOWN:]):
+            return None
+        default = Timing.joined(trial.incumbent_samples for trial in trials)
+        return default, Timing.joined(trial.samples for trial in trials)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tilewright.measure import Ceilings, Measurer
 from tilewright.program.budget import USUAL_TRIAL_SECONDS, Budget
+from tilewright.program.finals import Finals
 from tilewright.program.job import Job, Search
 from tilewright.records import Candidate
 
@@ -16,8 +17,6 @@ FIRST_ROUND_GAIN = 0.3  # Of a task's headroom. Later rounds are expected to yie
 DIMINISHING = 1.5
 MOST_REPEATED_GAIN = 0.02  # A leap, as to another algorithm, says little about the next round.
 CLEARLY_AHEAD = 0.9
-FINAL_SHARE = 0.05  # Of the budget, for all the final rounds together.
-FINAL_SECONDS = (0.05, 1.5)  # The least and the most for one.
 
 
 class TaskScheduler:
@@ -33,8 +32,8 @@ class TaskScheduler:
         changed: Callable[[Job], None],
     ) -> None:
         self.jobs, self._measurer, self._search = jobs, measurer, search
-        self._budget, self._ceilings, self._changed = budget, ceilings, changed
-        self._final_seconds = budget.share(FINAL_SHARE / len(jobs), *FINAL_SECONDS)
+        self._budget, self.ceilings, self._changed = budget, ceilings, changed
+        self._finals = Finals(jobs, budget, changed)
 
     def default_seconds(self) -> list[float]:
         """For one call of each job. Where it is not measured yet, it is the formula's, scaled to those that are."""
@@ -47,19 +46,18 @@ class TaskScheduler:
         weights = [job.part.count * seconds for job, seconds in zip(self.jobs, self.default_seconds(), strict=True)]
         return sum(weights), sum(weight * job.relative for job, weight in zip(self.jobs, weights, strict=True))
 
-    def run(self, afterwards: Callable[[], float]) -> None:
-        """Search, then hold the final rounds, leaving the seconds that `afterwards` gives."""
+    def run(self, afterwards: Callable[[], float], interim_rounds: bool = True) -> None:
+        """Search, with final rounds on the way and at the end, and leave the seconds that `afterwards` gives."""
         budget = self._budget
         if len(self.jobs) == 1:  # Its timings are the result, whatever the budget.
             self._open(self.jobs[0])
         while True:
-            finishing = sum(job.finishing_seconds(self._final_seconds) for job in self.jobs if job.is_open)
-            budget.reserved = finishing + afterwards()
+            budget.reserved = self._finals.closing_seconds() + afterwards()
             if budget.fraction >= 1 or (job := self._most_promising()) is None:
                 break
             if not job.is_open:
                 self._open(job)
-                budget.reserved += job.finishing_seconds(self._final_seconds)
+                budget.reserved = self._finals.closing_seconds() + afterwards()
             # With fewer trials than a round for each task, short rounds reach more of them.
             whole = ROUND_TRIALS * self._measurer.hosts
             count = min(whole, budget.trials - budget.trials_spent, max(budget.trials / len(self.jobs), 2))
@@ -67,10 +65,14 @@ class TaskScheduler:
             for _ in job.round(int(count), budget.deadline, progress, [other.best for other in self._ahead_of(job)]):
                 budget.trials_spent += 1
                 self._changed(job)
-        for job in self.jobs:
-            if job.is_open:
-                self._changed(job)
-                job.finish(self._final_seconds)
+            if interim_rounds:
+                self._finals.hold_one_if_due()
+        self._finals.close()
+
+    def wind_up(self) -> None:
+        """After an interrupted `run`: give the leaders that matter most the rounds that they lack."""
+        times = dict(zip(self.jobs, self.default_seconds(), strict=True))
+        self._finals.close_in_haste(lambda job: job.part.count * times[job] * (1 - job.relative))
 
     def _open(self, job: Job) -> None:
         self._changed(job)
@@ -96,13 +98,13 @@ class TaskScheduler:
     def _most_promising(self) -> Job | None:
         opened = [job for job in self.jobs if job.is_open]
         opening = statistics.median(job.opening_seconds for job in opened) if opened else 0.0
-        can_open = time.monotonic() + 2 * opening + self._final_seconds < self._budget.deadline
+        can_open = time.monotonic() + 2 * opening + self._finals.least_seconds < self._budget.deadline
         trials = sum(job.trials for job in opened)
         usual = sum(job.search_seconds for job in opened) / trials if trials else USUAL_TRIAL_SECONDS
 
         def gain_per_cost(job: Job, default_seconds: float) -> float:
             seconds = default_seconds * job.relative
-            hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self._ceilings, self._search.cold)
+            hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self.ceilings, self._search.cold)
             hoped = max([hoped, *(1 - other.relative / job.relative for other in self._ahead_of(job))])
             fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING
             fraction += min(job.recent_gain / 2, MOST_REPEATED_GAIN)

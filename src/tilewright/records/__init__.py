@@ -1,7 +1,8 @@
 """What was measured, and the SQLite file that keeps it."""
 
 from tilewright.records.connection import default_path
-from tilewright.records.database import Database, Hint, StoredTask, versions
+from tilewright.records.database import Database, Hint
+from tilewright.records.rows import StoredTask, versions
 from tilewright.records.timing import Timing, format_seconds
 from tilewright.records.trial import Candidate, Status, Trial
 

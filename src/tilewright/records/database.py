@@ -1,46 +1,40 @@
 """The record store: every trial of every task, by machine and thread count."""
 
-import functools
-import hashlib
-import json
 import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tilewright.display import encodable
 from tilewright.errors import CallError, StorageError
 from tilewright.records.connection import default_path, is_read_only, open_copy, open_to_read, open_to_write
+from tilewright.records.rows import (
+    StoredTask,
+    insert_trial,
+    insert_whole,
+    read_task,
+    read_trial,
+    read_whole,
+    shapes_of,
+    task_id_of,
+    task_row,
+    trial_row,
+    whole_row,
+)
+from tilewright.records.standings import winners
 from tilewright.records.trial import Trial
+from tilewright.records.wholes import WholeTiming
 from tilewright.runtime.protection import Role, protect
-from tilewright.schedule import steps_from_json, steps_to_json
+from tilewright.schedule import steps_to_json
+from tilewright.target import Target
 from tilewright.task import Task
 
-# A run that was killed has no final round. Its trials displace an earlier round's winner only by this margin.
-CLEARLY_FASTER = 0.9
+FINALISTS_READ = 256  # the latest trials of a task's final rounds, which are those of some ten runs
 
 _TRIALS = "SELECT trials.*, variants.definition FROM trials LEFT JOIN variants ON variant = digest"
-
-
-@dataclass(frozen=True)
-class StoredTask:
-    """A task on one machine with one thread count. `shapes` are those of its arguments."""
-
-    id: int
-    key: str
-    machine: str
-    threads: int
-    family: str
-    name: str
-    shapes: tuple[tuple[int, ...], ...]
-    definition: str = field(repr=False)
-
-    def load(self) -> Task:
-        return Task.from_json(self.definition)
 
 
 @dataclass(frozen=True)
@@ -88,9 +82,9 @@ class Database:
     def add(self, task: Task, *trials: Trial) -> None:
         """Commit all of the trials or none."""
         with self._transaction() as connection:
-            task_id = _task_id(connection, self._find(task) or _task_row(task))
+            task_id = task_id_of(connection, self._find(task) or task_row(task))
             for trial in trials:
-                _insert_trial(connection, task_id, _trial_row(trial))
+                insert_trial(connection, task_id, trial_row(trial))
 
     def trials(self, task: Task | StoredTask) -> list[Trial]:
         """Every trial that was run on this machine with this thread count, oldest first."""
@@ -101,21 +95,42 @@ class Database:
         return self._query("SELECT count(*) FROM trials WHERE task = ?", stored.id)[0][0] if stored else 0
 
     def best(self, task: Task | StoredTask) -> Trial | None:
-        """The winner of the latest final round, else the fastest verified trial."""
-        winner = self._trials(task, "verified AND final_round IS NOT NULL ORDER BY final_round DESC, relative LIMIT 1")
-        if not winner:
-            return next(iter(self._trials(task, "verified AND relative > 0 ORDER BY relative LIMIT 1")), None)
-        limit = CLEARLY_FASTER * (winner[0].relative or math.inf)
-        # The plus signs make SQLite go through the few later trials rather than all the faster ones.
-        later = "verified AND created > ? AND +relative < ? ORDER BY +relative LIMIT 1"
-        return (self._trials(task, later, winner[0].final_round, limit) or winner)[0]
+        """The first of `winners`, else the default schedule's own trial. None if not even that was timed here."""
+        if winner := next(self.winners(task), None):
+            return winner
+        in_rounds = "verified AND final_round IS NOT NULL AND +relative = 1 ORDER BY final_round DESC, relative LIMIT 1"
+        default = self._trials(task, in_rounds) or self._trials(task, "verified AND relative = 1 LIMIT 1")
+        return next(iter(default), None)
+
+    def winners(self, task: Task | StoredTask) -> Iterator[Trial]:
+        """The schedules that beat the default in timings apart in time, best first, each as its latest trial."""
+        if (stored := self._find(task)) is None:
+            return
+        latest = "verified AND final_round IS NOT NULL ORDER BY final_round DESC, relative LIMIT ?"
+        finalists = self._trials(stored, latest, FINALISTS_READ)
+        for winner in winners(reversed(finalists), lambda finalist: self._found_by(stored, finalist)):
+            # Each round takes in the record, so one that is missing from the last may have failed its check there.
+            if winner.final_round == finalists[0].final_round or not self._has_failed_since(stored, winner):
+                yield winner
+
+    def add_whole(self, key: str, target: Target, timing: WholeTiming) -> None:
+        """Commit a timing of the program that `key` stands for."""
+        with self._transaction() as connection:
+            insert_whole(connection, whole_row(key, target, timing))
+
+    def wholes(self, key: str, target: Target) -> list[WholeTiming]:
+        """A program's timings on this machine with this thread count, oldest first."""
+        condition = "key = ? AND machine = ? AND threads = ? ORDER BY ended"
+        rows = self._whole_rows(condition, key, target.machine, target.threads)
+        with self._explained():
+            return [read_whole(row) for row in rows]
 
     def hints(self, task: Task, limit: int = 8) -> list[Hint]:
         """Up to `limit` best records of similar tasks, nearest first, then up to `limit` imported ones.
 
         The nearest is this task on another machine or thread count; then come its other sizes.
         """
-        here, shapes = self._find(task), _shapes(task)
+        here, shapes = self._find(task), shapes_of(task)
         relatives = [other for other in self._tasks("family = ?", task.family) if other != here]
         relatives.sort(
             key=lambda other: (
@@ -127,7 +142,7 @@ class Database:
         )
         hints: list[Hint] = []
         for other in relatives:
-            if len(hints) < limit and (best := self.best(other)):
+            if len(hints) < limit and (best := self._most_promising(other)):
                 hints.append(Hint(other, best))
         imported = [
             Hint(other, trial)
@@ -149,15 +164,43 @@ class Database:
             for task in other._query("SELECT * FROM tasks"):
                 rows = other._query(f"{_TRIALS} WHERE task = ? ORDER BY id", task["id"])
                 with self._transaction() as connection:
-                    task_id = _task_id(connection, dict(task))
-                    added += sum(_insert_trial(connection, task_id, dict(row)) for row in rows)
+                    task_id = task_id_of(connection, dict(task))
+                    added += sum(insert_trial(connection, task_id, dict(row)) for row in rows)
+            for row in other._whole_rows("TRUE"):
+                with self._transaction() as connection:
+                    insert_whole(connection, dict(row))
         return added
 
     def forget(self, task: Task | StoredTask) -> None:
-        """Delete a task with all its trials."""
+        """Delete a task with all its trials, and the timings of the wholes that used one of them."""
         if stored := self._find(task):
             with self._transaction() as connection:
                 connection.execute("DELETE FROM tasks WHERE id = ?", (stored.id,))
+                if self._has_wholes():
+                    used_it = "DELETE FROM wholes WHERE instr(lineup, ?) AND machine = ? AND threads = ?"
+                    connection.execute(used_it, (stored.key, stored.machine, stored.threads))
+
+    def _most_promising(self, task: StoredTask) -> Trial | None:
+        """A hint is measured before it is used, so it needs no proof."""
+        if winner := next(self.winners(task), None):
+            return winner
+        return next(iter(self._trials(task, "verified AND relative > 0 ORDER BY relative LIMIT 1")), None)
+
+    def _found_by(self, task: StoredTask, finalist: Trial) -> Trial | None:
+        earlier = "verified AND created < ? AND +final_round IS NULL AND steps = ? ORDER BY created DESC LIMIT 1"
+        trials = self._trials(task, earlier, finalist.final_round, steps_to_json(finalist.steps))
+        return next((trial for trial in trials if trial.identity == finalist.identity), None)
+
+    def _has_failed_since(self, task: StoredTask, trial: Trial) -> bool:
+        later = "status NOT IN ('ok', 'imported') AND created > ? AND steps = ?"
+        failures = self._trials(task, later, trial.created, steps_to_json(trial.steps))
+        return any(failure.identity == trial.identity for failure in failures)
+
+    def _has_wholes(self) -> bool:
+        return bool(self._query("SELECT 1 FROM sqlite_master WHERE name = 'wholes'"))
+
+    def _whole_rows(self, condition: str, *values: object) -> list[Any]:
+        return self._query(f"SELECT * FROM wholes WHERE {condition}", *values) if self._has_wholes() else []
 
     def _find(self, task: Task | StoredTask) -> StoredTask | None:
         if isinstance(task, StoredTask):
@@ -170,13 +213,13 @@ class Database:
     def _tasks(self, condition: str, *values: object) -> list[StoredTask]:
         rows = self._query(f"SELECT * FROM tasks WHERE {condition} ORDER BY id", *values)
         with self._explained():
-            return [_read_task(row) for row in rows]
+            return [read_task(row) for row in rows]
 
     def _trials(self, task: Task | StoredTask, condition: str, *values: object) -> list[Trial]:
         stored = self._find(task)
         rows = self._query(f"{_TRIALS} WHERE task = ? AND {condition}", stored.id, *values) if stored else []
         with self._explained():
-            return [_read_trial(row) for row in rows]
+            return [read_trial(row) for row in rows]
 
     def _query(self, statement: str, *values: object) -> list[Any]:
         with self._explained():
@@ -205,116 +248,6 @@ class Database:
             ) from error
 
 
-def _shapes(task: Task) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(map(int, tensor.shape)) for tensor in task.dag.arguments)
-
-
 def _size_distance(first: tuple[tuple[int, ...], ...], second: tuple[tuple[int, ...], ...]) -> float:
     pairs = zip(sum(first, ()), sum(second, ()), strict=False)
     return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in pairs)
-
-
-def _task_row(task: Task) -> dict[str, Any]:
-    return {
-        "key": task.key,
-        "machine": task.target.machine,
-        "threads": task.target.threads,
-        "family": task.family,
-        "name": encodable(", ".join(task.dag.name_of(tensor) for tensor in task.dag.outputs)),
-        "shapes": json.dumps(_shapes(task)),
-        "definition": task.to_json(),
-    }
-
-
-def _task_id(connection: sqlite3.Connection, task: StoredTask | Mapping[str, Any]) -> int:
-    if isinstance(task, StoredTask):
-        return task.id
-    connection.execute(
-        """INSERT OR IGNORE INTO tasks (key, machine, threads, family, name, shapes, definition)
-        VALUES (:key, :machine, :threads, :family, :name, :shapes, :definition)""",
-        task,
-    )
-    query = "SELECT id FROM tasks WHERE key = :key AND machine = :machine AND threads = :threads"
-    return int(connection.execute(query, task).fetchone()[0])
-
-
-def _trial_row(trial: Trial) -> dict[str, Any]:
-    tilewright_version, llvm_version = versions()
-    return {
-        "uid": os.urandom(8),  # follows the row into other files, so that merging twice adds nothing
-        "steps": steps_to_json(trial.steps),
-        "variant": trial.variant and hashlib.sha256(trial.variant.encode()).hexdigest(),
-        "definition": trial.variant,
-        "choices": json.dumps(dict(trial.choices)),
-        "status": trial.status,
-        "error": encodable(trial.error),
-        "samples": json.dumps(trial.samples),
-        "incumbent_samples": json.dumps(trial.incumbent_samples),
-        "relative": trial.relative,
-        "verified": trial.verified,
-        "final_round": trial.final_round,
-        "created": trial.created,
-        "tilewright_version": tilewright_version,
-        "llvm_version": llvm_version,
-    }
-
-
-def _insert_trial(connection: sqlite3.Connection, task_id: int, row: Mapping[str, Any]) -> int:
-    if row["variant"] is not None:
-        connection.execute("INSERT OR IGNORE INTO variants VALUES (:variant, :definition)", row)
-    return connection.execute(
-        """INSERT INTO trials VALUES (NULL, :task, :uid, :steps, :variant, :choices, :status, :error, :samples,
-        :incumbent_samples, :relative, :verified, :final_round, :created, :tilewright_version, :llvm_version)
-        ON CONFLICT (task, uid) DO NOTHING""",
-        {**row, "task": task_id},
-    ).rowcount
-
-
-def _read_task(row: sqlite3.Row) -> StoredTask:
-    shapes = _decoded(row, "shapes", lambda shapes: tuple(tuple(map(int, shape)) for shape in shapes))
-    texts = {name: _cell(row, name, str) for name in ("key", "machine", "family", "name", "definition")}
-    return StoredTask(row["id"], threads=_cell(row, "threads", int), shapes=shapes, **texts)
-
-
-def _read_trial(row: sqlite3.Row) -> Trial:
-    return Trial(
-        steps_from_json(_cell(row, "steps", str)),
-        None if row["variant"] is None else _cell(row, "definition", str),
-        _decoded(row, "choices", dict),
-        status=_cell(row, "status", str),
-        error=_cell(row, "error", str),
-        samples=_decoded(row, "samples", _seconds),
-        incumbent_samples=_decoded(row, "incumbent_samples", _seconds),
-        relative=_cell(row, "relative", float | None),
-        verified=bool(row["verified"]),
-        final_round=_cell(row, "final_round", float | None),
-        created=_cell(row, "created", float),
-    )
-
-
-def _seconds(samples: Any) -> tuple[float, ...]:
-    return tuple(map(float, samples))
-
-
-def _cell(row: sqlite3.Row, column: str, kind: Any) -> Any:
-    """SQLite keeps no checksums and lets a column hold any type, so damage can show as late as here."""
-    if not isinstance(row[column], kind):
-        raise sqlite3.DataError(f"the {column} of row {row['id']} has the wrong type")
-    return row[column]
-
-
-def _decoded(row: sqlite3.Row, column: str, convert: Callable[[Any], Any]) -> Any:
-    try:
-        return convert(json.loads(row[column]))
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise sqlite3.DataError(f"the {column} of row {row['id']} cannot be read") from error
-
-
-@functools.cache
-def versions() -> tuple[str, str]:
-    """Tilewright's version and LLVM's."""
-    from importlib.metadata import version
-
-    from llvmlite.binding import llvm_version_info
-
-    return version("tilewright"), ".".join(map(str, llvm_version_info))

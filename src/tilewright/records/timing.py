@@ -1,7 +1,10 @@
 """Repeated timings of one kernel."""
 
+import math
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from tilewright import display
 
@@ -11,6 +14,10 @@ class Timing:
     """Seconds per call, one figure for each sample."""
 
     samples: tuple[float, ...]
+
+    @staticmethod
+    def joined(samples: Iterable[Iterable[float]]) -> "Timing":
+        return Timing(tuple(chain.from_iterable(samples)))
 
     @property
     def median(self) -> float:
@@ -23,6 +30,11 @@ class Timing:
             return 0.0
         low, median, high = statistics.quantiles(self.samples, n=4, method="inclusive")
         return (high - low) / median if median else 0.0
+
+    @property
+    def standard_error(self) -> float:
+        """Of the median, as a fraction of it, judged by the quartiles."""
+        return 0.93 * self.spread / math.sqrt(len(self.samples))  # the factor for a median of normal samples
 
     def __str__(self) -> str:
         return format_seconds(self.median) + (f" ± {self.spread:.1%}" if len(self.samples) > 1 else "")

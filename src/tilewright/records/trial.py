@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tilewright.caching import cached_property
 from tilewright.ir import Dag
+from tilewright.records.evidence import Comparison
 from tilewright.records.timing import Timing
 from tilewright.schedule import Schedule, Step
 from tilewright.task import Task
@@ -76,6 +77,17 @@ class Trial(Candidate):
     def confirmed(self) -> bool:
         """Whether it was timed in a final round, interleaved with the other finalists."""
         return self.final_round is not None
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it ran the code that the default schedule made at the time."""
+        return self.relative == 1 and self.incumbent_samples in ((), self.samples)
+
+    @property
+    def comparison(self) -> Comparison:
+        """For a trial of a final round, where the incumbent is the default."""
+        assert self.final_round is not None
+        return Comparison.of(self.samples, self.incumbent_samples, self.final_round)
 
     @property
     def timing(self) -> Timing:

@@ -19,6 +19,7 @@ def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
         tasks=tuple(_row(task, naive) for task in result.tasks),
         history=tuple((when, time) for when, time in result.history),
         ceilings=result.ceilings,
+        rejected=result.rejected,
     )
 
 

@@ -69,6 +69,7 @@ class Report:
     tasks: tuple[Row, ...]
     history: tuple[tuple[float, float], ...]
     ceilings: Ceilings | None
+    rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -92,6 +93,16 @@ class Report:
             return ""
         return f"The timings scatter by {spread:.0%}: the machine was probably busy. Tune again when it is idle."
 
+    @property
+    def rejection(self) -> str:
+        """Empty unless the default schedules were kept in place of the tasks' records."""
+        if self.rejected is None:
+            return ""
+        return (
+            f"With its tasks' records the whole took {self.rejected}, against {self.times.default}. "
+            "That is no sure gain, so it keeps the default schedules."
+        )
+
     def sum_of_parts(self, kind: str) -> float | None:
         timings = [(row.count, row.times.of(kind)) for row in self.tasks]
         parts = [count * timing.median for count, timing in timings if timing]
@@ -105,6 +116,7 @@ class Report:
         return {
             "format": FORMAT_VERSION,
             **_fields(self),
+            **_figures("rejected", self.rejected),
             "gflops": self.gflops,
             **{f"{kind}_sum_s": self.sum_of_parts(kind) for kind in KINDS},
             "ceilings": self.ceilings and dataclasses.asdict(self.ceilings),
@@ -130,29 +142,38 @@ class Report:
                 tasks=tuple(map(_read_row, facts["tasks"])),
                 history=tuple((float(when), float(time)) for when, time in facts["history"]),
                 ceilings=facts["ceilings"] and Ceilings(**{k: float(v) for k, v in facts["ceilings"].items()}),
+                rejected=_read_timing(facts, "rejected") if facts.get("rejected_samples") else None,
             )
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
             raise StorageError(f"this is not a report written by `tilewright tune --json` ({error!r})") from error
 
 
 def _fields(part: Report | Row) -> dict[str, Any]:
-    fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.name != "times"}
+    names = [field.name for field in dataclasses.fields(part) if field.name not in ("times", "rejected")]
+    fields = {name: getattr(part, name) for name in names}
     for kind in KINDS:
-        timing = part.times.of(kind)
-        fields[f"{kind}_s"] = timing and timing.median
-        fields[f"{kind}_spread"] = timing and timing.spread
-        fields[f"{kind}_samples"] = timing and timing.samples
+        fields |= _figures(kind, part.times.of(kind))
     return fields
 
 
-def _read_times(facts: dict[str, Any]) -> Times:
-    def timing(kind: str) -> Timing:
-        samples = tuple(map(float, facts[f"{kind}_samples"]))
-        if not samples or not all(0 < sample < 1e9 for sample in samples):
-            raise ValueError(f"{kind}_samples are not times")
-        return Timing(samples)
+def _figures(kind: str, timing: Timing | None) -> dict[str, Any]:
+    return {
+        f"{kind}_s": timing and timing.median,
+        f"{kind}_spread": timing and timing.spread,
+        f"{kind}_samples": timing and timing.samples,
+    }
 
-    return Times(timing("naive") if facts["naive_samples"] else None, timing("default"), timing("best"))
+
+def _read_timing(facts: dict[str, Any], kind: str) -> Timing:
+    samples = tuple(map(float, facts[f"{kind}_samples"]))
+    if not samples or not all(0 < sample < 1e9 for sample in samples):
+        raise ValueError(f"{kind}_samples are not times")
+    return Timing(samples)
+
+
+def _read_times(facts: dict[str, Any]) -> Times:
+    naive = _read_timing(facts, "naive") if facts["naive_samples"] else None
+    return Times(naive, _read_timing(facts, "default"), _read_timing(facts, "best"))
 
 
 def _read_row(facts: dict[str, Any]) -> Row:

@@ -26,6 +26,9 @@ def to_csv(report: Report) -> str:
     ]
     lines.append({"name": "sum of the tasks", **{f"{kind}_s": report.sum_of_parts(kind) for kind in KINDS}})
     lines.append({**facts, "name": "whole, measured"})
+    if report.rejected:
+        rejected = {"best_s": report.rejected.median, "best_spread": report.rejected.spread}
+        lines.append({"name": "whole with the tasks' records, rejected", **rejected})
     text = io.StringIO()
     csv.writer(text).writerows([COLUMNS, *([_inert(line.get(column)) for column in COLUMNS] for line in lines)])
     return text.getvalue()

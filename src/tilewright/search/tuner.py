@@ -1,6 +1,7 @@
 """The one search: evolution guided by a cost model, then descent from the best by real timings."""
 
 import math
+import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
@@ -19,6 +20,7 @@ from tilewright.task import Task
 
 DESCENT_FROM = 0.7  # Of the budget.
 FINALISTS = 5
+_STORED_FINALISTS = 2  # Besides the record: those that an earlier run left unproven, as when it was killed.
 _THINKING = 0.2  # Time spent on breeding, as a share of the time spent on measuring.
 _SHARED_THINKING = 0.5  # The same with several hosts, which do not wait for it.
 _FIRST_TRIAL_SECONDS = 0.15  # A guess, for one host.
@@ -54,7 +56,7 @@ class TaskTuner:
         self.trials = 0
         self._tried: set[bytes] = {bench.baseline.digest}
         self._measured: list[tuple[Point, float]] = []
-        self._verified: dict[object, Trial] = {}
+        self._contenders: dict[object, Trial] = {}  # Verified, and faster than the default for all that is known.
         self._breeder = Breeder(self._explorer, self._model, self._tried, self._random)
         self._trial_seconds = 0.0
         self._first: list[Point] = []  # To be measured before anything is bred.
@@ -74,11 +76,12 @@ class TaskTuner:
                 self._learn(trial, self._explorer.of(trial))
         self._tried.update(known)
 
-        record = self._db.best(self.task)
-        if record and record.identity != self._bench.baseline.identity:
-            self._verified[record.identity] = record
-            self._tried.discard(record.digest)  # It has to be timed here to become the incumbent.
-        starts = [record and self._explorer.of(record), self._explorer.at({})]
+        record = next(self._db.winners(self.task), None)
+        self._enter(_promising(stored, record))
+        leader = record or min((trial for trial in known.values() if trial.verified), key=_speed, default=None)
+        if leader and leader.identity != self._bench.baseline.identity:
+            self._tried.discard(leader.digest)  # It has to be timed here to become the incumbent.
+        starts = [leader and self._explorer.of(leader), self._explorer.at({})]
         starts += [self._explorer.at(candidate.choices) for candidate in similar]
         for hint in self._db.hints(self.task, limit=4):
             trial = hint.trial
@@ -135,18 +138,30 @@ class TaskTuner:
             self._trial_seconds = (time.monotonic() - start) / max(self.trials - done, hosts)
             self._tried.add(trial.digest)
             self._learn(trial, points[trial.identity])
-            if trial.verified:
-                self._verified[trial.identity] = trial
-                self._verified = dict(sorted(self._verified.items(), key=lambda item: _speed(item[1]))[:FINALISTS])
+            self._enter([trial])
             yield trial
 
-    def finish(self, seconds: float) -> Trial:
-        """Time the best few again, in turns with the default, and store the winner as the record."""
-        finalists = sorted(self._verified.values(), key=_speed)[:FINALISTS]
-        record = self._db.best(self.task)
-        results = self._bench.compare([self.best, *finalists, *([record] if record else [])], seconds)
+    def _enter(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            self._contenders.pop(trial.identity, None)
+            is_ahead = not trial.comparison.is_loss if trial.confirmed else _speed(trial) < 1
+            if trial.verified and is_ahead and not trial.is_default:
+                self._contenders[trial.identity] = trial
+        self._contenders = dict(sorted(self._contenders.items(), key=lambda item: _speed(item[1]))[:FINALISTS])
+
+    def finalists(self) -> list[Trial]:
+        """What the next final round is to time beside the default: the record, and the best few of the rest."""
+        record = next(self._db.winners(self.task), None)
+        entrants = {trial.identity: trial for trial in (record, *self._contenders.values()) if trial}
+        entrants.pop(self._bench.baseline.identity, None)
+        return list(entrants.values())
+
+    def final_round(self, finalists: Iterable[Trial], seconds: float) -> list[Trial]:
+        """Time them in turns with the default, and store that. `Database.winners` draws the conclusions."""
+        results = self._bench.compare(finalists, seconds)
         self._db.add(self.task, *results)
-        return results[0]
+        self._enter(results)
+        return results
 
     def _propose(self, count: int, deadline: float, hosts: int) -> dict[object, Point]:
         chosen: dict[object, Point] = {}
@@ -180,6 +195,20 @@ class TaskTuner:
         if not chosen:  # Everything near has been tried, or even the defaults are illegal.
             take(before(deadline, self._explorer.at_random(), _PATIENCE), count)
         return chosen
+
+
+def _promising(stored: Sequence[Trial], record: Trial | None) -> list[Trial]:
+    """The few schedules whose trials say, on the whole, that they are faster than the record and the default."""
+    timed: dict[bytes, list[Trial]] = {}
+    for trial in stored:
+        if trial.verified:
+            timed.setdefault(trial.digest, []).append(trial)
+        elif trial.status in ("wrong", "illegal"):
+            timed.pop(trial.digest, None)
+    typical = {digest: statistics.median(map(_speed, trials)) for digest, trials in timed.items()}
+    bar = min(typical.get(record.digest, 1.0), 1.0) if record else 1.0
+    faster = sorted((digest for digest in timed if typical[digest] < bar), key=typical.__getitem__)
+    return [min(timed[digest], key=_speed) for digest in faster[:_STORED_FINALISTS]]
 
 
 def _speed(trial: Trial) -> float:

@@ -95,8 +95,11 @@ class _ReportingJob(Job):
             if self.owner.has_stalled:
                 return
 
-    def finish(self, seconds: float) -> None:
-        """The log has no place for a final round."""
+    def final_round(self, finalists: Sequence[Trial], seconds: float) -> list[Trial]:
+        """The log has no place for it, but the user's records need it to name a winner."""
+        trials = super().final_round(finalists, seconds)
+        self._kept.add(self.task, *trials)
+        return trials
 
 
 class TaskRun:
@@ -215,4 +218,5 @@ class Tuning:
             def changed(job: Any) -> None:
                 after_trial(job.owner)
 
-            (_InTurns if in_turns else TaskScheduler)(jobs, measurer, Search(), budget, None, changed).run(lambda: 0.0)
+            scheduler = (_InTurns if in_turns else TaskScheduler)(jobs, measurer, Search(), budget, None, changed)
+            scheduler.run(lambda: 0.0, interim_rounds=False)  # They would move the unit of the log's costs.

@@ -1,0 +1,190 @@
+"""Tasks, trials and timings of wholes as the database's rows, and back."""
+
+import functools
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.display import encodable
+from tilewright.records.trial import Trial
+from tilewright.records.wholes import Lineup, WholeTiming
+from tilewright.schedule import steps_from_json, steps_to_json
+from tilewright.target import Target
+from tilewright.task import Task
+
+# The first timing of a whole makes this table. Files without it are of the same format, and so is a file with it.
+_WHOLES = """CREATE TABLE IF NOT EXISTS wholes (
+    id INTEGER PRIMARY KEY,
+    key TEXT NOT NULL,
+    machine TEXT NOT NULL,
+    threads INTEGER NOT NULL,
+    uid BLOB NOT NULL,
+    lineup TEXT NOT NULL,
+    samples TEXT NOT NULL,
+    default_samples TEXT NOT NULL,
+    ended REAL NOT NULL,
+    UNIQUE (key, machine, threads, uid))"""
+
+_steps = functools.lru_cache(maxsize=64)(steps_from_json)  # a finalist's come again with each of its rounds
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    """A task on one machine with one thread count. `shapes` are those of its arguments."""
+
+    id: int
+    key: str
+    machine: str
+    threads: int
+    family: str
+    name: str
+    shapes: tuple[tuple[int, ...], ...]
+    definition: str = field(repr=False)
+
+    def load(self) -> Task:
+        return Task.from_json(self.definition)
+
+
+def shapes_of(task: Task) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(map(int, tensor.shape)) for tensor in task.dag.arguments)
+
+
+def task_row(task: Task) -> dict[str, Any]:
+    return {
+        "key": task.key,
+        "machine": task.target.machine,
+        "threads": task.target.threads,
+        "family": task.family,
+        "name": encodable(", ".join(task.dag.name_of(tensor) for tensor in task.dag.outputs)),
+        "shapes": json.dumps(shapes_of(task)),
+        "definition": task.to_json(),
+    }
+
+
+def task_id_of(connection: sqlite3.Connection, task: StoredTask | Mapping[str, Any]) -> int:
+    if isinstance(task, StoredTask):
+        return task.id
+    connection.execute(
+        """INSERT OR IGNORE INTO tasks (key, machine, threads, family, name, shapes, definition)
+        VALUES (:key, :machine, :threads, :family, :name, :shapes, :definition)""",
+        task,
+    )
+    query = "SELECT id FROM tasks WHERE key = :key AND machine = :machine AND threads = :threads"
+    return int(connection.execute(query, task).fetchone()[0])
+
+
+def trial_row(trial: Trial) -> dict[str, Any]:
+    tilewright_version, llvm_version = versions()
+    return {
+        "uid": os.urandom(8),  # follows the row into other files, so that merging twice adds nothing
+        "steps": steps_to_json(trial.steps),
+        "variant": trial.variant and hashlib.sha256(trial.variant.encode()).hexdigest(),
+        "definition": trial.variant,
+        "choices": json.dumps(dict(trial.choices)),
+        "status": trial.status,
+        "error": encodable(trial.error),
+        "samples": json.dumps(trial.samples),
+        "incumbent_samples": json.dumps(trial.incumbent_samples),
+        "relative": trial.relative,
+        "verified": trial.verified,
+        "final_round": trial.final_round,
+        "created": trial.created,
+        "tilewright_version": tilewright_version,
+        "llvm_version": llvm_version,
+    }
+
+
+def insert_trial(connection: sqlite3.Connection, task_id: int, row: Mapping[str, Any]) -> int:
+    if row["variant"] is not None:
+        connection.execute("INSERT OR IGNORE INTO variants VALUES (:variant, :definition)", row)
+    return connection.execute(
+        """INSERT INTO trials VALUES (NULL, :task, :uid, :steps, :variant, :choices, :status, :error, :samples,
+        :incumbent_samples, :relative, :verified, :final_round, :created, :tilewright_version, :llvm_version)
+        ON CONFLICT (task, uid) DO NOTHING""",
+        {**row, "task": task_id},
+    ).rowcount
+
+
+def read_task(row: sqlite3.Row) -> StoredTask:
+    shapes = _decoded(row, "shapes", lambda shapes: tuple(tuple(map(int, shape)) for shape in shapes))
+    texts = {name: _cell(row, name, str) for name in ("key", "machine", "family", "name", "definition")}
+    return StoredTask(row["id"], threads=_cell(row, "threads", int), shapes=shapes, **texts)
+
+
+def read_trial(row: sqlite3.Row) -> Trial:
+    return Trial(
+        _steps(_cell(row, "steps", str)),
+        None if row["variant"] is None else _cell(row, "definition", str),
+        _decoded(row, "choices", dict),
+        status=_cell(row, "status", str),
+        error=_cell(row, "error", str),
+        samples=_decoded(row, "samples", _seconds),
+        incumbent_samples=_decoded(row, "incumbent_samples", _seconds),
+        relative=_cell(row, "relative", float | None),
+        verified=bool(row["verified"]),
+        final_round=_cell(row, "final_round", float | None),
+        created=_cell(row, "created", float),
+    )
+
+
+def whole_row(key: str, target: Target, timing: WholeTiming) -> dict[str, Any]:
+    return {
+        "key": key,
+        "machine": target.machine,
+        "threads": target.threads,
+        "uid": os.urandom(8),
+        "lineup": json.dumps(sorted(timing.lineup)),
+        "samples": json.dumps(timing.samples),
+        "default_samples": json.dumps(timing.default_samples),
+        "ended": timing.ended,
+    }
+
+
+def insert_whole(connection: sqlite3.Connection, row: Mapping[str, Any]) -> None:
+    connection.execute(_WHOLES)
+    connection.execute(
+        """INSERT INTO wholes VALUES (NULL, :key, :machine, :threads, :uid, :lineup, :samples, :default_samples, :ended)
+        ON CONFLICT (key, machine, threads, uid) DO NOTHING""",
+        row,
+    )
+
+
+def read_whole(row: sqlite3.Row) -> WholeTiming:
+    return WholeTiming(
+        _decoded(row, "lineup", Lineup),
+        _decoded(row, "samples", _seconds),
+        _decoded(row, "default_samples", _seconds),
+        _cell(row, "ended", float),
+    )
+
+
+def _seconds(samples: Any) -> tuple[float, ...]:
+    return tuple(map(float, samples))
+
+
+def _cell(row: sqlite3.Row, column: str, kind: Any) -> Any:
+    """SQLite keeps no checksums and lets a column hold any type, so damage can show as late as here."""
+    if not isinstance(row[column], kind):
+        raise sqlite3.DataError(f"the {column} of row {row['id']} has the wrong type")
+    return row[column]
+
+
+def _decoded(row: sqlite3.Row, column: str, convert: Callable[[Any], Any]) -> Any:
+    try:
+        return convert(json.loads(row[column]))
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise sqlite3.DataError(f"the {column} of row {row['id']} cannot be read") from error
+
+
+@functools.cache
+def versions() -> tuple[str, str]:
+    """Tilewright's version and LLVM's."""
+    from importlib.metadata import version
+
+    from llvmlite.binding import llvm_version_info
+
+    return version("tilewright"), ".".join(map(str, llvm_version_info))

@@ -1,0 +1,61 @@
+"""Timings of a whole program with its tasks' records, and what they say about using those records in it."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tilewright.records.evidence import Comparison, beats_default
+from tilewright.records.trial import Candidate
+from tilewright.schedule import steps_to_json
+from tilewright.task import Task
+
+#: The records that a program was built with, each named by `record_name`. Its other tasks had their defaults.
+Lineup = frozenset[str]
+
+
+@dataclass(frozen=True)
+class WholeTiming:
+    """Seconds per call of a program with `lineup`, and of the same with default schedules, taken in turns."""
+
+    lineup: Lineup
+    samples: tuple[float, ...]
+    default_samples: tuple[float, ...]
+    ended: float
+
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison.of(self.samples, self.default_samples, self.ended)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """For one program. A record that is in neither set has not been tried in it."""
+
+    kept: Lineup  # the latest lineup that beat the default
+    barred: Lineup  # what the lineups that did not had added to it
+
+
+def record_name(task: Task, record: Candidate) -> str:
+    schedule = steps_to_json(record.steps) + (record.variant or "")
+    return f"{task.key}:{hashlib.sha256(schedule.encode()).hexdigest()[:32]}"
+
+
+def comparisons_of(lineup: Lineup, timings: Iterable[WholeTiming]) -> list[Comparison]:
+    return [timing.comparison for timing in timings if timing.lineup == lineup]
+
+
+def verdict_of(timings: Sequence[WholeTiming]) -> Verdict:
+    """`timings` come oldest first. Each lineup is judged on all of its own, in the order of their last."""
+    last_timed = {timing.lineup: timing.ended for timing in timings if timing.lineup}
+    kept, barred = Lineup(), Lineup()
+    for lineup in sorted(last_timed, key=last_timed.__getitem__):
+        comparisons = comparisons_of(lineup, timings)
+        if len(comparisons) == 1 and comparisons[0].is_win:  # the run was killed before it could repeat the timing
+            continue
+        if beats_default(comparisons):
+            kept, barred = lineup, barred - lineup
+        elif lineup <= kept:
+            kept, barred = Lineup(), barred | lineup
+        else:
+            barred |= lineup - kept
+    return Verdict(kept, barred)
