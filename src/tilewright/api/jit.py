@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
 from tilewright.api.building import Builder, Path
 from tilewright.api.definition import Definition
 from tilewright.api.specializing import KEPT_KERNELS
-from tilewright.api.tracing import Description, TensorGiven, describe, name_of, trace
+from tilewright.api.tracing import Description, TensorGiven, describe, name_of, objects_in, trace
+from tilewright.api.values import is_same
+from tilewright.api.watching import Watch
+from tilewright.caching import Recent
 from tilewright.errors import CallError, DefinitionError
 from tilewright.forking import delaying_forks
 from tilewright.ir import Dag, Tensor
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     from tilewright.api.results import TuneResult
 
 Function = Callable[..., Any]
+
+KEPT_DEFINITIONS = 8  # For one set of shapes and options, so that a setting which goes back and forth compiles once.
 
 # With any of these, tuning would store records that a call does not look for.
 _NOT_FOR_TUNE = ("tensors", "inputs", "constants", "layouts", "db", "target", "threads")
@@ -47,7 +52,8 @@ def jit(
 ) -> Any:
     """Make a function from tensors to tensors callable on arrays: `@tw.jit`, or `@tw.jit(threads=1)`.
 
-    Code is made at the first call with each set of shapes, dtypes and other arguments, from the records in `db`.
+    Code is made at the first call with each set of shapes, dtypes and other arguments, from the records in `db`,
+    and again if something else that the function reads has changed.
     """
     decorate = functools.partial(JitFunction, db=db, target=target, threads=threads)
     return decorate if function is None else decorate(function)
@@ -64,7 +70,7 @@ class JitFunction:
         self._places = {name: place for place, name in enumerate(inspect.signature(function).parameters)}
         if "out" in self._places:
             raise DefinitionError(f"rename the parameter 'out' of {name_of(function)}: out= is where its results go")
-        self._kernel = functools.lru_cache(KEPT_KERNELS)(self._build)
+        self.clear()
 
     def __call__(self, /, *arguments: Any, out: object = None, **named: Any) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
@@ -106,7 +112,7 @@ class JitFunction:
 
     def clear(self) -> None:
         """Forget the compiled code, so that the next calls read the records again."""
-        self._kernel.cache_clear()
+        self._variants = Recent[_Variants](KEPT_KERNELS)
 
     def __reduce__(self) -> str:
         """Copied and sent to other processes by name, as functions are."""
@@ -124,12 +130,46 @@ class JitFunction:
         keywords = tuple(sorted(named, key=lambda name: (self._places.get(name, len(self._places)), name)))
         return describe([*arguments, *map(named.get, keywords)], arrays), keywords
 
-    @delaying_forks()
-    def _build(self, description: Description, keywords: tuple[str, ...]) -> Kernel:
+    def _kernel(self, description: Description, keywords: tuple[str, ...]) -> Kernel:
+        variants = self._variants.get((description, keywords), _Variants)
+        latest = variants.latest
+        is_same_call = latest and (not latest.objects or is_same(latest.objects, objects_in(description)))
+        if not (latest and is_same_call and latest.watch.is_unchanged()):
+            latest = variants.latest = self._traced(description, keywords, variants)
+        return latest.kernel
+
+    def _traced(self, description: Description, keywords: tuple[str, ...], variants: _Variants) -> _Traced:
+        """Run the function again. Code is made only if it now defines something else."""
+        objects = objects_in(description)
+        if variants.latest and not variants.latest.watch.is_complete:
+            watch = variants.latest.watch  # Looking again would only slow each call.
+        else:
+            count = len(objects) - len(keywords)
+            watch = Watch(self._function, objects[:count], dict(zip(keywords, objects[count:], strict=False)))
         dag = Dag(trace(self._function, description, keywords))
         if dag.sizes:
             raise DefinitionError(
                 f"{name_of(self._function)} uses te.var {dag.sizes[0].name!r}; read sizes from .shape"
             )
+        return _Traced(objects, watch, variants.kernels.get(dag.to_json(), lambda: self._build(dag)))
+
+    @delaying_forks()
+    def _build(self, dag: Dag) -> Kernel:
         builder = Builder(None, Database(self._db).path, resolve_target(self._target, self._threads))
         return builder.kernel(Definition.of_dag(dag, {}), from_nearest=True)
+
+
+class _Traced(NamedTuple):
+    """One run of the function: the objects that it was given, what else it could read, and the code for its result."""
+
+    objects: tuple[Any, ...]
+    watch: Watch
+    kernel: Kernel
+
+
+class _Variants:
+    """What the function has defined for calls of one description."""
+
+    def __init__(self) -> None:
+        self.latest: _Traced | None = None
+        self.kernels = Recent[Kernel](KEPT_DEFINITIONS)

@@ -1,6 +1,6 @@
 """From a call on arrays to the tensors that a `te` function defines for it.
 
-A call is first reduced to a hashable description, which holds all that its code depends on and none of its data.
+A call is first reduced to a hashable description, which holds its shapes and options and none of its data.
 """
 
 import inspect
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import ops, te
+from tilewright.api.values import EXACT_TYPES
 from tilewright.errors import CallError, DefinitionError
 from tilewright.ir import Tensor, truth
 
@@ -38,10 +39,22 @@ def describe(values: Iterable[Any], arrays: list[Any], depth: int = 0) -> Descri
             described.append(("array", tuple(value.shape), str(value.dtype).removeprefix("torch.")))
         elif isinstance(value, Tensor):
             raise TensorGiven(f"expected arrays, but {value.name!r} is a te tensor, which holds no data")
+        elif kind in EXACT_TYPES:
+            described.append(("value", kind, value))  # With its type, since 1 == True.
         else:
             _require_hashable(value)
-            described.append(("value", kind, value))  # With its type, since 1 == True.
+            described.append(("object", kind, value))
     return tuple(described)
+
+
+def objects_in(description: Description) -> tuple[Any, ...]:
+    """The arguments that may change, or differ from an equal one, with None for the others. Empty if there are none."""
+    objects, has_any = [], False
+    for kind, _, details in description:
+        members = objects_in(details) if kind == "sequence" else ()
+        objects.append(details if kind == "object" else members or None)
+        has_any = has_any or kind == "object" or bool(members)
+    return tuple(objects) if has_any else ()
 
 
 def _require_hashable(value: object) -> None:

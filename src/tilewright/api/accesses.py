@@ -1,0 +1,97 @@
+"""What a function's code can read from outside it, as paths such as `config.layers[0]`.
+
+A path ends at the first instruction that is not understood, and then stands for all that can be reached from there.
+So a version of Python with other instructions gets shorter paths, and misses none.
+"""
+
+import dis
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any, Literal, NamedTuple
+
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ALIASES = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}
+# What follows a path that is only assigned to, or is a counter such as `calls += 1`. Neither can reach the result.
+_ONLY_WRITTEN = re.compile(
+    "STORE_ATTR|LOAD_CONST STORE_SUBSCR"
+    "|COPY LOAD_ATTR LOAD_CONST BINARY_OP SWAP STORE_ATTR"
+    "|LOAD_CONST COPY COPY BINARY_SUBSCR LOAD_CONST BINARY_OP SWAP SWAP STORE_SUBSCR"
+)
+_LONGEST_PATTERN = 9
+
+
+class Step(NamedTuple):
+    kind: Literal["attribute", "item"]
+    key: Any
+
+
+class Access(NamedTuple):
+    scope: Literal["global", "variable", "import"]  # A variable is a parameter, a local or a closure's cell.
+    name: str
+    steps: tuple[Step, ...] = ()
+
+
+class _Instruction(NamedTuple):
+    name: str
+    value: Any
+
+
+@lru_cache(maxsize=256)
+def accesses(code: CodeType) -> tuple[Access, ...]:
+    """Those of the functions defined inside it are included."""
+    found = list(_own_accesses(code))
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            found += [each for each in accesses(inner) if each.scope != "variable" or each.name in inner.co_freevars]
+    return tuple(found)
+
+
+def _own_accesses(code: CodeType) -> Iterator[Access]:
+    instructions = [_plain(each) for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for position, (name, value) in enumerate(instructions):
+        if name == "IMPORT_NAME":
+            level, members = (each.value for each in instructions[position - 2 : position])
+            module = "." * level + value
+            yield Access("import", module)
+            if value and not level and not members:  # `import a.b` binds `a`.
+                yield Access("import", value.partition(".")[0])
+        elif "LOAD_FAST" in name and isinstance(value, tuple):  # Two instructions in one.
+            yield Access("variable", value[0])
+            yield from _path("variable", instructions, position, value[1])
+        elif name in _GLOBAL_LOADS:
+            yield from _path("global", instructions, position, value)
+            if value == "super" and code.co_argcount:
+                yield from (Access("variable", "__class__"), Access("variable", code.co_varnames[0]))
+        elif name.startswith("LOAD_") and ("FAST" in name or "DEREF" in name):
+            yield from _path("variable", instructions, position, value)
+
+
+def _plain(instruction: dis.Instruction) -> _Instruction:
+    if instruction.opname == "BINARY_OP" and instruction.argrepr == "[]":
+        return _Instruction("BINARY_SUBSCR", None)
+    return _Instruction(_ALIASES.get(instruction.opname, instruction.opname), instruction.argval)
+
+
+def _path(
+    scope: Literal["global", "variable"], instructions: Sequence[_Instruction], start: int, name: str
+) -> Iterator[Access]:
+    steps, position = [], start + 1
+    while True:
+        following = instructions[position : position + _LONGEST_PATTERN]
+        match following:
+            case [("LOAD_ATTR", attribute), *_]:
+                steps.append(Step("attribute", attribute))
+                position += 1
+            case [("LOAD_CONST", key), ("BINARY_SUBSCR", _), *_]:
+                steps.append(Step("item", key))
+                position += 2
+            case [("LOAD_CONST", _), ("BINARY_OP", _), (store, stored), *_] if not steps and stored == name:
+                if store != ("STORE_GLOBAL" if scope == "global" else "STORE_DEREF"):
+                    yield Access(scope, name)
+                return
+            case _:
+                if not _ONLY_WRITTEN.match(" ".join(each.name for each in following)):
+                    yield Access(scope, name, tuple(steps))
+                return
