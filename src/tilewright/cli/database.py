@@ -71,7 +71,7 @@ def show(number: Annotated[int, typer.Argument(metavar="ID")], db: Db = None) ->
         latest = [trial.error for trial in trials if trial.status == status][-1].splitlines()
         print(f"{count:8} {status}" + (f", latest: {plain(latest[-1])}" if latest else ""))
     if best:
-        print(f"\nBest: {best.timing}, {best.relative:.3f} of the default schedule's time\n")
+        print(f"\nBest: {best.timing}, {best.comparison.ratio:.3f} of the default schedule's time\n")
         print(best.apply(task)[1].to_python())
     else:
         print("\nBest: the default schedule, which no other has been shown to beat\n")
