@@ -1,5 +1,7 @@
 """GPU kernels as objects: calls, constants, files, and what a machine without the device says."""
 
+import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -108,3 +110,18 @@ def test_target_strings():
     for text, message in [("cuda -arch=sm_12", "known ones are"), ("cuda -mcpu=x", "-arch"), ("cuda -arch=9", "sm_90")]:
         with pytest.raises(TargetError, match=message):
             resolve_target(text)
+
+
+def test_the_child_of_a_fork_is_told_that_opencl_is_gone(opencl):
+    kernel = scaled(opencl)
+    kernel(X)
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        try:
+            kernel(X)
+        except tw.TargetError as error:
+            os._exit("forked" not in str(error))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0

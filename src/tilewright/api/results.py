@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright import display
 from tilewright.caching import cached_property
+from tilewright.errors import needing_memory
 from tilewright.measure import Ceilings
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.program import ProgramSchedule
@@ -33,6 +34,7 @@ class TaskResult:
     _from_run: tuple[Timing, Timing] | None = None  # The default's and the best's, if the run took them.
 
     @cached_property
+    @needing_memory("to time the naive schedule")
     def naive(self) -> Timing:
         return self._time_naive()
 
@@ -79,6 +81,7 @@ class TuneResult:
     _stopwatch: Stopwatch = field(kw_only=True, default_factory=Stopwatch)
 
     @cached_property
+    @needing_memory("to time the naive schedule")
     def naive(self) -> Timing:
         """The plain serial loops. They can take seconds, so they are measured when first asked for."""
         return self._time_naive()

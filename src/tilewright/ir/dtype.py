@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import DefinitionError
+from tilewright.forking import delaying_forks
 
 # The type of loop variables and subscripts: exact 64-bit arithmetic. No tensor has it.
 INDEX = "index"
@@ -44,7 +45,8 @@ def parse(dtype: Any) -> str:
 
 def to_numpy(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16":
-        import ml_dtypes  # Takes over a second to load, in every worker too.
+        with delaying_forks(gives_way=False):
+            import ml_dtypes  # Takes over a second to load, in every worker too.
 
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16

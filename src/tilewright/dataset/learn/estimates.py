@@ -18,6 +18,7 @@ from tilewright.records import Candidate
 from tilewright.schedule import steps_from_json
 from tilewright.search import estimate
 from tilewright.target import available_threads
+from tilewright.target.affinity import unpinned
 from tilewright.task import Task
 
 ROWS_FOR_A_PROCESS = 200  # Fewer do not repay its start.
@@ -31,7 +32,7 @@ def estimates(rows: Sequence[Row]) -> list[Estimate]:
     width = min(available_threads(), len(rows) // ROWS_FOR_A_PROCESS)
     if width < 2:
         return list(_estimated(_batches(rows)))
-    with ThreadPoolExecutor(width) as pool:
+    with unpinned(), ThreadPoolExecutor(width) as pool:
         shares = list(pool.map(_in_another_process, [_batches(rows[first::width]) for first in range(width)]))
     return [shares[position % width][position // width] for position in range(len(rows))]
 

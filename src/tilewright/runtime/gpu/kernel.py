@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.caching import cached_property
 from tilewright.errors import CallError
+from tilewright.forking import delaying_forks
 from tilewright.runtime.arrays import Array, as_sequence
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.gpu import tensors
@@ -27,7 +29,7 @@ class GpuKernel(Kernel):
         super().__init__(artifact, stored)
         self.plan = Plan.from_bytes(artifact.code)
         self._passed = artifact.positions("input") + artifact.positions("output")
-        self._lock = threading.RLock()  # Calls share the scratch memory, so they are queued one at a time.
+        self._locks: dict[int, threading.RLock] = {}
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
         outputs = None if out is None else tuple(as_sequence(out))
@@ -77,7 +79,13 @@ class GpuKernel(Kernel):
             self._upload(memories, inputs)
         return memories
 
+    @property
+    def _lock(self) -> threading.RLock:
+        """Calls share the scratch memory, so they are queued one at a time. A forked child waits for no parent's."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
     @cached_property
+    @delaying_forks(gives_way=False)
     def _driver(self) -> Driver:
         if self.target.kind == "cuda":
             from tilewright.runtime.gpu.cuda import CudaDriver

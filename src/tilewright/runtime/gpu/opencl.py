@@ -1,5 +1,6 @@
 """The OpenCL driver."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from tilewright.runtime.gpu.driver import FLUSH_CACHES, DeviceFault, Memory
 from tilewright.runtime.gpu.plan import Launch, Plan
 from tilewright.target.gpu import opencl_device, opencl_handle
 
+_FIRST_PROCESS = os.getpid()
+
 
 @cache
 def _queue() -> cl.CommandQueue:
@@ -29,6 +32,8 @@ def _flush_buffer() -> cl.Buffer:
 
 @contextmanager
 def _reporting() -> Iterator[None]:
+    if os.getpid() != _FIRST_PROCESS:  # The driver would wait for threads that the child lacks.
+        raise TargetError("OpenCL was in use before this process was forked; start it with the 'spawn' method instead")
     try:
         yield
     except cl.MemoryError as error:
