@@ -127,7 +127,7 @@ def _():
     tw.build([x, permuted(x)])
 
 
-@limit("Arrays of a task that is tuned", "Unable to allocate")
+@limit("Arrays of a task that is tuned", "not enough memory")
 def _():
     tw.tune(chain(1, (2**22, 2**22))[0], trials=1)
 
