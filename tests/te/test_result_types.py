@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from ties import NARROWINGS, near_ties
 
 import tilewright as tw
@@ -28,10 +28,27 @@ RESULTS = {
         *("f[i] * i", "f[i] / n", "i * 0.5", "te.exp(i)", "f[i] * ((i == 3) * 0.5)", "2 ** -i", "2 ** (i * 10)"),
         *("f[i] * te.if_then_else(f[i] > 0, 1, -1)", "(u8[i] + i) * f[i]", "h[i] + bf[i]", "bf[i] + i16[i]"),
     ],
-    "float64": ["(i32[i] + i) * 0.5", "f[i] * np.sqrt(2)", "i32[i] / 2", "bf[i] * i32[i]", "te.const(np.float64(1))"],
+    "float64": [
+        "(i32[i] + i) * 0.5",
+        "f[i] * np.sqrt(2)",
+        "i32[i] / 2",
+        "te.if_then_else(b[i], 1e300, 0)",
+        "bf[i] * i32[i]",
+        "te.const(np.float64(1))",
+    ],
     "float16": ["h[i] * i", "te.sum(h[k], axis=k)"],
     "bfloat16": ["bf[i] * 0.1", "bf[i] + u8[i]"],
-    "int32": ["i", "i * np.int64(3)", "i32[i] * i", "u8[i] * i", "2 ** i", "(i == 0) + (i < 2)", "te.max(k, axis=k)"],
+    "int32": [
+        "i",
+        "i * np.int64(3)",
+        "i32[i] * i",
+        "u8[i] * i",
+        "2 ** i",
+        "(i == 0) + (i < 2)",
+        "(i >> 1) ^ ~i | i << 3",
+        "te.div(i - 3, 2)",
+        "te.max(k, axis=k)",
+    ],
     "uint32": ["u32[i] + i", "te.sum(u8[k], axis=k, dtype='uint32')"],
     "int64": [
         *("i * 2**40", "i * n", "i32[i] + i * 2**40", "(i32[i] + i) * 2**40", "u8[i] * i * 2**24", "u32[i] + (i - 1)"),
@@ -106,6 +123,7 @@ def test_values_at_the_edges():
             (lambda i: u[i] + (i - 1), [-1, 7, 2**32]),
             (lambda i: te.if_then_else(wide[i] < 3, table[wide[i]], 0), [5, 7, 0]),
             (lambda i: h[i] * 2 == 0.2, [True, False, False]),
+            (lambda i: i + 2**24 == 2.0**24, [True, False, False]),
             (lambda i: 3 ** (i * 19), [1, 3**19, 3**38]),
             (lambda i: te.const(16777217.0, "int32") + te.cast(1e10 + 1, "int64"), [16777217 + 10**10 + 1] * 3),
         ]
@@ -120,6 +138,14 @@ def test_values_at_the_edges():
     cases, unsigned = [], (np.uint32([0, 7, 2**32 - 1]), np.uint64([0, 2, 2**64 - 1]))
     outputs = tw.jit(define, threads=1)(*unsigned, np.float16([0.1, 0.2, 0]), np.float32([5, 6, 7]))
     assert [output.tolist() for output in outputs] == [wanted for _, wanted in cases]
+
+
+def test_numbers_keep_their_digits_beside_float64():
+    def define(x):
+        return te.compute((3,), lambda i: x[i] * -te.sqrt(2.0) + te.if_then_else(i < 1, 0.1, te.exp(i * 0.3)))
+
+    x = np.float64([1, 2, 3])
+    assert_allclose(tw.jit(define, threads=1)(x), x * -np.sqrt(2) + [0.1, np.exp(0.3), np.exp(0.6)], rtol=1e-14)
 
 
 def test_an_index_of_symbolic_size_is_stored_whole():

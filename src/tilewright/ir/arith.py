@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dtype import INDEX
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, Operand, Scalar, const, make
-from tilewright.ir.promotion import NUMPY, Value, fits, rules
+from tilewright.ir.promotion import NUMPY, Value, fits, has_type, rules
 
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
 OF_TWO = ("pow", "fmod", "atan2")
@@ -158,7 +158,26 @@ def _converted(values: Sequence[Value], dtype: str) -> list[Expr]:
 
 
 def _is_provisional(value: Value) -> bool:
-    return isinstance(value, Expr) and value.op is Op.CAST and value.value == _PROVISIONAL
+    return isinstance(value, Expr) and value.op is Op.CAST and value.value is _PROVISIONAL
+
+
+def _with_all_digits(result: Expr, again: Callable[..., Expr], values: Sequence[Value]) -> Expr:
+    """A formula of numbers and indices alone is float32, but `te.sqrt(2.0) * x` must be as precise as a float64 `x`.
+
+    So it is wrapped in a cast whose value is the same formula in float64. Every later `cast` picks one of the two.
+    """
+    if result.dtype != "float32" or not rules().strict or not all(map(_has_no_precision, values)):
+        return result
+    precise = again(*(cast("float64", x) if isinstance(x, Expr) else literal(x, "float64") for x in values))
+    return make(Op.CAST, "float32", (result,), precise)
+
+
+def _has_no_precision(value: Value) -> bool:
+    return not isinstance(value, Expr) or not has_type(value) or _has_two_forms(value)
+
+
+def _has_two_forms(value: Expr) -> bool:
+    return value.op is Op.CAST and isinstance(value.value, Expr)
 
 
 def widen(value: Expr, dtype: str) -> Expr:
@@ -171,6 +190,8 @@ def _narrow(dtype: str, value: Expr) -> Expr:
 
 
 def cast(dtype: str, value: Expr) -> Expr:
+    if _has_two_forms(value):
+        value = value.value if dtype == "float64" else value.args[0]
     if _is_provisional(value):
         value = make(Op.CAST, value.dtype, value.args)
     if value.dtype == dtype:
@@ -227,7 +248,7 @@ def binary(op: Op, left: Any, right: Any) -> Expr:
         for value, node in zip(values, (a, b), strict=True):
             if not isinstance(value, Expr) and math.isinf(node.value) and math.isfinite(value):
                 raise _misfit(value, dtype)
-    return _narrow(dtype, combine(op, a, b))
+    return _with_all_digits(_narrow(dtype, combine(op, a, b)), partial(binary, op), values)
 
 
 def _result_type(op: Op, values: Sequence[Value]) -> str:
@@ -263,8 +284,15 @@ def _compare(op: Op, values: Sequence[Value]) -> Expr:
     if all(map(_is_whole, values)):
         return _compare_integers(op, *values)
     # A 16-bit result is compared as it would be stored.
-    rounded = [cast(value.dtype, value) if isinstance(value, Expr) else value for value in values]
+    rounded = [cast(x.dtype, x) if isinstance(x, Expr) and x.dtype in dt.HALVES else x for x in values]
+    if all(map(_has_no_precision, values)) and any(map(_is_long_index, values)):
+        rounded = [cast("float64", x) if isinstance(x, Expr) else x for x in values]
     return combine(op, *_unify(*rounded)[1])
+
+
+def _is_long_index(value: Value) -> bool:
+    """Whether it is known to go where float32 skips whole numbers."""
+    return isinstance(value, Expr) and value.dtype == INDEX and 2**24 < max(-value.lo, value.hi) < math.inf
 
 
 def _compare_integers(op: Op, *values: Value) -> Expr:
@@ -313,7 +341,17 @@ def combine(op: Op, a: Expr, b: Expr) -> Expr:
         return b if a.is_const and a.value == 1 else a
     if op is Op.AND and not dt.is_float(dtype) and (masks := [side.hi for side in (a, b) if side.lo >= 0]):
         return make(op, dtype, (a, b), None, (0, min(masks)))
-    return make(op, result_type, (a, b))
+    return make(op, result_type, (a, b), None, _index_bounds(op, a, b) if dtype == INDEX else None)
+
+
+def _index_bounds(op: Op, a: Expr, b: Expr) -> tuple[int, int] | None:
+    """For the operators that `index` has no rules for. Without bounds, such an index would be stored as int64."""
+    reach = max(-a.lo, a.hi, *((-b.lo, b.hi) if op in (Op.AND, Op.OR, Op.XOR) else ()))
+    growth = max(b.hi, 0) if op is Op.SHL else 0
+    if reach >= 2**62 or growth + int(reach).bit_length() >= 62:
+        return None
+    limit = 2 ** (int(reach).bit_length() + growth)
+    return (0 if a.lo >= 0 and (b.lo >= 0 or op in (Op.SHL, Op.SHR)) else -limit), limit - 1
 
 
 def unary(op: Op, value: Any) -> Expr:
@@ -321,11 +359,14 @@ def unary(op: Op, value: Any) -> Expr:
     if op is Op.NOT:
         if dt.is_float(dtype):
             raise DefinitionError(f"~ needs an integer or a condition, not {dtype}: `{node}`")
+        if dtype == INDEX:
+            return index.sub(-1, node)
         return logical_not(node) if dtype == "bool" else make(op, dtype, (node,))
     if dtype == INDEX:
         return index.mul(node, -1)
     node = cast(dt.arithmetic_type(dtype), node)
-    return _narrow(dtype, const(-node.value, node.dtype) if node.is_const else make(op, node.dtype, (node,)))
+    result = const(-node.value, node.dtype) if node.is_const else make(op, node.dtype, (node,))
+    return _with_all_digits(_narrow(dtype, result), partial(unary, op), operands(value))
 
 
 def logical_not(condition: Expr) -> Expr:
@@ -370,8 +411,10 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Expr:
     test = as_condition(condition)
     dtype, (a, b) = _unify(if_true, if_false)
     if test.is_const or a is b:
-        return _narrow(dtype, b if test is FALSE else a)
-    return _narrow(dtype, make(Op.SELECT, a.dtype, (test, a, b), None, (min(a.lo, b.lo), max(a.hi, b.hi))))
+        result = b if test is FALSE else a
+    else:
+        result = make(Op.SELECT, a.dtype, (test, a, b), None, (min(a.lo, b.lo), max(a.hi, b.hi)))
+    return _with_all_digits(_narrow(dtype, result), partial(select, test), operands(if_true, if_false))
 
 
 def call(name: str, *arguments: Any) -> Expr:
@@ -382,13 +425,14 @@ def call(name: str, *arguments: Any) -> Expr:
     if name == "popcount":
         raise DefinitionError(f"popcount needs an integer, not {dtype}")
     args = _converted(values, dtype)
-    return _narrow(dtype, make(Op.CALL, args[0].dtype, tuple(args), name))
+    result = make(Op.CALL, args[0].dtype, tuple(args), name)
+    return _with_all_digits(_narrow(dtype, result), partial(call, name), values)
 
 
 def _of_integer(name: str, value: Expr) -> Expr:
     if name == "popcount":
         value = cast(dt.arithmetic_type(value.dtype), value)
-        return make(Op.CALL, value.dtype, (value,), name)
+        return make(Op.CALL, value.dtype, (value,), name, (0, 64) if value.dtype == INDEX and value.lo >= 0 else None)
     return combine(Op.MAX, value, unary(Op.NEG, value)) if name == "abs" and value.lo < 0 else value
 
 

@@ -4,6 +4,7 @@ A Python number has no type of its own, and takes that of the data beside it. No
 indices. Where there is no data, whole numbers are indices and the others are float32.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,7 +29,7 @@ class Rules:
         typed = [node.dtype for node in nodes if has_type(node)]
         has_fraction = any(isinstance(value, float) for value in values)
         if has_fraction or any(map(dt.is_float, typed)):
-            dtype = reduce(dt.promote, data_types(values) or ["float32"])
+            dtype = reduce(dt.promote, data_types(values) or [_of_numbers(values)])
             return dtype if dt.is_float(dtype) else "float64"
         numbers = [value for value in values if isinstance(value, int)]
         indices = [node for node in nodes if node.dtype == INDEX]
@@ -97,6 +98,12 @@ def data_types(values: Sequence[Value]) -> list[str]:
     nodes = [value for value in values if isinstance(value, Expr)]
     inside = [part.args[0] for node in nodes for part in _index_parts(node) if part.op is Op.CAST]
     return [node.dtype for node in (*nodes, *inside) if has_type(node)]
+
+
+def _of_numbers(values: Sequence[Value]) -> str:
+    """float32, unless that would make a number zero or infinite."""
+    numbers = [value for value in values if isinstance(value, float) and 0 < abs(value) < math.inf]
+    return "float32" if all(0 < abs(dt.convert(number, "float32")) < math.inf for number in numbers) else "float64"
 
 
 def _beside_indices(dtype: str, indices: Sequence[Expr]) -> str:
