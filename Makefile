@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test gpu-check fuzz faults lint demo bench ranker install-check system-packages constraints clean
+.PHONY: test gpu-check fuzz faults lint demo bench ranker install-check lowest system-packages constraints clean
 
 test: lint system-packages
 	$(BIN)/pytest --numprocesses 2
@@ -53,6 +53,12 @@ build/checkout/tilewright.dist-info/METADATA: pyproject.toml
 install-check: .venv/dev-installed
 	$(BIN)/python benchmarks/install_check.py
 
+# The tests that lean on other packages, with the lowest versions that pyproject.toml allows, for which wheels exist
+# on Python 3.11. The node cases are left out: they come with onnx, which has since corrected some.
+LOWEST_TESTS := $(addprefix tests/,api cli cost frontend ops reference report runtime te test_dependencies.py)
+lowest: build/lowest/installed
+	build/lowest/bin/pytest $(LOWEST_TESTS) --ignore tests/frontend/test_node_cases.py
+
 system-packages:
 	@sh .ci/system-packages
 
@@ -75,6 +81,12 @@ $(BIN)/python:
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[dev]"
 	touch $@ .venv/installed
+
+build/lowest/installed: pyproject.toml constraints-lowest.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check \
+		--constraint constraints-lowest.txt --editable ".[cluster]" hypothesis onnxruntime psutil pytest
+	touch $@
 
 # OpenVINO needs only NumPy, and its other dependency is telemetry.
 .venv/bench-installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -49,7 +49,7 @@ def _op_types(graph):
 def cases_by_operator():
     """Cases whose nodes are all supported. A function's expansion into other operators goes under "expanded"."""
     with warnings.catch_warnings(action="ignore"):
-        everything = collect_testcases()
+        everything = collect_testcases(None)
     supported, found = set(supported_operators()), {}
     for case in everything:
         if supported.issuperset(_op_types(case.model.graph)):

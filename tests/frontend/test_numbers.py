@@ -120,7 +120,7 @@ ONES = {"g": halves([1]), "b": halves([0])}
             [[-1], [1]],
         ),
         ("y = Clip<min=0.0>(x)", {"x": halves([-1, 6e4])}, 7, [0, 6e4]),
-        ("y = Celu<alpha=1e6>(x)", {"x": halves([-1])}, 28, [-1]),
+        ("y = Elu<alpha=1e6>(x)", {"x": halves([-(2**-10)])}, 22, [-976]),
     ],
 )
 def test_16_bit_operators_round_once(body, feeds, opset, expected):
