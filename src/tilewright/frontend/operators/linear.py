@@ -14,7 +14,7 @@ from tilewright.ops.pointwise import as_dtype
 
 @operator("MatMul")
 def matmul(a: Value, b: Value) -> Tensor:
-    return as_dtype(ops.matmul(a.tensor(), b.tensor()), a.dtype, "matmul")
+    return ops.matmul(a.tensor(), b.tensor(), dtype=a.dtype)
 
 
 @operator("Gemm")
@@ -49,5 +49,4 @@ def gemm(
 
 @operator("Einsum")
 def einsum(first: Value, *rest: Value, equation: str) -> Tensor:
-    operands = [wide(value) if len(rest) > 1 else value for value in (first, *rest)]  # Two are rounded only once.
-    return as_dtype(ops.einsum(equation, *(value.tensor() for value in operands)), first.dtype, "einsum")
+    return ops.einsum(equation, *(value.tensor() for value in (first, *rest)), dtype=first.dtype)

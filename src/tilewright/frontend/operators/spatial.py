@@ -10,7 +10,6 @@ from tilewright.frontend.operators.reductions import reduced
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, channels_last
 from tilewright.ir import Expr, Tensor
-from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_tensors, per_dimension
 from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.pooling import fold_windows
@@ -77,8 +76,8 @@ def conv(
 ) -> Value:
     image, weight, bias = _image(x), _filter(w, kernel_shape), b.tensor() if b else None
     edges = _edges(x, w.shape[2:], auto_pad, pads, strides, dilations)
-    y = ops.conv(image, weight, bias, strides or 1, edges, dilations or 1, group, True, dt.arithmetic_type(x.dtype))
-    return _result(as_dtype(y, x.dtype, "conv"))
+    y = ops.conv(image, weight, bias, strides or 1, edges, dilations or 1, group, channels_last=True)
+    return _result(as_dtype(y, x.dtype, "conv"))  # A filter with a batch norm folded in may be wider.
 
 
 @operator("ConvTranspose")
@@ -109,8 +108,7 @@ def conv_transpose(
         extras = [extra + max(-total, 0) for extra, total in zip(extras, surplus, strict=True)]
     else:
         edges = _listed_edges(count, auto_pad, pads)
-    geometry = (strides or 1, edges, extras, dilations or 1, group)
-    y = ops.conv_transpose(image, weight, bias, *geometry, channels_last=True, dtype=dt.arithmetic_type(x.dtype))
+    y = ops.conv_transpose(image, weight, bias, strides or 1, edges, extras, dilations or 1, group, True)
     return _result(as_dtype(y, x.dtype, "conv_transpose"))
 
 
