@@ -1,7 +1,8 @@
 """Reductions: where the start value is written, and which partial results stay in registers.
 
 The *tile* is the innermost part of the nest, from a reduction loop on, in which every spatial loop is
-unrolled or vectorised. Its results are gathered in a small local buffer with constant indices.
+unrolled or vectorised. Its results are gathered in a small local buffer with constant indices. The reduction loops
+outside the tile are its *rounds*, whose results are gathered in memory.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from dataclasses import replace
 
 from tilewright.ir import ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, select
+from tilewright.lower.long_sums import Accumulator, BlockedSum, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
@@ -49,7 +51,9 @@ class _Reduction:
         self._rounds = [loop for loop in nest.loops[self._first : self._start] if _repeats(loop)]
         # Starting inside the first round saves a pass over the output, but only if there surely is one.
         certain = all(loop.extent.is_const and loop.extent.value for loop in nest.loops if loop.reduces)
-        self._starts_in_tile = self._start is not None and (not self._rounds or (certain and builder.on_cpu))
+        self._round_cuts = plan_cuts(nest, self._rounds)
+        first_round_will_do = certain and builder.on_cpu and not self._round_cuts
+        self._starts_in_tile = self._start is not None and (not self._rounds or first_round_will_do)
 
     def build(self, here: Context) -> Block:
         return self._builder.enter(self._nest, self._nest.loops, here, self._from_first_round, self._first)
@@ -60,25 +64,21 @@ class _Reduction:
         if not loops:  # A single step needs no accumulator.
             taken, after = all_of([*nest.reduce_guards, *nest.filters]), self._reducer.apply(nest.start, nest.values)
             results = [select(taken, new, old) for new, old in zip(after, nest.start, strict=True)]
-            return builder.enter(nest, (), here, lambda at: builder.assign(nest, results, at))
+            return builder.enter(nest, (), here, self._store(results))
         block: Block = ()
+        spatial = [loop for loop in loops if not loop.reduces]
+        in_memory = Accumulator(spatial, self._current, self._store, nest.stage.scope)
         if not self._starts_in_tile:
-            spatial = [loop for loop in loops if not loop.reduces]
-            block = builder.enter(nest, spatial, here, lambda at: builder.assign(nest, nest.start, at), visit=False)
+            block = builder.enter(nest, spatial, here, self._store(nest.start), visit=False)
+        rounds = BlockedSum(builder, nest, in_memory, self._round_cuts)
         if self._start is None:
-            updated = self._reducer.apply(self._current, nest.values)
-            return block + self._steps(loops, here, lambda at: builder.assign(nest, updated, at))
+            return block + rounds.fold(loops, here, self._reducer.apply(self._current, nest.values))
         count = self._start - self._first
         tails = nest.reduce_guards if count else ()
-        return block + builder.enter(nest, loops, here.adding(tails), self._tile, count)
+        return block + rounds.enter(loops, here.adding(tails), self._tile, count)
 
-    def _steps(self, loops: Sequence[Loop], here: Context, update: Body) -> Block:
-        """`update` at every point that the reduction visits."""
-        nest, builder = self._nest, self._builder
-        on_data = all_of(condition for condition in nest.filters if condition.reads_data)
-        on_indices = [condition for condition in nest.filters if not condition.reads_data]
-        inside = here.adding([*nest.reduce_guards, *on_indices])
-        return builder.enter(nest, loops, inside, lambda at: guarded(builder.lower(on_data, at.facts), update(at)))
+    def _store(self, values: Sequence[Expr]) -> Body:
+        return lambda at: self._builder.assign(self._nest, values, at)
 
     def _tile(self, here: Context) -> Block:
         nest, builder = self._nest, self._builder
@@ -103,22 +103,28 @@ class _Reduction:
             return builder.enter(nest, [*spatial, *more], guards, body, visit=False)
 
         block: Block = tuple(Allocate(buffer) for buffer in buffers)
-        if partial:
+        steps = [loop for loop in loops if loop.reduces and not loop.in_lanes]
+        # Each round of a long sum is a block: it starts afresh, and is added to the results at its end.
+        starts_afresh = bool(partial or (self._rounds and plan_cuts(nest, [*self._rounds, *steps])))
+        if starts_afresh:
             block += each_result(loose, put(self._reducer.identity), partial)
         else:
             block += self._by_round(lambda so_far: each_result(loose, put(so_far)))
-        block += self._steps(loops, loose, put(self._updated(read_each(buffers, slot), loops)))
-        if not partial:
-            return block + each_result(exact, lambda at: builder.assign(nest, read_each(buffers, slot), at))
+        in_registers = Accumulator([*spatial, *partial], read_each(buffers, slot), put)
+        tile = BlockedSum(builder, nest, in_registers, plan_cuts(nest, steps))
+        block += tile.fold(loops, loose, self._updated(in_registers.values, loops))
+        if not starts_afresh:
+            return block + each_result(exact, self._store(in_registers.values))
 
         base = row_major([(ZERO if loop.reduces else loop.position, loop.extent) for loop in (*spatial, *partial)])
-        block += each_result(exact, lambda _: self._fold_lanes(buffers, base, partial))
+        if partial:
+            block += each_result(exact, lambda _: self._fold_lanes(buffers, base, partial))
 
         def finish(so_far: Sequence[Expr]) -> Block:
             total = read_each(buffers, base)
             if so_far is not self._reducer.identity:
                 total = self._reducer.apply(so_far, total)
-            return each_result(exact, lambda at: builder.assign(nest, total, at))
+            return each_result(exact, self._store(total))
 
         return block + self._by_round(finish)
 

@@ -1,0 +1,185 @@
+"""Folds a long reduction in blocks, so that its error grows as a pairwise sum's does and not with its length.
+
+After each block of a loop's steps, the accumulator is added to a total and starts afresh. The loop over blocks is
+then a reduction into that total, and is cut in the same way. So no value takes many additions in a row, whatever
+loops the schedule has made.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.ir import ComputeOp, Expr, Op, const, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.arith import all_of
+from tilewright.ir.walk import Substitution, postorder
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Stmt,
+    guarded,
+    loop,
+    map_blocks,
+    map_exprs,
+    read_each,
+    store_each,
+)
+from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.statements import Body, Builder, Context
+from tilewright.schedule.relations import row_major
+
+TERMS_IN_A_ROW = 256  # Fewer would cost a matrix product's tile more than a hundredth of its time.
+BLOCKS_IN_A_ROW = 64
+_LONGEST_PLANNED = 2**28  # Of a range that data decides.
+
+Cuts = Mapping[Loop, Sequence[int]]  # The steps in a block of each loop; then the blocks in a block of those, and so on.
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """Where a reduction gathers results."""
+
+    loops: Sequence[Loop]  # Those that tell its elements apart.
+    values: Sequence[Expr]  # The current element.
+    assign: Callable[[Sequence[Expr]], Body]
+    scope: str = "local"
+
+
+def is_folded_in_blocks(op: ComputeOp) -> bool:
+    """Whether the order is ours to choose, and each step rounds."""
+    if op.reducer is None or not op.is_reorderable:
+        return False
+    return any(node.op in (Op.ADD, Op.SUB, Op.MUL) and dt.is_float(node.dtype) for node in postorder(op.reducer.combined))
+
+
+def plan_cuts(nest: Nest, steps: Sequence[Loop]) -> Cuts:
+    """`steps` are the loops, outermost first, whose iterations all add to one element of an accumulator."""
+    assert isinstance(nest.stage.op, ComputeOp)
+    if not is_folded_in_blocks(nest.stage.op):
+        return {}
+    cuts: dict[Loop, list[int]] = {}
+    in_a_row, limit = 1, TERMS_IN_A_ROW
+    for each in reversed(steps):
+        if each.extent.hi == math.inf:
+            continue  # A symbolic size. The loops are built again once it has a value.
+        count = max(each.extent.hi if each.extent.is_const else min(each.extent.hi, _LONGEST_PLANNED), 1)
+        while in_a_row * count > limit:
+            length = _even_length(count, limit // in_a_row)
+            cuts.setdefault(each, []).append(length)
+            in_a_row, limit, count = 1, BLOCKS_IN_A_ROW, -(-count // length)
+        # A varying range that turns out short is run as it is, and may then take a whole block's additions.
+        in_a_row = limit if each in cuts and not each.extent.is_const else in_a_row * count
+    return cuts
+
+
+def _even_length(count: int, most: int) -> int:
+    """A length that leaves no tail, if there is one near `most`."""
+    return next((length for length in range(most, most // 2, -1) if count % length == 0), most)
+
+
+class BlockedSum:
+    def __init__(self, builder: Builder, nest: Nest, accumulator: Accumulator, cuts: Cuts) -> None:
+        assert nest.reducer
+        self._builder, self._nest, self._reducer = builder, nest, nest.reducer
+        self._accumulator, self._cuts = accumulator, cuts
+
+    def fold(self, loops: Sequence[Loop], here: Context, updated: Sequence[Expr]) -> Block:
+        """Give the accumulator the values `updated` at every point that the reduction visits."""
+        nest, update = self._nest, self._accumulator.assign(updated)
+        on_data = all_of(condition for condition in nest.filters if condition.reads_data)
+        on_indices = [condition for condition in nest.filters if not condition.reads_data]
+        inside = here.adding([*nest.reduce_guards, *on_indices])
+        return self.enter(loops, inside, lambda at: guarded(self._builder.lower(on_data, at.facts), update(at)))
+
+    def enter(self, loops: Sequence[Loop], here: Context, body: Body, count: int | None = None) -> Block:
+        """Like `Builder.enter`, with the loops in `cuts` run block by block."""
+
+        def from_loop(start: int, at: Context) -> Block:
+            following = next((n for n in range(start + 1, len(loops)) if loops[n] in self._cuts), None)
+            if following is None:
+                block = self._builder.enter(self._nest, loops[start:], at, body, count and count - start)
+            else:
+                block = self._builder.enter(
+                    self._nest, loops[start:], at, lambda inside: from_loop(following, inside), following - start
+                )
+            return self._in_blocks(block, loops[start:], at) if loops[start] in self._cuts else block
+
+        return from_loop(0, here) if self._cuts else self._builder.enter(self._nest, loops, here, body, count)
+
+    def _in_blocks(self, block: Block, loops: Sequence[Loop], here: Context) -> Block:
+        """`block` is the first of `loops`, perhaps under a guard."""
+        inner = [each for each in loops if each in self._accumulator.loops]
+        summed = {each.var for each in loops if each not in inner}
+        around = replace(here, guards=tuple(guard for guard in here.guards if summed.isdisjoint(guard.vars)))
+        has_tail = any(loops[0].var in guard.vars for guard in self._nest.reduce_guards)
+
+        def cut(stmt: Stmt) -> Block:
+            if isinstance(stmt, If):
+                return (map_blocks(stmt, lambda body: self._in_blocks(body, loops, here)),)
+            assert isinstance(stmt, For)
+            lengths = self._cuts[loops[0]]
+            in_blocks = self._cut(stmt, lengths, replace(self._accumulator, loops=inner), around, has_tail)
+            if stmt.extent.is_const:
+                return in_blocks
+            return guarded(index.less_equal(stmt.extent, lengths[0]), (stmt,), in_blocks)
+
+        return tuple(new for stmt in block for new in cut(stmt))
+
+    def _cut(self, steps: For, lengths: Sequence[int], sums: Accumulator, here: Context, has_tail: bool) -> Block:
+        """`steps` adds to `sums`, and so does the result."""
+        if not lengths:
+            return (steps,)
+        buffers, totals = self._new_totals(sums)
+
+        def each_result(*bodies: Body) -> Block:
+            def all_of_them(at: Context) -> Block:
+                return tuple(stmt for body in bodies for stmt in body(at))
+
+            return self._builder.enter(self._nest, sums.loops, here, all_of_them, visit=False)
+
+        restart, joined = sums.assign(self._reducer.identity), self._reducer.apply(totals.values, sums.values)
+        blocks, rest = _strips(steps, lengths[0], each_result(totals.assign(joined), restart), has_tail)
+        return (
+            *map(Allocate, buffers),
+            *each_result(totals.assign(sums.values), restart),
+            *self._cut(blocks, lengths[1:], totals, here, has_tail=False),
+            *rest,
+            *each_result(sums.assign(joined if rest else totals.values)),
+        )
+
+    def _new_totals(self, sums: Accumulator) -> tuple[list[Buffer], Accumulator]:
+        shape = tuple(index.as_size(each.extent) for each in sums.loops if not each.is_unit)
+        slot = row_major([(each.position, each.extent) for each in sums.loops])
+        name = f"{self._nest.stage.name}.total"
+        buffers = [Buffer(name, tensor.dtype, shape, sums.scope) for tensor in self._nest.tensors]
+
+        def assign(values: Sequence[Expr]) -> Body:
+            return lambda at: store_each(buffers, slot, [self._builder.lower(value, at.facts) for value in values])
+
+        return buffers, replace(sums, values=read_each(buffers, slot), assign=assign)
+
+
+def _strips(steps: For, length: int, after_each: Block, has_tail: bool) -> tuple[For, Block]:
+    """A loop over blocks of `length` steps, and the steps that are left after it.
+
+    A last block that is short, or that ends in the tail of a split, is apart so that the others test nothing.
+    """
+
+    def strip(first: Expr, count: Expr) -> Block:
+        within = Loop.over(steps.var.name, index.minimum(count, length))
+        body = map_exprs(steps.body, Substitution({steps.var: index.add(first, within.position)}))
+        return body if within.is_unit else loop(within.var, within.extent, body, kind)
+
+    kind = steps.kind if steps.extent.is_const else "serial"
+    count = index.ceildiv(steps.extent, length)
+    last_is_apart = count.is_const and count.value > 1 and (has_tail or steps.extent.value % length != 0)
+    blocks = Loop.over(f"{steps.var.name}.block", index.sub(count, int(last_is_apart)))
+    first = index.mul(blocks.var, length)
+    whole = For(blocks.var, blocks.extent, strip(first, index.sub(steps.extent, first)) + after_each, kind)
+    if not last_is_apart:
+        return whole, ()
+    done = blocks.extent.value * length
+    return whole, strip(const(done), const(steps.extent.value - done))
