@@ -12,12 +12,13 @@ from tilewright.lower.reduction import build_reduction
 from tilewright.lower.statements import Builder
 from tilewright.lower.storage import plain_storage
 from tilewright.schedule import Schedule
+from tilewright.schedule.safeguards import safeguarded
 from tilewright.target import Target
 
 
 def build_loops(dag: Dag, schedule: Schedule, target: Target, constants: Collection[Tensor] = ()) -> Function:
     """The parameters are the DAG's arguments, then a prepared buffer for each result of `setup` that a call reads."""
-    plan = plan_schedule(schedule, dag.outputs, constants, target.vector_bytes)
+    plan = plan_schedule(safeguarded(schedule, target), dag.outputs, constants, target.vector_bytes)
     storages = {tensor: plain_storage(tensor, dag.name_of(tensor)) for tensor in dag.arguments}
     roles: dict[Tensor, Role] = dict.fromkeys(dag.inputs, "input")
     roles.update(dict.fromkeys(constants, "constant"))

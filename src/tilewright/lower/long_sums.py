@@ -77,7 +77,7 @@ def plan_cuts(nest: Nest, steps: Sequence[Loop]) -> Cuts:
 
 def _even_length(count: int, most: int) -> int:
     """A length that leaves no tail, if there is one near `most`."""
-    return next((length for length in range(most, most // 2, -1) if count % length == 0), most)
+    return next((length for length in range(most, (most - 1) // 2, -1) if count % length == 0), most)
 
 
 class BlockedSum:

@@ -64,7 +64,7 @@ class Nest:
 
     @property
     def loads(self) -> list[Expr]:
-        return reads([*self.early_values, *self.values, *self.filters])
+        return reads([*self.guards, *self.early_values, *self.values, *self.filters])
 
     @property
     def early_values(self) -> list[Expr]:
@@ -111,6 +111,7 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     guards = [(axis.reduces, place(guard)) for axis, guard in [*tails.items(), *vector_guard]]
     for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
         guards.append((False, TRUE if span.start.is_const else within(subscript, axis.extent)))
+    guards.append((False, bind(stage.needed)))
     spatial, reducing = (_parts(g for reduces, g in guards if reduces == wanted) for wanted in (False, True))
     nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), spatial)
     if op.reducer:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
+from tilewright.ir import FALSE, TRUE, Expr, Op, ScanOp, Tensor, const, index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
-from tilewright.ir.walk import Rewriter
+from tilewright.ir.walk import Rewriter, postorder, substitute
 from tilewright.lower.attempts import as_attempt
 from tilewright.lower.loops import Allocate, Block, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
@@ -70,11 +70,24 @@ class Builder:
                 self.storages[state] = self.storages[update] = self.storages[result]
             block += tuple(stmt for first_rows in nest.prologue for stmt in self.produce(first_rows, facts))
         here = Context(facts, nest.guards)
-        if nest.reducer:
-            body = self._reduce(self, nest, here)
-        else:
-            body = self.enter(nest, nest.loops, here, lambda inside: self.assign(nest, nest.values, inside))
+        body = self._reduce(self, nest, here) if nest.reducer else self._map(nest, here)
         return block + (as_attempt(body) if nest in self._attempted else body)
+
+    def _map(self, nest: Nest, here: Context) -> Block:
+        """A stage without a reduction. Where one flag chooses for whole vectors, it branches and runs one side."""
+
+        def assigning(values: Sequence[Expr], loops: Sequence[Loop], at: Context) -> Block:
+            return self.enter(nest, loops, at, lambda inside: self.assign(nest, values, inside))
+
+        if not self.on_cpu or (found := _uniform_flag(nest)) is None:
+            return assigning(nest.values, nest.loops, here)
+        flag, depth = found
+
+        def branch(at: Context) -> Block:
+            sides = ([substitute(value, {flag: known}) for value in nest.values] for known in (TRUE, FALSE))
+            return guarded(self.lower(flag, at.facts), *(assigning(side, nest.loops[depth:], at) for side in sides))
+
+        return self.enter(nest, nest.loops, here, branch, depth)
 
     def lower(self, value: Expr, facts: Facts) -> Expr:
         """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""
@@ -132,6 +145,16 @@ class Builder:
         if not first.is_unit:
             block = loop(first.var, self.lower(first.extent, around), block, first.kind)
         return guarded(self.lower(entered, here.facts), block)
+
+
+def _uniform_flag(nest: Nest) -> tuple[Expr, int] | None:
+    """A stored condition that the formula chooses by, and how many loops decide it, if inner ones remain."""
+    for node in postorder(nest.values, lambda node: node.reads_data):
+        if node.op is Op.SELECT and (flag := node.args[0]).op is Op.LOAD and flag.vars:
+            outer = [n for n, each in enumerate(nest.loops) if each.var in flag.vars or each.attached or each.kind == "parallel"]
+            if (depth := max(outer, default=-1) + 1) < len(nest.loops):
+                return flag, depth
+    return None
 
 
 def _has_threads(nest: Nest) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING
 
 from tilewright.errors import ScheduleError
@@ -19,8 +19,8 @@ MAX_EXPANSIONS = 4096  # Reads of inlined stages in one formula, beyond one for 
 
 
 class Formulas:
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(self, schedule: Schedule, also_inlined: Container[Stage] = ()) -> None:
+        self._schedule, self._also_inlined = schedule, also_inlined
         self._first_rows = scan_first_rows(stage.origin_op for stage in schedule.stages)
         self._rewriters: dict[Stage, Callable[[Expr], Expr]] = {}
 
@@ -40,6 +40,9 @@ class Formulas:
             self._rewriters[stage] = (lambda root: redirect(clamp(root))) if copies else clamp
         return self._rewriters[stage](value)
 
+    def _is_inlined(self, stage: Stage) -> bool:
+        return stage.inlined or stage in self._also_inlined
+
     def expand(self, root: Expr) -> Expr:
         """`root` with no read of an inlined stage left."""
         done: dict[Expr, Expr] = {}
@@ -54,7 +57,7 @@ class Formulas:
             args = tuple([done.get(part, part) for part in needed])
             if node in done or node in bodies:
                 done.setdefault(stack.pop(), args[0] if node in bodies else node)
-            elif node.op is Op.LOAD and (stage := self._schedule[node.value]).inlined:
+            elif node.op is Op.LOAD and self._is_inlined(stage := self._schedule[node.value]):
                 if len(bodies) >= MAX_EXPANSIONS + len(self._schedule.stages):
                     raise ScheduleError(
                         f"inlining {stage.name!r} and its readers makes a formula of over {MAX_EXPANSIONS} reads; "

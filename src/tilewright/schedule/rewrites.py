@@ -1,9 +1,10 @@
-"""The operations that cache_read, cache_write and rfactor put into a schedule."""
+"""The operations that steps such as cache_read, cache_write and rfactor put into a schedule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Tensor, arith, index
+from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
+from tilewright.ir.reducer import builtin_reducer
 from tilewright.ir.transform import copy_reduce_axes
 from tilewright.ir.walk import Substitution
 from tilewright.schedule.relations import SplitRelation, positions_from_leaves, positions_from_roots
@@ -13,6 +14,16 @@ from tilewright.schedule.state import StageState
 def copy_of(tensor: Tensor, name: str) -> ComputeOp:
     axes = tuple(Axis(f"ax{n}", size) for n, size in enumerate(tensor.shape))
     return ComputeOp(name, axes, (tensor.load([axis.var for axis in axes]),))
+
+
+def summed_over(name: str, kept: Sequence[Axis], summed: Sequence[Axis], value: Expr) -> tuple[ComputeOp, Expr]:
+    """A stage that sums `value` over some of a formula's axes, if any; and the read of it at the `kept` ones."""
+    spatial = {axis.var: Axis(axis.name, axis.extent) for axis in kept}
+    reduced = {axis.var: Axis(axis.name, axis.extent, reduces=True) for axis in summed}
+    body = Substitution({old: new.var for old, new in (spatial | reduced).items()})(value)
+    reducer = builtin_reducer(Op.ADD, value.dtype) if summed else None
+    stage = ComputeOp(name, tuple(spatial.values()), (body,), reducer, tuple(reduced.values()))
+    return stage, stage.output().load(list(spatial))
 
 
 def write_cache(stage: StageState, op: ComputeOp, name: str) -> tuple[ComputeOp, ComputeOp]:

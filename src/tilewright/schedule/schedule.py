@@ -16,7 +16,7 @@ from tilewright.schedule.stage import Stage
 from tilewright.schedule.state import SCOPES, Lookahead
 from tilewright.schedule.steps import CacheRead, Rfactor, Step
 from tilewright.schedule.winograd import winograd_stages
-from tilewright.schedule.zeros import without_zero_terms
+from tilewright.schedule.zeros import OneHotSum, find_one_hot
 
 Scheduled = Tensor | Operation | Stage
 
@@ -157,12 +157,12 @@ class Schedule:
                 self._check_movable(stage, f"compute at {target.name!r}")
                 if self.stages.index(target) <= self.stages.index(stage):
                     raise stage.refuse(f"compute at {target.name!r}", "that is not one of its consumers")
-                _move(stage, (target, target.loop_at(step.loop, "attach another stage")))
+                move(stage, (target, target.loop_at(step.loop, "attach another stage")))
             case steps.ComputeInline():
                 self._check_inlinable(stage)
-                _move(stage, None, inlined=True)
+                move(stage, None, inlined=True)
             case steps.ComputeRoot():
-                _move(stage, None)
+                move(stage, None)
             case steps.CacheRead():
                 return self._cache_read(stage, step)
             case steps.CacheWrite():
@@ -178,9 +178,7 @@ class Schedule:
             case steps.Winograd():
                 return self._winograd(stage, step.size)
             case steps.SkipZeros():
-                if (shorter := without_zero_terms(self._rewritable(stage, "skip zeros"))) is None:
-                    raise stage.refuse("skip zeros", "it is no sum with a factor that is zero unless two indices agree")
-                self._restart(stage, shorter)
+                self._skip_zeros(stage)
             case steps.Prefetch():
                 loop = stage.loop_at(step.loop, "prefetch")
                 stage.prefetches.append(Lookahead(loop, self.numbered(step.source).tensor, step.distance))
@@ -266,6 +264,12 @@ class Schedule:
         *added, remainder = rewritten
         return tuple(self._insert_before(stage, work, remainder).tensor for work in added)
 
+    def _skip_zeros(self, stage: Stage) -> OneHotSum:
+        if (found := find_one_hot(self._rewritable(stage, "skip zeros"))) is None:
+            raise stage.refuse("skip zeros", "it is no sum with a factor that is zero unless two indices agree")
+        self._restart(stage, found.shortened())
+        return found
+
     def _restart(self, stage: Stage, op: ComputeOp) -> None:
         self._stage_of[op] = stage
         stage.restart(op)
@@ -278,7 +282,7 @@ class Schedule:
         return added
 
 
-def _move(stage: Stage, attachment: tuple[Stage, Axis] | None, inlined: bool = False) -> None:
+def move(stage: Stage, attachment: tuple[Stage, Axis] | None, inlined: bool = False) -> None:
     if stage.attachment:
         stage.attachment[0].attached.remove(stage)
     if attachment:

@@ -150,7 +150,7 @@ class Stage(StageState):
         self._schedule.apply(steps.ComputeRoot(self.number))
 
     def skip_zeros(self) -> None:
-        """Leave out the terms of a sum that a one-hot factor makes zero, even where the other factor is not finite."""
+        """Leave out the terms of a sum that a one-hot factor makes zero. A NaN among them still counts."""
         self._schedule.apply(steps.SkipZeros(self.number))
 
     def pack(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import Axis, ComputeOp, Operation, ScanOp, Tensor
+from tilewright.ir import TRUE, Axis, ComputeOp, Operation, ScanOp, Tensor
 from tilewright.schedule.relations import Relation
 
 THREAD_TAGS = (*(f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"), "vthread")
@@ -41,6 +41,7 @@ class StageState:
         self.redirects: dict[Tensor, Tensor] = {}  # Reads of a key go to its cached copy.
         self.scope = "global"
         self.double_buffered = False
+        self.needed = TRUE  # Where this fails, nothing is computed, and no reader may use the element.
         self.restart(op)
 
     def restart(self, op: Operation) -> None:

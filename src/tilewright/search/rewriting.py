@@ -6,7 +6,7 @@ from tilewright.ir import ComputeOp
 from tilewright.lower.plan import constant_stages
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.winograd import TRANSFORMS, find_convolution
-from tilewright.schedule.zeros import without_zero_terms
+from tilewright.schedule.zeros import find_one_hot
 from tilewright.search.space import Choices
 from tilewright.task import Task
 
@@ -18,7 +18,7 @@ def rewrite_stages(task: Task, schedule: Schedule, choices: Choices, taken: Coll
     for stage in list(schedule.stages):
         if not isinstance(op := stage.op, ComputeOp) or not op.reducer or stage in taken or stage in fixed:
             continue
-        if task.target.skips_zeros and without_zero_terms(op):
+        if task.target.skips_zeros and (one_hot := find_one_hot(op)) and one_hot.saves_work:
             stage.skip_zeros()
         elif task.target.winograd and (match := find_convolution(op)):
             worthwhile = match.filter.value.size >= 3 ** len(match.windows) * _WINOGRAD_CHANNELS**2

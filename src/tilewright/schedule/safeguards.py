@@ -1,0 +1,140 @@
+"""Adds the stages that make a rewrite for tame data right on all data, just before a schedule is lowered.
+
+They come with their own loops and are no part of what a user or the search sees. So no step can undo them, and the
+numbers by which stored steps name stages stay as they are.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tilewright.ir import Axis, ComputeOp, Expr, Tensor, arith, const, index
+from tilewright.ir import dtype as dt
+from tilewright.schedule import steps
+from tilewright.schedule.formulas import Formulas
+from tilewright.schedule.schedule import Schedule, move
+from tilewright.schedule.stage import Stage
+from tilewright.schedule.tameness import winograd_fallback
+from tilewright.schedule.winograd import find_convolution
+from tilewright.schedule.zeros import OneHotSum
+from tilewright.target import Target
+
+_PARALLEL_READS = 50_000  # Fewer do not pay for waking other threads.
+_PARTIAL_VECTORS, _TILE_VECTORS, _TILE_ROWS = 4, 2, 4
+
+
+def safeguarded(schedule: Schedule, target: Target) -> Schedule:
+    if not any(isinstance(step, steps.Winograd | steps.SkipZeros) for step in schedule.steps):
+        return schedule
+    result = _Safeguarded(schedule.outputs)
+    for step in schedule.steps:
+        result.apply(step)
+    result.place_safeguards(target)
+    return result
+
+
+class _Safeguarded(Schedule):
+    def __init__(self, outputs: Iterable[object]) -> None:
+        super().__init__(outputs)
+        self._safeguards: list[Stage] = []
+
+    def _winograd(self, stage: Stage, size: int) -> tuple[Tensor, ...]:
+        op, added = self._rewritable(stage, "use Winograd's form"), super()._winograd(stage, size)
+        match = find_convolution(op)
+        assert match
+        fallback = winograd_fallback(op, match, size, stage.name)
+        transform = self[added[1]]  # It reads the same data next, and finds it in the cache.
+        for test in fallback.tests:
+            self._add_safeguard(transform, test)
+        self._add_safeguard(transform, fallback.plain).needed = fallback.needed
+        self._choose(stage, fallback.is_tame, fallback.plain_value)
+        return added
+
+    def _skip_zeros(self, stage: Stage) -> OneHotSum:
+        found = super()._skip_zeros(stage)
+        if found.other is not None:
+            counts, dropped_a_nan = found.nan_test(stage.name)
+            self._add_safeguard(stage, counts)
+            self._choose(stage, arith.logical_not(dropped_a_nan), const(math.nan, found.other.dtype))
+        return found
+
+    def _add_safeguard(self, before: Stage, op: ComputeOp) -> Stage:
+        """It gets its number after all the steps."""
+        stage = self._stage_of[op] = Stage(self, -1, self._names(op, op.name), op)
+        self.stages.insert(self.stages.index(before), stage)
+        self._safeguards.append(stage)
+        return stage
+
+    def _choose(self, stage: Stage, is_tame: Expr, otherwise: Expr) -> None:
+        assert isinstance(stage.op, ComputeOp)
+        self._restart(stage, replace(stage.op, body=(arith.select(is_tame, stage.op.body[0], otherwise),)))
+
+    def place_safeguards(self, target: Target) -> None:
+        """They run at the root, so what they read of stages inside loops is computed again, or else moved out."""
+        repeatable = {x for x in self.stages if x.attachment and isinstance(x.op, ComputeOp) and not x.op.reducer}
+        formulas = Formulas(self, also_inlined=repeatable)
+        for stage in self._safeguards:
+            assert isinstance(op := stage.op, ComputeOp)
+            self._restart(stage, replace(op, body=(formulas.expand(formulas.own(stage, op.body[0])),)))
+            stage.number = len(self._numbered)
+            self._numbered.append(stage)
+            if target.device:
+                stage.fuse(*(loop for loop in stage.leaf_iter_vars if not loop.reduces))
+            else:
+                _arrange_for_cpu(stage, target.vector_bytes // dt.size(op.body[0].dtype))
+        self._move_sources_out(target)
+
+    def _move_sources_out(self, target: Target) -> None:
+        direct = {self[tensor] for stage in self._safeguards for tensor in stage.inputs}
+        needed, outside = set(direct), set[Stage]()
+        for stage in reversed(self.stages):
+            if stage not in needed or not (stage.attachment or stage.inlined):
+                continue
+            if stage.attachment and (stage in direct or stage.attachment[0] not in outside):
+                move(stage, None)
+                stage.scope = "global"
+                if target.device:  # It was bound to the threads of one block.
+                    stage.marks.clear()
+            outside.add(stage)
+            needed.update(self[tensor] for tensor in stage.inputs)
+
+
+def _arrange_for_cpu(stage: Stage, lanes: int) -> None:
+    assert isinstance(op := stage.op, ComputeOp)
+    if stage.needed.reads_data:
+        _arrange_fallback(stage, op, lanes)
+        return
+    vector = _contiguous_axis(op)
+    outer = list(op.axis[: next((n for n, axis in enumerate(op.axis) if axis is vector), len(op.axis))])
+    if vector is not None and vector.reduces:
+        rounds, vector = stage.split(vector, _PARTIAL_VECTORS * lanes)
+        others = [loop for loop in stage.leaf_iter_vars if loop.reduces and loop is not rounds and loop is not vector]
+        stage.reorder(*others, rounds, vector)
+    if vector is not None:
+        stage.vectorize(vector)
+    points = math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis))
+    if outer and points * len(op.loads) >= _PARALLEL_READS:
+        stage.parallel(stage.fuse(*outer))
+
+
+def _contiguous_axis(op: ComputeOp) -> Axis | None:
+    """The one along which the largest operand lies in memory."""
+    largest = max(op.loads, key=lambda load: index.as_index(load.value.size).hi, default=None)
+    last = next((x for x in reversed(largest.args) if not x.is_const), None) if largest is not None else None
+    along = [axis for axis in (*op.axis, *op.reduce_axis) if last is not None and axis.var in last.vars]
+    evenly = [axis for axis in along if last is not None and index.terms_of(last)[0].get(axis.var) == 1]
+    return evenly[-1] if evenly else None
+
+
+def _arrange_fallback(stage: Stage, op: ComputeOp, lanes: int) -> None:
+    """The loops that decide whether it is needed stay outermost. Inside them is a small register tile."""
+    deciding = [axis for axis in op.axis if axis.var in stage.needed.vars]
+    *outer, last = op.axis[len(deciding) :]
+    columns, vector = stage.split(last, _TILE_VECTORS * lanes)
+    rows = [axis for axis in outer if axis.extent.hi <= _TILE_ROWS][-1:]
+    stage.reorder(*(axis for axis in outer if axis not in set(rows)), columns, *op.reduce_axis, *rows, vector)
+    for row in rows:
+        stage.unroll(row)
+    stage.vectorize(vector)
+    if math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis)) >= 1000 * _PARALLEL_READS:
+        stage.parallel(stage.fuse(*deciding))
