@@ -4,6 +4,7 @@
 from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Shape, Tensor
+from tilewright.ir.update import UpdateOp
 from tilewright.ir.dag import Dag
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "ScanOp",
     "Shape",
     "Tensor",
+    "UpdateOp",
     "const",
 ]

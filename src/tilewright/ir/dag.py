@@ -52,8 +52,8 @@ class Dag:
                     )
             if isinstance(op, PlaceholderOp) and op.output() not in known:
                 raise DefinitionError(f"the placeholder {op.name!r} is read but is not in the list of tensors")
-            if isinstance(op, ComputeOp):
-                check_reads(op, first_rows.get(op, 0))
+            for formula in op.formulas:
+                check_reads(formula, first_rows.get(op, 0))
 
     @cached_property
     def _names(self) -> dict[Operation, str]:
@@ -70,16 +70,16 @@ class Dag:
     def sizes(self) -> tuple[Expr, ...]:
         """The symbolic sizes and scalar parameters, oldest first."""
         values = [size for op in self.ops for size in op.output().shape if isinstance(size, Expr)]
-        for op in self.ops:
-            if isinstance(op, ComputeOp):
-                values += [*op.expressions, *((*op.reducer.combined, *op.reducer.identity) if op.reducer else ())]
+        for op in (formula for each in self.ops for formula in each.formulas):
+            values += [*op.expressions, *(axis.extent for axis in op.axis)]
+            values += (*op.reducer.combined, *op.reducer.identity) if op.reducer else ()
         found = {variable for value in values for variable in value.vars if is_size(variable)}
         return tuple(sorted(found, key=lambda variable: variable.rank))
 
     @cached_property
     def flops(self) -> int:
         """Arithmetic on data, as the definition spells it. A range that depends on data counts as one step."""
-        return sum(operation_flops(op) for op in self.ops if isinstance(op, ComputeOp))
+        return sum(operation_flops(formula) for op in self.ops for formula in op.formulas)
 
     @cached_property
     def structural_hash(self) -> str:

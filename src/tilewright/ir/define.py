@@ -70,6 +70,17 @@ def placeholder(shape: Any, dtype: Any, name: str) -> Tensor:
     return PlaceholderOp(str(name), parse_shape(shape, name), dt.parse(dtype)).output()
 
 
+def trace(
+    shape: Any, formula: Callable[..., Any], name: str, axis_names: Sequence[str] | None = None
+) -> tuple[tuple[Axis, ...], Any]:
+    """An axis for each dimension, and what `formula` returns at them."""
+    sizes = parse_shape(shape, name)
+    names = _axis_names(formula, len(sizes), name, axis_names)
+    axes = tuple(Axis(axis_name, size) for axis_name, size in zip(names, sizes, strict=True))
+    with truth.as_values(truth.Symbols.ALL):
+        return axes, formula(*(axis.var for axis in axes))
+
+
 def compute(
     shape: Any,
     formula: Callable[..., Any],
@@ -79,11 +90,8 @@ def compute(
     axis_names: Sequence[str] | None = None,
 ) -> Any:
     """The tensor whose elements `formula` gives, or a tuple of tensors if it gives a tuple."""
-    name, sizes = str(name), parse_shape(shape, name)
-    names = _axis_names(formula, len(sizes), name, axis_names)
-    axes = tuple(Axis(axis_name, size) for axis_name, size in zip(names, sizes, strict=True))
-    with truth.as_values(truth.Symbols.ALL):
-        result = formula(*(axis.var for axis in axes))
+    name = str(name)
+    axes, result = trace(shape, formula, name, axis_names)
     values = tuple(result) if isinstance(result, tuple | list) else (result,)
     if not values or any(value is None for value in values):
         raise DefinitionError(f"the formula of {name!r} returns nothing")

@@ -11,6 +11,7 @@ from tilewright.ir.expr import TRUE, ZERO, Expr, Op
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.index import add
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp
+from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import postorder
 
 Namer = Callable[[Any], str]  # Names a variable, a tensor or a buffer.
@@ -123,6 +124,14 @@ def format_op(op: Operation, tensor_name: Namer) -> str:
         return f"{names(op.outputs)} = placeholder({op.shape}, {op.dtype})"
     if isinstance(op, ScanOp):
         return f"{names(op.outputs)} = scan(init={names(op.init)}; update={names(op.update)}; state={names(op.state)})"
+    if isinstance(op, UpdateOp):
+        sign = f"{op.combine.name.lower()}=" if op.combine else "="
+        parts = [f"{op.shape}, {op.dtype}" if op.base is None else names([op.base])]
+        for patch in op.patches:
+            value, *place = map(show, patch.body)
+            loops = "".join(f" for {show(axis.var)} in range({show(axis.extent)})" for axis in patch.axis)
+            parts.append(f"[{', '.join(place)}] {sign} {value}{loops}")
+        return f"{names(op.outputs)} = update({'; '.join(parts)})"
     assert isinstance(op, ComputeOp)
     subscripts = ", ".join(f"{show(axis.var)} < {show(axis.extent)}" for axis in op.axis)
     text = ", ".join(map(show, op.body))

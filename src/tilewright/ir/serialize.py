@@ -15,14 +15,16 @@ from tilewright.ir.define import check_variables, parse_shape
 from tilewright.ir.expr import Expr, Op, const, is_size, make, size_variable, variable
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.update import COMBINATIONS, UpdateOp
 from tilewright.ir.walk import postorder
 
-VERSION = 1
+VERSION = 2  # It adds updates. A definition without any is written as version 1, and so keeps its key.
 
 
 def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool) -> dict[str, Any]:
     writer = _Writer(ops, names)
-    return {"version": VERSION, "ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
+    version = VERSION if any(isinstance(op, UpdateOp) for op in ops) else 1
+    return {"version": version, "ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
 
 
 def describe_part(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> str:
@@ -65,6 +67,14 @@ class _Writer:
         if isinstance(op, ScanOp):
             parts = {"init": op.init, "update": op.update, "state": op.state, "cell": [c.output() for c in op.cell]}
             return entry | {"scan": {key: self.tensors(tensors) for key, tensors in parts.items()}}
+        if isinstance(op, UpdateOp):
+            update = {
+                "shape": self._write([index.as_index(size) for size in op.shape]),
+                "dtype": op.dtype,
+                "base": self.tensors([] if op.base is None else [op.base]),
+                "combine": next((name for name, operator in COMBINATIONS.items() if operator is op.combine), None),
+            }
+            return entry | {"update": update, "patches": [self.operation(patch) for patch in op.patches]}
         assert isinstance(op, ComputeOp)
         entry["axes"] = [self._axis(axis) for axis in op.axis]
         if reducer := op.reducer:
@@ -131,8 +141,8 @@ def restore(text: str) -> list[Tensor]:
     """The arguments of the DAG that `describe` wrote."""
     try:
         data = json.loads(text)
-        if data["version"] != VERSION:
-            raise StorageError(f"it has format version {data['version']}, and this release reads version {VERSION}")
+        if data["version"] not in range(1, VERSION + 1):
+            raise StorageError(f"it has format version {data['version']}, and this release reads up to {VERSION}")
         reader = _Reader()
         for entry in data["ops"]:
             reader.ops.append(_checked(reader.operation(entry)))
@@ -168,7 +178,18 @@ def _checked(op: Operation) -> Operation:
             raise StorageError(f"the reducer of {op.name!r} does not fit its values")
     if isinstance(op, ScanOp) and not _scan_fits(op):
         raise StorageError(f"the parts of the scan {op.name!r} do not fit together")
+    if isinstance(op, UpdateOp) and not _update_fits(op):
+        raise StorageError(f"the parts of the update {op.name!r} do not fit together")
     return op
+
+
+def _update_fits(op: UpdateOp) -> bool:
+    types = [op.dtype, *[dt.INDEX] * len(op.shape)]
+    return (
+        (op.base is None or (op.base.shape, op.base.dtype) == (op.shape, op.dtype))
+        and (op.combine is None or op.dtype not in dt.HALVES)
+        and all(not patch.reducer and [value.dtype for value in patch.body] == types for patch in op.patches)
+    )
 
 
 def _scan_fits(op: ScanOp) -> bool:
@@ -214,6 +235,11 @@ class _Reader:
         if scan := entry.get("scan"):
             init, update, state, cell = (self.tensors(scan[key]) for key in ("init", "update", "state", "cell"))
             return ScanOp(name, init, update, state, tuple(t.op for t in cell if isinstance(t.op, ComputeOp)))
+        if update := entry.get("update"):
+            shape, base = tuple(map(index.as_size, pick(update["shape"]))), self.tensors(update["base"])
+            patches = tuple(patch for each in entry["patches"] for patch in _checked(self.operation(each)).formulas)
+            combine = COMBINATIONS[update["combine"]] if update["combine"] else None
+            return UpdateOp(name, shape, dt.parse(update["dtype"]), next(iter(base), None), patches, combine)
         spatial, body = tuple(axes[n] for n in entry["axes"]), pick(entry["body"])
         if not (fold := entry.get("reduce")):
             return ComputeOp(name, spatial, body)

@@ -255,6 +255,11 @@ class Operation:
     def input_tensors(self) -> tuple[Tensor, ...]:
         return ()
 
+    @property
+    def formulas(self) -> tuple[ComputeOp, ...]:
+        """The index formulas that it evaluates itself."""
+        return ()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
@@ -282,6 +287,10 @@ class ComputeOp(Operation):
     def __post_init__(self) -> None:
         shape = tuple(index.as_size(axis.extent) for axis in self.axis)
         self.outputs = tuple(Tensor(self, n, shape, value.dtype) for n, value in enumerate(self.body))
+
+    @property
+    def formulas(self) -> tuple[ComputeOp, ...]:
+        return (self,)
 
     @property
     def is_reorderable(self) -> bool:

@@ -8,6 +8,7 @@ from tilewright.ir import index
 from tilewright.ir.define import parse_shape
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import Rewriter, Substitution
 
 
@@ -36,6 +37,9 @@ def _copy(op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[Expr, 
     if isinstance(op, ScanOp):
         cell = tuple(t.op for t in copied(member.output() for member in op.cell) if isinstance(t.op, ComputeOp))
         return replace(op, init=copied(op.init), update=copied(op.update), state=copied(op.state), cell=cell)
+    if isinstance(op, UpdateOp):
+        patches = tuple(copy for patch in op.patches for copy in _copy(patch, copies, values).formulas)
+        return replace(op, shape=shape, base=None if op.base is None else copies.get(op.base, op.base), patches=patches)
     assert isinstance(op, ComputeOp)
     redirect = Rewriter(
         lambda node: copies[node.value].load(node.args) if node.op is Op.LOAD and node.value in copies else None,

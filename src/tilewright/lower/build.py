@@ -18,14 +18,16 @@ from tilewright.target import Target
 
 def build_loops(dag: Dag, schedule: Schedule, target: Target, constants: Collection[Tensor] = ()) -> Function:
     """The parameters are the DAG's arguments, then a prepared buffer for each result of `setup` that a call reads."""
-    plan = plan_schedule(safeguarded(schedule, target), dag.outputs, constants, target.vector_bytes)
+    schedule = safeguarded(schedule, target)
+    plan = plan_schedule(schedule, dag.outputs, constants, target.vector_bytes, bool(target.device))
     storages = {tensor: plain_storage(tensor, dag.name_of(tensor)) for tensor in dag.arguments}
     roles: dict[Tensor, Role] = dict.fromkeys(dag.inputs, "input")
     roles.update(dict.fromkeys(constants, "constant"))
     parameters: list[tuple[Buffer, Role]] = [(storages[t].buffer, roles.get(t, "output")) for t in dag.arguments]
 
     attempted = attempted_nests([nest for nest in plan.roots if nest not in plan.once], target)
-    builder = Builder(storages, build_gpu_reduction if target.device else build_reduction, not target.device, attempted)
+    reduce = build_gpu_reduction if target.device else build_reduction
+    builder = Builder(storages, reduce, not target.device, attempted, plan.overwritten)
     blocks = {nest: builder.produce(nest, Facts()) for nest in plan.roots}
     setup: Block = tuple(stmt for nest in plan.roots if nest in plan.once for stmt in blocks[nest])
     body: Block = tuple(stmt for nest in plan.roots if nest not in plan.once for stmt in blocks[nest])

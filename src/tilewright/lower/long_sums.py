@@ -35,7 +35,8 @@ TERMS_IN_A_ROW = 256  # Fewer would cost a matrix product's tile more than a hun
 BLOCKS_IN_A_ROW = 64
 _LONGEST_PLANNED = 2**28  # Of a range that data decides.
 
-Cuts = Mapping[Loop, Sequence[int]]  # The steps in a block of each loop; then the blocks in a block of those, and so on.
+# For each loop, the steps in a block; then the blocks in a block of those, and so on.
+Cuts = Mapping[Loop, Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,8 @@ def is_folded_in_blocks(op: ComputeOp) -> bool:
     """Whether the order is ours to choose, and each step rounds."""
     if op.reducer is None or not op.is_reorderable:
         return False
-    return any(node.op in (Op.ADD, Op.SUB, Op.MUL) and dt.is_float(node.dtype) for node in postorder(op.reducer.combined))
+    nodes = postorder(op.reducer.combined)
+    return any(node.op in (Op.ADD, Op.SUB, Op.MUL) and dt.is_float(node.dtype) for node in nodes)
 
 
 def plan_cuts(nest: Nest, steps: Sequence[Loop]) -> Cuts:
@@ -175,7 +177,7 @@ def _strips(steps: For, length: int, after_each: Block, has_tail: bool) -> tuple
 
     kind = steps.kind if steps.extent.is_const else "serial"
     count = index.ceildiv(steps.extent, length)
-    last_is_apart = count.is_const and count.value > 1 and (has_tail or steps.extent.value % length != 0)
+    last_is_apart = steps.extent.is_const and count.value > 1 and (has_tail or steps.extent.value % length != 0)
     blocks = Loop.over(f"{steps.var.name}.block", index.sub(count, int(last_is_apart)))
     first = index.mul(blocks.var, length)
     whole = For(blocks.var, blocks.extent, strip(first, index.sub(steps.extent, first)) + after_each, kind)

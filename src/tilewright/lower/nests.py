@@ -60,11 +60,11 @@ class Nest:
     start: tuple[Expr, ...] = ()
     reduce_guards: tuple[Expr, ...] = ()  # Tails of split reduction loops, which always pass the first step.
     filters: tuple[Expr, ...] = ()  # The reduction's `where`.
-    prologue: list[Nest] = field(default_factory=list)  # For a scan, the copies of its first rows.
+    prologue: list[Nest] = field(default_factory=list)  # A scan's copies of its first rows, or an update's patches.
 
     @property
     def loads(self) -> list[Expr]:
-        return reads([*self.guards, *self.early_values, *self.values, *self.filters])
+        return reads([*self.guards, *self.subscripts, *self.early_values, *self.values, *self.filters])
 
     @property
     def early_values(self) -> list[Expr]:

@@ -1,16 +1,17 @@
 """Places every stage of a schedule, consumers first, so that each computes just what its readers need."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import ONE, Expr, PlaceholderOp, ScanOp, Tensor, index
+from tilewright.ir import ONE, Expr, PlaceholderOp, ScanOp, Tensor, UpdateOp, index
 from tilewright.ir.dag import scan_members
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
 from tilewright.lower.nests import Loop, Nest, plan_nest
 from tilewright.lower.regions import Access, Region, Span, infer_region, whole
+from tilewright.lower.updates import plan_update
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.formulas import Formulas
 
@@ -22,18 +23,43 @@ MAX_NESTING = 64  # Stages around one stage.
 class Plan:
     roots: list[Nest]  # Producers first.
     once: set[Nest]  # The roots that read only constants, and so need not run at each call.
+    overwritten: dict[Tensor, Tensor]  # Each base that only its update reads, and the result whose buffer it takes.
 
 
 def plan_schedule(
-    schedule: Schedule, outputs: Collection[Tensor], constants: Collection[Tensor], vector_bytes: int
+    schedule: Schedule,
+    outputs: Collection[Tensor],
+    constants: Collection[Tensor],
+    vector_bytes: int,
+    on_gpu: bool = False,
 ) -> Plan:
     for tensor in outputs:
         if tensor not in schedule:
             raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
     needed = {schedule[tensor] for tensor in outputs}
-    roots = _Planner(schedule, needed, vector_bytes).run()
+    roots = _Planner(schedule, needed, vector_bytes, on_gpu).run()
     fixed = constant_stages(schedule, needed, constants)
-    return Plan(roots, {nest for nest in roots if nest.stage in fixed})
+    once = {nest for nest in roots if nest.stage in fixed}
+    return Plan(roots, once, _update_in_place(roots, once, needed))
+
+
+def _update_in_place(roots: Sequence[Nest], once: Collection[Nest], outputs: Collection[Stage]) -> dict[Tensor, Tensor]:
+    """Drops the copy of each base whose old value nobody needs."""
+    updates = [nest for nest in roots if isinstance(nest.stage.op, UpdateOp) and nest.prologue]
+    nests = (nest for root in (roots if updates else ()) for nest in root.descendants())
+    readers = Counter(tensor for nest in nests for tensor in {load.value for load in nest.loads} - set(nest.tensors))
+    makers = {nest.tensors[0]: nest for nest in roots if len(nest.tensors) == 1}
+    overwritten: dict[Tensor, Tensor] = {}
+    for update in reversed(updates):
+        assert isinstance(op := update.stage.op, UpdateOp)
+        if op.base is None or (maker := makers.get(op.base)) is None or readers[op.base] > 1:
+            continue
+        stage = maker.stage
+        is_plain = not (stage.layout or stage.alignments or stage in outputs or isinstance(stage.op, ScanOp))
+        if is_plain and (maker in once) == (update in once):
+            overwritten[op.base] = overwritten.get(op.output(), op.output())
+            del update.prologue[0]
+    return overwritten
 
 
 def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: Collection[Tensor]) -> set[Stage]:
@@ -47,8 +73,8 @@ def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: C
 
 
 class _Planner:
-    def __init__(self, schedule: Schedule, outputs: set[Stage], vector_bytes: int) -> None:
-        self._schedule, self._outputs, self._vector_bytes = schedule, outputs, vector_bytes
+    def __init__(self, schedule: Schedule, outputs: set[Stage], vector_bytes: int, on_gpu: bool) -> None:
+        self._schedule, self._outputs, self._vector_bytes, self._on_gpu = schedule, outputs, vector_bytes, on_gpu
         self._formulas = Formulas(schedule)
         self._nests: dict[Stage, Nest] = {}
         self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
@@ -69,6 +95,8 @@ class _Planner:
             outer = self._surroundings(stage)
             if isinstance(stage.op, ScanOp):
                 nest = self._plan_scan(stage, stage.op)
+            elif isinstance(stage.op, UpdateOp):
+                nest = plan_update(self._schedule, stage, self._formulas, self._vector_bytes, self._on_gpu)
             else:
                 nest = plan_nest(stage, self._region(stage, outer), outer, self._formulas, self._vector_bytes)
             if len(outer) + len(nest.loops) > MAX_DEPTH:

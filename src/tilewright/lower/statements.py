@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.ir import FALSE, TRUE, Expr, Op, ScanOp, Tensor, const, index
@@ -48,27 +48,27 @@ class Builder:
         storages: dict[Tensor, Storage],
         reduce: Callable[[Builder, Nest, Context], Block],
         on_cpu: bool,
-        attempted: Collection[Nest] = (),
+        attempted: Collection[Nest],
+        overwritten: Mapping[Tensor, Tensor],
     ) -> None:
-        self._attempted = attempted
+        self._attempted, self._overwritten = attempted, overwritten
         self.storages = storages
         self.on_cpu = on_cpu
         self._reduce = reduce
 
     def produce(self, nest: Nest, facts: Facts) -> Block:
         """Allocate whatever the nest's tensors lack, and compute them."""
-        scan = nest.stage.op if nest.prologue else None
-        new = {
-            tensor: plain_storage(tensor, tensor.name) if scan else stage_storage(nest, tensor)
-            for tensor in nest.tensors
-            if tensor not in self.storages
-        }
-        self.storages.update(new)
-        block: Block = tuple(Allocate(storage.buffer) for storage in new.values())
-        if isinstance(scan, ScanOp):
+        block: Block = ()
+        for tensor in nest.tensors:
+            if (owner := self._overwritten.get(tensor, tensor)) not in self.storages:
+                is_whole = nest.prologue or owner is not tensor
+                self.storages[owner] = plain_storage(owner, owner.name) if is_whole else stage_storage(nest, tensor)
+                block += (Allocate(self.storages[owner].buffer),)
+            self.storages[tensor] = self.storages[owner]
+        if nest.prologue and isinstance(scan := nest.stage.op, ScanOp):
             for result, state, update in zip(scan.outputs, scan.state, scan.update, strict=True):
                 self.storages[state] = self.storages[update] = self.storages[result]
-            block += tuple(stmt for first_rows in nest.prologue for stmt in self.produce(first_rows, facts))
+        block += tuple(stmt for part in nest.prologue for stmt in self.produce(part, facts))
         here = Context(facts, nest.guards)
         body = self._reduce(self, nest, here) if nest.reducer else self._map(nest, here)
         return block + (as_attempt(body) if nest in self._attempted else body)
@@ -106,7 +106,7 @@ class Builder:
         """Store `values` as the nest's current element."""
         targets = [self.storages[tensor] for tensor in nest.tensors] if values else []
         writes = [
-            Write(storage.buffer, storage.offset(nest.subscripts), self.lower(value, here.facts))
+            Write(storage.buffer, *(self.lower(x, here.facts) for x in (storage.offset(nest.subscripts), value)))
             for storage, value in zip(targets, values, strict=True)
         ]
         return (Store(tuple(writes)),) if writes else ()
@@ -151,8 +151,9 @@ def _uniform_flag(nest: Nest) -> tuple[Expr, int] | None:
     """A stored condition that the formula chooses by, and how many loops decide it, if inner ones remain."""
     for node in postorder(nest.values, lambda node: node.reads_data):
         if node.op is Op.SELECT and (flag := node.args[0]).op is Op.LOAD and flag.vars:
-            outer = [n for n, each in enumerate(nest.loops) if each.var in flag.vars or each.attached or each.kind == "parallel"]
-            if (depth := max(outer, default=-1) + 1) < len(nest.loops):
+            outside = [each.var in flag.vars or each.attached or each.kind == "parallel" for each in nest.loops]
+            depth = max((n + 1 for n, stays in enumerate(outside) if stays), default=0)
+            if depth < len(nest.loops):
                 return flag, depth
     return None
 

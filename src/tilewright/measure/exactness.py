@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilewright.ir import ComputeOp, Dag, Expr, Op, ScanOp, Tensor
+from tilewright.ir import ComputeOp, Dag, Expr, Op, ScanOp, Tensor, UpdateOp
 from tilewright.ir import dtype as dt
 from tilewright.ir.arith import COMPARISONS, ROUNDINGS
+from tilewright.ir.update import most_collisions
 from tilewright.ir.walk import postorder
 
 
@@ -45,6 +46,8 @@ def analyse(dag: Dag, inputs: Sequence[Known]) -> Exactness:
         elif isinstance(op, ScanOp):
             for output, *parts in zip(op.outputs, op.init, op.update, strict=True):
                 tensors[output] = _union([tensors[part] for part in parts])
+        elif isinstance(op, UpdateOp):
+            tensors[op.output()] = _update(op, tensors, longest, found)
     found.outputs = [tensors[tensor] is not None for tensor in dag.outputs]
     return found
 
@@ -77,6 +80,19 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
         if result is None and tensor.dtype in dt.HALVES:
             found.storage_epsilon = max(found.storage_epsilon, dt.epsilon(tensor.dtype))
     return results
+
+
+def _update(op: UpdateOp, tensors: Mapping[Tensor, Known], longest: int, found: Exactness) -> Known:
+    parts = [part for patch in op.patches for part in _compute(patch, tensors, longest, found)]
+    values = _union([*parts[:: len(op.shape) + 1], *([] if op.base is None else [tensors[op.base]])])
+    if values is None or None in parts or op.combine not in (Op.ADD, Op.MUL):
+        return None if None in parts else values
+    terms = 1 + sum(map(most_collisions, op.patches))
+    result = _fitted(Grid(values.bound * terms, values.step) if op.combine is Op.ADD else None, op.dtype)
+    if result is None:
+        found.rounded_terms += int(terms)
+        found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(op.dtype))
+    return result
 
 
 def _note_rounding(node: Expr, found: Exactness) -> None:

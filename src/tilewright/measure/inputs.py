@@ -91,8 +91,8 @@ class _IndexUses:
     def of(cls, dag: Dag) -> "_IndexUses":
         uses = cls()
         for op in reversed(dag.ops):  # consumers first, so that a computed index passes its limit on to its sources
-            if isinstance(op, ComputeOp):
-                uses._note_reads(op)
+            for formula in op.formulas:
+                uses._note_reads(formula)
             for limits in () if isinstance(op, PlaceholderOp) else (uses.subscripts, uses.bounds):
                 for extent in [limits[tensor] for tensor in op.outputs if tensor in limits]:
                     _limit(limits, op.input_tensors, extent)

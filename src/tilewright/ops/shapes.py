@@ -3,11 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, arith, define, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
     check_tensors,
@@ -21,6 +24,8 @@ from tilewright.ops.arguments import (
     some_axes,
 )
 from tilewright.ops.stages import stage
+
+_FUSIBLE_PARTS = 4  # With so few, a formula that its readers can inline beats a copy of each part.
 
 
 def ravel(subscripts: Sequence[Any], shape: Sequence[Any]) -> Expr:
@@ -103,19 +108,9 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "concat
         shapes = " and ".join(str(part.shape) for part in parts)
         raise DefinitionError(f"{name!r} needs shapes that differ only along axis {axis}, not {shapes}")
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
-    starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
-
-    def element(*i: Expr) -> Expr:
-        pieces = [
-            (start, part(*replaced(i, axis, i[axis] - start))) for start, part in zip(starts, parts, strict=False)
-        ]
-        while len(pieces) > 1:  # A balanced tree of conditions, since there may be hundreds of parts.
-            pairs = zip(pieces[::2], pieces[1::2], strict=False)
-            joined = [(start, te.if_then_else(i[axis] < cut, a, b)) for (start, a), (cut, b) in pairs]
-            pieces = joined + pieces[2 * len(joined) :]
-        return pieces[0][1]
-
-    return stage(replaced(parts[0].shape, axis, starts[-1]), element, name)
+    joined = concatenation(parts, axis, reduce(dt.promote, (part.dtype for part in parts)), str(name))
+    define.parse_shape(joined.shape, name)
+    return as_formula(joined) if len(parts) <= _FUSIBLE_PARTS else joined.output()
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "stack") -> Tensor:

@@ -5,11 +5,11 @@ so a stage that is not cut is computed in each task that reads it. Two sweeps fr
 tasks; a stage joins only a group that holds all of its readers, which rules out cycles and repeated work.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp
+from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, UpdateOp
 from tilewright.program.structure import (
     Reading,
     fixed_operations,
@@ -57,6 +57,8 @@ class _Group:
     stages: int = 1
 
     def has_room_for(self, other: "_Group") -> bool:
+        if isinstance(other.root, UpdateOp):
+            return True  # It is the base of another update, which can work in place only within a task.
         inputs = len(self.sources | other.sources) - 1
         return self.stages + other.stages <= MAX_STAGES and inputs <= max(MAX_INPUTS, len(self.sources))
 
@@ -88,7 +90,7 @@ class _Cutter:
         chains: dict[Operation, _Group] = {}
         for op, edges in reversed(self._edges.items()):
             heavy = is_heavy(op)
-            is_layer = isinstance(op, ScanOp) or (heavy and not self._fixed.isdisjoint(edges))
+            is_layer = isinstance(op, ScanOp | UpdateOp) or (heavy and not self._fixed.isdisjoint(edges))
             own = chains[op] = _Group(op, set(edges), heavy, is_reduction(op) and not heavy, is_layer)
             host = self._host(own, {chains[reader] for reader in self._readers[op]})
             if host is None or max(self._readers[op].values()) is not Reading.SAME:
@@ -131,11 +133,13 @@ class _Cutter:
 
 
 def _must_be_stored(dag: Dag, sources: dict[Operation, list[Operation]]) -> set[Operation]:
-    """Outputs, scans, the borders of templates, and both sides of a reshape that is to share its source's buffer."""
+    """Outputs, scans, updates, templates' borders, and both sides of a reshape that shares its source's buffer."""
     stored = {tensor.op for tensor in dag.outputs}
+    bases = {op.base.op for op in sources if isinstance(op, UpdateOp) and op.base is not None}
+    readers = Counter(source for read in sources.values() for source in read)
     for op, read in reversed(sources.items()):
         stored.update(source for source in read if template_of(source) is not template_of(op))
-        if isinstance(op, ScanOp):
+        if isinstance(op, ScanOp) or (isinstance(op, UpdateOp) and (op not in bases or readers[op] > 1)):
             stored.add(op)
         elif not template_of(op) and reshaped(op) is not None and (op in stored or not is_view(op)):
             stored.update([op, *read])
@@ -154,6 +158,8 @@ def _edges(
         direct = [(source, Reading.OTHER) for source in read]
         if isinstance(op, ComputeOp):
             direct = [(load.value.op, reading(op, load)) for load in op.loads]
+        elif isinstance(op, UpdateOp) and op.base is not None:
+            direct = [(tensor.op, Reading.SAME if tensor is op.base else Reading.OTHER) for tensor in op.input_tensors]
         found: dict[Operation, Reading] = {}
         for source, how in direct:
             for origin, through in views[source][1].items() if source in views else [(source, how)]:

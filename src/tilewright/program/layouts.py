@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor
+from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.ir.dag import scan_members
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.tensor import Axis
@@ -173,8 +173,8 @@ def _restored(output: Tensor, stored: Tensor, order: Order) -> Tensor:
 
 
 def _pinned(dag: Dag) -> set[Operation]:
-    """Scans and users' own spaces rely on the order of their stages and of what those read."""
-    owners = [op for op in dag.ops if isinstance(op, ScanOp) or template_of(op)]
+    """Scans, updates and users' own spaces rely on the order of their stages and of what those read."""
+    owners = [op for op in dag.ops if isinstance(op, ScanOp | UpdateOp) or template_of(op)]
     owners += [member for op in dag.ops if isinstance(op, ScanOp) for member in scan_members(op)]
     return {*owners, *(tensor.op for op in owners for tensor in op.input_tensors)}
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import CallError, needing_memory
-from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.ir import dtype as dt
 from tilewright.ir.graph import producers_first
 from tilewright.ir.symbolic import Signature
 from tilewright.ir.values import with_sign
 from tilewright.ir.walk import reads
-from tilewright.reference.formula import Array
+from tilewright.reference.formula import OPERATORS, Array
 from tilewright.reference.stage import Stage, allocate
 
 _DENSE = 1 / 16  # Past this share of a stage's elements, whole blocks are quicker than scattered points.
@@ -60,12 +60,27 @@ class _Evaluation:
             outputs = allocate(op)
             if isinstance(op, ScanOp):
                 self._scan(op, outputs)
+            elif isinstance(op, UpdateOp):
+                self._update(op, outputs[0])
             elif isinstance(op, ComputeOp):
                 Stage(op, self._read).fill(outputs)
             self._values.update(zip(op.outputs, outputs, strict=True))
             for tensor in _inputs(op):
                 if last_reader[tensor] is op and tensor not in kept:
                     del self._values[tensor]
+
+    def _update(self, op: UpdateOp, result: Array) -> None:
+        if op.base is not None:
+            result[...] = self._values[op.base]
+        for patch in op.patches if result.size else ():
+            values, *subscripts = computed = allocate(patch)
+            Stage(patch, self._read).fill(computed)
+            places = np.broadcast_to(np.ravel_multi_index(tuple(subscripts), op.shape, "clip"), values.shape).ravel()
+            if op.combine:
+                OPERATORS[op.combine].at(result.reshape(-1), places, values.ravel())
+            else:
+                written, last = np.unique(places[::-1], return_index=True)
+                result.reshape(-1)[written] = values.ravel()[::-1][last]
 
     def _scan(self, op: ScanOp, results: list[Array]) -> None:
         values = self._values
@@ -87,8 +102,8 @@ class _Evaluation:
         ops = producers_first(tensor.op for tensor in wanted)
         in_scans = {member for op in ops if isinstance(op, ScanOp) for member in op.cell}
         stages = [op for op in ops if isinstance(op, ComputeOp) and op not in in_scans]
-        scans = [tensor for op in ops if isinstance(op, ScanOp) for tensor in op.outputs]
-        self.complete([*scans, *(tensor for op in stages for tensor in _addresses(op))])
+        whole = [tensor for op in ops if isinstance(op, ScanOp | UpdateOp) for tensor in op.outputs]
+        self.complete([*whole, *(tensor for op in stages for tensor in _addresses(op))])
         stages = [op for op in stages if not all(tensor in self._values for tensor in op.outputs)]
         needed: dict[Operation, Array] = {op: np.zeros(op.output().shape, bool) for op in stages}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright import display
 from tilewright.errors import ScheduleError
-from tilewright.ir import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.ir.graph import UniqueNames, dag_order
 from tilewright.schedule import loop_steps, rewrites, steps
 from tilewright.schedule.formulas import Formulas
@@ -46,7 +46,7 @@ class Schedule:
         outputs = getattr(outputs, "tensors", outputs)
         listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         ops = [entry.op if isinstance(entry, Tensor) else entry for entry in listed]
-        self.outputs = tuple(dict.fromkeys(op for op in ops if isinstance(op, ComputeOp | ScanOp)))
+        self.outputs = tuple(dict.fromkeys(op for op in ops if isinstance(op, ComputeOp | ScanOp | UpdateOp)))
         if not self.outputs:
             raise ScheduleError(f"a schedule needs a computed tensor or its op, not {outputs!r}")
         #: Set by a space whose schedule is for a definition of its own: the arguments of that definition.
@@ -192,8 +192,8 @@ class Schedule:
     def _check_movable(self, stage: Stage, action: str) -> None:
         if stage.origin_op in self.outputs:
             raise stage.refuse(action, "it is an output, which is computed whole; cache_write it and move the cache")
-        if isinstance(stage.op, ScanOp):
-            raise stage.refuse(action, "a scan is computed whole")
+        if isinstance(stage.op, ScanOp | UpdateOp):
+            raise stage.refuse(action, f"{'a scan' if isinstance(stage.op, ScanOp) else 'an update'} is computed whole")
 
     def _check_inlinable(self, stage: Stage) -> None:
         self._check_movable(stage, "inline")

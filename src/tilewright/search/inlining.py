@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tilewright.cost.operations import arithmetic_cost, is_padding, typical_extent
-from tilewright.ir import ComputeOp, Expr, ScanOp
+from tilewright.ir import ComputeOp, Expr, ScanOp, UpdateOp
 from tilewright.schedule import Schedule, Stage
 from tilewright.search.space import Choices
 
@@ -32,9 +32,12 @@ def inline_cheap_stages(
     updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
     uses: dict[Stage, _Use] = {}
     for stage in reversed(schedule.stages):
-        if not isinstance(op := stage.op, ComputeOp) or (stage.inlined and stage not in uses):
+        if isinstance(op := stage.op, UpdateOp):
+            for write in op.formulas:
+                _note_reads(schedule, stage, write, _Use(_points(write), 1, 0), uses)
+        if not isinstance(op, ComputeOp) or (stage.inlined and stage not in uses):
             continue
-        points = math.prod(typical_extent(axis.extent) for axis in (*op.axis, *op.reduce_axis))
+        points = _points(op)
         use = uses.get(stage, _Use(points, 1, 0))
         movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
         if movable and not stage.inlined and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
@@ -45,10 +48,18 @@ def inline_cheap_stages(
                 stage.compute_inline()
         if not stage.inlined:
             use = _Use(points, 1, 0)
-        for source, count in Counter(schedule[stage.redirects.get(x.value, x.value)] for x in op.loads).items():
-            before = uses.get(source, _Use(0, 0, 0))
-            uses[source] = _Use(
-                before.evaluations + use.evaluations * count,
-                before.copies + use.copies * count,
-                max(before.chain, use.chain + 1),
-            )
+        _note_reads(schedule, stage, op, use, uses)
+
+
+def _points(op: ComputeOp) -> int:
+    return math.prod(typical_extent(axis.extent) for axis in (*op.axis, *op.reduce_axis))
+
+
+def _note_reads(schedule: Schedule, stage: Stage, op: ComputeOp, use: _Use, uses: dict[Stage, _Use]) -> None:
+    for source, count in Counter(schedule[stage.redirects.get(x.value, x.value)] for x in op.loads).items():
+        before = uses.get(source, _Use(0, 0, 0))
+        uses[source] = _Use(
+            before.evaluations + use.evaluations * count,
+            before.copies + use.copies * count,
+            max(before.chain, use.chain + 1),
+        )

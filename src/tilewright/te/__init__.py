@@ -1,6 +1,6 @@
 """The expression language: tensors defined by index formulas."""
 
-from tilewright.ir import ComputeOp, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir import ComputeOp, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.schedule import Schedule, Stage, create_schedule, thread_axis
 from tilewright.te.functions import (
     abs,
@@ -56,6 +56,7 @@ from tilewright.te.functions import (
 from tilewright.te.reducers import comm_reducer, max, min, prod, sum
 from tilewright.te.scan import scan
 from tilewright.te.tensors import compute, placeholder, reduce_axis, size_var, var
+from tilewright.te.update import update
 
 # fmt: off
 __all__ = [
@@ -65,6 +66,6 @@ __all__ = [
     "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "max", "max_value", "min",
     "min_value", "nearbyint", "placeholder", "popcount", "power", "prod", "reduce_axis", "round", "rsqrt", "scan",
     "sigmoid", "sin", "sinh", "size_var", "sqrt", "sum", "tan", "tanh", "thread_axis", "trunc", "truncdiv",
-    "truncmod", "var",
+    "truncmod", "update", "UpdateOp", "var",
 ]
 # fmt: on

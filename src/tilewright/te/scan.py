@@ -6,6 +6,8 @@ from typing import Any
 from tilewright.errors import DefinitionError
 from tilewright.ir import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, define, index
 from tilewright.ir.graph import producers_first
+from tilewright.ir.transform import copy_operations
+from tilewright.ir.update import UpdateOp, as_formula
 
 Tensors = Tensor | Sequence[Tensor]
 
@@ -29,6 +31,7 @@ def scan(
         raise DefinitionError(f"the scan {name!r} needs one init and one update for each of its distinct states")
     for first, later, state in zip(inits, updates, states, strict=True):
         _check_shapes(name, first, later, state, inits[0], states[0])
+    updates = _with_formulas_for_concatenations(states, updates)
     stateful = _readers_of(states, [*inits, *updates])
     if any(tensor.op in stateful for tensor in inits):
         raise DefinitionError(f"the init of the scan {name!r} reads its own state")
@@ -40,6 +43,18 @@ def scan(
     members = tuple(_check_causal(name, op, states, cell) for op in cell)
     op = ScanOp(str(name), tuple(inits), tuple(updates), tuple(states), members, tag=tag, attrs=dict(attrs or {}))
     return op.outputs if len(states) > 1 else op.output()
+
+
+def _with_formulas_for_concatenations(states: Sequence[Tensor], updates: list[Tensor]) -> list[Tensor]:
+    """A cell is computed row by row, which only formulas can be."""
+    copies: dict[Tensor, Tensor] = {}
+    for op in _readers_of(states, updates):
+        if any(tensor in copies for tensor in op.input_tensors):
+            copies = copy_operations([op], copies)
+        current = copies.get(op.output(), op.output()).op
+        if isinstance(current, UpdateOp) and current.base is None:
+            copies[op.output()] = as_formula(current)
+    return [copies.get(tensor, tensor) for tensor in updates]
 
 
 def _same(a: Sequence[Any], b: Sequence[Any]) -> bool:

@@ -90,13 +90,15 @@ class KernelPrinter:
             start += nbytes
 
     def _block(self, block: Block) -> Iterator[str]:
+        declared: set[Buffer] = set()  # Copies of a loop's body may allocate one buffer twice in a block.
         for stmt in block:
             statement = Statement(self)
             match stmt:
                 case Store():
                     statement.store(stmt.writes)
                     yield from statement.lines
-                case Allocate(buffer) if buffer.scope == "local":
+                case Allocate(buffer) if buffer.scope == "local" and buffer not in declared:
+                    declared.add(buffer)
                     size = max(int(buffer.size), 1)
                     yield f"{self.dialect.stored_type(buffer.dtype)} {self.name_of(buffer)}[{size}];"
                 case Barrier():
@@ -110,8 +112,8 @@ class KernelPrinter:
                     yield from statement.lines
                     if stmt.kind == "unroll" and stmt.extent.is_const and _size((stmt,)) <= MAX_UNROLLED:
                         yield "#pragma unroll"
-                    declared = f"{self.dialect.types[index_type(stmt.var)]} {var}"
-                    yield f"for ({declared} = 0; {var} < {operand(extent)}; ++{var}) {{"
+                    counter = f"{self.dialect.types[index_type(stmt.var)]} {var}"
+                    yield f"for ({counter} = 0; {var} < {operand(extent)}; ++{var}) {{"
                     yield from (*_indented(self._block(stmt.body)), "}")
 
 

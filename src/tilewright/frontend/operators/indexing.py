@@ -1,24 +1,28 @@
-"""Operators whose positions come from data. A gather clamps an index that is out of range; a scatter drops it."""
+"""Operators whose positions come from data."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
-
-import numpy as np
 
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
-from tilewright.ir import Axis, Expr, Tensor
+from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import one_axis, replaced
-from tilewright.ops.shapes import from_end, unravel
+from tilewright.ops.shapes import from_end
 from tilewright.ops.stages import stage
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]
 
-_REDUCERS = {"add": te.sum, "mul": te.prod, "max": te.max, "min": te.min, "mean": te.sum}
+_COMBINATIONS: dict[str, Any] = {
+    "none": None,
+    "add": "add",
+    "mul": "multiply",
+    "max": "max",
+    "min": "min",
+    "mean": "add",
+}
 
 
 @operator("Gather")
@@ -75,14 +79,10 @@ def scatter_elements(
         raise ModelImportError(f"indices {indices.shape} and updates {updates.shape} do not fit the data {x.shape}")
     table, new = indices.tensor(), updates.tensor()
 
-    def within(i: Sequence[Expr], u: Any) -> list[Any]:
-        return [u if n == axis else te.min(v, indices.shape[n] - 1) for n, v in enumerate(i)]
+    def place(*i: Expr) -> list[Expr]:
+        return replaced(i, axis, from_end(table(*i), x.shape[axis]))
 
-    def hits(i: Sequence[Expr], u: Any) -> Expr:
-        covered = [v < indices.shape[n] for n, v in enumerate(i) if n != axis]
-        return te.all(*covered, from_end(table(*within(i, u)), x.shape[axis]) == i[axis])
-
-    return _scatter(x, updates, x.ndim, indices.shape[axis], hits, lambda i, u: new(*within(i, u)), reduction)
+    return _scatter(x.tensor(), new, place, reduction)
 
 
 @operator("ScatterND")
@@ -90,48 +90,24 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Combinati
     *outer, depth = indices.shape
     if updates.shape != (*outer, *x.shape[depth:]):
         raise ModelImportError(f"indices {indices.shape} and updates {updates.shape} do not fit the data {x.shape}")
-    table, new = indices.tensor(), updates.tensor()
+    table = indices.tensor()
 
-    def hits(i: Sequence[Expr], u: Any) -> Expr:
-        return te.all(True, *(from_end(table(*unravel(u, outer), n), x.shape[n]) == i[n] for n in range(depth)))
+    def place(*i: Expr) -> list[Expr]:
+        return [*(from_end(table(*i[: len(outer)], n), x.shape[n]) for n in range(depth)), *i[len(outer) :]]
 
-    def update(i: Sequence[Expr], u: Any) -> Expr:
-        return new(*unravel(u, outer), *i[depth:])
-
-    if indices.array is None or reduction != "none" or not indices.size:
-        return _scatter(x, updates, depth, math.prod(outer), hits, update, reduction)
-    # This is how PyTorch assigns to a slice. With the indices known, nothing has to be searched.
-    winners = np.full(x.shape[:depth], -1)
-    winners[tuple(indices.array.reshape(-1, depth).T)] = np.arange(math.prod(outer))
-    return _overwrite(x, Value(winners).tensor(), update)
+    return _scatter(x.tensor(), updates.tensor(), place, reduction)
 
 
-Lookup = Callable[[Sequence[Expr], Any], Expr]  # From an index into the result, and the number of an update.
-
-
-def _scatter(x: Value, updates: Value, depth: int, count: int, hits: Lookup, update: Lookup, reduction: str) -> Tensor:
-    """Each element searches the `count` updates for those that hit its first `depth` indices."""
-    data = x.tensor()
-    if not updates.size:
+def _scatter(data: Tensor, new: Tensor, place: Callable[..., Sequence[Expr]], reduction: Combination) -> Tensor:
+    if not new.size:
         return data
-    u: Axis = te.reduce_axis((0, count), "u")
-    if reduction == "none":
-        last = stage(
-            x.shape[:depth], lambda *i: te.max(te.if_then_else(hits(i, u.var), u, -1), axis=u, init=-1), "last"
-        )
-        return _overwrite(x, last, update)
-    reducer = _REDUCERS[reduction]
-    total = stage(x.shape, lambda *i: reducer(update(i, u.var), axis=u, where=hits(i, u.var), init=data(*i)), "scatter")
+    total = te.update(data, new.shape, lambda *i: (place(*i), new(*i)), _COMBINATIONS[reduction], "scatter")
     if reduction != "mean":
         return total
-    counts = stage(x.shape[:depth], lambda *i: te.sum(te.cast(hits(i, u.var), "int32"), axis=u, init=1), "count")
-    divide = te.truncdiv if dt.is_float(x.dtype) else te.floordiv
-    return stage(x.shape, lambda *i: te.cast(divide(total(*i), counts(*i[:depth])), x.dtype), "scatter_mean")
+    counts = te.update(ops.full(data.shape, 1, "int64"), new.shape, lambda *i: (place(*i), 1), "add", "count")
 
+    def mean(*i: Expr) -> Expr:
+        count = te.cast(counts(*i), dt.arithmetic_type(data.dtype))
+        return te.cast(total(*i) / count if dt.is_float(data.dtype) else total(*i) // count, data.dtype)
 
-def _overwrite(x: Value, winners: Tensor, update: Lookup) -> Tensor:
-    def element(*i: Expr) -> Expr:
-        winner = winners(*i[: winners.ndim])
-        return te.if_then_else(winner < 0, x.tensor()(*i), update(i, winner))
-
-    return stage(x.shape, element, "scatter")
+    return stage(data.shape, mean, "scatter_mean")

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright import ops, te
 from tilewright.ir import ComputeOp, Expr, Tensor
+from tilewright.ir.update import UpdateOp, as_formula
 from tilewright.ir.walk import substitute
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import numbered_axes, stage
@@ -48,7 +49,8 @@ def broadcast_to(data: Tensor, shape: Sequence[Any]) -> Tensor:
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
-    return renamed(ops.concatenate(a_tuple, axis), "T_concat")
+    joined = ops.concatenate(a_tuple, axis)  # Scripts schedule its loops, which an update does not offer.
+    return renamed(as_formula(joined.op) if isinstance(joined.op, UpdateOp) else joined, "T_concat")
 
 
 def stack(a: Sequence[Tensor], axis: int) -> Tensor:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tilewright.ir import ScanOp
+from tilewright.ir import ScanOp, UpdateOp
 from tilewright.ir import dtype as dt
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.search.cpu.blocks import PARALLEL_WORK
@@ -78,7 +78,7 @@ class _Sketch:
         self._groups: dict[int, Group] = {}
         self._at_root = {schedule[op].number for op in schedule.outputs}
         for stage in schedule.stages:
-            if isinstance(stage.op, ScanOp):
+            if isinstance(stage.op, ScanOp | UpdateOp):
                 self._at_root.update(_computed_inputs(schedule, stage))
 
     def apply(self) -> None:

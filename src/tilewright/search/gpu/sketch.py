@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.cost.operations import arithmetic_cost
-from tilewright.ir import Expr, Op, ScanOp
+from tilewright.ir import Expr, Op, ScanOp, UpdateOp
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.schedule import Schedule, Stage, Step
@@ -109,7 +109,7 @@ def _cut_long_reduction(schedule: Schedule, profile: Profile, device: Device, ch
 
 
 def _movable(schedule: Schedule, profiles: Mapping[int, Profile]) -> set[int]:
-    fixed = {schedule[op] for op in schedule.outputs} | _read_by_scans(schedule)
+    fixed = {schedule[op] for op in schedule.outputs} | _read_whole(schedule)
     return {
         number
         for number, profile in profiles.items()
@@ -119,9 +119,9 @@ def _movable(schedule: Schedule, profiles: Mapping[int, Profile]) -> set[int]:
     }
 
 
-def _read_by_scans(schedule: Schedule) -> set[Stage]:
+def _read_whole(schedule: Schedule) -> set[Stage]:
     found: set[Stage] = set()
     for stage in reversed(schedule.stages):
-        if isinstance(stage.op, ScanOp) or (stage.inlined and stage in found):
+        if isinstance(stage.op, ScanOp | UpdateOp) or (stage.inlined and stage in found):
             found.update(schedule[tensor] for tensor in stage.inputs)
     return found

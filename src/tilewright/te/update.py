@@ -1,0 +1,65 @@
+"""Writing parts of a tensor."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from tilewright.errors import DefinitionError
+from tilewright.ir import ComputeOp, Expr, Op, Tensor, arith, define
+from tilewright.ir import dtype as dt
+from tilewright.ir.ranges import check_reads
+from tilewright.ir.update import COMBINATIONS, UpdateOp, most_collisions
+
+_IN_A_ROW = 256  # More roundings of one element than this would lose what a sum in blocks keeps.
+
+
+def update(
+    base: Tensor,
+    shape: Any,
+    fupdate: Callable[..., Any],
+    combine: Literal["add", "multiply", "min", "max"] | None = None,
+    name: str = "update",
+) -> Tensor:
+    """`base` with `result[subscripts] = value` for every index in `shape`, where `fupdate(*index)` gives both.
+
+    Where several values go to one element, the last wins; or with `combine`, all are combined with the element.
+    """
+    name = str(name)
+    if not isinstance(base, Tensor):
+        raise DefinitionError(f"{name!r} updates a tensor, not {type(base).__name__}")
+    if combine is not None and combine not in COMBINATIONS:
+        raise DefinitionError(f"{name!r} cannot combine by {combine!r}; choose from {', '.join(COMBINATIONS)}")
+    axes, written = define.trace(shape, fupdate, name)
+    if not isinstance(written, tuple | list) or len(written) != 2:
+        raise DefinitionError(f"the formula of {name!r} must return a pair: the subscripts, and the value")
+    place = base(*(written[0] if isinstance(written[0], tuple | list) else [written[0]]))
+    value = arith.as_expr(written[1], base.dtype)
+    if not _holds(base.dtype, value):
+        raise DefinitionError(f"{name!r} would narrow {value.dtype} values to {base.dtype}; cast them, or the base")
+
+    operator = COMBINATIONS[combine] if combine else None
+    patch = ComputeOp(name, axes, (value, *place.args))
+    define.check_variables(patch)
+    dtype = _working_type(base.dtype, operator, patch)
+    start = base if dtype == base.dtype else define.broadcast(lambda x: arith.cast(dtype, x), base, name=f"{name}.wide")
+    patch = ComputeOp(name, axes, (arith.cast(dtype, value), *place.args))
+    op = UpdateOp(name, base.shape, dtype, start, (patch,), operator)
+    check_reads(op.formulas[-1])
+    if dtype == base.dtype:
+        return op.output()
+    return define.broadcast(lambda x: arith.cast(base.dtype, x), op.output(), name=name)
+
+
+def _holds(dtype: str, value: Expr) -> bool:
+    if dt.is_float(dtype) or dt.is_float(value.dtype):
+        return dt.promote(value.dtype, dtype) == dtype
+    low, high = dt.integer_range(dtype)
+    return dtype == "int64" and value.dtype == dt.INDEX or bool(low <= value.lo and value.hi <= high)
+
+
+def _working_type(dtype: str, operator: Op | None, patch: ComputeOp) -> str:
+    """Values arrive in any order, so a long sum cannot go in blocks. It is gathered in a wider type."""
+    if operator is None or not dt.is_float(dtype):
+        return dtype
+    if operator in (Op.ADD, Op.MUL) and most_collisions(patch) > _IN_A_ROW:
+        return "float64"
+    return dt.arithmetic_type(dtype)
