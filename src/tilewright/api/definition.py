@@ -51,7 +51,9 @@ class Definition:
     def value_of(self, tensor: Tensor) -> Array:
         """Of a constant, or of a stage that reads only constants."""
         arrays = {self.dag.arguments[position]: array for position, array in self.constants.items()}
-        value: Array = arrays[tensor] if tensor in arrays else reference([*arrays, tensor], *arrays.values())
+        if tensor in arrays:
+            return arrays[tensor]
+        value: Array = reference([*arrays, tensor], *arrays.values(), check_indices=False)  # A call reports those.
         return value
 
     @needing_memory("to build the kernel")

@@ -32,9 +32,13 @@ typedef struct {prefix}_context {prefix}_context;
  * Returns NULL if memory runs out. */
 {prefix}_context *{prefix}_create(int threads);
 
-/* Arrays are dense and row-major. An output must not overlap any other array. */
-void {prefix}_run(
+/* Arrays are dense and row-major. An output must not overlap any other array.
+ * Returns 0, or else a code for an index that was out of range, and then the outputs mean nothing.{codes} */
+int {prefix}_run(
     {parameters});
+
+/* That index, after a run that did not return 0. */
+int64_t {prefix}_bad_index(const {prefix}_context *context);
 
 /* Joins the workers and frees the context. NULL is allowed. */
 void {prefix}_destroy({prefix}_context *context);
@@ -62,6 +66,11 @@ def c_header(kernel: Kernel, prefix: str) -> str:
         instruction_sets=" ".join(sorted(kernel.target.instruction_sets)),
         threads=kernel.target.threads,
         workspace_bytes=kernel.artifact.workspace_bytes,
+        codes="".join(
+            f"\n * {code}: in {_quoted(check.stage)}, an index of {_quoted(check.tensor)} "
+            f"is outside {check.lowest} to {check.highest}."
+            for code, check in enumerate(kernel.artifact.checks, 1)
+        ),
         sizes="\n".join(sizes),
         parameters=",\n    ".join(declarations),
     )

@@ -1,4 +1,4 @@
-"""One object file with the kernel, its constants, the thread pool and the three functions that C calls."""
+"""One object file with the kernel, its constants, the thread pool and the functions that C calls."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,7 @@ def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
     offsets, size = _lay_out(kernel, sorted(kernel.stored), start=len(_MARK))
     if size > MAX_CONSTANT_BYTES:
         raise StorageError(f"an object file holds up to {MAX_CONSTANT_BYTES} bytes of constants, not {size}; use save")
-    public = {f"{prefix}_{verb}" for verb in ("create", "run", "destroy")}
+    public = {f"{prefix}_{verb}" for verb in ("create", "run", "bad_index", "destroy")}
     pool = pool_source(kernel.target)
     if clashes := [name for name in sorted(public) if f"@{name}(" in pool]:
         raise CallError(f"the prefix {prefix!r} would redefine {clashes[0]}; choose another")
@@ -66,10 +66,11 @@ def _aligned(offset: int) -> int:
 
 
 def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int], constant_bytes: int) -> str:
-    """interface.ll, filled in. A context is its head, then the buffers still to prepare, then the workspace."""
+    """interface.ll, filled in. A context is its head, the buffers still to prepare, the status and the workspace."""
     artifact = kernel.artifact
     unprepared = [position for position in artifact.positions("prepared") if position not in kernel.stored]
-    prepared_offsets, workspace_offset = _lay_out(kernel, unprepared, start=8 * (2 + len(kernel.parameters)))
+    status = artifact.positions("status")
+    prepared_offsets, workspace_offset = _lay_out(kernel, unprepared + status, start=8 * (2 + len(kernel.parameters)))
     own = {position: f"ptr @tw_constants, i64 {offset}" for position, offset in constant_offsets.items()}
     own |= {position: f"ptr %context, i64 {offset}" for position, offset in prepared_offsets.items()}
     creation = [f"%p{position} = getelementptr i8, {place}\n{_store(position)}" for position, place in own.items()]
@@ -88,6 +89,8 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
         unpin_workers="call void @tw_unpin_workers(ptr %pool)" if is_linux else "",
         store_own_buffers_and_set_up="\n".join(creation),
         array_parameters="".join(f", ptr %p{position}" for position in passed),
+        check_count=len(artifact.checks),
+        status_offset=prepared_offsets[status[0]] if status else 0,
         store_arrays="\n".join(map(_store, passed)),
     )
 

@@ -25,7 +25,7 @@ MAX_FOLDED_ELEMENTS = 1 << 20  # A constant that would grow past this and past i
 MAX_DECIDING_ELEMENTS = 64  # An input that decides shapes is a list of sizes, not data.
 
 # A converter raises these when a node's shapes or attribute values do not fit together.
-_MISFITS = (DefinitionError, ModelImportError, ValueError, LookupError, ArithmeticError, MemoryError)
+_MISFITS = (CallError, DefinitionError, ModelImportError, ValueError, LookupError, ArithmeticError, MemoryError)
 
 
 class _Blocked(Exception):

@@ -1,4 +1,7 @@
-"""Keeps reads inside their tensors: refuses those that surely leave, and clamps those that might."""
+"""Keeps reads inside their tensors: refuses those that surely leave, and clamps those that might.
+
+The clamp only keeps memory safe: `checks` reports the index.
+"""
 
 import itertools
 import math
@@ -7,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import index
-from tilewright.ir.arith import all_of, conjuncts, logical_not, rebuild
+from tilewright.ir.arith import all_of, cast, conjuncts, logical_not, rebuild, select
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_size
 from tilewright.ir.facts import Facts
 from tilewright.ir.tensor import Axis, ComputeOp
@@ -20,6 +23,13 @@ _clamps: WeakKeyDictionary[ComputeOp, dict[int, list[tuple[int, int]]]] = WeakKe
 
 def within(subscript: Expr, extent: index.Index) -> Expr:
     return all_of([index.less_equal(0, subscript), index.less(subscript, extent)])
+
+
+def from_end(position: Expr, size: index.Index) -> Expr:
+    """An index that data supplied, with negative ones counting from the end."""
+    if position.lo >= 0:
+        return position
+    return select(position < 0, cast("int64", position) + size, position)
 
 
 def check_reads(op: ComputeOp, first_row: int = 0) -> None:
@@ -37,14 +47,19 @@ def check_reads(op: ComputeOp, first_row: int = 0) -> None:
             )
 
 
-def clamp_reads(op: ComputeOp, first_row: int = 0) -> Substitution:
-    """Rewrites `op`'s expressions so that a read whose value is used is in range."""
+def doubtful_subscripts(op: ComputeOp, first_row: int = 0) -> list[tuple[Expr, int]]:
+    """(load, dimension) for each that may be out of range where its value is used, in order of evaluation."""
     known = _clamps.setdefault(op, {})  # Positions, not nodes: a value must not keep its key alive.
     if first_row not in known:
         position = {load: n for n, load in enumerate(op.loads)}
         known[first_row] = [(position[load], dimension) for load, dimension, _ in _doubtful_reads(op, first_row)]
+    return [(op.loads[n], dimension) for n, dimension in known[first_row]]
+
+
+def clamp_reads(op: ComputeOp, first_row: int = 0) -> Substitution:
+    """Rewrites `op`'s expressions so that no read leaves its tensor where its value is used."""
     done: dict[Expr, Expr] = {}
-    doubtful = {(op.loads[n], dimension) for n, dimension in known[first_row]}
+    doubtful = set(doubtful_subscripts(op, first_row))
     for node in postorder(op.expressions if doubtful else (), lambda node: node.reads_data):
         args = [done.get(arg, arg) for arg in node.args]
         for dimension, subscript in enumerate(args):

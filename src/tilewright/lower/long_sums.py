@@ -57,6 +57,13 @@ def is_folded_in_blocks(op: ComputeOp) -> bool:
     return any(node.op in (Op.ADD, Op.SUB, Op.MUL) and dt.is_float(node.dtype) for node in nodes)
 
 
+def roundings_in_a_row(terms: int) -> int:
+    """About the most additions between a term and the result of a sum in blocks."""
+    if terms <= TERMS_IN_A_ROW:
+        return terms
+    return TERMS_IN_A_ROW + BLOCKS_IN_A_ROW * math.ceil(math.log(terms / TERMS_IN_A_ROW, BLOCKS_IN_A_ROW))
+
+
 def plan_cuts(nest: Nest, steps: Sequence[Loop]) -> Cuts:
     """`steps` are the loops, outermost first, whose iterations all add to one element of an accumulator."""
     assert isinstance(nest.stage.op, ComputeOp)

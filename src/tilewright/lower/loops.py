@@ -12,7 +12,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir.expr import make
 from tilewright.ir.walk import reads
 
-Role = Literal["input", "output", "constant", "prepared"]
+Role = Literal["input", "output", "constant", "status", "prepared"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ WHOLE_MAGNITUDES = ((2, 3), (1,))  # never zero, so that every term counts; the 
 REFERENCE_FLOPS = 3e6  # about how much arithmetic NumPy is asked for
 REFERENCE_SLACK = 8.0  # NumPy has transcendentals of its own, and fuses nothing
 MOST_POINTS = 256
+LONG_SUM, EQUAL_TERM = 2**14, 0.1
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,23 @@ def whole_numbers(dag: Dag, arrays: Sequence[Array]) -> tuple[list[Array], list[
     return whole, grids_of(arrays, max(magnitudes))
 
 
+def drift_probe(dag: Dag, like: Sequence[Array], run: Callable[[Sequence[Array]], list[Array]]) -> Probe | None:
+    """Equal terms, which all round the same way, so that a long sum drifts unless it is folded in blocks.
+
+    There is none without a long sum, or if a difference could magnify what even blocks leave.
+    """
+    arrays = [np.full_like(array, EQUAL_TERM) if is_float(array.dtype) else array for array in like]
+    exactness = analyse(dag, grids := grids_of(arrays))
+    if exactness.longest_sum < LONG_SUM or exactness.cancels or exactness.jumps:
+        return None
+    error = exactness.arithmetic_epsilon * exactness.rounded_terms / 2 + exactness.storage_epsilon
+    expected = [
+        Expectation(values, np.asarray(error * _finite(np.abs(_widened(values)))) if is_float(values.dtype) else None)
+        for values in run(arrays)
+    ]
+    return Probe(arrays, grids, exactness, expected)
+
+
 def make_probe(
     dag: Dag, arrays: Sequence[Array], grids: Sequence[Known], run: Callable[[Sequence[Array]], list[Array]]
 ) -> Probe:
@@ -153,12 +171,12 @@ def reference_mismatch(dag: Dag, probe: Probe, slack: float) -> str | None:
     """Compare a probe's outputs with NumPy's: all of them if that is cheap, else the corners and random elements."""
     tensors, expected = list(dag.arguments), probe.expected
     if dag.flops <= REFERENCE_FLOPS or not all(tensor.size for tensor in dag.outputs):
-        results = reference(tensors, *probe.arrays)
+        results = reference(tensors, *probe.arrays, check_indices=False)
         answers = list(results) if isinstance(results, tuple) else [results]
     else:
         affordable = REFERENCE_FLOPS * sum(tensor.size for tensor in dag.outputs) / dag.flops
         points = [_points(tensor.shape, int(min(max(affordable, 4), MOST_POINTS))) for tensor in dag.outputs]
-        answers = list(reference_at(tensors, probe.arrays, points))
+        answers = list(reference_at(tensors, probe.arrays, points, check_indices=False))
         expected = [each.at(where) for each, where in zip(expected, points, strict=True)]
     for tensor, each, answer in zip(dag.outputs, expected, answers, strict=True):
         theirs = Expectation(np.asarray(answer), each.tolerance, each.outliers)

@@ -14,6 +14,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir.arith import COMPARISONS, ROUNDINGS
 from tilewright.ir.update import most_collisions
 from tilewright.ir.walk import postorder
+from tilewright.lower.long_sums import is_folded_in_blocks, roundings_in_a_row
 
 
 class Grid(NamedTuple):
@@ -30,7 +31,9 @@ Known = Grid | None  # None: rounded, so that right schedules may disagree
 class Exactness:
     outputs: list[bool] = field(default_factory=list)  # for each, whether it is exact
     exact_sums: int = 0  # how many floating-point sums are exact
-    rounded_terms: int = 0  # the summed lengths of the reductions that round
+    rounded_terms: int = 0  # the most roundings in a row of each reduction, summed
+    longest_sum: int = 0  # the most terms of a sum that rounds, and is folded in blocks
+    cancels: bool = False  # whether positive inputs can lead to a difference, or to a function that magnifies errors
     arithmetic_epsilon: float = 0.0  # of the coarsest type in which something rounds
     storage_epsilon: float = 0.0  # of the coarsest type to which a rounded value is narrowed
     jumps: bool = False  # whether a rounding error can flip a comparison or a conversion
@@ -56,6 +59,7 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
     known: dict[Expr, Known] = {}
     for node in postorder(op.expressions):
         known[node] = _node(node, [known[arg] for arg in node.args], tensors)
+        found.cancels |= _may_cancel(node)
         if known[node] is None:
             _note_rounding(node, found)
     if op.reducer is None:
@@ -71,7 +75,10 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
             summed = parts and operator is Op.ADD and Grid(parts.bound * (terms + len(op.init)), parts.step)
             result = _fitted(summed or None, arithmetic) if settled else None
             if dt.is_float(arithmetic) and result is None:
-                found.rounded_terms += terms
+                in_blocks = operator is Op.ADD and is_folded_in_blocks(op)
+                found.rounded_terms += roundings_in_a_row(terms) if in_blocks else terms
+                found.longest_sum = max(found.longest_sum, terms * in_blocks)
+                found.cancels |= operator is not Op.ADD
                 found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(arithmetic))
             found.exact_sums += dt.is_float(arithmetic) and result is not None
         results.append(result)
@@ -93,6 +100,14 @@ def _update(op: UpdateOp, tensors: Mapping[Tensor, Known], longest: int, found: 
         found.rounded_terms += int(terms)
         found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(op.dtype))
     return result
+
+
+def _may_cancel(node: Expr) -> bool:
+    if not dt.is_float(node.dtype):
+        return False
+    if node.op is Op.CALL:
+        return node.value not in ("abs", "sqrt")
+    return node.op in (Op.SUB, Op.NEG) or (node.is_const and node.value < 0)
 
 
 def _note_rounding(node: Expr, found: Exactness) -> None:

@@ -10,6 +10,7 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, arith, define, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.ranges import from_end
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
@@ -240,15 +241,8 @@ def triu(x: Tensor, k: int = 0, *, name: str = "triu") -> Tensor:
     return stage(x.shape, lambda *i: te.if_then_else(i[-1] - i[-2] >= k, x(*i), te.const(0, x.dtype)), name)
 
 
-def from_end(position: Expr, size: Any) -> Expr:
-    """An index that data supplied, with negative ones counting from the end."""
-    if position.lo >= 0:
-        return position
-    return te.if_then_else(position < 0, te.cast(position, "int64") + size, position)
-
-
 def take(x: Tensor, indices: Tensor, axis: int = 0, *, name: str = "take") -> Tensor:
-    """Negative indices count from the end, and those still out of range are clamped."""
+    """Negative indices count from the end. One that is out of range is an error of the call."""
     check_tensors(name, x, indices)
     axis = one_axis(name, axis, x.ndim)
     end = axis + indices.ndim

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, UpdateOp
+from tilewright.ir.checks import index_checks
 from tilewright.program.structure import (
     Reading,
     fixed_operations,
@@ -35,10 +36,26 @@ def choose_cuts(dag: Dag, constants: Collection[int] = ()) -> tuple[int, ...]:
     """Positions in `dag.ops`. There are none if the whole is best left as one task."""
     sources = units(dag)
     fixed = fixed_operations(dag, constants, sources)
-    if _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
+    checked = _costly_sources_of_checks(dag, sources) - fixed
+    if not checked and _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
         return ()
-    cuts = _Cutter(dag, sources, fixed).run()
+    cuts = _Cutter(dag, sources, fixed, checked).run()
     return tuple(position for position, op in enumerate(dag.ops) if op in cuts) if len(cuts) > 1 else ()
+
+
+def _costly_sources_of_checks(dag: Dag, stages: Collection[Operation]) -> set[Operation]:
+    """The stages that the checks of indices read, directly or through cheap ones, and should not compute again."""
+    found = index_checks(dag)
+    pending, seen, costly = [found.status.op] if found else [], set(), set()
+    while pending:
+        if (op := pending.pop()) in seen:
+            continue
+        seen.add(op)
+        if op in stages and (is_reduction(op) or not isinstance(op, ComputeOp)) and iterations(op) > TINY_ITERATIONS:
+            costly.add(op)
+        else:
+            pending += [tensor.op for tensor in op.input_tensors]
+    return costly - {tensor.op for tensor in dag.outputs}
 
 
 def _is_one_kernel(ops: list[Operation], stages: int) -> bool:
@@ -72,9 +89,11 @@ class _Group:
 
 
 class _Cutter:
-    def __init__(self, dag: Dag, sources: dict[Operation, list[Operation]], fixed: set[Operation]) -> None:
+    def __init__(
+        self, dag: Dag, sources: dict[Operation, list[Operation]], fixed: set[Operation], checked: set[Operation]
+    ) -> None:
         self._fixed = fixed
-        self._stored = _must_be_stored(dag, sources)
+        self._stored = _must_be_stored(dag, sources) | checked
         self._edges = _edges(sources, self._stored)
         self._readers: dict[Operation, dict[Operation, Reading]] = defaultdict(dict)
         for op, edges in self._edges.items():

@@ -3,29 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.compiler import compile_function, compile_schedule, lower_task
+from tilewright.compiler import compile_function, lower_task
 from tilewright.ir import Tensor
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, accessed
-from tilewright.program.program import Program
+from tilewright.program.choose import default_schedules
+from tilewright.program.program import Check, Program
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.runtime import Artifact
 from tilewright.target import Target
 
 
 def compile_program(schedule: ProgramSchedule, target: Target) -> Artifact:
-    scheduled = schedule.scheduled_tasks(target)
-    if not schedule.cuts:
-        return compile_schedule(*scheduled[0])
-    return compile_function(link(schedule.program, [lower_task(*each) for each in scheduled]), target)
+    program, functions = schedule.program, _lowered(schedule, target)
+    if (check := program.check()) is None:
+        return compile_function(link(program, functions) if program.cuts else functions[0], target)
+    functions += _lowered(default_schedules(check.program, target), target)
+    return replace(compile_function(link(program, functions, check), target), checks=check.checks)
 
 
-def link(program: Program, functions: Sequence[Function]) -> Function:
-    """`functions` are the lowered parts. A buffer is allocated where it is first written, so that its life is short."""
-    callees = {part: _Callee(part.name, function) for part, function in zip(program.parts, functions, strict=True)}
-    buffers = _Buffers(program)
+def _lowered(schedule: ProgramSchedule, target: Target) -> list[Function]:
+    return [lower_task(*each) for each in schedule.scheduled_tasks(target)]
+
+
+def link(program: Program, functions: Sequence[Function], check: Check | None = None) -> Function:
+    """`functions` are the lowered parts, and then the check's.
+
+    A buffer is allocated where it is first written, so that its life is short.
+    """
+    programs = [program, check.program] if check else [program]
+    parts = (part for each in programs for part in each.parts)
+    callees = {part: _Callee(part.name, function) for part, function in zip(parts, functions, strict=True)}
+    buffers = _Buffers(program, check)
     setup: list[Invoke] = []
     body: list[Invoke] = []
-    for part, tensors in program.calls:
+    for part, tensors in (call for each in programs for call in each.calls):
         preparing, running = callees[part].invoke([buffers.of(tensor) for tensor in tensors])
         setup += preparing
         (setup if part.runs_once else body).extend(running)
@@ -41,19 +52,24 @@ def link(program: Program, functions: Sequence[Function]) -> Function:
 class _Buffers:
     """The memory behind each of a program's stored tensors."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, check: Check | None) -> None:
+        self._program, self._aliases = program, dict(program.aliases)
         self._buffers: dict[Tensor, Buffer] = {}
-        inputs = set(program.dag.inputs)
+        self._named, inputs = set(program.dag.ops), set(program.dag.inputs)
         self.parameters: dict[Buffer, Role] = {}
         for position, tensor in enumerate(program.dag.arguments):
             role: Role = "constant" if position in program.constants else "input" if tensor in inputs else "output"
             self.parameters[self.of(tensor)] = role
+        if check:
+            self._aliases |= check.program.aliases
+            self._buffers |= zip(check.program.dag.inputs, map(self.of, check.inputs), strict=True)
+            self.parameters[self.of(check.program.dag.outputs[0])] = "status"
 
     def of(self, tensor: Tensor) -> Buffer:
-        owner = self._program.aliases.get(tensor, tensor)
+        owner = self._aliases.get(tensor, tensor)
         if owner not in self._buffers:
-            self._buffers[owner] = Buffer(self._program.dag.name_of(tensor), tensor.dtype, tensor.shape)
+            name = self._program.dag.name_of(tensor) if tensor.op in self._named else tensor.name
+            self._buffers[owner] = Buffer(name, tensor.dtype, tensor.shape)
         return self._buffers[owner]
 
 

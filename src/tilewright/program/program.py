@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
+from tilewright.ir.checks import IndexCheck, index_checks
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.transform import copy_operations
@@ -41,6 +42,12 @@ class Call(NamedTuple):
     arguments: tuple[Tensor, ...]  # The program's tensors, in the order of the part's arguments.
 
 
+class Check(NamedTuple):
+    program: Program  # Its one output is the kernel's status.
+    inputs: tuple[Tensor, ...]  # The checked program's tensors that are its inputs.
+    checks: tuple[IndexCheck, ...]
+
+
 class Program:
     """`source` is the DAG as it was defined, and `dag` is that with `layouts` applied.
 
@@ -69,6 +76,16 @@ class Program:
     def tunable(self) -> list[Part]:
         """The parts that run at each call."""
         return [part for part in self.parts if not part.runs_once]
+
+    def check(self) -> Check | None:
+        """What runs after the calls to find bad indices. It reads what they stored, and computes the rest again."""
+        if (found := index_checks(self.dag)) is None:
+            return None
+        stored = {tensor.op for call in self.calls for tensor in call.arguments} | {t.op for t in self.aliases}
+        ops, inputs = _piece(found.status.op, stored)
+        fixed = fixed_operations(self.dag, self.constants, units(self.dag))
+        constants = [n for n, tensor in enumerate(inputs) if tensor.op in fixed]
+        return Check(Program(_standing_alone(inputs, ops), constants), tuple(inputs), found.checks)
 
     def arguments_of(self, part: Part) -> tuple[Tensor, ...]:
         """Those of its first call."""

@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.errors import CallError, needing_memory
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.ir import dtype as dt
+from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
 from tilewright.ir.graph import producers_first
 from tilewright.ir.symbolic import Signature
 from tilewright.ir.values import with_sign
@@ -19,22 +20,28 @@ _DENSE = 1 / 16  # Past this share of a stage's elements, whole blocks are quick
 
 
 @needing_memory("to evaluate the reference")
-def reference(tensors: Sequence[Any], *inputs: Any) -> Any:
-    """The output of a definition, or a tuple if it has several, given one array for each placeholder in order."""
+def reference(tensors: Sequence[Any], *inputs: Any, check_indices: bool = True) -> Any:
+    """The output of a definition, or a tuple if it has several, given one array for each placeholder in order.
+
+    Without `check_indices`, an index that is out of range is clamped, as it is inside a task that is being tuned.
+    """
     dag, values = _bind(tensors, inputs)
     with np.errstate(all="ignore"):
-        _Evaluation(values).complete(dag.outputs)
+        _Evaluation(values).complete_checked(dag.outputs, index_checks(dag) if check_indices else None)
     outputs = tuple(values[tensor] for tensor in dag.outputs)
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def reference_at(tensors: Sequence[Any], inputs: Sequence[Any], points: Sequence[Any]) -> list[Array]:
+def reference_at(
+    tensors: Sequence[Any], inputs: Sequence[Any], points: Sequence[Any], *, check_indices: bool = True
+) -> list[Array]:
     """For each output, its elements at the rows of an (n, ndim) array of indices. Only what they need is computed."""
     dag, values = _bind(tensors, inputs)
     if len(points) != len(dag.outputs):
         raise CallError(f"the definition has {len(dag.outputs)} outputs, but points were given for {len(points)}")
     wanted = {tensor: _checked_points(tensor, rows) for tensor, rows in zip(dag.outputs, points, strict=True)}
     with np.errstate(all="ignore"):
+        _Evaluation(values).complete_checked((), index_checks(dag) if check_indices else None)
         _Evaluation(values).sample(wanted)
     return [np.broadcast_to(values[t][tuple(rows.T)], len(rows)).copy() for t, rows in wanted.items()]
 
@@ -46,6 +53,11 @@ class _Evaluation:
     def _read(self, tensor: Tensor, subscripts: tuple[Array, ...]) -> Array:
         elements: Array = self._values[tensor][subscripts]
         return elements
+
+    def complete_checked(self, tensors: Sequence[Tensor], found: IndexChecks | None) -> None:
+        self.complete([*tensors, found.status] if found else tensors)
+        if found:
+            raise_if_failed(found.checks, self._values[found.status].tolist())
 
     def complete(self, tensors: Sequence[Tensor]) -> None:
         """Compute `tensors` in full, dropping what was needed only on the way."""

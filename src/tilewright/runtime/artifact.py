@@ -10,9 +10,10 @@ from typing import Any, Literal, get_args
 
 from tilewright.display import printable
 from tilewright.ir import dtype as dtypes
+from tilewright.ir.checks import IndexCheck
 from tilewright.target import Target
 
-Role = Literal["input", "output", "constant", "prepared"]
+Role = Literal["input", "output", "constant", "status", "prepared"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Parameter:
     """One dense row-major buffer in a kernel's argument list.
 
     The caller passes inputs and outputs. Constants are given once, at load, and tw_setup fills the prepared buffers
-    from them. A constant that tw_main never reads is `setup_only`, and is let go after that.
+    from them. A constant that tw_main never reads is `setup_only`, and is let go after that. The status, which the
+    runtime passes, gets a bad index or zero for each of the artifact's `checks`.
     """
 
     name: str
@@ -51,10 +53,16 @@ class Artifact:
     workspace_bytes: int = 0
     has_setup: bool = False
     listings: Mapping[str, Callable[[], str]] = field(default_factory=dict, repr=False, compare=False)
+    checks: tuple[IndexCheck, ...] = ()
 
     def positions(self, role: Role) -> list[int]:
         """Where the parameters with this role are in the argument list."""
         return [position for position, parameter in enumerate(self.parameters) if parameter.role == role]
+
+    @property
+    def passed(self) -> list[int]:
+        """The positions of what each call brings: inputs, outputs, and any status."""
+        return self.positions("input") + self.positions("output") + self.positions("status")
 
     def needs_setup(self, stored: Collection[int]) -> bool:
         """Whether tw_setup has yet to run, given the positions of the buffers at hand."""
@@ -67,6 +75,7 @@ class Artifact:
             "parameters": [asdict(parameter) for parameter in self.parameters],
             "workspace_bytes": self.workspace_bytes,
             "has_setup": self.has_setup,
+            "checks": self.checks,
         }
 
     @classmethod
@@ -80,7 +89,11 @@ class Artifact:
                 raise ValueError(f"{parameter!r} is not a parameter")
         if not _is_count(facts["workspace_bytes"]):
             raise ValueError(f"a workspace cannot have {facts['workspace_bytes']!r} bytes")
-        return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings)
+        checks = tuple(IndexCheck(str(a), str(b), int(low), int(high)) for a, b, low, high in facts.get("checks", ()))
+        statuses = [(each.shape, each.dtype) for each in parameters if each.role == "status"]
+        if statuses != ([((len(checks),), "int64")] if checks else []):
+            raise ValueError("its status does not fit its checks")
+        return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings, checks)
 
     def to_bytes(self) -> bytes:
         """For handing to another process, without the listings. `Kernel.save` is the form for keeping."""

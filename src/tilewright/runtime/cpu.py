@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dtypes
+from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.jit import LoadedObject
@@ -27,7 +28,7 @@ class CpuKernel(Kernel):
         entries = ("tw_main", "tw_setup") if artifact.has_setup else ("tw_main",)
         self._code = LoadedObject(artifact.code, entries, artifact.target)
         self._main = self._code.address("tw_main")
-        self._passed = artifact.positions("input") + artifact.positions("output")
+        self._passed = artifact.passed
         # A call takes a workspace from here and puts it back, so that concurrent calls never share one.
         self._spare_workspaces: list[Array] = []
         if artifact.needs_setup(stored):
@@ -42,9 +43,12 @@ class CpuKernel(Kernel):
             results = out if isinstance(out, (tuple, list)) else (out,)
         if len(results) == len(self._allocators):
             workspace = self._take_workspace()
-            done = self._call(workspace, *inputs, *results)
+            status = self._new_status() if self.artifact.checks else ()
+            done = self._call(workspace, *inputs, *results, *status)
             self._spare_workspaces.append(workspace)
             if done:
+                if status:
+                    raise_if_failed(self.artifact.checks, status[0].tolist())
                 return results[0] if len(results) == 1 else tuple(results)
         return super().__call__(*inputs, out=results)
 

@@ -8,8 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tilewright import display
 from tilewright.errors import CallError, needing_memory
+from tilewright.ir.checks import IndexCheck, raise_if_failed
 from tilewright.runtime.arrays import Array, allocator, as_sequence
 from tilewright.runtime.artifact import Artifact, Parameter
 from tilewright.runtime.files import checked_path
@@ -52,6 +55,20 @@ class _StagedBound(Bound):
         return seconds
 
 
+class _CheckedBound(Bound):
+    """A run reports bad indices. Timing does not look at what is computed."""
+
+    def __init__(self, unchecked: Bound, checks: Sequence[IndexCheck], status: Array) -> None:
+        self._unchecked, self._checks, self._status = unchecked, checks, status
+
+    def run(self) -> None:
+        self._unchecked.run()
+        raise_if_failed(self._checks, self._status.tolist())
+
+    def time(self, number: int = 1) -> float:
+        return self._unchecked.time(number)
+
+
 class Kernel(ABC):
     """Compiled code that is called like a function: `kernel(*inputs, out=None)`.
 
@@ -83,7 +100,10 @@ class Kernel(ABC):
         results = [allocate() for allocate in self._allocators] if out is None else as_sequence(out)
         staging = Staging(inputs, results, self.inputs, self.outputs)
         staging.copy_in()
-        self._execute(staging.inputs, staging.outputs)
+        status = self._new_status()
+        self._execute(staging.inputs, [*staging.outputs, *status])
+        if status:
+            raise_if_failed(self.artifact.checks, status[0].tolist())
         staging.copy_out()
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -105,7 +125,10 @@ class Kernel(ABC):
         """Tie the kernel to these arrays, to run or time it. Each run reads what they hold by then."""
         staging = Staging(inputs, outputs, self.inputs, self.outputs)
         staging.copy_in()
-        bound = self._bound(staging.inputs, staging.outputs)
+        status = self._new_status()
+        bound = self._bound(staging.inputs, [*staging.outputs, *status])
+        if status:
+            bound = _CheckedBound(bound, self.artifact.checks, *status)
         return _StagedBound(bound, staging) if staging.stand_ins else bound
 
     @needing_memory("to list the kernel")
@@ -138,6 +161,10 @@ class Kernel(ABC):
         listings = (display.listing(kind, self.source(kind)) for kind in kinds)
         arguments = display.table(("role", "name", "dtype", "shape"), rows)
         return display.panel(f"Kernel for {self.target}", arguments, *listings)
+
+    def _new_status(self) -> list[Array]:
+        """What follows the outputs in a call: an array for the checks of indices, if there are any."""
+        return [np.zeros(len(self.artifact.checks), np.int64)] if self.artifact.checks else []
 
     def _bound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
         return Bound(self._repeater(inputs, outputs))

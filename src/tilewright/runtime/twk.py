@@ -19,7 +19,7 @@ from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import replacing
 from tilewright.runtime.protection import Role, protect
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds the checks of indices.
 _MAGIC = b"\x89TWK\r\n\x1a\n"  # as in PNG, a transfer in text mode changes these bytes
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, bytes of JSON header, bytes in the file
 _DIGEST_BYTES = 32

@@ -9,8 +9,8 @@ from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.ranges import from_end
 from tilewright.ops.arguments import one_axis, replaced
-from tilewright.ops.shapes import from_end
 from tilewright.ops.stages import stage
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]

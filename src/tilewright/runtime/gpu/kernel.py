@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tilewright.caching import cached_property
 from tilewright.errors import CallError
 from tilewright.forking import delaying_forks
+from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import Array, as_sequence
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.gpu import tensors
@@ -28,7 +29,7 @@ class GpuKernel(Kernel):
     def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
         super().__init__(artifact, stored)
         self.plan = Plan.from_bytes(artifact.code)
-        self._passed = artifact.positions("input") + artifact.positions("output")
+        self._passed = artifact.passed
         self._locks: dict[int, threading.RLock] = {}
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
@@ -115,7 +116,7 @@ class GpuKernel(Kernel):
         return self._with_staging()
 
     def _with_staging(self) -> list[Memory]:
-        return self._with([self._driver.allocate(parameter.nbytes) for parameter in self.inputs + self.outputs])
+        return self._with([self._driver.allocate(self.parameters[position].nbytes) for position in self._passed])
 
     def _with(self, passed: Sequence[Memory]) -> list[Memory]:
         memories = list(self._resident)
@@ -135,7 +136,7 @@ class GpuKernel(Kernel):
     def _call_in_place(
         self, framework: tensors.Framework, inputs: Sequence[Any], outputs: Sequence[Any] | None
     ) -> Sequence[Any]:
-        """Queue the kernel on the framework's current stream, and return without waiting."""
+        """Queue the kernel on the framework's current stream, and wait only if indices have to be checked."""
         if outputs is None:
             outputs = [tensors.new_tensor(framework, parameter) for parameter in self.outputs]
         if (len(inputs), len(outputs)) != (len(self.inputs), len(self.outputs)):
@@ -151,8 +152,13 @@ class GpuKernel(Kernel):
                 address = cast(int, tensors.address_of(copy, parameter, framework))
             addresses.append(address)
         tensors.check_apart(addresses, parameters)
+        statuses = [self.parameters[position] for position in self.artifact.positions("status")]
+        status = [(tensors.new_tensor(framework, parameter), parameter) for parameter in statuses]
+        addresses += [cast(int, tensors.address_of(tensor, parameter, framework)) for tensor, parameter in status]
         with self._lock:
             cast("CudaDriver", self._driver).run(self._with(addresses), framework.stream)
+        for tensor, _ in status:
+            raise_if_failed(self.artifact.checks, tensor.tolist())
         for tensor, parameter, copy in copies:
             if parameter.role == "output":
                 tensor[...] = copy
