@@ -235,11 +235,11 @@ class _Reader:
         if scan := entry.get("scan"):
             init, update, state, cell = (self.tensors(scan[key]) for key in ("init", "update", "state", "cell"))
             return ScanOp(name, init, update, state, tuple(t.op for t in cell if isinstance(t.op, ComputeOp)))
-        if update := entry.get("update"):
-            shape, base = tuple(map(index.as_size, pick(update["shape"]))), self.tensors(update["base"])
+        if facts := entry.get("update"):
+            shape, base = tuple(map(index.as_size, pick(facts["shape"]))), self.tensors(facts["base"])
             patches = tuple(patch for each in entry["patches"] for patch in _checked(self.operation(each)).formulas)
-            combine = COMBINATIONS[update["combine"]] if update["combine"] else None
-            return UpdateOp(name, shape, dt.parse(update["dtype"]), next(iter(base), None), patches, combine)
+            combine = COMBINATIONS[facts["combine"]] if facts["combine"] else None
+            return UpdateOp(name, shape, dt.parse(facts["dtype"]), next(iter(base), None), patches, combine)
         spatial, body = tuple(axes[n] for n in entry["axes"]), pick(entry["body"])
         if not (fold := entry.get("reduce")):
             return ComputeOp(name, spatial, body)

@@ -180,7 +180,7 @@ def reference_mismatch(dag: Dag, probe: Probe, slack: float) -> str | None:
         expected = [each.at(where) for each, where in zip(expected, points, strict=True)]
     for tensor, each, answer in zip(dag.outputs, expected, answers, strict=True):
         theirs = Expectation(np.asarray(answer), each.tolerance, each.outliers)
-        if problem := theirs.mismatch(each.values, max(slack, REFERENCE_SLACK)):
+        if problem := theirs.mismatch(each.values, slack):
             return f"in {dag.name_of(tensor)!r}, {problem}"
     return None
 

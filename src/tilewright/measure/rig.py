@@ -10,7 +10,15 @@ import numpy as np
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
 from tilewright.measure.buffers import GuardedOutput, is_float
-from tilewright.measure.check import Probe, grids_of, make_probe, reference_mismatch, whole_numbers
+from tilewright.measure.check import (
+    REFERENCE_SLACK,
+    Probe,
+    drift_probe,
+    grids_of,
+    make_probe,
+    reference_mismatch,
+    whole_numbers,
+)
 from tilewright.measure.cold import can_run_cold, cold_timer
 from tilewright.measure.exactness import Known, analyse
 from tilewright.measure.inputs import random_arrays, split_constants
@@ -44,7 +52,10 @@ AS_DEFINED = Form()
 
 
 class Rig:
-    """Kernels are timed on the `realistic` probe. The `whole` one, if any, is sharp enough to miss no term of a sum."""
+    """Kernels are timed on the `realistic` probe, and held to two sharper ones where the task has them.
+
+    The `whole` one misses no term of a sum, and the `drifting` one shows a long sum that is not folded in blocks.
+    """
 
     def __init__(
         self, task: Task, baseline: Artifact, given: dict[int, Array], cold: bool, form: Form = AS_DEFINED
@@ -63,14 +74,20 @@ class Rig:
         self._sharpest = whole[1] if whole else self.realistic.grids
         self._baseline_slack = 1.0 if self._is_faithful(form) else VARIANT_SLACK
         self.whole = self._probe(*whole) if whole and self._baseline_slack == 1 else None
+        self.drifting = None if form.winograd else drift_probe(dag, self.realistic.arrays, self._run_baseline)
 
     @property
     def nbytes(self) -> int:
-        return self.realistic.nbytes * (2 if self.whole else 1) + sum(each.array.nbytes for each in self._outputs)
+        return sum(probe.nbytes for probe in self._probes) + sum(each.array.nbytes for each in self._outputs)
+
+    @property
+    def _probes(self) -> list[Probe]:
+        return [probe for probe in (self.realistic, self.whole, self.drifting) if probe]
 
     def verify_baseline(self) -> None:
-        for probe in (self.realistic, self.whole):
-            if probe and (problem := reference_mismatch(self.task.dag, probe, self._baseline_slack)):
+        for probe in self._probes:
+            slack = 1.0 if probe is self.drifting else max(self._baseline_slack, REFERENCE_SLACK)
+            if problem := reference_mismatch(self.task.dag, probe, slack):
                 raise WrongOutputError(f"it disagrees with tw.reference: {problem}")
 
     def load(self, artifact: Artifact, arrays: Sequence[Array] | None = None) -> Loaded:
@@ -95,8 +112,18 @@ class Rig:
             if problem := expected.mismatch(output.array, slack):
                 raise WrongOutputError(f"in {self.task.dag.name_of(tensor)!r}, {problem}")
 
+    def sharp_probes(self, form: Form) -> list[Probe]:
+        """Those that a kernel must also pass before it can be the best."""
+        probes = [self.whole if self.slack(form) == 1 else None, None if form.winograd else self.drifting]
+        return [probe for probe in probes if probe]
+
+    def verify(self, artifact: Artifact, probes: Sequence[Probe]) -> None:
+        for probe in probes:
+            self.run(self.load(artifact, probe.arrays))
+            self.check(probe)
+
     def slack(self, form: Form) -> float:
-        """How much to widen the tolerance. Only a kernel that needs no widening is held to both probes."""
+        """How much to widen the tolerance. Only a kernel that needs no widening is held to whole numbers."""
         return self._baseline_slack if self._is_faithful(form) else VARIANT_SLACK
 
     def sampler(self, loaded: Loaded, first_run: float = 0.0) -> Sampler:
@@ -114,11 +141,11 @@ class Rig:
         return theirs.outputs == ours.outputs and theirs.rounded_terms <= ours.rounded_terms
 
     def _probe(self, arrays: Sequence[Array], grids: Sequence[Known]) -> Probe:
-        def run_baseline(arrays: Sequence[Array]) -> list[Array]:
-            self.baseline_seconds = self.run(self.load(self._baseline, arrays))
-            return [output.array.copy() for output in self._outputs]
+        return make_probe(self.task.dag, [aligned_copy(array) for array in arrays], grids, self._run_baseline)
 
-        return make_probe(self.task.dag, [aligned_copy(array) for array in arrays], grids, run_baseline)
+    def _run_baseline(self, arrays: Sequence[Array]) -> list[Array]:
+        self.baseline_seconds = self.run(self.load(self._baseline, arrays))
+        return [output.array.copy() for output in self._outputs]
 
 
 def _undefined(probe: Probe) -> int:

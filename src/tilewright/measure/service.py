@@ -112,11 +112,10 @@ class Service:
                 others = [self._rival(rig, blob) for blob in request.blobs[2:]]
                 ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
                 anchor = ratio(ours, baseline[0]) if baseline else None
-            strict = rig.whole if slack == 1 else None
-            verified = strict is None or contender or request["finalist"]
-            if strict and verified:
-                rig.run(rig.load(artifact, strict.arrays))
-                rig.check(strict)
+            sharp = rig.sharp_probes(_form(request))
+            verified = not sharp or contender or request["finalist"]
+            if verified:
+                rig.verify(artifact, sharp)
         return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
 
     def _pairs(self, rig: Rig, request: Message) -> Message:
@@ -130,9 +129,7 @@ class Service:
             if first_run > _limit(TIMED_ONCE, rig):
                 return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
             attempts = time_pairs(loaded.bound.time, baseline.timer)
-            if rig.whole and slack == 1:
-                rig.run(rig.load(artifact, rig.whole.arrays))
-                rig.check(rig.whole)
+            rig.verify(artifact, rig.sharp_probes(_form(request)))
         return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
 
 

@@ -79,7 +79,7 @@ def scatter_elements(
         raise ModelImportError(f"indices {indices.shape} and updates {updates.shape} do not fit the data {x.shape}")
     table, new = indices.tensor(), updates.tensor()
 
-    def place(*i: Expr) -> list[Expr]:
+    def place(*i: Expr) -> Sequence[Expr]:
         return replaced(i, axis, from_end(table(*i), x.shape[axis]))
 
     return _scatter(x.tensor(), new, place, reduction)
