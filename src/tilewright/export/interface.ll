@@ -50,44 +50,17 @@ define i32 @${prefix}_run(ptr %context$array_parameters) nounwind {
   %workspace = getelementptr i8, ptr %context, i64 $workspace_offset
   $store_arrays
   call void @tw_main(ptr %arguments, ptr %workspace, ptr %pool) noinline
-  %code = call i64 @tw_failed_check(ptr %context)
-  %short.code = trunc i64 %code to i32
-  ret i32 %short.code
+  %status = getelementptr i8, ptr %context, i64 $status_offset
+  %failed.check = load i64, ptr %status
+  %code = trunc i64 %failed.check to i32
+  ret i32 %code
 }
 
 define i64 @${prefix}_bad_index(ptr %context) nounwind {
-  %code = call i64 @tw_failed_check(ptr %context)
-  %has.failed = icmp ne i64 %code, 0
-  br i1 %has.failed, label %look, label %none
-look:
   %status = getelementptr i8, ptr %context, i64 $status_offset
-  %check = sub i64 %code, 1
-  %index.at = getelementptr i64, ptr %status, i64 %check
+  %index.at = getelementptr i64, ptr %status, i64 1
   %index = load i64, ptr %index.at
   ret i64 %index
-none:
-  ret i64 0
-}
-
-; The first check that found a bad index in the last run, counted from 1; or 0.
-define i64 @tw_failed_check(ptr %context) nounwind {
-entry:
-  %status = getelementptr i8, ptr %context, i64 $status_offset
-  br label %each
-each:
-  %check = phi i64 [0, %entry], [%code, %look]
-  %code = add i64 %check, 1
-  %more = icmp slt i64 %check, $check_count
-  br i1 %more, label %look, label %none
-look:
-  %index.at = getelementptr i64, ptr %status, i64 %check
-  %index = load i64, ptr %index.at
-  %is.bad = icmp ne i64 %index, 0
-  br i1 %is.bad, label %found, label %each
-found:
-  ret i64 %code
-none:
-  ret i64 0
 }
 
 define void @${prefix}_destroy(ptr %context) nounwind {

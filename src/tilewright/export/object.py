@@ -66,13 +66,14 @@ def _aligned(offset: int) -> int:
 
 
 def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int], constant_bytes: int) -> str:
-    """interface.ll, filled in. A context is its head, the buffers still to prepare, the status and the workspace."""
+    """interface.ll, filled in. A context is its head, its status, the buffers still to prepare, and the workspace."""
     artifact = kernel.artifact
     unprepared = [position for position in artifact.positions("prepared") if position not in kernel.stored]
-    status = artifact.positions("status")
-    prepared_offsets, workspace_offset = _lay_out(kernel, unprepared + status, start=8 * (2 + len(kernel.parameters)))
+    status_offset = _aligned(8 * (2 + len(kernel.parameters)))  # It stays zero in a kernel that checks nothing.
+    prepared_offsets, workspace_offset = _lay_out(kernel, unprepared, start=status_offset + 16)
     own = {position: f"ptr @tw_constants, i64 {offset}" for position, offset in constant_offsets.items()}
     own |= {position: f"ptr %context, i64 {offset}" for position, offset in prepared_offsets.items()}
+    own |= dict.fromkeys(artifact.positions("status"), f"ptr %context, i64 {status_offset}")
     creation = [f"%p{position} = getelementptr i8, {place}\n{_store(position)}" for position, place in own.items()]
     if artifact.needs_setup(kernel.stored):
         creation.append("call void @tw_setup(ptr %arguments, ptr %workspace, ptr %pool)")
@@ -89,8 +90,7 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
         unpin_workers="call void @tw_unpin_workers(ptr %pool)" if is_linux else "",
         store_own_buffers_and_set_up="\n".join(creation),
         array_parameters="".join(f", ptr %p{position}" for position in passed),
-        check_count=len(artifact.checks),
-        status_offset=prepared_offsets[status[0]] if status else 0,
+        status_offset=status_offset,
         store_arrays="\n".join(map(_store, passed)),
     )
 

@@ -1,13 +1,11 @@
-"""Finds the indices that are out of range where a result uses them. The search is itself a definition.
+"""Finds an index that is out of range where a result uses it. The search is itself a definition.
 
-Lowering clamps every doubtful subscript, which keeps the kernel safe. For each of those, a *shadow* of the stage holds
-the bad index wherever an element depends on it, and zero elsewhere. Shadows follow the stage's readers, where a
-condition or a slice may drop the element, until they reach a tensor that is surely used whole.
+Lowering clamps every doubtful subscript, which keeps the kernel safe. A stage that has one gets a *shadow*, which says
+for each element what bad index, if any, went into it. Shadows follow the stage's readers, where a condition or a slice
+may drop the element, until they reach a tensor that is surely used whole.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,15 +13,17 @@ from tilewright.errors import CallError
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
-from tilewright.ir.expr import TRUE, ZERO, Expr, Op, const
-from tilewright.ir.ranges import doubtful_subscripts, from_end, within
-from tilewright.ir.reducer import builtin_reducer
+from tilewright.ir.expr import Expr, Op, const
+from tilewright.ir.ranges import before_wrapping, doubtful_subscripts, within
+from tilewright.ir.reducer import define_reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
-from tilewright.ir.transform import copy_reduce_axes
-from tilewright.ir.update import UpdateOp, concatenation
-from tilewright.ir.walk import Rewriter, Substitution, postorder, reads
+from tilewright.ir.transform import rewritten
+from tilewright.ir.update import UpdateOp
+from tilewright.ir.usage import used_whole
+from tilewright.ir.walk import Rewriter, Substitution, postorder
 
 MAX_FOLLOWED = 32  # Stages from a read. An element that has come so far counts as used.
+_JOINED_AT_ONCE = 16  # Keeps the inputs of one stage few, as a GPU's launch needs.
 
 
 class IndexCheck(NamedTuple):
@@ -33,241 +33,182 @@ class IndexCheck(NamedTuple):
     tensor: str
     lowest: int
     highest: int
-
-
-def raise_if_failed(checks: Sequence[IndexCheck], status: Sequence[int]) -> None:
-    for (stage, tensor, lowest, highest), found in zip(checks, status, strict=True):
-        if found and highest < 0:
-            raise CallError(f"{stage!r} uses an element of {tensor!r}, which has none")
-        if found:
-            raise CallError(
-                f"{stage!r} uses {tensor!r} at the index {found}, which is outside the range {lowest} to {highest}"
-            )
+    is_unsigned: bool
 
 
 class IndexChecks(NamedTuple):
     checks: tuple[IndexCheck, ...]
-    status: Tensor  # For each check, an index that failed it, or zero. It reads tensors of the DAG.
+    status: Tensor  # Two int64: the check that failed, counted from 1, or 0; and the index. It reads the DAG's tensors.
 
 
-@dataclass(frozen=True, eq=False)
-class _Site:
-    op: Operation
-    formula: ComputeOp
-    load: Expr
-    dimension: int
+def raise_if_failed(checks: Sequence[IndexCheck], status: Sequence[int]) -> None:
+    number, found = status
+    if not number:
+        return
+    stage, tensor, lowest, highest, is_unsigned = checks[number - 1]
+    problem = f"which is outside the range {lowest} to {highest}" if highest >= 0 else "but it has no elements"
+    raise CallError(f"{stage!r} uses {tensor!r} at the index {found % 2**64 if is_unsigned else found}, {problem}")
 
-    @property
-    def extent(self) -> int:
-        return int(self.load.value.shape[self.dimension])
 
-    @property
-    def given(self) -> Expr:
-        """The index as the data has it, before a negative one is counted from the end."""
-        subscript = self.load.args[self.dimension]
-        parts = postorder([subscript], lambda node: node.reads_data)
-        integers = (x for x in parts if x.dtype != "bool" and not dt.is_float(x.dtype) and x.lo < 0)
-        return next((x for x in integers if arith.cast(dt.INDEX, from_end(x, self.extent)) is subscript), subscript)
+class _Site(NamedTuple):
+    number: int
+    given: Expr  # The index as the data has it.
+    is_outside: Expr
 
-    def check(self, dag: Dag) -> IndexCheck:
-        tensor = self.load.value
-        if isinstance(self.op, UpdateOp) and tensor.op is self.op and self.op.base is not None:
-            tensor = self.op.base
-        lowest = 0 if self.given is self.load.args[self.dimension] else -self.extent
-        stage = self.op.attrs.get("node") or dag.name_of(self.op)
-        return IndexCheck(stage, dag.name_of(tensor), lowest, self.extent - 1)
+
+Sites = Mapping[ComputeOp, Mapping[Expr, Sequence[_Site]]]  # By formula, and by read.
 
 
 def index_checks(dag: Dag) -> IndexChecks | None:
-    """None if every subscript is sure to be in range. The sizes must be fixed."""
+    """None if no bad index can reach an output. The sizes must be fixed."""
     first_rows = scan_first_rows(dag.ops)
-    sites = [
-        _Site(op, formula, load, dimension)
-        for op in dag.ops
-        for formula in op.formulas
-        for load, dimension in doubtful_subscripts(formula, first_rows.get(op, 0))
-    ]
-    if not sites:
-        return None
-    uses = _Uses(dag, sites)
-    checks, worst = [], []
-    for site in sites:
-        if (found := _Shadows(uses, site).worst()) is not None:
-            checks.append(site.check(dag))
-            worst.append(ComputeOp("bad_index", (Axis("i", 1),), (found,)).output())
-    return IndexChecks(tuple(checks), concatenation(worst, 0, "int64", "bad_indices").output()) if checks else None
-
-
-class _Uses:
-    """Who reads what in a DAG, and how its formulas can be evaluated after it has run."""
-
-    def __init__(self, dag: Dag, sites: Sequence[_Site]) -> None:
-        self.position = {op: n for n, op in enumerate(dag.ops)}
-        self.readers: dict[Operation, list[Operation]] = defaultdict(list)
-        self.first_row: dict[Tensor, Expr] = {}  # Of each scan's update: the earlier ones are never computed.
-        self.doubtful = {site.load for site in sites}
-        self.tainted = {site.op for site in sites}
-        self._stand_ins: dict[Tensor, Tensor] = {}
-        self.safe = Rewriter(self._clamped, lambda node: node.reads_data)
-        for op in dag.ops:
-            for source in dict.fromkeys(tensor.op for tensor in op.input_tensors):
-                self.readers[source].append(op)
-                self.tainted |= {op} if source in self.tainted else set()
-            if isinstance(op, ScanOp):
-                self._stand_ins |= zip(op.state, op.outputs, strict=True)
-                self.first_row |= dict.fromkeys(op.update, op.scan_axis.begin)
-        for member in scan_first_rows(dag.ops):
-            assert isinstance(member, ComputeOp)
-            self._stand_ins |= zip(member.outputs, self._safe_copy(member).outputs, strict=True)
-        firsts = (tensor for op in dag.ops if isinstance(op, ScanOp) for tensor in op.init)
-        self.whole = _used_whole(dag.ops, {*dag.outputs, *firsts})
-
-    def _clamped(self, node: Expr) -> Expr | None:
-        """Conditions are rearranged here, so no read may rely on one."""
-        if node.op is not Op.LOAD:
-            return None
-        if 0 in node.value.shape:
-            return const(0, node.dtype)
-        subscripts = [index.clamp(x, 0, size - 1) for x, size in zip(node.args, node.value.shape, strict=True)]
-        result: Expr = self._stand_ins.get(node.value, node.value).load(subscripts)
-        return result
-
-    def _safe_copy(self, op: ComputeOp) -> ComputeOp:
-        variables: dict[Expr, Expr] = {}
-        reduced = copy_reduce_axes(op.reduce_axis, variables, self.safe)
-        bind = Substitution(variables)
-        body, init, (where,) = (tuple(bind(self.safe(x)) for x in part) for part in (op.body, op.init, [op.where]))
-        return replace(op, body=body, reduce_axis=reduced, where=where, init=init)
-
-
-def _used_whole(ops: Sequence[Operation], known: Iterable[Tensor]) -> set[Tensor]:
-    """`known`, and the tensors of which every element goes into those whatever the data."""
-    used = set(known)
-    for op in reversed(ops):
+    checks: list[IndexCheck] = []
+    sites: dict[ComputeOp, dict[Expr, list[_Site]]] = {}
+    for op in dag.ops:
         for formula in op.formulas:
-            is_whole = formula is not op or used.issuperset(op.outputs)
-            used.update(load.value for load in _sure_reads(formula) if is_whole and _covers(formula, load))
-    return used
+            for load, dimension in doubtful_subscripts(formula, first_rows.get(op, 0)):
+                subscript, extent = load.args[dimension], load.value.shape[dimension]
+                given = before_wrapping(subscript, extent)
+                checks.append(_describe(dag, op, load.value, subscript, given, extent))
+                site = _Site(len(checks), given, arith.logical_not(within(subscript, extent)))
+                sites.setdefault(formula, {}).setdefault(load, []).append(site)
+    status = _Shadows(dag, sites).status() if sites else None
+    return None if status is None else IndexChecks(tuple(checks), status)
 
 
-def _sure_reads(op: ComputeOp) -> Iterator[Expr]:
-    def always_counts(node: Expr) -> bool:
-        return node.reads_data and node.op is not Op.SELECT and (node.dtype != "bool" or node.op is Op.LOAD)
+def _describe(dag: Dag, op: Operation, tensor: Tensor, subscript: Expr, given: Expr, extent: int) -> IndexCheck:
+    if isinstance(op, UpdateOp) and tensor.op is op and op.base is not None:
+        tensor = op.base
+    lowest = 0 if given is subscript else -extent
+    is_unsigned = subscript.op is Op.CAST and subscript.args[0].dtype == "uint64"
+    return IndexCheck(op.attrs.get("node") or dag.name_of(op), dag.name_of(tensor), lowest, extent - 1, is_unsigned)
 
-    if op.where is TRUE and all(axis.extent.is_const and axis.extent.value for axis in (*op.axis, *op.reduce_axis)):
-        yield from (node for node in postorder(op.body, always_counts) if node.op is Op.LOAD)
+
+class _Fault(NamedTuple):
+    check: Expr  # Zero if there is none.
+    found: Expr
+
+    @property
+    def exists(self) -> Expr:
+        return arith.combine(Op.NE, self.check, const(0, self.check.dtype))
 
 
-def _covers(op: ComputeOp, load: Expr) -> bool:
-    """Whether the read's offset counts through all of its tensor, in any order of digits."""
-    extents = {axis.var: axis.extent.value for axis in (*op.axis, *op.reduce_axis) if axis.begin is ZERO}
-    offset = ZERO
-    for subscript, size in zip(load.args, load.value.shape, strict=True):
-        offset = index.linear([(offset, size), (subscript, 1)])
-    digits, start = index.terms_of(offset)
-    covered = 1
-    for digit in sorted(digits, key=digits.__getitem__):
-        if digit not in extents or digits[digit] != covered:
-            return False
-        covered *= extents[digit]
-    return not start and bool(covered == load.value.size)
+_Shadow = Callable[[Sequence[Expr]], _Fault]  # From a tensor's subscripts.
+
+
+def _choose(condition: Expr, if_true: _Fault, if_false: _Fault) -> _Fault:
+    return _Fault(*(arith.select(condition, a, b) for a, b in zip(if_true, if_false, strict=True)))
+
+
+def _first(a: _Fault, b: _Fault) -> _Fault:
+    return _choose(a.exists, a, b)
 
 
 class _Shadows:
-    """Of one doubtful subscript. A bad index is held unsigned, so that a maximum picks it over zero."""
+    def __init__(self, dag: Dag, sites: Sites) -> None:
+        self._dag, self._sites = dag, sites
+        low, high = dt.integer_range("int32")
+        indices = [site.given for by_read in sites.values() for each in by_read.values() for site in each]
+        self._dtype = "int32" if all(low <= x.lo and x.hi <= high for x in indices) else "int64"
+        self._none = _Fault(const(0, self._dtype), const(0, self._dtype))
+        self._reducer = define_reducer(
+            "first", [self._dtype] * 2, lambda a, b: _first(_Fault(*a), _Fault(*b)), self._none, commutative=True
+        )
+        self._safe = _safe_reads(dag)
+        self._shadows: dict[Tensor, _Shadow] = {}
 
-    def __init__(self, uses: _Uses, site: _Site) -> None:
-        self._uses, self._site = uses, site
-        given, (low, high) = site.given, dt.integer_range("int32")
-        self._signed = "int32" if low <= given.lo and given.hi <= high else "int64"
-        self._none = const(0, f"u{self._signed}")
-        self._shadows: dict[Tensor, Callable[[Sequence[Expr]], Expr]] = {}
+    def status(self) -> Tensor | None:
+        faults = self._used_faults()
+        while len(faults) > _JOINED_AT_ONCE:
+            groups = (faults[n : n + _JOINED_AT_ONCE] for n in range(0, len(faults), _JOINED_AT_ONCE))
+            faults = [self._stored((), (), self._any(group))(()) for group in groups]
+        if not faults:
+            return None
+        part = Axis("part", 2)
+        value = arith.select(index.less(part.var, 1), *self._any(faults))
+        return ComputeOp("status", (part,), (arith.cast("int64", value),)).output()
 
-    def worst(self) -> Expr | None:
-        """A bad index that the outputs use, or zero. None if they cannot use any."""
-        ops, used = self._followed()
-        found = []
-        for op in ops:
+    def _used_faults(self) -> list[_Fault]:
+        """One for each tensor at which shadows end, producers first, so that a cause comes before its effects."""
+        scans = [op for op in self._dag.ops if isinstance(op, ScanOp)]
+        first_rows = {tensor: scan.scan_axis.begin for scan in scans for tensor in scan.update}
+        starts = [tensor for scan in scans for tensor in scan.init]
+        used = used_whole(self._dag.ops, [*self._dag.outputs, *starts, *self._far_from_sites()])
+        faults = []
+        for op in self._dag.ops:
             for formula in op.formulas:
-                for tensor, bad in self._of_formula(formula):
-                    if tensor in self._uses.first_row:
-                        bad = self._only_if(index.less_equal(self._uses.first_row[tensor], formula.axis[0].var), bad)
-                    if formula is not op or tensor in used or tensor in self._uses.first_row:
-                        found.append(self._largest((), formula.axis, bad)(()))
-                    if formula is op and tensor not in used and bad is not self._none:
-                        self._shadows[tensor] = self._largest(formula.axis, (), bad)
-        worst = self._either(found)
-        return None if worst is self._none else arith.cast("int64", arith.cast(self._signed, worst))
+                for tensor, fault in self._of_formula(formula):
+                    if tensor in first_rows:
+                        fault = self._only_if(index.less_equal(first_rows[tensor], formula.axis[0].var), fault)
+                    if formula is not op or tensor in used or tensor in first_rows:
+                        faults.append(self._stored((), formula.axis, fault)(()))
+                    if formula is op and tensor not in used and not self._is_none(fault):
+                        self._shadows[tensor] = self._stored(formula.axis, (), fault)
+        return [fault for fault in faults if not self._is_none(fault)]
 
-    def _followed(self) -> tuple[list[Operation], Collection[Tensor]]:
-        """The stages that the read may reach, producers first; and the tensors among them that count as used."""
-        uses, frontier = self._uses, [self._site.op]
-        reached = set(frontier)
-        for _ in range(MAX_FOLLOWED):
-            passing = [op for op in frontier if isinstance(op, ComputeOp) and not uses.whole.issuperset(op.outputs)]
-            frontier = list({reader for op in passing for reader in uses.readers[op]} - reached)
-            reached.update(frontier)
-        ops = sorted(reached, key=uses.position.__getitem__)
-        known = [tensor for op in ops for tensor in op.outputs if op in frontier or tensor in uses.whole]
-        return ops, _used_whole(ops, known)
+    def _far_from_sites(self) -> list[Tensor]:
+        distances: dict[Operation, int] = {}
+        for op in self._dag.ops:
+            near = [distances[tensor.op] + 1 for tensor in op.input_tensors if tensor.op in distances]
+            if isinstance(op, ComputeOp) and (op in self._sites or near):
+                distances[op] = 0 if op in self._sites else min(near)
+        return [tensor for op, distance in distances.items() if distance == MAX_FOLLOWED for tensor in op.outputs]
 
-    def _of_formula(self, op: ComputeOp) -> list[tuple[Tensor, Expr]]:
+    def _of_formula(self, op: ComputeOp) -> list[tuple[Tensor, _Fault]]:
         """Each output, with its shadow in terms of the spatial axes."""
-        bad = self._of_nodes(op)
+        if op not in self._sites and not any(tensor in self._shadows for tensor in op.input_tensors):
+            return []
+        faults = self._of_nodes(op)
+
+        def among(values: Iterable[Expr]) -> _Fault:
+            return self._any(faults.get(value, self._none) for value in values)
+
         if not op.reducer:
-            return [(tensor, bad.get(value, self._none)) for tensor, value in zip(op.outputs, op.body, strict=True)]
-
-        def among(values: Iterable[Expr]) -> Expr:
-            return self._either(bad.get(value, self._none) for value in values)
-
-        in_terms = self._either([among([op.where]), self._only_if(op.where, among(op.body))])
-        parts = [((), among(op.init)), (op.reduce_axis, in_terms)]
-        parts += [(op.reduce_axis[:n], among([axis.begin, axis.extent])) for n, axis in enumerate(op.reduce_axis)]
+            return [(tensor, among([value])) for tensor, value in zip(op.outputs, op.body, strict=True)]
+        parts = [(op.reduce_axis[:n], among([axis.begin, axis.extent])) for n, axis in enumerate(op.reduce_axis)]
+        parts.append(((), among(op.init)))
+        parts.append((op.reduce_axis, self._any([among([op.where]), self._only_if(op.where, among(op.body))])))
         here = [axis.var for axis in op.axis]
-        whole = self._either(self._largest(op.axis, folded, part)(here) for folded, part in parts)
+        whole = self._any(self._stored(op.axis, folded, part)(here) for folded, part in parts)
         return [(tensor, whole) for tensor in op.outputs]
 
-    def _of_nodes(self, op: ComputeOp) -> Mapping[Expr, Expr]:
-        bad: dict[Expr, Expr] = {}
+    def _of_nodes(self, op: ComputeOp) -> Mapping[Expr, _Fault]:
+        faults: dict[Expr, _Fault] = {}
         for node in postorder(op.expressions, lambda node: node.reads_data):
-            parts = [bad.get(arg, self._none) for arg in node.args]
+            parts = [faults.get(arg, self._none) for arg in node.args]
             if node.op is Op.SELECT:
-                parts[1:] = [arith.select(self._uses.safe(node.args[0]), parts[1], parts[2])]
+                parts[1:] = [_choose(self._safe(node.args[0]), parts[1], parts[2])]
             elif node.dtype == "bool" and node.op in (Op.AND, Op.OR):
+                # One side matters where the other leaves the answer open, and two bad sides excuse neither.
                 left, right = (x if node.op is Op.AND else arith.logical_not(x) for x in node.args)
-                # Two bad reads must not excuse each other, so only a trusted right side guards the left.
-                right = right if self._is_trusted(right) else TRUE
-                parts = [self._only_if(right, parts[0]), self._only_if(left, parts[1])]
+                left_matters = arith.combine(Op.OR, self._safe(right), parts[1].exists)
+                parts = [_choose(left_matters, parts[0], self._none), self._only_if(left, parts[1])]
             elif node.op is Op.LOAD:
+                parts += map(self._at_site, self._sites.get(op, {}).get(node, ()))
                 if node.value in self._shadows and 0 not in node.value.shape:
-                    parts.append(self._shadows[node.value](self._uses.safe(node).args))
-                if node is self._site.load and op is self._site.formula:
-                    parts.append(self._at_site())
-            bad[node] = self._either(parts)
-        return bad
+                    parts.append(self._shadows[node.value](self._safe(node).args))
+            faults[node] = self._any(parts)
+        return faults
 
-    def _at_site(self) -> Expr:
-        site = self._site
-        if not site.extent:
-            return const(1, self._none.dtype)
-        outside = arith.logical_not(within(site.load.args[site.dimension], site.extent))
-        return self._only_if(outside, arith.cast(self._none.dtype, self._uses.safe(site.given)))
+    def _at_site(self, site: _Site) -> _Fault:
+        fault = _Fault(const(site.number, self._dtype), arith.cast(self._dtype, self._safe(site.given)))
+        return self._only_if(site.is_outside, fault)
 
-    def _is_trusted(self, value: Expr) -> bool:
-        return not any(load in self._uses.doubtful or load.value.op in self._uses.tainted for load in reads([value]))
+    def _is_none(self, fault: _Fault) -> bool:
+        return fault.check is self._none.check
 
-    def _only_if(self, condition: Expr, bad: Expr) -> Expr:
-        return bad if bad is self._none else arith.select(self._uses.safe(condition), bad, self._none)
+    def _only_if(self, condition: Expr, fault: _Fault) -> _Fault:
+        return _choose(self._safe(condition), fault, self._none)
 
-    def _either(self, parts: Iterable[Expr]) -> Expr:
-        distinct = [part for part in dict.fromkeys(parts) if part is not self._none]
-        return reduce(lambda a, b: arith.combine(Op.MAX, a, b), distinct or [self._none])
+    def _any(self, faults: Iterable[_Fault]) -> _Fault:
+        distinct = {(id(fault.check), id(fault.found)): fault for fault in faults if not self._is_none(fault)}
+        return reduce(_first, distinct.values()) if distinct else self._none
 
-    def _largest(self, kept: Sequence[Axis], folded: Sequence[Axis], bad: Expr) -> Callable[[Sequence[Expr]], Expr]:
-        """A stage that folds `bad` over some axes, as a function of the `kept` ones. Idle axes are left out."""
-        if bad is self._none or any(axis.extent.hi <= 0 for axis in (*kept, *folded)):
+    def _stored(self, kept: Sequence[Axis], folded: Sequence[Axis], fault: _Fault) -> _Shadow:
+        """A stage that looks for `fault` along some axes, as a function of the `kept` ones. Idle axes are left out."""
+        if self._is_none(fault) or any(axis.extent.hi <= 0 for axis in (*kept, *folded)):
             return lambda _: self._none
-        needed, ranges = bad.vars, list[Axis]()
+        needed, ranges = fault.check.vars | fault.found.vars, list[Axis]()
         for axis in reversed(folded):
             if axis.var in needed or not axis.extent.is_const:
                 ranges.insert(0, axis)
@@ -276,10 +217,30 @@ class _Shadows:
         variables = {kept[n].var: axis.var for n, axis in spatial.items()}
         reduced = []
         for axis in ranges:
-            begin, extent = (Substitution(variables)(self._uses.safe(limit)) for limit in (axis.begin, axis.extent))
+            begin, extent = (Substitution(variables)(self._safe(limit)) for limit in (axis.begin, axis.extent))
             reduced.append(Axis(axis.name, extent, begin, reduces=True))
             variables[axis.var] = reduced[-1].var
-        reducer = builtin_reducer(Op.MAX, bad.dtype) if reduced else None
-        body = (Substitution(variables)(bad),)
-        stage = ComputeOp("shadow", tuple(spatial.values()), body, reducer, tuple(reduced)).output()
-        return lambda subscripts: stage.load([subscripts[n] for n in spatial])
+        body = tuple(map(Substitution(variables), fault))
+        stage = ComputeOp("shadow", tuple(spatial.values()), body, self._reducer if reduced else None, tuple(reduced))
+        return lambda subscripts: _Fault(*(part.load([subscripts[n] for n in spatial]) for part in stage.outputs))
+
+
+def _safe_reads(dag: Dag) -> Rewriter:
+    """Makes the DAG's expressions fit to be evaluated after it has run, and under other conditions than their own."""
+    stand_ins: dict[Tensor, Tensor] = {}
+
+    def clamped(node: Expr) -> Expr | None:
+        if node.op is not Op.LOAD:
+            return None
+        if 0 in node.value.shape:
+            return const(0, node.dtype)
+        subscripts = [index.clamp(x, 0, size - 1) for x, size in zip(node.args, node.value.shape, strict=True)]
+        result: Expr = stand_ins.get(node.value, node.value).load(subscripts)
+        return result
+
+    safe = Rewriter(clamped, lambda node: node.reads_data)
+    for scan in (op for op in dag.ops if isinstance(op, ScanOp)):
+        stand_ins |= zip(scan.state, scan.outputs, strict=True)
+        for member in scan.cell:  # Once the scan is done, these are ordinary stages that read its result.
+            stand_ins |= zip(member.outputs, rewritten(member, safe).outputs, strict=True)
+    return safe

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from tilewright.errors import DefinitionError
+from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.arith import all_of, cast, conjuncts, logical_not, rebuild, select
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_size
@@ -30,6 +31,15 @@ def from_end(position: Expr, size: index.Index) -> Expr:
     if position.lo >= 0:
         return position
     return select(position < 0, cast("int64", position) + size, position)
+
+
+def before_wrapping(subscript: Expr, size: int) -> Expr:
+    """The position that `from_end` made into `subscript`, or else the subscript itself."""
+    choice = subscript.args[0] if subscript.op is Op.CAST else subscript
+    compared = choice.args[0].args if choice.op is Op.SELECT and choice.args[0].op is Op.LT else ()
+    if compared and not dt.is_float(compared[0].dtype) and from_end(compared[0], size) is choice:
+        return compared[0]
+    return subscript
 
 
 def check_reads(op: ComputeOp, first_row: int = 0) -> None:

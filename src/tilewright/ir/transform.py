@@ -61,6 +61,15 @@ def _copy(op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[Expr, 
     return replace(op, axis=spatial, body=body, reducer=reducer, reduce_axis=reduced, where=where, init=init)
 
 
+def rewritten(op: ComputeOp, rewrite: Callable[[Expr], Expr]) -> ComputeOp:
+    """`op` with all of its expressions rewritten, over the same spatial axes."""
+    variables: dict[Expr, Expr] = {}
+    reduced = copy_reduce_axes(op.reduce_axis, variables, rewrite)
+    bind = Substitution(variables)
+    body, init, (where,) = (tuple(bind(rewrite(x)) for x in values) for values in (op.body, op.init, [op.where]))
+    return replace(op, body=body, reduce_axis=reduced, where=where, init=init)
+
+
 def copy_reduce_axes(
     axes: Iterable[Axis], variables: dict[Expr, Expr], rewrite: Callable[[Expr], Expr] = lambda value: value
 ) -> tuple[Axis, ...]:

@@ -17,8 +17,8 @@ from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor, U
 from tilewright.ir.dag import scan_members
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.tensor import Axis
-from tilewright.ir.transform import copy_operations, copy_reduce_axes
-from tilewright.ir.walk import Rewriter, Substitution
+from tilewright.ir.transform import copy_operations, rewritten
+from tilewright.ir.walk import Rewriter
 from tilewright.program.structure import is_heavy, is_view, template_of
 
 Order = tuple[int, ...]  # Stored dimension n is dimension order[n] of the definition, so the fastest comes last.
@@ -158,11 +158,7 @@ def laid_out(dag: Dag, layouts: Layouts) -> Dag:
 
 
 def _permuted(op: ComputeOp, order: Iterable[int], redirect: Rewriter) -> ComputeOp:
-    variables: dict[Expr, Expr] = {}
-    reduced = copy_reduce_axes(op.reduce_axis, variables, redirect)
-    bind = Substitution(variables)
-    body, init, (where,) = (tuple(bind(redirect(x)) for x in values) for values in (op.body, op.init, [op.where]))
-    return replace(op, axis=tuple(op.axis[n] for n in order), body=body, reduce_axis=reduced, where=where, init=init)
+    return replace(rewritten(op, redirect), axis=tuple(op.axis[n] for n in order))
 
 
 def _restored(output: Tensor, stored: Tensor, order: Order) -> Tensor:

@@ -22,7 +22,7 @@ class Parameter:
 
     The caller passes inputs and outputs. Constants are given once, at load, and tw_setup fills the prepared buffers
     from them. A constant that tw_main never reads is `setup_only`, and is let go after that. The status, which the
-    runtime passes, gets a bad index or zero for each of the artifact's `checks`.
+    runtime passes, says which of the artifact's `checks` failed, and on what index.
     """
 
     name: str
@@ -89,9 +89,9 @@ class Artifact:
                 raise ValueError(f"{parameter!r} is not a parameter")
         if not _is_count(facts["workspace_bytes"]):
             raise ValueError(f"a workspace cannot have {facts['workspace_bytes']!r} bytes")
-        checks = tuple(IndexCheck(str(a), str(b), int(low), int(high)) for a, b, low, high in facts.get("checks", ()))
+        checks = tuple(_check(*fields) for fields in facts.get("checks", ()))
         statuses = [(each.shape, each.dtype) for each in parameters if each.role == "status"]
-        if statuses != ([((len(checks),), "int64")] if checks else []):
+        if statuses != ([((2,), "int64")] if checks else []):
             raise ValueError("its status does not fit its checks")
         return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings, checks)
 
@@ -103,6 +103,10 @@ class Artifact:
     def from_bytes(cls, data: bytes) -> Artifact:
         facts, _, code = data.partition(b"\n")
         return cls.described(json.loads(facts), code, {})
+
+
+def _check(stage: object, tensor: object, lowest: int, highest: int, is_unsigned: object) -> IndexCheck:
+    return IndexCheck(str(stage), str(tensor), int(lowest), int(highest), bool(is_unsigned))
 
 
 def _is_count(value: object) -> bool:

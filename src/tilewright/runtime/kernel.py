@@ -164,7 +164,7 @@ class Kernel(ABC):
 
     def _new_status(self) -> list[Array]:
         """What follows the outputs in a call: an array for the checks of indices, if there are any."""
-        return [np.zeros(len(self.artifact.checks), np.int64)] if self.artifact.checks else []
+        return [np.zeros(2, np.int64)] if self.artifact.checks else []
 
     def _bound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
         return Bound(self._repeater(inputs, outputs))
