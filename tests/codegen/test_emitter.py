@@ -51,7 +51,7 @@ def test_a_whole_tile_is_one_loop_of_vector_instructions_even_beside_tails(targe
 
 def mixed_types(dtype):
     a, picks = te.placeholder((3, 70), dtype, "A"), te.placeholder((33,), "int32", "picks")
-    b = te.compute((3, 33), lambda i, j: te.max(a[i, 2 * j], a[2 - i, picks[j]]), "B")
+    b = te.compute((3, 33), lambda i, j: te.max(a[i, 2 * j], a[2 - i, picks[j] % 70]), "B")
     c = te.compute((33, 3), lambda j, i: te.if_then_else(j > i, b[i, j - 1], 0).astype("float32").astype(dtype), "C")
     s = te.create_schedule(c)
     s[b].vectorize(b.op.axis[1])

@@ -63,7 +63,7 @@ def sparse_file(name, size, start=b""):
 
 limit("Dimensions of a tensor", "the limit is 32")(lambda: te.placeholder((1,) * 10_000))
 limit("Elements of a tensor", "limit of 2**48")(lambda: te.placeholder((2**40, 2**40)))
-limit("Integers in a formula", "does not fit in 64 bits")(lambda: te.reduce_axis((0, 2**70)))
+limit("Integers in a formula", "an integer of 71 bits does not fit")(lambda: te.reduce_axis((0, 2**70)))
 limit("Threads", "from 1 to 1024")(lambda: resolve_target(threads=10**9))
 limit("Nesting of JSON", "cannot be read")(lambda: steps_from_json("[" * 10**7))
 limit("An ONNX file", "limit of 2 GiB")(lambda: tw.load_onnx(sparse_file("m.onnx", 1 << 32)))

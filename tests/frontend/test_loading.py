@@ -200,12 +200,6 @@ def test_an_input_that_decides_a_shape():
         assert_array_equal(through_build(model, {"x": X, "n": ints(n)})["y"], X.reshape(2 * ints(n)))
 
 
-def test_indices_out_of_range_stay_inside_the_table():
-    ids = ints([-1, 8, -9, 2**62, -(2**63)])
-    model = load_onnx(model_of("y = Gather(w, ids)", {"ids": ids}, weights={"w": W}))
-    assert_array_equal(through_build(model, {"ids": ids})["y"], W[[7, 7, 0, 7, 0]])
-
-
 def test_operators_of_the_users_own(monkeypatch):
     monkeypatch.setattr(registry, "_converters", {key: list(each) for key, each in registry._converters.items()})
 

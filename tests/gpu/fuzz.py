@@ -8,12 +8,12 @@ Run it under `oclgrind --data-races` or `compute-sanitizer` to look for races an
 import argparse
 import sys
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from random import Random
 
 import numpy as np
 from gpu.cases import CASES
-from property.checking import assert_same, expected
+from property.checking import assert_same, expected, short_blocks
 from property.definitions import random_definition, random_inputs
 from property.schedules import Scheduler
 
@@ -97,6 +97,11 @@ def random_tensors(rng):
 
 
 def run_case(kind, seed, target):
+    with short_blocks() if seed % 4 == 0 else nullcontext():
+        _run_case(kind, seed, target)
+
+
+def _run_case(kind, seed, target):
     rng = Random(seed)
     if kind == "workload":
         tensors = CASES[sorted(CASES)[seed % len(CASES)]]()

@@ -143,8 +143,8 @@ def test_joining_and_cutting():
     assert_array_equal(reference([ops.arange(9, 0, -4)]), [9, 5, 1])
 
 
-def test_indices_count_from_the_end_and_are_clamped():
-    check(run(lambda x, i: ops.take(x, i, 1), X, np.array([[-1, 2], [99, -99]])), X.take([[3, 2], [3, 0]], 1))
+def test_indices_count_from_the_end():
+    check(run(lambda x, i: ops.take(x, i, 1), X, np.array([[-1, 2], [3, -4]])), X.take([[3, 2], [3, 0]], 1))
     order = X.argsort(-1)
     check(run(lambda x, i: ops.take_along_axis(x, i, -1), X, order), np.sort(X, -1))
 

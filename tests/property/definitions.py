@@ -53,7 +53,7 @@ def random_inputs(seed, tensors):
         if tensor.name.startswith("rows"):
             values = np.cumsum(generator.integers(0, 4, tensor.shape))
         elif tensor.name.startswith("picks"):
-            values = generator.integers(-1, 12, tensor.shape)
+            values = generator.integers(*((-1, 12) if generator.random() < 0.7 else (0, 2)), tensor.shape)
         array = np.array(values % 2 if tensor.dtype == "bool" else values).astype(dt.to_numpy(tensor.dtype))
         if array.size and tensor.dtype != "bool" and generator.random() < 0.12:
             extremes = (np.nan, np.inf, -np.inf) if dt.is_float(tensor.dtype) else dt.integer_range(tensor.dtype)
@@ -108,7 +108,7 @@ class _Writer(FormulaWriter):
     def add_stage(self):
         lines, inputs, read = len(self.lines), len(self.inputs), set(self.read)
         try:
-            self.scan() if self.chance(0.06) else self.compute()
+            self.rng.choices((self.compute, self.scan, self.update, self.concatenate), (85, 6, 6, 3))[0]()
         except DefinitionError:
             del self.lines[lines:], self.inputs[inputs:]
             self.read = read
@@ -172,7 +172,8 @@ class _Writer(FormulaWriter):
                 return str(self.rng.randrange(n))
             case "gather":
                 picks = self.placeholder([self.extent(12)], self.rng.choice(("int32", "int64", "uint8")), "picks")
-                return f"{picks.name}[{space.axis(picks.shape[0])}]"
+                pick = f"{picks.name}[{space.axis(picks.shape[0])}]"
+                return self.padded(pick, n, guards) if self.chance(0.4) else pick
             case "slice" if n > pad:
                 return f"{space.axis(n - pad)} + {pad}"
             case "roll":
@@ -216,7 +217,7 @@ class _Writer(FormulaWriter):
     def reduction(self, first, space, dtype):
         """The body, its bound, and the number of its results."""
         indices, first = space.indices, self.small(first, dtype)
-        if not dt.is_float(dtype) and self.chance(0.2):
+        if self.chance(0.1 if dt.is_float(dtype) else 0.2):
             one_hot = f"te.cast({self.rng.choice(space.reduced).name} == {self.index(indices)}, {dtype!r})"
             term = Value(f"{first.text} * {one_hot}")
         elif self.plain or self.chance(0.5):
@@ -246,6 +247,43 @@ class _Writer(FormulaWriter):
             start = start if on_floats or whole == term.text else f"te.cast({start}, 'int32')"
             options += f", init={start}"
         return f"{kind}({term.text if on_floats else whole}, {options})", bound, 1
+
+    def update(self):
+        base, space, subscripts = self.source(), Space(), []
+        for n in base.shape:
+            match self.rng.choice(("same", "same", "picked", "part", "halved", "fixed")) if n else "same":
+                case "picked":
+                    picks = self.placeholder([self.extent(12)], "int32", "picks")
+                    subscripts.append(f"{picks.name}[{space.axis(picks.shape[0])}]" + f" % {n}" * self.chance(0.6))
+                case "part":
+                    subscripts.append(f"{space.axis(n - n // 2)} + {n // 2}")
+                case "halved":
+                    subscripts.append(f"{space.axis(n)} // 2")
+                case "fixed":
+                    subscripts.append(str(self.rng.randrange(n)))
+                case _:
+                    subscripts.append(space.axis(n))
+        if space.points > self.max_points or base.bound > SMALL and dt.is_float(base.dtype):
+            raise DefinitionError("too many points, or a sum that could round")
+        value = self.small(self.operand(space.spatial, base.dtype), base.dtype).text
+        combine = self.rng.choice((None, None, "min", "max", *["add"] * (base.dtype != "bool")))
+        name, shape = f"t{len(self.stages)}", self.shape(axis.extent for axis in space.spatial)
+        formula = f"lambda {', '.join(axis.name for axis in space.spatial)}: ([{', '.join(subscripts)}], {value})"
+        self.run(f"{name} = te.update({base.name}, {shape}, {formula}, {combine!r}, {name!r})")
+        self.read.add(base.name)
+        self.stages.append(Known(name, base.shape, base.dtype, SMALL * (space.points + 1)))
+
+    def concatenate(self):
+        first, name = self.source(), f"t{len(self.stages)}"
+        if not first.shape or self.symbolic or 7 * math.prod(first.shape) > self.max_points:
+            raise DefinitionError("nothing to join along")
+        axis = self.rng.randrange(len(first.shape))
+        other = self.placeholder([*first.shape[:axis], self.extent(3), *first.shape[axis + 1 :]], first.dtype)
+        parts = [first, other, *self.rng.choices((first, other), k=self.rng.randint(1, 5))]
+        self.run("from tilewright import ops")
+        self.run(f"{name} = ops.concatenate([{', '.join(part.name for part in parts)}], {axis}, name={name!r})")
+        self.read.add(first.name)
+        self.stages.append(Known(name, self.scope[name].shape, first.dtype, max(first.bound, other.bound)))
 
     def scan(self):
         source = self.source()

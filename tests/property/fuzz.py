@@ -11,11 +11,12 @@ import gc
 import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from random import Random
 
 import numpy as np
-from property.checking import assert_same, check, expected, host
+from property.accuracy import check_long_sum, check_wild_convolution
+from property.checking import assert_same, check, expected, host, short_blocks
 from property.definitions import random_definition, random_inputs
 from property.interpreter import TooLong, interpret
 from property.schedules import random_schedule
@@ -83,7 +84,7 @@ class Case:
     def _check_symbolic_loops(self):
         function = build_loops(Dag(self.definition.tensors), self.schedule, self.task.target)
         format_function(function)
-        loads = [load for op in self.dag.ops for load in getattr(op, "loads", ())]
+        loads = [load for op in self.dag.ops for formula in op.formulas for load in formula.loads]
         ranges = [axis.extent for op in self.dag.ops for axis in getattr(op, "reduce_axis", ())]
         if any(part.reads_data for part in (*ranges, *(subscript for load in loads for subscript in load.args))):
             return  # Indices that come from data are clamped only once the sizes are known.
@@ -126,13 +127,18 @@ class Case:
 
 
 def run_case(seed):
-    case = Case(seed)
-    try:
-        case.run()
-    except Exception as error:
-        case.shrink(error)
-        error.add_note(f"Seed {seed}, as a script:\n\n{case.script()}")
-        raise
+    """One seed in 20 checks accuracy. Of the rest, a quarter fold even short sums in blocks."""
+    if seed % 20 == 19:
+        (check_long_sum if seed % 40 == 19 else check_wild_convolution)(seed)
+        return
+    with short_blocks() if seed % 4 == 0 else nullcontext():
+        case = Case(seed)
+        try:
+            case.run()
+        except Exception as error:
+            case.shrink(error)
+            error.add_note(f"Seed {seed}, as a script:\n\n{case.script()}")
+            raise
 
 
 def main():

@@ -66,11 +66,12 @@ def test_16_bit_floats_round_once(dtype, big):
     assert reference([x, ops.sum(x)], np.ones(2 * big, dtype)) == 2 * big
 
 
-def test_reads_through_data_are_clamped_and_unused_branches_are_harmless():
+def test_unchecked_reads_through_data_are_clamped_and_unused_branches_are_harmless():
     x, at = te.placeholder((3,)), te.placeholder((4,), "int64")
     picked = te.compute((4,), lambda i: x[at[i]])
     guarded = te.compute((4,), lambda i: te.if_then_else(i < 3, 1 / x[i], 7.0))
-    results = reference([x, at, picked, guarded], np.array([0, 1, 2], "f4"), np.array([-5, 1, 3, 2**62]))
+    arrays = np.array([0, 1, 2], "f4"), np.array([-5, 1, 3, 2**62])
+    results = reference([x, at, picked, guarded], *arrays, check_indices=False)
     assert_array_equal(results, [[0, 1, 2, 2], [np.inf, 1, 0.5, 7]])
 
 

@@ -142,14 +142,6 @@ def test_winograd_is_on_offer_but_never_the_default_and_can_be_switched_off():
     assert task_of(tensors).key != task_of(tensors, "llvm -no-winograd").key
 
 
-def test_keep_zeros_lets_a_nan_through_a_one_hot_product():
-    x, k = te.placeholder((4,)), te.reduce_axis((0, 4))
-    tensors = [x, te.compute((4,), lambda i: te.sum(x[k] * te.if_then_else(k == i, 1.0, 0.0), axis=k))]
-    values = np.array([1, np.nan, 3, 4], np.float32)
-    np.testing.assert_array_equal(tw.build(tensors)(values), values)
-    assert np.isnan(tw.build(tensors, target="llvm -keep-zeros")(values)).all()
-
-
 def test_the_formula_prefers_tiles_and_threads():
     tensors = WORKLOADS["matmul"](512, 512, 512)
     one, two = task_of(tensors, AVX2, threads=1), task_of(tensors, AVX2)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.ir import arith, index
 from tilewright.ir.expr import FALSE, ZERO, Expr, Op
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, Shape, Tensor

@@ -6,10 +6,14 @@ numbers by which stored steps name stages stay as they are.
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
-from tilewright.ir import Axis, ComputeOp, Expr, Tensor, arith, const, index
+from tilewright.errors import ScheduleError
+from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.dag import scan_first_rows
 from tilewright.schedule import steps
 from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.schedule import Schedule, move
@@ -23,20 +27,36 @@ _PARALLEL_READS = 50_000  # Fewer do not pay for waking other threads.
 _PARTIAL_VECTORS, _TILE_VECTORS, _TILE_ROWS = 4, 2, 4
 
 
-def safeguarded(schedule: Schedule, target: Target) -> Schedule:
+class Safeguarded(NamedTuple):
+    schedule: Schedule
+    is_wild: Expr = FALSE  # Whether zeros were skipped that should have made a NaN. Then all is computed again.
+
+
+def safeguarded(schedule: Schedule, target: Target) -> Safeguarded:
     if not any(isinstance(step, steps.Winograd | steps.SkipZeros) for step in schedule.steps):
-        return schedule
-    result = _Safeguarded(schedule.outputs)
+        return Safeguarded(schedule)
+    result = _GuardingSchedule(schedule.outputs)
     for step in schedule.steps:
         result.apply(step)
     result.place_safeguards(target)
+    return Safeguarded(result, result.is_wild)
+
+
+def plain_way(schedule: Schedule, target: Target) -> Schedule:
+    """The same outputs with nothing rewritten. It runs only when they hold a NaN, so simple loops will do."""
+    result = Schedule(schedule.outputs)
+    for stage in result.stages:
+        if isinstance(op := stage.op, ComputeOp) and op.is_reorderable and not target.device:
+            with suppress(ScheduleError):  # Ranges that vary allow no vectors.
+                _arrange_for_cpu(stage, target)
     return result
 
 
-class _Safeguarded(Schedule):
+class _GuardingSchedule(Schedule):
     def __init__(self, outputs: Iterable[object]) -> None:
         super().__init__(outputs)
         self._safeguards: list[Stage] = []
+        self.is_wild = FALSE
 
     def _winograd(self, stage: Stage, size: int) -> tuple[Tensor, ...]:
         op, added = self._rewritable(stage, "use Winograd's form"), super()._winograd(stage, size)
@@ -47,15 +67,21 @@ class _Safeguarded(Schedule):
         for test in fallback.tests:
             self._add_safeguard(transform, test)
         self._add_safeguard(transform, fallback.plain).needed = fallback.needed
-        self._choose(stage, fallback.is_tame, fallback.plain_value)
+        assert isinstance(stage.op, ComputeOp)
+        chosen = arith.select(fallback.is_tame, stage.op.body[0], fallback.plain_value)
+        self._restart(stage, replace(op, body=(chosen,), reducer=None, reduce_axis=()))
         return added
 
     def _skip_zeros(self, stage: Stage) -> OneHotSum:
         found = super()._skip_zeros(stage)
-        if found.other is not None:
-            counts, dropped_a_nan = found.nan_test(stage.name)
-            self._add_safeguard(stage, counts)
-            self._choose(stage, arith.logical_not(dropped_a_nan), const(math.nan, found.other.dtype))
+        if found.other is not None and stage.origin_op in scan_first_rows(each.origin_op for each in self.stages):
+            self.is_wild = TRUE  # A cell's values are gone by the time they could be tested.
+        elif found.other is not None:
+            for parts, total in found.finiteness_tests(stage.name):
+                self._add_safeguard(stage, parts)
+                self._add_safeguard(stage, total)
+                zero_or_nan = total.output().load(())
+                self.is_wild = arith.combine(Op.OR, self.is_wild, arith.combine(Op.NE, zero_or_nan, zero_or_nan))
         return found
 
     def _add_safeguard(self, before: Stage, op: ComputeOp) -> Stage:
@@ -64,10 +90,6 @@ class _Safeguarded(Schedule):
         self.stages.insert(self.stages.index(before), stage)
         self._safeguards.append(stage)
         return stage
-
-    def _choose(self, stage: Stage, is_tame: Expr, otherwise: Expr) -> None:
-        assert isinstance(stage.op, ComputeOp)
-        self._restart(stage, replace(stage.op, body=(arith.select(is_tame, stage.op.body[0], otherwise),)))
 
     def place_safeguards(self, target: Target) -> None:
         """They run at the root, so what they read of stages inside loops is computed again, or else moved out."""
@@ -81,7 +103,7 @@ class _Safeguarded(Schedule):
             if target.device:
                 stage.fuse(*(loop for loop in stage.leaf_iter_vars if not loop.reduces))
             else:
-                _arrange_for_cpu(stage, target.vector_bytes // dt.size(op.body[0].dtype))
+                _arrange_for_cpu(stage, target)
         self._move_sources_out(target)
 
     def _move_sources_out(self, target: Target) -> None:
@@ -99,8 +121,9 @@ class _Safeguarded(Schedule):
             needed.update(self[tensor] for tensor in stage.inputs)
 
 
-def _arrange_for_cpu(stage: Stage, lanes: int) -> None:
+def _arrange_for_cpu(stage: Stage, target: Target) -> None:
     assert isinstance(op := stage.op, ComputeOp)
+    lanes = target.vector_bytes // dt.size(op.body[0].dtype)
     if stage.needed.reads_data:
         _arrange_fallback(stage, op, lanes)
         return

@@ -267,7 +267,7 @@ class Schedule:
     def _skip_zeros(self, stage: Stage) -> OneHotSum:
         if (found := find_one_hot(self._rewritable(stage, "skip zeros"))) is None:
             raise stage.refuse("skip zeros", "it is no sum with a factor that is zero unless two indices agree")
-        self._restart(stage, found.shortened())
+        self._restart(stage, found.shortened)
         return found
 
     def _restart(self, stage: Stage, op: ComputeOp) -> None:

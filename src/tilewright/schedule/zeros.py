@@ -1,16 +1,17 @@
 """Drops the terms of a sum that are zero by the indices alone, as in a product with a one-hot tensor."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.ir import TRUE, ZERO, ComputeOp, Expr, Op, arith, const, index
+from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import within
-from tilewright.ir.walk import Rewriter, reads, substitute
+from tilewright.ir.walk import Rewriter, postorder, reads, substitute
 from tilewright.schedule.rewrites import summed_over
 
 _MAX_STAGES = 8  # Through which a factor is followed.
+_TEST_PARTS = 8  # At least, for threads to share.
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,32 +19,56 @@ class OneHotSum:
     """A sum in which an equation decides some of the axes."""
 
     op: ComputeOp
-    point: Mapping[Expr, Expr]  # Those axes' values in the one term that is not multiplied by zero.
-    exists: Expr  # Whether there is such a term.
-    kept: Expr  # The term, before `point` is put in.
-    other: Expr | None  # What the zeros multiply, if that could be NaN or infinite.
-
-    def shortened(self) -> ComputeOp:
-        """Right wherever `other` is finite."""
-        body = arith.select(self.exists, substitute(self.kept, self.point), const(0, self.kept.dtype))
-        remaining = tuple(axis for axis in self.op.reduce_axis if axis.var not in self.point)
-        return replace(self.op, body=(body,), reducer=self.op.reducer if remaining else None, reduce_axis=remaining)
+    shortened: ComputeOp  # Without those axes. It is right wherever `other` is finite.
+    other: Expr | None  # What the zeros multiply, if that is a float.
 
     @property
     def saves_work(self) -> bool:
         """Every value of `other` must still be looked at, which pays only if several results share it."""
         return self.other is None or any(x.extent.hi > 1 and x.var not in self.other.vars for x in self.op.axis)
 
-    def nan_test(self, name: str) -> tuple[ComputeOp, Expr]:
-        """A stage that counts the values of `other` that are not finite, and whether a dropped term has one."""
+    def finiteness_tests(self, name: str) -> list[tuple[ComputeOp, ComputeOp]]:
+        """Pairs of stages. The second of each gives 0 if some values that `other` takes are all finite, else NaN."""
         assert self.other is not None
-        not_finite = arith.logical_not(abs(self.other) < math.inf)
-        axes = (*self.op.axis, *self.op.reduce_axis)
-        kept = [axis for axis in axes if axis.var in self.other.vars and axis.var not in self.point]
-        dropped = [axis for axis in axes if axis.var in self.point]
-        counts, count = summed_over(f"{name}.wild", kept, dropped, arith.cast("int32", not_finite))
-        in_kept_term = arith.all_of([self.exists, substitute(not_finite, self.point)])
-        return counts, count > arith.cast("int32", in_kept_term)
+        if (sources := _chosen_from(self.other)) is None:
+            axes = [axis for axis in (*self.op.axis, *self.op.reduce_axis) if axis.var in self.other.vars]
+            return [_finiteness_test(name, axes, self.other)]
+        tests = []
+        for source in sources:
+            axes = [Axis(f"ax{n}", size) for n, size in enumerate(source.shape)]
+            tests.append(_finiteness_test(name, axes, source.load([axis.var for axis in axes])))
+        return tests
+
+
+def _chosen_from(value: Expr) -> list[Tensor] | None:
+    """Tensors such that `value` is finite if they are, seen through stages that only move and pad. None if unsure."""
+
+    def only_moves(root: Expr) -> bool:
+        nodes = _float_nodes(root)
+        return all(x.op in (Op.LOAD, Op.SELECT) or (x.is_const and math.isfinite(x.value)) for x in nodes)
+
+    if not only_moves(value):
+        return None
+    found: dict[Tensor, bool] = {}
+    pending = [value]
+    while pending:
+        for tensor in (x.value for x in _float_nodes(pending.pop()) if x.op is Op.LOAD and x.value not in found):
+            body = tensor.op.body[tensor.value_index] if isinstance(tensor.op, ComputeOp) else None
+            moved = body is not None and not tensor.op.reducer and only_moves(body)
+            found[tensor] = not moved
+            pending += [body] if moved and body is not None else []
+    return [tensor for tensor, is_source in found.items() if is_source]
+
+
+def _float_nodes(root: Expr) -> list[Expr]:
+    return list(postorder([root], lambda node: dt.is_float(node.dtype)))
+
+
+def _finiteness_test(name: str, axes: Sequence[Axis], value: Expr) -> tuple[ComputeOp, ComputeOp]:
+    kept = next((n for n in range(len(axes)) if math.prod(x.extent.hi for x in axes[:n]) >= _TEST_PARTS), 0)
+    times_zero = arith.combine(Op.MUL, value, const(0, value.dtype))
+    parts, part = summed_over(f"{name}.finite_parts", axes[:kept], axes[kept:], times_zero)
+    return parts, summed_over(f"{name}.finite", (), axes[:kept], part)[0]
 
 
 def find_one_hot(op: ComputeOp) -> OneHotSum | None:
@@ -63,8 +88,12 @@ def find_one_hot(op: ComputeOp) -> OneHotSum | None:
             choice = choice.args[0]
         if choice.op is Op.EQ and choice.args[0].dtype == dt.INDEX and (solved := _solve(op, index.sub(*choice.args))):
             kept = substitute(term, {factor: substitute(_spelled_out(factor), {choice: TRUE})})
+            point, exists = solved
+            body = arith.select(exists, substitute(kept, point), const(0, kept.dtype))
+            remaining = tuple(axis for axis in op.reduce_axis if axis.var not in point)
+            shortened = replace(op, body=(body,), reducer=reducer if remaining else None, reduce_axis=remaining)
             multiplies_floats = factor is not term and dt.is_float(term.dtype)
-            return OneHotSum(op, *solved, kept, term.args[factor is term.args[0]] if multiplies_floats else None)
+            return OneHotSum(op, shortened, term.args[factor is term.args[0]] if multiplies_floats else None)
     return None
 
 

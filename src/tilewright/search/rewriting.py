@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from tilewright.ir import ComputeOp
-from tilewright.lower.plan import constant_stages
+from tilewright.lower.plan import constant_stages, scans_around
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.winograd import TRANSFORMS, find_convolution
 from tilewright.schedule.zeros import find_one_hot
@@ -15,10 +15,12 @@ _WINOGRAD_CHANNELS = 8  # With fewer, the transforms cost more than the products
 
 def rewrite_stages(task: Task, schedule: Schedule, choices: Choices, taken: Collection[Stage]) -> None:
     fixed = constant_stages(schedule, (), task.constant_tensors)
+    in_scans = scans_around(schedule)
     for stage in list(schedule.stages):
         if not isinstance(op := stage.op, ComputeOp) or not op.reducer or stage in taken or stage in fixed:
             continue
-        if task.target.skips_zeros and (one_hot := find_one_hot(op)) and one_hot.saves_work:
+        one_hot = find_one_hot(op) if task.target.skips_zeros else None
+        if one_hot and one_hot.saves_work and (one_hot.other is None or stage not in in_scans):
             stage.skip_zeros()
         elif task.target.winograd and (match := find_convolution(op)):
             worthwhile = match.filter.value.size >= 3 ** len(match.windows) * _WINOGRAD_CHANNELS**2

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import ComputeOp, Expr, Op, Tensor, arith, define
+from tilewright.ir import ComputeOp, Op, Tensor, arith, define
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import check_reads
 from tilewright.ir.update import COMBINATIONS, UpdateOp, most_collisions
@@ -32,10 +32,7 @@ def update(
     if not isinstance(written, tuple | list) or len(written) != 2:
         raise DefinitionError(f"the formula of {name!r} must return a pair: the subscripts, and the value")
     place = base(*(written[0] if isinstance(written[0], tuple | list) else [written[0]]))
-    value = arith.as_expr(written[1], base.dtype)
-    if not _holds(base.dtype, value):
-        raise DefinitionError(f"{name!r} would narrow {value.dtype} values to {base.dtype}; cast them, or the base")
-
+    value = arith.fitted(written[1], base.dtype, f"in {name!r}, the value")
     operator = COMBINATIONS[combine] if combine else None
     patch = ComputeOp(name, axes, (value, *place.args))
     define.check_variables(patch)
@@ -51,13 +48,6 @@ def update(
     if dtype == base.dtype:
         return op.output()
     return define.broadcast(lambda x: arith.cast(base.dtype, x), op.output(), name=name)
-
-
-def _holds(dtype: str, value: Expr) -> bool:
-    if dt.is_float(dtype) or dt.is_float(value.dtype):
-        return dt.promote(value.dtype, dtype) == dtype
-    low, high = dt.integer_range(dtype)
-    return dtype == "int64" and value.dtype == dt.INDEX or bool(low <= value.lo and value.hi <= high)
 
 
 def _working_type(dtype: str, operator: Op | None, patch: ComputeOp) -> str:
