@@ -18,7 +18,10 @@ int main(void) {
     for (int i = 0; i < LAYER_IN_X_SIZE; i++)
         x[i] = 1.0f;
 
-    layer_run(context, x, y);
+    if (layer_run(context, x, y)) {
+        fputs("an index was out of range\n", stderr);
+        return 1;
+    }
     printf("%.5f ... %.5f\n", y[0], y[LAYER_OUT_Y_SIZE - 1]);
 
     layer_destroy(context);

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from measure.measure_helpers import Swapping, handwritten, naive, product, split, task_of
 
+from tilewright import te
 from tilewright.errors import CallError, TuningError
 from tilewright.measure import LocalWorkers, Measurer, sample_inputs, time_interleaved, time_kernels
 from tilewright.measure.wire import success
@@ -204,3 +205,14 @@ def test_loaded_kernels_are_timed_in_this_process():
     inputs, constants = sample_inputs(task)
     first, second = time_kernels([load_artifact(naive(task), constants)] * 2, inputs, seconds=0.01)
     assert len(first.samples) == len(second.samples) >= 1 and first.median > 0
+
+
+def test_a_variant_that_sums_in_one_long_row_is_rejected(workers):
+    def total(fold):
+        a, k = te.placeholder((100_000,)), te.reduce_axis((0, 100_000))
+        return [a, te.compute((), lambda: fold(a[k], axis=k))]
+
+    in_order = te.comm_reducer(lambda so_far, new: so_far - -new, lambda dtype: te.const(0, dtype))
+    bench = open_bench(workers, task_of(total(te.sum)))
+    [_, trial] = bench.compare([Candidate(variant=task_of(total(in_order)).dag.to_json())], seconds=0.01)
+    assert trial.status == "wrong" and "first 9998." in trial.error

@@ -111,6 +111,7 @@ class _Cutter:
             heavy = is_heavy(op)
             is_layer = isinstance(op, ScanOp | UpdateOp) or (heavy and not self._fixed.isdisjoint(edges))
             own = chains[op] = _Group(op, set(edges), heavy, is_reduction(op) and not heavy, is_layer)
+            own.stages -= isinstance(op, UpdateOp)  # It adds nothing to a search.
             host = self._host(own, {chains[reader] for reader in self._readers[op]})
             if host is None or max(self._readers[op].values()) is not Reading.SAME:
                 continue

@@ -1,0 +1,74 @@
+"""Winograd's form and skipped zeros give the formula's result on data that does not suit them."""
+
+import numpy as np
+import pytest
+from workloads import erosion
+
+import tilewright as tw
+from tilewright import ops, te
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(1, 13, 14, 16)).astype("float32")
+W = RANDOM.normal(size=(3, 3, 16, 8)).astype("float32")
+
+
+@pytest.fixture(scope="module", params=[2, 4])
+def convolutions(request):
+    """In Winograd's form, and summed plainly."""
+    x, w = te.placeholder(X.shape), te.placeholder(W.shape)
+    y = ops.conv2d(x, w, padding=1, channels_last=True)
+    s = te.create_schedule(y)
+    s.winograd(y, request.param)
+    return tw.build([x, w, y], s), tw.build([x, w, y], "naive")
+
+
+@pytest.mark.parametrize("place", [(0, 0, 0, 0), (0, 6, 7, 3), (0, 12, 13, 15), (0, 4, 3)])
+@pytest.mark.parametrize("value", [-3e8, 5e3, 2e37, np.nan, np.inf])
+def test_a_wild_pixel_reaches_only_the_outputs_that_read_it(convolutions, place, value):
+    x = X.copy()
+    x[place] = value
+    found, wanted = (kernel(x, W / 16) for kernel in convolutions)
+    np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_a_weight_that_is_not_finite(convolutions):
+    w = W.copy()
+    w[0, 1, 2, 3] = np.inf
+    np.testing.assert_allclose(*(kernel(X, w) for kernel in convolutions), rtol=1e-4, atol=1e-4)
+
+
+def test_a_channel_counts_by_its_weights(convolutions):
+    x, w = X.copy(), W.copy()
+    x[..., 0] *= 1e6
+    w[:, :, 0] /= 1e6
+    x[0, 6, 7, 3] = 1e5
+    np.testing.assert_allclose(*(kernel(x, w) for kernel in convolutions), rtol=1e-4, atol=1e-3)
+
+
+def test_only_the_tiles_near_a_wild_pixel_leave_winograds_form(convolutions):
+    kernel, x = convolutions[0], X.copy()
+    x[0, 0, 0] = np.nan
+    np.testing.assert_array_equal(kernel(x, W)[:, 4:], kernel(X, W)[:, 4:])
+    assert (kernel(X, W) != convolutions[1](X, W)).mean() > 0.5
+
+
+@pytest.mark.parametrize("value", [2.0, np.nan, np.inf])
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_skipped_zero_still_makes_a_nan(value, computed):
+    x, k = te.placeholder((4,)), te.reduce_axis((0, 4))
+    a = x * 3 if computed else x
+    tensors = [x, te.compute((5,), lambda i: te.sum(a[k] * te.if_then_else(k == i, 1.0, 0.0), axis=k))]
+    kernel, values = tw.build(tensors), np.array([1, value, 3, 4], np.float32)
+    assert "skip_zeros" in kernel.source("schedule")
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(kernel(values), (np.eye(5, 4) * values * (3 if computed else 1)).sum(1))
+
+
+@pytest.mark.parametrize("value", [0.0, -np.inf])
+def test_a_window_that_is_separated_after_its_zeros_are_skipped(value):
+    tensors = erosion(2, 20, 5)
+    kernel, image = tw.build(tensors), RANDOM.normal(size=(1, 2, 20, 20)).astype("float32")
+    assert "skip_zeros" in kernel.source("schedule") and "separate" in kernel.source("schedule")
+    image[0, 1, 9, 9] = value
+    np.testing.assert_array_equal(kernel(image), tw.reference(tensors, image))
+    assert np.isnan(kernel(image)).sum() == (25 if value else 0)
