@@ -60,6 +60,12 @@ def medley():
     return [x, places, te.compute((6,), lambda i: (total[i] - most[i]).astype("float64"), name="y")]
 
 
+def histogram():
+    """An update, whose subscripts come from data and so are checked."""
+    bins, start = te.placeholder((20,), "int32", name="bins"), te.placeholder((6,), name="start")
+    return [bins, start, te.update(start, (20,), lambda i: (bins[i], 1.0), "add", name="counts")]
+
+
 def scheduled_by_hand(tensors):
     """A schedule of `layer` with most kinds of step."""
     _, w, y = tensors

@@ -1,7 +1,7 @@
 """Writes the samples: `PYTHONPATH=tests python -m formats.write_samples FOLDER`.
 
 Those in `v1` were written by release 0.1.0 and stand for users' files, so they are never written again.
-A new version of a format gets a new folder.
+A new version of a format gets a new folder: `v2` keeps the `histogram` files, which only version 2 can hold.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from formats.computations import W, layer, medley, registered, scheduled_by_hand
+from formats.computations import W, histogram, layer, medley, registered, scheduled_by_hand
 
 import tilewright as tw
 from tilewright.legacy import auto_scheduler, autotvm
@@ -62,6 +62,12 @@ def write_kernels(folder):
         kernel.save(folder / f"layer-{name}.twk")
 
 
+def write_histogram(folder):
+    (folder / "histogram.json").write_text(tw.Dag(histogram()).to_json() + "\n")
+    for name, target in CPUS.items():
+        tw.build(histogram(), "default", target=target, threads=1).save(folder / f"histogram-{name}.twk")
+
+
 def write_logs(folder):
     task = auto_scheduler.SearchTask(layer, (6,), target="llvm")
     log = auto_scheduler.RecordToFile(str(folder / "ansor.log"))
@@ -78,6 +84,7 @@ def main(folder):
     (folder / "steps.json").write_text(steps_to_json(scheduled_by_hand(layer()).steps) + "\n")
     write_records(folder)
     write_kernels(folder)
+    write_histogram(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.
         write_logs(folder)
