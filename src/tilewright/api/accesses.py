@@ -8,11 +8,12 @@ import dis
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-_ALIASES = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}
+_ALIASES = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST", "PRECALL": "CALL"}
 # What follows a path that is only assigned to, or is a counter such as `calls += 1`. Neither can reach the result.
 _ONLY_WRITTEN = re.compile(
     "STORE_ATTR|LOAD_CONST STORE_SUBSCR"
@@ -23,7 +24,7 @@ _LONGEST_PATTERN = 9
 
 
 class Step(NamedTuple):
-    kind: Literal["attribute", "item"]
+    kind: Literal["attribute", "item", "get"]  # The last is a call `.get(key)`, with constants for arguments.
     key: Any
 
 
@@ -41,23 +42,30 @@ class _Instruction(NamedTuple):
 @lru_cache(maxsize=256)
 def accesses(code: CodeType) -> tuple[Access, ...]:
     """Those of the functions defined inside it are included."""
-    found = list(_own_accesses(code))
+    instructions = [_plain(each) for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    found = list(_own_accesses(code, instructions))
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             found += [each for each in accesses(inner) if each.scope != "variable" or each.name in inner.co_freevars]
-    return tuple(found)
+    imports = [position for position, each in enumerate(instructions) if each.name == "IMPORT_NAME"]
+    return (*found, *(each for position in imports for each in _imported(instructions, position, found)))
 
 
-def _own_accesses(code: CodeType) -> Iterator[Access]:
-    instructions = [_plain(each) for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+def _imported(instructions: Sequence[_Instruction], position: int, found: Sequence[Access]) -> list[Access]:
+    """What an import statement gives access to. `found` has the paths from the variable that it may bind."""
+    level, members, module = (each.value for each in instructions[position - 2 : position + 1])
+    if members:
+        return [Access("import", "." * level + module, (Step("attribute", member),)) for member in members]
+    package = module.partition(".")[0]  # `import a.b` binds `a`.
+    store, variable = instructions[position + 1]
+    if store not in ("STORE_FAST", "STORE_DEREF"):
+        return [Access("import", module), Access("import", package)]
+    return [Access("import", package, steps) for scope, name, steps in found if (scope, name) == ("variable", variable)]
+
+
+def _own_accesses(code: CodeType, instructions: Sequence[_Instruction]) -> Iterator[Access]:
     for position, (name, value) in enumerate(instructions):
-        if name == "IMPORT_NAME":
-            level, members = (each.value for each in instructions[position - 2 : position])
-            module = "." * level + value
-            yield Access("import", module)
-            if value and not level and not members:  # `import a.b` binds `a`.
-                yield Access("import", value.partition(".")[0])
-        elif "LOAD_FAST" in name and isinstance(value, tuple):  # Two instructions in one.
+        if "LOAD_FAST" in name and isinstance(value, tuple):  # Two instructions in one.
             yield Access("variable", value[0])
             yield from _path("variable", instructions, position, value[1])
         elif name in _GLOBAL_LOADS:
@@ -74,6 +82,11 @@ def _plain(instruction: dis.Instruction) -> _Instruction:
     return _Instruction(_ALIASES.get(instruction.opname, instruction.opname), instruction.argval)
 
 
+def _is_call_on_constants(instructions: Sequence[_Instruction]) -> bool:
+    count = len(list(takewhile(lambda each: each.name == "LOAD_CONST", instructions)))
+    return count > 0 and ("CALL", count) in instructions[count : count + 1]
+
+
 def _path(
     scope: Literal["global", "variable"], instructions: Sequence[_Instruction], start: int, name: str
 ) -> Iterator[Access]:
@@ -81,6 +94,9 @@ def _path(
     while True:
         following = instructions[position : position + _LONGEST_PATTERN]
         match following:
+            case [("LOAD_ATTR", "get"), (_, key), *_] if _is_call_on_constants(following[1:]):
+                yield Access(scope, name, (*steps, Step("get", key)))
+                return
             case [("LOAD_ATTR", attribute), *_]:
                 steps.append(Step("attribute", attribute))
                 position += 1

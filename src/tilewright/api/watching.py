@@ -50,6 +50,11 @@ _PLAINLY_INDEXED = (dict, OrderedDict, MappingProxyType, list, tuple, type(os.en
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype")
 _ONLY_ADDING = ("append", "appendleft", "extend", "add")
 _MISSING, _UNBOUND = object(), object()
+_TAKING: dict[str, Callable[[Any, Any], Any]] = {
+    "attribute": getattr,
+    "item": operator.getitem,
+    "get": lambda mapping, key: mapping.get(key, _UNBOUND),
+}
 
 Read = Callable[[], Any]
 
@@ -151,13 +156,15 @@ class _Survey:
         for step in steps:
             if type(value) in _COLLECTIONS and step.kind == "attribute" and step.key in _ONLY_ADDING:
                 return
+            if step.kind == "get" and type(value) not in (*_MAPPINGS, type(os.environ)):
+                step = Step("attribute", "get")
             if is_constant(value) or not _can_take(value, step):
                 break
             value = self._step(value, step)
         self._pending.append(value)
 
     def _step(self, owner: Any, step: Step) -> Any:
-        read = partial(getattr if step.kind == "attribute" else operator.getitem, owner, step.key)
+        read = partial(_TAKING[step.kind], owner, step.key)
         return self._note((id(owner), step.kind, repr(step.key)), read)
 
     def _whole(self, value: Any) -> None:
@@ -254,7 +261,7 @@ def _can_take(owner: Any, step: Step) -> bool:
         if step.kind == "attribute":
             return step.key in _ARRAY_FACTS
         return is_constant(_attempt(partial(operator.getitem, owner, step.key)))
-    return step.kind == "attribute" or type(owner) in _PLAINLY_INDEXED
+    return step.kind != "item" or type(owner) in _PLAINLY_INDEXED
 
 
 def _attempt(read: Read) -> Any:
