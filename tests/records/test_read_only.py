@@ -85,12 +85,15 @@ def mounted_read_only(folder, *command):
 COMMANDS = """
 import sys
 from tilewright.cli import main
+from tilewright.cli.doctor import _records
+from tilewright.records import Database
 
 for command in ["report --no-naive", "show", "tune --trials 1"]:
     try:
         main([*command.split(), "kernels.py:double", "--threads=1", "--db=records/records.db"])
     except SystemExit as stop:
         print("status", stop.code)
+print(_records(Database("records/records.db")))
 main(["db", "merge", "records/records.db", "--db=merged.db"])
 """
 
@@ -114,6 +117,7 @@ def test_on_a_read_only_file_system_only_adding_records_is_refused(tmp_path, mon
     done = mounted_read_only(folder, sys.executable, "-c", COMMANDS)
     assert [line[-1] for line in done.stdout.splitlines() if line.startswith("status")] == ["0", "0", "1"], done.stderr
     assert "records.db: it is read-only" in done.stderr
+    assert "records.db is read-only and holds 1 tasks" in done.stdout
     assert "1 new trials" in done.stdout
 
     Path("ansor.py").write_text(ANSOR)

@@ -18,6 +18,7 @@ from tilewright.errors import Error, TargetError
 from tilewright.ir import Dag, Tensor
 from tilewright.measure import Measurer, measure_ceilings
 from tilewright.records import Database, versions
+from tilewright.records.connection import is_read_only
 from tilewright.report import plain
 from tilewright.target import resolve_target
 from tilewright.task import Task
@@ -89,5 +90,7 @@ def _library(name: str) -> str:
 
 def _records(database: Database) -> str:
     with database:
+        if database.path.exists() and is_read_only(database.path):
+            return f"{database.path} is read-only and holds {len(database.tasks())} tasks; to tune, name another file"
         database.create()
         return f"{database.path} is writable and holds {len(database.tasks())} tasks"
