@@ -53,6 +53,17 @@ def test_calls_with_arrays(target, tmp_path):
     np.testing.assert_array_equal(loaded(X), wanted)
 
 
+def test_timing_reads_what_the_inputs_hold_now(target):
+    length = te.placeholder((1,), "int32", name="length")
+    x, k = te.placeholder((1 << 18,), name="x"), te.reduce_axis((0, length[0]), name="k")
+    kernel = tw.build([length, x, te.compute((1,), lambda _: te.max(x[k], axis=k))], "naive", target=target)
+    count = np.ones(1, np.int32)
+    bound = kernel.bind([count, np.ones(x.shape, np.float32)], [np.zeros(1, np.float32)])
+    short = min(bound.time() for _ in range(5))
+    count[0] = x.shape[0]
+    assert bound.time() > 5 * short
+
+
 def test_empty_and_rank_0_tensors(target):
     x, k = te.placeholder((0, 3)), te.reduce_axis((0, 0))
     copy, total = tw.build([x, x + 1, te.compute((), lambda: te.sum(x[k, 0], axis=k))], target=target)(X[:0, :3])

@@ -32,7 +32,7 @@ from tilewright.program.link import link
 from tilewright.program.structure import is_view
 from tilewright.runtime import Artifact, load_artifact
 from tilewright.runtime.arrays import Array, aligned_copy, aligned_empty
-from tilewright.runtime.kernel import Bound
+from tilewright.runtime.bound import Bound
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.target import Target
 from tilewright.task import Task

@@ -57,7 +57,7 @@ def time_artifacts(
     timers = [
         cold_timer(artifact, inputs, outputs)
         if cold and can_run_cold(artifact)
-        else load_artifact(artifact, constants).bind(inputs, outputs).time
+        else load_artifact(artifact, constants).bind(inputs, outputs).time_again
         for artifact in artifacts
     ]
     return time_interleaved(timers, seconds)

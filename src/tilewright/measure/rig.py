@@ -132,7 +132,7 @@ class Rig:
             inputs, _ = split_constants(self.task, self.realistic.arrays)
             timer = cold_timer(loaded.artifact, inputs, [output.array for output in self._outputs])
             return Sampler(lambda number: timer(min(number, MOST_COLD_REPEATS)), estimate)
-        return Sampler(loaded.bound.time, estimate)
+        return Sampler(loaded.bound.time_again, estimate)
 
     def _is_faithful(self, form: Form) -> bool:
         if form.winograd or form.variant is None:

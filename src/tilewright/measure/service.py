@@ -128,7 +128,7 @@ class Service:
             first_run = _checked_run(rig, loaded, slack)
             if first_run > _limit(TIMED_ONCE, rig):
                 return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
-            attempts = time_pairs(loaded.bound.time, baseline.timer)
+            attempts = time_pairs(loaded.bound.time_again, baseline.timer)
             rig.verify(artifact, rig.sharp_probes(_form(request)))
         return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
 

@@ -89,4 +89,4 @@ def time_interleaved(timers: Sequence[Timer], seconds: float = 0.5) -> list[Timi
 def time_kernels(kernels: Sequence[Kernel], inputs: Sequence[Array], seconds: float = 0.5) -> list[Timing]:
     """Time kernels that take the same inputs and give the same outputs, in this process."""
     outputs = [np.zeros(each.shape, to_numpy(each.dtype)) for each in kernels[0].parameters if each.role == "output"]
-    return time_interleaved([kernel.bind(inputs, outputs).time for kernel in kernels], seconds)
+    return time_interleaved([kernel.bind(inputs, outputs).time_again for kernel in kernels], seconds)

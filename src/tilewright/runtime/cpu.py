@@ -8,7 +8,6 @@ import numpy as np
 
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dtypes
-from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.jit import LoadedObject
@@ -48,7 +47,7 @@ class CpuKernel(Kernel):
             self._spare_workspaces.append(workspace)
             if done:
                 if status:
-                    raise_if_failed(self.artifact.checks, status[0].tolist())
+                    self._check_indices(status)
                 return results[0] if len(results) == 1 else tuple(results)
         return super().__call__(*inputs, out=results)
 

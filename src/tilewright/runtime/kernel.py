@@ -2,71 +2,24 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tilewright import display
 from tilewright.errors import CallError, needing_memory
-from tilewright.ir.checks import IndexCheck, raise_if_failed
+from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import Array, allocator, as_sequence
 from tilewright.runtime.artifact import Artifact, Parameter
+from tilewright.runtime.bound import Bound, DenseCalls
 from tilewright.runtime.files import checked_path
 from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
 from tilewright.target import Target
-
-
-class Bound:
-    """A kernel tied to its arrays, with the checks done once."""
-
-    def __init__(self, repeat: Callable[[int], float], run: Callable[[], object] | None = None) -> None:
-        self._repeat, self._run = repeat, run or (lambda: repeat(1))
-
-    def run(self) -> None:
-        self._run()
-
-    def time(self, number: int = 1) -> float:
-        """Seconds per call, over `number` calls with no Python between them."""
-        if not isinstance(number, numbers.Integral) or number < 1:
-            raise CallError(f"the number of calls to time must be a whole number from 1 up, not {number!r}")
-        return self._repeat(int(number)) / number
-
-
-class _StagedBound(Bound):
-    """Some of its arrays are copied, in or out, around each run. The copies are not timed."""
-
-    def __init__(self, dense: Bound, staging: Staging) -> None:
-        self._dense, self._staging = dense, staging
-
-    def run(self) -> None:
-        self._staging.copy_in()
-        self._dense.run()
-        self._staging.copy_out()
-
-    def time(self, number: int = 1) -> float:
-        self._staging.copy_in(outputs_too=True)  # Timing on a GPU leaves the outputs as they were.
-        seconds = self._dense.time(number)
-        self._staging.copy_out()
-        return seconds
-
-
-class _CheckedBound(Bound):
-    """A run reports bad indices. Timing does not look at what is computed."""
-
-    def __init__(self, unchecked: Bound, checks: Sequence[IndexCheck], status: Array) -> None:
-        self._unchecked, self._checks, self._status = unchecked, checks, status
-
-    def run(self) -> None:
-        self._unchecked.run()
-        raise_if_failed(self._checks, self._status.tolist())
-
-    def time(self, number: int = 1) -> float:
-        return self._unchecked.time(number)
 
 
 class Kernel(ABC):
@@ -102,8 +55,7 @@ class Kernel(ABC):
         staging.copy_in()
         status = self._new_status()
         self._execute(staging.inputs, [*staging.outputs, *status])
-        if status:
-            raise_if_failed(self.artifact.checks, status[0].tolist())
+        self._check_indices(status)
         staging.copy_out()
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -126,10 +78,8 @@ class Kernel(ABC):
         staging = Staging(inputs, outputs, self.inputs, self.outputs)
         staging.copy_in()
         status = self._new_status()
-        bound = self._bound(staging.inputs, [*staging.outputs, *status])
-        if status:
-            bound = _CheckedBound(bound, self.artifact.checks, *status)
-        return _StagedBound(bound, staging) if staging.stand_ins else bound
+        calls = self._dense_calls(staging.inputs, [*staging.outputs, *status])
+        return Bound(calls, staging, partial(self._check_indices, status))
 
     @needing_memory("to list the kernel")
     def source(self, kind: str = "llvm") -> str:
@@ -166,8 +116,13 @@ class Kernel(ABC):
         """What follows the outputs in a call: an array for the checks of indices, if there are any."""
         return [np.zeros(2, np.int64)] if self.artifact.checks else []
 
-    def _bound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
-        return Bound(self._repeater(inputs, outputs))
+    def _check_indices(self, status: Sequence[Array]) -> None:
+        if status:
+            raise_if_failed(self.artifact.checks, status[0].tolist())
+
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+        repeat = self._repeater(inputs, outputs)
+        return DenseCalls(partial(repeat, 1), repeat)
 
     def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._repeater(inputs, outputs)(1)

@@ -36,17 +36,17 @@ class Staging:
         views = checked_views(inputs, input_parameters, "input") + checked_views(outputs, output_parameters, "output")
         parameters = [*input_parameters, *output_parameters]
         check_no_overlap(views, parameters)
-        self.stand_ins: list[_StandIn] = []
+        self._stand_ins: list[_StandIn] = []
         arrays = list(map(self._dense, [*inputs, *outputs], views, parameters))
         self.inputs, self.outputs = arrays[: len(inputs)], arrays[len(inputs) :]
 
     def copy_in(self, outputs_too: bool = False) -> None:
-        for each in self.stand_ins:
+        for each in self._stand_ins:
             if outputs_too or not each.is_output:
                 each.copy(each.view, each.dense)
 
     def copy_out(self) -> None:
-        for each in self.stand_ins:
+        for each in self._stand_ins:
             if each.is_output:
                 each.copy(each.dense, each.view)
 
@@ -54,5 +54,5 @@ class Staging:
         negated = is_negated(value)
         if is_dense(view, parameter) and not negated:
             return view
-        self.stand_ins.append(_StandIn(view, empty_for(parameter), negated, parameter.role == "output"))
-        return self.stand_ins[-1].dense
+        self._stand_ins.append(_StandIn(view, empty_for(parameter), negated, parameter.role == "output"))
+        return self._stand_ins[-1].dense

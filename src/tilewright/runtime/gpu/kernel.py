@@ -13,10 +13,11 @@ from tilewright.forking import delaying_forks
 from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import Array, as_sequence
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.bound import DenseCalls
 from tilewright.runtime.gpu import tensors
 from tilewright.runtime.gpu.driver import Driver, Memory
 from tilewright.runtime.gpu.plan import Plan
-from tilewright.runtime.kernel import Bound, Kernel
+from tilewright.runtime.kernel import Kernel
 from tilewright.target.gpu import opencl_handle
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ class GpuKernel(Kernel):
     def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
         return self._timer(self._holding(inputs))
 
-    def _bound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
-        """`run` copies the arrays to the device and back. `time` is the device's time alone, from a cold cache."""
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+        """`run` copies the arrays to the device and back. `repeat` is the device's time alone, from a cold cache."""
         memories = self._holding(inputs)
 
         def run() -> None:
@@ -62,9 +63,13 @@ class GpuKernel(Kernel):
                 self._upload(memories, [*inputs, *outputs])  # The outputs too: what is not written must show.
                 self._run_and_download(memories, outputs)
 
+        def upload() -> None:
+            with self._lock:
+                self._upload(memories, inputs)
+
         if self.target.kind == "opencl":  # Its drivers finish compiling at the first launch, which no one should time.
             self._timer(memories)(1)
-        return Bound(self._timer(memories), run)
+        return DenseCalls(run, self._timer(memories), upload)
 
     def _timer(self, memories: Sequence[Memory]) -> Callable[[int], float]:
         def repeat(number: int) -> float:
