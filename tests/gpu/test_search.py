@@ -32,6 +32,15 @@ def test_random_schedules(target, kind):
         fuzz.run_case(kind, seed, target)
 
 
+def test_each_patch_of_an_update_is_estimated_as_a_launch():
+    def seconds(count):
+        parts = [te.placeholder((4, 8)) for _ in range(count)]
+        task = Task(tw.Dag([*parts, ops.concatenate(parts)]), resolve_target(HOPPER))
+        return estimate(task, automatic_space(task)(Choices())).seconds
+
+    assert seconds(20) == pytest.approx(2 * seconds(10), rel=0.1)
+
+
 def test_random_schedules_are_free_of_races_on_opencl(opencl):
     if not shutil.which("oclgrind"):
         pytest.skip("oclgrind is not installed")

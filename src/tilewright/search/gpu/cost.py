@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from tilewright.cost.estimate import Estimate
 from tilewright.cost.operations import arithmetic_cost, typical_extent
 from tilewright.errors import ScheduleError
-from tilewright.ir import ONE, ZERO, Expr, Op, Tensor, index
+from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Tensor, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Substitution
 from tilewright.lower.nests import Loop, Nest
@@ -53,12 +53,12 @@ class _Launch:
 
 def estimate(task: Task, schedule: Schedule) -> Estimate:
     device = task.target.gpu
-    plan = plan_schedule(schedule, task.dag.outputs, task.constant_tensors, task.target.vector_bytes)
+    plan = plan_schedule(schedule, task.dag.outputs, task.constant_tensors, task.target.vector_bytes, on_gpu=True)
     timed = []
     for root in plan.roots:
         if root not in plan.once:
-            steps = typical_extent(root.loops[0].extent) if root.prologue else 1
-            for nest in root.loops[0].attached if root.prologue else [root]:
+            steps, nests = _launches(root)
+            for nest in nests:
                 launch = _survey(nest, device)
                 parts = _cycles(launch, device)
                 timed.append((steps * (_LAUNCH_CYCLES + math.hypot(*parts[1:])), launch, parts))
@@ -66,6 +66,13 @@ def estimate(task: Task, schedule: Schedule) -> Estimate:
     longest, launch, parts = max(timed, key=lambda entry: entry[0], default=(0, _Launch(), _cycles(_Launch(), device)))
     features = (total, len(timed), longest, *parts, *astuple(launch))
     return Estimate(total / _HERTZ, tuple(math.log2(1 + value) for value in features))
+
+
+def _launches(root: Nest) -> tuple[int, list[Nest]]:
+    """How many times they run, and the nests that are each a launch."""
+    if isinstance(root.stage.op, ScanOp):
+        return typical_extent(root.loops[0].extent), root.loops[0].attached
+    return 1, root.prologue or [root]
 
 
 def _cycles(launch: _Launch, device: Device) -> tuple[float, ...]:
