@@ -78,6 +78,11 @@ def test_ranges_from_data_of_every_length():
     np.testing.assert_allclose(found, np.diff(edges) / 10, CLOSE)
 
 
+def test_factors_on_both_sides_of_one():
+    x = np.random.default_rng(0).normal(1, 1e-4, (500_000, 2)).astype("float32")
+    np.testing.assert_allclose(tw.jit(lambda a: ops.prod(a, 0))(x), x.prod(0, "float64"), 1e-6)
+
+
 def test_a_long_product_of_numbers():
     x = np.full(3_000_000, 1 + 2**-22, "float32")  # Past 1.25, each step in a row would round up.
     np.testing.assert_allclose(tw.jit(ops.prod, threads=1)(x), (1 + 2**-22) ** len(x), 1e-3)

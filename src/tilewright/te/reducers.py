@@ -1,6 +1,7 @@
 """Sums, extremes and reducers of the user's own."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from tilewright.ir import TRUE, Axis, Expr, Op, Reducer, arith, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import Reduced, Reduction
 from tilewright.ir.reducer import accumulated, builtin_reducer, define_reducer
+
+_MANY_FACTORS = 4096
 
 
 def _reduce(make: Callable[[list[str]], Reducer], expr: Any, axis: Any, where: Any, init: Any) -> Any:
@@ -20,6 +23,11 @@ def _reduce(make: Callable[[list[str]], Reducer], expr: Any, axis: Any, where: A
     sources = tuple(arith.widen(x, "float32") if x.dtype in dt.HALVES else arith.storable(x) for x in values)
     reducer = make([source.dtype for source in sources])
     dtypes = tuple(x.dtype if x.dtype in dt.HALVES else source.dtype for x, source in zip(values, sources, strict=True))
+    is_product = reducer.operators == (Op.MUL,) and sources[0].dtype == "float32"
+    if is_product and math.prod(each.extent.hi for each in axes) > _MANY_FACTORS:
+        # In any order, every factor's rounding reaches the result. Blocks cannot help that, but more digits do.
+        sources = (arith.widen(sources[0], "float64"),)
+        reducer = make(["float64"])
     starts = () if init is None else init if isinstance(init, tuple | list) else (init,)
     if starts and len(starts) != len(sources):
         raise DefinitionError(f"init= has {len(starts)} values for a reduction of {len(sources)}")
