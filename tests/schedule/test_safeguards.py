@@ -37,6 +37,13 @@ def test_a_weight_that_is_not_finite(convolutions):
     np.testing.assert_allclose(*(kernel(X, w) for kernel in convolutions), rtol=1e-4, atol=1e-4)
 
 
+def test_a_huge_weight_spares_the_outputs_where_it_meets_padding(convolutions):
+    w = W.copy()
+    w[0, 0, 2, 3] = 3e8
+    found, wanted = (kernel(X, w) for kernel in convolutions)
+    np.testing.assert_allclose(found[:, 0], wanted[:, 0], rtol=1e-4, atol=1e-4)
+
+
 def test_a_channel_counts_by_its_weights(convolutions):
     x, w = X.copy(), W.copy()
     x[..., 0] *= 1e6

@@ -5,6 +5,9 @@ A tile is *tame* if it is finite, and every output's window holds something not 
 
 Sizes are taken over *cells*, which are one or two positions a side and offset so that each window holds a whole
 one. Channels count in proportion to their weights.
+
+The transforms mix a filter's taps too, so a large one spoils an output at which it meets only a zero, as in padding.
+No tile is tame unless each feature's taps are of like size.
 """
 
 import itertools
@@ -20,6 +23,7 @@ from tilewright.schedule.rewrites import summed_over
 from tilewright.schedule.winograd import Convolution, Window
 
 TAME_RATIO = 16  # An output's error may be this many times what its own window would cause.
+_TAP_RATIO = 64  # Between a feature's heaviest tap and its lightest, each summed over the channels.
 _HEADROOM = 2.0**14  # Above all that the transforms can multiply by, so the test overflows before they do.
 
 
@@ -67,6 +71,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
     walked = [axis for axis in (*places, *op.reduce_axis) if axis.var in match.filter.vars]
     weights, weight = summed_over(f"{name}.weights", [*features[:-1], *walked, *features[-1:]], (), match.filter)
     strengths, levels = _levels(op, match, lines, places, features, weight, name)
+    taps, unevenness = _unevenness(op, match, weight, name)
 
     tiles = {line.window.position: Axis("tile", -(-line.outputs // size)) for line in lines}
     tile_axes = tuple(tiles.get(axis, axis) for axis in places)
@@ -76,7 +81,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
         return map(levels.output().load, itertools.product(*(cells.get(axis, [axis.var]) for axis in places)))
 
     largest, least = _folded(Op.MAX, levels_in_tile(1)), _folded(Op.MIN, levels_in_tile(0))
-    conditions = [largest < math.inf, largest * (1 / TAME_RATIO) <= least]
+    conditions = [largest < math.inf, largest * (1 / TAME_RATIO) <= least, unevenness.output().load(()) <= 0]
     tame = ComputeOp(f"{name}.tame", tile_axes, (arith.all_of(conditions),))
 
     within = {line.window.position: Axis("within", size) for line in lines}
@@ -90,7 +95,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
     tile = [index.floordiv(axis.var, size) if axis in tiles else axis.var for axis in places]
     in_tile = [index.floormod(axis.var, size) for axis in within]
     return Fallback(
-        tests=(weights, strengths, levels, tame),
+        tests=(weights, strengths, levels, taps, unevenness, tame),
         plain=plain,
         needed=arith.logical_not(tame.output().load([axis.var for axis in tile_axes])),
         is_tame=tame.output().load(tile),
@@ -123,6 +128,20 @@ def _levels(
     level = _folded(Op.ADD, magnitudes) * const(_HEADROOM, weight.dtype) * strength
     axes = tuple(cells.get(axis, axis) for axis in places)
     return strengths, ComputeOp(f"{name}.levels", axes, (level,), builtin_reducer(Op.MAX, level.dtype), (*channels,))
+
+
+def _unevenness(op: ComputeOp, match: Convolution, weight: Expr, name: str) -> tuple[ComputeOp, ComputeOp]:
+    """How heavy each feature's taps are, and a number that is positive if some feature's differ too much."""
+    taps = {window.tap: None for window in match.windows}
+    channels = [axis for axis in op.reduce_axis if axis not in taps]
+    features = {axis: Axis(axis.name, axis.extent, reduces=True) for axis in op.axis if axis.var in weight.vars}
+    sums, _ = summed_over(f"{name}.taps", [*taps, *features], channels, abs(weight))
+
+    feature = [axis.var for axis in features.values()]
+    sizes = [sums.output().load([*map(const, tap), *feature]) for tap in itertools.product(range(3), repeat=len(taps))]
+    excess = _folded(Op.MAX, sizes) * (1 / _TAP_RATIO) - _folded(Op.MIN, sizes)
+    reducer = builtin_reducer(Op.MAX, excess.dtype) if features else None
+    return sums, ComputeOp(f"{name}.unevenness", (), (excess,), reducer, tuple(features.values()))
 
 
 def _folded(op: Op, values: Iterable[Expr]) -> Expr:
