@@ -10,6 +10,7 @@ from tilewright.caching import cached_property
 from tilewright.codegen.llvm.expressions import Evaluator
 from tilewright.codegen.llvm.extremes import swap_invalid_flag
 from tilewright.codegen.llvm.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
+from tilewright.codegen.llvm.patches import as_patch, patched_buffers
 from tilewright.codegen.llvm.writer import Value, Writer, constant, flatten
 from tilewright.ir import TRUE, ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, logical_not
@@ -68,6 +69,7 @@ class FunctionBody:
         self._frame_bytes = 0
         self._on_stack: set[Buffer] = set()
         self._offsets: dict[Buffer, int] = {}
+        self._patched = patched_buffers(body)
 
     def text(self) -> str:
         return "\n".join(["entry:", *self._frame, *flatten(self.evaluate.scopes[0].lines), "  ret void"])
@@ -177,6 +179,9 @@ class FunctionBody:
         self.out.lines += [*lines, f"{name}.end:"]
 
     def _loop(self, stmt: For) -> None:
+        if patch := as_patch(stmt, self._patched):
+            self.evaluate.pointers[patch.part] = self._pointer(patch.whole, const(patch.start))
+            stmt = patch.loop
         threads = self._linker.target.threads
         if stmt.kind == "parallel" and threads > 1:
             self._parallel(stmt, threads)
