@@ -55,6 +55,17 @@ def test_many_values_in_one_bin_all_count():
     np.testing.assert_allclose(tw.build([bins, histogram])(np.zeros(1_000_000, "uint8"))[:2], [100_000, 0], 1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_long_scattered_sum_keeps_its_digits_in_its_own_type(dtype):
+    bins, values = te.placeholder((1_000_003,), "uint8"), te.placeholder((1_000_003,), dtype)
+    tensors = [bins, values, te.update(ops.full((3,), 1, dtype), bins.shape, lambda i: (bins[i], values[i]), "add")]
+    where, what = np.zeros(bins.shape, "uint8"), np.full(values.shape, 0.1, dtype)
+    where[:3], what[:3] = [1, 1, 2], [np.inf, 2, np.nan]
+    for found in tw.build(tensors)(where, what), tw.reference(tensors, where, what):
+        np.testing.assert_allclose(found, [100_001, np.inf, np.nan], 100 * np.finfo(dtype).eps)
+    assert ("float64" in tw.lower(tensors, "default")) == (dtype == "float64")
+
+
 def test_an_update_is_in_place_unless_the_old_value_is_needed():
     x = te.placeholder((1000,))
     y = first = x * 2
@@ -95,6 +106,11 @@ def test_many_parts_are_each_written_once(join, numpy, axis):
     tensors = [*parts, join(parts, axis)]
     np.testing.assert_array_equal(tw.build(tensors)(*arrays), numpy(arrays, axis))
     assert stores(lowered(tensors).body) <= 60 * 3 * 8
+
+
+def test_parts_of_one_shape_share_their_machine_code():
+    parts = [te.placeholder((4, 24)) for _ in range(40)]
+    assert tw.build([*parts, ops.stack(parts)]).source("llvm").count("define ") <= 3
 
 
 def test_a_scatter_costs_what_it_writes():

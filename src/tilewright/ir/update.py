@@ -13,6 +13,7 @@ from tilewright.ir.tensor import Axis, ComputeOp, Operation, Shape, Tensor
 from tilewright.ir.walk import substitute
 
 COMBINATIONS = {"add": Op.ADD, "multiply": Op.MUL, "min": Op.MIN, "max": Op.MAX}
+_FEW_COLLISIONS = 256
 
 
 @dataclass(eq=False, repr=False)
@@ -95,3 +96,8 @@ def most_collisions(patch: ComputeOp) -> float:
     """How many of a patch's values can go to one element."""
     free = set(free_axes(patch.axis, patch.body[1:]))
     return float(math.prod(axis.extent.hi for axis in patch.axis if axis not in free))
+
+
+def may_pile_up(patch: ComputeOp) -> bool:
+    """Whether so many of a patch's values can go to one element that their roundings would add up."""
+    return most_collisions(patch) > _FEW_COLLISIONS

@@ -122,7 +122,7 @@ class _Planner:
         self._extents.update((loop.var, loop.extent) for loop in nest.loops)
         spatial = Facts().assuming(nest.guards)
         reducing, early = spatial.assuming(nest.reduce_guards), set(reads(nest.early_values))
-        for load in nest.loads:
+        for load in (load for load in nest.loads if load.value not in nest.tensors):
             facts = spatial if load in early else reducing  # The start value counts even if no step is taken.
             self._readers[self._schedule[load.value]].append((nest, load, facts))
 

@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
-from tilewright.ir import ComputeOp, arith
-from tilewright.ir.update import UpdateOp, free_axes
+from tilewright.ir import ComputeOp, Op, PlaceholderOp, Tensor, arith, const
+from tilewright.ir import dtype as dt
+from tilewright.ir.update import UpdateOp, free_axes, may_pile_up
 from tilewright.lower.nests import Nest, plan_nest
 from tilewright.lower.regions import whole
 from tilewright.schedule import Schedule, Stage, loop_steps, steps
@@ -20,9 +21,11 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
     """Its prologue has the nests of `UpdateOp.formulas`. The loops are not the schedule's to choose."""
     op = stage.op
     assert isinstance(op, UpdateOp)
-    region = whole(op.shape)
-    result = Nest(stage, op.outputs, region, (), [])
-    for number, write in enumerate(op.formulas if 0 not in op.shape else ()):
+    result = Nest(stage, op.outputs, whole(op.shape), (), [])
+    if 0 in op.shape:
+        return result
+
+    def plan_write(write: ComputeOp) -> Nest:
         part = Stage(schedule, stage.number, stage.name, write)
         free = set(free_axes(write.axis, write.body[1].args))
         positions = [n for n, axis in enumerate(write.axis) if axis in free]
@@ -30,11 +33,33 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
             (_bind_threads if on_gpu else _vectorize)(part, write, positions)
         nest = plan_nest(part, whole(write.output().shape), (), formulas, vector_bytes)
         value, element = nest.values
-        if op.combine and (number or op.base is None):
-            value = arith.combine(op.combine, element, value)
-        nest = replace(nest, tensors=op.outputs, region=region, subscripts=element.args, values=(value,))
-        result.prologue.append(nest)
+        return replace(nest, tensors=op.outputs, region=result.region, subscripts=element.args, values=(value,))
+
+    writes = [plan_write(write) for write in op.formulas]
+    copies, patches = (writes[:1], writes[1:]) if op.base is not None else ([], writes)
+    if op.combine is Op.ADD and dt.is_float(op.dtype) and any(map(may_pile_up, op.patches)):
+        lost = PlaceholderOp(f"{stage.name}.lost", op.shape, op.dtype).output()
+        clearing = replace(plan_write(op.formulas[0]), tensors=(lost,), values=(const(0, op.dtype),))
+        patches = [clearing, *(_adding_with_carry(patch, lost) for patch in patches)]
+    elif op.combine:
+        patches = [_combining(patch, op.combine) for patch in patches]
+    result.prologue += [*copies, *patches]
     return result
+
+
+def _combining(patch: Nest, operator: Op) -> Nest:
+    element = patch.tensors[0].load(patch.subscripts)
+    return replace(patch, values=(arith.combine(operator, element, patch.values[0]),))
+
+
+def _adding_with_carry(patch: Nest, lost: Tensor) -> Nest:
+    """Values arrive in any order, so a long sum cannot go in blocks. What an addition rounds away joins the next."""
+    total = patch.tensors[0].load(patch.subscripts)
+    addend = patch.values[0] + lost.load(patch.subscripts)
+    new_total = total + addend
+    rounded_away = addend - (new_total - total)
+    carried = arith.select(abs(rounded_away) < math.inf, rounded_away, const(0, lost.dtype))
+    return replace(patch, tensors=(*patch.tensors, lost), values=(new_total, carried))
 
 
 def _vectorize(stage: StageState, write: ComputeOp, free: list[int]) -> None:

@@ -11,6 +11,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
 from tilewright.ir.graph import producers_first
 from tilewright.ir.symbolic import Signature
+from tilewright.ir.update import may_pile_up
 from tilewright.ir.values import with_sign
 from tilewright.ir.walk import reads
 from tilewright.reference.formula import OPERATORS, Array
@@ -89,7 +90,10 @@ class _Evaluation:
             Stage(patch, self._read).fill(computed)
             places = np.broadcast_to(np.ravel_multi_index(tuple(subscripts), op.shape, "clip"), values.shape).ravel()
             if op.combine:
-                OPERATORS[op.combine].at(result.reshape(-1), places, values.ravel())
+                wide = np.longdouble if dt.is_float(op.dtype) and may_pile_up(patch) else result.dtype
+                totals = result.astype(wide)
+                OPERATORS[op.combine].at(totals.reshape(-1), places, values.ravel().astype(wide))
+                result[...] = totals
             else:
                 written, last = np.unique(places[::-1], return_index=True)
                 result.reshape(-1)[written] = values.ravel()[::-1][last]

@@ -7,9 +7,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import ComputeOp, Op, Tensor, arith, define
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import check_reads
-from tilewright.ir.update import COMBINATIONS, UpdateOp, most_collisions
-
-_IN_A_ROW = 256  # More roundings of one element than this would lose what a sum in blocks keeps.
+from tilewright.ir.update import COMBINATIONS, UpdateOp, may_pile_up
 
 
 def update(
@@ -51,9 +49,9 @@ def update(
 
 
 def _working_type(dtype: str, operator: Op | None, patch: ComputeOp) -> str:
-    """Values arrive in any order, so a long sum cannot go in blocks. It is gathered in a wider type."""
+    """Lowering carries a long sum's rounding errors along. A long product is gathered in a wider type."""
     if operator is None or not dt.is_float(dtype):
         return dtype
-    if operator in (Op.ADD, Op.MUL) and most_collisions(patch) > _IN_A_ROW:
+    if operator is Op.MUL and may_pile_up(patch):
         return "float64"
     return dt.arithmetic_type(dtype)
