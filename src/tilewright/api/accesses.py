@@ -90,7 +90,8 @@ def _is_call_on_constants(instructions: Sequence[_Instruction]) -> bool:
 def _path(
     scope: Literal["global", "variable"], instructions: Sequence[_Instruction], start: int, name: str
 ) -> Iterator[Access]:
-    steps, position = [], start + 1
+    steps: list[Step] = []
+    position = start + 1
     while True:
         following = instructions[position : position + _LONGEST_PATTERN]
         match following:
