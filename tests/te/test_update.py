@@ -143,3 +143,37 @@ def test_a_definition_with_an_update_is_stored_and_read_back():
     dag = tw.Dag([x, ids, ops.concatenate([te.update(x, (2,), lambda i: (ids[i], x[i]), "min"), *[x] * 4])])
     again = tw.Dag.from_json(dag.to_json())
     assert (again.structural_hash, str(again)) == (dag.structural_hash, str(dag))
+
+
+def looked_up(table, ids):
+    return te.compute(ids.shape, lambda i: table[ids[i]])
+
+
+def head(x, count):
+    return ops.strided_slice(x, np.s_[:count])
+
+
+THROUGH_UPDATES = {  # Each drops the third look-up.
+    "stacked and masked": (
+        lambda t, ids, to: ops.where(to < 2, ops.stack([looked_up(t, ids)] * 6), 0.0),
+        [[5, 6, 0, 7]] * 6,
+    ),
+    "joined and cut": (lambda t, ids, to: head(ops.concatenate([looked_up(t, ids), *[t] * 5]), 2), [5, 6]),
+    "overwritten": (lambda t, ids, to: te.update(looked_up(t, ids), (1,), lambda _: (to[2], -1.0)), [5, 6, -1, 7]),
+    "added to a spare bin": (
+        lambda t, ids, to: head(te.update(t, ids.shape, lambda i: (to[i], t[ids[i]]), "add"), 2),
+        [17, 12],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", THROUGH_UPDATES)
+def test_a_bad_index_counts_only_where_an_update_hands_it_on(name):
+    define, wanted = THROUGH_UPDATES[name]
+    inputs = [te.placeholder((3,)), te.placeholder((4,), "int32"), te.placeholder((4,), "int32")]
+    tensors = [*inputs, define(*inputs)]
+    table, to = np.float32([5, 6, 7]), np.int32([0, 1, 2, 0])
+    for run in tw.build(tensors), lambda *arrays: tw.reference(tensors, *arrays):
+        assert run(table, np.int32([0, 1, 99, 2]), to).tolist() == wanted
+        with pytest.raises(tw.CallError, match="at the index -4,"):
+            run(table, np.int32([-4, 1, 99, 2]), to)

@@ -13,12 +13,12 @@ from tilewright.errors import CallError
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
-from tilewright.ir.expr import Expr, Op, const
+from tilewright.ir.expr import ONE, ZERO, Expr, Op, const
 from tilewright.ir.ranges import before_wrapping, doubtful_subscripts, within
 from tilewright.ir.reducer import define_reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
 from tilewright.ir.transform import rewritten
-from tilewright.ir.update import UpdateOp
+from tilewright.ir.update import UpdateOp, axes_over
 from tilewright.ir.usage import used_whole
 from tilewright.ir.walk import Rewriter, Substitution, postorder
 
@@ -121,7 +121,7 @@ class _Shadows:
         faults = self._used_faults()
         while len(faults) > _JOINED_AT_ONCE:
             groups = (faults[n : n + _JOINED_AT_ONCE] for n in range(0, len(faults), _JOINED_AT_ONCE))
-            faults = [self._stored((), (), self._any(group))(()) for group in groups]
+            faults = [self._anywhere((), self._any(group)) for group in groups]
         if not faults:
             return None
         part = Axis("part", 2)
@@ -136,41 +136,82 @@ class _Shadows:
         used = used_whole(self._dag.ops, [*self._dag.outputs, *starts, *self._far_from_sites()])
         faults = []
         for op in self._dag.ops:
-            for formula in op.formulas:
-                for tensor, fault in self._of_formula(formula):
+            if isinstance(op, UpdateOp):
+                faults += self._follow_update(op, op.output() in used)
+            elif isinstance(op, ComputeOp):
+                for tensor, fault in zip(op.outputs, self._of_formula(op), strict=True):
                     if tensor in first_rows:
-                        fault = self._only_if(index.less_equal(first_rows[tensor], formula.axis[0].var), fault)
-                    if formula is not op or tensor in used or tensor in first_rows:
-                        faults.append(self._stored((), formula.axis, fault)(()))
-                    if formula is op and tensor not in used and not self._is_none(fault):
-                        self._shadows[tensor] = self._stored(formula.axis, (), fault)
+                        fault = self._only_if(index.less_equal(first_rows[tensor], op.axis[0].var), fault)
+                    if tensor in used or tensor in first_rows:
+                        faults.append(self._anywhere(op.axis, fault))
+                    if tensor not in used and not self._is_none(fault):
+                        self._shadows[tensor] = self._stored(op.axis, (), fault)
         return [fault for fault in faults if not self._is_none(fault)]
+
+    def _follow_update(self, op: UpdateOp, is_used: bool) -> list[_Fault]:
+        """The faults that end here. A bad place always does, and a bad value does if the result is used whole."""
+        faults, written = [], {}
+        for write in op.formulas[-len(op.patches) :]:
+            in_value, in_place = self._of_formula(write)
+            faults.append(self._anywhere(write.axis, self._any([in_value, in_place]) if is_used else in_place))
+            written[write] = self._none if is_used else in_value
+        if 0 in op.shape or (op.base not in self._shadows and all(map(self._is_none, written.values()))):
+            return faults
+        shadow = self._updated_shadow(op, written)
+        if is_used:
+            axes = axes_over(op.shape)
+            faults.append(self._anywhere(axes, shadow([axis.var for axis in axes])))
+        else:
+            self._shadows[op.output()] = shadow
+        return faults
+
+    def _updated_shadow(self, op: UpdateOp, written: Mapping[ComputeOp, _Fault]) -> _Shadow:
+        """The base's shadow, with the patches' faults written where their values go.
+
+        A sound value that is combined with an element must not clear its fault, so it goes to a spare layer.
+        """
+        shape = (2 if op.combine else 1, *op.shape)
+        starts: Sequence[Tensor | None] = (None, None)
+        if op.base is not None:
+            axes = axes_over(shape)
+            before = self._shadows.get(op.base, lambda _: self._none)([axis.var for axis in axes[1:]])
+            starts = ComputeOp("shadow", axes, before).outputs
+        results = []
+        for part, start in enumerate(starts):
+            patches = []
+            for write, fault in written.items():
+                layer = arith.select(fault.exists, ZERO, ONE) if op.combine else ZERO
+                patches.append(ComputeOp("shadow", write.axis, (fault[part], layer, *self._safe(write.body[1]).args)))
+            results.append(UpdateOp("shadow", shape, self._dtype, start, tuple(patches)).output())
+        return lambda subscripts: _Fault(*(result.load([ZERO, *subscripts]) for result in results))
 
     def _far_from_sites(self) -> list[Tensor]:
         distances: dict[Operation, int] = {}
         for op in self._dag.ops:
             near = [distances[tensor.op] + 1 for tensor in op.input_tensors if tensor.op in distances]
-            if isinstance(op, ComputeOp) and (op in self._sites or near):
-                distances[op] = 0 if op in self._sites else min(near)
+            if any(formula in self._sites for formula in op.formulas):
+                distances[op] = 0
+            elif near and op.formulas:
+                distances[op] = min(near)
         return [tensor for op, distance in distances.items() if distance == MAX_FOLLOWED for tensor in op.outputs]
 
-    def _of_formula(self, op: ComputeOp) -> list[tuple[Tensor, _Fault]]:
-        """Each output, with its shadow in terms of the spatial axes."""
+    def _of_formula(self, op: ComputeOp) -> list[_Fault]:
+        """The shadow of each output, in terms of the spatial axes."""
         if op not in self._sites and not any(tensor in self._shadows for tensor in op.input_tensors):
-            return []
+            return [self._none] * len(op.body)
         faults = self._of_nodes(op)
 
         def among(values: Iterable[Expr]) -> _Fault:
             return self._any(faults.get(value, self._none) for value in values)
 
         if not op.reducer:
-            return [(tensor, among([value])) for tensor, value in zip(op.outputs, op.body, strict=True)]
+            return [among([value]) for value in op.body]
         parts = [(op.reduce_axis[:n], among([axis.begin, axis.extent])) for n, axis in enumerate(op.reduce_axis)]
         parts.append(((), among(op.init)))
         parts.append((op.reduce_axis, self._any([among([op.where]), self._only_if(op.where, among(op.body))])))
         here = [axis.var for axis in op.axis]
         whole = self._any(self._stored(op.axis, folded, part)(here) for folded, part in parts)
-        return [(tensor, whole) for tensor in op.outputs]
+        return [whole] * len(op.body)
 
     def _of_nodes(self, op: ComputeOp) -> Mapping[Expr, _Fault]:
         faults: dict[Expr, _Fault] = {}
@@ -203,6 +244,9 @@ class _Shadows:
     def _any(self, faults: Iterable[_Fault]) -> _Fault:
         distinct = {(id(fault.check), id(fault.found)): fault for fault in faults if not self._is_none(fault)}
         return reduce(_first, distinct.values()) if distinct else self._none
+
+    def _anywhere(self, axes: Sequence[Axis], fault: _Fault) -> _Fault:
+        return self._stored((), axes, fault)(())
 
     def _stored(self, kept: Sequence[Axis], folded: Sequence[Axis], fault: _Fault) -> _Shadow:
         """A stage that looks for `fault` along some axes, as a function of the `kept` ones. Idle axes are left out."""

@@ -45,19 +45,19 @@ class UpdateOp(Operation):
         writes = [replace(patch, body=(patch.body[0], result.load(patch.body[1:]))) for patch in self.patches]
         if self.base is None:
             return tuple(writes)
-        axes = _axes(self.shape)
+        axes = axes_over(self.shape)
         place = [axis.var for axis in axes]
         return ComputeOp(self.name, axes, (self.base.load(place), result.load(place))), *writes
 
 
-def _axes(shape: Shape) -> tuple[Axis, ...]:
+def axes_over(shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(f"i{n}", size) for n, size in enumerate(shape))
 
 
 def concatenation(parts: Sequence[Tensor], axis: int, dtype: str, name: str) -> UpdateOp:
     patches, start = [], ZERO
     for part in parts:
-        axes = _axes(part.shape)
+        axes = axes_over(part.shape)
         source = [each.var for each in axes]
         place = [*source[:axis], index.add(source[axis], start), *source[axis + 1 :]]
         patches.append(ComputeOp(name, axes, (arith.cast(dtype, part.load(source)), *place)))
@@ -69,7 +69,7 @@ def concatenation(parts: Sequence[Tensor], axis: int, dtype: str, name: str) -> 
 def as_formula(op: UpdateOp) -> Tensor:
     """A concatenation as a choice among its parts, which can be inlined and scheduled but reads them all."""
     assert op.base is None
-    axes = _axes(op.shape)
+    axes = axes_over(op.shape)
     pieces: list[tuple[Expr, Expr]] = []  # Whether an element comes before the part, and the part's value there.
     for patch in op.patches:
         value, *place = patch.body

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Sequence
 from tilewright.ir import index
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op
 from tilewright.ir.tensor import ComputeOp, Operation, Tensor
+from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import postorder
 
 
 def used_whole(ops: Sequence[Operation], known: Iterable[Tensor]) -> set[Tensor]:
-    """`known`, and some tensors of which every element surely goes into those or into an update."""
+    """`known`, and some tensors of which every element surely goes into those."""
     used = set(known)
     for op in reversed(ops):
-        for formula in op.formulas:
-            if formula is not op or used.issuperset(op.outputs):
+        if used.issuperset(op.outputs):
+            overwrites_base = isinstance(op, UpdateOp) and op.base is not None and not op.combine
+            for formula in op.formulas[1:] if overwrites_base else op.formulas:
                 used.update(load.value for load in _sure_reads(formula) if _covers(formula, load))
     return used
 
