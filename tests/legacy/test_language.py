@@ -238,3 +238,11 @@ def test_an_immediate_keeps_its_dtype(immediate, dtype):
     assert (two.value, two.dtype, x.shape) == (2, dtype, (4,))
     assert te.compute((5,), lambda i: te.if_then_else(i < 4, x[i], two)).dtype == dtype
     assert te.compute((4,), lambda i: two * x[i]).dtype == dtype
+
+
+def test_arithmetic_outside_a_formula_has_tvms_types_too():
+    x, counts = te.placeholder((4,)), te.placeholder((4,), "int32")
+    k = te.reduce_axis((0, 4))
+    for term in [x[k] * counts[k], x[k] / np.sqrt(2), counts[k] * 0.5, te.exp(counts[k]), te.var("n") * np.sqrt(2)]:
+        assert te.compute((1,), lambda i, term=term: te.sum(term, axis=k)).dtype == "float32"
+    assert tw.te.compute((4,), lambda i: x[i] * counts[i]).dtype == "float64"

@@ -21,6 +21,8 @@ CONDITIONS = [
     *("A", "S", "not S", "S == T", "S != T", "S == 0", "A == B", "S == i", "A[i] == S", "S == N", "S > 0"),
     *("min(i, j)", "max(A[i], 0)", "any([i == j])", "all(x == 0 for x in (i, j))", "sorted([i, j])"),
     *("max(A)", "any(M[i])", "sum(M[i])", "1.0 in A"),
+    *("i in {0, 1}", "i % 2 not in {0}", "{0: 1}.get(i, 0)", "(i, j) in {(0, 1)}", "A[i] in {1.0}", "K in {0}"),
+    *("N in {4}", "A[0] in frozenset([1.0])", "(i < j) in {True}", "K + 1 in {1}"),
 ]
 
 
@@ -37,6 +39,7 @@ def test_nor_can_a_reducer_a_jit_function_or_a_tvm_script():
         lambda: tw.jit(lambda a, b: a if a == b else b)(x, x),
         lambda: tw.jit(lambda a: a if ops.sum(a) == 4 else -a)(x),
         lambda: tvm_te.compute((4, 4), lambda i, j: 1.0 if i == j else 0.0),
+        lambda: ops.elementwise(lambda a: {1.0: 2.0}.get(a, 0.0), A),
         lambda: A if GAIN == 0 else B,
         lambda: A if ops.any(A > 0) else B,
     ]:
@@ -73,3 +76,33 @@ def test_tvm_scripts_test_sizes_and_optional_tensors():
     x, bias = tvm_te.placeholder((N,)), tvm_te.placeholder((N,))
     y = tvm_te.compute((N,), lambda i: x[0 if x.shape[0] == 1 else i] + (bias[i] if bias else 0))
     assert [load.args[0] for load in y.op.loads] == [y.op.axis[0].var] * 2
+
+
+def test_outside_formulas_expressions_are_keys_again():
+    kept = []
+    te.compute((4,), lambda i: kept.append(A[i]) or ops.sum(B)() + kept[0])
+    assert {kept[0]: 1, K: 2, N: 3}[kept[0]] == 1
+
+
+def test_pythons_other_operators():
+    def define(a):
+        return (
+            +a,
+            round(a),
+            *divmod(a.astype("int32"), 2),
+            np.float32(1) < a,
+            te.compute(a.shape, lambda i: round(+a[i])),
+        )
+
+    x = np.array([0.5, 1.5, -2.5, 3.25], np.float32)
+    answers = [x, x.round(), *divmod(x.astype("int32"), 2), x > 1, x.round()]
+    for found, expected in zip(tw.jit(define)(x), answers, strict=True):
+        assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "call", ["np.exp(A)", "np.mean(A)", "np.sum(A)", "np.maximum(A, 0)", "np.stack([A, B])", "np.sqrt(A[0])"]
+)
+def test_numpys_functions_point_to_ours(call):
+    with pytest.raises(tw.DefinitionError, match="functions of ops"):
+        eval(call)

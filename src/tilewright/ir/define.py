@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index, truth
+from tilewright.ir import arith, index, promotion, truth
 from tilewright.ir import dtype as dt
-from tilewright.ir.expr import ZERO, Expr, Operand, Scalar, is_size
+from tilewright.ir.expr import ZERO, Expr, Operand, Scalar, is_size, refusing_keys
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, PlaceholderOp, Shape, Tensor
 
@@ -77,8 +77,10 @@ def trace(
     sizes = parse_shape(shape, name)
     names = _axis_names(formula, len(sizes), name, axis_names)
     axes = tuple(Axis(axis_name, size) for axis_name, size in zip(names, sizes, strict=True))
-    with truth.as_values(truth.Symbols.ALL):
-        return axes, formula(*(axis.var for axis in axes))
+    indices = [axis.var for axis in axes]
+    rules = promotion.of_formula() or promotion.NUMPY
+    with promotion.following(rules), truth.as_values(truth.Symbols.ALL), refusing_keys(formula, indices):
+        return axes, formula(*indices)
 
 
 def compute(
@@ -167,7 +169,9 @@ def broadcast(function: Callable[..., Any], *operands: Operand | float, name: st
     shape = broadcast_shape([operand.shape for operand in operands if isinstance(operand, Tensor)], name)
 
     def element(*subscripts: Expr) -> Any:
-        return function(*(broadcast_read(x, subscripts) if isinstance(x, Tensor) else x for x in operands))
+        elements = [broadcast_read(x, subscripts) if isinstance(x, Tensor) else x for x in operands]
+        with refusing_keys(function, elements):
+            return function(*elements)
 
     result: Tensor = compute(shape, element, name, tag)
     return result

@@ -11,11 +11,14 @@ import itertools
 import math
 import os
 import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakValueDictionary
 
 from tilewright.ir import dtype as dt
-from tilewright.ir import truth
+from tilewright.ir import truth, ufuncs
 from tilewright.ir.truth import NotAPythonValue, Symbols
 
 
@@ -55,7 +58,7 @@ class Operand:
     """Python's operators, for everything that can stand in a formula."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # Makes `np.float32(2) * x` defer to `x.__rmul__`.
+    __array_ufunc__ = ufuncs.apply
 
     def _combine(self, op: Op, left: Any, right: Any) -> Any:
         if any(isinstance(side, WholeTensor) and side.shape for side in (left, right)):
@@ -101,6 +104,9 @@ class Operand:
     def __le__(self, other: Any) -> Any: return self._combine(Op.LE, self, other)
     def __gt__(self, other: Any) -> Any: return self._combine(Op.GT, self, other)
     def __ge__(self, other: Any) -> Any: return self._combine(Op.GE, self, other)
+    def __divmod__(self, other: Any) -> Any: return self // other, self % other
+    def __rdivmod__(self, other: Any) -> Any: return other // self, other % self
+    def __pos__(self) -> Any: return self
     def __neg__(self) -> Any: return self._apply(Op.NEG)
     def __invert__(self) -> Any: return self._apply(Op.NOT)
     # fmt: on
@@ -130,6 +136,11 @@ class Scalar(Operand):
 
     def __abs__(self) -> Expr:
         return arith.call("abs", self)
+
+    def __round__(self, digits: int | None = None) -> Expr:
+        if digits:
+            raise NotAPythonValue(f"round takes no digits here; scale by 10**{digits} before it, and back afterwards")
+        return arith.call("nearbyint", self)
 
     def __pow__(self, exponent: Any) -> Expr:
         return powers.power(self, exponent)
@@ -195,8 +206,51 @@ class Expr(Scalar):
         return self
 
 
+def guarded_hash(value: Scalar) -> int:
+    """A set or a dictionary goes by identity, so in a formula it would never find the number that `value` has."""
+    if _guarded.get() is not None and not truth.is_own_lookup():
+        raise truth.not_a_key(f"`{value.as_expr()}`")
+    return object.__hash__(value)
+
+
 class _Size(Expr):
     __slots__ = ()
+    __hash__ = guarded_hash
+
+
+class _Guarded(Expr):
+    """A node while a user's formula holds it. At other times its hash must cost no Python call."""
+
+    __slots__ = ()
+    __hash__ = guarded_hash
+
+
+_guarded: ContextVar[list[Expr] | None] = ContextVar("guarded", default=None)
+
+
+def _guard(node: Expr) -> Expr:
+    if (nodes := _guarded.get()) is not None and type(node) is Expr:
+        node.__class__ = _Guarded
+        nodes.append(node)
+    return node
+
+
+@contextmanager
+def refusing_keys(function: Callable[..., Any], arguments: Sequence[Any]) -> Iterator[None]:
+    """While a user's `function` runs, neither its arguments nor what it makes of them can be looked up by hash."""
+    if truth.is_own(getattr(function, "__module__", None)):
+        yield
+        return
+    nodes: list[Expr] = []
+    token = _guarded.set(nodes)
+    try:
+        for argument in arguments:
+            _guard(argument)
+        yield
+    finally:
+        _guarded.reset(token)
+        for node in nodes:
+            node.__class__ = Expr
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
@@ -210,7 +264,7 @@ def make(op: Op, dtype: str, args: tuple[Expr, ...], value: Any = None, bounds: 
     """The unique node with these parts. It simplifies nothing."""
     key = (op, dtype, args, value.hex() if type(value) is float else value)  # hex tells 0.0 from -0.0
     if (node := _interned.get(key)) is not None:
-        return node
+        return _guard(node)
     node = Expr()
     node.op, node.dtype, node.args, node.value = op, dtype, args, value
     node.lo, node.hi = bounds or _full_range(dtype)
@@ -224,7 +278,7 @@ def make(op: Op, dtype: str, args: tuple[Expr, ...], value: Any = None, bounds: 
     numbers = value if dtype == dt.INDEX and op in (Op.CONST, Op.LINEAR) else 0
     node.rank = (newest, hash((int(op), numbers, *(arg.rank[1] for arg in args))), next(_serials))
     with _interning:
-        return _interned.setdefault(key, node)
+        return _guard(_interned.setdefault(key, node))
 
 
 def _full_range(dtype: str) -> tuple[Any, Any]:

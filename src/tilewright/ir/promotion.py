@@ -5,7 +5,7 @@ indices. Where there is no data, whole numbers are indices and the others are fl
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
@@ -67,8 +67,18 @@ class Rules:
 
 
 NUMPY = Rules()
-_in_force = ContextVar("rules", default=NUMPY)
-rules = _in_force.get
+_in_force: ContextVar[Rules | None] = ContextVar("rules", default=None)
+of_formula = _in_force.get  # None outside formulas.
+claims: list[Callable[[], Rules | None]] = []  # Each may name the rules of the code that is running outside a formula.
+
+
+def rules() -> Rules:
+    if found := _in_force.get():
+        return found
+    for claim in claims:
+        if found := claim():
+            return found
+    return NUMPY
 
 
 @contextmanager

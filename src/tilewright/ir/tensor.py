@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index, powers, truth
+from tilewright.ir import arith, index, powers, truth, ufuncs
 from tilewright.ir import dtype as dt
-from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, is_size, make, variable
+from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, guarded_hash, is_size, make, variable
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.truth import NotAPythonValue, Symbols
 from tilewright.ir.walk import reads
@@ -45,7 +45,7 @@ class Axis(Scalar):
     def as_expr(self) -> Expr:
         return self.var
 
-    __hash__ = object.__hash__
+    __hash__ = guarded_hash
 
     def __eq__(self, other: object) -> Any:
         return _SameAxis(self, other, Op.EQ) if isinstance(other, Axis) else super().__eq__(other)
@@ -171,6 +171,12 @@ class Tensor(WholeTensor):
 
     def __abs__(self) -> Tensor:
         return define.broadcast(abs, self, name="abs")
+
+    def __round__(self, digits: int | None = None) -> Tensor:
+        return define.broadcast(lambda x: round(x, digits), self, name="round")
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise ufuncs.refusal(f"an array of the tensor {self.name!r}")
 
     def __matmul__(self, other: Tensor) -> Tensor:
         from tilewright import ops  # `@` and `.T` are only spellings of operators that are written in this language.

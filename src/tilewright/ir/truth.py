@@ -38,8 +38,27 @@ def has_identity(symbols: Symbols) -> bool:
     """For a `__bool__` method to call. An operator of `ops` may compare shapes even when a formula has called it."""
     if symbols not in _values.get():
         return True
-    asker: str = sys._getframe(2).f_globals.get("__name__", "")
-    return asker.startswith("tilewright.")
+    return is_own(sys._getframe(2).f_globals.get("__name__"))
+
+
+def is_own(module: object) -> bool:
+    return isinstance(module, str) and module.startswith("tilewright.")
+
+
+def is_own_lookup() -> bool:
+    """For a `__hash__` method to call. A container that is written in Python asks on behalf of its caller."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("collections", "collections.abc"):
+        frame = frame.f_back
+    asker = frame.f_globals.get("__name__")
+    return is_own(asker) or asker == "weakref"  # The table of nodes drops its dead entries from any frame.
+
+
+def not_a_key(subject: str) -> DefinitionError:
+    return DefinitionError(
+        f"{subject} has no value until the kernel runs, so a set, a dictionary or a cache cannot look it up; "
+        "write te.if_then_else or te.any, or read a placeholder. To go by identity, use id() as the key"
+    )
 
 
 def unknown(subject: str, whole_tensor: bool = False) -> DefinitionError:

@@ -20,7 +20,7 @@ _STAGE_NAMES = {Op.ADD: "add", Op.SUB: "subtract", Op.MUL: "multiply", Op.DIV: "
 
 def in_formula() -> bool:
     """Whether `compute` is running a formula. There, a rank-0 tensor stands for its one element."""
-    return promotion.rules() is TVM
+    return promotion.of_formula() is TVM
 
 
 class BoxedAxis(ir.Axis):
@@ -41,6 +41,10 @@ class BoxedTensor(ir.Tensor):
             return arith.binary(op, left, right)
         function = arith.truncating_divide if op is Op.DIV else lambda a, b: arith.binary(op, a, b)
         return broadcast(function, left, right, name=f"T_{_STAGE_NAMES.get(op, op.name.lower())}")
+
+    def _pairwise(self, function: Any, left: Any, right: Any, name: str) -> Any:
+        with promotion.following(TVM):
+            return super()._pairwise(function, left, right, name)
 
     def __bool__(self) -> bool:
         """Scripts test an optional tensor with `if bias:`. One of rank 0 is a value in a formula."""

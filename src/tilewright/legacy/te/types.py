@@ -1,7 +1,9 @@
 """TVM's result types, which are much like C's. Scripts allocate their outputs with these in mind."""
 
+import sys
 from collections.abc import Sequence
 from functools import reduce
+from types import ModuleType
 
 from tilewright.ir import Expr, Op, promotion
 from tilewright.ir import dtype as dt
@@ -42,6 +44,21 @@ class TvmRules(promotion.Rules):
 
 
 TVM = TvmRules()
+_LANGUAGE = ("tilewright.ir.", "tilewright.te.", "tilewright.legacy.")
+
+
+def _of_a_script() -> TvmRules | None:
+    """A script also writes arithmetic outside its formulas. It is known by where its `te`, or else `tvm`, is from."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_LANGUAGE):
+        frame = frame.f_back
+    for name in ("te", "tvm", "tir", "topi"):
+        if isinstance(module := frame.f_globals.get(name), ModuleType):
+            return TVM if module.__name__.startswith("tilewright.legacy") else None
+    return None
+
+
+promotion.claims.append(_of_a_script)
 
 
 def _literal_type(value: float, beside: str) -> str:
