@@ -201,3 +201,18 @@ def test_a_batch_norm_with_parameters_for_each_element():
     x, gain = floats([[[1, 2], [3, 4]]]), floats([[1, 2], [3, 4]])
     actual = run("y = BatchNormalization<spatial=0, epsilon=0.0>(x, g, g, g, g)", {"x": 2 * x, "g": gain}, opset=7)
     assert_allclose(actual, [np.sqrt(gain) * gain + gain], rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_own_outputs(is_constant):
+    x, w = {"x": floats([[[1, 2]]])}, {"w": floats([[[np.inf, 1, 1]]])}
+    feeds, weights = (x, w) if is_constant else (x | w, None)
+    assert_array_equal(
+        run("y = ConvTranspose(x, w)", feeds, weights, through=through_build), [[[np.inf, np.inf, 3, 2]]]
+    )
+
+
+def test_attention_scales_before_its_product():
+    q, k = floats([[[[2e19] * 4]]]), floats([[[[6e18] * 4, [0] * 4]]])
+    y = run("y = Attention(q, k, v)", {"q": q, "k": k, "v": floats([[[[5], [7]]]])}, opset=23, through=through_build)
+    assert_array_equal(y, [[[[5]]]])

@@ -89,3 +89,11 @@ def test_long_running_sums_gather_no_error(dtype):
 def test_long_running_products_gather_no_error():
     x = np.full(1_000_000, 1 + 2**-20, np.float32)
     assert_allclose(tw.jit(lambda x: ops.cumprod(x, 0), threads=1)(x), np.cumprod(x, dtype=float), rtol=2e-7)
+
+
+@pytest.mark.parametrize("keys", [1, 3, 64])
+def test_a_mean_of_huge_values_by_attention_is_finite(keys):
+    scores, values = np.zeros((2, keys), np.float32), np.full((keys, 2), 3e38, np.float32)
+    assert_allclose(tw.jit(ops.softmax_matmul)(scores, values), np.full((2, 2), 3e38), rtol=1e-5)
+    s, v = te.placeholder((2, n := te.var("n"))), te.placeholder((n, 2))
+    assert_allclose(tw.build([s, v, ops.softmax_matmul(s, v)])(scores, values), np.full((2, 2), 3e38), rtol=1e-5)

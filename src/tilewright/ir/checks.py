@@ -14,7 +14,8 @@ from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import ONE, ZERO, Expr, Op, const
-from tilewright.ir.ranges import before_wrapping, doubtful_subscripts, within
+from tilewright.ir.intervals import interval
+from tilewright.ir.ranges import READS_IN_RANGE, before_wrapping, doubtful_subscripts, within
 from tilewright.ir.reducer import define_reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
 from tilewright.ir.transform import rewritten
@@ -65,10 +66,13 @@ def index_checks(dag: Dag) -> IndexChecks | None:
     checks: list[IndexCheck] = []
     sites: dict[ComputeOp, dict[Expr, list[_Site]]] = {}
     for op in dag.ops:
-        for formula in op.formulas:
+        for formula in () if op.attrs.get(READS_IN_RANGE) else op.formulas:
             for load, dimension in doubtful_subscripts(formula, first_rows.get(op, 0)):
                 subscript, extent = load.args[dimension], load.value.shape[dimension]
                 given = before_wrapping(subscript, extent)
+                low, high = interval(given)
+                if low >= 0 and high < extent:
+                    continue
                 checks.append(_describe(dag, op, load.value, subscript, given, extent))
                 site = _Site(len(checks), given, arith.logical_not(within(subscript, extent)))
                 sites.setdefault(formula, {}).setdefault(load, []).append(site)

@@ -287,7 +287,7 @@ def _full_range(dtype: str) -> tuple[Any, Any]:
 
 def variable(name: str, dtype: str = dt.INDEX, bounds: tuple[Any, Any] | None = None) -> Expr:
     """A new variable, distinct from every other whatever its name."""
-    return _new_variable(Expr(), name, dtype, bounds or _full_range(dtype))
+    return _guard(_new_variable(Expr(), name, dtype, bounds or _full_range(dtype)))
 
 
 def size_variable(name: str, dtype: str = dt.INDEX) -> Expr:

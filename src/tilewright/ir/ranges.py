@@ -14,9 +14,10 @@ from tilewright.ir import index
 from tilewright.ir.arith import all_of, cast, conjuncts, logical_not, rebuild, select
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_size
 from tilewright.ir.facts import Facts
-from tilewright.ir.tensor import Axis, ComputeOp
+from tilewright.ir.tensor import Axis, ComputeOp, Tensor
 from tilewright.ir.walk import Substitution, postorder
 
+READS_IN_RANGE = "reads_in_range"  # A key of an operation's attrs.
 _MAX_CORNERS = 256
 
 _clamps: WeakKeyDictionary[ComputeOp, dict[int, list[tuple[int, int]]]] = WeakKeyDictionary()
@@ -40,6 +41,12 @@ def before_wrapping(subscript: Expr, size: int) -> Expr:
     if compared and not dt.is_float(compared[0].dtype) and from_end(compared[0], size) is choice:
         return compared[0]
     return subscript
+
+
+def vouched_for(tensor: Tensor) -> Tensor:
+    """Marks a stage whose maker knows that its reads stay in range, so that no call need check them."""
+    tensor.op.attrs = {**tensor.op.attrs, READS_IN_RANGE: True}
+    return tensor
 
 
 def check_reads(op: ComputeOp, first_row: int = 0) -> None:

@@ -32,7 +32,7 @@ _REFLECTED = {
 
 def apply(operand: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if ufunc in _REFLECTED and method == "__call__" and not options and isinstance(inputs[0], np.generic | np.ndarray):
-        left = inputs[0] if inputs[0].ndim else inputs[0][()]  # A comparison has made its scalar an array.
+        left = np.asarray(inputs[0])[()]  # A comparison has made its scalar an array.
         return getattr(operand, _REFLECTED[ufunc])(left)
     raise refusal(f"NumPy's {ufunc.__name__}")
 

@@ -173,6 +173,10 @@ class _Phases:
         before = (self.runs[0][1] - 1) * self.shift - self.first(self.period - 1)
         return max(before, 0), max(self.first(0) - 1 - (-self.surplus // self.stride), 0)
 
+    def holds(self, position: Expr) -> Any:
+        """Whether a position in the padded input has one of the input's own elements."""
+        return (position >= self.margins[0]) & (position < self.margins[0] + self.size)
+
     def locate(self, position: Expr) -> tuple[Expr, Expr]:
         """Whether any tap can land on a position of the result, and its phase."""
         common, uncropped = self.stride // self.period, position + self.cropped
@@ -191,12 +195,14 @@ def conv_transpose(
     channels_last: bool = False,
     dtype: Any = None,
     *,
+    guard_edges: bool = False,
     name: str = "conv_transpose",
 ) -> Tensor:
     """The adjoint of `conv` with the same filter, which is thus (channels, outputs / groups, *taps).
 
     With `channels_last` it is (*taps, outputs / groups, channels). `padding` crops the result and
-    `output_padding` extends its end.
+    `output_padding` extends its end. As in `conv`, zeros beyond the input's edges are multiplied by the filter.
+    `guard_edges` leaves those terms out, which is slower, and matters only for a filter that is not finite.
     """
     layout = Layout(channels_last)
     batch, channels, space = image_parts(name, x, layout)
@@ -232,7 +238,11 @@ def conv_transpose(
                 tap = [phases[d] + steps[d] * dims[d].period for d in range(count)]
                 source = g * grouping.inputs + c
                 factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
-                return products.times(padded(*layout.join(n, [source], at)), factor)
+                product = products.times(padded(*layout.join(n, [source], at)), factor)
+                if not guard_edges:
+                    return product
+                inside = [dim.holds(position) for dim, position in zip(dims, at, strict=True)]
+                return te.if_then_else(te.all(*inside), product, te.const(0, product.dtype))
 
             return grouping.total(layout, [length for _, length in runs], products, term)
 

@@ -196,12 +196,15 @@ def softmax_matmul(scores: Tensor, value: Tensor, safe: bool = False, *, name: s
     """softmax(scores) @ value. If `safe`, a row whose softmax is NaN, as when all of it is masked, gives zeros."""
     check_float(name, scores, min_rank=2)
     check_float(name, value, min_rank=2)
-    powers, total = shifted_exponentials(Folding(name, scores, -1), name)
+    # Dividing after the product saves a pass over the scores. Weights that add up to at most 1 keep it finite.
+    keys = scores.shape[-1]
+    share = 0.5 ** (keys - 1).bit_length() if isinstance(keys, int) else 1.0 / te.max(keys, 1)
+    powers, total = shifted_exponentials(Folding(name, scores, -1), name, share)
     mixed = matmul(powers, value, name=f"{name}.mix")
 
     def element(*i: Expr) -> Expr:
         row_total = define.broadcast_read(total, i[:-1])
-        result = mixed(*i) * (1 / row_total)  # Dividing after the product saves a pass over the scores.
+        result = mixed(*i) * (1 / row_total)
         return te.cast(te.if_then_else(te.isnan(row_total), 0, result) if safe else result, value.dtype)
 
     return stage(mixed.shape, element, name)

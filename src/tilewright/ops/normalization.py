@@ -14,10 +14,15 @@ from tilewright.ops.shapes import reshape
 from tilewright.ops.stages import stage
 
 
-def shifted_exponentials(folding: Folding, name: str) -> tuple[Tensor, Tensor]:
-    """exp(x - max(x)), which cannot overflow, and its sum."""
+def shifted_exponentials(folding: Folding, name: str, factor: Any = None) -> tuple[Tensor, Tensor]:
+    """exp(x - max(x)), which cannot overflow, times any `factor`; and its sum."""
     largest = folding.fold(te.max, folding.wide, f"{name}.max")
-    powers = stage(folding.x.shape, lambda *i: te.exp(folding.wide(*i) - folding.read(largest, i)), f"{name}.exp")
+
+    def element(*i: Expr) -> Any:
+        power = te.exp(folding.wide(*i) - folding.read(largest, i))
+        return power if factor is None else power * factor
+
+    powers = stage(folding.x.shape, element, f"{name}.exp")
     return powers, folding.fold(te.sum, powers, f"{name}.sum")
 
 

@@ -10,7 +10,7 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, arith, define, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.ranges import from_end
+from tilewright.ir.ranges import from_end, vouched_for
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
@@ -55,7 +55,9 @@ def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:
     new = define.parse_shape(sizes, name) if not any(map(is_negative, sizes)) else None
     if new is None or (is_integer(x.size - math.prod(new)) and x.size != math.prod(new)):
         raise DefinitionError(f"{name!r} cannot give {x.name!r}, of shape {x.shape}, the shape {tuple(listed(shape))}")
-    return stage(new, lambda *i: x(*unravel(ravel(i, new), x.shape)), name, tag="reshape")
+    # Symbolic sizes that turn out not to agree make every read leave `x`, which is refused once they are known.
+    misfit = te.if_then_else(index.equal(x.size, math.prod(new)), 0, x.size)
+    return stage(new, lambda *i: x(*unravel(ravel(i, new) + misfit, x.shape)), name, tag="reshape")
 
 
 def flatten(x: Tensor, start: int = 0, end: int = -1, *, name: str = "flatten") -> Tensor:
@@ -226,7 +228,10 @@ def pad(x: Tensor, widths: Any, value: Any = 0, mode: str = "constant", *, name:
             return x(*subscripts)
         return te.if_then_else(te.all(*inside), x(*subscripts), arith.fitted(value, x.dtype, f"in {name!r}, the value"))
 
-    return stage(shape, element, name)
+    result = stage(shape, element, name)
+    kept = [size + min(before, 0) + min(after, 0) for size, (before, after) in zip(x.shape, pairs, strict=True)]
+    mirrors = mode == "reflect" and all(is_integer(size) and size > 0 for size in kept)
+    return vouched_for(result) if mirrors else result
 
 
 def tril(x: Tensor, k: int = 0, *, name: str = "tril") -> Tensor:

@@ -28,6 +28,14 @@ def _shaped_like(x: Value, result: Tensor) -> Value:
     return Value(result).transposed((0, 2, 1, 3)).reshaped((batch, positions, heads * features))
 
 
+def _scaled_products(query: Tensor, key: Tensor, scale: float, dtype: str) -> Tensor:
+    """ONNX scales before the product, so a score overflows only if it does so once it is scaled."""
+    if abs(scale) < 1:
+        query = ops.elementwise(lambda q: te.cast(q, dtype) * scale, query, name="attention.query")
+    products = ops.matmul(query, key, transpose_b=True, dtype=dtype, name="attention.qk")
+    return products if abs(scale) < 1 else products * scale
+
+
 @operator("Attention")
 def attention(
     q: Value,
@@ -59,8 +67,7 @@ def attention(
     sharing = query.shape[1] // present[0].shape[1]
     key, value = (ops.repeat(each, sharing, 1) if sharing > 1 else each for each in present)
     wide = "float64" if "float64" in (q.dtype, softmax_precision) else "float32"
-    scores = ops.matmul(query, key, transpose_b=True, dtype=wide, name="attention.qk")
-    steps = [scores := scores * (query.shape[3] ** -0.5 if scale is None else scale)]
+    steps = [scores := _scaled_products(query, key, query.shape[3] ** -0.5 if scale is None else scale, wide)]
     if softcap > 0:
         scores = ops.elementwise(lambda s: softcap * te.tanh(s / softcap), scores, name="attention.softcap")
     steps.append(scores)

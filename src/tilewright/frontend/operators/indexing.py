@@ -9,7 +9,7 @@ from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ir.ranges import from_end
+from tilewright.ir.ranges import from_end, vouched_for
 from tilewright.ops.arguments import one_axis, replaced
 from tilewright.ops.stages import stage
 
@@ -36,8 +36,12 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
         key = x.arranged(replaced([slice(None)] * x.ndim, axis, indices.number()))
         return Value(ops.strided_slice(x.stored, key), [n - (n > axis) for n in x.order if n != axis])
     if indices.ndim == 1:
-        return x.like(ops.take(x.stored, indices.tensor(), x.position(axis)))
-    return Value(ops.take(x.tensor(), indices.tensor(), axis))
+        result = x.like(ops.take(x.stored, indices.tensor(), x.position(axis)))
+    else:
+        result = Value(ops.take(x.tensor(), indices.tensor(), axis))
+    if indices.array is not None:
+        vouched_for(result.stored)
+    return result
 
 
 @operator("GatherElements")

@@ -14,6 +14,7 @@ from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.ranges import vouched_for
 from tilewright.ops.arguments import replaced, some_axes
 from tilewright.ops.stages import stage
 
@@ -94,7 +95,8 @@ def _pick(x: Tensor, axis: int, positions: Array) -> Tensor:
     if repeats and np.array_equal(positions, np.arange(size).repeat(repeats)):
         return ops.repeat(x, repeats, axis, name="resize") if repeats > 1 else x
     table = Value(positions, name="resize.positions").tensor()
-    return stage(replaced(x.shape, axis, len(positions)), lambda *i: x(*replaced(i, axis, table(i[axis]))), "resize")
+    shape = replaced(x.shape, axis, len(positions))
+    return vouched_for(stage(shape, lambda *i: x(*replaced(i, axis, table(i[axis]))), "resize"))
 
 
 def _mix(x: Tensor, axis: int, sources: Array, cubic: float | None, widening: float, exclude_outside: int) -> Tensor:
@@ -125,7 +127,7 @@ def _mix(x: Tensor, axis: int, sources: Array, cubic: float | None, widening: fl
         k = te.reduce_axis((0, 2 * radius), "tap")
         return te.sum(term(k), axis=k)
 
-    return stage(replaced(x.shape, axis, len(sources)), element, "resize")
+    return vouched_for(stage(replaced(x.shape, axis, len(sources)), element, "resize"))
 
 
 def _finish(x: Value, result: Tensor, inside: dict[int, Array], fill: float) -> Value:
