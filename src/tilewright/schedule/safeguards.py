@@ -143,10 +143,11 @@ def _arrange_for_cpu(stage: Stage, target: Target) -> None:
 def _contiguous_axis(op: ComputeOp) -> Axis | None:
     """The one along which the largest operand lies in memory."""
     largest = max(op.loads, key=lambda load: index.as_index(load.value.size).hi, default=None)
-    last = next((x for x in reversed(largest.args) if not x.is_const), None) if largest is not None else None
-    along = [axis for axis in (*op.axis, *op.reduce_axis) if last is not None and axis.var in last.vars]
-    evenly = [axis for axis in along if last is not None and index.terms_of(last)[0].get(axis.var) == 1]
-    return evenly[-1] if evenly else None
+    varying = [] if largest is None else [x for x in largest.args if not x.is_const]
+    if not varying:
+        return None
+    strides, _ = index.terms_of(varying[-1])
+    return next((axis for axis in reversed((*op.axis, *op.reduce_axis)) if strides.get(axis.var) == 1), None)
 
 
 def _arrange_fallback(stage: Stage, op: ComputeOp, lanes: int) -> None:

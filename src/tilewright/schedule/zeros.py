@@ -49,15 +49,16 @@ def _chosen_from(value: Expr) -> list[Tensor] | None:
 
     if not only_moves(value):
         return None
-    found: dict[Tensor, bool] = {}
-    pending = [value]
+    sources, seen, pending = [], set(), [value]
     while pending:
-        for tensor in (x.value for x in _float_nodes(pending.pop()) if x.op is Op.LOAD and x.value not in found):
-            body = tensor.op.body[tensor.value_index] if isinstance(tensor.op, ComputeOp) else None
-            moved = body is not None and not tensor.op.reducer and only_moves(body)
-            found[tensor] = not moved
-            pending += [body] if moved and body is not None else []
-    return [tensor for tensor, is_source in found.items() if is_source]
+        for tensor in (x.value for x in _float_nodes(pending.pop()) if x.op is Op.LOAD and x.value not in seen):
+            seen.add(tensor)
+            op = tensor.op
+            if isinstance(op, ComputeOp) and not op.reducer and only_moves(op.body[tensor.value_index]):
+                pending.append(op.body[tensor.value_index])
+            else:
+                sources.append(tensor)
+    return sources
 
 
 def _float_nodes(root: Expr) -> list[Expr]:

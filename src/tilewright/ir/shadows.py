@@ -1,0 +1,239 @@
+"""Follows a bad index from its read to the results that use it. The search is itself a definition.
+
+A stage with a doubtful subscript gets a *shadow*, which says for each element what bad index, if any, went into it.
+Shadows follow the stage's readers, where a condition or a slice may drop the element, until they reach a tensor that
+is surely used whole.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from tilewright.ir import arith, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.dag import Dag
+from tilewright.ir.expr import ONE, ZERO, Expr, Op, const
+from tilewright.ir.reducer import define_reducer
+from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
+from tilewright.ir.transform import rewritten
+from tilewright.ir.update import UpdateOp, axes_over
+from tilewright.ir.usage import used_whole
+from tilewright.ir.walk import Rewriter, Substitution, postorder
+
+MAX_FOLLOWED = 32  # Stages from a read. An element that has come so far counts as used.
+_JOINED_AT_ONCE = 16  # Keeps the inputs of one stage few, as a GPU's launch needs.
+
+
+class Site(NamedTuple):
+    number: int
+    given: Expr  # The index as the data has it.
+    is_outside: Expr
+
+
+Sites = Mapping[ComputeOp, Mapping[Expr, Sequence[Site]]]  # By formula, and by read.
+
+
+class _Fault(NamedTuple):
+    check: Expr  # Zero if there is none.
+    found: Expr
+
+    @property
+    def exists(self) -> Expr:
+        return arith.combine(Op.NE, self.check, const(0, self.check.dtype))
+
+
+_Shadow = Callable[[Sequence[Expr]], _Fault]  # From a tensor's subscripts.
+
+
+def _choose(condition: Expr, if_true: _Fault, if_false: _Fault) -> _Fault:
+    return _Fault(*(arith.select(condition, a, b) for a, b in zip(if_true, if_false, strict=True)))
+
+
+def _first(a: _Fault, b: _Fault) -> _Fault:
+    return _choose(a.exists, a, b)
+
+
+class Shadows:
+    def __init__(self, dag: Dag, sites: Sites) -> None:
+        self._dag, self._sites = dag, sites
+        low, high = dt.integer_range("int32")
+        indices = [site.given for by_read in sites.values() for each in by_read.values() for site in each]
+        self._dtype = "int32" if all(low <= x.lo and x.hi <= high for x in indices) else "int64"
+        self._none = _Fault(const(0, self._dtype), const(0, self._dtype))
+        self._reducer = define_reducer(
+            "first", [self._dtype] * 2, lambda a, b: _first(_Fault(*a), _Fault(*b)), self._none, commutative=True
+        )
+        self._safe = _safe_reads(dag)
+        self._shadows: dict[Tensor, _Shadow] = {}
+
+    def status(self) -> Tensor | None:
+        faults = self._used_faults()
+        while len(faults) > _JOINED_AT_ONCE:
+            groups = (faults[n : n + _JOINED_AT_ONCE] for n in range(0, len(faults), _JOINED_AT_ONCE))
+            faults = [self._anywhere((), self._any(group)) for group in groups]
+        if not faults:
+            return None
+        part = Axis("part", 2)
+        value = arith.select(index.less(part.var, 1), *self._any(faults))
+        return ComputeOp("status", (part,), (arith.cast("int64", value),)).output()
+
+    def _used_faults(self) -> list[_Fault]:
+        """One for each tensor at which shadows end, producers first, so that a cause comes before its effects."""
+        scans = [op for op in self._dag.ops if isinstance(op, ScanOp)]
+        first_rows = {tensor: scan.scan_axis.begin for scan in scans for tensor in scan.update}
+        starts = [tensor for scan in scans for tensor in scan.init]
+        used = used_whole(self._dag.ops, [*self._dag.outputs, *starts, *self._far_from_sites()])
+        faults = []
+        for op in self._dag.ops:
+            if isinstance(op, UpdateOp):
+                faults += self._follow_update(op, op.output() in used)
+            elif isinstance(op, ComputeOp):
+                for tensor, fault in zip(op.outputs, self._of_formula(op), strict=True):
+                    if tensor in first_rows:
+                        fault = self._only_if(index.less_equal(first_rows[tensor], op.axis[0].var), fault)
+                    if tensor in used or tensor in first_rows:
+                        faults.append(self._anywhere(op.axis, fault))
+                    if tensor not in used and not self._is_none(fault):
+                        self._shadows[tensor] = self._stored(op.axis, (), fault)
+        return [fault for fault in faults if not self._is_none(fault)]
+
+    def _follow_update(self, op: UpdateOp, is_used: bool) -> list[_Fault]:
+        """The faults that end here. A bad place always does, and a bad value does if the result is used whole."""
+        faults, written = [], {}
+        for write in op.formulas[-len(op.patches) :]:
+            in_value, in_place = self._of_formula(write)
+            faults.append(self._anywhere(write.axis, self._any([in_value, in_place]) if is_used else in_place))
+            written[write] = self._none if is_used else in_value
+        if 0 in op.shape or (op.base not in self._shadows and all(map(self._is_none, written.values()))):
+            return faults
+        shadow = self._updated_shadow(op, written)
+        if is_used:
+            axes = axes_over(op.shape)
+            faults.append(self._anywhere(axes, shadow([axis.var for axis in axes])))
+        else:
+            self._shadows[op.output()] = shadow
+        return faults
+
+    def _updated_shadow(self, op: UpdateOp, written: Mapping[ComputeOp, _Fault]) -> _Shadow:
+        """The base's shadow, with the patches' faults written where their values go.
+
+        A sound value that is combined with an element must not clear its fault, so it goes to a spare layer.
+        """
+        shape = (2 if op.combine else 1, *op.shape)
+        starts: Sequence[Tensor | None] = (None, None)
+        if op.base is not None:
+            axes = axes_over(shape)
+            before = self._shadows.get(op.base, lambda _: self._none)([axis.var for axis in axes[1:]])
+            starts = ComputeOp("shadow", axes, before).outputs
+        results = []
+        for part, start in enumerate(starts):
+            patches = []
+            for write, fault in written.items():
+                layer = arith.select(fault.exists, ZERO, ONE) if op.combine else ZERO
+                patches.append(ComputeOp("shadow", write.axis, (fault[part], layer, *self._safe(write.body[1]).args)))
+            results.append(UpdateOp("shadow", shape, self._dtype, start, tuple(patches)).output())
+        return lambda subscripts: _Fault(*(result.load([ZERO, *subscripts]) for result in results))
+
+    def _far_from_sites(self) -> list[Tensor]:
+        distances: dict[Operation, int] = {}
+        for op in self._dag.ops:
+            near = [distances[tensor.op] + 1 for tensor in op.input_tensors if tensor.op in distances]
+            if any(formula in self._sites for formula in op.formulas):
+                distances[op] = 0
+            elif near and op.formulas:
+                distances[op] = min(near)
+        return [tensor for op, distance in distances.items() if distance == MAX_FOLLOWED for tensor in op.outputs]
+
+    def _of_formula(self, op: ComputeOp) -> list[_Fault]:
+        """The shadow of each output, in terms of the spatial axes."""
+        if op not in self._sites and not any(tensor in self._shadows for tensor in op.input_tensors):
+            return [self._none] * len(op.body)
+        faults = self._of_nodes(op)
+
+        def among(values: Iterable[Expr]) -> _Fault:
+            return self._any(faults.get(value, self._none) for value in values)
+
+        if not op.reducer:
+            return [among([value]) for value in op.body]
+        parts = [(op.reduce_axis[:n], among([axis.begin, axis.extent])) for n, axis in enumerate(op.reduce_axis)]
+        parts.append(((), among(op.init)))
+        parts.append((op.reduce_axis, self._any([among([op.where]), self._only_if(op.where, among(op.body))])))
+        here = [axis.var for axis in op.axis]
+        whole = self._any(self._stored(op.axis, folded, part)(here) for folded, part in parts)
+        return [whole] * len(op.body)
+
+    def _of_nodes(self, op: ComputeOp) -> Mapping[Expr, _Fault]:
+        faults: dict[Expr, _Fault] = {}
+        for node in postorder(op.expressions, lambda node: node.reads_data):
+            parts = [faults.get(arg, self._none) for arg in node.args]
+            if node.op is Op.SELECT:
+                parts[1:] = [_choose(self._safe(node.args[0]), parts[1], parts[2])]
+            elif node.dtype == "bool" and node.op in (Op.AND, Op.OR):
+                # One side matters where the other leaves the answer open, and two bad sides excuse neither.
+                left, right = (x if node.op is Op.AND else arith.logical_not(x) for x in node.args)
+                left_matters = arith.combine(Op.OR, self._safe(right), parts[1].exists)
+                parts = [_choose(left_matters, parts[0], self._none), self._only_if(left, parts[1])]
+            elif node.op is Op.LOAD:
+                parts += map(self._at_site, self._sites.get(op, {}).get(node, ()))
+                if node.value in self._shadows and 0 not in node.value.shape:
+                    parts.append(self._shadows[node.value](self._safe(node).args))
+            faults[node] = self._any(parts)
+        return faults
+
+    def _at_site(self, site: Site) -> _Fault:
+        fault = _Fault(const(site.number, self._dtype), arith.cast(self._dtype, self._safe(site.given)))
+        return self._only_if(site.is_outside, fault)
+
+    def _is_none(self, fault: _Fault) -> bool:
+        return fault.check is self._none.check
+
+    def _only_if(self, condition: Expr, fault: _Fault) -> _Fault:
+        return _choose(self._safe(condition), fault, self._none)
+
+    def _any(self, faults: Iterable[_Fault]) -> _Fault:
+        distinct = {(id(fault.check), id(fault.found)): fault for fault in faults if not self._is_none(fault)}
+        return reduce(_first, distinct.values()) if distinct else self._none
+
+    def _anywhere(self, axes: Sequence[Axis], fault: _Fault) -> _Fault:
+        return self._stored((), axes, fault)(())
+
+    def _stored(self, kept: Sequence[Axis], folded: Sequence[Axis], fault: _Fault) -> _Shadow:
+        """A stage that looks for `fault` along some axes, as a function of the `kept` ones. Idle axes are left out."""
+        if self._is_none(fault) or any(axis.extent.hi <= 0 for axis in (*kept, *folded)):
+            return lambda _: self._none
+        needed, ranges = fault.check.vars | fault.found.vars, list[Axis]()
+        for axis in reversed(folded):
+            if axis.var in needed or not axis.extent.is_const:
+                ranges.insert(0, axis)
+                needed |= axis.begin.vars | axis.extent.vars
+        spatial = {n: Axis(axis.name, axis.extent) for n, axis in enumerate(kept) if axis.var in needed}
+        variables = {kept[n].var: axis.var for n, axis in spatial.items()}
+        reduced = []
+        for axis in ranges:
+            begin, extent = (Substitution(variables)(self._safe(limit)) for limit in (axis.begin, axis.extent))
+            reduced.append(Axis(axis.name, extent, begin, reduces=True))
+            variables[axis.var] = reduced[-1].var
+        body = tuple(map(Substitution(variables), fault))
+        stage = ComputeOp("shadow", tuple(spatial.values()), body, self._reducer if reduced else None, tuple(reduced))
+        return lambda subscripts: _Fault(*(part.load([subscripts[n] for n in spatial]) for part in stage.outputs))
+
+
+def _safe_reads(dag: Dag) -> Rewriter:
+    """Makes the DAG's expressions fit to be evaluated after it has run, and under other conditions than their own."""
+    stand_ins: dict[Tensor, Tensor] = {}
+
+    def clamped(node: Expr) -> Expr | None:
+        if node.op is not Op.LOAD:
+            return None
+        if 0 in node.value.shape:
+            return const(0, node.dtype)
+        subscripts = [index.clamp(x, 0, size - 1) for x, size in zip(node.args, node.value.shape, strict=True)]
+        result: Expr = stand_ins.get(node.value, node.value).load(subscripts)
+        return result
+
+    safe = Rewriter(clamped, lambda node: node.reads_data)
+    for scan in (op for op in dag.ops if isinstance(op, ScanOp)):
+        stand_ins |= zip(scan.state, scan.outputs, strict=True)
+        for member in scan.cell:  # Once the scan is done, these are ordinary stages that read its result.
+            stand_ins |= zip(member.outputs, rewritten(member, safe).outputs, strict=True)
+    return safe
