@@ -181,3 +181,16 @@ def test_exported_c_returns_a_code(tmp_path):
     (tmp_path / "main.c").write_text(PROGRAM)
     subprocess.run(["cc", "main.c", files.object, "-lm", "-pthread", "-o", "main"], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "main"], text=True) == "1 -8 0"
+
+
+def test_a_look_up_may_be_masked_many_elementwise_stages_later():
+    def masked(table, ids):
+        values = te.compute(ids.shape, lambda i: table[ids[i]])
+        for _ in range(40):
+            values = values + 1
+        return ops.where(ids >= 0, values, 0.0)
+
+    kernel, table = tw.jit(masked), np.float32([5, 6])
+    assert kernel(table, np.int32([1, -1])).tolist() == [46, 0]
+    with pytest.raises(tw.CallError, match="at the index 2,"):
+        kernel(table, np.int32([2, -1]))

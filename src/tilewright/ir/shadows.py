@@ -20,7 +20,7 @@ from tilewright.ir.update import UpdateOp, axes_over
 from tilewright.ir.usage import used_whole
 from tilewright.ir.walk import Rewriter, Substitution, postorder
 
-MAX_FOLLOWED = 32  # Stages from a read. An element that has come so far counts as used.
+MAX_FOLLOWED = 32  # Stages from the first reduction after a read. An element that has come so far counts as used.
 _JOINED_AT_ONCE = 16  # Keeps the inputs of one stage few, as a GPU's launch needs.
 
 
@@ -137,11 +137,12 @@ class Shadows:
     def _far_from_sites(self) -> list[Tensor]:
         distances: dict[Operation, int] = {}
         for op in self._dag.ops:
-            near = [distances[tensor.op] + 1 for tensor in op.input_tensors if tensor.op in distances]
+            near = [distances[tensor.op] for tensor in op.input_tensors if tensor.op in distances]
             if any(formula in self._sites for formula in op.formulas):
                 distances[op] = 0
             elif near and op.formulas:
-                distances[op] = min(near)
+                has_met_reduction = min(near) > 0 or any(formula.reducer for formula in op.formulas)
+                distances[op] = min(near) + has_met_reduction
         return [tensor for op, distance in distances.items() if distance == MAX_FOLLOWED for tensor in op.outputs]
 
     def _of_formula(self, op: ComputeOp) -> list[_Fault]:
