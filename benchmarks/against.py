@@ -3,11 +3,13 @@
     against.py 5eacf6f                the benchmark's operators
     against.py 5eacf6f conv2d kernels some rows or suites
 
-Each commit builds its own default schedule. Where `compare.py` has left records, both also build the tuned schedule.
+Each commit builds its own default schedule. Where `compare.py` has left records, and the two commits define a row
+alike, both also build the tuned schedule.
 """
 
 import argparse
 import os
+import runpy
 import statistics
 import subprocess
 import sys
@@ -18,7 +20,7 @@ import numpy as np
 from compare import selects
 from suite import FOLDER
 from suite.case import Case, aligned
-from suite.rows import ROWS
+from suite.rows import ROWS, Row
 from suite.turns import speedup
 
 import tilewright as tw
@@ -27,33 +29,33 @@ from tilewright.target import resolve_target
 
 ROUNDS, TURN_SECONDS = 41, 0.008
 
-# It runs with the earlier commit's source, and uses only what that documents.
-BUILD = """
-import sys
-from pathlib import Path
-import numpy as np
-import tilewright as tw
 
-folder = Path(sys.argv[1])
-tensors = list(tw.Dag.from_json((folder / "dag.json").read_text()).arguments)
-constants = {tensors[int(place)]: array for place, array in np.load(folder / "constants.npz").items()}
-tw.build(tensors, "default", constants=constants).save(folder / "default.twk")
-if (folder / "schedule.py").exists():
-    exec((folder / "schedule.py").read_text())
-    tw.build(tensors, schedule(tensors), constants=constants).save(folder / "tuned.twk")
-"""
+def save_kernels(folder: Path, rows: list[Row]) -> None:
+    """Runs with the earlier commit's source, so that the definitions and default schedules are its own."""
+    for row in rows:
+        case, stem = row.make(), folder / row.name
+        tw.build(case.computation, "default", constants=case.constants).save(f"{stem}.default")
+        tuned = folder / f"{row.name}.{tw.Dag(case.computation).structural_hash}.py"
+        if tuned.exists():
+            schedule = runpy.run_path(str(tuned))["schedule"](case.computation)
+            tw.build(case.computation, schedule, constants=case.constants).save(f"{stem}.tuned")
 
 
-def earlier_kernels(source: Path, case: Case, tuned: tw.Kernel | None) -> dict[str, tw.Kernel]:
-    with tempfile.TemporaryDirectory() as name:
-        folder, dag = Path(name), tw.Dag(case.computation)
-        places = {tensor: str(place) for place, tensor in enumerate(dag.arguments)}
-        (folder / "dag.json").write_text(dag.to_json())
-        np.savez(folder / "constants.npz", **{places[tensor]: array for tensor, array in case.constants.items()})
-        if tuned:
-            (folder / "schedule.py").write_text(tuned.source("schedule"))
-        subprocess.run([sys.executable, "-c", BUILD, name], env=os.environ | {"PYTHONPATH": str(source)}, check=True)
-        return {path.stem: tw.load(path) for path in folder.glob("*.twk")}
+def todays_kernels(row: Row, case: Case, folder: Path) -> dict[str, tw.Kernel]:
+    kernels = {"default": tw.build(case.computation, "default", constants=case.constants)}
+    if (records := folder / "records" / row.name.replace(":", "-") / "records.db").exists():
+        kernels["tuned"] = tw.build(case.computation, db=records, constants=case.constants)
+    return kernels
+
+
+def build_earlier(options: argparse.Namespace, rows: list[Row], folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    for row in rows:
+        if tuned := todays_kernels(row, case := row.make(), options.folder).get("tuned"):
+            (folder / f"{row.name}.{tw.Dag(case.computation).structural_hash}.py").write_text(tuned.source("schedule"))
+    command = [sys.executable, __file__, options.commit, *options.names, "--save-in", str(folder)]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(folder / "src")}, check=True)
 
 
 def compared(case: Case, now: tw.Kernel, then: tw.Kernel) -> tuple[float, float, float]:
@@ -77,20 +79,22 @@ def main() -> None:
     parser.add_argument("commit")
     parser.add_argument("names", nargs="*", default=["operators"], help="suites or rows, other than models")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="of compare.py's records (%(default)s)")
+    parser.add_argument("--save-in", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    rows = [row for row in ROWS if any(selects(name, row) for name in options.names)]
+    if options.save_in:
+        save_kernels(options.save_in, rows)
+        return
     ratios: dict[str, list[float]] = {"default": [], "tuned": [], "Winograd": []}
     print(f"{resolve_target()}. Today's time over that of {options.commit}:")
-    with tempfile.TemporaryDirectory() as checkout:
-        archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "-x", "-C", checkout], input=archive, check=True)
-        for row in (row for row in ROWS if any(selects(name, row) for name in options.names)):
-            case, records = row.make(), options.folder / "records" / row.name.replace(":", "-") / "records.db"
-            ours = {"default": tw.build(case.computation, "default", constants=case.constants)}
-            if records.exists():
-                ours["tuned"] = tw.build(case.computation, db=records, constants=case.constants)
-            theirs, line = earlier_kernels(Path(checkout) / "src", case, ours.get("tuned")), f"{row.name:30}"
-            for which, kernel in ours.items():
-                seconds, ratio, spread = compared(case, kernel, theirs[which])
+    with tempfile.TemporaryDirectory() as folder:
+        build_earlier(options, rows, Path(folder))
+        for row in rows:
+            case, line = row.make(), f"{row.name:30}"
+            for which, kernel in todays_kernels(row, case, options.folder).items():
+                if not (earlier := Path(folder) / f"{row.name}.{which}").exists():
+                    continue
+                seconds, ratio, spread = compared(case, kernel, tw.load(earlier))
                 uses_winograd = ".winograd(" in kernel.source("schedule")
                 for group in [which, "Winograd"] if uses_winograd else [which]:
                     ratios[group].append(ratio)
