@@ -79,3 +79,26 @@ def test_a_window_that_is_separated_after_its_zeros_are_skipped(value):
     image[0, 1, 9, 9] = value
     np.testing.assert_array_equal(kernel(image), tw.reference(tensors, image))
     assert np.isnan(kernel(image)).sum() == (25 if value else 0)
+
+
+def test_a_heavy_feature_hides_no_wild_pixel_from_the_others(convolutions):
+    x, w = X.copy(), W.copy()
+    w[:, :, 0, 0] *= 1e9
+    x[0, 6, 7, 3] = 1e6
+    found, wanted = (kernel(x, w)[..., 1:] for kernel in convolutions)
+    np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("value", [2.0, np.inf])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_transposed_convolution_multiplies_no_weight_by_its_own_padding(value, stride):
+    torch = pytest.importorskip("torch")
+    x, w = te.placeholder((1, 3, 5, 5)), te.placeholder((3, 2, 3, 3))
+    data, weights = np.ones(x.shape, "float32"), np.ones(w.shape, "float32")
+    weights[1, 0, 0, 0] = value
+    wanted = torch.conv_transpose2d(torch.tensor(data), torch.tensor(weights), stride=stride).numpy()
+    tensors = [x, w, ops.conv_transpose(x, w, stride=stride)]
+    kernel = tw.build(tensors, constants={w: weights})
+    assert "skip_zeros" in kernel.source("schedule") and not np.isnan(wanted).any()
+    np.testing.assert_array_equal(kernel(data), wanted)
+    np.testing.assert_array_equal(tw.build(tensors, "naive")(data, weights), wanted)

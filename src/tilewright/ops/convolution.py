@@ -195,14 +195,12 @@ def conv_transpose(
     channels_last: bool = False,
     dtype: Any = None,
     *,
-    guard_edges: bool = False,
     name: str = "conv_transpose",
 ) -> Tensor:
     """The adjoint of `conv` with the same filter, which is thus (channels, outputs / groups, *taps).
 
     With `channels_last` it is (*taps, outputs / groups, channels). `padding` crops the result and
-    `output_padding` extends its end. As in `conv`, zeros beyond the input's edges are multiplied by the filter.
-    `guard_edges` leaves those terms out, which is slower, and matters only for a filter that is not finite.
+    `output_padding` extends its end.
     """
     layout = Layout(channels_last)
     batch, channels, space = image_parts(name, x, layout)
@@ -239,8 +237,7 @@ def conv_transpose(
                 source = g * grouping.inputs + c
                 factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
                 product = products.times(padded(*layout.join(n, [source], at)), factor)
-                if not guard_edges:
-                    return product
+                # The padding is ours, so it may make no NaN. Schedules drop this guard, and test the filter instead.
                 inside = [dim.holds(position) for dim, position in zip(dims, at, strict=True)]
                 return te.if_then_else(te.all(*inside), product, te.const(0, product.dtype))
 

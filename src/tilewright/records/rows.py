@@ -69,8 +69,8 @@ def task_id_of(connection: sqlite3.Connection, task: StoredTask | Mapping[str, A
     if isinstance(task, StoredTask):
         return task.id
     connection.execute(
-        """INSERT OR IGNORE INTO tasks (key, machine, threads, family, name, shapes, definition)
-        VALUES (:key, :machine, :threads, :family, :name, :shapes, :definition)""",
+        """INSERT INTO tasks (key, machine, threads, family, name, shapes, definition)
+        VALUES (:key, :machine, :threads, :family, :name, :shapes, :definition) ON CONFLICT DO NOTHING""",
         task,
     )
     query = "SELECT id FROM tasks WHERE key = :key AND machine = :machine AND threads = :threads"
@@ -100,7 +100,7 @@ def trial_row(trial: Trial) -> dict[str, Any]:
 
 def insert_trial(connection: sqlite3.Connection, task_id: int, row: Mapping[str, Any]) -> int:
     if row["variant"] is not None:
-        connection.execute("INSERT OR IGNORE INTO variants VALUES (:variant, :definition)", row)
+        connection.execute("INSERT INTO variants VALUES (:variant, :definition) ON CONFLICT DO NOTHING", row)
     return connection.execute(
         """INSERT INTO trials VALUES (NULL, :task, :uid, :steps, :variant, :choices, :status, :error, :samples,
         :incumbent_samples, :relative, :verified, :final_round, :created, :tilewright_version, :llvm_version)

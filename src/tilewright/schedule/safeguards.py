@@ -20,7 +20,7 @@ from tilewright.schedule.schedule import Schedule, move
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.tameness import winograd_fallback
 from tilewright.schedule.winograd import find_convolution
-from tilewright.schedule.zeros import OneHotSum
+from tilewright.schedule.zeros import SumWithZeros
 from tilewright.target import Target
 
 _PARALLEL_READS = 50_000  # Fewer do not pay for waking other threads.
@@ -72,7 +72,7 @@ class _GuardingSchedule(Schedule):
         self._restart(stage, replace(op, body=(chosen,), reducer=None, reduce_axis=()))
         return added
 
-    def _skip_zeros(self, stage: Stage) -> OneHotSum:
+    def _skip_zeros(self, stage: Stage) -> SumWithZeros:
         found = super()._skip_zeros(stage)
         if found.other is not None and stage.origin_op in scan_first_rows(each.origin_op for each in self.stages):
             self.is_wild = TRUE  # A cell's values are gone by the time they could be tested.

@@ -16,7 +16,7 @@ from tilewright.schedule.stage import Stage
 from tilewright.schedule.state import SCOPES, Lookahead
 from tilewright.schedule.steps import CacheRead, Rfactor, Step
 from tilewright.schedule.winograd import winograd_stages
-from tilewright.schedule.zeros import OneHotSum, find_one_hot
+from tilewright.schedule.zeros import SumWithZeros, find_zeros
 
 Scheduled = Tensor | Operation | Stage
 
@@ -264,8 +264,8 @@ class Schedule:
         *added, remainder = rewritten
         return tuple(self._insert_before(stage, work, remainder).tensor for work in added)
 
-    def _skip_zeros(self, stage: Stage) -> OneHotSum:
-        if (found := find_one_hot(self._rewritable(stage, "skip zeros"))) is None:
+    def _skip_zeros(self, stage: Stage) -> SumWithZeros:
+        if (found := find_zeros(self._rewritable(stage, "skip zeros"))) is None:
             raise stage.refuse("skip zeros", "it is no sum with a factor that is zero unless two indices agree")
         self._restart(stage, found.shortened)
         return found

@@ -4,7 +4,7 @@ The transforms mix all the data of a tile, so each output's error follows the ti
 A tile is *tame* if it is finite, and every output's window holds something not much smaller than that value.
 
 Sizes are taken over *cells*, which are one or two positions a side and offset so that each window holds a whole
-one. Channels count in proportion to their weights.
+one. Channels count by their shares of each feature's weights, so that a heavy feature hides nothing from the others.
 
 The transforms mix a filter's taps too, so a large one spoils an output at which it meets only a zero, as in padding.
 No tile is tame unless each feature's taps are of like size.
@@ -24,6 +24,7 @@ from tilewright.schedule.winograd import Convolution, Window
 
 TAME_RATIO = 16  # An output's error may be this many times what its own window would cause.
 _TAP_RATIO = 64  # Between a feature's heaviest tap and its lightest, each summed over the channels.
+_LIGHTEST = 2.0**-100  # A feature whose weights add up to less has no say.
 _HEADROOM = 2.0**14  # Above all that the transforms can multiply by, so the test overflows before they do.
 
 
@@ -62,6 +63,14 @@ class _Line:
         return list(dict.fromkeys(index.minimum(cell, self.cell_of(self.outputs + margin)) for cell in cells))
 
 
+@dataclass(frozen=True, eq=False)
+class _FilterFacts:
+    stages: tuple[ComputeOp, ...]  # Producers first.
+    strength: Expr  # How much a channel counts, in the convolution's axes.
+    total: Expr  # Of the magnitudes of all weights.
+    is_even: Expr  # Whether each feature's taps are of like size.
+
+
 def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -> Fallback:
     last_dimension = len(match.data.args) - 1  # Vectors run along it, which pairs of positions would spoil.
     lines = [_Line(window, size, 1 if window.data_dimension == last_dimension else 2) for window in match.windows]
@@ -70,8 +79,8 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
 
     walked = [axis for axis in (*places, *op.reduce_axis) if axis.var in match.filter.vars]
     weights, weight = summed_over(f"{name}.weights", [*features[:-1], *walked, *features[-1:]], (), match.filter)
-    strengths, levels = _levels(op, match, lines, places, features, weight, name)
-    taps, unevenness = _unevenness(op, match, weight, name)
+    facts = _filter_facts(op, match, weight, name)
+    levels = _levels(op, match, lines, places, facts.strength, name)
 
     tiles = {line.window.position: Axis("tile", -(-line.outputs // size)) for line in lines}
     tile_axes = tuple(tiles.get(axis, axis) for axis in places)
@@ -81,7 +90,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
         return map(levels.output().load, itertools.product(*(cells.get(axis, [axis.var]) for axis in places)))
 
     largest, least = _folded(Op.MAX, levels_in_tile(1)), _folded(Op.MIN, levels_in_tile(0))
-    conditions = [largest < math.inf, largest * (1 / TAME_RATIO) <= least, unevenness.output().load(()) <= 0]
+    conditions = [largest * facts.total < math.inf, largest * (1 / TAME_RATIO) <= least, facts.is_even]
     tame = ComputeOp(f"{name}.tame", tile_axes, (arith.all_of(conditions),))
 
     within = {line.window.position: Axis("within", size) for line in lines}
@@ -95,7 +104,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
     tile = [index.floordiv(axis.var, size) if axis in tiles else axis.var for axis in places]
     in_tile = [index.floormod(axis.var, size) for axis in within]
     return Fallback(
-        tests=(weights, strengths, levels, taps, unevenness, tame),
+        tests=(weights, *facts.stages, levels, tame),
         plain=plain,
         needed=arith.logical_not(tame.output().load([axis.var for axis in tile_axes])),
         is_tame=tame.output().load(tile),
@@ -104,20 +113,11 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
 
 
 def _levels(
-    op: ComputeOp,
-    match: Convolution,
-    lines: Sequence[_Line],
-    places: Sequence[Axis],
-    features: Sequence[Axis],
-    weight: Expr,
-    name: str,
-) -> tuple[ComputeOp, ComputeOp]:
-    """How strongly the filter weighs each channel, and how large each cell's weighted data is."""
-    taps = {line.window.tap: None for line in lines}
-    channels = [axis for axis in op.reduce_axis if axis not in taps]
-    told_apart = [axis for axis in (*places, *channels) if axis.var in weight.vars]
-    strengths, strength = summed_over(f"{name}.strengths", told_apart, [*taps, *features], abs(weight))
-
+    op: ComputeOp, match: Convolution, lines: Sequence[_Line], places: Sequence[Axis], strength: Expr, name: str
+) -> ComputeOp:
+    """How large each cell's weighted data is."""
+    taps = {line.window.tap for line in lines}
+    channels = tuple(axis for axis in op.reduce_axis if axis not in taps)
     cells = {line.window.position: Axis("cell", int(line.cell_of(line.outputs + 1)) + 1) for line in lines}
     magnitudes = []
     for point in itertools.product(*(line.positions(cells[line.window.position].var) for line in lines)):
@@ -125,23 +125,32 @@ def _levels(
         for line, position in zip(lines, point, strict=True):
             subscripts[line.window.data_dimension] = position
         magnitudes.append(abs(match.data.value.load(subscripts)))
-    level = _folded(Op.ADD, magnitudes) * const(_HEADROOM, weight.dtype) * strength
+    level = _folded(Op.ADD, magnitudes) * const(_HEADROOM, strength.dtype) * strength
     axes = tuple(cells.get(axis, axis) for axis in places)
-    return strengths, ComputeOp(f"{name}.levels", axes, (level,), builtin_reducer(Op.MAX, level.dtype), (*channels,))
+    return ComputeOp(f"{name}.levels", axes, (level,), builtin_reducer(Op.MAX, level.dtype), channels)
 
 
-def _unevenness(op: ComputeOp, match: Convolution, weight: Expr, name: str) -> tuple[ComputeOp, ComputeOp]:
-    """How heavy each feature's taps are, and a number that is positive if some feature's differ too much."""
-    taps = {window.tap: None for window in match.windows}
-    channels = [axis for axis in op.reduce_axis if axis not in taps]
-    features = {axis: Axis(axis.name, axis.extent, reduces=True) for axis in op.axis if axis.var in weight.vars}
-    sums, _ = summed_over(f"{name}.taps", [*taps, *features], channels, abs(weight))
+def _filter_facts(op: ComputeOp, match: Convolution, weight: Expr, name: str) -> _FilterFacts:
+    taps = dict.fromkeys(window.tap for window in match.windows)
+    channels = [axis for axis in op.reduce_axis if axis not in taps and axis.var in weight.vars]
+    features = [axis for axis in op.axis if axis.var in weight.vars]
+    groups = [axis for axis in features if axis.var in match.data.vars]
+    within_group = [axis for axis in features if axis.var not in match.data.vars]
 
-    feature = [axis.var for axis in features.values()]
-    sizes = [sums.output().load([*map(const, tap), *feature]) for tap in itertools.product(range(3), repeat=len(taps))]
-    excess = _folded(Op.MAX, sizes) * (1 / _TAP_RATIO) - _folded(Op.MIN, sizes)
-    reducer = builtin_reducer(Op.MAX, excess.dtype) if features else None
-    return sums, ComputeOp(f"{name}.unevenness", (), (excess,), reducer, tuple(features.values()))
+    tap_sums, _ = summed_over(f"{name}.taps", [*taps, *features], channels, abs(weight))
+    feature = [axis.var for axis in features]
+    points = itertools.product(range(3), repeat=len(taps))
+    sizes = [tap_sums.output().load([*map(const, point), *feature]) for point in points]
+    heaviness, zero = _folded(Op.ADD, sizes), const(0, weight.dtype)
+    excess = arith.combine(Op.MAX, _folded(Op.MAX, sizes) * (1 / _TAP_RATIO) - _folded(Op.MIN, sizes), zero)
+
+    totals, total = summed_over(f"{name}.total", (), features, heaviness)
+    excesses, total_excess = summed_over(f"{name}.unevenness", (), features, excess)
+    at_least = arith.combine(Op.MAX, heaviness, const(_LIGHTEST, weight.dtype))
+    scales, scale = summed_over(f"{name}.scales", features, (), 1 / at_least)
+    share = abs(weight) * scale
+    strengths, strength = summed_over(f"{name}.strengths", [*groups, *channels], [*taps, *within_group], share)
+    return _FilterFacts((tap_sums, totals, excesses, scales, strengths), strength, total, total_excess <= 0)
 
 
 def _folded(op: Op, values: Iterable[Expr]) -> Expr:

@@ -1,4 +1,8 @@
-"""Drops the terms of a sum that are zero by the indices alone, as in a product with a one-hot tensor."""
+"""Spends nothing on the terms of a sum that are zero by the indices alone.
+
+Those of a product with a one-hot tensor are dropped. Those that a guard leaves out at an edge, where padding makes them
+zero anyway, are no longer tested for. Both take zero times anything to be zero, which holds for finite values.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,11 +19,9 @@ _TEST_PARTS = 8  # At least, for threads to share.
 
 
 @dataclass(frozen=True, eq=False)
-class OneHotSum:
-    """A sum in which an equation decides some of the axes."""
-
+class SumWithZeros:
     op: ComputeOp
-    shortened: ComputeOp  # Without those axes. It is right wherever `other` is finite.
+    shortened: ComputeOp  # It is right wherever `other` is finite.
     other: Expr | None  # What the zeros multiply, if that is a float.
 
     @property
@@ -72,12 +74,33 @@ def _finiteness_test(name: str, axes: Sequence[Axis], value: Expr) -> tuple[Comp
     return parts, summed_over(f"{name}.finite", (), axes[:kept], part)[0]
 
 
-def find_one_hot(op: ComputeOp) -> OneHotSum | None:
+def find_zeros(op: ComputeOp) -> SumWithZeros | None:
     reducer = op.reducer
     if not reducer or reducer.operators != (Op.ADD,) or not reducer.reorderable or op.where is not TRUE or op.init:
         return None
     if not all(axis.begin is ZERO and axis.extent.is_const for axis in op.reduce_axis):
         return None
+    return _without_guard(op) or _without_cold_terms(op)
+
+
+def _without_guard(op: ComputeOp) -> SumWithZeros | None:
+    """Matches `a * b if inside else 0`, where `a` is padded with zeros wherever `inside` fails."""
+    if not _is_zero_otherwise(op.body[0]) or (product := op.body[0].args[1]).op is not Op.MUL:
+        return None
+    guard = set(arith.conjuncts(op.body[0].args[0]))
+    for factor, other in (product.args, product.args[::-1]):
+        padded = _formula_of(factor.args[0] if factor.op is Op.CAST else factor)
+        if padded is not None and _is_zero_otherwise(padded) and guard <= set(arith.conjuncts(padded.args[0])):
+            return SumWithZeros(op, replace(op, body=(product,)), other if dt.is_float(other.dtype) else None)
+    return None
+
+
+def _is_zero_otherwise(value: Expr) -> bool:
+    return value.op is Op.SELECT and value.args[2].is_const and not value.args[2].value
+
+
+def _without_cold_terms(op: ComputeOp) -> SumWithZeros | None:
+    """Matches a factor that is zero unless an equation holds, which then decides some of the axes."""
     term = op.body[0]
     widened = term.op is Op.CAST and not any(dt.is_float(node.dtype) for node in (term, *term.args))
     product = term.args[0] if widened else term  # Integers are summed in 64 bits.
@@ -85,32 +108,33 @@ def find_one_hot(op: ComputeOp) -> OneHotSum | None:
         choice = _spelled_out(factor)
         while choice.op is Op.CAST:
             choice = choice.args[0]
-        if choice.op is Op.SELECT and choice.args[2].is_const and not choice.args[2].value:
+        if _is_zero_otherwise(choice):
             choice = choice.args[0]
         if choice.op is Op.EQ and choice.args[0].dtype == dt.INDEX and (solved := _solve(op, index.sub(*choice.args))):
             kept = substitute(term, {factor: substitute(_spelled_out(factor), {choice: TRUE})})
             point, exists = solved
             body = arith.select(exists, substitute(kept, point), const(0, kept.dtype))
             remaining = tuple(axis for axis in op.reduce_axis if axis.var not in point)
-            shortened = replace(op, body=(body,), reducer=reducer if remaining else None, reduce_axis=remaining)
+            shortened = replace(op, body=(body,), reducer=op.reducer if remaining else None, reduce_axis=remaining)
             multiplies_floats = factor is not term and dt.is_float(term.dtype)
-            return OneHotSum(op, shortened, term.args[factor is term.args[0]] if multiplies_floats else None)
+            return SumWithZeros(op, shortened, term.args[factor is term.args[0]] if multiplies_floats else None)
     return None
+
+
+def _formula_of(node: Expr) -> Expr | None:
+    """What a read of a stage without a reduction stands for."""
+    op = node.value.op if node.op is Op.LOAD else None
+    if not isinstance(op, ComputeOp) or op.reducer:
+        return None
+    return substitute(op.body[node.value.value_index], {a.var: x for a, x in zip(op.axis, node.args, strict=True)})
 
 
 def _spelled_out(value: Expr) -> Expr:
     """`value` with the formulas of the tensors that it reads, if they come down to arithmetic on indices."""
-
-    def formula(node: Expr) -> Expr | None:
-        op = node.value.op if node.op is Op.LOAD else None
-        if not isinstance(op, ComputeOp) or op.reducer:
-            return None
-        return substitute(op.body[node.value.value_index], {a.var: x for a, x in zip(op.axis, node.args, strict=True)})
-
     spelled = value
     for _ in range(_MAX_STAGES):
         if len(reads([spelled])) == 1:
-            spelled = Rewriter(formula, lambda node: node.reads_data)(spelled)
+            spelled = Rewriter(_formula_of, lambda node: node.reads_data)(spelled)
     return value if spelled.reads_data else spelled
 
 

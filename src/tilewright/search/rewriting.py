@@ -6,7 +6,7 @@ from tilewright.ir import ComputeOp
 from tilewright.lower.plan import constant_stages, scans_around
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.winograd import TRANSFORMS, find_convolution
-from tilewright.schedule.zeros import find_one_hot
+from tilewright.schedule.zeros import find_zeros
 from tilewright.search.space import Choices
 from tilewright.task import Task
 
@@ -19,10 +19,11 @@ def rewrite_stages(task: Task, schedule: Schedule, choices: Choices, taken: Coll
     for stage in list(schedule.stages):
         if not isinstance(op := stage.op, ComputeOp) or not op.reducer or stage in taken or stage in fixed:
             continue
-        one_hot = find_one_hot(op) if task.target.skips_zeros else None
-        if one_hot and one_hot.saves_work and (one_hot.other is None or stage not in in_scans):
+        zeros = find_zeros(op) if task.target.skips_zeros else None
+        if zeros and zeros.saves_work and (zeros.other is None or stage not in in_scans):
             stage.skip_zeros()
-        elif task.target.winograd and (match := find_convolution(op)):
+            op = zeros.shortened
+        if task.target.winograd and (match := find_convolution(op)):
             worthwhile = match.filter.value.size >= 3 ** len(match.windows) * _WINOGRAD_CHANNELS**2
             if worthwhile and (size := choices.pick(f"{stage.number}.winograd", (0, *TRANSFORMS))):
                 for tensor in schedule.winograd(stage.tensor, size)[1:]:

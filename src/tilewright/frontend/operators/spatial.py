@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
 from tilewright.frontend.operators.pointwise import widening
@@ -110,9 +108,7 @@ def conv_transpose(
         extras = [extra + max(-total, 0) for extra, total in zip(extras, surplus, strict=True)]
     else:
         edges = _listed_edges(count, auto_pad, pads)
-    is_finite = w.array is not None and np.isfinite(w.array).all()
-    geometry = (strides or 1, edges, extras, dilations or 1, group)
-    y = ops.conv_transpose(image, weight, bias, *geometry, channels_last=True, guard_edges=not is_finite)
+    y = ops.conv_transpose(image, weight, bias, strides or 1, edges, extras, dilations or 1, group, True)
     return _result(as_dtype(y, x.dtype, "conv_transpose"))
 
 

@@ -47,6 +47,8 @@ def decode_record(data: Any) -> Record:
     result = MeasureResult(costs, int(error_no), "", float(all_cost), float(timestamp))
     if not result.error_no and not (result.costs and all(0 <= cost < math.inf for cost in result.costs)):
         raise ValueError(f"its times are {costs}")
+    if not math.isfinite(result.timestamp):
+        raise ValueError(f"its timestamp is {timestamp}")
     return MeasureInput(task, StateObject(tuple(map(parse_step, steps)))), result
 
 
