@@ -26,10 +26,14 @@ def test_a_nan_in_winograds_form(target):
 
 
 def test_a_nan_among_skipped_zeros(target):
-    x, k = te.placeholder((3,)), te.reduce_axis((0, 3))
-    kernel = tw.build([x, te.compute((3,), lambda i: te.sum(x[k] * (k == i), axis=k))], target=target)
-    assert np.isnan(kernel(np.float32([1, np.nan, 3]))).all()
-    assert kernel(np.float32([1, 2, 3])).tolist() == [1, 2, 3]
+    x, k = te.placeholder((5000,)), te.reduce_axis((0, 5000))
+    y = te.compute((3,), lambda i: te.sum(x[k] * (k == i), axis=k))
+    s = te.create_schedule(y)
+    s[y].skip_zeros()
+    kernel, values = tw.build([x, y], s, target=target), np.arange(5000, dtype="float32")
+    assert kernel(values).tolist() == [0, 1, 2]
+    values[4999] = np.nan
+    assert np.isnan(kernel(values)).all()
 
 
 def test_a_scatter_with_collisions_and_then_a_bad_index(target):

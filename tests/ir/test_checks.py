@@ -101,6 +101,20 @@ def test_a_range_from_data_that_leaves_its_tensor():
         kernel(TABLE, ints([0, 2, 4, 4]))
 
 
+def test_a_sparse_row_reports_only_the_columns_that_it_holds():
+    starts, columns = te.placeholder((3,), "int32"), te.placeholder((4,), "int32")
+    vector = te.placeholder((3,), name="vector")
+
+    def row(i):
+        k = te.reduce_axis((starts[i], starts[i + 1]))
+        return te.sum(vector[columns[k]], axis=k)
+
+    kernel = tw.build([starts, columns, vector, te.compute((2,), row)])
+    assert kernel(np.int32([0, 1, 3]), np.int32([0, 1, 2, 9]), TABLE).tolist() == [5, 13]
+    with pytest.raises(tw.CallError, match="'vector' at the index 9,"):
+        kernel(np.int32([0, 1, 4]), np.int32([0, 1, 2, 9]), TABLE)
+
+
 def test_an_index_that_a_scan_computes():
     following, state = te.placeholder((3,), "int32", name="following"), te.placeholder((4,), "int32")
     walk = te.scan(ops.full((1,), 0, "int32"), te.compute((4,), lambda t: following[state[t - 1]]), state)

@@ -103,4 +103,4 @@ def check_wild_convolution(seed):
     message = f"Seed {seed}:\n{tw.Dag(tensors)}\n{schedule}"
     np.testing.assert_array_equal(found[~tame], wanted[~tame], message)
     size_of_terms = abs(tw.reference(tensors, abs(data), np.ones_like(weights) / 8))
-    assert (abs(found - wanted)[tame] <= 1e-4 * size_of_terms[tame]).all(), message
+    assert (abs(found[tame] - wanted[tame]) <= 1e-4 * size_of_terms[tame]).all(), message

@@ -41,7 +41,8 @@ def load(source: Any, shapes: Shapes) -> Model:
     reader = _Reader(path, problems)
     body = reader.body(expand_functions(proto, name))
     inputs, optional = reader.inputs(proto.graph)
-    for missing in [name for name in body.free if name not in {entry.name for entry in proto.graph.input}]:
+    declared = {entry.name for entry in proto.graph.input}
+    for missing in [name for name in body.free if name not in declared]:
         problems.add("a value is read that nothing defines", missing)
     converter = partial(convert, body, [*inputs, *optional], problems)
     model = Model(name, inputs, list(dict.fromkeys(body.outputs)), converter, shapes, optional)

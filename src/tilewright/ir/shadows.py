@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag
-from tilewright.ir.expr import ONE, ZERO, Expr, Op, const
+from tilewright.ir.expr import ONE, TRUE, ZERO, Expr, Op, const
 from tilewright.ir.reducer import define_reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
 from tilewright.ir.transform import rewritten
@@ -158,10 +158,37 @@ class Shadows:
             return [among([value]) for value in op.body]
         parts = [(op.reduce_axis[:n], among([axis.begin, axis.extent])) for n, axis in enumerate(op.reduce_axis)]
         parts.append(((), among(op.init)))
-        parts.append((op.reduce_axis, self._any([among([op.where]), self._only_if(op.where, among(op.body))])))
+        in_terms = self._any([among([op.where]), self._only_if(op.where, among(op.body))])
+        parts.append(self._only_where_suspect(op, in_terms))
         here = [axis.var for axis in op.axis]
         whole = self._any(self._stored(op.axis, folded, part)(here) for folded, part in parts)
         return [whole] * len(op.body)
+
+    def _only_where_suspect(self, op: ComputeOp, fault: _Fault) -> tuple[Sequence[Axis], _Fault]:
+        """A range from data, such as a sparse row, is slow to walk twice. It is made empty if quick tests clear it."""
+        inherits = any(tensor in self._shadows for tensor in op.input_tensors)
+        if inherits or len(op.reduce_axis) != 1 or not op.reduce_axis[0].extent.reads_data:
+            return op.reduce_axis, fault
+        [axis] = op.reduce_axis
+        suspicions = (self._may_be_outside(site, axis) for sites in self._sites[op].values() for site in sites)
+        is_suspect = reduce(lambda a, b: arith.combine(Op.OR, a, b), suspicions)
+        walked = Axis(axis.name, arith.select(is_suspect, axis.extent, ZERO), axis.begin, reduces=True)
+        return [walked], _Fault(*map(Substitution({axis.var: walked.var}), fault))
+
+    def _may_be_outside(self, site: Site, axis: Axis) -> Expr:
+        """A condition without `axis` that holds if the index is bad at any of its steps."""
+        if axis.var not in site.given.vars:
+            return site.is_outside
+        terms = index.terms_of(site.given)[0]
+        if all(term is axis.var or axis.var not in term.vars for term in terms):  # It is worst at an end.
+            ends = (axis.begin, index.linear([(axis.begin, 1), (axis.extent, 1)], -1))
+            return arith.combine(Op.OR, *(Substitution({axis.var: end})(site.is_outside) for end in ends))
+        read = site.given.args[0] if site.given.op is Op.CAST else site.given
+        if read.op is not Op.LOAD:
+            return TRUE
+        axes = axes_over(read.value.shape)
+        is_outside = Substitution({read: read.value.load([each.var for each in axes])})(site.is_outside)
+        return self._anywhere(axes, self._only_if(is_outside, _Fault(*[const(1, self._dtype)] * 2))).exists
 
     def _of_nodes(self, op: ComputeOp) -> Mapping[Expr, _Fault]:
         faults: dict[Expr, _Fault] = {}

@@ -23,6 +23,7 @@ from tilewright.schedule.winograd import find_convolution
 from tilewright.schedule.zeros import SumWithZeros
 from tilewright.target import Target
 
+_GPU_THREADS = 256
 _PARALLEL_READS = 50_000  # Fewer do not pay for waking other threads.
 _PARTIAL_VECTORS, _TILE_VECTORS, _TILE_ROWS = 4, 2, 4
 
@@ -101,7 +102,7 @@ class _GuardingSchedule(Schedule):
             stage.number = len(self._numbered)
             self._numbered.append(stage)
             if target.device:
-                stage.fuse(*(loop for loop in stage.leaf_iter_vars if not loop.reduces))
+                _arrange_for_gpu(stage)
             else:
                 _arrange_for_cpu(stage, target)
         self._move_sources_out(target)
@@ -119,6 +120,15 @@ class _GuardingSchedule(Schedule):
                     stage.marks.clear()
             outside.add(stage)
             needed.update(self[tensor] for tensor in stage.inputs)
+
+
+def _arrange_for_gpu(stage: Stage) -> None:
+    """A thread for each result, which lowering arranges by itself; or a block for each long test."""
+    assert isinstance(op := stage.op, ComputeOp)
+    results = stage.fuse(*op.axis)
+    if not stage.needed.reads_data and math.prod(axis.extent.hi for axis in op.reduce_axis) >= 16 * _GPU_THREADS:
+        stage.bind(results, "blockIdx.x")
+        stage.bind(stage.split(stage.fuse(*op.reduce_axis), _GPU_THREADS)[1], "threadIdx.x")
 
 
 def _arrange_for_cpu(stage: Stage, target: Target) -> None:

@@ -20,7 +20,9 @@ def rewrite_stages(task: Task, schedule: Schedule, choices: Choices, taken: Coll
         if not isinstance(op := stage.op, ComputeOp) or not op.reducer or stage in taken or stage in fixed:
             continue
         zeros = find_zeros(op) if task.target.skips_zeros else None
-        if zeros and zeros.saves_work and (zeros.other is None or stage not in in_scans):
+        # A scan's values cannot be tested afterwards, and a GPU would make the launches of both ways at each call.
+        can_fall_back = stage not in in_scans and not task.target.device
+        if zeros and zeros.saves_work and (zeros.other is None or can_fall_back):
             stage.skip_zeros()
             op = zeros.shortened
         if task.target.winograd and (match := find_convolution(op)):

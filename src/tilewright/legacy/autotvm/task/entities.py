@@ -11,6 +11,12 @@ from tilewright.legacy.error import ArgumentError
 from tilewright.schedule import Schedule
 
 
+def _loop_at(loops: Sequence[Axis], position: object) -> Axis:
+    if not isinstance(position, Integral) or not 0 <= int(position) < len(loops):
+        raise ArgumentError(f"the configuration names loop {position!r}, but the template has {len(loops)} there")
+    return loops[int(position)]
+
+
 @dataclass(repr=False)
 class SplitEntity:
     size: list[int]
@@ -31,7 +37,7 @@ class ReorderEntity:
     perm: list[int]
 
     def apply(self, sch: Schedule, op: Any, axes: Sequence[Axis]) -> list[Axis]:
-        order = [axes[position] for position in self.perm if position < len(axes)]
+        order = [_loop_at(axes, position) for position in self.perm if position < len(axes)]
         sch[op].reorder(*order)
         return order
 
@@ -58,21 +64,24 @@ class AnnotateEntity:
         if source is not None:  # locate_cache: the marks are positions.
             for tensors, position in zip(source, self.anns, strict=False):
                 for tensor in tensors:
-                    sch[tensor].compute_at(stage, loops[position])
+                    sch[tensor].compute_at(stage, _loop_at(loops, position))
             return loops
         for n, mark in enumerate(self.anns):
+            if mark == "none":
+                continue
+            loop = _loop_at(loops, n)
             if mark == "unroll":
                 if max_unroll and axis_lens and axis_lens[n] > max_unroll:
                     cfg.raise_error("Too large factor for unrolling")
-                stage.unroll(loops[n])
+                stage.unroll(loop)
             elif mark == "vec":
                 if vec_size and axis_lens and axis_lens[n] not in vec_size:
                     cfg.raise_error("Wrong size of lanes in vectorization")
-                stage.vectorize(loops[n])
+                stage.vectorize(loop)
             elif mark == "fuse" and n + 1 < len(loops):
-                loops[n + 1] = stage.fuse(loops[n], loops[n + 1])
-            elif mark != "none":
-                stage.bind(loops[n], mark)
+                loops[n + 1] = stage.fuse(loop, loops[n + 1])
+            else:
+                stage.bind(loop, mark)
         return loops
 
     def __repr__(self) -> str:
