@@ -164,7 +164,7 @@ class Shadows:
         whole = self._any(self._stored(op.axis, folded, part)(here) for folded, part in parts)
         return [whole] * len(op.body)
 
-    def _only_where_suspect(self, op: ComputeOp, fault: _Fault) -> tuple[Sequence[Axis], _Fault]:
+    def _only_where_suspect(self, op: ComputeOp, fault: _Fault) -> tuple[tuple[Axis, ...], _Fault]:
         """A range from data, such as a sparse row, is slow to walk twice. It is made empty if quick tests clear it."""
         inherits = any(tensor in self._shadows for tensor in op.input_tensors)
         if inherits or len(op.reduce_axis) != 1 or not op.reduce_axis[0].extent.reads_data:
@@ -173,7 +173,7 @@ class Shadows:
         suspicions = (self._may_be_outside(site, axis) for sites in self._sites[op].values() for site in sites)
         is_suspect = reduce(lambda a, b: arith.combine(Op.OR, a, b), suspicions)
         walked = Axis(axis.name, arith.select(is_suspect, axis.extent, ZERO), axis.begin, reduces=True)
-        return [walked], _Fault(*map(Substitution({axis.var: walked.var}), fault))
+        return (walked,), _Fault(*map(Substitution({axis.var: walked.var}), fault))
 
     def _may_be_outside(self, site: Site, axis: Axis) -> Expr:
         """A condition without `axis` that holds if the index is bad at any of its steps."""
