@@ -32,6 +32,10 @@ from tilewright.task import Task
 STEPS = 20_000  # The interpreter gives up after so many operations.
 
 
+def _reads(dag):
+    return [(op.name, {tensor.name for tensor in op.input_tensors}) for op in dag.ops]
+
+
 class Case:
     def __init__(self, seed):
         self.seed, self.rng = seed, Random(seed)
@@ -41,8 +45,8 @@ class Case:
             with suppress(DefinitionError, CallError):
                 self.tensors = self.definition.concrete()
                 self.dag = Dag(self.tensors)
-                # Steps go by position, and fixing a size can fold away a read and with it a stage.
-                if [op.name for op in self.dag.ops] == [op.name for op in Dag(self.definition.tensors).ops]:
+                # Steps go by position, and fixing a size can fold away a read, and with it a stage.
+                if _reads(self.dag) == _reads(Dag(self.definition.tensors)):
                     break
         self.constants = [n for n in range(len(self.dag.inputs)) if self.rng.random() < 0.2]
         self.steps = STEPS if self.dag.flops < STEPS // 3 else 0
