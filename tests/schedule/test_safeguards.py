@@ -6,6 +6,7 @@ from workloads import erosion
 
 import tilewright as tw
 from tilewright import ops, te
+from tilewright.measure.cold import FILLER, cold_timer
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1, 13, 14, 16)).astype("float32")
@@ -102,3 +103,15 @@ def test_a_transposed_convolution_multiplies_no_weight_by_its_own_padding(value,
     assert "skip_zeros" in kernel.source("schedule") and not np.isnan(wanted).any()
     np.testing.assert_array_equal(kernel(data), wanted)
     np.testing.assert_array_equal(tw.build(tensors, "naive")(data, weights), wanted)
+
+
+def test_a_cold_timing_takes_winograds_way():
+    """Its filler is no transformed filter, so only the plain way gives the convolution with a filter of it."""
+    x, w = te.placeholder(X.shape), te.placeholder(W.shape)
+    y = ops.conv2d(x, w, padding=1, channels_last=True)
+    s = te.create_schedule(y)
+    s.winograd(y, 2)
+    kernel, found = tw.build([x, w, y], s, constants={w: W}), np.zeros(y.shape, "float32")
+    cold_timer(kernel.artifact, [X], [found])(1)
+    filler = np.full(W.nbytes, FILLER, "uint8").view("float32").reshape(W.shape)
+    assert np.isclose(found, tw.reference([x, w, y], X, filler), atol=1e-5).mean() < 0.1

@@ -67,8 +67,7 @@ class _Line:
 class _FilterFacts:
     stages: tuple[ComputeOp, ...]  # Producers first.
     strength: Expr  # How much a channel counts, in the convolution's axes.
-    total: Expr  # Of the magnitudes of all weights.
-    is_even: Expr  # Whether each feature's taps are of like size.
+    gain: Expr  # The sum of all weights' magnitudes, or infinity if some feature's taps are not of like size.
 
 
 def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -> Fallback:
@@ -90,7 +89,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
         return map(levels.output().load, itertools.product(*(cells.get(axis, [axis.var]) for axis in places)))
 
     largest, least = _folded(Op.MAX, levels_in_tile(1)), _folded(Op.MIN, levels_in_tile(0))
-    conditions = [largest * facts.total < math.inf, largest * (1 / TAME_RATIO) <= least, facts.is_even]
+    conditions = [largest * facts.gain < math.inf, largest * (1 / TAME_RATIO) <= least]
     tame = ComputeOp(f"{name}.tame", tile_axes, (arith.all_of(conditions),))
 
     within = {line.window.position: Axis("within", size) for line in lines}
@@ -150,7 +149,9 @@ def _filter_facts(op: ComputeOp, match: Convolution, weight: Expr, name: str) ->
     scales, scale = summed_over(f"{name}.scales", features, (), 1 / at_least)
     share = abs(weight) * scale
     strengths, strength = summed_over(f"{name}.strengths", [*groups, *channels], [*taps, *within_group], share)
-    return _FilterFacts((tap_sums, totals, excesses, scales, strengths), strength, total, total_excess <= 0)
+    # A cold timing fills what is prepared from constants with an ordinary number, which must pass for a tame filter.
+    gains, gain = summed_over(f"{name}.gain", (), (), arith.select(total_excess <= 0, total, math.inf))
+    return _FilterFacts((tap_sums, totals, excesses, gains, scales, strengths), strength, gain)
 
 
 def _folded(op: Op, values: Iterable[Expr]) -> Expr:
