@@ -24,7 +24,8 @@ from tilewright.schedule.zeros import SumWithZeros
 from tilewright.target import Target
 
 _GPU_THREADS = 256
-_PARALLEL_READS = 50_000  # Fewer do not pay for waking other threads.
+_VECTOR_POINTS = 1024  # With fewer, vectors take longer to compile than they ever save.
+_PARALLEL_READS = 20_000  # Fewer do not pay for waking other threads.
 _PARTIAL_VECTORS, _TILE_VECTORS, _TILE_ROWS = 4, 2, 4
 
 
@@ -137,7 +138,8 @@ def _arrange_for_cpu(stage: Stage, target: Target) -> None:
     if stage.needed.reads_data:
         _arrange_fallback(stage, op, lanes)
         return
-    vector = _contiguous_axis(op)
+    points = math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis))
+    vector = _contiguous_axis(op) if points >= _VECTOR_POINTS else None
     outer = list(op.axis[: next((n for n, axis in enumerate(op.axis) if axis is vector), len(op.axis))])
     if vector is not None and vector.reduces:
         rounds, vector = stage.split(vector, _PARTIAL_VECTORS * lanes)
@@ -145,7 +147,6 @@ def _arrange_for_cpu(stage: Stage, target: Target) -> None:
         stage.reorder(*others, rounds, vector)
     if vector is not None:
         stage.vectorize(vector)
-    points = math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis))
     if outer and points * len(op.loads) >= _PARALLEL_READS:
         stage.parallel(stage.fuse(*outer))
 
