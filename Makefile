@@ -41,7 +41,7 @@ ranker: .venv/dev-installed
 # For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest-xdist and the dependencies.
 gpu-check: export PYTHONPATH := src:build/checkout$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check: build/checkout/tilewright.dist-info/METADATA
-	$(PYTHON) -c "from tilewright.target.gpu import cuda_device; print(cuda_device())"
+	$(PYTHON) -c "from tilewright.devices.gpu.machine import cuda_device; print(cuda_device())"
 	$(PYTHON) -m pytest --quiet --numprocesses 6 tests/gpu -k "not opencl"
 	$(PYTHON) benchmarks/gpu_speed.py
 

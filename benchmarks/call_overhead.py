@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import tilewright as tw
+from tilewright.loading import load_artifact
 from tilewright.measure import time_interleaved
-from tilewright.runtime import load_artifact
 from tilewright.target import resolve_target
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

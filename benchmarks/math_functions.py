@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.codegen.llvm.mathlib import MathFunction
+from tilewright.devices.cpu.code.mathlib import MathFunction
 from tilewright.measure import time_interleaved
 from tilewright.target import resolve_target
 

@@ -4,9 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from tilewright.codegen.llvm.compile import compile_module
-from tilewright.codegen.llvm.mathlib import math_function
-from tilewright.runtime import Artifact, Parameter, load_artifact
+from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.code.mathlib import math_function
+from tilewright.loading import load_artifact
+from tilewright.runtime import Artifact, Parameter
 from tilewright.target import resolve_target
 
 COUNT = 1 << 16

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tilewright.codegen.llvm.compile import compile_module
+from tilewright.devices.cpu.code.compile import compile_module
 from tilewright.runtime import Artifact, Parameter
 from tilewright.target import resolve_target
 

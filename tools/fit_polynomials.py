@@ -1,4 +1,4 @@
-"""Print the coefficients in tilewright/codegen/llvm/approximations.py.
+"""Print the coefficients in tilewright/devices/cpu/code/approximations.py.
 
 Each is a weighted minimax fit by Lawson's iteration. The coefficients are rounded one at a time, lowest first, and
 the rest are fitted again, so that the later ones make up for the rounding.

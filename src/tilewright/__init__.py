@@ -27,12 +27,13 @@ if TYPE_CHECKING:
     from tilewright.export import export_c
     from tilewright.frontend import Model, load_onnx
     from tilewright.ir import Dag
+    from tilewright.loading import load
+    from tilewright.machine import Target
     from tilewright.program import ProgramSchedule
     from tilewright.records import Timing
     from tilewright.reference import reference
-    from tilewright.runtime import Kernel, load
+    from tilewright.runtime import Kernel
     from tilewright.schedule import Schedule
-    from tilewright.target import Target
     from tilewright.template import template
 
 # fmt: off
@@ -51,14 +52,14 @@ _HOMES = {
     "Model": "frontend",
     "ProgramSchedule": "program",
     "Schedule": "schedule",
-    "Target": "target",
+    "Target": "machine",
     "TaskResult": "api.results",
     "Timing": "records",
     "TuneResult": "api.results",
     "build": "api.building",
     "export_c": "export",
     "jit": "api.jit",
-    "load": "runtime",
+    "load": "loading",
     "load_onnx": "frontend",
     "lower": "api.building",
     "partition": "api.building",

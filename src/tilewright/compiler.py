@@ -3,17 +3,18 @@
 import dataclasses
 from collections.abc import Callable
 
-from tilewright.codegen.gpu.module import emit_plan
-from tilewright.codegen.llvm.compile import assembly, compile_module
-from tilewright.codegen.llvm.module import emit_module
+from tilewright.devices.cpu.code.compile import assembly, compile_module
+from tilewright.devices.cpu.code.module import emit_module
+from tilewright.devices.cpu.passes.pipeline import CPU_PASSES, run_passes
+from tilewright.devices.gpu.code.module import emit_plan
+from tilewright.devices.gpu.machine import present_cuda_device
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.errors import ScheduleError
-from tilewright.lower import CPU_PASSES, Function, build_loops, format_function, run_passes
+from tilewright.lower import Function, build_loops, format_function
 from tilewright.lower.loops import accessed
+from tilewright.machine import Target
 from tilewright.runtime import Artifact, Parameter
-from tilewright.runtime.gpu.nvrtc import compile_cuda
 from tilewright.schedule import Schedule
-from tilewright.target import Target
-from tilewright.target.gpu import present_cuda_device
 from tilewright.task import Task
 
 MAX_WORKSPACE = 2**40

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from tilewright.caching import cached_property
 from tilewright.errors import StorageError
 from tilewright.ir import Dag, Tensor
+from tilewright.machine import Target
 from tilewright.schedule import Schedule, Step
-from tilewright.target import Target
 
 VERSION = 1
 

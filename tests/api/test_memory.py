@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright.runtime.gpu.nvrtc import compile_cuda
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 
 ONE = np.ones(1, np.float32)
 HUGE = 2**24  # Squared, it is more floats than there are addresses.

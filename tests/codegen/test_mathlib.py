@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from elementwise import COUNT, mapped, module_text, ulp_errors
 
-from tilewright.codegen.llvm.compile import assembly
-from tilewright.codegen.llvm.mathlib import math_function
+from tilewright.devices.cpu.code.compile import assembly
+from tilewright.devices.cpu.code.mathlib import math_function
 from tilewright.target import resolve_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.cost.estimate import Estimate
-from tilewright.cost.features import NEST_FEATURES
 from tilewright.cost.learned import LearnedRanker, train_ranker
 from tilewright.cost.provenance import Provenance, ProvenanceWarning
 from tilewright.cost.trees import Trees
+from tilewright.devices.cpu.cost.features import NEST_FEATURES
+from tilewright.space.estimate import Estimate
 from tilewright.target import resolve_target
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from tilewright.errors import CallError, StorageError
 from tilewright.export import export_c
-from tilewright.runtime import load, load_artifact
+from tilewright.loading import load, load_artifact
 
 X, W, B = np.arange(3000, dtype=np.float32).reshape(3, 1000) % 13
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c"

@@ -28,9 +28,9 @@ from tilewright.cost.trees import Trees
 from tilewright.dataset.learn.npz import Npz
 from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.parquet import read_rows
+from tilewright.devices.cpu.runtime.kernel import ForeignKernel
 from tilewright.legacy import auto_scheduler
 from tilewright.runtime import Artifact, Parameter
-from tilewright.runtime.cpu import ForeignKernel
 from tilewright.schedule import steps_from_json
 from tilewright.target import resolve_target
 

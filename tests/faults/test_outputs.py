@@ -14,10 +14,10 @@ import tilewright as tw
 import tilewright.legacy as tvm
 from tilewright.cli import main
 from tilewright.dataset import Dataset, learn
+from tilewright.files.protection import protecting_afresh
 from tilewright.legacy import auto_scheduler, autotvm
 from tilewright.records import Database
 from tilewright.report import Report, write_report
-from tilewright.runtime.protection import protecting_afresh
 
 TESTS = Path(__file__).parents[1]
 MODEL = """

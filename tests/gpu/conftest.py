@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from tilewright.devices.gpu.machine import cuda_device, opencl_device
 from tilewright.errors import TargetError
-from tilewright.target.gpu import cuda_device, opencl_device
 
 # PoCL's optimiser takes seconds over each unrolled kernel, and the tests' kernels run for microseconds.
 os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")

@@ -17,11 +17,11 @@ from property.checking import assert_same, expected, short_blocks
 from property.definitions import random_definition, random_inputs
 from property.schedules import Scheduler
 
-from tilewright.codegen.gpu.module import emit_plan
 from tilewright.compiler import compile_schedule, lower_task
+from tilewright.devices.gpu.code.module import emit_plan
 from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag
-from tilewright.runtime import load_artifact
+from tilewright.loading import load_artifact
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.target import resolve_target
 from tilewright.task import Task

@@ -10,8 +10,8 @@ import pytest
 from legacy.legacy_helpers import REPLAYS, check_record, needs_replays, reference_workloads
 
 import tilewright as tw
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.legacy import auto_scheduler
-from tilewright.runtime.gpu.nvrtc import compile_cuda
 
 RECORDS = 130
 SAMPLE = range(RECORDS) if os.environ.get("TILEWRIGHT_ALL_RECORDS") else range(0, RECORDS - 10, 11)

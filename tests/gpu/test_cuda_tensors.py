@@ -7,12 +7,12 @@ import pytest
 
 import tilewright as tw
 from tilewright import te
+from tilewright.devices.gpu.runtime.plan import Plan
 from tilewright.errors import CallError
 from tilewright.measure import Measurer
 from tilewright.measure.pool import LocalWorkers
 from tilewright.records import Candidate
 from tilewright.runtime import Artifact
-from tilewright.runtime.gpu.plan import Plan
 from tilewright.target import resolve_target
 from tilewright.task import Task
 

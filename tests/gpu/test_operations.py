@@ -8,9 +8,9 @@ from ties import NARROWINGS, near_ties
 
 import tilewright as tw
 from tilewright import te
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.ir import arith
 from tilewright.ir import dtype as dt
-from tilewright.runtime.gpu.nvrtc import compile_cuda
 
 FLOAT_EDGES = (0.0, -0.0, 0.5, -1.5, 2.5, 0.3, 7.25, -129.0, 300.0, 3e9, -3e9, 2e19, 1e-40, np.inf, -np.inf, np.nan)
 

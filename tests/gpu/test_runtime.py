@@ -12,9 +12,10 @@ import workloads
 
 import tilewright as tw
 from tilewright import te
+from tilewright.devices.gpu.machine import present_cuda_device
 from tilewright.errors import CallError, TargetError
-from tilewright.target import Target, resolve_target
-from tilewright.target.gpu import present_cuda_device
+from tilewright.machine import Target
+from tilewright.target import resolve_target
 
 X, W = np.arange(24, dtype=np.float32).reshape(4, 6), np.arange(6, dtype=np.float32)
 

@@ -9,11 +9,11 @@ import workloads
 
 import tilewright as tw
 from tilewright import compiler, ops, te
-from tilewright.codegen.gpu.module import emit_plan
+from tilewright.devices.gpu.code.module import emit_plan
+from tilewright.devices.gpu.passes import kernel as passes
+from tilewright.devices.gpu.passes.combine import expand_combines
+from tilewright.devices.gpu.rules.site import split
 from tilewright.errors import ScheduleError
-from tilewright.lower.gpu import kernel as passes
-from tilewright.lower.gpu.combine import expand_combines
-from tilewright.search.gpu.site import split
 
 
 def check(tensors, schedule, target):

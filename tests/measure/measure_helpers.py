@@ -3,8 +3,8 @@
 import dataclasses
 
 from tilewright import te
-from tilewright.codegen.llvm.compile import compile_module
 from tilewright.compiler import compile_schedule
+from tilewright.devices.cpu.code.compile import compile_module
 from tilewright.ir import Dag
 from tilewright.measure.wire import success
 from tilewright.records import Candidate

@@ -12,10 +12,10 @@ from measure.measure_helpers import Swapping, handwritten, naive, product, split
 
 from tilewright import te
 from tilewright.errors import CallError, TuningError
+from tilewright.loading import load_artifact
 from tilewright.measure import LocalWorkers, Measurer, sample_inputs, time_interleaved, time_kernels
 from tilewright.measure.wire import success
 from tilewright.records import Candidate
-from tilewright.runtime import load_artifact
 
 CRASH = "store volatile i32 0, ptr inttoptr (i64 8 to ptr)"
 HANG = "br label %spin\nspin:\n store volatile i32 0, ptr %out\n br label %spin\nnever:"

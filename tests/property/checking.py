@@ -17,10 +17,10 @@ from tilewright.errors import CallError
 from tilewright.ir import Dag, Op
 from tilewright.ir import dtype as dt
 from tilewright.ir.checks import index_checks
+from tilewright.loading import load_artifact
 from tilewright.lower import long_sums
 from tilewright.program import Program, ProgramSchedule, compile_program
 from tilewright.reference import formula, reference
-from tilewright.runtime import load_artifact
 from tilewright.target import resolve_target
 from tilewright.task import Task
 

@@ -5,8 +5,8 @@ import mmap
 
 import numpy as np
 
+from tilewright.devices.cpu.runtime.jit import LoadedObject
 from tilewright.ir import dtype as dt
-from tilewright.runtime.jit import LoadedObject
 
 CANARY, POISON = 0xA5, 0xFF  # Poison is NaN in every float type.
 _PAGE = mmap.PAGESIZE

@@ -12,7 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tilewright.errors import CallError, TargetError
-from tilewright.runtime import Artifact, Kernel, Parameter, load_artifact
+from tilewright.loading import load_artifact
+from tilewright.runtime import Artifact, Kernel, Parameter
 from tilewright.target import resolve_target
 
 A = np.arange(12, dtype=np.float32).reshape(3, 4)

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
-from tilewright.runtime import drafts
-from tilewright.runtime.files import replacing, write_text
+from tilewright.files import drafts
+from tilewright.files.writing import replacing, write_text
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs files of several users")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's unnamed files and access lists")
@@ -129,7 +129,8 @@ def test_one_writer_leaves_the_draft_of_another_alone(old):
 
 KILLED = """
 import os, signal, sys
-from tilewright.runtime import drafts, files
+from tilewright.files import drafts
+from tilewright.files import writing as files
 
 if sys.argv[2] == "named":
     drafts._open_unnamed = lambda folder, mode: None

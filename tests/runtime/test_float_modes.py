@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tilewright.codegen.llvm.compile import compile_module
-from tilewright.runtime.native import pool_source
+from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.runtime.native import pool_source
 from tilewright.target import resolve_target
 
 # The barrier makes the worker take part. It was started, under another mode, by the loop before.

@@ -11,9 +11,9 @@ from pathlib import Path
 import handwritten
 import pytest
 
+from tilewright.devices.cpu.machine.host import available_threads
 from tilewright.export import export_c
-from tilewright.runtime import load_artifact
-from tilewright.target import available_threads
+from tilewright.loading import load_artifact
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or available_threads() < 2 or not ctypes.util.find_library("gomp"),
@@ -26,7 +26,7 @@ os.sched_setaffinity(0, json.loads(sys.argv[1]))
 ctypes.CDLL("libgomp.so.1")
 import handwritten, numpy as np
 from tilewright.measure.pool import LocalWorkers
-from tilewright.runtime import load_artifact
+from tilewright.loading import load_artifact
 
 kernel, x = load_artifact(handwritten.subtraction((100_000,))), np.ones(100_000, np.float32)
 before = set(os.listdir("/proc/self/task"))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.codegen.llvm.compile import compile_module
-from tilewright.runtime.jit import LoadedObject
-from tilewright.runtime.native import native_runtime
+from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.runtime.jit import LoadedObject
+from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.target import resolve_target
 
 POINTER, INT = ctypes.c_void_p, ctypes.c_int64
@@ -186,7 +186,7 @@ def run_script(before_load, after_load):
 import os, sys, threading
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 import handwritten, numpy as np
-from tilewright.runtime import load_artifact
+from tilewright.loading import load_artifact
 {before_load}
 kernel = load_artifact(handwritten.subtraction((100_000,), target="llvm -num-cores=16"))
 x = np.arange(100_000, dtype=np.float32)

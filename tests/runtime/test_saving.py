@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tilewright.errors import StorageError, TargetError
-from tilewright.runtime import load, load_artifact
+from tilewright.loading import load, load_artifact
 from tilewright.runtime.twk import write_twk
 from tilewright.target import resolve_target
 

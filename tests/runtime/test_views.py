@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from tilewright import te
-from tilewright.runtime import load_artifact
-from tilewright.target.gpu import opencl_device
+from tilewright.devices.gpu.machine import opencl_device
+from tilewright.loading import load_artifact
 
 A = np.arange(12, dtype=np.float32).reshape(3, 4)
 VIEWS = {

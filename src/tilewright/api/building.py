@@ -14,6 +14,7 @@ from tilewright.frontend import Model
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
 from tilewright.lower import build_loops, format_function
+from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule
 from tilewright.program.choose import choose_program, default_program, default_schedules, recorded_schedules
 from tilewright.program.layouts import Wish, checked_wish, resolve_layouts
@@ -21,7 +22,7 @@ from tilewright.program.link import link
 from tilewright.records import Database
 from tilewright.runtime import Kernel
 from tilewright.schedule import Schedule
-from tilewright.target import Target, resolve_target
+from tilewright.target import resolve_target
 
 Computation = Sequence[Tensor | Expr] | Model
 Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None

@@ -11,11 +11,12 @@ from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import Graph
 from tilewright.ir import Dag, Tensor
+from tilewright.loading import load_artifact
+from tilewright.machine import Target
 from tilewright.program import ProgramSchedule, compile_program
 from tilewright.reference import reference
-from tilewright.runtime import Kernel, Parameter, load_artifact
+from tilewright.runtime import Kernel, Parameter
 from tilewright.runtime.arrays import Array, checked_arrays
-from tilewright.target import Target
 
 
 @dataclass(frozen=True, eq=False)

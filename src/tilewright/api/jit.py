@@ -19,9 +19,10 @@ from tilewright.caching import Recent
 from tilewright.errors import CallError, DefinitionError
 from tilewright.forking import delaying_forks
 from tilewright.ir import Dag, Tensor
+from tilewright.machine import Target
 from tilewright.records import Database
 from tilewright.runtime import Kernel
-from tilewright.target import Target, resolve_target
+from tilewright.target import resolve_target
 
 if TYPE_CHECKING:
     from tilewright.api.results import TuneResult

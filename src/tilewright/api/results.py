@@ -7,12 +7,12 @@ from typing import Any
 from tilewright import display
 from tilewright.caching import cached_property
 from tilewright.errors import needing_memory
+from tilewright.machine import Target
 from tilewright.measure import Ceilings
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.program import ProgramSchedule
 from tilewright.records import Timing
 from tilewright.schedule import Schedule
-from tilewright.target import Target
 from tilewright.task import Task
 
 

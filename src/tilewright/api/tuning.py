@@ -19,6 +19,7 @@ from tilewright.errors import CallError, needing_memory
 from tilewright.frontend import Model
 from tilewright.ir import Tensor
 from tilewright.ir.symbolic import Signature
+from tilewright.machine import Target
 from tilewright.measure import Measurer
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.program import Part, Program
@@ -29,7 +30,6 @@ from tilewright.program.layouts import Wish, checked_wish
 from tilewright.program.recorded import best_record
 from tilewright.records import Database
 from tilewright.search import CostModel, Rule, Space
-from tilewright.target import Target
 from tilewright.task import Task
 
 TASKS_LISTED = 12

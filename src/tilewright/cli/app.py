@@ -11,8 +11,8 @@ import typer
 from tilewright.cli import building, database, dataset, doctor, learning, legacy, tuning
 from tilewright.display import printable
 from tilewright.errors import Error, needing_memory
+from tilewright.files.protection import Role, protect, protecting_afresh
 from tilewright.records import default_path
-from tilewright.runtime.protection import Role, protect, protecting_afresh
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(tuning.tune)

@@ -11,9 +11,9 @@ from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, Source, T
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import CallError
+from tilewright.files.protection import Role, protect
+from tilewright.files.writing import check_output
 from tilewright.report.names import other_nodes, shape_text
-from tilewright.runtime.files import check_output
-from tilewright.runtime.protection import Role, protect
 from tilewright.target import resolve_target
 
 

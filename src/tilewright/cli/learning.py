@@ -20,8 +20,8 @@ from typer import Argument, Option
 from tilewright.cli.options import Json
 from tilewright.display import counted, printable
 from tilewright.errors import CallError
+from tilewright.files.writing import check_output
 from tilewright.report import plain
-from tilewright.runtime.files import check_output
 
 if TYPE_CHECKING:
     from tilewright.dataset.learn import Result, Sample, Split

@@ -14,8 +14,8 @@ from tilewright.cli.learning import warnings_shown
 from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, Source, TargetName, Threads
 from tilewright.cli.workload import Workload, load_workload
 from tilewright.errors import StorageError
+from tilewright.files.protection import Role, protect
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
-from tilewright.runtime.protection import Role, protect
 
 Reports = Annotated[
     list[Path] | None,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import tilewright as tw
 from tilewright.errors import CallError, DefinitionError
-from tilewright.runtime.protection import Role, protect
+from tilewright.files.protection import Role, protect
 
 
 class Workload(NamedTuple):

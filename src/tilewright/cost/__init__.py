@@ -1,1 +1,1 @@
-"""How long a schedule will take: by a formula, and by a model learned from trials."""
+"""Models that learn from trials how to order schedules."""

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.cost.estimate import Estimate
-from tilewright.cost.features import NEST_FEATURES
 from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
+from tilewright.devices.cpu.cost.features import NEST_FEATURES
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime.files import write_text
-from tilewright.runtime.protection import Role, protect
+from tilewright.files.protection import Role, protect
+from tilewright.files.writing import write_text
+from tilewright.space.estimate import Estimate
 
 FORMAT = "tilewright-ranker"
 VERSION = 1

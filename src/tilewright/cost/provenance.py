@@ -8,8 +8,8 @@ from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
 from tilewright.errors import StorageError
+from tilewright.machine import Target
 from tilewright.records import versions
-from tilewright.target import Target
 
 _LABELS = ("machine", "thread count", "Tilewright version", "LLVM version")
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tilewright.cost.estimate import Estimate
 from tilewright.cost.trees import load_lightgbm
+from tilewright.space.estimate import Estimate
 
 MIN_TRIALS = 12  # With fewer, the formula stands alone.
 _GRADES = 20  # Of relevance, each about 4% slower than the one above.

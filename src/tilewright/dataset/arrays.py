@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.cost.operations import typical_extent
 from tilewright.dataset.nodes import node_arrays, size_columns
 from tilewright.dataset.rows import Row
 from tilewright.errors import CallError
@@ -15,6 +14,7 @@ from tilewright.program.structure import iterations
 from tilewright.runtime.arrays import Array
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.relations import SplitRelation, derive_extents
+from tilewright.space.operations import typical_extent
 
 
 def graph_arrays(rows: Sequence[Row]) -> dict[str, Array]:

@@ -11,8 +11,8 @@ import numpy as np
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.rows import Row
 from tilewright.dataset.store import Dataset, Graph
-from tilewright.runtime.files import make_folder, replacing
-from tilewright.runtime.protection import Role
+from tilewright.files.protection import Role
+from tilewright.files.writing import make_folder, replacing
 
 SPLITS = ("train",) * 8 + ("valid", "test")
 _NAME_LENGTH = 60

@@ -20,7 +20,9 @@ from tilewright.errors import ScheduleError, StorageError
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.loading import load_artifact
 from tilewright.lower import Function
+from tilewright.machine import Target
 from tilewright.measure import sample_inputs
 from tilewright.measure.bench import Paired
 from tilewright.measure.check import Expectation
@@ -30,11 +32,10 @@ from tilewright.program.choose import Defaults
 from tilewright.program.layouts import Node, Order, configurable_nodes, resolve_layouts, stored_orders
 from tilewright.program.link import link
 from tilewright.program.structure import is_view
-from tilewright.runtime import Artifact, load_artifact
+from tilewright.runtime import Artifact
 from tilewright.runtime.arrays import Array, aligned_copy, aligned_empty
 from tilewright.runtime.bound import Bound
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
-from tilewright.target import Target
 from tilewright.task import Task
 
 COMPILED_TOGETHER = 16

@@ -13,9 +13,9 @@ from tilewright.dataset.extra import learn_extra
 from tilewright.dataset.rows import Row
 from tilewright.display import encodable
 from tilewright.errors import StorageError
+from tilewright.files.protection import Role
+from tilewright.files.writing import replacing
 from tilewright.measure.paired import Attempt
-from tilewright.runtime.files import replacing
-from tilewright.runtime.protection import Role
 
 with learn_extra():
     import pyarrow as pa

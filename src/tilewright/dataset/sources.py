@@ -8,8 +8,8 @@ from typing import NamedTuple
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Tensor
+from tilewright.machine import Target
 from tilewright.program.choose import default_program
-from tilewright.target import Target
 from tilewright.task import Task
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from tilewright.dataset.parquet import Heading, read_heading, read_rows, write_rows
 from tilewright.dataset.rows import COLLECTIONS, Collection, Row
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime.files import checked_path
+from tilewright.files.writing import checked_path
 
 ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
 

@@ -10,9 +10,9 @@ from tilewright.errors import CallError, TargetError, needing_memory
 from tilewright.export.header import c_header
 from tilewright.export.linking import link_library
 from tilewright.export.object import object_pieces
+from tilewright.files.writing import check_output, checked_path, make_folder, replacing, write_text
 from tilewright.forking import delaying_forks
 from tilewright.runtime import Kernel
-from tilewright.runtime.files import check_output, checked_path, make_folder, replacing, write_text
 from tilewright.target import resolve_target
 
 

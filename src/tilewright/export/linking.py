@@ -4,8 +4,8 @@ import subprocess
 from collections.abc import Sequence
 
 from tilewright.errors import StorageError
-from tilewright.runtime.files import replacing
-from tilewright.runtime.protection import FileName, Role
+from tilewright.files.protection import FileName, Role
+from tilewright.files.writing import replacing
 
 # A linker needs a name to write to. The shell gives it one, prints the result, and tidies up even if we are killed.
 _LINK_AND_PRINT = """

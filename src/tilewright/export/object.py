@@ -7,12 +7,12 @@ from string import Template
 
 import numpy as np
 
-from tilewright.codegen.llvm.compile import compile_parsed
+from tilewright.devices.cpu.code.compile import compile_parsed
+from tilewright.devices.cpu.machine.llvm import parsed_module
+from tilewright.devices.cpu.runtime.native import pool_source
 from tilewright.errors import CallError, StorageError
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import ALIGNMENT, Array
-from tilewright.runtime.native import pool_source
-from tilewright.target.llvm import parsed_module
 
 # Code reaches its data by 32-bit offsets.
 MAX_CONSTANT_BYTES = 2_000_000_000

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from tilewright.runtime.protection import Role, protect
+from tilewright.files.protection import Role, protect
 
 
 def protect_files(path: Path, proto: onnx.ModelProto) -> None:

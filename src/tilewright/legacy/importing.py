@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 
 from tilewright.errors import CallError
+from tilewright.files.protection import Role, protect
 from tilewright.legacy.modules import GATHERED, MOVED
 from tilewright.legacy.unsupported import LeftOut, advice_for
-from tilewright.runtime.protection import Role, protect
 
 _PACKAGE = "tilewright.legacy"
 

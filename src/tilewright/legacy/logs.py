@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from tilewright.errors import Error, StorageError
-from tilewright.runtime.files import make_folder, write_text
-from tilewright.runtime.protection import Role, protect, refuse_protected
+from tilewright.files.protection import Role, protect, refuse_protected
+from tilewright.files.writing import make_folder, write_text
 
 MAX_LINE = 1 << 24
 

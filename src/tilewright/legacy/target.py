@@ -8,8 +8,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
-from tilewright import target as native
 from tilewright.errors import TargetError
+from tilewright.machine import Target as NativeTarget
+from tilewright.target import resolve_target
 
 _CPU_KINDS = ("llvm", "c", "stackvm")
 _KINDS = (*_CPU_KINDS, "cuda", "opencl", "rocm", "metal", "vulkan", "nvptx")
@@ -105,27 +106,27 @@ class Target:
     def __str__(self) -> str:
         options = dict(self.attrs)
         if self.kind.name == "llvm" and "mcpu" not in options:
-            options.setdefault("mtriple", native.resolve_target().triple)
+            options.setdefault("mtriple", resolve_target().triple)
         pairs = [("keys", self.keys), *sorted(options.items())]
         words = [f"-{key}={','.join(value) if key in _LISTS else shlex.quote(str(value))}" for key, value in pairs]
         return " ".join([self.kind.name, *words])
 
     __repr__ = __str__
 
-    def to_native(self) -> native.Target:
+    def to_native(self) -> NativeTarget:
         """An llvm or c target that names no CPU and no other architecture is this machine."""
         if self.kind.name in ("cuda", "opencl"):
-            return native.resolve_target(f"{self.kind.name} -arch={self.arch}" if self.arch else self.kind.name)
+            return resolve_target(f"{self.kind.name} -arch={self.arch}" if self.arch else self.kind.name)
         if self.kind.name not in _CPU_KINDS:
             raise TargetError(f"Tilewright has no {self.kind.name} back end; it has llvm, cuda and opencl")
-        here = native.resolve_target()
+        here = resolve_target()
         triple = self.attrs.get("mtriple", here.triple)
         words = ["llvm", *([] if triple.partition("-")[0] == here.triple.partition("-")[0] else [f"-mtriple={triple}"])]
         words += [f"-mcpu={self.mcpu}"] if self.mcpu else []
         words += [f"-mattr={','.join(self.mattr)}"] if self.mattr else []
         asked = os.environ.get("TVM_NUM_THREADS", "")
         threads = min(max(self.attrs.get("num-cores", 0), 0) or here.threads, here.threads)
-        return native.resolve_target(" ".join(words), int(asked) if asked.isdecimal() and int(asked) else threads)
+        return resolve_target(" ".join(words), int(asked) if asked.isdecimal() and int(asked) else threads)
 
 
 create, current_target = Target, Target.current

@@ -2,19 +2,19 @@
 
 from collections.abc import Collection
 
+from tilewright.devices.cpu.passes.attempts import attempted_nests
+from tilewright.devices.gpu.passes.reduction import build_gpu_reduction
 from tilewright.ir import FALSE, Dag, Expr, Tensor
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
-from tilewright.lower.attempts import attempted_nests
-from tilewright.lower.gpu.reduction import build_gpu_reduction
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Role, Stmt, Store, accessed, guarded, map_blocks
 from tilewright.lower.plan import plan_schedule
 from tilewright.lower.reduction import build_reduction
 from tilewright.lower.statements import Builder
 from tilewright.lower.storage import Storage, plain_storage
+from tilewright.machine import Target
 from tilewright.schedule import Schedule
 from tilewright.schedule.safeguards import plain_way, safeguarded
-from tilewright.target import Target
 
 
 def build_loops(dag: Dag, schedule: Schedule, target: Target, constants: Collection[Tensor] = ()) -> Function:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tilewright.devices.cpu.passes.attempts import as_attempt
 from tilewright.ir import FALSE, TRUE, Expr, Op, ScanOp, Tensor, const, index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import Rewriter, postorder, substitute
-from tilewright.lower.attempts import as_attempt
 from tilewright.lower.loops import Allocate, Block, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.prefetch import prefetches

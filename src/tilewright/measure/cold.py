@@ -5,11 +5,12 @@ import functools
 from collections.abc import Sequence
 
 from tilewright.ir import dtype as dt
+from tilewright.loading import load_artifact
 from tilewright.measure.buffers import aligned_bytes
 from tilewright.measure.inputs import random_arrays, split_constants
 from tilewright.measure.timing import Timer, time_interleaved
 from tilewright.records import Timing
-from tilewright.runtime import Artifact, Parameter, load_artifact
+from tilewright.runtime import Artifact, Parameter
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_copy, aligned_empty
 from tilewright.task import Task
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+from tilewright.machine import Target
 from tilewright.measure.bench import Bench
 from tilewright.measure.cluster import ClusterWorkers
 from tilewright.measure.cluster.machines import runnable_target
@@ -11,7 +12,6 @@ from tilewright.measure.pool import LocalWorkers, Workers, hosts_of
 from tilewright.measure.stopwatch import ClusterStopwatch, Stopwatch
 from tilewright.records import Candidate
 from tilewright.schedule import Step
-from tilewright.target import Target
 from tilewright.task import Task
 
 

@@ -14,11 +14,11 @@ from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from typing import Protocol
 
+from tilewright.devices.cpu.machine.affinity import PINNING_VARIABLES, unpinned
+from tilewright.devices.cpu.machine.host import available_threads
 from tilewright.errors import TuningError
 from tilewright.measure.limits import OUT_OF_MEMORY
 from tilewright.measure.wire import Message, failure, receive, send
-from tilewright.target import available_threads
-from tilewright.target.affinity import PINNING_VARIABLES, unpinned
 
 MOST_WORKERS = 6  # beyond this, timing one candidate at a time is the bottleneck
 LIFETIME_REQUESTS = 1500  # LLVM keeps a little memory for each module, so workers are replaced now and then

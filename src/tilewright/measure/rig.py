@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
+from tilewright.loading import load_artifact
 from tilewright.measure.buffers import GuardedOutput, is_float
 from tilewright.measure.check import (
     REFERENCE_SLACK,
@@ -23,7 +24,7 @@ from tilewright.measure.cold import can_run_cold, cold_timer
 from tilewright.measure.exactness import Known, analyse
 from tilewright.measure.inputs import random_arrays, split_constants
 from tilewright.measure.timing import LONG_SECONDS, Sampler
-from tilewright.runtime import Artifact, Bound, load_artifact
+from tilewright.runtime import Artifact, Bound
 from tilewright.runtime.arrays import Array, aligned_copy
 from tilewright.task import Task
 

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.compiler import compile_schedule
+from tilewright.devices.cpu.ceilings import measure_ceilings
+from tilewright.devices.gpu.runtime.driver import DeviceFault
 from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
-from tilewright.measure.ceilings import measure_ceilings
+from tilewright.machine import Target
 from tilewright.measure.cold import time_artifacts
 from tilewright.measure.limits import memory_limit, time_limit
 from tilewright.measure.paired import Attempt, time_pairs
@@ -23,9 +25,7 @@ from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
 from tilewright.runtime import Artifact
 from tilewright.runtime.arrays import Array
-from tilewright.runtime.gpu.driver import DeviceFault
 from tilewright.schedule import steps_from_json
-from tilewright.target import Target
 from tilewright.task import Task
 
 CACHED_BYTES = 320 << 20  # of the arrays of tasks other than the one in use

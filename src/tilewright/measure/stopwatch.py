@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
+from tilewright.devices.cpu.ceilings import Ceilings, measure_ceilings
 from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
-from tilewright.measure.ceilings import Ceilings, measure_ceilings
+from tilewright.machine import Target
 from tilewright.measure.cluster import ClusterWorkers
 from tilewright.measure.cold import time_artifacts
 from tilewright.measure.inputs import Samples, given_arrays, sample_inputs
@@ -15,7 +16,6 @@ from tilewright.measure.wire import Message
 from tilewright.records import Timing
 from tilewright.runtime import Artifact, Kernel
 from tilewright.runtime.arrays import aligned_copy
-from tilewright.target import Target
 from tilewright.task import Task
 
 MOST_SENT_BYTES = 1 << 30

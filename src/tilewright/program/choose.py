@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
+from tilewright.machine import Target
 from tilewright.program.layout_choice import fastest_layout, promising_layouts
 from tilewright.program.layouts import Wish, resolve_layouts
 from tilewright.program.program import Part, Program
@@ -14,7 +15,6 @@ from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
 from tilewright.search import Choices, Space, estimate, task_space
-from tilewright.target import Target
 from tilewright.task import Task
 
 MAX_WHOLE_STAGES = 256

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
 from tilewright.ir import dtype as dt
+from tilewright.machine import Target
 from tilewright.measure import Bench, Ceilings, Measurer
 from tilewright.measure.inputs import Samples
 from tilewright.measure.timing import turns_seconds
@@ -15,7 +16,6 @@ from tilewright.program.program import Part
 from tilewright.program.recorded import best_record
 from tilewright.records import Candidate, Database, Timing, Trial
 from tilewright.search import CostModel, Rule, Space, TaskTuner, estimate, task_space
-from tilewright.target import Target
 
 LEAST_HEADROOM = 0.05  # Even a task at the ceiling is worth a look, as the ceiling is only a model.
 ROUNDS_SHOWN = 3  # The latest ones, whose samples make up a task's timings.

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from tilewright.ir import Dag, Operation
 from tilewright.ir import dtype as dt
+from tilewright.machine import Target
 from tilewright.program.layouts import Layouts, Node, Order, configurable_nodes
 from tilewright.program.program import Part, Program
 from tilewright.program.structure import iterations
-from tilewright.target import Target
 
 FULL_ROW = 2  # Vectors. Along a shorter row, a register tile has idle lanes or reuses little of what it loads.
 LEAST_ITERATIONS = 1 << 16

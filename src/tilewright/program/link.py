@@ -6,11 +6,11 @@ from dataclasses import replace
 from tilewright.compiler import compile_function, lower_task
 from tilewright.ir import Tensor
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, accessed
+from tilewright.machine import Target
 from tilewright.program.choose import default_schedules
 from tilewright.program.program import Check, Program
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.runtime import Artifact
-from tilewright.target import Target
 
 
 def compile_program(schedule: ProgramSchedule, target: Target) -> Artifact:

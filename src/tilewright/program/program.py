@@ -12,12 +12,12 @@ from tilewright.ir.checks import IndexCheck, index_checks
 from tilewright.ir.graph import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.transform import copy_operations
+from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
 from tilewright.program.layouts import Layouts, laid_out
 from tilewright.program.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.search.automatic import template_in
-from tilewright.search.space import Space
-from tilewright.target import Target
+from tilewright.space.choices import Space
 from tilewright.task import Task
 
 

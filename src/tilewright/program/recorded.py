@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from tilewright.errors import ScheduleError
+from tilewright.machine import Target
 from tilewright.program.program import Part, Program
 from tilewright.records import Database, Trial
 from tilewright.records.wholes import Lineup, record_name, verdict_of
 from tilewright.search import estimate
-from tilewright.target import Target
 from tilewright.task import Task
 
 

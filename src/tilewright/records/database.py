@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from tilewright.errors import CallError, StorageError
+from tilewright.files.protection import Role, protect
+from tilewright.machine import Target
 from tilewright.records.connection import default_path, is_read_only, open_copy, open_to_read, open_to_write
 from tilewright.records.rows import (
     StoredTask,
@@ -27,9 +29,7 @@ from tilewright.records.rows import (
 from tilewright.records.standings import winners
 from tilewright.records.trial import Trial
 from tilewright.records.wholes import WholeTiming
-from tilewright.runtime.protection import Role, protect
 from tilewright.schedule import steps_to_json
-from tilewright.target import Target
 from tilewright.task import Task
 
 FINALISTS_READ = 256  # the latest trials of a task's final rounds, which are those of some ten runs

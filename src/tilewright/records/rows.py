@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.display import encodable
+from tilewright.machine import Target
 from tilewright.records.trial import Trial
 from tilewright.records.wholes import Lineup, WholeTiming
 from tilewright.schedule import steps_from_json, steps_to_json
-from tilewright.target import Target
 from tilewright.task import Task
 
 # The first timing of a whole makes this table. Files without it are of the same format, and so is a file with it.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tilewright.errors import CallError
+from tilewright.files.writing import check_output, checked_path, write_text
 from tilewright.report.data import KINDS, Report
-from tilewright.runtime.files import check_output, checked_path, write_text
 
 COLUMNS = (
     *("number", "name", "nodes", "count", "shapes", "trials"),

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 from tilewright.display import printable
 from tilewright.ir import dtype as dtypes
 from tilewright.ir.checks import IndexCheck
-from tilewright.target import Target
+from tilewright.machine import Target
 
 Role = Literal["input", "output", "constant", "status", "prepared"]
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from tilewright import display
 from tilewright.errors import CallError, needing_memory
+from tilewright.files.writing import checked_path
 from tilewright.ir.checks import raise_if_failed
+from tilewright.machine import Target
 from tilewright.runtime.arrays import Array, allocator, as_sequence
 from tilewright.runtime.artifact import Artifact, Parameter
 from tilewright.runtime.bound import Bound, DenseCalls
-from tilewright.runtime.files import checked_path
 from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
-from tilewright.target import Target
 
 
 class Kernel(ABC):

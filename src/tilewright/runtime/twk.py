@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import StorageError
+from tilewright.files.protection import Role, protect
+from tilewright.files.writing import replacing
 from tilewright.ir import dtype as dtypes
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.files import replacing
-from tilewright.runtime.protection import Role, protect
 
 FORMAT_VERSION = 2  # It adds the checks of indices.
 _MAGIC = b"\x89TWK\r\n\x1a\n"  # as in PNG, a transfer in text mode changes these bytes

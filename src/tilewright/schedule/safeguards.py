@@ -14,6 +14,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import scan_first_rows
+from tilewright.machine import Target
 from tilewright.schedule import steps
 from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.schedule import Schedule, move
@@ -21,7 +22,6 @@ from tilewright.schedule.stage import Stage
 from tilewright.schedule.tameness import winograd_fallback
 from tilewright.schedule.winograd import find_convolution
 from tilewright.schedule.zeros import SumWithZeros
-from tilewright.target import Target
 
 _GPU_THREADS = 256
 _VECTOR_POINTS = 1024  # With fewer, vectors take longer to compile than they ever save.

@@ -1,6 +1,5 @@
 """Spaces of schedules, and the search through them."""
 
-from tilewright.cost.estimate import Estimate
 from tilewright.cost.ranker import CostModel
 from tilewright.search.automatic import (
     automatic_space,
@@ -9,8 +8,9 @@ from tilewright.search.automatic import (
     task_space,
 )
 from tilewright.search.points import Point
-from tilewright.search.space import Choices, Rule, Space
 from tilewright.search.tuner import TaskTuner
+from tilewright.space.choices import Choices, Rule, Space
+from tilewright.space.estimate import Estimate
 
 __all__ = [
     "Choices",

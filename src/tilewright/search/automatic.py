@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
-from tilewright.cost.estimate import Estimate
-from tilewright.cost.formula import estimate_cpu
+from tilewright.devices.cpu.cost.formula import estimate_cpu
+from tilewright.devices.cpu.rules.sketch import CpuSpace
 from tilewright.ir import Dag, PlaceholderOp
 from tilewright.schedule import Schedule
-from tilewright.search.cpu.sketch import CpuSpace
-from tilewright.search.space import Choices, Rule, Space
+from tilewright.space.choices import Choices, Rule, Space
+from tilewright.space.estimate import Estimate
 from tilewright.task import Task
 
 
 def automatic_space(task: Task, rules: Sequence[Rule] = ()) -> Space:
     if task.target.kind == "llvm":
         return CpuSpace(task, rules)
-    from tilewright.search import gpu
+    from tilewright.devices.gpu import rules as gpu
 
     return gpu.automatic_space(task, rules)
 
@@ -22,7 +22,7 @@ def automatic_space(task: Task, rules: Sequence[Rule] = ()) -> Space:
 def estimate(task: Task, schedule: Schedule) -> Estimate:
     if task.target.kind == "llvm":
         return estimate_cpu(task, schedule)
-    from tilewright.search import gpu
+    from tilewright.devices.gpu import rules as gpu
 
     return gpu.estimate(task, schedule)
 

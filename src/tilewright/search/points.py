@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
-from tilewright.cost.estimate import Estimate
 from tilewright.errors import CallError, ScheduleError, TuningError
 from tilewright.ir import Dag
 from tilewright.records import Candidate
 from tilewright.schedule import Schedule
 from tilewright.search.automatic import estimate
-from tilewright.search.space import Choices, Decision, Space
+from tilewright.space.choices import Choices, Decision, Space
+from tilewright.space.estimate import Estimate
 from tilewright.task import Task
 
 SPACE = "space"  # The decision between several spaces.

@@ -15,7 +15,7 @@ from tilewright.records import Candidate, Database, Trial
 from tilewright.search.automatic import automatic_space
 from tilewright.search.breeding import Breeder, before
 from tilewright.search.points import Explorer, Point
-from tilewright.search.space import Space
+from tilewright.space.choices import Space
 from tilewright.task import Task
 
 DESCENT_FROM = 0.7  # Of the budget.

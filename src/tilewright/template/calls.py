@@ -8,7 +8,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import Dag, PlaceholderOp, Tensor
 from tilewright.ir.transform import copy_operations
 from tilewright.schedule import Schedule
-from tilewright.search.space import Choices, Space
+from tilewright.space.choices import Choices, Space
 from tilewright.task import Task
 from tilewright.template.knobs import Knobs
 

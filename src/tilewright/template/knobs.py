@@ -7,7 +7,7 @@ from typing import TypeVar
 from tilewright.errors import DefinitionError
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
-from tilewright.search.space import Choices
+from tilewright.space.choices import Choices
 
 Option = TypeVar("Option")
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.cost.estimate import Estimate
-from tilewright.cost.features import NEST_FEATURES
 from tilewright.dataset.rows import Row
+from tilewright.devices.cpu.cost.features import NEST_FEATURES
+from tilewright.devices.cpu.machine.affinity import unpinned
+from tilewright.devices.cpu.machine.host import available_threads
 from tilewright.errors import Error, StorageError
 from tilewright.records import Candidate
 from tilewright.schedule import steps_from_json
 from tilewright.search import estimate
-from tilewright.target import available_threads
-from tilewright.target.affinity import unpinned
+from tilewright.space.estimate import Estimate
 from tilewright.task import Task
 
 ROWS_FOR_A_PROCESS = 200  # Fewer do not repay its start.

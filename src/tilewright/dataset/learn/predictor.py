@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tilewright.cost import learned
-from tilewright.cost.formula import FEATURES
 from tilewright.cost.provenance import Provenance
 from tilewright.dataset.learn import boosting
 from tilewright.dataset.learn.graphs import Graph, Sample
 from tilewright.dataset.learn.stored import TileGraph
 from tilewright.dataset.rows import COLLECTIONS
+from tilewright.devices.cpu.cost.formula import FEATURES
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime.files import write_text
-from tilewright.runtime.protection import Role, protect
+from tilewright.files.protection import Role, protect
+from tilewright.files.writing import write_text
 
 FORMAT = "tilewright-predictor"
 VERSION = 1

@@ -9,7 +9,7 @@ from tilewright.dataset.learn.stored import stored_graphs
 from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.rows import COLLECTIONS
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime.files import checked_path
+from tilewright.files.writing import checked_path
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tilewright.caching import cached_property
-from tilewright.cost.estimate import Estimate
 from tilewright.cost.provenance import Provenance
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.learn.estimates import estimates
 from tilewright.dataset.learn.graphs import Graph, Structure, digests_of
 from tilewright.dataset.rows import Row
+from tilewright.space.estimate import Estimate
 
 _CHUNK = 256
 

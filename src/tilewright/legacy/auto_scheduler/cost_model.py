@@ -11,12 +11,12 @@ from typing import Any
 
 from tilewright.cost.ranker import Ranker
 from tilewright.errors import ScheduleError
+from tilewright.files.protection import refuse_same
 from tilewright.legacy.auto_scheduler.measure import MAX_FLOAT, MeasureInput, MeasureResult
 from tilewright.legacy.auto_scheduler.measure_record import Record, dump_record_to_string, load_records, mean_cost
 from tilewright.legacy.auto_scheduler.search_task import SearchTask
 from tilewright.legacy.logs import FileName, rewrite_lines
 from tilewright.records import Candidate
-from tilewright.runtime.protection import refuse_same
 from tilewright.search import Point, estimate
 
 

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tilewright.files.protection import refuse_same
+from tilewright.files.writing import make_folder
 from tilewright.legacy.auto_scheduler.compute_dag import LayoutRewriteOption
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.auto_scheduler.measure import MeasureCallback, MeasureInput, MeasureResult
@@ -21,8 +23,6 @@ from tilewright.legacy.auto_scheduler.steps import parse_step
 from tilewright.legacy.auto_scheduler.workload_registry import decode_workload_key
 from tilewright.legacy.logs import FileName, append_lines, parse_line, read_log, rewrite_lines
 from tilewright.legacy.target import Target
-from tilewright.runtime.files import make_folder
-from tilewright.runtime.protection import refuse_same
 
 Record = tuple[MeasureInput, MeasureResult]
 

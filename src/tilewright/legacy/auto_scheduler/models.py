@@ -17,10 +17,10 @@ from tilewright.legacy.auto_scheduler.search_task import SearchTask
 from tilewright.legacy.auto_scheduler.workload_registry import register_workload_tensors
 from tilewright.legacy.programs import part_key
 from tilewright.legacy.unsupported import refuse
+from tilewright.machine import Target
 from tilewright.program import Part, Program
 from tilewright.program.choose import preferred
 from tilewright.records import Candidate
-from tilewright.target import Target
 
 
 def _key(part: Part) -> str:

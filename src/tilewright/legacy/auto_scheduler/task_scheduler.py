@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tilewright.files.protection import Role
 from tilewright.legacy.auto_scheduler.search_policy import PreloadMeasuredStates, SketchPolicy
 from tilewright.legacy.auto_scheduler.search_task import SearchTask, TuningOptions
 from tilewright.legacy.auto_scheduler.tuning import TaskRun, Tuning
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName, append_lines, rewrite_lines
-from tilewright.runtime.protection import Role
 
 
 class TaskSchedulerCallback:

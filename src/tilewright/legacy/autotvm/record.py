@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from tilewright.files.protection import refuse_same
 from tilewright.legacy.autotvm.measure import MeasureInput, MeasureResult, Record
 from tilewright.legacy.autotvm.task.dispatcher import best_records
 from tilewright.legacy.autotvm.task.space import ConfigEntity
@@ -14,7 +15,6 @@ from tilewright.legacy.autotvm.task.task import Task
 from tilewright.legacy.error import UnsupportedError
 from tilewright.legacy.logs import FileName, parse_line, parse_lines, read_log, rewrite_lines
 from tilewright.legacy.target import Target
-from tilewright.runtime.protection import refuse_same
 
 _FAILED_COST = 1e9
 _WRITER = f"tilewright {version('tilewright')}"

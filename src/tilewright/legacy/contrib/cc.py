@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilewright.errors import StorageError
 from tilewright.export.linking import link_library
-from tilewright.runtime.protection import Role, refuse_same
+from tilewright.files.protection import Role, refuse_same
 
 
 def create_shared(

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tilewright.devices.gpu.machine import describe_cuda
+from tilewright.devices.gpu.runtime import nvrtc
 from tilewright.errors import TargetError
+from tilewright.files.writing import replacing
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.ndarray import compute_version_of
 from tilewright.legacy.target import Target
-from tilewright.runtime.files import replacing
-from tilewright.runtime.gpu import nvrtc
-from tilewright.target.gpu import describe_cuda
 
 
 def compile_cuda(

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from tilewright.errors import StorageError
+from tilewright.files.writing import write_text
 from tilewright.ir import ComputeOp
 from tilewright.ir.printer import format_op
-from tilewright.runtime.files import write_text
 from tilewright.schedule import Schedule
 from tilewright.schedule.relations import FuseRelation
 

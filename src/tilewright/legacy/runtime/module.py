@@ -18,16 +18,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.codegen.llvm.compile import compile_module
+from tilewright.devices.cpu.code.compile import compile_module
 from tilewright.errors import StorageError
+from tilewright.files.protection import Role, protect, refuse_same
+from tilewright.files.writing import check_output, replacing, write_text
 from tilewright.legacy.contrib import cc
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.function import Function
 from tilewright.legacy.runtime.ndarray import device
 from tilewright.runtime import Bound
-from tilewright.runtime.files import check_output, replacing, write_text
-from tilewright.runtime.protection import Role, protect, refuse_same
 from tilewright.target import resolve_target
 
 VERSION = 1

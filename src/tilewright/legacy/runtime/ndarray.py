@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from tilewright.devices.gpu.machine import present_cuda_device
 from tilewright.errors import CallError, TargetError
 from tilewright.ir import dtype as dt
 from tilewright.ir.values import is_negated, with_sign
 from tilewright.legacy.error import ArgumentError
 from tilewright.runtime.arrays import aligned_copy
 from tilewright.target import resolve_target
-from tilewright.target.gpu import present_cuda_device
 
 _NAMES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
 _CODES = {name: code for code, name in _NAMES.items()} | {

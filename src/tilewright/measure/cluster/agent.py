@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tilewright.errors import TargetError, TuningError
+from tilewright.machine import Target
 from tilewright.measure.cluster.machines import Host, this_host
 from tilewright.measure.pool import LocalWorkers
 from tilewright.measure.wire import Message, failure
 from tilewright.records import versions
-from tilewright.target import Target
 
 IDLE_SECONDS = 60.0  # a killed coordinator releases nothing, so unused processes end by themselves
 

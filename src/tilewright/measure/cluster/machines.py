@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.devices.cpu.machine.host import available_threads
+from tilewright.devices.gpu.machine import cuda_device, opencl_device
 from tilewright.errors import TargetError
+from tilewright.machine import Target
 from tilewright.measure.pool import MOST_WORKERS
-from tilewright.target import Target, available_threads, resolve_target, why_not_runnable
-from tilewright.target.gpu import cuda_device, opencl_device
+from tilewright.target import resolve_target, why_not_runnable
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # containers on one machine differ in name, but share this
 

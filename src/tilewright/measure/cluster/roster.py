@@ -7,11 +7,11 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from tilewright.errors import Error, TargetError, TuningError
+from tilewright.machine import Target
 from tilewright.measure.cluster import agent
 from tilewright.measure.cluster.link import CONNECT_SECONDS, Link
 from tilewright.measure.cluster.machines import Host, by_preference
 from tilewright.records import versions
-from tilewright.target import Target
 
 POLL_SECONDS = 0.5
 FIRST_WORKER_SECONDS = 10.0

@@ -13,13 +13,13 @@ from itertools import islice
 from typing import Any
 
 from tilewright.errors import TuningError
+from tilewright.machine import Target
 from tilewright.measure.cluster import agent
 from tilewright.measure.cluster.link import CONNECT_SECONDS, Link
 from tilewright.measure.cluster.machines import Host
 from tilewright.measure.cluster.roster import POLL_SECONDS, Roster
 from tilewright.measure.pool import Replies
 from tilewright.measure.wire import Message, failure
-from tilewright.target import Target
 
 REJOIN_SECONDS = 60.0  # how long a run waits when its last worker has gone
 LATE_SECONDS = 1.0  # hosts keep deadlines themselves, so this is only for a reply's way back

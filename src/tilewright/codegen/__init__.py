@@ -1,1 +1,0 @@
-"""From loop IR to machine code."""

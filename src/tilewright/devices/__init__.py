@@ -1,0 +1,1 @@
+"""Each kind of machine, with all that is particular to it."""

@@ -1,0 +1,197 @@
+"""Evaluates expressions, each once and in the outermost scope where it can be.
+
+Expressions are total, so arithmetic may move anywhere its variables are known. A read moves out of a loop
+that surely runs and does not write its buffer. Inside a vector loop, what depends on the lane is a vector.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.devices.cpu.code.arithmetic import apply_operator
+from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
+from tilewright.devices.cpu.code.writer import Lines, Value, Writer, constant, constant_vector, element_type
+from tilewright.ir import TRUE, Expr, Op, const, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.expr import variable
+from tilewright.ir.walk import Substitution
+from tilewright.lower.loops import Buffer
+from tilewright.machine import Target
+
+_INT32 = 2**31 - 1
+# A 1.0 that LLVM cannot see through, or it would turn a * 1 + b back into a sum.
+_OPAQUE_ONE = {dtype: variable("one", dtype) for dtype in ("float32", "float64")}
+
+
+class Known(NamedTuple):
+    value: Value
+    level: int  # The scope that computes it.
+    valid: int  # The scope whose end makes it stale: deeper, if it reads memory that will change.
+
+
+@dataclass(eq=False)
+class Scope:
+    writes: set[Buffer]
+    always_runs: bool
+    lines: Lines = field(default_factory=list)
+    known: list[Expr] = field(default_factory=list)
+
+
+Plan = tuple[Sequence[Expr], Callable[..., Value]]  # Operands, and how to make the result from their values.
+
+
+class Evaluator:
+    def __init__(self, out: Writer, target: Target, writes: set[Buffer]) -> None:
+        self._out, self._target = out, target
+        self._known: dict[Expr, Known] = {}
+        self._fleeting: list[Expr] = []  # Known until the next store.
+        self.scopes = [Scope(writes, always_runs=True, lines=out.lines)]
+        self.pointers: dict[Buffer, Value] = {}
+        self.lane: Expr | None = None
+        self.hasty = False  # Whether this is a first attempt, whose minima and maxima only report NaN.
+
+    @property
+    def lanes(self) -> int:
+        return 1 if self.lane is None else int(self.lane.hi) + 1
+
+    def open_scope(self, writes: set[Buffer], always_runs: bool) -> None:
+        self.forget_memory()
+        self.scopes.append(Scope(writes, always_runs))
+        self._out.lines = self.scopes[-1].lines
+
+    def close_scope(self) -> Lines:
+        """The scope's instructions, which the caller places after whatever was hoisted out of it."""
+        self.forget_memory()
+        scope = self.scopes.pop()
+        for node in scope.known:
+            del self._known[node]
+        self._out.lines = self.scopes[-1].lines
+        return scope.lines
+
+    def forget_memory(self) -> None:
+        for node in self._fleeting:
+            del self._known[node]
+        self._fleeting.clear()
+
+    def define(self, node: Expr, value: Value) -> None:
+        level = len(self.scopes) - 1
+        self._remember(node, Known(value, level, level))
+
+    def _remember(self, node: Expr, known: Known) -> None:
+        self._known[node] = known
+        (self.scopes[known.valid].known if known.valid < len(self.scopes) else self._fleeting).append(node)
+
+    def __call__(self, root: Expr) -> Value:
+        known, plans = self._known, {}
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            if node in known:
+                stack.pop()
+            elif node not in plans:
+                plans[node] = self._plan(node)
+                stack += [operand for operand in reversed(plans[node][0]) if operand not in known]
+            else:
+                self._compute(stack.pop(), *plans[node])
+        self._out.lines = self.scopes[-1].lines
+        return known[root].value
+
+    def _compute(self, node: Expr, operands: Sequence[Expr], make: Callable[..., Value]) -> None:
+        parts = [self._known[operand] for operand in operands]
+        level = max([part.level for part in parts], default=0)
+        valid = max([part.valid for part in parts], default=0)
+        if node.op is Op.READ:
+            outermost = len(self.scopes) - 1
+            while (
+                outermost > level
+                and self.scopes[outermost].always_runs
+                and node.value not in self.scopes[outermost].writes
+            ):
+                outermost -= 1
+            level, valid = outermost, max(valid, outermost + (node.value in self.scopes[outermost].writes))
+        self._out.lines = self.scopes[level].lines
+        self._remember(node, Known(make(*(part.value for part in parts)), level, valid))
+
+    def _element(self, node: Expr) -> str:
+        """Vectors of indices are 32 bits wide where that is enough."""
+        narrow = node.dtype == dt.INDEX and self.lane in node.vars and node.lo >= -_INT32 and node.hi <= _INT32
+        return "i32" if narrow else element_type(node.dtype)
+
+    def _plan(self, node: Expr) -> Plan:
+        if node.op is Op.CONST:
+            return (), lambda: constant(node.value, element_type(node.dtype))
+        if node is self.lane:
+            return (), lambda: constant_vector(range(self.lanes), "i32")
+        if node is _OPAQUE_ONE.get(node.dtype):
+            one = constant(1.0, element_type(node.dtype))
+            return (), lambda: self._out.emit(f'call {one.type} asm "", "=x,0"({one})', one.element)
+        if node.op is Op.VAR:
+            raise AssertionError(f"the variable {node.name!r} is used outside its loop")
+        if node.op is Op.READ:
+            return self._plan_read(node)
+        if node.op is Op.LINEAR:
+            return self._plan_sum(node)
+        if self._adds_on_multipliers(node):
+            return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), lambda *args: self._extreme_of_sum(
+                node, *args
+            )
+        return node.args, lambda *args: self._operator(node, args)
+
+    def _adds_on_multipliers(self, node: Expr) -> bool:
+        """Many x86 cores run sums and comparisons on the same units, so min(x, a + b) leaves the multipliers idle."""
+        if node.op not in (Op.MIN, Op.MAX) or node.dtype not in _OPAQUE_ONE or self.lane not in node.args[1].vars:
+            return False
+        plain_sum = node.args[1].op is Op.ADD and all(part.op is Op.READ for part in node.args[1].args)
+        return plain_sum and self._target.has_fma and self._target.architecture == "x86_64"
+
+    def _extreme_of_sum(self, node: Expr, other: Value, a: Value, b: Value, one: Value) -> Value:
+        a, b, one = (self._out.splat(value, self.lanes) for value in (a, b, one))
+        return self._operator(node, [other, self._out.call(f"llvm.fma.{a.suffix}", a.element, a, one, b)])
+
+    def _operator(self, node: Expr, args: Sequence[Value]) -> Value:
+        out, lanes = self._out, max(arg.lanes for arg in args)
+        indices = [part for part in (node, *node.args) if part.dtype == dt.INDEX]
+        if indices and lanes > 1:
+            fits = node.op not in (Op.SHL, Op.SHR, Op.CALL) and all(x.lo >= -_INT32 and x.hi <= _INT32 for x in indices)
+            pairs = zip(args, node.args, strict=True)
+            args = [out.resize(arg, "i32" if fits else "i64") if part.dtype == dt.INDEX else arg for arg, part in pairs]
+        result = apply_operator(out, node, [out.splat(arg, lanes) for arg in args], self._target, self.hasty)
+        return out.resize(result, self._element(node)) if node.dtype == dt.INDEX else result
+
+    def _plan_sum(self, node: Expr) -> Plan:
+        """The part that all lanes share is summed as a scalar, and the constant comes last so that sums are shared."""
+        terms, shift = index.terms_of(node)
+        varying = {term: factor for term, factor in terms.items() if self.lane in term.vars}
+        if varying:
+            terms = {index.sub(node, index.linear(varying.items())): 1, **varying}
+        elif shift:
+            terms = {index.sub(node, shift): 1, const(shift): 1}
+        out, element, lanes = self._out, self._element(node), self.lanes if varying else 1
+
+        def total(*values: Value) -> Value:
+            result = None
+            for value, factor in zip(values, terms.values(), strict=True):
+                value = out.splat(out.resize(value, element), lanes)
+                value = value if factor == 1 else out.binary("mul", value, value.like(factor))
+                result = value if result is None else out.binary("add", result, value)
+            assert result is not None
+            return result
+
+        return list(terms), total
+
+    def _plan_read(self, node: Expr) -> Plan:
+        (offset, predicate), memory = node.args, Memory(self._out, node.dtype)
+        address, lanes = linear_address(offset, self.lane), self.lanes if self.lane in node.vars else 1
+        masks = [] if predicate is TRUE else [predicate]
+
+        def pointer(base: Value) -> Value:
+            assert address
+            return memory.advance(memory.advance(self.pointers[node.value], base), address.shift)
+
+        if address and (lanes == 1 or address.stride == 1):
+            return [address.base, *masks], lambda base, mask=None: memory.load(pointer(base), lanes, mask)
+        if address and not masks and lanes > 2 and 0 < abs(address.stride) <= MAX_SHUFFLED_STRIDE:
+            return [address.base], lambda base: memory.load_strided(pointer(base), lanes, address.stride)
+        assert self.lane is not None
+        scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
+        return scalars, lambda *values: self._out.gather(values, lanes)

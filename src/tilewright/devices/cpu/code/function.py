@@ -1,0 +1,260 @@
+"""The statements of one LLVM function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+from tilewright.caching import cached_property
+from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, aligned, deaths
+from tilewright.devices.cpu.code.expressions import Evaluator
+from tilewright.devices.cpu.code.extremes import swap_invalid_flag
+from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
+from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
+from tilewright.devices.cpu.code.writer import Value, Writer, constant, flatten
+from tilewright.ir import TRUE, ZERO, Expr, const, index
+from tilewright.ir.arith import all_of, logical_not
+from tilewright.ir.walk import Substitution
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Invoke,
+    Prefetch,
+    Routine,
+    Store,
+    Write,
+    accessed,
+    expressions,
+    statements,
+    written,
+)
+from tilewright.machine import Target
+
+SCRATCH, POOL = Value("%scratch", "ptr"), Value("%pool", "ptr")
+
+# Small buffers go on the stack, where LLVM can turn them into registers. The rest go in the scratch memory.
+_MAX_STACK_BUFFER, _MAX_STACK_FRAME = 4096, 64 * 1024
+
+
+class Callee(NamedTuple):
+    """A function of pointers, then i64 values, then SCRATCH and POOL."""
+
+    symbol: str
+    scratch_bytes: int
+
+
+class Linker(Protocol):
+    target: Target
+    declarations: dict[str, None]
+
+    def routine(self, routine: Routine) -> Callee: ...
+    def outline(
+        self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool = False, hasty: bool = False
+    ) -> Callee: ...
+    def parallel_task(self, callee: Callee, buffers: int, variables: int) -> str: ...
+
+
+class FunctionBody:
+    def __init__(self, linker: Linker, body: Block, outlines_loops: bool) -> None:
+        """With `outlines_loops`, each outermost loop becomes a function: compile time then grows linearly."""
+        self._linker, self._outlines_loops = linker, outlines_loops
+        self.out = Writer(linker.declarations)
+        self.evaluate = Evaluator(self.out, linker.target, written(body))
+        self.arena = Arena()
+        self._frame: list[str] = []
+        self._frame_bytes = 0
+        self._on_stack: set[Buffer] = set()
+        self._offsets: dict[Buffer, int] = {}
+        self._patched = patched_buffers(body)
+
+    def text(self) -> str:
+        return "\n".join(["entry:", *self._frame, *flatten(self.evaluate.scopes[0].lines), "  ret void"])
+
+    def block(self, block: Block, mask: Expr = TRUE) -> None:
+        dying = deaths(block)
+        for position, stmt in enumerate(block):
+            if isinstance(stmt, Store):
+                self._store(stmt, mask)
+            elif isinstance(stmt, Allocate):
+                self._allocate(stmt.buffer)
+            elif isinstance(stmt, If):
+                self._branch(stmt, mask)
+            elif isinstance(stmt, For):
+                self._loop(stmt)
+            elif isinstance(stmt, Invoke):
+                self._call(self._linker.routine(stmt.routine), [self.evaluate.pointers[x] for x in stmt.arguments])
+            elif isinstance(stmt, Prefetch):
+                self.out.do(
+                    f"call void @llvm.prefetch.p0({self._pointer(stmt.buffer, stmt.offset)}, i32 0, i32 2, i32 1)"
+                )
+            self.evaluate.forget_memory()
+            for buffer in dying.get(position, ()):
+                if buffer in self._offsets:
+                    self.arena.release(self._offsets.pop(buffer))
+
+    def _stack_slot(self, size: int) -> Value:
+        name = self.out.fresh("%stack")
+        self._frame.append(f"  {name} = alloca [{size} x i8], align {ALIGNMENT}")
+        self._frame_bytes += aligned(size)
+        return Value(name, "ptr")
+
+    @cached_property
+    def _spare_slot(self) -> Value:
+        return self._stack_slot(8)
+
+    def _scratch_at(self, offset: int) -> Value:
+        name = self.out.fresh("%temporary")
+        self._frame.append(f"  {name} = getelementptr i8, {SCRATCH}, i64 {offset}")
+        return Value(name, "ptr")
+
+    def _allocate(self, buffer: Buffer) -> None:
+        if not self._outlines_loops and buffer.bytes <= _MAX_STACK_BUFFER and self._frame_bytes < _MAX_STACK_FRAME:
+            self._on_stack.add(buffer)
+            self.evaluate.pointers[buffer] = self._stack_slot(
+                buffer.bytes + WIDEST_VECTOR
+            )  # Room for a last whole vector.
+        else:
+            self._on_stack.discard(buffer)
+            self._offsets[buffer] = self.arena.take(buffer.bytes)
+            self.evaluate.pointers[buffer] = self._scratch_at(self._offsets[buffer])
+
+    def _pointer(self, buffer: Buffer, offset: Expr) -> Value:
+        """Of the first lane."""
+        address, memory = linear_address(offset, self.evaluate.lane), Memory(self.out, buffer.dtype)
+        assert address
+        return memory.advance(
+            memory.advance(self.evaluate.pointers[buffer], self.evaluate(address.base)), address.shift
+        )
+
+    def _store(self, stmt: Store, mask: Expr) -> None:
+        values = [self.out.splat(self.evaluate(write.value), self.evaluate.lanes) for write in stmt.writes]
+        for write, value in zip(stmt.writes, values, strict=True):
+            if self.evaluate.lane is None:
+                Memory(self.out, write.buffer.dtype).store(self._pointer(write.buffer, write.offset), value)
+            else:
+                self._store_vector(write, value, mask, self.evaluate.lane)
+
+    def _store_vector(self, write: Write, value: Value, mask: Expr, lane: Expr) -> None:
+        buffer, memory = write.buffer, Memory(self.out, write.buffer.dtype)
+        address = linear_address(write.offset, lane)
+        if address is None or address.stride != 1:
+            self._scatter(write, value, mask, lane)
+            return
+        pointer, count = self._pointer(buffer, write.offset), leading_lanes(mask, lane)
+        addressable = count is not None or (write.offset.lo >= 0 and write.offset.hi < buffer.size.value + value.lanes)
+        if mask is TRUE:
+            memory.store(pointer, value)
+        elif buffer in self._on_stack and addressable:
+            memory.store_blended(pointer, value, self.evaluate(mask))
+        elif count is not None:
+            memory.store_leading(pointer, value, count)
+        else:
+            memory.store_masked(pointer, value, self.evaluate(mask))
+
+    def _scatter(self, write: Write, value: Value, mask: Expr, lane: Expr) -> None:
+        """Lane by lane. A masked lane writes to a spare slot."""
+        count = leading_lanes(mask, lane)
+        active = self.evaluate(mask) if mask is not TRUE and count is None else None
+        for position in range(value.lanes if count is None else count):
+            pointer = self._pointer(write.buffer, Substitution({lane: const(position)})(write.offset))
+            if active:
+                pointer = self.out.select(self.out.lane(active, position), pointer, self._spare_slot)
+            Memory(self.out, write.buffer.dtype).store(pointer, self.out.lane(value, position))
+
+    def _branch(self, stmt: If, mask: Expr) -> None:
+        if self.evaluate.lane in stmt.condition.vars:
+            self.block(stmt.body, all_of([mask, stmt.condition]))
+            self.block(stmt.otherwise, all_of([mask, logical_not(stmt.condition)]))
+            return
+        condition, name = self.evaluate(stmt.condition), self.out.fresh("if")
+        lines: list[object] = [f"  br {condition}, label %{name}.then, label %{name}.else"]
+        for side, block in (("then", stmt.body), ("else", stmt.otherwise)):
+            self.evaluate.open_scope(written(block), always_runs=False)
+            self.block(block, mask)
+            lines += [f"{name}.{side}:", self.evaluate.close_scope(), f"  br label %{name}.end"]
+        self.out.lines += [*lines, f"{name}.end:"]
+
+    def _loop(self, stmt: For) -> None:
+        if patch := as_patch(stmt, self._patched):
+            self.evaluate.pointers[patch.part] = self._pointer(patch.whole, const(patch.start))
+            stmt = patch.loop
+        threads = self._linker.target.threads
+        if stmt.kind == "parallel" and threads > 1:
+            self._parallel(stmt, threads)
+        elif stmt.kind == "attempt":
+            self._attempt(replace(stmt, kind="serial"))
+        elif self._outlines_loops:
+            buffers, variables = _captures(stmt)
+            self._call(self._linker.outline(stmt, buffers, variables), self._captured(buffers, variables))
+        elif stmt.kind == "vectorize":
+            self.evaluate.lane = stmt.var
+            self.block(stmt.body)
+            self.evaluate.lane = None
+        else:
+            self.serial_loop(stmt, self.evaluate(ZERO), self.evaluate(stmt.extent), always_runs=stmt.extent.lo > 0)
+
+    def _attempt(self, once: For) -> None:
+        """Both forms are functions of their own, so that LLVM moves no arithmetic past the reading of the flag."""
+        buffers, variables = _captures(once)
+        captured, name = self._captured(buffers, variables), self.out.fresh("attempt")
+        callers_flag = swap_invalid_flag(self.out, constant(False, "i1"))
+        self._call(self._linker.outline(once, buffers, variables, hasty=True), captured)
+        met_nan = swap_invalid_flag(self.out, callers_flag)
+        self.out.lines += [f"  br {met_nan}, label %{name}.again, label %{name}.end", f"{name}.again:"]
+        self._call(self._linker.outline(once, buffers, variables), captured)
+        self.out.lines += [f"  br label %{name}.end", f"{name}.end:"]
+
+    def _captured(self, buffers: Sequence[Buffer], variables: Sequence[Expr]) -> list[Value]:
+        return [*(self.evaluate.pointers[buffer] for buffer in buffers), *map(self.evaluate, variables)]
+
+    def serial_loop(self, stmt: For, begin: Value, end: Value, always_runs: bool) -> None:
+        name = self.out.fresh("loop")
+        counter = Value(f"%{name}.i", "i64")
+        self.evaluate.open_scope(written(stmt.body), always_runs)
+        self.evaluate.define(stmt.var, counter)
+        self.block(stmt.body)
+        body = self.evaluate.close_scope()
+        entered = constant(True, "i1") if always_runs else self.out.binary("icmp slt", begin, end)
+        self.out.lines += [
+            f"  br {entered}, label %{name}.start, label %{name}.end",
+            f"{name}.start:\n  br label %{name}",
+            f"{name}:\n  {counter.name} = phi i64 [{begin.name}, %{name}.start], [%{name}.next, %{name}.step]",
+            body,
+            f"  br label %{name}.step\n{name}.step:\n  %{name}.next = add nuw nsw {counter}, 1",
+            f"  %{name}.again = icmp ne i64 %{name}.next, {end.name}",
+            f"  br i1 %{name}.again, label %{name}, label %{name}.end\n{name}.end:",
+        ]
+
+    def _call(self, callee: Callee, args: Sequence[Value]) -> None:
+        offset = self.arena.take(callee.scratch_bytes)
+        self.out.do(f"call void @{callee.symbol}({', '.join(map(str, (*args, self._scratch_at(offset), POOL)))})")
+        self.arena.release(offset)
+
+    def _parallel(self, stmt: For, threads: int) -> None:
+        """Hand the pool a closure: the captured values, then the scratch memory, which holds a part for each thread."""
+        buffers, variables = _captures(stmt)
+        callee = self._linker.outline(stmt, buffers, variables, ranged=True)
+        threads = min(threads, stmt.extent.hi)
+        offset = self.arena.take(callee.scratch_bytes * threads)
+        captured = self._captured(buffers, variables)
+        closure = self._stack_slot(8 * (len(captured) + 1))
+        for position, value in enumerate([*captured, self._scratch_at(offset)]):
+            self.out.do(f"store {value}, {self.out.advance(closure, 'i64', constant(position, 'i64'))}")
+        task = self._linker.parallel_task(callee, len(buffers), len(variables))
+        count = self.evaluate(stmt.extent if stmt.extent.lo >= 0 else index.maximum(stmt.extent, 0))
+        parallel_for = self.out.emit(f"load ptr, {POOL}", "ptr")
+        self.out.do(f"call void {parallel_for.name}({POOL}, ptr @{task}, {closure}, {count}, i64 {threads})")
+        self.arena.release(offset)
+
+
+def _captures(loop: For) -> tuple[list[Buffer], list[Expr]]:
+    """The buffers and variables that `loop` takes from its surroundings."""
+    inside = list(statements((loop,)))
+    allocated = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
+    bound = {stmt.var for stmt in inside if isinstance(stmt, For)}
+    free = frozenset().union(*(value.vars for value in expressions((loop,)))) - bound
+    return [buffer for buffer in accessed((loop,)) if buffer not in allocated], sorted(free, key=lambda var: var.rank)

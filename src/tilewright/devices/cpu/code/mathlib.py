@@ -1,0 +1,88 @@
+"""Math functions and half-precision conversions, as LLVM functions of any number of lanes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from tilewright.devices.cpu.code import approximations, halves
+from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
+from tilewright.machine import Target
+
+_ELEMENTS = {"float32": "float", "float64": "double"}
+_BINARY = {"pow", "fmod", "atan2"}
+_INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "round", "nearbyint"}
+_ALWAYS_LIBM = {"tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "fmod", "atan2"}
+_APPROXIMATIONS: dict[str, Callable[..., Lanes]] = {
+    "exp": approximations.exp,
+    "expm1": approximations.expm1,
+    "log": approximations.log,
+    "log1p": approximations.log1p,
+    "log2": approximations.log2,
+    "log10": approximations.log10,
+    "pow": approximations.power,
+    "tanh": approximations.tanh,
+    "erf": approximations.erf,
+    "sigmoid": approximations.sigmoid,
+    "sin": approximations.sin,
+    "cos": approximations.cos,
+}
+# The element type that each takes, and its portable code.
+_CONVERSIONS = {
+    "from_float16": ("i16", halves.from_float16),
+    "to_float16": ("float", halves.to_float16),
+    "from_bfloat16": ("i16", halves.from_bfloat16),
+    "to_bfloat16": ("float", halves.to_bfloat16),
+    "rounded_to_odd": ("double", halves.rounded_to_odd),
+}
+
+
+@dataclass(frozen=True)
+class MathFunction:
+    """`symbol` has no "@". A module that calls it must hold each of `definitions`, once."""
+
+    symbol: str
+    definitions: tuple[str, ...]
+
+
+def math_function(name: str, dtype: str, lanes: int, target: Target) -> MathFunction:
+    """A function on <lanes x T>, or on T for one lane, whose results do not depend on the number of lanes.
+
+    A conversion has its own types, whatever `dtype` is.
+    """
+    if name in _CONVERSIONS:
+        has_instruction = target.architecture == "aarch64" or "f16c" in target.instruction_sets
+        return _conversion(name, lanes, has_instruction)
+    return _function(name, dtype, lanes, target.has_fma)
+
+
+@cache
+def _function(name: str, dtype: str, lanes: int, has_fma: bool) -> MathFunction:
+    elements = [_ELEMENTS[dtype]] * (2 if name in _BINARY else 1)
+    function = LanewiseFunction(f"tw.{name}.{dtype}x{lanes}", elements, lanes, has_fma)
+    x = function.arguments[0]
+    if name in _INTRINSICS:
+        result = x.intrinsic(name)
+    elif name in _APPROXIMATIONS and dtype == "float32":
+        result = _APPROXIMATIONS[name](*function.arguments)
+    elif name == "sigmoid":
+        small = libm("exp", -abs(x))
+        result = small.replaced(x >= 0.0, 1.0) / (small + 1.0)
+    elif name in _APPROXIMATIONS or name in _ALWAYS_LIBM:
+        result = libm(name, *function.arguments)
+    else:
+        raise KeyError(f"no math function is named {name!r}")
+    return MathFunction(function.symbol, function.definitions(result))
+
+
+@cache
+def _conversion(name: str, lanes: int, has_float16_instruction: bool) -> MathFunction:
+    element, portable = _CONVERSIONS[name]
+    function = LanewiseFunction(f"tw.{name}.x{lanes}", [element], lanes, has_fma=False)
+    x = function.arguments[0]
+    if has_float16_instruction and name == "from_float16":
+        result = x.cast("bitcast", "half").cast("fpext", "float")
+    elif has_float16_instruction and name == "to_float16":
+        result = x.cast("fptrunc", "half").cast("bitcast", "i16")
+    else:
+        result = portable(x)
+    return MathFunction(function.symbol, function.definitions(result))

@@ -1,0 +1,98 @@
+"""Loads and stores: contiguous, strided or lane by lane, with or without a mask. None of them branches."""
+
+from typing import NamedTuple
+
+from tilewright.devices.cpu.code.writer import Value, Writer, constant, memory_type, vector_type
+from tilewright.ir import Expr, Op, index
+from tilewright.ir import dtype as dt
+
+# The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
+ZEROS = "@tw.zeros = private unnamed_addr constant [2048 x i8] zeroinitializer, align 64"
+WIDEST_VECTOR = 4 * 64  # In bytes, with interleaving.
+MAX_SHUFFLED_STRIDE = 4
+
+
+class Address(NamedTuple):
+    """base + stride * lane + shift. Unrolled accesses share their base, and so a register."""
+
+    base: Expr
+    stride: int
+    shift: int
+
+
+def linear_address(offset: Expr, lane: Expr | None) -> Address | None:
+    """None if the lanes are not evenly spaced."""
+    terms, shift = index.terms_of(offset)
+    stride = terms.pop(lane, 0) if lane is not None else 0
+    if any(lane in term.vars for term in terms):
+        return None
+    return Address(index.linear(terms.items()), stride, shift)
+
+
+def leading_lanes(mask: Expr, lane: Expr) -> int | None:
+    """n, if the mask is lane < n."""
+    return mask.args[1].value if mask.op is Op.LT and mask.args[0] is lane and mask.args[1].is_const else None
+
+
+class Memory:
+    """Accesses to elements of one type."""
+
+    def __init__(self, out: Writer, dtype: str) -> None:
+        self._out, self._is_bool = out, dtype == "bool"
+        self._element, self._align = memory_type(dtype), dt.size(dtype)
+
+    def advance(self, pointer: Value, offset: Value | int) -> Value:
+        return self._out.advance(pointer, self._element, constant(offset, "i64") if isinstance(offset, int) else offset)
+
+    def _plain_load(self, pointer: Value, lanes: int) -> Value:
+        loaded = vector_type(self._element, lanes)
+        return self._out.emit(f"load {loaded}, {pointer}, align {self._align}", self._element, lanes)
+
+    def _from_memory(self, value: Value) -> Value:
+        return self._out.binary("icmp ne", value, value.like(0)) if self._is_bool else value
+
+    def _to_memory(self, value: Value) -> Value:
+        return self._out.resize(value, "i8", signed=False) if self._is_bool else value
+
+    def load(self, pointer: Value, lanes: int, mask: Value | None) -> Value:
+        """Zeros where the mask fails. One condition for all lanes just swaps the address."""
+        out = self._out
+        if mask is not None and mask.lanes > 1:
+            zero = constant(0, self._element, lanes)
+            call = f"call {zero.type} @llvm.masked.load.{zero.suffix}.p0({pointer}, i32 {self._align}, {mask}, {zero})"
+            return self._from_memory(out.emit(call, self._element, lanes))
+        if mask is not None:
+            out.declarations[ZEROS] = None
+            pointer = out.select(mask, pointer, Value("@tw.zeros", "ptr"))
+        return self._from_memory(self._plain_load(pointer, lanes))
+
+    def load_strided(self, pointer: Value, lanes: int, stride: int) -> Value:
+        """Two overlapping loads span the lanes exactly, so nothing past the last one is touched."""
+        span = abs(stride) * (lanes - 1) + 1
+        first = self.advance(pointer, min(stride * (lanes - 1), 0))
+        width = 1 << (span - 1).bit_length() - 1
+        low, high = self._plain_load(first, width), self._plain_load(self.advance(first, span - width), width)
+        places = [stride * lane - min(stride * (lanes - 1), 0) for lane in range(lanes)]
+        picks = ", ".join(f"i32 {place if place < width else place + 2 * width - span}" for place in places)
+        return self._from_memory(
+            self._out.emit(f"shufflevector {low}, {high}, <{lanes} x i32> <{picks}>", self._element, lanes)
+        )
+
+    def store(self, pointer: Value, value: Value) -> None:
+        self._out.do(f"store {self._to_memory(value)}, {pointer}, align {self._align}")
+
+    def store_masked(self, pointer: Value, value: Value, mask: Value) -> None:
+        value = self._to_memory(value)
+        self._out.do(f"call void @llvm.masked.store.{value.suffix}.p0({value}, {pointer}, i32 {self._align}, {mask})")
+
+    def store_blended(self, pointer: Value, value: Value, mask: Value) -> None:
+        """For memory that is private and wholly addressable. It leaves LLVM free to keep that in a register."""
+        self.store(pointer, self._out.select(mask, value, self.load(pointer, value.lanes, None)))
+
+    def store_leading(self, pointer: Value, value: Value, count: int) -> None:
+        """A few narrow stores beat one masked store, which some CPUs run as microcode."""
+        done = 0
+        while done < count:
+            width = 1 << (count - done).bit_length() - 1
+            self.store(self.advance(pointer, done), self._out.shuffle(value, range(done, done + width)))
+            done += width

@@ -1,0 +1,99 @@
+"""A lowered function as the text of an LLVM module. No name of the user's appears in it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilewright.devices.cpu.code.function import POOL, SCRATCH, Callee, FunctionBody
+from tilewright.devices.cpu.code.writer import Value, constant
+from tilewright.ir import Expr
+from tilewright.lower.loops import Block, Buffer, For, Function, Routine, accessed
+from tilewright.machine import Target
+
+_BEGIN, _END = Value("%begin", "i64"), Value("%end", "i64")
+
+
+class ModuleText(NamedTuple):
+    text: str
+    workspace_bytes: int
+
+
+def emit_module(function: Function, target: Target) -> ModuleText:
+    """Defines tw_main, and tw_setup if there is anything to prepare, as docs/runtime.md describes them."""
+    module = _Module(target)
+    buffers = [buffer for buffer, _ in function.parameters]
+    entries = {"tw_main": function.body} | ({"tw_setup": function.setup} if function.setup else {})
+    workspace = max(module.entry(symbol, buffers, block) for symbol, block in entries.items())
+    return ModuleText("\n\n".join([*module.declarations, *module.definitions]) + "\n", workspace)
+
+
+class _Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, None] = {}
+        self.definitions: list[str] = []
+        self._symbols: dict[tuple[str, str], str] = {}
+        self._routines: dict[Routine, Callee] = {}
+
+    def entry(self, symbol: str, parameters: Sequence[Buffer], block: Block) -> int:
+        body, used = FunctionBody(self, block, outlines_loops=True), set(accessed(block))
+        for position, buffer in enumerate(parameters):
+            if buffer in used:
+                slot = body.out.advance(Value("%arguments", "ptr"), "ptr", constant(position, "i64"))
+                body.evaluate.pointers[buffer] = body.out.emit(f"load ptr, {slot}", "ptr")
+        body.block(block)
+        self.definitions.append(
+            f"define void @{symbol}(ptr %arguments, {SCRATCH}, {POOL}) nounwind {{\n{body.text()}\n}}"
+        )
+        return body.arena.size
+
+    def routine(self, routine: Routine) -> Callee:
+        if routine not in self._routines:
+            body = FunctionBody(self, routine.body, outlines_loops=True)
+            parameters = self._bind(body, routine.parameters, ())
+            body.block(routine.body)
+            self._routines[routine] = self._finish(body, parameters)
+        return self._routines[routine]
+
+    def outline(
+        self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool = False, hasty: bool = False
+    ) -> Callee:
+        """A function that runs `loop`; if `ranged`, just a non-empty range of it, given by two more arguments."""
+        body = FunctionBody(self, (loop,), outlines_loops=False)
+        body.evaluate.hasty = hasty
+        parameters = self._bind(body, buffers, variables)
+        if ranged:
+            body.serial_loop(loop, _BEGIN, _END, always_runs=True)
+            return self._finish(body, [*parameters, str(_BEGIN), str(_END)])
+        body.block((loop,))
+        return self._finish(body, parameters)
+
+    def parallel_task(self, callee: Callee, buffers: int, variables: int) -> str:
+        """What the pool calls: it unpacks the closure and finds the thread's scratch memory."""
+        captured = [Value(f"%c{n}", "ptr" if n < buffers else "i64") for n in range(buffers + variables)]
+        lines = [f"  %empty = icmp sge {_BEGIN}, {_END.name}", "  br i1 %empty, label %done, label %run", "run:"]
+        for position, value in enumerate([*captured, Value("%parts", "ptr")]):
+            lines.append(f"  {value.name}.at = getelementptr i64, ptr %closure, i64 {position}")
+            lines.append(f"  {value.name} = load {value.type}, ptr {value.name}.at")
+        lines.append(f"  {SCRATCH.name} = getelementptr [{callee.scratch_bytes} x i8], ptr %parts, i64 %thread")
+        lines.append(
+            f"  call void @{callee.symbol}({', '.join(map(str, (*captured, _BEGIN, _END, SCRATCH)))}, ptr null)"
+        )
+        lines += ["  br label %done", "done:", "  ret void"]
+        return self._define(f"ptr %closure, {_BEGIN}, {_END}, i64 %thread", "\n".join(lines))
+
+    def _bind(self, body: FunctionBody, buffers: Sequence[Buffer], variables: Sequence[Expr]) -> list[str]:
+        body.evaluate.pointers.update({buffer: Value(f"%b{n}", "ptr") for n, buffer in enumerate(buffers)})
+        for n, variable in enumerate(variables):
+            body.evaluate.define(variable, Value(f"%i{n}", "i64"))
+        return [*(f"ptr noalias %b{n}" for n in range(len(buffers))), *(f"i64 %i{n}" for n in range(len(variables)))]
+
+    def _finish(self, body: FunctionBody, parameters: Sequence[str]) -> Callee:
+        signature = ", ".join([*parameters, f"ptr noalias {SCRATCH.name}", str(POOL)])
+        return Callee(self._define(signature, body.text()), body.arena.size)
+
+    def _define(self, signature: str, body: str) -> str:
+        """Equal functions are compiled once."""
+        if (signature, body) not in self._symbols:
+            symbol = self._symbols[signature, body] = f"tw.loop{len(self._symbols)}"
+            self.definitions.append(f"define internal void @{symbol}({signature}) noinline nounwind {{\n{body}\n}}")
+        return self._symbols[signature, body]

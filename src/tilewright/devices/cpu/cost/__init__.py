@@ -1,0 +1,1 @@
+"""The formula for a CPU schedule's time."""

@@ -1,0 +1,155 @@
+"""What a learned ranker knows about each nest. All of it is relative to the machine, or to the formula's estimate."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from tilewright.devices.cpu.cost.cycles import (
+    BYTES_PER_CYCLE,
+    CROSSING_BYTES_PER_CYCLE,
+    FORK_CYCLES,
+    LATENCY,
+    PORTS,
+    WINDOW,
+)
+from tilewright.devices.cpu.cost.instructions import Instructions, Tile
+from tilewright.devices.cpu.cost.outline import Outline
+from tilewright.devices.cpu.cost.traffic import Traffic
+from tilewright.ir import ComputeOp
+from tilewright.lower.prefetch import CACHE_LINE
+from tilewright.machine import Target
+from tilewright.space.operations import typical_extent
+from tilewright.task import Task
+
+_CACHES = ("l1", "l2", "l3")
+_TRAFFIC = ("missed", "scattered", "written", "hinted")
+NEST_FEATURES = (
+    *("share", "forks", "parallel_forks", "over_ideal"),
+    *(f"{field.name}_share" for field in fields(Instructions)),
+    *(f"{cache}_{kind}_share" for kind in _TRAFFIC for cache in _CACHES),
+    *("crossing_share", "fork_share"),
+    *("reduces", "lanes_reduce", "lanes_used", "side_by_side", "partial_vectors", "at_border"),
+    *("accumulators", "vectors", "rows", "live", "hoisted", "chains", "overlap", "unrolled_steps"),
+    *("operations", "tile_size", "code_size", "loop_size", "trips", "result_size", "rounds", "repeats"),
+    *("busy", "blocks", "block_forks", "attached", "visit_size", "hints", "hint_reach"),
+    *("step_l1", "loop_l1", "outer_l1", "outer_l2", "block_l2", "call_l2", "call_l3", "own_l2", "buffer_l1"),
+    *("crowding", "streams", "shortest_run", "written_run", "widest_step", "pitches"),
+)
+
+
+@dataclass(frozen=True)
+class NestCost:
+    cycles: float  # For the busiest thread.
+    forks: int
+    outline: Outline
+    tile: Tile
+    instructions: Instructions
+    traffic: Traffic
+
+
+def describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list[float]]:
+    """A row of `NEST_FEATURES` for each nest."""
+    target = task.target
+    ideal = max(task.dag.flops, 1) / (2 * PORTS * target.vector_bytes / 4 * target.threads)
+    rows = []
+    for cost in costs:
+        found = {
+            "share": cost.cycles / cycles,
+            "forks": cost.cycles / FORK_CYCLES,
+            "parallel_forks": sum(each.forks for each in costs) * FORK_CYCLES / cycles,
+            "over_ideal": cost.cycles / ideal,
+            **_shares(cost),
+            **_registers(cost.outline, cost.tile, target),
+            **_loops(cost, target),
+            **_data(cost.outline, cost.traffic, target),
+        }
+        rows.append([min(found[name], 1e30) for name in NEST_FEATURES])
+    return rows
+
+
+def _shares(cost: NestCost) -> dict[str, float]:
+    cycles = max(cost.cycles, 1)
+    shares = {f"{name}_share": n / cost.outline.speed_up / cycles for name, n in vars(cost.instructions).items()}
+    for kind in _TRAFFIC:
+        for cache, size, rate in zip(_CACHES, getattr(cost.traffic, kind), BYTES_PER_CYCLE, strict=True):
+            shares[f"{cache}_{kind}_share"] = size / rate / cycles
+    shares["crossing_share"] = cost.traffic.crossing / CROSSING_BYTES_PER_CYCLE / cycles
+    return shares | {"fork_share": cost.forks * FORK_CYCLES / cycles}
+
+
+def _registers(outline: Outline, tile: Tile, target: Target) -> dict[str, float]:
+    registers, lane = target.vector_registers, outline.lane
+    filled = outline.share(()) / outline.share([lane.var]) if lane else 1
+    vectors = outline.count(loop for loop in outline.unrolled if loop.in_lanes)
+    rows = outline.count(loop for loop in outline.unrolled if not loop.in_lanes and not loop.reduces)
+    return {
+        "reduces": bool(outline.nest.reducer) + tile.in_registers,
+        "lanes_reduce": bool(lane and lane.reduces),
+        "lanes_used": filled * tile.lanes * tile.lane_bytes / tile.side_by_side / target.vector_bytes,
+        "side_by_side": tile.side_by_side,
+        "partial_vectors": tile.partial_vectors,
+        "at_border": tile.at_border,
+        "accumulators": tile.accumulators / registers,
+        "vectors": vectors / registers,
+        "rows": rows / registers,
+        "live": (tile.accumulators + min(vectors, rows) + 1) / registers,
+        "hoisted": tile.hoisted / registers,
+        "chains": tile.accumulators / (LATENCY * PORTS),
+        "overlap": tile.overlap,
+        "unrolled_steps": tile.updates / (vectors * rows),
+    }
+
+
+def _loops(cost: NestCost, target: Target) -> dict[str, float]:
+    outline, tile, nest = cost.outline, cost.tile, cost.outline.nest
+    op = nest.stage.op
+    axes = (*op.axis, *op.reduce_axis) if isinstance(op, ComputeOp) else ()
+    needed = math.prod(typical_extent(axis.extent) for axis in axes)
+    read = {access.tensor for access in outline.reads}
+    hinted = [n for n, loop in enumerate(outline.serial) if any(tensor in read for tensor, _ in loop.lookaheads)]
+    return {
+        "operations": tile.operations / tile.updates,
+        "tile_size": tile.size / WINDOW,
+        "code_size": tile.size * len(tile.shapes) * (1 + (tile.at_border > 0)) / WINDOW,
+        "loop_size": tile.size * tile.trips / WINDOW,
+        "trips": tile.trips,
+        "result_size": tile.size * tile.steps_per_result / WINDOW,
+        "rounds": tile.rounds,
+        "repeats": outline.count(outline.path) * outline.share(()) / max(needed, 1) if axes else 1,
+        "busy": outline.speed_up / target.threads if outline.parallel else 0,
+        "blocks": outline.blocks / target.threads if outline.parallel else 0,
+        "block_forks": cost.cycles * outline.speed_up / outline.blocks / FORK_CYCLES,
+        "attached": bool(nest.outer) + 2 * any(loop.attached for loop in nest.loops),
+        "visit_size": cost.instructions.cycles / outline.count(outline.path[: outline.depth]) / WINDOW,
+        "hints": len(hinted),
+        "hint_reach": cost.traffic.sizes[hinted[0] + 1] / target.l2_bytes if hinted else 0,
+    }
+
+
+def _data(outline: Outline, traffic: Traffic, target: Target) -> dict[str, float]:
+    step, loop, outer = [*traffic.sizes[:1] * 2, *traffic.sizes][:-4:-1]
+    inner = [each.var for each in outline.serial[-1:]]
+    jumps = [abs(access.stride(variable) or 0) * access.element for access in outline.reads for variable in inner]
+    pitches = [  # Unrolled rows that are far apart each want a register for their address.
+        outline.extents[each.var]
+        for access in outline.reads
+        for each in outline.unrolled
+        if access.stride(each.var) is None or abs(access.terms.get(each.var, 0)) * access.element > 2 * CACHE_LINE
+    ]
+    return {
+        "step_l1": step / target.l1_bytes,
+        "loop_l1": loop / target.l1_bytes,
+        "outer_l1": outer / target.l1_bytes,
+        "outer_l2": outer / target.l2_bytes,
+        "block_l2": traffic.sizes[:2][-1] / target.l2_bytes,
+        "call_l2": traffic.sizes[0] / target.l2_bytes,
+        "call_l3": traffic.sizes[0] * target.threads / max(target.l3_bytes, target.l2_bytes),
+        "own_l2": traffic.fetched / target.l2_bytes,
+        "buffer_l1": outline.writes[0].storage.buffer.bytes / target.l1_bytes,
+        "crowding": traffic.crowding,
+        "streams": traffic.streams,
+        "shortest_run": traffic.shortest_run / CACHE_LINE,
+        "written_run": traffic.written_run / CACHE_LINE,
+        "widest_step": max(jumps, default=0) / CACHE_LINE,
+        "pitches": sum(pitches),
+    }

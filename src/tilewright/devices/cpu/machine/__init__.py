@@ -1,0 +1,1 @@
+"""What this machine's CPU is and offers, and LLVM's view of it."""

@@ -1,0 +1,1 @@
+"""The passes between plain loop IR and LLVM."""

@@ -1,0 +1,81 @@
+"""Turns guards into loop bounds, and a fork on a loop's own variable into loops one after another."""
+
+from tilewright.devices.cpu.passes.unroll import unrolled_size
+from tilewright.ir import ONE, ZERO, Expr, index
+from tilewright.ir.arith import all_of, conjuncts
+from tilewright.ir.walk import Substitution
+from tilewright.lower.loops import Block, For, If, Stmt, guarded, loop, map_blocks, map_exprs, statements
+
+_SMALL_BODY = 16  # Statements. Only so short a loop feels a test in each step, and is cheap to copy.
+
+
+def tighten_loops(block: Block) -> Block:
+    result: list[Stmt] = []
+    for stmt in block:
+        stmt = map_blocks(stmt, tighten_loops)
+        result += _tighten(stmt) if isinstance(stmt, For) and stmt.kind in ("serial", "parallel") else [stmt]
+    return tuple(result)
+
+
+def _tighten(stmt: For) -> Block:
+    if len(stmt.body) != 1 or not isinstance(test := stmt.body[0], If):
+        return (stmt,)
+    begin, end, remaining = ZERO, stmt.extent, []
+    for condition in conjuncts(test.condition):
+        if (limit := _limit(stmt.var, condition)) is not None:
+            end = index.minimum(end, limit)
+        elif test.otherwise and (start := _start(stmt.var, condition)) is not None:
+            begin = index.maximum(begin, start)
+        else:
+            remaining.append(condition)
+    if not test.otherwise:
+        body = guarded(all_of(remaining), test.body)
+        return loop(stmt.var, end, body, stmt.kind) if remaining else _run(stmt, ZERO, end, body)
+    just_the_last = begin is ZERO and end.is_const and stmt.extent is index.add(end, 1)
+    if stmt.kind != "serial" or remaining or not (just_the_last or _is_small(test.body)):
+        return (stmt,)
+    begin = index.minimum(begin, stmt.extent)
+    end = index.maximum(end, begin)
+    ranges = [(ZERO, begin, test.otherwise), (begin, end, test.body), (end, stmt.extent, test.otherwise)]
+    return tuple(new for each in ranges for new in _run(stmt, *each))
+
+
+def _run(stmt: For, begin: Expr, end: Expr, body: Block) -> Block:
+    """`body` for those iterations of `stmt`."""
+    count = index.sub(end, begin)
+    if count.hi <= 0 or not body:
+        return ()
+    if count is ONE and stmt.kind == "serial":
+        return map_exprs(body, Substitution({stmt.var: begin}))
+    if begin is not ZERO:
+        body = map_exprs(body, Substitution({stmt.var: index.add(stmt.var, begin)}))
+    return _tighten(For(stmt.var, count, body, stmt.kind))
+
+
+def _is_small(block: Block) -> bool:
+    """Of a fork, only the usual side counts."""
+    while len(block) == 1 and isinstance(block[0], If):
+        block = block[0].body
+    has_loops = any(isinstance(stmt, For) and stmt.kind == "serial" for stmt in statements(block))
+    return not has_loops and unrolled_size(block) <= _SMALL_BODY
+
+
+def _limit(var: Expr, condition: Expr) -> Expr | None:
+    """n, if `condition` says just var < n."""
+    step, rest = _solved(var, condition)
+    return index.add(index.floordiv(rest, -step), 1) if step < 0 else None
+
+
+def _start(var: Expr, condition: Expr) -> Expr | None:
+    """n, if `condition` says just var >= n."""
+    step, rest = _solved(var, condition)
+    return index.mul(index.floordiv(rest, step), -1) if step > 0 else None
+
+
+def _solved(var: Expr, condition: Expr) -> tuple[int, Expr]:
+    """The condition as step * var + rest >= 0; the step is 0 if it has another form."""
+    if (slack := index.slack(condition)) is None or condition.reads_data:
+        return 0, ZERO
+    step = index.terms_of(slack)[0].get(var, 0)
+    rest = index.linear([(slack, 1), (var, -step)])
+    return (0, ZERO) if var in rest.vars else (step, rest)

@@ -1,0 +1,83 @@
+"""One stage while it is given its loops, and the decisions that every shape of nest makes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilewright.devices.cpu.rules.blocks import block_shape, block_sizes, fitting_size
+from tilewright.devices.cpu.rules.groups import Producers
+from tilewright.ir import Axis
+from tilewright.machine import Target
+from tilewright.schedule import Schedule, Stage
+from tilewright.space.choices import Choices, Option
+from tilewright.space.profile import Profile
+
+_LONG_FORMULA = 14  # Instructions.
+_STRIP_VECTORS = 64
+
+
+@dataclass
+class Nest:
+    """One stage to be given its loops."""
+
+    schedule: Schedule
+    choices: Choices
+    target: Target
+    profile: Profile
+    extents: Sequence[int]  # Of its loops, where it runs.
+    parallel: bool = False
+    producers: Producers = Producers()
+
+    # What came of it:
+    block_loop: Axis | None = None
+    block_extents: list[int] = field(default_factory=list)
+    read_outside: set[int] = field(default_factory=set)  # Stages that a packed copy reads before the loop over blocks.
+
+    @property
+    def stage(self) -> Stage:
+        return self.schedule.numbered(self.profile.number)
+
+    @property
+    def threads(self) -> int:
+        return self.target.threads if self.parallel else 1
+
+    def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
+        return self.choices.pick(f"{self.profile.number}.{name}", options, default)
+
+    def share_blocks(self, stage: Stage, loops: Sequence[Axis]) -> None:
+        """Make one loop of the outermost `loops`, and give it to the threads."""
+        self.block_loop = stage.fuse(*loops)
+        if self.parallel:
+            stage.parallel(self.block_loop)
+
+    def row_blocks(self, order: Sequence[int], tiles: dict[int, int]) -> dict[int, int]:
+        """Blocks of whole inner loops, small enough for the producers' parts to stay in the cache."""
+        counts = [-(-self.extents[n] // tiles.get(n, 1)) for n in order]
+        total = math.prod(counts)
+        strips = 1
+        if self.producers.overlap and len(order) > 1 and order[-1] not in self.producers.whole:
+            # Squarer blocks share less of their border with their neighbours.
+            strip = self.pick("strip", block_sizes(counts[-1:]), _STRIP_VECTORS)
+            strips, counts[-1] = -(-counts[-1] // strip), strip
+        size = math.prod(counts)
+        if self.parallel or self.producers.bytes:
+            room = self.target.l2_bytes // 2 if self.producers.overlap else self.target.l1_bytes // 4
+            data = self.profile.output.bytes + (
+                self.producers.bytes or sum({x.source: x.bytes for x in self.profile.operands}.values())
+            )
+            first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
+            least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
+            default = fitting_size(counts, total * room / max(data, 1), self.threads, strips, least)
+            size = self.pick("block", block_sizes(counts), default)
+        return {n: count * tiles.get(n, 1) for n, count in zip(order, block_shape(counts, size), strict=True)}
+
+    def interleave(self, profile: Profile, vectors: int) -> None:
+        """One long chain of dependent instructions leaves most of the core idle."""
+        if profile.operations >= _LONG_FORMULA and vectors > 1:
+            options = [n for n in (1, 2, 4) if n <= vectors]
+            default = max(n for n in options if vectors % n == 0 or vectors > 4 * n)
+            if (count := self.choices.pick(f"{profile.number}.interleave", options, default)) > 1:
+                self.schedule.numbered(profile.number).interleave(count)
+
+    def note_blocks(self, blocks: dict[int, int]) -> None:
+        self.block_extents = [min(blocks.get(n, extent), extent) for n, extent in enumerate(self.extents)]

@@ -1,0 +1,151 @@
+"""Changes to the stages themselves, made before any loop is tiled."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
+from tilewright.ir import ZERO, Expr, Op, index
+from tilewright.ir.walk import substitute
+from tilewright.machine import Target
+from tilewright.schedule import Schedule, Stage
+from tilewright.space.choices import Choices
+from tilewright.space.profile import Operand, Profile, matching_loops, readers_of
+
+_SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their time in tails.
+
+
+def separate_windows(
+    schedule: Schedule, profiles: Mapping[int, Profile], choices: Choices, taken: Collection[Stage]
+) -> set[Stage]:
+    """Returns the two passes of each."""
+    passes = set()
+    for profile in profiles.values():
+        stage = schedule.numbered(profile.number)
+        possible = profile.reduces and not profile.pinned and not profile.in_scan and stage not in taken
+        if possible and _separate(schedule, stage, profile, choices):
+            passes |= {stage, *(schedule[tensor] for tensor in stage.inputs)}
+    return passes
+
+
+def restructure(
+    schedule: Schedule, profiles: Mapping[int, Profile], target: Target, choices: Choices, taken: Collection[Stage]
+) -> None:
+    readers = readers_of(profiles)
+    changed = set(taken)
+    for profile in profiles.values():
+        stage = schedule.numbered(profile.number)
+        if not profile.reduces or profile.pinned or profile.in_scan or stage in changed:
+            continue
+        if _factor_for_threads(schedule, stage, profile, target, choices):
+            continue
+        reader, operand = readers[profile.number][0] if len(readers[profile.number]) == 1 else (None, None)
+        epilogue = schedule.numbered(reader.number) if reader and not reader.reduces else None
+        if stage.origin_op in schedule.outputs:
+            _fuse_runs(schedule, stage, _row_runs(profile, choices))
+        elif reader and operand and epilogue and epilogue.origin_op in schedule.outputs and epilogue not in changed:
+            changed.add(epilogue)
+            _align_epilogue(schedule, profile, reader, operand, choices)
+
+
+def _fuse_runs(schedule: Schedule, stage: Stage, runs: Sequence[Sequence[int]]) -> None:
+    for run in runs:
+        stage.fuse(*(stage.leaf_iter_vars[n] for n in run))
+    if runs and stage.origin_op not in schedule.outputs:
+        # Regions are boxes, so a tile across rows needs a tensor in which they are one dimension.
+        schedule.cache_write(stage.tensor, "local")
+        stage.compute_inline()
+
+
+def _separate(schedule: Schedule, stage: Stage, profile: Profile, choices: Choices) -> bool:
+    """A window with no weights, such as a minimum filter's, is folded one dimension at a time."""
+    if not profile.reorderable or len(profile.operands) != 1 or profile.tested:
+        return False
+    first, subscripts = profile.reductions[0], profile.operands[0].subscripts
+    tap, length = profile.variables[first], profile.extents[first]
+    # One loop may count the taps of several rows, each `width` long.
+    width = next((n for x in subscripts for term in (x, *x.args) if (n := _modulus(term, tap))), 1)
+    row, rows, taps = index.floordiv(tap, width), length // width, math.prod(profile.extents[profile.rank :])
+    shifted = [x for x in subscripts if any(x is index.add(axis, row) for axis in profile.variables[: profile.rank])]
+    if len(shifted) != 1 or length % width or not 1 < rows < taps:
+        return False
+    within_row = index.floormod(tap, width)
+    rest = [substitute(x, {within_row: ZERO}) if width > 1 else x for x in subscripts if x is not shifted[0]]
+    if any(x.vars & shifted[0].vars for x in rest):
+        return False
+    if not choices.pick(f"{profile.number}.separate", (False, True), taps >= 2 * (rows + taps // rows)):
+        return False
+    loop = stage.leaf_iter_vars[first]
+    schedule.separate(stage.tensor, stage.split(loop, width)[0] if width > 1 else loop)
+    return True
+
+
+def _modulus(term: Expr, variable: Expr) -> int | None:
+    """n, if `term` is variable % n."""
+    return term.args[1].value if term.op is Op.FLOORMOD and term.args[0] is variable and term.args[1].is_const else None
+
+
+def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, target: Target, choices: Choices) -> bool:
+    """Cut a long reduction with few results into parts, one or more for each thread."""
+    results = math.prod(profile.extents[: profile.rank])
+    if not profile.reorderable or target.threads == 1 or profile.work(profile.extents) < PARALLEL_WORK:
+        return False
+    longest = next((n for n in profile.reductions if profile.extents[n] >= 4 * target.threads), None)
+    if longest is None or results >= 64 * target.threads:
+        return False
+    rows_apart = all(
+        x.strides[n] not in (0, 1) for x in profile.operands for n in range(profile.rank) if profile.extents[n] > 1
+    )
+    default = 1 if rows_apart and results >= target.threads else 4 * target.threads
+    parts = choices.pick(f"{profile.number}.parts", [1, *(target.threads * n for n in (1, 2, 4))], default)
+    if parts > 1:
+        schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], nparts=parts)[0])
+    return parts > 1
+
+
+def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
+    """Adjacent loops that the same operands use, such as an image's rows and columns, to tile as one. Last first."""
+    long = [n for n in range(profile.rank) if profile.extents[n] > 1]
+    runs = []
+    for users, group in itertools.groupby(long, lambda n: tuple(x.uses(n) for x in profile.operands)):
+        if len(run := list(group)) == 1 or all(users) or not any(users):
+            continue
+        contiguous = all(
+            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * profile.extents[inner]
+            for x in profile.operands
+            for outer, inner in itertools.pairwise(run)
+        )
+        in_lanes = run[-1] == long[-1]
+        if contiguous or not in_lanes:
+            # Across rows, neighbouring windows no longer share loads, which only a deep reduction can afford.
+            wanted = contiguous or (
+                profile.extents[run[-1]] < _SHORT_ROW and math.prod(profile.extents[profile.rank :]) > 64
+            )
+            if choices.pick(f"{profile.number}.span{run[0]}", (False, True), wanted and profile.tested.isdisjoint(run)):
+                runs.append(list(range(run[0], run[-1] + 1)))
+    return runs[::-1]
+
+
+def _align_epilogue(schedule: Schedule, work: Profile, reader: Profile, operand: Operand, choices: Choices) -> None:
+    """Give an output the loops of the reduction that it reads, so that the two can share their tiles."""
+    stage, epilogue = schedule.numbered(work.number), schedule.numbered(reader.number)
+    loops = list(epilogue.leaf_iter_vars)
+    if (matches := matching_loops(reader, operand, work)) is None:
+        merged = {
+            loop: length
+            for loop, variable in zip(loops, reader.variables, strict=True)
+            for subscript in operand.subscripts
+            if (length := _modulus(subscript, variable))
+        }
+        for loop, length in merged.items():  # A reshape that merges two of its dimensions.
+            epilogue.split(loop, length)
+        if not merged:
+            _fuse_runs(schedule, stage, _row_runs(work, choices))
+        return
+    runs = []
+    for run in _row_runs(work, choices):
+        theirs = [n for position in run if (n := matches[position]) is not None]
+        if theirs == list(range(theirs[0], theirs[0] + len(theirs))):
+            epilogue.fuse(*(loops[n] for n in theirs))
+            runs.append(run)
+    _fuse_runs(schedule, stage, runs)

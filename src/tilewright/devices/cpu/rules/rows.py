@@ -1,0 +1,127 @@
+"""Nests that go row by row: stages without a reduction, and reductions along the vectors."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from tilewright.devices.cpu.cost.cycles import load_slots
+from tilewright.devices.cpu.rules.blocks import cut, ordered
+from tilewright.devices.cpu.rules.nest import Nest
+from tilewright.devices.cpu.rules.registers import Tile
+from tilewright.ir import index
+from tilewright.ir.walk import Substitution
+from tilewright.lower.prefetch import CACHE_LINE
+from tilewright.space.profile import Profile
+
+LONGEST_RUN = 16  # Vectors. Longer rows lose too little in their tails to be run together.
+_MAX_UNROLLED_OPERATIONS = 64
+
+
+def schedule_map(nest: Nest) -> None:
+    """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
+    profile, extents, stage = nest.profile, nest.extents, nest.stage
+    lanes = max(nest.target.vector_bytes // profile.lane_bytes, 1)
+    long = [n for n in range(profile.rank) if extents[n] > 1]
+
+    def cost(loop: int) -> float:
+        slots = sum(load_slots(x.strides[loop], lanes) for x in profile.operands)
+        slots += 2 * load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
+        return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
+
+    run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
+    ranked = sorted([n for n in reversed(long) if n not in profile.cases] or long, key=cost)
+    options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
+    vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
+    order = list(range(profile.rank))
+    tiles = {} if vector_loop is None else {vector_loop: lanes}
+    candidates = [n for n in reversed(long) if n not in (run if len(run) > 1 else tiles) and extents[n] >= 4]
+    rows = {}
+    if vector_loop is not None and not profile.cases:
+        rows = _stencil_rows(nest, vector_loop, candidates) or _transposed_rows(nest, vector_loop, candidates)
+    blocks = nest.row_blocks(order, {**profile.cases, **rows, **tiles})
+    # Cases share their reads and arithmetic, so they are unrolled around a single vector.
+    sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **{n: blocks[n] for n in tiles}}
+    levels = cut(stage, extents, blocks, sizes)
+    together = [levels.within.pop(n) for n in rows if n in levels.within]
+    cases = [levels.within.pop(n) for n in profile.cases if n != vector_loop and n in levels.within]
+    for loop in (*cases, *together):
+        stage.unroll(loop)
+    inner = [*ordered(levels.tiles, order), *cases, *levels.within.values()]
+    stage.reorder(*ordered(levels.blocks, order), *inner, *together)
+    if vector_loop in levels.within:
+        whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
+        stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
+        if not profile.cases and not together:
+            nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
+    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.note_blocks(blocks)
+
+
+def _stencil_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
+    """The loop along which neighbouring results read the same vectors, and how many of its steps to unroll."""
+    profile = nest.profile
+    reads = {(x.source, x.subscripts) for x in profile.operands if x.uses(vector_loop)}
+    for loop in candidates:
+        variable = profile.variables[loop]
+        step = Substitution({variable: index.add(variable, 1)})
+        next_reads = {(x.source, tuple(map(step, x.subscripts))) for x in profile.operands if x.uses(loop)}
+        if reads & next_reads:
+            options = [n for n in (1, 2, 3, 4) if n == 1 or n * profile.operations <= _MAX_UNROLLED_OPERATIONS]
+            return {loop: rows} if (rows := nest.pick("rows", options, options[-1])) > 1 else {}
+    return {}
+
+
+def _transposed_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
+    """The same, where each lane reads a cache line of its own, whose other elements the next rows want."""
+    profile = nest.profile
+    if 4 * profile.operations > _MAX_UNROLLED_OPERATIONS:
+        return {}
+    for x in profile.operands:
+        apart = (x.strides[vector_loop] or 0) * x.element_bytes >= CACHE_LINE // 2
+        loop = next((n for n in candidates if x.strides[n] == 1), None)
+        if apart and loop is not None and x.bytes > nest.target.l1_bytes:
+            return {loop: rows} if (rows := nest.pick("rows", (1, 4, 8, 16), 8)) > 1 else {}
+    return {}
+
+
+def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[int], lanes: int) -> list[int]:
+    """The innermost loops that are one run in memory, as far as it takes to fill whole vectors."""
+    run = list(loops[-1:])
+    operands = profile.operands if profile.reduces else (*profile.operands, profile.output)
+    for outer in reversed(loops[:-1]):
+        inner, length = run[0], math.prod(extents[n] for n in run)
+        nested = all(
+            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * extents[inner]
+            for x in operands
+        )
+        if (
+            not nested
+            or length % lanes == 0
+            or length > LONGEST_RUN * lanes
+            or {outer, inner} & (profile.tested | profile.pinned)
+        ):
+            break
+        run.insert(0, outer)
+    return run
+
+
+def schedule_dot(nest: Nest, tile: Tile) -> None:
+    """A reduction whose lanes hold partial results, for a few rows at a time."""
+    profile, extents, stage = nest.profile, nest.extents, nest.stage
+    assert tile.vector_loop is not None
+    loops, order = list(stage.leaf_iter_vars), list(range(profile.rank))
+    tiles = {} if tile.row_loop is None else {tile.row_loop: tile.rows}
+    blocks = nest.row_blocks(order, tiles)
+    levels = cut(stage, extents, blocks, tiles)
+    last = tile.vector_loop == profile.reductions[-1]
+    run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
+    steps, within = stage.split(stage.fuse(*(loops[n] for n in run)), tile.width)
+    summed = [*(loops[n] for n in profile.reductions if n not in run), steps]
+    stage.reorder(
+        *ordered(levels.blocks, order), *ordered(levels.tiles, order), *summed, *levels.within.values(), within
+    )
+    for loop in levels.within.values():
+        stage.unroll(loop)
+    stage.vectorize(within)
+    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.note_blocks(blocks)

@@ -1,0 +1,230 @@
+"""The automatic space for CPUs. Rules look at structure, and decide stage by stage, so spaces never multiply."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
+from tilewright.devices.cpu.rules.groups import (
+    TOLERATED_REPEATS,
+    WEIGHT_REUSE,
+    Group,
+    Producers,
+    is_copy,
+    needed_extents,
+    survey_producers,
+)
+from tilewright.devices.cpu.rules.nest import Nest
+from tilewright.devices.cpu.rules.registers import Tile, TileChooser
+from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
+from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
+from tilewright.devices.cpu.rules.tiling import Tiling
+from tilewright.ir import ScanOp, UpdateOp
+from tilewright.ir import dtype as dt
+from tilewright.schedule import Schedule, Stage, Step
+from tilewright.space.choices import Choices, Rule
+from tilewright.space.inlining import inline_cheap_stages
+from tilewright.space.profile import Profile, matching_loops, profile_stages, readers_of
+from tilewright.space.rewriting import rewrite_stages
+from tilewright.space.rules import apply_rules
+from tilewright.task import Task
+
+_MAX_CACHED = 64
+
+
+@dataclass
+class _Analysis:
+    """Of the stages as some first steps leave them."""
+
+    profiles: dict[int, Profile]
+    choosers: dict[tuple[int, tuple[int, ...]], TileChooser] = field(default_factory=dict)
+    surveys: dict[tuple[int, Profile | None], Producers] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.readers = readers_of(self.profiles)
+
+
+class CpuSpace:
+    def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
+        self._task, self._rules = task, rules
+        self._analyses: dict[tuple[Step, ...], _Analysis] = {}
+
+    def __call__(self, choices: Choices) -> Schedule:
+        schedule = self._task.schedule()
+        taken = apply_rules(self._rules, schedule, choices)
+        rewrite_stages(self._task, schedule, choices, taken)
+        inline_cheap_stages(schedule, choices, taken)
+        separated = separate_windows(schedule, self._analyse(schedule).profiles, choices, taken)
+        inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
+        restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken | separated)
+        _Sketch(self._task, schedule, choices, self._analyse(schedule), taken).apply()
+        return schedule
+
+    def _analyse(self, schedule: Schedule) -> _Analysis:
+        if (steps := schedule.steps) not in self._analyses:
+            if len(self._analyses) >= _MAX_CACHED:
+                self._analyses.clear()
+            self._analyses[steps] = _Analysis(profile_stages(schedule, self._task.constant_tensors))
+        return self._analyses[steps]
+
+
+class _Sketch:
+    def __init__(
+        self, task: Task, schedule: Schedule, choices: Choices, analysis: _Analysis, taken: set[Stage]
+    ) -> None:
+        self._target, self._schedule, self._choices, self._analysis = task.target, schedule, choices, analysis
+        self._done = {stage.number for stage in taken}
+        self._groups: dict[int, Group] = {}
+        self._at_root = {schedule[op].number for op in schedule.outputs}
+        for stage in schedule.stages:
+            if isinstance(stage.op, ScanOp | UpdateOp):
+                self._at_root.update(_computed_inputs(schedule, stage))
+
+    def apply(self) -> None:
+        for profile in self._analysis.profiles.values():
+            if profile.number not in self._done and all(profile.extents):
+                self._schedule_stage(profile)
+        for group in dict.fromkeys(self._groups.values()):
+            self._prefetch_inputs(group)
+
+    def _prefetch_inputs(self, group: Group) -> None:
+        """A block that takes several passes would leave memory idle after the first, so they fetch the next block."""
+        members = [self._analysis.profiles[number] for number in group.extents]
+        streamed = {
+            self._schedule.numbered(x.source).origin_op.output(x.output): None
+            for member in members
+            for x in member.operands
+            if x.source not in group.extents and x.bytes > self._target.l2_bytes and not x.constant
+            if all(x.uses(n) for n in range(member.rank) if member.extents[n] > 1)
+        }
+        from_memory = sum(tensor.size * dt.size(tensor.dtype) for tensor in streamed) >= self._target.l3_bytes / 4
+        possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
+        if possible and self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
+            for tensor in streamed:
+                group.host.prefetch(tensor, group.loop, 1)
+
+    def _schedule_stage(self, profile: Profile) -> None:
+        stage = self._schedule.numbered(profile.number)
+        group, extents = self._place(profile)
+        choices = Choices() if profile.output.constant else self._choices  # What runs once is not worth a search.
+        nest = Nest(self._schedule, choices, self._target, profile, extents)
+        epilogue = None
+        if fusable := self._fusable_reduction(profile):
+            work, matches = fusable
+            inner = [*(1 if n is None else extents[n] for n in matches), *work.extents[work.rank :]]
+            if _is_spatial(tile := self._tile(work, inner), work):
+                nest.profile, nest.extents, epilogue = work, inner, (stage, matches)
+        if group is None:
+            self._prepare_root(nest, profile, epilogue[1] if epilogue else None)
+        if not nest.profile.reduces:
+            schedule_map(nest)
+        elif _is_spatial(tile := self._tile(nest.profile, nest.extents), nest.profile):
+            Tiling(nest, tile, epilogue).apply()
+        else:
+            schedule_dot(nest, tile)
+
+        if epilogue:
+            nest.interleave(profile, tile.vectors)
+        self._at_root |= nest.read_outside
+        members = {nest.profile.number: nest.extents if group else nest.block_extents}
+        if epilogue:
+            sizes = dict(zip(epilogue[1], members[nest.profile.number], strict=False))
+            members[profile.number] = [sizes.get(n, 1) for n in range(profile.rank)]
+        if group is None:
+            assert nest.block_loop is not None
+            blocks = math.prod(-(-whole // part) for whole, part in zip(nest.extents, nest.block_extents, strict=True))
+            group = Group(stage, nest.block_loop, blocks)
+        group.extents.update(members)
+        self._groups.update(dict.fromkeys(members, group))
+        self._done.update(members)
+
+    def _place(self, profile: Profile) -> tuple[Group | None, Sequence[int]]:
+        """Run inside the readers' block if that repeats little work."""
+        readers = self._analysis.readers
+        group = self._groups.get(readers[profile.number][0][0].number) if readers[profile.number] else None
+        if (
+            group is None
+            or profile.number in self._at_root
+            or profile.output.constant
+            or not group.can_hold(profile, readers)
+        ):
+            return None, profile.extents
+        if profile.in_scan != readers[profile.number][0][0].in_scan or not profile.has_plain_loops:
+            return None, profile.extents
+        extents = needed_extents(profile, readers, group.extents)
+        repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
+        repeats *= math.prod(period / min(extents[n], period) for n, period in profile.cases.items())
+        cheap = is_copy(profile)
+        if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
+            return None, profile.extents
+        fed = profile.weight_reuse(extents, self._target.l1_bytes) >= WEIGHT_REUSE / 2
+        options = (False, True) if group.blocks > 1 else (True,)
+        if not self._choices.pick(
+            f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else TOLERATED_REPEATS) and fed
+        ):
+            return None, profile.extents
+        self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
+        self._align_rows(profile, extents)
+        return group, extents
+
+    def _align_rows(self, profile: Profile, extents: Sequence[int]) -> None:
+        """A vector that straddles two cache lines costs two accesses, so long rows start on a vector's boundary."""
+        lanes = self._target.vector_bytes // profile.output.element_bytes
+        length = extents[profile.rank - 1] if profile.rank > 1 and extents[profile.rank - 2] > 1 else 0
+        if length > LONGEST_RUN * lanes and length % lanes and not profile.in_scan:
+            stage = self._schedule.numbered(profile.number)
+            stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
+
+    def _prepare_root(self, nest: Nest, root: Profile, matches: Sequence[int | None] | None) -> None:
+        analysis, shared = self._analysis, nest.profile if matches else None
+        if (root.number, shared) not in analysis.surveys:
+            analysis.surveys[root.number, shared] = survey_producers(
+                root, analysis.profiles, analysis.readers, shared, self._target
+            )
+        nest.producers = survey = analysis.surveys[root.number, shared]
+        if matches:
+            whole = frozenset(n for n, match in enumerate(matches) if match in survey.whole)
+            nest.producers = replace(survey, whole=whole)
+        work = nest.profile.work(nest.extents) + survey.work
+        if self._target.threads > 1 and work >= PARALLEL_WORK / 8 and math.prod(nest.extents[: nest.profile.rank]) > 1:
+            nest.parallel = nest.choices.pick(f"{root.number}.parallel", (False, True), work >= PARALLEL_WORK)
+
+    def _fusable_reduction(self, profile: Profile) -> tuple[Profile, list[int | None]] | None:
+        """The largest reduction that only this stage reads, element by element."""
+        found = []
+        for operand in profile.operands:
+            work = self._analysis.profiles.get(operand.source)
+            if work is None or not work.reduces or work.number in self._done or work.number in self._at_root:
+                continue
+            alone = all(
+                reader is profile and all(map(operator.is_, x.subscripts, operand.subscripts))
+                for reader, x in self._analysis.readers[work.number]
+            )
+            movable = alone and not work.output.constant and work.in_scan == profile.in_scan and all(work.extents)
+            if movable and (matches := matching_loops(profile, operand, work)):
+                found.append((work, matches))
+        return max(found, key=lambda pair: pair[0].work(pair[0].extents), default=None)
+
+    def _tile(self, profile: Profile, extents: Sequence[int]) -> Tile:
+        key = (profile.number, tuple(extents))
+        if key not in self._analysis.choosers:
+            shared_out = key[1] == profile.extents and profile.work(extents) >= PARALLEL_WORK
+            threads = self._target.threads if shared_out else 1
+            self._analysis.choosers[key] = TileChooser(profile, extents, self._target, threads)
+        return self._analysis.choosers[key].choose(Choices() if profile.output.constant else self._choices)
+
+
+def _is_spatial(tile: Tile, profile: Profile) -> bool:
+    return tile.vector_loop is None or tile.vector_loop < profile.rank
+
+
+def _computed_inputs(schedule: Schedule, stage: Stage) -> set[int]:
+    """The stages that `stage` reads, seen through inlined ones."""
+    seen, pending = set(), [stage]
+    while pending:
+        for source in (schedule[tensor] for tensor in pending.pop().inputs):
+            if source.number not in seen:
+                seen.add(source.number)
+                pending += [source] if source.inlined else []
+    return seen

@@ -1,0 +1,1 @@
+"""Loading and calling machine code, and the thread pool that it runs on."""

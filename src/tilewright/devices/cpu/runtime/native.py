@@ -1,0 +1,92 @@
+"""The runtime's own native code: the thread pool and the call path, compiled once in each process."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from string import Template
+from threading import Lock
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.devices.cpu.machine.affinity import openmp_pins_threads, process_cpus
+from tilewright.devices.cpu.machine.host import available_threads
+from tilewright.devices.cpu.machine.llvm import emit, parsed_module
+from tilewright.devices.cpu.runtime.jit import LoadedObject
+from tilewright.forking import delaying_forks
+from tilewright.machine import MAX_THREADS, Target
+from tilewright.target import resolve_target
+
+_SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
+_METH_FASTCALL = 0x80
+_MASK_BYTES = 1024
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = [("name", ctypes.c_char_p), ("function", _POINTER), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)]
+
+
+def pool_source(target: Target) -> str:
+    """The thread pool as LLVM IR."""
+    is_linux = "linux" in target.triple
+    pool = _template("pool.ll").substitute(
+        pause=_SPIN_HINT[target.architecture],
+        monotonic_clock=1 if is_linux else 6 if "apple" in target.triple else 4,
+        current_cpu="call i32 @sched_getcpu()" if is_linux else "add i32 0, 0",
+        leave_callers_cpu="call void @tw_leave_callers_cpu(ptr %pool)" if is_linux else "",
+        take_pools_cpus="call void @tw_take_pools_cpus(ptr %pool)" if is_linux else "",
+    )
+    pool += _template(f"pool_{target.architecture}.ll").template
+    return pool + _template("pool_linux.ll").template if is_linux else pool
+
+
+def _template(name: str) -> Template:
+    return Template(files(__package__).joinpath(name).read_text())
+
+
+class NativeRuntime:
+    """The compiled pool.ll and call.ll, and the pool that all kernels in this process share."""
+
+    def __init__(self) -> None:
+        host = resolve_target()
+        text = pool_source(host) + _template("call.ll").substitute(object_header=object.__basicsize__)
+        with parsed_module(text, host) as module:
+            exported = [f.name for f in module.functions if not f.is_declaration and f.linkage.name == "external"]
+            self._code = LoadedObject(emit(module, host), exported, host)
+        address = self._code.address
+        self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(address("tw_pool_create"))
+        self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(address("tw_pool_destroy"))
+        self.repeat = ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _POINTER, _POINTER, _INT)(address("tw_repeat"))
+        self._limit_pool = ctypes.CFUNCTYPE(None, _POINTER, _INT)(address("tw_pool_limit"))
+        self._reset_pool = ctypes.CFUNCTYPE(None, _POINTER)(address("tw_pool_reset"))
+        self._call = _MethodDef(b"tw_call", address("tw_call"), _METH_FASTCALL, None)
+        self.pool: int = self.create_pool(min(os.cpu_count() or 1, MAX_THREADS))
+        self._workers_mask = ctypes.CFUNCTYPE(_POINTER, _POINTER)(address("tw_pool_cpus"))(self.pool)
+        # The hook also keeps this object, and so the workers' code, alive until the process ends.
+        os.register_at_fork(after_in_child=lambda: self._reset_pool(self.pool))
+
+    def fit_pool_to_process(self) -> None:
+        """Use no more threads than the affinity mask and the cgroup quota now allow."""
+        self._limit_pool(self.pool, available_threads())
+        if openmp_pins_threads():  # Workers would inherit a pinned caller's one core.
+            mask = sum(1 << cpu for cpu in process_cpus())
+            ctypes.memmove(self._workers_mask, mask.to_bytes(_MASK_BYTES, "little"), _MASK_BYTES)
+
+    def caller(self, plan: NDArray[np.int64]) -> Callable[..., bool]:
+        """tw_call, as a built-in function bound to `plan`."""
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, _POINTER, ctypes.py_object, _POINTER)
+        new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+        function: Callable[..., bool] = new_function(ctypes.addressof(self._call), plan, None)
+        return function
+
+
+_starting = Lock()
+_start = cache(NativeRuntime)
+
+
+def native_runtime() -> NativeRuntime:
+    with delaying_forks(gives_way=False), _starting:  # two threads' first kernels must not make two pools
+        return _start()

@@ -1,0 +1,191 @@
+"""One statement's expressions as C text, with named temporaries and vector loads before it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from tilewright.devices.gpu.code.dialects import Dialect
+from tilewright.devices.gpu.code.scalars import Atom, Scalars, operand
+from tilewright.ir import TRUE, ZERO, Expr, Op, index
+from tilewright.ir import dtype as dt
+from tilewright.ir.walk import postorder, reads
+from tilewright.lower.loops import Buffer, Write
+
+VECTOR_BYTES = 16
+LONGEST_INLINE = 100  # Characters. Naming longer texts bounds the nesting that the C compiler sees.
+_INT32 = dt.integer_range("int32")
+
+T = TypeVar("T")
+
+
+class Surroundings(Protocol):
+    dialect: Dialect
+    scalars: Scalars
+
+    def name_of(self, named: Buffer | Expr) -> str: ...
+
+    def fresh(self, label: str) -> str: ...
+
+    def scope_of(self, buffer: Buffer) -> str: ...
+
+
+def index_type(value: Expr) -> str:
+    return "int32" if _INT32[0] < value.lo and value.hi < _INT32[1] else "int64"
+
+
+class Statement:
+    """`lines` gathers the declarations that the texts returned so far rely on."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._dialect, self._scalars = around, around.dialect, around.scalars
+        self._texts: dict[Expr, str] = {}
+        self._types: dict[Expr, str] = {}  # Each index is computed in 32 bits if it and its parts fit.
+        self._temporaries: set[str] = set()
+        self.lines: list[str] = []
+
+    def values(self, roots: Sequence[Expr]) -> list[str]:
+        self._load_vectors(roots)
+        return self._evaluate(roots)
+
+    def store(self, writes: Sequence[Write]) -> None:
+        runs = list(self._runs(writes, lambda write: (write.buffer, write.offset, TRUE)))
+        texts = self.values([*(run[0].offset for run in runs), *(write.value for run in runs for write in run)])
+        offsets, values = texts[: len(runs)], texts[len(runs) :]
+        targets = {write.buffer for write in writes}
+        if len(runs) > 1 and any(read.value in targets for read in reads(write.value for write in writes)):
+            dtypes = [write.value.dtype for run in runs for write in run]
+            values = [self._declare(dtype, value) for dtype, value in zip(dtypes, values, strict=True)]
+        remaining = iter(values)
+        for run, offset in zip(runs, offsets, strict=True):
+            buffer, lanes = run[0].buffer, [next(remaining) for _ in run]
+            if len(run) == 1:
+                self.lines.append(f"{self._around.name_of(buffer)}[{offset}] = {lanes[0]};")
+            else:
+                vector = self._dialect.vector_type(buffer.dtype, len(run))
+                lanes = [self._scalars.convert(lane, "uint8") for lane in lanes] if buffer.dtype == "bool" else lanes
+                place = self._vector_at(buffer, vector, offset, writable=True)
+                self.lines.append(f"{place} = {self._dialect.vector_of(vector, lanes)};")
+
+    def _runs(self, items: Sequence[T], access: Callable[[T], tuple[Buffer, Expr, Expr]]) -> Iterator[list[T]]:
+        """The items in aligned runs of neighbours that one access can serve, and the rest one by one."""
+        rows: dict[tuple[Buffer, Expr, Expr], dict[int, T]] = defaultdict(dict)
+        for item in items:
+            buffer, offset, predicate = access(item)
+            shift = index.terms_of(offset)[1]
+            rows[buffer, index.sub(offset, shift), predicate][shift] = item
+        for (buffer, base, predicate), row in rows.items():
+            scalar = self._around.scope_of(buffer) == "local" or base.reads_data or predicate.reads_data
+            for shift in sorted(row):
+                lanes = 1 if scalar else VECTOR_BYTES // dt.size(buffer.dtype)
+                while lanes > 1 and not (
+                    all(shift + lane in row for lane in range(lanes))
+                    and index.floormod(index.add(base, shift), lanes) is ZERO
+                ):
+                    lanes //= 2
+                if shift in row:
+                    yield [row.pop(shift + lane) for lane in range(lanes)]
+
+    def _vector_at(self, buffer: Buffer, vector: str, offset: str, writable: bool) -> str:
+        address = f"&{self._around.name_of(buffer)}[{offset}]"
+        return self._dialect.vector_at(vector, address, self._around.scope_of(buffer) == "shared", writable)
+
+    def _load_vectors(self, roots: Sequence[Expr]) -> None:
+        for run in self._runs(reads(roots), lambda read: (read.value, read.args[0], read.args[1])):
+            if len(run) > 1:
+                buffer, (offset, predicate) = run[0].value, self._evaluate(run[0].args)
+                vector, name = self._dialect.vector_type(buffer.dtype, len(run)), self._around.fresh("v")
+                load = self._vector_at(buffer, vector, offset, writable=False)
+                if run[0].args[1] is TRUE:
+                    self.lines.append(f"const {vector} {name} = {load};")
+                else:
+                    zero = self._dialect.vector_of(vector, ["0"])
+                    self.lines += [f"{vector} {name} = {zero};", f"if ({predicate}) {name} = {load};"]
+                for lane, read in enumerate(run):
+                    self._texts[read] = _loaded(Atom(self._dialect.lane(name, lane)), buffer)
+
+    def _evaluate(self, roots: Sequence[Expr]) -> list[str]:
+        nodes = list(postorder(roots, lambda node: node not in self._texts))
+        uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+        for node in nodes:
+            if node.dtype == dt.INDEX:
+                self._types[node] = self._index_type(node)
+            text = self._text(node)
+            # A shuffle takes the whole warp, so it may not end up in one arm of a conditional.
+            named = uses[node] > 1 or len(text) > LONGEST_INLINE or (node.op is Op.CALL and len(node.args) > 1)
+            self._texts[node] = self._declare(self._type(node), text) if node.args and named else text
+        return [self._texts[root] for root in roots]
+
+    def _declare(self, dtype: str, text: str) -> Atom:
+        if text in self._temporaries:
+            return Atom(text)
+        self._temporaries.add(name := self._around.fresh("t"))
+        self.lines.append(f"const {self._dialect.types[dtype]} {name} = {text};")
+        return Atom(name)
+
+    def _type(self, node: Expr) -> str:
+        return self._types.get(node, node.dtype)
+
+    def _index_type(self, node: Expr) -> str:
+        if node.op is not Op.CAST and any(self._types.get(arg) == "int64" for arg in node.args):
+            return "int64"
+        if node.op is Op.LINEAR and _reach(node) >= _INT32[1]:
+            return "int64"
+        return index_type(node)
+
+    def _as(self, node: Expr, dtype: str) -> str:
+        """The text of an operand, widened if it is an index in fewer bits."""
+        text = self._texts[node]
+        return text if self._type(node) == dtype else self._scalars.convert(text, dtype)
+
+    def _text(self, node: Expr) -> str:
+        scalars, dtype, args = self._scalars, self._type(node), [self._texts[arg] for arg in node.args]
+        match node.op:
+            case Op.CONST:
+                return scalars.literal(node.value, dtype)
+            case Op.VAR:
+                return Atom(self._around.name_of(node))
+            case Op.READ:
+                element = _loaded(Atom(f"{self._around.name_of(node.value)}[{args[0]}]"), node.value)
+                zero = scalars.literal(0, "uint16" if dtype in dt.HALVES else dtype)
+                return element if node.args[1] is TRUE else f"{operand(args[1])} ? {operand(element)} : {operand(zero)}"
+            case Op.LINEAR:
+                return self._sum(node, dtype)
+            case Op.CAST:
+                return scalars.cast(args[0], self._type(node.args[0]), dtype)
+            case Op.CALL:
+                return scalars.intrinsic(node.value, args, dtype)
+            case Op.SELECT:
+                first, second = (operand(self._as(arg, dtype)) for arg in node.args[1:])
+                return f"{operand(args[0])} ? {first} : {second}"
+            case Op.NOT | Op.NEG:
+                return scalars.unary(node.op, self._as(node.args[0], dtype), dtype)
+        if node.dtype == "bool":
+            return scalars.binary(node.op, args[0], args[1], self._type(node.args[0]))
+        a, b = (self._as(arg, dtype) for arg in node.args)
+        if node.dtype == dt.INDEX and node.op in (Op.FLOORDIV, Op.FLOORMOD) and node.args[0].lo >= 0 < node.args[1].lo:
+            symbol = "/" if node.op is Op.FLOORDIV else "%"  # Unsigned division by a constant is the cheaper.
+            return scalars.convert(f"{scalars.convert(a, f'u{dtype}')} {symbol} {operand(b)}", dtype)
+        return scalars.binary(node.op, a, b, dtype)
+
+    def _sum(self, node: Expr, dtype: str) -> str:
+        factors, constant = node.value
+        wraps = _reach(node) >= 2**63  # Only an index made from data can.
+        working = "uint64" if wraps else dtype
+        parts = [(operand(self._as(term, working)), factor) for term, factor in zip(node.args, factors, strict=True)]
+        text = ""
+        for term, factor in [*parts, *([("", constant)] if constant else [])]:
+            scale = self._scalars.literal(abs(factor) % 2**64, working)
+            product = scale if not term else term if abs(factor) == 1 else f"{term} * {scale}"
+            text += (f" {'-' if factor < 0 else '+'} " if text else "-" * (factor < 0)) + product
+        return self._scalars.convert(text, dtype) if wraps else text
+
+
+def _reach(node: Expr) -> int:
+    """A bound on the magnitude of every partial sum."""
+    factors, constant = node.value
+    terms = zip(node.args, factors, strict=True)
+    return int(abs(constant) + sum(abs(factor) * max(-term.lo, term.hi, 1) for term, factor in terms))
+
+
+def _loaded(element: Atom, buffer: Buffer) -> str:
+    return f"{element} != 0" if buffer.dtype == "bool" else element

@@ -1,0 +1,46 @@
+"""A whole function as GPU source and a list of launches."""
+
+from collections.abc import Sequence
+
+from tilewright.devices.gpu.code.dialects import Cuda, Dialect, OpenCl
+from tilewright.devices.gpu.code.printer import KernelPrinter, dynamic_shared_bytes, identifier
+from tilewright.devices.gpu.code.scalars import Scalars
+from tilewright.devices.gpu.passes.kernel import ThreadKernel
+from tilewright.devices.gpu.passes.launches import Call, Splitter, assign_memory
+from tilewright.devices.gpu.runtime.plan import Launch, Plan
+from tilewright.errors import TargetError
+from tilewright.ir.walk import postorder
+from tilewright.lower.loops import Function, expressions
+from tilewright.machine import Target
+
+
+def emit_plan(function: Function, target: Target) -> Plan:
+    dialect: Dialect = Cuda(target.gpu.arch) if target.kind == "cuda" else OpenCl()
+    splitter, scalars = Splitter(target), Scalars(dialect, target.assume_no_nan)
+    setup, body = splitter.split(function.setup), splitter.split(function.body)
+    places, scratch = assign_memory(setup + body, [buffer for buffer, _ in function.parameters])
+
+    names: dict[ThreadKernel, str] = {}
+    for kernel in dict.fromkeys(call.kernel for call in setup + body):
+        result = next(buffer for buffer in kernel.buffers if buffer in kernel.writes)
+        names[kernel] = f"compute_{identifier(result.name, len(names))}"
+    uses_float64 = any(node.dtype == "float64" for kernel in names for node in postorder(expressions(kernel.body)))
+    if uses_float64 and not target.gpu.has_float64:
+        raise TargetError(f"the computation uses float64, which the device ({target.gpu.name}) lacks")
+    functions = [KernelPrinter(kernel, dialect, scalars).function(name, target.gpu) for kernel, name in names.items()]
+    head = "\n".join([*dialect.preamble(uses_float64), *scalars.helpers.values()])
+
+    def launches(calls: Sequence[Call]) -> tuple[Launch, ...]:
+        return tuple(
+            Launch(
+                names[kernel],
+                kernel.grid,
+                kernel.block,
+                dynamic_shared_bytes(kernel, dialect),
+                tuple(places[buffer] for buffer in buffers),
+                counters,
+            )
+            for kernel, buffers, counters in calls
+        )
+
+    return Plan("\n\n".join([head, *functions]).lstrip() + "\n", launches(setup), launches(body), tuple(scratch))

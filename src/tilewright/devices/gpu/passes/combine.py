@@ -1,0 +1,125 @@
+"""Folds the partial results of a block's threads: by shuffles within a warp, and through shared memory beyond."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tilewright.devices.gpu.passes.convergence import converge
+from tilewright.devices.gpu.passes.walk import THREAD_TAGS, repeat
+from tilewright.ir import Expr, Op, const, index
+from tilewright.ir.expr import make
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    Combine,
+    Stmt,
+    guarded,
+    map_blocks,
+    read_each,
+    store_each,
+)
+from tilewright.schedule.relations import row_major
+
+SHUFFLE = "shuffle_xor"  # An intrinsic: the first operand as the lane whose number differs by the second has it.
+
+
+def expand_combines(block: Block, indices: Mapping[str, Expr], warp_size: int | None) -> Block:
+    """`warp_size` is None where there are no shuffles."""
+
+    def expand(body: Block) -> Block:
+        result: list[Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, Combine):
+                result += _Combiner(stmt, indices).build(warp_size)
+            else:
+                result.append(map_blocks(stmt, expand))
+        return tuple(result)
+
+    return expand(converge(block, indices, Combine, _add_nothing))
+
+
+def _add_nothing(stmt: Stmt) -> Block:
+    assert isinstance(stmt, Combine)
+    return repeat("slot", int(stmt.buffers[0].size), lambda slot: store_each(stmt.buffers, slot, stmt.reducer.identity))
+
+
+class _Combiner:
+    """A *team* is the threads that fold one result, and a *member* is a thread's number in its team."""
+
+    def __init__(self, combine: Combine, indices: Mapping[str, Expr]) -> None:
+        self._parts, self._reducer = combine.buffers, combine.reducer
+        used = [tag for tag in THREAD_TAGS if tag in indices]
+        within = [tag for tag in used if tag in combine.tags]
+        self._consecutive = within == used[: len(within)]
+        self._member, self._members = _numbering([indices[tag] for tag in within])
+        self._team, self._teams = _numbering([indices[tag] for tag in used if tag not in within])
+
+    def build(self, warp_size: int | None) -> Block:
+        slots, members = int(self._parts[0].size), self._members
+        if warp_size and self._consecutive and warp_size % members == 0:
+            return repeat("slot", slots, lambda slot: self._butterfly(slot, members))
+        if warp_size and self._consecutive and members % warp_size == 0:
+            return self._by_warps(slots, warp_size)
+        return self._by_tree(slots) if members > 1 else ()
+
+    def _butterfly(self, slot: Expr, width: int) -> Block:
+        """Each run of `width` lanes ends with the fold of them all."""
+        own, block = read_each(self._parts, slot), ()
+        for bit in reversed(range(width.bit_length() - 1)):
+            theirs = [make(Op.CALL, value.dtype, (value, const(1 << bit)), SHUFFLE) for value in own]
+            block += store_each(self._parts, slot, self._reducer.apply(own, theirs))  # type: ignore[assignment]
+        return block
+
+    def _by_warps(self, slots: int, warp_size: int) -> Block:
+        warps = self._members // warp_size
+        exchange = self._exchange(slots * self._teams * warps)
+        lane, warp = index.floormod(self._member, warp_size), index.floordiv(self._member, warp_size)
+
+        def place(slot: Expr, position: Expr) -> Expr:
+            return row_major([(slot, slots), (self._team, self._teams), (position, warps)])
+
+        def publish(slot: Expr) -> Block:
+            store = store_each(exchange, place(slot, warp), read_each(self._parts, slot))
+            return self._butterfly(slot, warp_size) + guarded(index.less(lane, 1), store)
+
+        def gather(slot: Expr) -> Block:
+            width = 1 << (warps - 1).bit_length()
+            source = index.floormod(lane, width)
+            fetch = store_each(self._parts, slot, read_each(exchange, place(slot, source)))
+            spare = store_each(self._parts, slot, self._reducer.identity)
+            return guarded(index.less(source, warps), fetch, spare) + self._butterfly(slot, width)
+
+        return (*map(Allocate, exchange), *repeat("slot", slots, publish), *repeat("slot", slots, gather))
+
+    def _by_tree(self, slots: int) -> Block:
+        exchange = self._exchange(slots * self._teams * self._members)
+
+        def place(slot: Expr, member: index.Index) -> Expr:
+            return row_major([(slot, slots), (self._team, self._teams), (index.as_index(member), self._members)])
+
+        def halve(slot: Expr, kept: int) -> Block:
+            here, there = place(slot, self._member), place(slot, index.add(self._member, kept))
+            return store_each(
+                exchange, here, self._reducer.apply(read_each(exchange, here), read_each(exchange, there))
+            )
+
+        block: Block = tuple(map(Allocate, exchange))
+        block += repeat(
+            "slot", slots, lambda n: store_each(exchange, place(n, self._member), read_each(self._parts, n))
+        )
+        left = self._members
+        while left > 1:
+            kept = (left + 1) // 2
+            step = repeat("slot", slots, lambda slot, kept=kept: halve(slot, kept))  # type: ignore[misc]
+            block, left = block + guarded(index.less(self._member, left - kept), step), kept
+        return block + repeat(
+            "slot", slots, lambda slot: store_each(self._parts, slot, read_each(exchange, place(slot, 0)))
+        )
+
+    def _exchange(self, size: int) -> tuple[Buffer, ...]:
+        return tuple(Buffer(f"{part.name}s", part.dtype, (size,), "shared") for part in self._parts)
+
+
+def _numbering(indices: Sequence[Expr]) -> tuple[Expr, int]:
+    """A thread's number along some of its indices, the first being the fastest; and how many there are."""
+    return row_major([(each, each.hi + 1) for each in reversed(indices)]), math.prod(each.hi + 1 for each in indices)

@@ -1,0 +1,64 @@
+"""Keeps the statements that every thread of a block must reach out from under guards that only some pass."""
+
+from collections.abc import Callable, Mapping
+from itertools import groupby
+
+from tilewright.devices.gpu.passes.walk import THREAD_TAGS, allocated
+from tilewright.errors import ScheduleError
+from tilewright.ir import Expr
+from tilewright.ir.arith import all_of, conjuncts, logical_not
+from tilewright.ir.walk import reads
+from tilewright.lower.loops import Allocate, Block, For, If, Stmt, guarded, map_blocks, statements
+
+
+def converge(
+    block: Block, indices: Mapping[str, Expr], collective: type[Stmt], excuse: Callable[[Stmt], Block] = lambda _: ()
+) -> Block:
+    """Move divergent guards inside, around the runs of statements between collective ones.
+
+    The threads that fail a guard run `excuse(statement)` before they take part in a collective statement.
+    """
+    threads, private = {indices[tag] for tag in THREAD_TAGS if tag in indices}, set(allocated(block, "local"))
+
+    def diverges(value: Expr) -> bool:
+        return not threads.isdisjoint(value.vars) or any(read.value in private for read in reads([value]))
+
+    def holds_collective(stmt: Stmt) -> bool:
+        return any(isinstance(inner, collective) for inner in statements((stmt,)))
+
+    def sink(condition: Expr, body: Block) -> Block:
+        result: list[Stmt] = [stmt for stmt in body if isinstance(stmt, Allocate)]
+        for together, run in groupby((stmt for stmt in body if not isinstance(stmt, Allocate)), holds_collective):
+            if not together:
+                result += guarded(condition, tuple(run))
+                continue
+            for stmt in run:
+                if isinstance(stmt, collective):
+                    result += (*guarded(logical_not(condition), excuse(stmt)), stmt)
+                else:
+                    result.append(map_blocks(stmt, lambda inner: sink(condition, inner)))
+        return tuple(result)
+
+    def visit(body: Block) -> Block:
+        result: list[Stmt] = []
+        for stmt in body:
+            if not holds_collective(stmt):
+                result.append(stmt)
+                continue
+            stmt = map_blocks(stmt, visit)
+            if isinstance(stmt, For) and diverges(stmt.extent):
+                raise ScheduleError(
+                    f"the length of the loop {stmt.var.name!r} differs between the threads of a block, so they cannot "
+                    "work together inside it; compute shared stages and reductions across threads outside that loop"
+                )
+            if isinstance(stmt, If) and diverges(stmt.condition) and stmt.otherwise:
+                result += sink(stmt.condition, stmt.body) + sink(logical_not(stmt.condition), stmt.otherwise)
+            elif isinstance(stmt, If) and diverges(stmt.condition):
+                parts = list(conjuncts(stmt.condition))
+                uniform = all_of(part for part in parts if not diverges(part))
+                result += guarded(uniform, sink(all_of(filter(diverges, parts)), stmt.body))
+            else:
+                result.append(stmt)
+        return tuple(result)
+
+    return visit(block)

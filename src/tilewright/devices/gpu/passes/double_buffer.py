@@ -1,0 +1,112 @@
+"""Double buffering: the next tiles travel from global memory to registers while the present ones are in use.
+
+Each tile gets two shared buffers, and the loop's body is written out twice, once for each. Every address is then
+fixed, and a step needs one barrier where it had two.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.devices.gpu.passes.walk import allocated, move_buffers, read_buffers, repeat
+from tilewright.ir import Expr, const, index
+from tilewright.ir.walk import Substitution
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Stmt,
+    Store,
+    guarded,
+    map_blocks,
+    map_exprs,
+    statements,
+    store,
+    written,
+)
+from tilewright.schedule.relations import row_major
+
+MAX_STAGED = 64  # Elements of one tile that a thread holds in flight. A larger share keeps its single buffer.
+
+
+def double_buffer(block: Block) -> Block:
+    changing = written(block)
+
+    def visit(body: Block) -> Block:
+        result: list[Stmt] = []
+        for stmt in body:
+            stmt = map_blocks(stmt, visit)
+            pipelines = isinstance(stmt, For) and stmt.extent.is_const and stmt.extent.value > 1
+            result += _pipeline(stmt, changing) if isinstance(stmt, For) and pipelines else [stmt]
+        return tuple(result)
+
+    return visit(block) if any(buffer.double_buffered for buffer in allocated(block, "shared")) else block
+
+
+def _pipeline(loop: For, changing: set[Buffer]) -> Block:
+    fetches: dict[Buffer, Stmt] = {}
+    for tile in (stmt.buffer for stmt in loop.body if isinstance(stmt, Allocate)):
+        if tile.double_buffered and tile.scope == "shared":
+            writers = [stmt for stmt in loop.body if tile in written((stmt,))]
+            if len(writers) == 1 and _can_run_early(writers[0], changing):
+                fetches[tile] = writers[0]
+    if not fetches:
+        return (loop,)
+    staging = {
+        tile: Buffer(f"{tile.name}.next", tile.dtype, (_share(each),), "local") for tile, each in fetches.items()
+    }
+    loads, stores = zip(*(_split(fetch, staging[tile], ()) for tile, fetch in fetches.items()), strict=True)
+    use = tuple(
+        s for s in loop.body if s not in fetches.values() and not (isinstance(s, Allocate) and s.buffer in fetches)
+    )
+    sides = [{tile: replace(tile, double_buffered=False) for tile in fetches} for _ in range(2)]
+
+    def at(block: Block, step: Expr, side: int) -> Block:
+        # Fresh buffers for what the block allocates, as its two copies lie in one scope.
+        new = {buffer: replace(buffer) for buffer in allocated(block, "local")} | sides[side]
+        return move_buffers(map_exprs(block, Substitution({loop.var: step})), new, lambda _, offset, __: offset, {})
+
+    def turn(step: Expr, side: int) -> Block:
+        following = index.add(step, 1)
+        more = index.less(following, loop.extent)
+        return (
+            *guarded(more, at(loads, following, side)),
+            *at(use, step, side),
+            *guarded(more, at(stores, following, 1 - side)),
+        )
+
+    steps = loop.extent.value
+    return (
+        *map(Allocate, (*sides[0].values(), *sides[1].values(), *staging.values())),
+        *at(loads + stores, const(0), 0),
+        *repeat(loop.var.name, steps // 2, lambda n: turn(n * 2, 0) + turn(n * 2 + 1, 1), "serial"),
+        *(turn(const(steps - 1), 0) if steps % 2 else ()),
+    )
+
+
+def _can_run_early(fetch: Stmt, changing: set[Buffer]) -> bool:
+    """Whether it is one store in fixed loops, of values that the launch never changes."""
+    for stmt in statements((fetch,)):
+        single = isinstance(stmt, For | If) and len(stmt.body) == 1
+        in_line = single and (stmt.extent.is_const if isinstance(stmt, For) else not getattr(stmt, "otherwise", ()))
+        if not in_line and not (isinstance(stmt, Store) and len(stmt.writes) == 1):
+            return False
+    return changing.isdisjoint(read_buffers((fetch,))) and _share(fetch) <= MAX_STAGED
+
+
+def _share(fetch: Stmt) -> int:
+    return int(index.product(stmt.extent for stmt in statements((fetch,)) if isinstance(stmt, For)))
+
+
+def _split(fetch: Stmt, staging: Buffer, around: Sequence[tuple[Expr, Expr]]) -> tuple[Stmt, Stmt]:
+    """The fetch as a load into `staging`, and a store from it."""
+    if isinstance(fetch, Store):
+        (write,), slot = fetch.writes, row_major(around)
+        return store(staging, slot, write.value), store(write.buffer, write.offset, staging.read(slot))
+    assert isinstance(fetch, For | If)
+    if isinstance(fetch, For):
+        around = [*around, (fetch.var, fetch.extent)]
+        fetch = replace(fetch, kind="vectorize" if fetch.kind == "vectorize" else "unroll")
+    first, second = _split(fetch.body[0], staging, around)
+    return replace(fetch, body=(first,)), replace(fetch, body=(second,))

@@ -1,0 +1,102 @@
+"""One launch's code as each thread runs it, and the passes that make it from a nest with bound loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.caching import cached_property
+from tilewright.devices.gpu.machine import Device
+from tilewright.devices.gpu.passes.barriers import place_barriers
+from tilewright.devices.gpu.passes.combine import expand_combines
+from tilewright.devices.gpu.passes.double_buffer import double_buffer
+from tilewright.devices.gpu.passes.placement import exchanged_results, place_buffers
+from tilewright.devices.gpu.passes.threads import bind_threads, fit_nested_loops, spread_unbound, thread_variables
+from tilewright.devices.gpu.passes.vectors import merge_lanes
+from tilewright.devices.gpu.passes.virtual import interleave_virtual_threads
+from tilewright.devices.gpu.passes.walk import BLOCK_TAGS, THREAD_TAGS, allocated
+from tilewright.errors import ScheduleError
+from tilewright.ir import Expr
+from tilewright.lower.loops import Block, Buffer, accessed, written
+from tilewright.machine import Target
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_ARGUMENTS = {"cuda": 512, "opencl": 128}  # Of 8 bytes each, in the least room that the standards promise.
+MAX_PRIVATE_BYTES = 256 << 10  # For a thread. What its registers cannot hold goes to slow memory.
+MAX_BLOCK_PRIVATE_BYTES = 4 << 20  # OpenCL on a CPU keeps a whole block's on one stack.
+SHARED_ALIGNMENT = 16
+
+
+@dataclass(frozen=True, eq=False)
+class ThreadKernel:
+    buffers: tuple[Buffer, ...]  # Those that live outside the launch.
+    counters: tuple[Expr, ...]  # The variables of the loops around it, which the host runs.
+    indices: Mapping[str, Expr]  # The variable for each thread tag in use. Its range is the launch's size.
+    body: Block
+    exchanged: Collection[Buffer]  # The `buffers` in which its threads read what others of them wrote.
+
+    def _sizes(self, tags: Sequence[str]) -> tuple[int, int, int]:
+        x, y, z = (self.indices[tag].hi + 1 if tag in self.indices else 1 for tag in tags)
+        return x, y, z
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        return self._sizes(BLOCK_TAGS)
+
+    @property
+    def block(self) -> tuple[int, int, int]:
+        return self._sizes(THREAD_TAGS)
+
+    @cached_property
+    def writes(self) -> set[Buffer]:
+        return written(self.body)
+
+    @cached_property
+    def shared(self) -> dict[Buffer, int]:
+        """The bytes of each shared buffer, rounded up so that the next is aligned."""
+        return {b: max(b.bytes, 1) + -max(b.bytes, 1) % SHARED_ALIGNMENT for b in allocated(self.body, "shared")}
+
+    @cached_property
+    def private_bytes(self) -> int:
+        return sum(buffer.bytes for buffer in allocated(self.body, "local"))
+
+
+def lower_kernel(nest: Block, counters: Sequence[Expr], target: Target) -> ThreadKernel:
+    """Raises `Race` if the nest cannot be one launch."""
+    body = spread_unbound(nest, target.gpu)
+    exchanged = exchanged_results(body, is_one_step=bool(counters))
+    body = fit_nested_loops(interleave_virtual_threads(body))
+    indices = thread_variables(body)
+    body = bind_threads(place_buffers(body, indices), indices)
+    body = expand_combines(body, indices, target.gpu.warp_size if target.kind == "cuda" else None)
+    body = merge_lanes(place_barriers(double_buffer(body), indices, exchanged))
+
+    inside = set(allocated(body))
+    buffers = tuple(buffer for buffer in accessed(body) if buffer not in inside)
+    kernel = ThreadKernel(buffers, tuple(counters), indices, body, exchanged)
+    if excess := _over_limit(kernel, target.gpu, MAX_ARGUMENTS[target.kind]):
+        results = ", ".join(repr(buffer.name) for buffer in buffers if buffer in kernel.writes)
+        raise ScheduleError(f"the launch that computes {results} {excess}")
+    return kernel
+
+
+def _over_limit(kernel: ThreadKernel, device: Device, max_arguments: int) -> str | None:
+    threads, shared = math.prod(kernel.block), sum(kernel.shared.values())
+    if threads > device.max_threads:
+        return f"has {threads} threads in a block; the device allows {device.max_threads}"
+    limits = dict(zip(BLOCK_TAGS, MAX_GRID, strict=True)) | {"threadIdx.z": device.max_threads_z}
+    for tag, index in kernel.indices.items():
+        if index.hi >= limits.get(tag, math.inf):
+            return f"binds a loop of {index.hi + 1} steps to {tag}; the device allows {limits[tag]}"
+    if shared > device.shared_bytes:
+        parts = ", ".join(f"{buffer.name!r}: {size}" for buffer, size in kernel.shared.items())
+        return f"needs {shared} bytes of shared memory ({parts}); the device allows {device.shared_bytes}"
+    if kernel.private_bytes > (most := min(MAX_PRIVATE_BYTES, MAX_BLOCK_PRIVATE_BYTES // threads)):
+        return (
+            f"keeps {kernel.private_bytes} bytes in each thread's registers and private memory, and {most} fit; "
+            "compute its local stages at an inner loop"
+        )
+    if (count := len(kernel.buffers) + len(kernel.counters)) > max_arguments:
+        return f"takes {count} arguments; the limit is {max_arguments}, so leave some of its inputs' stages at the root"
+    return None

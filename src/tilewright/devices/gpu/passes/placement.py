@@ -1,0 +1,152 @@
+"""Which memory each buffer of a launch lives in, and the checks that no two threads race through it.
+
+A buffer allocated inside a launch is private to a thread if that thread reads only what it wrote itself. It then
+shrinks to that thread's share. Otherwise it is shared by the block. Blocks can share nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilewright.devices.gpu.passes.walk import (
+    BLOCK_TAGS,
+    HARDWARE_TAGS,
+    THREAD_TAGS,
+    Access,
+    Bound,
+    Race,
+    accesses,
+    allocated,
+    entering,
+    move_buffers,
+    read_buffers,
+)
+from tilewright.ir import Expr, index
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, If, statements, written
+
+
+def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
+    """The buffers outside the launch in which threads read what others wrote. Only those of one block can.
+
+    `is_one_step` says that the host repeats the launch, as for a scan, whose stage reads only its earlier rows.
+    """
+    tags = {s.kind for s in statements(block) if isinstance(s, For) and s.kind in HARDWARE_TAGS and s.extent.hi > 1}
+    suspects = written(block).difference(allocated(block)) if tags else set()
+    if is_one_step:
+        suspects &= {buffer for n in range(1, len(block)) for buffer in written(block[:n]) & read_buffers(block[n:])}
+    exchanged = set()
+    for buffer, uses in _by_buffer(block).items() if suspects else ():
+        row, offsets = index.product(buffer.shape[1:]), {use.offset for use in uses}
+        own_column = len(offsets) == 1 or (row.hi > 1 and len({index.floormod(at, row) for at in offsets}) == 1)
+        if buffer in suspects and not own_column:
+            if not tags.isdisjoint(BLOCK_TAGS):
+                raise Race(
+                    f"some blocks of a launch would read elements of {buffer.name!r} that others write; "
+                    "compute it and its readers at the root"
+                )
+            exchanged.add(buffer)
+    return exchanged
+
+
+def _by_buffer(block: Block) -> dict[Buffer, list[Access]]:
+    found = defaultdict(list)
+    for access in accesses(block, {}):
+        found[access.buffer].append(access)
+    return found
+
+
+class _Digit(NamedTuple):
+    """Every access is at an offset whose `offset // stride % base` is the accessing thread's index along `tag`."""
+
+    tag: str
+    stride: int
+    base: int
+
+    def remove(self, offset: Expr, bound: Bound) -> Expr:
+        rest, period = index.linear([(offset, 1), (bound[self.tag].var, -self.stride)]), self.stride * self.base
+        if self.base == 1:
+            return offset
+        return index.linear([(index.floordiv(rest, period), self.stride), (index.floormod(rest, period), 1)])
+
+
+def _digit_of(use: Access, tag: str) -> _Digit | None:
+    if (loop := use.bound.get(tag)) is None:
+        return None
+    if (count := loop.extent.value) == 1:
+        return _Digit(tag, 1, 1)
+    stride = index.terms_of(use.offset)[0].get(loop.var, 0)
+    rest = index.linear([(use.offset, 1), (loop.var, -stride)])
+    exact = stride > 0 and loop.var not in rest.vars and index.floormod(rest, stride * count).hi < stride
+    return _Digit(tag, stride, count) if exact else None
+
+
+def _remove_owners(uses: Sequence[Access], tags: Sequence[str]) -> tuple[list[_Digit], Sequence[Access]] | None:
+    """A digit for each tag, and the accesses without them; or None if some element is touched by several."""
+    digits = []
+    for tag in tags:
+        digit, *others = {_digit_of(use, tag) for use in uses}
+        if others or digit is None:
+            return None
+        digits.append(digit)
+        uses = [use._replace(offset=digit.remove(use.offset, use.bound)) for use in uses]
+    return digits, uses
+
+
+class _Home(NamedTuple):
+    buffer: Buffer
+    digits: list[_Digit]
+    start: Expr  # Of this thread's copy, where a shared buffer holds one for each.
+
+    def offset(self, offset: Expr, bound: Bound) -> Expr:
+        for digit in self.digits:
+            offset = digit.remove(offset, bound)
+        return index.add(self.start, offset)
+
+
+def place_buffers(block: Block, tags: Collection[str]) -> Block:
+    """Every allocated buffer's scope becomes "local" or "shared". `tags` are those with more than one value."""
+    uses = _by_buffer(block)
+    combined = {b: stmt.tags for stmt in statements(block) if isinstance(stmt, Combine) for b in stmt.buffers}
+    homes = {}
+    for buffer, around in _allocations(block, {}).items():
+        writes = [use for use in uses[buffer] if use.writes]
+        divided = [
+            tag
+            for tag in tags
+            if tag not in combined.get(buffer, ()) and any(use.bound.get(tag) is not around.get(tag) for use in writes)
+        ]
+        homes[buffer] = _choose_home(buffer, uses[buffer], divided, around)
+    new = {old: home.buffer for old, home in homes.items()}
+    return move_buffers(block, new, lambda buffer, offset, bound: homes[buffer].offset(offset, bound), {})
+
+
+def _allocations(block: Block, bound: Bound) -> dict[Buffer, Bound]:
+    found: dict[Buffer, Bound] = {}
+    for stmt in block:
+        if isinstance(stmt, Allocate):
+            found[stmt.buffer] = bound
+        elif isinstance(stmt, For | If):
+            found |= _allocations(stmt.body + (stmt.otherwise if isinstance(stmt, If) else ()), entering(stmt, bound))
+    return found
+
+
+def _choose_home(buffer: Buffer, uses: Sequence[Access], divided: Sequence[str], around: Bound) -> _Home:
+    """`divided` has the tags along which the work of filling the buffer is divided."""
+    if (by_block := _remove_owners(uses, [tag for tag in divided if tag in BLOCK_TAGS])) is None:
+        raise Race(
+            f"{buffer.name!r} would be filled by some blocks and read by others, which cannot wait for them; "
+            "compute it at the root, or inside the loops bound to blocks"
+        )
+    digits, uses = by_block
+    by_thread = None if buffer.scope == "shared" else _remove_owners(uses, [t for t in divided if t in THREAD_TAGS])
+    digits += by_thread[0] if by_thread else []
+    size = int(buffer.size)
+    for digit in digits:
+        size = -(-size // (digit.stride * digit.base)) * digit.stride
+    start = index.as_index(0)
+    if not by_thread and buffer.scope != "shared":  # Its region was one thread's, so each still needs its own.
+        for tag, loop in around.items():
+            if tag in THREAD_TAGS and tag not in divided:
+                start, size = index.add(start, index.mul(loop.var, size)), size * loop.extent.value
+    return _Home(replace(buffer, shape=(size,), scope="local" if by_thread else "shared"), digits, start)

@@ -1,0 +1,45 @@
+"""Reductions with a loop bound to threads: each thread folds its share, and then they combine."""
+
+from collections.abc import Sequence
+
+from tilewright.devices.gpu.passes.walk import THREAD_TAGS
+from tilewright.ir import Expr
+from tilewright.lower.long_sums import Accumulator, BlockedSum, plan_cuts
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, store_each
+from tilewright.lower.nests import Nest
+from tilewright.lower.reduction import build_reduction
+from tilewright.lower.statements import Body, Builder, Context
+from tilewright.schedule.relations import row_major
+
+
+def build_gpu_reduction(builder: Builder, nest: Nest, here: Context) -> Block:
+    tags = tuple(loop.kind for loop in nest.loops if loop.reduces and loop.kind in THREAD_TAGS)
+    if not tags:
+        return build_reduction(builder, nest, here)
+    reducer = nest.reducer
+    assert reducer
+    first = next(position for position, loop in enumerate(nest.loops) if loop.reduces)
+    loops = nest.loops[first:]
+    spatial = [loop for loop in loops if not loop.reduces]
+    shape = tuple(loop.extent.hi for loop in spatial)
+    buffers = tuple(Buffer(f"{nest.stage.name}.part", tensor.dtype, shape, "local") for tensor in nest.tensors)
+    slot = row_major([(loop.position, size) for loop, size in zip(spatial, shape, strict=True)])
+    parts = tuple(buffer.read(slot) for buffer in buffers)
+    results = parts if nest.start is reducer.identity else reducer.apply(nest.start, parts)
+
+    def put(values: Sequence[Expr]) -> Body:
+        return lambda at: store_each(buffers, slot, [builder.lower(value, at.facts) for value in values])
+
+    steps = [loop for loop in loops if loop.reduces and loop.kind not in THREAD_TAGS]
+    own_share = BlockedSum(builder, nest, Accumulator(spatial, parts, put), plan_cuts(nest, steps))
+
+    def reduce(at: Context) -> Block:
+        return (
+            *map(Allocate, buffers),
+            *builder.enter(nest, spatial, Context(at.facts, ()), put(reducer.identity), visit=False),
+            *own_share.fold(loops, at, reducer.apply(parts, nest.values)),
+            Combine(buffers, reducer, tags),
+            *builder.enter(nest, spatial, at, lambda inside: builder.assign(nest, results, inside), visit=False),
+        )
+
+    return builder.enter(nest, nest.loops, here, reduce, first)

@@ -1,0 +1,138 @@
+"""Loops bound to blocks and threads become the indices of one launch."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tilewright.devices.gpu.machine import Device
+from tilewright.devices.gpu.passes.virtual import varying_buffers
+from tilewright.devices.gpu.passes.walk import (
+    BLOCK_TAGS,
+    HARDWARE_TAGS,
+    THREAD_TAGS,
+    Bound,
+    accesses,
+    allocated,
+    counter,
+    entering,
+    read_buffers,
+    repeat,
+    variables,
+)
+from tilewright.errors import ScheduleError
+from tilewright.ir import Expr, const, index
+from tilewright.ir.arith import all_of
+from tilewright.ir.walk import Substitution
+from tilewright.lower.loops import Block, For, If, Stmt, Store, guarded, map_blocks, map_exprs, statements
+
+SPREAD_THREADS = 128
+
+
+def spread_unbound(block: Block, device: Device) -> Block:
+    """In a nest with no bound loop, give each iteration of the outer spatial loops to a thread."""
+    if any(isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS for stmt in statements(block)):
+        return block
+    inside = set(allocated(block))
+    touched = [access for access in accesses(block, {}) if access.buffer not in inside]
+    results = {access.buffer for access in touched if access.writes}
+    offsets = {(access.buffer, access.offset) for access in touched if access.buffer in results}
+    loops, body = [], block
+    while len(offsets) == len(results) and len(body) == 1 and isinstance(loop := body[0], For):
+        if loop.kind == "vectorize" or not loop.extent.is_const or any(loop.var not in at.vars for _, at in offsets):
+            break
+        loops.append(loop)
+        body = loop.body
+    if not loops:
+        return block
+    total = math.prod(loop.extent.value for loop in loops)
+    width = min(SPREAD_THREADS, device.max_threads, total)
+    group, thread = counter("block", -(-total // width)), counter("thread", width)
+    rest = flat = index.linear([(group, width), (thread, 1)])
+    positions = {}
+    for loop in reversed(loops):
+        positions[loop.var], rest = index.floormod(rest, loop.extent), index.floordiv(rest, loop.extent)
+    body = guarded(index.less(flat, total), map_exprs(body, Substitution(positions)))
+    return (For(group, const(group.hi + 1), (For(thread, const(width), body, THREAD_TAGS[0]),), BLOCK_TAGS[0]),)
+
+
+def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
+    """A bound loop inside another with its tag is work that the outer one's threads share, in turns if need be."""
+    result: list[Stmt] = []
+    for stmt in block:
+        if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS:
+            if not stmt.extent.is_const:
+                raise ScheduleError(f"the loop {stmt.var.name!r} is bound to {stmt.kind}, so its extent must be fixed")
+            if (outer := bound.get(stmt.kind)) and outer.extent.value > 1 and _differs_along(outer, stmt):
+                raise _not_shareable(stmt, outer)
+            if outer and stmt.extent.value > outer.extent.value:
+                result += fit_nested_loops(_in_turns(stmt, outer.extent), bound)
+                continue
+        if isinstance(stmt, If) and (tags := _tags_in(stmt.body + stmt.otherwise).keys() & bound.keys()):
+            for tag in tags:
+                if bound[tag].var in stmt.condition.vars:
+                    raise _not_shareable(_tags_in(stmt.body + stmt.otherwise)[tag], bound[tag])
+        inner = entering(stmt, bound)
+        result.append(map_blocks(stmt, lambda body, inner=inner: fit_nested_loops(body, inner)))  # type: ignore[misc]
+    return tuple(result)
+
+
+def _differs_along(outer: For, inner: For) -> bool:
+    return outer.var in variables((inner,)) or not varying_buffers(outer).isdisjoint(read_buffers((inner,)))
+
+
+def _tags_in(block: Block) -> dict[str, For]:
+    return {stmt.kind: stmt for stmt in statements(block) if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS}
+
+
+def _not_shareable(inner: For, outer: For) -> ScheduleError:
+    return ScheduleError(
+        f"the loop {inner.var.name!r} is bound to {inner.kind} inside {outer.var.name!r}, which is too, and its work "
+        'differs for each of those threads; give its stage the scope "shared", or leave the loop unbound'
+    )
+
+
+def _in_turns(loop: For, width: Expr) -> Block:
+    thread = counter(loop.var.name, width.value)
+
+    def turn(number: Expr) -> Block:
+        position = index.linear([(number, width.value), (thread, 1)])
+        # The variable's range was a promise to everything simplified with it, so it holds even past the guard.
+        body = map_exprs(loop.body, Substitution({loop.var: index.minimum(position, loop.var.hi)}))
+        return (For(thread, width, guarded(index.less(position, loop.extent), body), loop.kind),)
+
+    return repeat("turn", -(-loop.extent.value // width.value), turn, "serial")
+
+
+def thread_variables(block: Block) -> dict[str, Expr]:
+    """One variable for each tag that has more than one value, over the longest loop bound to it."""
+    sizes = dict.fromkeys(HARDWARE_TAGS, 1)
+    for stmt in statements(block):
+        if isinstance(stmt, For) and stmt.kind in sizes:
+            sizes[stmt.kind] = max(sizes[stmt.kind], stmt.extent.value)
+    return {tag: counter(tag[0] + tag[-1], size) for tag, size in sizes.items() if size > 1}
+
+
+def bind_threads(block: Block, indices: Mapping[str, Expr]) -> Block:
+    """Replace bound loops by the launch's indices. Where several threads would store one element, the first does."""
+    private, shared = set(allocated(block, "local")), set(allocated(block, "shared"))
+
+    def convert(body: Block, values: dict[Expr, Expr]) -> Block:
+        bind = Substitution(values)
+        result: list[Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS:
+                position = indices.get(stmt.kind, const(0))
+                result += guarded(index.less(position, stmt.extent), convert(stmt.body, values | {stmt.var: position}))
+            elif isinstance(stmt, For):
+                result.append(replace(stmt, extent=bind(stmt.extent), body=convert(stmt.body, values)))
+            elif isinstance(stmt, If):
+                result += guarded(bind(stmt.condition), convert(stmt.body, values), convert(stmt.otherwise, values))
+            elif isinstance(stmt, Store) and (write := stmt.writes[0]).buffer not in private:
+                tags = THREAD_TAGS if write.buffer in shared else HARDWARE_TAGS
+                alike = [indices[tag] for tag in tags if tag in indices and indices[tag] not in bind(write.offset).vars]
+                result += guarded(all_of(index.less(each, 1) for each in alike), map_exprs((stmt,), bind))
+            else:
+                result += map_exprs((stmt,), bind)
+        return tuple(result)
+
+    return convert(block, {})

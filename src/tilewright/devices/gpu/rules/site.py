@@ -1,0 +1,104 @@
+"""What the GPU sketches share: the stages' profiles, and small moves on loops."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tilewright.devices.gpu.machine import Device
+from tilewright.ir import Axis, Op, Tensor, index
+from tilewright.schedule import Schedule, Stage
+from tilewright.space.choices import Choices
+from tilewright.space.profile import Operand, Profile
+
+VECTOR_BYTES = 16
+
+Option = TypeVar("Option")
+
+
+@dataclass(frozen=True)
+class Site:
+    """One launch in the making. Its `host` is the stage at the root, into whose loops the others go."""
+
+    schedule: Schedule
+    choices: Choices
+    device: Device
+    profiles: Mapping[int, Profile]
+    readers: Mapping[int, Sequence[tuple[Profile, Operand]]]
+    movable: set[int]  # The stages that may still go into a launch of their readers.
+    host: Profile
+
+    def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
+        return self.choices.pick(f"{self.host.number}.{name}", options, default) if len(options) != 1 else options[0]
+
+    def stage(self, profile: Profile) -> Stage:
+        return self.schedule.numbered(profile.number)
+
+    def tensor(self, operand: Operand) -> Tensor:
+        return self.schedule.numbered(operand.source).origin_op.output(operand.output)
+
+    def producers(self, profile: Profile) -> list[tuple[Profile, Operand]]:
+        """The movable stages that `profile` reads."""
+        return [(self.profiles[x.source], x) for x in profile.operands if x.source in self.movable]
+
+    def naming(self, tensor: Tensor, stages: Sequence[Stage]) -> list[Stage]:
+        """Those that read `tensor` among `stages` and the stages inlined into them alone."""
+        own, foreign = list(stages), set[Stage]()
+        for stage in reversed(self.schedule.stages):
+            if stage.inlined and stage not in foreign:
+                own.append(stage)
+            if stage not in own:
+                foreign.update(self.schedule[source] for source in stage.inputs)
+        return [stage for stage in own if tensor in stage.inputs]
+
+    def write_locally(self, profile: Profile) -> Stage:
+        """The stage that does `profile`'s work in registers, leaving it to copy the results out."""
+        return self.schedule[self.schedule.cache_write(self.stage(profile).tensor, "local")]
+
+
+def saturating_threads(device: Device) -> int:
+    """About how many threads hide the latency of memory."""
+    return device.multiprocessors * device.resident_threads // 2
+
+
+def results(profile: Profile) -> int:
+    return math.prod(profile.extents[: profile.rank])
+
+
+def terms(profile: Profile) -> int:
+    return math.prod(profile.extents[profile.rank :])
+
+
+def long_loops(profile: Profile, loops: range) -> list[int]:
+    return [loop for loop in loops if profile.extents[loop] > 1]
+
+
+def is_affine(operand: Operand) -> bool:
+    return all(term.op is Op.VAR for subscript in operand.subscripts for term in index.terms_of(subscript)[0])
+
+
+def powers_of_two(most: int, least: int = 1) -> list[int]:
+    return [1 << n for n in range(most.bit_length()) if 1 << n >= least]
+
+
+def next_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def vector_widths(extent: int, element_bytes: int) -> list[int]:
+    """The numbers of lanes that keep every row of this length aligned."""
+    return [lanes for lanes in powers_of_two(VECTOR_BYTES // element_bytes) if extent % lanes == 0]
+
+
+def split(stage: Stage, loop: Axis, *lengths: int) -> list[Axis]:
+    """Loops of these lengths, after one that takes the rest."""
+    parts: list[Axis] = []
+    for length in reversed(lengths):
+        loop, inner = stage.split(loop, length)
+        parts.insert(0, inner)
+    return [loop, *parts]
+
+
+def unroll(stage: Stage, loops: Sequence[Axis]) -> None:
+    for loop in loops:
+        stage.unroll(loop)

@@ -1,0 +1,127 @@
+"""The automatic space for GPUs. Consumers first, each stage not yet taken starts a launch from one of 3 sketches."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tilewright.devices.gpu.machine import Device
+from tilewright.devices.gpu.rules.direct import schedule_direct
+from tilewright.devices.gpu.rules.rows import find_team, prefers_team, schedule_rows
+from tilewright.devices.gpu.rules.site import Site, powers_of_two, results, saturating_threads, terms
+from tilewright.devices.gpu.rules.tiled import find_product, has_reuse, schedule_tiled
+from tilewright.ir import Expr, Op, ScanOp, UpdateOp
+from tilewright.ir import dtype as dt
+from tilewright.ir.walk import postorder
+from tilewright.schedule import Schedule, Stage, Step
+from tilewright.space.choices import Choices, Rule
+from tilewright.space.inlining import inline_cheap_stages
+from tilewright.space.operations import arithmetic_cost
+from tilewright.space.profile import Profile, profile_stages, readers_of
+from tilewright.space.rewriting import rewrite_stages
+from tilewright.space.rules import apply_rules
+from tilewright.task import Task
+
+_MAX_CACHED = 64
+
+
+class GpuSpace:
+    def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
+        self._task, self._rules = task, rules
+        self._profiles: dict[tuple[Step, ...], dict[int, Profile]] = {}
+
+    def __call__(self, choices: Choices) -> Schedule:
+        schedule, device = self._task.schedule(), self._task.target.gpu
+        by_rules = apply_rules(self._rules, schedule, choices)
+        rewrite_stages(self._task, schedule, choices, by_rules)
+        inline_cheap_stages(schedule, choices, by_rules, _cost_to_repeat)
+        taken = {stage.number for stage in by_rules}
+        for profile in self._profile(schedule).values():
+            if profile.number not in taken:
+                _cut_long_reduction(schedule, profile, device, choices)
+        profiles = self._profile(schedule)
+        readers, movable = readers_of(profiles), _movable(schedule, profiles) - taken
+        for host in profiles.values():
+            if host.number not in taken and results(host):
+                movable.discard(host.number)
+                site = Site(schedule, choices, device, profiles, readers, movable, host)
+                taken.update(member.number for member in _schedule_launch(site))
+        return schedule
+
+    def _profile(self, schedule: Schedule) -> dict[int, Profile]:
+        if (steps := schedule.steps) not in self._profiles:
+            if len(self._profiles) >= _MAX_CACHED:
+                self._profiles.clear()
+            self._profiles[steps] = profile_stages(schedule, self._task.constant_tensors)
+        return self._profiles[steps]
+
+
+def _cost_to_repeat(values: Sequence[Expr]) -> float:
+    """Choosing what to read, as padding does, is far cheaper than a launch and a trip through memory."""
+    computed = postorder(values, lambda node: node.op is not Op.LOAD and node.dtype != dt.INDEX)
+    only_moves = all(node.op in (Op.SELECT, Op.CAST) or not node.reads_data for node in computed)
+    return 0 if only_moves and not any(node.op is Op.CALL for node in postorder(values)) else arithmetic_cost(values)
+
+
+def _schedule_launch(site: Site) -> Sequence[Profile]:
+    def wants_own_launch(producer: Profile) -> bool:
+        alone = replace(site, host=producer, movable=set())
+        team = find_team(alone)
+        return has_reuse(producer) or bool(team and prefers_team(alone, team))
+
+    sketches: dict[str, Callable[[], Sequence[Profile]]] = {}
+    product, team = find_product(site), find_team(site)
+    if product:
+        sketches["tiled"] = partial(schedule_tiled, site, *product)
+    if team:
+        sketches["rows"] = partial(schedule_rows, site, team)
+    sketches["direct"] = partial(schedule_direct, site, wants_own_launch)
+    usual = "tiled" if product else "rows" if team and prefers_team(site, team) else "direct"
+    return sketches[site.pick("sketch", list(sketches), usual)]()
+
+
+def _cut_long_reduction(schedule: Schedule, profile: Profile, device: Device, choices: Choices) -> None:
+    """Where there are too few results to fill the device, a first launch makes partial ones."""
+    if not profile.reorderable or profile.pinned or profile.in_scan or not results(profile):
+        return
+    longest = max(profile.reductions, key=lambda loop: profile.extents[loop], default=None)
+    if longest is None:
+        return
+    if has_reuse(profile):
+        threads, least_share = results(profile) // 32, 96  # A thread's tile holds about that many results.
+    else:
+        across = any(
+            x.strides[loop] == 1
+            for x in profile.operands
+            for loop in range(profile.rank)
+            if profile.extents[loop] > 1 and x.uses(longest)
+        )
+        threads, least_share = results(profile) * (32 if across else 512), 256 if across else 8192
+    most = min(terms(profile) * 4 // least_share, profile.extents[longest] // 2, 1024)
+    if most < 2 or threads >= 2 * saturating_threads(device):
+        return
+    usual = max(min(saturating_threads(device) // max(threads, 1), terms(profile) // least_share), 1)
+    if (parts := choices.pick(f"{profile.number}.parts", powers_of_two(most), usual)) > 1:
+        stage, extent = schedule.numbered(profile.number), profile.extents[longest]
+        whole_vectors = math.gcd(16, 1 << (extent // parts).bit_length() - 1)
+        share = -(-extent // (parts * whole_vectors)) * whole_vectors
+        schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], share)[0])
+
+
+def _movable(schedule: Schedule, profiles: Mapping[int, Profile]) -> set[int]:
+    fixed = {schedule[op] for op in schedule.outputs} | _read_whole(schedule)
+    return {
+        number
+        for number, profile in profiles.items()
+        if schedule.numbered(number) not in fixed
+        and not (profile.in_scan or profile.output.constant)
+        and all(profile.extents)
+    }
+
+
+def _read_whole(schedule: Schedule) -> set[Stage]:
+    found: set[Stage] = set()
+    for stage in reversed(schedule.stages):
+        if isinstance(stage.op, ScanOp | UpdateOp) or (stage.inlined and stage in found):
+            found.update(schedule[tensor] for tensor in stage.inputs)
+    return found

@@ -1,0 +1,210 @@
+"""The CUDA driver. It works in the device's primary context, which PyTorch and CuPy use too."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.devices.gpu.machine import cuda_device, cuda_driver
+from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, DeviceFault, Memory
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
+from tilewright.devices.gpu.runtime.plan import Launch, Plan
+from tilewright.errors import OutOfMemoryError, TargetError
+from tilewright.runtime.arrays import Array
+
+cu = cuda_driver()
+
+DEFAULT_STREAM = 0
+_FAULTS = range(700, 720)  # Bad addresses, bad instructions, traps and watchdog timeouts: the context is lost.
+_TOO_MANY_RESOURCES = 701  # A refused launch, which harms nothing.
+
+
+def _check(result: tuple[Any, ...]) -> Any:
+    """What a driver call returns beside its status."""
+    status = result[0]
+    if not status:
+        return result[-1]
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError("the CUDA device is out of memory")
+    if int(status) in _FAULTS and int(status) != _TOO_MANY_RESOURCES:
+        raise DeviceFault(f"a kernel faulted ({status.name}); this process must restart to use the device again")
+    raise TargetError(f"the CUDA driver reports {status.name}")
+
+
+@cache
+def _context() -> Any:
+    return _check(cu.cuDevicePrimaryCtxRetain(_check(cu.cuDeviceGet(0))))
+
+
+@contextmanager
+def _current() -> Iterator[None]:
+    _check(cu.cuCtxPushCurrent(_context()))
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
+
+
+def _owned(owner: object, handle: Any, destroy: Callable[[Any], object]) -> Any:
+    """`handle`, which is destroyed when `owner` is dropped and the work queued until then is over."""
+
+    def release() -> None:
+        cu.cuCtxPushCurrent(_context())
+        cu.cuCtxSynchronize()
+        destroy(handle)
+        cu.cuCtxPopCurrent()
+
+    weakref.finalize(owner, release).atexit = False
+    return handle
+
+
+class Allocation:
+    """Device memory. Like a tensor's address, it is an integer to the driver."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        with _current():
+            self._address = int(_owned(self, _check(cu.cuMemAlloc(max(nbytes, 1))), cu.cuMemFree))
+
+    def __int__(self) -> int:
+        return self._address
+
+
+@cache
+def _flush_buffer() -> Allocation:
+    return Allocation(FLUSH_CACHES * cuda_device().cache_bytes)
+
+
+class _Call:
+    """One launch, with its arguments laid out as the driver reads them: an array of pointers to values."""
+
+    def __init__(self, launch: Launch, function: Any) -> None:
+        self._launch, self._function = launch, function
+        self._addresses: list[int] = []
+        self._values = np.array([0] * len(launch.memories) + list(launch.counters), np.uint64)
+        self._pointers = np.arange(len(self._values), dtype=np.uint64) * 8 + self._values.ctypes.data
+        self._arguments = self._pointers.ctypes.data
+
+    def point_at(self, addresses: Sequence[int]) -> bool:
+        """Whether that changed anything."""
+        wanted = [addresses[position] for position in self._launch.memories]
+        if wanted == self._addresses:
+            return False
+        self._values[: len(wanted)] = self._addresses = wanted
+        return True
+
+    def enqueue(self, stream: int) -> None:
+        _, grid, block, shared_bytes, _, _ = self._launch
+        _check(cu.cuLaunchKernel(self._function, *grid, *block, shared_bytes, stream, self._arguments, 0))
+
+    def node_parameters(self) -> Any:
+        node = cu.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.kernelParams = self._function, self._arguments
+        node.gridDimX, node.gridDimY, node.gridDimZ = self._launch.grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = self._launch.block
+        node.sharedMemBytes = self._launch.dynamic_shared_bytes
+        return node
+
+
+class _Graph:
+    """A chain of launches that the driver queues at once. New addresses patch the nodes that use them."""
+
+    def __init__(self, calls: Sequence[_Call], addresses: list[int]) -> None:
+        self._calls, self._addresses = calls, addresses
+        graph = _owned(self, _check(cu.cuGraphCreate(0)), cu.cuGraphDestroy)
+        self._nodes: list[Any] = []
+        for call in calls:
+            call.point_at(addresses)
+            after = self._nodes[-1:]
+            self._nodes.append(_check(cu.cuGraphAddKernelNode(graph, after, len(after), call.node_parameters())))
+        self._executable = _owned(self, _check(cu.cuGraphInstantiate(graph, 0)), cu.cuGraphExecDestroy)
+
+    def enqueue(self, addresses: list[int], stream: int) -> None:
+        if addresses != self._addresses:
+            self._addresses = addresses
+            for call, node in zip(self._calls, self._nodes, strict=True):
+                if call.point_at(addresses):
+                    _check(cu.cuGraphExecKernelNodeSetParams(self._executable, node, call.node_parameters()))
+        _check(cu.cuGraphLaunch(self._executable, stream))
+
+
+class CudaDriver:
+    def __init__(self, plan: Plan, arch: str) -> None:
+        device = cuda_device()
+        shared_bytes = {launch.kernel: launch.dynamic_shared_bytes for launch in (*plan.setup, *plan.body)}
+        if (needed := max(shared_bytes.values(), default=0)) > device.shared_bytes:
+            raise TargetError(
+                f"the kernel was built for {arch} and needs {needed} bytes of shared memory in a block, but the "
+                f"{device.name} has {device.shared_bytes}"
+            )
+        binary = plan.binary if plan.binary and arch == device.arch else compile_cuda(plan.source, device.arch)
+        with _current():
+            module = _owned(self, _check(cu.cuModuleLoadData(binary)), cu.cuModuleUnload)
+            functions = {name: _check(cu.cuModuleGetFunction(module, name.encode())) for name in shared_bytes}
+            opt_in = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            for name, nbytes in shared_bytes.items():
+                if nbytes:
+                    _check(cu.cuFuncSetAttribute(functions[name], opt_in, nbytes))
+            self._idle = self._new_event(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self._setup = [_Call(launch, functions[launch.kernel]) for launch in plan.setup]
+        self._body = [_Call(launch, functions[launch.kernel]) for launch in plan.body]
+        self._graph: _Graph | None = None
+        self._timers: list[tuple[Any, Any]] = []
+
+    def allocate(self, nbytes: int) -> Memory:
+        return Allocation(nbytes)
+
+    def upload(self, memory: Memory, array: Array) -> None:
+        with _current():
+            _check(cu.cuMemcpyHtoD(int(memory), array.ctypes.data, array.nbytes))
+
+    def download(self, memory: Memory, array: Array) -> None:
+        with _current():
+            _check(cu.cuMemcpyDtoH(array.ctypes.data, int(memory), array.nbytes))
+
+    def set_up(self, memories: Sequence[Memory]) -> None:
+        with _current():
+            _enqueue_each(self._setup, list(map(int, memories)), DEFAULT_STREAM)
+            _check(cu.cuStreamSynchronize(DEFAULT_STREAM))
+
+    def run(self, memories: Sequence[Memory], stream: int = DEFAULT_STREAM) -> None:
+        with _current():
+            self._enqueue(list(map(int, memories)), stream)
+
+    def time(self, memories: Sequence[Memory], number: int) -> float:
+        addresses, flush = list(map(int, memories)), _flush_buffer()
+        with _current():
+            self._timers += [(self._new_event(0), self._new_event(0)) for _ in range(number - len(self._timers))]
+            for start, end in self._timers[:number]:
+                # The flush also keeps the device busy while the host queues what is timed.
+                _check(cu.cuMemsetD32Async(int(flush), 0, flush.nbytes // 4, DEFAULT_STREAM))
+                _check(cu.cuEventRecord(start, DEFAULT_STREAM))
+                self._enqueue(addresses, DEFAULT_STREAM)
+                _check(cu.cuEventRecord(end, DEFAULT_STREAM))
+            _check(cu.cuStreamSynchronize(DEFAULT_STREAM))
+            return 1e-3 * float(sum(_check(cu.cuEventElapsedTime(*pair)) for pair in self._timers[:number]))
+
+    def _new_event(self, flags: int) -> Any:
+        return _owned(self, _check(cu.cuEventCreate(flags)), cu.cuEventDestroy)
+
+    def _enqueue(self, addresses: list[int], stream: int) -> None:
+        # A stream that the caller is capturing takes launches into the caller's own graph, and refuses ours.
+        if len(self._body) <= 1 or int(_check(cu.cuStreamIsCapturing(stream))):
+            _enqueue_each(self._body, addresses, stream)
+            return
+        self._graph = self._graph or _Graph(self._body, addresses)
+        # All calls share the scratch memory, so one on another stream waits its turn.
+        _check(cu.cuStreamWaitEvent(stream, self._idle, 0))
+        self._graph.enqueue(addresses, stream)
+        _check(cu.cuEventRecord(self._idle, stream))
+
+
+def _enqueue_each(calls: Sequence[_Call], addresses: Sequence[int], stream: int) -> None:
+    for call in calls:
+        call.point_at(addresses)
+        call.enqueue(stream)

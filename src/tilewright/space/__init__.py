@@ -1,0 +1,1 @@
+"""What every device's rules are built from: named decisions, a stage's access pattern, and estimates."""

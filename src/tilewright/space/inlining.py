@@ -1,0 +1,65 @@
+"""Which stages to inline: those that cost less to compute again than to store."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from tilewright.ir import ComputeOp, Expr, ScanOp, UpdateOp
+from tilewright.schedule import Schedule, Stage
+from tilewright.space.choices import Choices
+from tilewright.space.operations import arithmetic_cost, is_padding, typical_extent
+
+_SURELY, _PERHAPS = 3, 64  # Extra operations for each element that inlining may cause.
+_MAX_COPIES = 128  # Of one formula in the generated code.
+_MAX_CHAIN = 256
+
+
+class _Use(NamedTuple):
+    evaluations: float
+    copies: int
+    chain: int
+
+
+def inline_cheap_stages(
+    schedule: Schedule,
+    choices: Choices,
+    taken: Collection[Stage] = (),
+    cost: Callable[[Sequence[Expr]], float] = arithmetic_cost,
+    any_padding: bool = False,
+) -> None:
+    """Stages in `taken` are left alone. With `any_padding`, padding is on offer however often it is read."""
+    updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
+    uses: dict[Stage, _Use] = {}
+    for stage in reversed(schedule.stages):
+        if isinstance(op := stage.op, UpdateOp):
+            for write in op.formulas:
+                _note_reads(schedule, stage, write, _Use(_points(write), 1, 0), uses)
+        if not isinstance(op, ComputeOp) or (stage.inlined and stage not in uses):
+            continue
+        points = _points(op)
+        use = uses.get(stage, _Use(points, 1, 0))
+        movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
+        if movable and not stage.inlined and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
+            extra = cost(op.body) * (use.evaluations / max(points, 1) - 1)
+            name, pads, bearable = f"{stage.number}.inline", is_padding(op.body[0]), extra <= _PERHAPS
+            offered = bearable or (pads and any_padding)
+            if extra <= _SURELY or (offered and choices.pick(name, (False, True), bearable and pads)):
+                stage.compute_inline()
+        if not stage.inlined:
+            use = _Use(points, 1, 0)
+        _note_reads(schedule, stage, op, use, uses)
+
+
+def _points(op: ComputeOp) -> int:
+    return math.prod(typical_extent(axis.extent) for axis in (*op.axis, *op.reduce_axis))
+
+
+def _note_reads(schedule: Schedule, stage: Stage, op: ComputeOp, use: _Use, uses: dict[Stage, _Use]) -> None:
+    for source, count in Counter(schedule[stage.redirects.get(x.value, x.value)] for x in op.loads).items():
+        before = uses.get(source, _Use(0, 0, 0))
+        uses[source] = _Use(
+            before.evaluations + use.evaluations * count,
+            before.copies + use.copies * count,
+            max(before.chain, use.chain + 1),
+        )

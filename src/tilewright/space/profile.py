@@ -1,0 +1,189 @@
+"""What the sketch rules know of a stage: its loops, and how each thing that it reads moves with them.
+
+A profile names stages by number and loops by position, so one serves every schedule that starts alike.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.caching import cached_property
+from tilewright.ir import ComputeOp, Expr, Op, Tensor, const
+from tilewright.ir import dtype as dt
+from tilewright.ir.walk import Substitution, postorder, reads
+from tilewright.lower.nests import lane_bytes
+from tilewright.lower.plan import constant_stages, scans_around
+from tilewright.schedule import Schedule, Stage
+from tilewright.schedule.formulas import Formulas
+from tilewright.schedule.relations import positions_from_leaves, row_major
+from tilewright.space.operations import (
+    arithmetic_cost,
+    away_from_borders,
+    case_periods,
+    reach,
+    stride_along,
+    typical_extent,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    source: int
+    output: int
+    shape: tuple[int, ...]
+    element_bytes: int
+    subscripts: tuple[Expr, ...]
+    strides: tuple[int | None, ...]  # In elements, along each loop of the reader.
+    constant: bool
+
+    def uses(self, loop: int | None) -> bool:
+        return loop is not None and self.strides[loop] != 0
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.element_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A tensor as the formula names it, which may be an inlined stage, and what reading it really reads."""
+
+    direct: Operand
+    operands: tuple[Operand, ...]
+    read_once: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    number: int
+    variables: tuple[Expr, ...]  # One for each loop; the spatial loops come first.
+    extents: tuple[int, ...]
+    rank: int  # How many loops are spatial.
+    output: Operand
+    inputs: tuple[Input, ...]
+    operations: float
+    lane_bytes: int
+    reorderable: bool
+    pinned: frozenset[int]  # Loops that reduction ranges depend on, and those whose own range varies.
+    tested: frozenset[int]  # Loops that appear in the formula other than as subscripts.
+    cases: Mapping[int, int]  # Loops to unroll by so much, as that resolves a choice between formulas.
+    in_scan: bool
+
+    @property
+    def reduces(self) -> bool:
+        return len(self.extents) > self.rank
+
+    @property
+    def has_plain_loops(self) -> bool:
+        """Whether its spatial loops are still its tensor's dimensions."""
+        return self.rank == len(self.output.shape)
+
+    @property
+    def reductions(self) -> range:
+        return range(self.rank, len(self.extents))
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        return tuple({(x.source, x.subscripts): x for each in self.inputs for x in each.operands}.values())
+
+    def work(self, extents: Sequence[int]) -> float:
+        """In scalar operations."""
+        return math.prod(extents) * max(self.operations, len(self.operands) / math.prod(self.cases.values()), 1)
+
+    def weight_reuse(self, extents: Sequence[int], cache_bytes: int) -> float:
+        """How many results share each read of a constant too large for the cache, at worst."""
+        weights = [x for x in self.operands if x.constant and x.bytes > cache_bytes and self.reduces]
+        return min(
+            (math.prod(extents[n] for n in range(self.rank) if not x.uses(n)) for x in weights), default=math.inf
+        )
+
+    def region(self, operand: Operand, extents: Sequence[int]) -> list[int]:
+        """The part of `operand` that is read while the loops take these extents."""
+        spans = dict(zip(self.variables, extents, strict=True))
+        return [min(reach(x, spans), size) for x, size in zip(operand.subscripts, operand.shape, strict=True)]
+
+
+def profile_stages(schedule: Schedule, constants: Collection[Tensor]) -> dict[int, Profile]:
+    """Every computed stage that is not inlined, consumers first."""
+    outputs = {schedule[op] for op in schedule.outputs}
+    formulas, fixed, scans = Formulas(schedule), constant_stages(schedule, outputs, constants), scans_around(schedule)
+    return {
+        stage.number: _profile(schedule, stage, stage.op, formulas, fixed, stage in scans)
+        for stage in reversed(schedule.stages)
+        if isinstance(stage.op, ComputeOp) and not stage.inlined
+    }
+
+
+def _profile(
+    schedule: Schedule, stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage], in_scan: bool
+) -> Profile:
+    loops = stage.leaf_iter_vars
+    leaves = {loop: const(0) if loop.extent.hi == 1 and not loop.reduces else loop.var for loop in loops}
+    positions, _ = positions_from_leaves(stage.relations, {axis: axis.extent for axis in stage.origins}, leaves)
+    bind = Substitution({axis.var: positions[axis] for axis in op.axis})
+    variables = tuple(loop.var for loop in loops)
+
+    def operand(load: Expr) -> Operand:
+        tensor, source = load.value, schedule[load.value]
+        offset = row_major(list(zip(load.args, tensor.shape, strict=True)))
+        strides = tuple(stride_along(offset, variable) for variable in variables)
+        constant = source in fixed
+        return Operand(
+            source.number, tensor.value_index, tensor.shape, dt.size(tensor.dtype), load.args, strides, constant
+        )
+
+    written = [bind(formulas.own(stage, value)) for value in op.expressions]
+    direct = reads(written)
+    inputs = tuple(
+        Input(
+            operand(load),
+            tuple(map(operand, reads([formulas.expand(load)]))),
+            read_once=sum(other.value is load.value for other in direct) == 1,
+        )
+        for load in direct
+    )
+    values = [formulas.expand(bind(formulas.own(stage, value))) for value in (*op.body, op.where)]
+    if op.reducer:
+        values = [*op.reducer.apply(op.reducer.so_far, values[:-1]), values[-1]]
+    periods = {} if op.reducer or stage in fixed else case_periods(values)
+    tested = {node for node in postorder(values, lambda node: node.op is not Op.LOAD) if node.op is Op.VAR}
+    varying = {root for loop in loops for root in stage.varying_roots(loop)}
+    varying |= {root for root in op.reduce_axis if not root.extent.is_const or not root.begin.is_const}
+    extents = [typical_extent(loop.extent) for loop in loops]
+    return Profile(
+        number=stage.number,
+        variables=variables,
+        extents=(1, *extents[1:]) if in_scan and extents else tuple(extents),
+        rank=sum(not loop.reduces for loop in loops),
+        output=operand(stage.tensor.load([positions[axis] for axis in op.axis])),
+        inputs=inputs,
+        operations=arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
+        / math.prod(periods.values()),
+        lane_bytes=lane_bytes(op),
+        reorderable=op.is_reorderable,
+        pinned=frozenset(n for n, loop in enumerate(loops) if stage.origins[loop] & varying),
+        tested=frozenset(n for n, variable in enumerate(variables) if variable in tested),
+        cases={n: periods[variable] for n, variable in enumerate(variables) if variable in periods},
+        in_scan=in_scan,
+    )
+
+
+def readers_of(profiles: Mapping[int, Profile]) -> dict[int, list[tuple[Profile, Operand]]]:
+    readers: dict[int, list[tuple[Profile, Operand]]] = {number: [] for number in profiles}
+    for profile in profiles.values():
+        for operand in profile.operands:
+            readers.setdefault(operand.source, []).append((profile, operand))
+    return readers
+
+
+def matching_loops(reader: Profile, operand: Operand, producer: Profile) -> list[int | None] | None:
+    """For each spatial loop of `producer`, the reader's loop that is the same, if it is read element by element."""
+    loops = {variable: n for n, variable in enumerate(reader.variables)}
+    matches = [loops.get(subscript) for subscript in operand.subscripts]
+    if reader.reduces or len(matches) != producer.rank:
+        return None
+    same = all(
+        (1 if n is None else reader.extents[n]) == size for n, size in zip(matches, producer.extents, strict=False)
+    )
+    found = sorted(n for n in matches if n is not None and reader.extents[n] > 1)
+    return matches if same and found == [n for n, size in enumerate(reader.extents) if size > 1] else None
