@@ -6,6 +6,7 @@ import numpy as np
 
 from tilewright.devices.cpu.code.compile import compile_module
 from tilewright.devices.cpu.code.mathlib import math_function
+from tilewright.ir.dtype import DType
 from tilewright.loading import load_artifact
 from tilewright.runtime import Artifact, Parameter
 from tilewright.target import resolve_target
@@ -41,7 +42,7 @@ def mapped(name, dtypes=("float32", "float32"), lanes=8, target="llvm"):
 
 def kernel_of(function, dtypes, lanes, target):
     roles = ["input"] * (len(dtypes) - 1) + ["output"]
-    parameters = tuple(Parameter(f"p{n}", (COUNT,), dtypes[n], role) for n, role in enumerate(roles))
+    parameters = tuple(Parameter(f"p{n}", (COUNT,), DType(dtypes[n]), role) for n, role in enumerate(roles))
     return load_artifact(Artifact(target, parameters, compile_module(module_text(function, dtypes, lanes), target)))
 
 

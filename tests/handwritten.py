@@ -3,6 +3,7 @@
 from functools import cache
 
 from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.ir.dtype import DType
 from tilewright.runtime import Artifact, Parameter
 from tilewright.target import resolve_target
 
@@ -64,7 +65,7 @@ def store(name, array, element="float"):
 @cache
 def subtraction(shape, roles=("input", "input", "output"), names=("A", "B", "C"), target=None):
     """C = A - B on float32."""
-    parameters = [Parameter(name, shape, "float32", role) for name, role in zip(names, roles, strict=True)]
+    parameters = [Parameter(name, shape, DType("float32"), role) for name, role in zip(names, roles, strict=True)]
     body = load("a", "p0") + load("b", "p1") + "%c = fsub float %a, %b\n" + store("c", "p2")
     return artifact(parameters, parameters[0].nbytes // 4, body, target=target)
 
@@ -73,7 +74,9 @@ def subtraction(shape, roles=("input", "input", "output"), names=("A", "B", "C")
 def affine(size, target=None):
     """y = x * w**2 + b. Only tw_setup reads w, which it squares; tw_main reads b."""
     roles = {"x": "input", "w": "constant", "y": "output", "b": "constant", "squares": "prepared"}
-    parameters = [Parameter(name, (size,), "float32", role, setup_only=name == "w") for name, role in roles.items()]
+    parameters = [
+        Parameter(name, (size,), DType("float32"), role, setup_only=name == "w") for name, role in roles.items()
+    ]
     setup = load("w", "p1") + "%square = fmul float %w, %w\n" + store("square", "p4")
     main = (
         load("x", "p0") + load("square", "p4") + "%product = fmul float %x, %square\n" + store("product", "workspace")

@@ -11,6 +11,7 @@ from property.checking import check
 import tilewright as tw
 from tilewright import te
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.target import resolve_target
 
 
@@ -127,7 +128,7 @@ def test_each_thread_has_temporaries_of_its_own():
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
 @pytest.mark.parametrize("vector", [False, True])
 def test_integer_operators_at_the_ends_of_their_range(dtype, vector):
-    low, high = dt.integer_range(dtype)
+    low, high = DType(dtype).limits
     values = np.array(sorted({low, low + 1, max(low, -3), max(low, -1), 0, 1, 2, 7, 8, 64, high - 1, high}), dtype)
     a = te.placeholder(values.shape, dtype, "A")
 

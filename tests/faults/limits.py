@@ -29,6 +29,7 @@ from tilewright.dataset.learn.npz import Npz
 from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.parquet import read_rows
 from tilewright.devices.cpu.runtime.kernel import ForeignKernel
+from tilewright.ir.dtype import DType
 from tilewright.legacy import auto_scheduler
 from tilewright.runtime import Artifact, Parameter
 from tilewright.schedule import steps_from_json
@@ -134,8 +135,8 @@ def _():
 
 @limit("Constants in an exported object", "holds up to 2000000000 bytes")
 def _():
-    weights = Parameter("w", (2**32,), "float32", "constant")
-    artifact = Artifact(resolve_target(), (weights, Parameter("y", (), "float32", "output")), b"")
+    weights = Parameter("w", (2**32,), DType("float32"), "constant")
+    artifact = Artifact(resolve_target(), (weights, Parameter("y", (), DType("float32"), "output")), b"")
     tw.export_c(ForeignKernel(artifact, {0: np.broadcast_to(np.float32(0), weights.shape)}, "it is empty"), ".")
 
 

@@ -30,24 +30,24 @@ def exact_power(base, exponent, dtype):
     if abs(base) == 1:
         return base if exponent % 2 else 1
     if abs(exponent) > 255:
-        if not dt.is_float(dtype):
+        if not dtype.is_float:
             return None if exponent > 0 else 0
         return math.copysign(math.inf if exponent > 0 else 0, base if exponent % 2 else 1)
     power = Fraction(base) ** exponent
-    if dt.is_float(dtype):
-        return dt.convert(float(power), dtype)
-    return int(power) if dt.convert(int(power), dtype) == int(power) else None
+    if dtype.is_float:
+        return dtype.convert(float(power))
+    return int(power) if dtype.convert(int(power)) == int(power) else None
 
 
 @pytest.mark.parametrize("base_type", sorted(type_rules("Pow", 15, 2)[0].dtypes))
 def test_powers_of_every_pair_of_types(base_type):
     feeds, weights, nodes, expected = {}, {}, [], {}
     bases = [-1, -3, 2]
-    feeds["x"] = np.array(bases, dt.to_numpy(base_type))[:, None]
+    feeds["x"] = np.array(bases, base_type.numpy)[:, None]
     for dtype in sorted(type_rules("Pow", 15, 2)[1].dtypes):
         wanted = [0, 3, -1, -3, 19, 39, 255, 2049, 2**24 + 1, 2**32, 2**53 + 1, -(2**63) + 1, 2**64 - 1]
-        exponents = [n for n in wanted if dt.convert(n, dtype) == n]
-        feeds[dtype + "s"] = np.array(exponents, dt.to_numpy(dtype))
+        exponents = [n for n in wanted if dtype.convert(n) == n]
+        feeds[dtype + "s"] = np.array(exponents, dtype.numpy)
         weights[dtype + "c"] = feeds[dtype + "s"][-1]
         for name, used in ((dtype + "s", exponents), (dtype + "c", exponents[-1:])):
             nodes.append(f"y{name} = Pow(x, {name})")
@@ -59,7 +59,7 @@ def test_powers_of_every_pair_of_types(base_type):
         pairs = [
             (got.item(), right) for got, right in zip(actual.flat, expected[name], strict=True) if right is not None
         ]
-        compare = assert_allclose if dt.is_float(base_type) else assert_array_equal
+        compare = assert_allclose if base_type.is_float else assert_array_equal
         compare(*zip(*pairs, strict=True), err_msg=name)
 
 
@@ -96,7 +96,7 @@ def test_a_batch_norm_after_a_convolution(operator, dtype, x, w, gain, mean, var
     x, w, gain, mean, variance = np.array([x, w, gain, mean, variance], dtype).astype(float)
     assert actual.dtype == dtype
     expected = (x * w - mean) * gain / math.sqrt(variance + 1e-5)
-    assert_allclose(actual.astype(float), expected, rtol=2 * dt.epsilon(actual.dtype.name))
+    assert_allclose(actual.astype(float), expected, rtol=2 * dt.parse(actual.dtype).epsilon)
 
 
 BIG = halves([[300, 300]])
@@ -168,7 +168,7 @@ def test_a_result_has_the_type_of_its_operands(node):
     if not onnx.defs.has(operator):
         pytest.skip("the installed onnx is older than this operator")
     for dtype in type_rules(operator, opset, 1)[0].dtypes:
-        feeds = {"x": np.ones((2, 2), dt.to_numpy(dtype))}
+        feeds = {"x": np.ones((2, 2), dtype.numpy)}
         model = load_onnx(model_of(f"y = {node}", feeds, opset, weights={"axis": ints(0)}))
         assert model.specialize().outputs["y"].dtype == dtype
 

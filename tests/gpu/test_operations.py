@@ -26,15 +26,16 @@ def float_formulas(a, b):
     return [a + b, a * b, -a, te.min(a, b), te.max(a, b), a < b, a != b, te.min(a, np.inf), *casts, *roundings]
 
 
-def pairs(dtype):
-    if dt.is_float(dtype):
+def pairs(name):
+    dtype = dt.parse(name)
+    if dtype.is_float:
         values = FLOAT_EDGES
     else:
-        low, high = dt.integer_range(dtype)
-        values = [dt.convert(value, dtype) for value in (0, 1, -1, 2, -7, 7, 31, 32, 64, low, low + 1, high)]
+        low, high = dtype.limits
+        values = [dtype.convert(value) for value in (0, 1, -1, 2, -7, 7, 31, 32, 64, low, low + 1, high)]
     with np.errstate(over="ignore"):
         return [
-            np.array(side, object).astype(float if dt.is_float(dtype) else dtype).astype(dt.to_numpy(dtype))
+            np.array(side, object).astype(float if dtype.is_float else dtype).astype(dtype.numpy)
             for side in zip(*itertools.product(values, values), strict=True)
         ]
 
@@ -49,7 +50,9 @@ def mapped(dtypes, formulas):
     return inputs + outputs, [array for dtype in dtypes for array in pairs(dtype)]
 
 
-EXACT = {"integers": ((*dt.SIGNED, *dt.UNSIGNED), integer_formulas), "floats": (dt.FLOATS, float_formulas)}
+INTEGERS = [dtype for dtype in dt.STORABLE if dtype.is_signed or dtype.is_unsigned]
+FLOATS = [dtype for dtype in dt.STORABLE if dtype.is_float]
+EXACT = {"integers": (INTEGERS, integer_formulas), "floats": (FLOATS, float_formulas)}
 
 
 @pytest.mark.parametrize("family", EXACT)
@@ -57,7 +60,7 @@ def test_exact_operations(target, family):
     tensors, inputs = mapped(*EXACT[family])
     results = tw.build(tensors, "naive", target=target)(*inputs)
     for tensor, actual, wanted in zip(tensors[len(inputs) :], results, tw.reference(tensors, *inputs), strict=True):
-        if tensor.dtype in dt.HALVES:
+        if tensor.dtype.is_narrow_float:
             actual, wanted = actual.astype(np.float32), wanted.astype(np.float32)
         np.testing.assert_array_equal(actual, wanted, tensor.name)
 
@@ -87,7 +90,7 @@ def test_math_functions(target):
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_cuda_source_of_every_operation_compiles(arch):
     pytest.importorskip("cuda.core")
-    tensors = [*mapped(("int8", "uint64"), integer_formulas)[0], *mapped(dt.FLOATS, float_formulas)[0]]
+    tensors = [*mapped(("int8", "uint64"), integer_formulas)[0], *mapped(FLOATS, float_formulas)[0]]
     tensors += mapped(("float32",), math_formulas)[0]
     assert compile_cuda(tw.build(tensors, "naive", target=f"cuda -arch={arch}").source(), arch).startswith(b"\x7fELF")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tilewright.ir import FALSE, TRUE, Op, arith, const, index
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import variable
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import substitute
@@ -131,6 +132,6 @@ def test_nothing_is_concluded_from_a_sum_that_may_wrap():
 
 
 def test_interning_tells_numbers_apart():
-    assert const(0.0, "float32") is not const(-0.0, "float32")
-    assert const(1, "int32") is not const(1, "float32")
-    assert const(float("nan"), "float32") is const(float("nan"), "float32")
+    assert const(0.0, DType("float32")) is not const(-0.0, DType("float32"))
+    assert const(1, DType("int32")) is not const(1, DType("float32"))
+    assert const(float("nan"), DType("float32")) is const(float("nan"), DType("float32"))

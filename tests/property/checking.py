@@ -44,7 +44,7 @@ def expected(tensors, inputs):
 
 def assert_same(outputs, wanted, what):
     for position, (actual, answer) in enumerate(zip(outputs, wanted, strict=True)):
-        if actual.dtype.name in dt.HALVES:
+        if dt.parse(actual.dtype).is_narrow_float:
             actual, answer = actual.astype(np.float32), answer.astype(np.float32)
         if not np.array_equal(actual, answer, equal_nan=actual.dtype.kind == "f"):
             np.testing.assert_array_equal(actual, answer, f"output {position} of {what}")

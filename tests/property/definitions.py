@@ -12,7 +12,6 @@ from property.formulas import SMALL, FormulaWriter, Index, Known, Value
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature
 
 EXACT = 2**24  # float32 holds every whole number up to this.
@@ -49,14 +48,14 @@ def random_inputs(seed, tensors):
     """An array for each placeholder. Those named `rows...` ascend; indices may lie out of range."""
     generator, arrays = np.random.default_rng(seed), []
     for tensor in (tensor for tensor in tensors if isinstance(tensor.op, te.PlaceholderOp)):
-        values = generator.integers(0 if tensor.dtype in (*dt.UNSIGNED, "bool") else -3, 5, tensor.shape)
+        values = generator.integers(max(tensor.dtype.limits[0], -3), 5, tensor.shape)
         if tensor.name.startswith("rows"):
             values = np.cumsum(generator.integers(0, 4, tensor.shape))
         elif tensor.name.startswith("picks"):
             values = generator.integers(*((-1, 12) if generator.random() < 0.7 else (0, 2)), tensor.shape)
-        array = np.array(values % 2 if tensor.dtype == "bool" else values).astype(dt.to_numpy(tensor.dtype))
+        array = np.array(values % 2 if tensor.dtype == "bool" else values).astype(tensor.dtype.numpy)
         if array.size and tensor.dtype != "bool" and generator.random() < 0.12:
-            extremes = (np.nan, np.inf, -np.inf) if dt.is_float(tensor.dtype) else dt.integer_range(tensor.dtype)
+            extremes = (np.nan, np.inf, -np.inf) if tensor.dtype.is_float else tensor.dtype.limits
             for extreme in extremes if tensor.name.startswith(("in", "picks")) else ():
                 array.flat[generator.integers(array.size)] = extreme
         arrays.append(array)
@@ -217,7 +216,7 @@ class _Writer(FormulaWriter):
     def reduction(self, first, space, dtype):
         """The body, its bound, and the number of its results."""
         indices, first = space.indices, self.small(first, dtype)
-        if self.chance(0.1 if dt.is_float(dtype) else 0.2):
+        if self.chance(0.1 if dtype.is_float else 0.2):
             one_hot = f"te.cast({self.rng.choice(space.reduced).name} == {self.index(indices)}, {dtype!r})"
             term = Value(f"{first.text} * {one_hot}")
         elif self.plain or self.chance(0.5):
@@ -229,17 +228,17 @@ class _Writer(FormulaWriter):
         if not self.plain and self.chance(0.25):
             options += f", where={self.condition(indices, dtype)}"
         bound = term.bound * math.prod(index.extent for index in space.reduced) + SMALL
-        if bound > EXACT and dt.is_float(dtype):
+        if bound > EXACT and dtype.is_float:
             raise DefinitionError("the sum could round")
         kinds = ["te.sum", "te.sum", "te.sum", "te.max", "te.min"]
         kind = self.rng.choice(kinds if self.plain or self.chance(0.5) else [*REDUCERS, "te.prod"])
-        whole = term.text if dtype in (*dt.SIGNED, *dt.UNSIGNED) else f"te.cast({term.text}, 'int32')"
+        whole = term.text if "int" in dtype else f"te.cast({term.text}, 'int32')"
         if kind in REDUCERS:
             self.run(f"{kind} = {REDUCERS[kind]}")
         if kind in ("argmax", "swap", "extent"):
             second = f"te.cast({self.rng.choice(space.reduced).name}, {'int64' if kind == 'argmax' else 'int32'!r})"
             return f"{kind}((te.cast({whole}, 'int32'), {second}), {options})", math.inf, 2
-        on_floats = kind in ("te.sum", "te.max", "te.min") or (kind == "subtract" and dt.is_float(dtype))
+        on_floats = kind in ("te.sum", "te.max", "te.min") or (kind == "subtract" and dtype.is_float)
         if kind == "te.sum" and dtype != "bool" and self.chance(0.5):
             options += f", dtype={dtype!r}"
         if not self.plain and self.chance(0.2):
@@ -263,7 +262,7 @@ class _Writer(FormulaWriter):
                     subscripts.append(str(self.rng.randrange(n)))
                 case _:
                     subscripts.append(space.axis(n))
-        if space.points > self.max_points or base.bound > SMALL and dt.is_float(base.dtype):
+        if space.points > self.max_points or base.bound > SMALL and base.dtype.is_float:
             raise DefinitionError("too many points, or a sum that could round")
         value = self.small(self.operand(space.spatial, base.dtype), base.dtype).text
         combine = self.rng.choice((None, None, "min", "max", *["add"] * (base.dtype != "bool")))

@@ -92,11 +92,11 @@ class FormulaWriter:
     def convert(self, value, source, dtype):
         if source == dtype:
             return value
-        bound = value.bound if dt.is_float(source) else 1 if source == "bool" else math.inf
+        bound = value.bound if source.is_float else 1 if source == "bool" else math.inf
         return Value(f"te.cast({value.text}, {dtype!r})", bound)
 
     def small(self, value, dtype):
-        if value.bound <= SMALL or not dt.is_float(dtype):
+        if value.bound <= SMALL or not dtype.is_float:
             return value
         return Value(f"te.fmod({value.text}, 7)" if self.chance(0.5) else f"te.max(te.min({value.text}, 9), -9)", 9)
 
@@ -170,7 +170,7 @@ class FormulaWriter:
             compared = f"{a.text} {self.rng.choice(('<', '>=', '==', '!='))} {edge if self.chance(0.4) else b}"
             return Value(f"te.cast({compared}, {dtype!r})", 1)
         sides = [a.text, b]
-        if dt.is_float(dt.promote(dtype, other)):  # Floats must stay small, or fusing a product would show.
+        if dt.promote(dtype, other).is_float:  # Floats must stay small, or fusing a product would show.
             sides = [f"te.max(te.min({side}, 9), -9)" for side in sides]
         form = self.rng.choice(("{} + {}", "{} - {}", "{} * {}", "te.max({}, {})", "te.min({}, {})"))
         return Value(f"te.cast({form.format(*self.rng.sample(sides, 2))}, {dtype!r})", 81)
@@ -179,7 +179,7 @@ class FormulaWriter:
         kinds = ["{} + {}", "{} * {}", "{} - {}", "te.max({}, {})", "te.min({}, {})"]
         if not self.plain:
             kinds += ["select", "-{}", "te.abs({})", "cast", "mixed", "mixed"]
-            if dt.is_float(dtype):
+            if dtype.is_float:
                 kinds += ["function", "rounding", "te.fmod({}, {})", "te.if_then_else(te.isnan({0}), {1}, {0})"]
             else:
                 kinds += ["{} // {}", "{} % {}", "te.div({}, {})", "te.truncmod({}, {})", "te.popcount({})", "~{}"]

@@ -6,7 +6,6 @@ import mmap
 import numpy as np
 
 from tilewright.devices.cpu.runtime.jit import LoadedObject
-from tilewright.ir import dtype as dt
 
 CANARY, POISON = 0xA5, 0xFF  # Poison is NaN in every float type.
 _PAGE = mmap.PAGESIZE
@@ -67,5 +66,5 @@ def run_guarded(artifact, arrays, rng):
             assert buffer.bytes.tobytes() == sources[position], f"the kernel wrote to its input {parameter.name}"
         elif parameter.role == "output":
             assert parameter.dtype != "bool" or (buffer.bytes <= 1).all(), f"{parameter.name} holds invalid bools"
-            outputs.append(buffer.bytes.copy().view(dt.to_numpy(parameter.dtype)).reshape(parameter.shape))
+            outputs.append(buffer.bytes.copy().view(parameter.dtype.numpy).reshape(parameter.shape))
     return outputs

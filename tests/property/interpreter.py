@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 
 from tilewright.ir import Op, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.expr import make, variable
 from tilewright.ir.walk import postorder
 from tilewright.lower.loops import Allocate, For, If, Store
@@ -44,7 +43,7 @@ def interpret(function, arrays, sizes=None, steps=float("inf")):
         if role in ("input", "constant"):
             array = next(given)
             machine.memory[buffer] = tuple(
-                array.astype(float if dt.is_float(buffer.dtype) else array.dtype).ravel().tolist()
+                array.astype(float if buffer.dtype.is_float else array.dtype).ravel().tolist()
             )
     machine.run(function.setup)
     machine.run(function.body)
@@ -55,7 +54,7 @@ def interpret(function, arrays, sizes=None, steps=float("inf")):
             f"{buffer.name}[{values.index(None)}] is unwritten or comes from uninitialised memory"
         )
         shape = [machine.evaluate(index.as_index(size)) for size in buffer.shape]
-        outputs.append(np.array(values, dt.to_numpy(buffer.dtype)).reshape(shape))
+        outputs.append(np.array(values, buffer.dtype.numpy).reshape(shape))
     return outputs
 
 
@@ -186,12 +185,12 @@ def _operation(node):
         factors, constant = node.value
         exact = lambda *terms: sum(map(operator.mul, terms, factors), constant)  # noqa: E731
     elif node.op is Op.CAST:
-        exact = cache(lambda x: dt.convert(float(x) if dt.is_float(node.args[0].dtype) else x, node.dtype))
+        exact = cache(lambda x: node.dtype.convert(float(x) if node.args[0].dtype.is_float else x))
     else:
         exact = _PLAIN.get(node.op) or _ON_INTEGERS.get(node.op) or _by_reference(node)
-    if node.dtype == "bool" or dt.is_float(node.dtype):
+    if node.dtype == "bool" or node.dtype.is_float:
         return lambda *args: None if None in args else exact(*args)
-    low, high = dt.integer_range(node.dtype)
+    low, high = node.dtype.limits
     return lambda *args: None if None in args else (exact(*args) - low) % (high - low + 1) + low
 
 
@@ -201,7 +200,7 @@ def _by_reference(node):
 
     @cache
     def apply(*args):
-        bound = {x: np.array(value, dt.to_numpy(x.dtype)) for x, value in zip(variables, args, strict=True)}
+        bound = {x: np.array(value, x.dtype.numpy) for x, value in zip(variables, args, strict=True)}
         return formula(bound, None)[0].item()
 
     return apply

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from tilewright import te
 from tilewright.errors import ScheduleError
-from tilewright.ir import dtype as dt
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 10, 16, 32)
 
@@ -150,7 +149,7 @@ class Scheduler:
         stage.pack()
 
     def skip_zeros(self, stage):
-        if not dt.is_float(stage.tensor.dtype):  # It would drop the NaN of zero times infinity.
+        if not stage.tensor.dtype.is_float:  # It would drop the NaN of zero times infinity.
             stage.skip_zeros()
 
     def align(self, stage):

@@ -38,10 +38,10 @@ def typed_alike(*values):
 
 def samples(dtype, seed):
     """The edges of a type and of the others, shuffled."""
-    if dt.is_float(dtype):
+    if dtype.is_float:
         values = [*WHOLE, *REAL, 3, -7.5]
     else:
-        low, high = dt.integer_range(dtype)
+        low, high = dtype.limits
         values = [n for n in (*WHOLE, 2, 3, 200, 2**53 + 1, high - 1) if low <= n <= high]
     with np.errstate(over="ignore"):
         return np.array(Random(f"{dtype} {seed}").sample(values * COUNT, COUNT), dtype)
@@ -133,7 +133,7 @@ def test_literals_at_their_edges():
     cases, rng = Cases(), Random(2)
     for dtype, literal in itertools.product(TYPES, LITERALS):
         with np.errstate(over="ignore"):
-            held = float(np.array(literal, dtype)) if dt.is_float(dtype) else literal
+            held = float(np.array(literal, dtype)) if dtype.is_float else literal
         overflows = math.isinf(held) and math.isfinite(literal)
         loses_parity = type(literal) is int and literal % 2 and held != literal
         for name in rng.sample(sorted(FUNCTIONS), SAMPLED):
@@ -148,7 +148,7 @@ def test_functions_and_reductions_of_every_type():
         x = (dtype, "a")
         for name in ("sqrt", "exp", "tanh", "abs", "square", "isfinite", "min", "max"):
             cases.add(name, getattr(ops, name), getattr(np, name), x)
-        if not dt.is_float(dtype):
+        if not dtype.is_float:
             for name in ("sum", "prod", "std", "cumsum", "cumprod"):
                 cases.add(name, lambda v, n=name: getattr(ops, n)(v, 0), getattr(np, name), x)
             cases.add("sum in a type", lambda v: ops.sum(v, dtype="int16"), lambda v: v.sum(dtype="int16"), x)

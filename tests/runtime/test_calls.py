@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tilewright.errors import CallError, TargetError
+from tilewright.ir.dtype import DType
 from tilewright.loading import load_artifact
 from tilewright.runtime import Artifact, Kernel, Parameter
 from tilewright.target import resolve_target
@@ -127,7 +128,7 @@ def test_rank_zero_takes_scalars():
 
 
 def test_a_number_must_fit_an_integer_parameter():
-    parameters = [Parameter("n", (), "int8", "input"), Parameter("copy", (), "int8", "output")]
+    parameters = [Parameter("n", (), DType("int8"), "input"), Parameter("copy", (), DType("int8"), "output")]
     body = handwritten.load("n", "p0", "i8") + handwritten.store("n", "p1", "i8")
     kernel = load_artifact(handwritten.artifact(parameters, 1, body))
     assert kernel(-7) == -7
@@ -144,7 +145,7 @@ def test_empty_arrays():
 
 def test_several_outputs_in_any_position_and_bfloat16():
     roles = {"first": "output", "x": "input", "second": "output"}
-    parameters = [Parameter(name, (5,), "bfloat16", role) for name, role in roles.items()]
+    parameters = [Parameter(name, (5,), DType("bfloat16"), role) for name, role in roles.items()]
     body = handwritten.load("x", "p1", "i16") + "%negated = xor i16 %x, -32768\n"
     body += handwritten.store("x", "p0", "i16") + handwritten.store("negated", "p2", "i16")
     kernel = load_artifact(handwritten.artifact(parameters, 5, body))
@@ -167,7 +168,10 @@ def test_a_bfloat16_tensor_comes_through_dlpack():
             ctypes.c_uint8.from_address(tensor + 20).value = 4  # kDLBfloat
             return capsule
 
-    parameters = [Parameter("x", (5,), "bfloat16", "input"), Parameter("copy", (5,), "bfloat16", "output")]
+    parameters = [
+        Parameter("x", (5,), DType("bfloat16"), "input"),
+        Parameter("copy", (5,), DType("bfloat16"), "output"),
+    ]
     body = handwritten.load("x", "p0", "i16") + handwritten.store("x", "p1", "i16")
     kernel = load_artifact(handwritten.artifact(parameters, 5, body))
     assert (kernel(Bfloat16Tensor()) == x).all()

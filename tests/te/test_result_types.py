@@ -13,7 +13,7 @@ from tilewright.legacy import te as tvm_te
 from tilewright.legacy import topi
 
 SHORT_NAMES = {"b": "bool", "h": "float16", "bf": "bfloat16", "f": "float32", "d": "float64"}
-SHORT_NAMES |= {f"{name[0]}{8 * dt.size(name)}": name for name in (*dt.SIGNED, *dt.UNSIGNED)}
+SHORT_NAMES |= {f"{name[0]}{8 * name.bytes}": name for name in dt.STORABLE if name.is_signed or name.is_unsigned}
 N = te.var("n")
 
 

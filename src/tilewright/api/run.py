@@ -8,7 +8,6 @@ from tilewright.api.definition import Definition
 from tilewright.api.progress import Progress
 from tilewright.api.results import TaskResult, TuneResult
 from tilewright.api.timing import TaskTimer, time_whole
-from tilewright.ir import dtype as dt
 from tilewright.measure import Measurer
 from tilewright.measure.inputs import Samples
 from tilewright.program import Part, Program, ProgramSchedule
@@ -59,7 +58,7 @@ class Run:
         fixed = [tensor for position, tensor in tensors if position in part.constants]
         return (
             [given.get(tensor) for position, tensor in tensors if position not in part.constants],
-            [None if dt.is_float(tensor.dtype) else definition.value_of(tensor) for tensor in fixed],
+            [None if tensor.dtype.is_float else definition.value_of(tensor) for tensor in fixed],
         )
 
     def _search_tasks(self, progress: Progress, contest: Contest, build_seconds: float) -> bool:

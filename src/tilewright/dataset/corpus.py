@@ -12,6 +12,7 @@ from tilewright import ops, te
 from tilewright.dataset.sources import Source
 from tilewright.ir import Dag, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 TASKS_IN_A_FAMILY = 9
 ONE_THREAD_EVERY = 4
@@ -40,7 +41,7 @@ class _Drawing:
     def flip(self) -> bool:
         return self._random.random() < 0.5
 
-    def input(self, *shape: int, dtype: str = "float32") -> Tensor:
+    def input(self, *shape: int, dtype: DType = dt.FLOAT32) -> Tensor:
         self.inputs.append(te.placeholder(shape, dtype, name=f"x{len(self.inputs)}"))
         return self.inputs[-1]
 
@@ -65,7 +66,7 @@ def _matmul(draw: _Drawing) -> Tensor:
     flip_a, flip_b, dtype = (
         not draw.pick(0, 1, 2, 3),
         not draw.pick(0, 1, 2),
-        ("float64", "float32")[draw.pick(0, *[1] * 5)],
+        (dt.FLOAT64, dt.FLOAT32)[draw.pick(0, *[1] * 5)],
     )
     a = draw.input(*((k, m) if flip_a else (m, k)), dtype=dtype)
     return ops.matmul(a, draw.input(*((n, k) if flip_b else (k, n)), dtype=dtype), flip_a, flip_b)
@@ -257,6 +258,6 @@ def _kernel(
     while True:
         output = make(draw := _Drawing(random))
         tensors = [*draw.inputs, output]
-        moved = sum(tensor.size * dt.size(tensor.dtype) for tensor in tensors)
+        moved = sum(tensor.size * tensor.dtype.bytes for tensor in tensors)
         if least <= Dag(tensors).flops + FLOPS_PER_BYTE * moved <= most:
             return tensors, draw.weights

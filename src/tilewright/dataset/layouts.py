@@ -19,7 +19,6 @@ from tilewright.dataset.rows import Row, Sampling
 from tilewright.errors import ScheduleError, StorageError
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Tensor
-from tilewright.ir import dtype as dt
 from tilewright.loading import load_artifact
 from tilewright.lower import Function
 from tilewright.machine import Target
@@ -154,7 +153,7 @@ class _Rig:
     def __init__(self, graph: Task, constants: Sequence[Array], default: Artifact) -> None:
         self._constants = constants
         self._inputs = [aligned_copy(array) for array in sample_inputs(graph, None, constants)[0]]
-        self._outputs = [aligned_empty(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in graph.dag.outputs]
+        self._outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in graph.dag.outputs]
         self._default = self._run(default)
         self._expected = [_expectation(tensor, x) for tensor, x in zip(graph.dag.outputs, self._outputs, strict=True)]
 
@@ -175,10 +174,10 @@ class _Rig:
 
 def _expectation(tensor: Tensor, values: Array) -> Expectation:
     """Sums are taken in other orders, through many layers, so half of the largest value's digits must agree."""
-    if not dt.is_float(tensor.dtype):
+    if not tensor.dtype.is_float:
         return Expectation(values.copy())
     largest = np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0)
-    return Expectation(values.copy(), np.asarray(largest * math.sqrt(dt.epsilon(tensor.dtype))))
+    return Expectation(values.copy(), np.asarray(largest * math.sqrt(tensor.dtype.epsilon)))
 
 
 def layout_schedule(row: Row) -> ProgramSchedule:

@@ -15,7 +15,8 @@ from tilewright.space.operations import typical_extent
 NODE_COLUMNS = 140
 SLOTS = 6  # for a list of sizes, which its sum and its product follow
 _IS_OUTPUT, _SHAPE, _TUPLE_SIZE, _PARAMETER_NUMBER, _WINDOW, _STRIDES, _LAYOUT = 0, 21, 29, 30, 37, 45, 134
-_TYPES = ("bool", *dt.SIGNED, *dt.UNSIGNED, "float16", "float32", "float64", "bfloat16")
+_INTEGERS = [dtype for dtype in dt.STORABLE if not dtype.is_float]
+_TYPES = (*_INTEGERS, dt.FLOAT16, dt.FLOAT32, dt.FLOAT64, dt.BFLOAT16)  # Data sets store positions in this.
 _TYPE_COLUMNS = {name: column for column, name in enumerate(_TYPES, 3)}
 
 # XLA's opcodes, as TpuGraphs numbers them.

@@ -9,8 +9,9 @@ from tilewright.errors import needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import operators  # noqa: F401  (registers the built-in operators before any of the user's)
 from tilewright.frontend.model import Graph, Input, Model, Shapes
-from tilewright.frontend.registry import DType, operator, supported_operators
+from tilewright.frontend.registry import operator, supported_operators
 from tilewright.frontend.value import Value
+from tilewright.ir.dtype import DType
 
 if TYPE_CHECKING:
     from onnx import ModelProto

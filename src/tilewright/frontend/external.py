@@ -8,23 +8,23 @@ import numpy as np
 from onnx import TensorProto
 
 from tilewright.frontend.model import Array
-from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 
-def read_external(tensor: TensorProto, dtype: str, model: Path) -> Array:
+def read_external(tensor: TensorProto, dtype: DType, model: Path) -> Array:
     """Raises `ValueError` or `OSError` with the reason."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     path = _data_file(os.fsdecode(entries.get("location", "")), model)
     if min(tensor.dims, default=0) < 0:
         raise ValueError(f"its shape is {list(tensor.dims)}")
     count = math.prod(tensor.dims)
-    offset, needed = int(entries.get("offset", 0)), count * dt.size(dtype)
+    offset, needed = int(entries.get("offset", 0)), count * dtype.bytes
     if (length := int(entries.get("length", needed))) != needed:
         raise ValueError(f"its length is given as {length} bytes, but its shape needs {needed}")
     size = path.stat().st_size
     if not 0 <= offset <= size - needed:
         raise ValueError(f"{str(path)!r} has {size} bytes, but it needs {needed} from offset {offset}")
-    return np.fromfile(path, dt.to_numpy(dtype), count, offset=offset).reshape(tuple(tensor.dims))
+    return np.fromfile(path, dtype.numpy, count, offset=offset).reshape(tuple(tensor.dims))
 
 
 def _data_file(location: str, model: Path) -> Path:

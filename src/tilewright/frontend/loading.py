@@ -19,6 +19,7 @@ from tilewright.frontend.model import Array, Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
+from tilewright.ir.dtype import DType
 
 MAX_FILE_BYTES = 2**31
 
@@ -216,7 +217,7 @@ def _mentions(node: FlatNode) -> Iterable[str]:
             yield from subgraph.outputs
 
 
-def _dtype(code: int) -> str:
+def _dtype(code: int) -> DType:
     if code not in DTYPES:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code
         raise _Unsupported(f"the type {name} is not supported")

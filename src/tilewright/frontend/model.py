@@ -14,7 +14,7 @@ from tilewright.caching import Recent
 from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.ir import Tensor
-from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.values import with_sign
 
 Array = NDArray[Any]
@@ -26,7 +26,7 @@ _KEPT_GRAPHS = 8  # Each may hold its own folded copy of the weights.
 @dataclass(frozen=True)
 class Input:
     name: str
-    dtype: str
+    dtype: DType
     shape: tuple[int | str | None, ...] | None  # A size, a named size or an unknown one; None if even the rank is.
 
     def __str__(self) -> str:
@@ -131,12 +131,12 @@ class Model:
         for entry in taken:
             given = feeds[entry.name]
             # Another framework's tensor may be on a device, so it is left for the kernel to check.
-            if isinstance(given, np.ndarray) and given.dtype.newbyteorder("=") != dt.to_numpy(entry.dtype):
+            if isinstance(given, np.ndarray) and given.dtype.newbyteorder("=") != entry.dtype.numpy:
                 raise CallError(f"input {entry.name!r} must have dtype {entry.dtype}, not {given.dtype}")
             if not hasattr(given, "shape") and not isinstance(given, int | float):
                 raise CallError(f"input {entry.name!r} must be an array, not {type(given).__name__}")
         inputs = _narrowed(taken, {name: tuple(np.shape(given)) for name, given in feeds.items()})
-        dtypes = {entry.name: dt.to_numpy(entry.dtype) for entry in inputs}
+        dtypes = {entry.name: entry.dtype.numpy for entry in inputs}
         while True:
             deciding = [name for name in list(self._deciding) if name in feeds]  # Another thread may be adding to it.
             values = {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in deciding}

@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.errors import ModelImportError
 from tilewright.frontend.model import Array
 from tilewright.frontend.registry import Converter
+from tilewright.ir.dtype import DType
 
 _NAMES_SHOWN = 8
 
@@ -18,7 +19,7 @@ class TypeRule:
     """What the standard says of one input: its possible types, and a label shared by inputs that have the same one."""
 
     label: str
-    dtypes: frozenset[str]
+    dtypes: frozenset[DType]
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,6 @@ from tilewright.frontend.model import Array
 from tilewright.frontend.nodes import Body, Node
 from tilewright.frontend.value import Value
 from tilewright.ir import Tensor
-from tilewright.ir import dtype as dt
 
 _MAX_NODES = 32  # No pattern is longer, so a match gives up here.
 
@@ -78,7 +77,7 @@ class Matcher:
         if pattern is None or self._producers.get(node.outputs[0]) is not node:
             return None
         inputs = [self._values[name] for name in node.inputs]
-        if not dt.is_float(inputs[0].dtype) or all(value.array is not None for value in inputs):
+        if not inputs[0].dtype.is_float or all(value.array is not None for value in inputs):
             return None
         self._taken = []
         try:
@@ -151,7 +150,7 @@ class Matcher:
         _require(not node.attribute("training_mode") and all(value.array is not None for value in parameters))
         weight, *bias, gain, shift, mean, variance = (value.constant().astype(np.float64) for value in parameters)
         _require(all(each.shape == self._values[node.inputs[0]].shape[1:2] for each in (gain, shift, mean, variance)))
-        dtype = dt.to_numpy(dt.arithmetic_type(x.dtype))
+        dtype = x.dtype.arithmetic.numpy
         with np.errstate(all="ignore"):
             deviation, offset = np.sqrt(variance + node.attribute("epsilon")), sum(bias) - mean
             factor = gain / deviation
@@ -201,7 +200,7 @@ class Matcher:
         function = self._take(curve, "Erf", "Tanh")
         scale, inner = self._factors(function.inputs[0])
         value = self._values[x]
-        tolerance = 1e-3 if value.dtype in dt.HALVES else 1e-6
+        tolerance = 1e-3 if value.dtype.is_narrow_float else 1e-6
         _require(one == 1 and len(inner) == 1)
         if function.op_type == "Erf":
             _require(inner == [x] and math.isclose(scale, math.sqrt(0.5), rel_tol=tolerance))

@@ -4,11 +4,10 @@ import inspect
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NewType, TypeVar
+from typing import Any, TypeVar
 
 from tilewright.caching import cached_property
-
-DType = NewType("DType", str)  # Annotates an attribute that is an ONNX type code; the converter gets a dtype name.
+from tilewright.ir.dtype import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -10,10 +10,11 @@ import onnx
 from tilewright.frontend.nodes import TypeRule
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to their operators between these two.
 
-DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(dt.to_numpy(name)): name for name in dt.STORABLE}
+DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dt.STORABLE}
 
 
 def schema_faults(op_type: str, opset: int, inputs: int, attributes: Mapping[str, onnx.AttributeProto]) -> list[str]:

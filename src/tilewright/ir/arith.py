@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import index
-from tilewright.ir.dtype import INDEX
+from tilewright.ir.dtype import INDEX, DType
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, Operand, Scalar, const, make
 from tilewright.ir.promotion import NUMPY, Value, fits, has_type, rules
 
@@ -79,7 +79,7 @@ def _operand(value: Any) -> Value:
             return const(value.item(), dt.parse(value.dtype))
         value = value.item()
     if isinstance(value, bool):
-        return const(value, "bool")
+        return const(value, dt.BOOL)
     if not isinstance(value, int | float):
         raise DefinitionError(f"a formula cannot use {type(value).__name__} values; pass arrays through te.placeholder")
     return value
@@ -101,28 +101,28 @@ def as_expr(value: Any) -> Expr:
     return found if isinstance(found, Expr) else literal(found, NUMPY.common_type([found]))
 
 
-def literal(number: float, dtype: str) -> Expr:
+def literal(number: float, dtype: DType) -> Expr:
     """A Python number in a type. As in NumPy, a float is rounded or truncated, and an integer never wraps."""
     try:
-        if dt.is_float(dtype) or dtype == "bool" or fits(int(number), dtype):
+        if dtype.is_float or dtype == dt.BOOL or fits(int(number), dtype):
             return const(number, dtype)
     except (OverflowError, ValueError):
         pass
     raise _misfit(number, dtype)
 
 
-def _misfit(number: float, dtype: str) -> DefinitionError:
+def _misfit(number: float, dtype: DType) -> DefinitionError:
     if isinstance(number, int) and number.bit_length() > 64:
         return DefinitionError(f"an integer of {number.bit_length()} bits does not fit in {dtype}")
     return DefinitionError(f"the number {number} does not fit in {dtype}; cast to a type that holds it")
 
 
-def fitted(value: Any, dtype: str, what: str) -> Expr:
+def fitted(value: Any, dtype: DType, what: str) -> Expr:
     """`value` in a type that something else has decided. A float may round; an integer must stay what it is."""
     found = _operand(value)
     if not isinstance(found, Expr):
-        found = literal(found, "float64") if dt.is_float(dtype) or isinstance(found, float) else as_expr(found)
-    if rules().strict and not dt.is_float(dtype) and found.dtype != dtype:
+        found = literal(found, dt.FLOAT64) if dtype.is_float or isinstance(found, float) else as_expr(found)
+    if rules().strict and not dtype.is_float and found.dtype != dtype:
         whole = found.is_const and found.value % 1 == 0 and fits(found.value, dtype)
         if not whole and not fits(storable(found), dtype):
             raise DefinitionError(f"{what} `{found}` does not fit in {dtype}; cast one or the other")
@@ -135,23 +135,23 @@ def alike(*values: Any) -> list[Expr]:
     return [_narrow(dtype, node) for node in nodes]
 
 
-def _unify(*values: Any) -> tuple[str, list[Expr]]:
+def _unify(*values: Any) -> tuple[DType, list[Expr]]:
     """The operands' common type, and each of them in the type that computes it."""
     found = operands(*values)
     dtype = rules().common_type(found)
     return dtype, _converted(found, dtype)
 
 
-def _converted(values: Sequence[Value], dtype: str) -> list[Expr]:
-    working = "float32" if dtype in dt.HALVES else dtype
+def _converted(values: Sequence[Value], dtype: DType) -> list[Expr]:
+    working = dtype.widened
     # A number is rounded to meet a 16-bit float, but not to meet a result that is itself not rounded yet.
     of_numbers = dtype if rules().strict and not any(map(_is_provisional, values)) else working
 
     def as_node(value: Value) -> Expr:
         if isinstance(value, Expr):
             return value
-        if dt.is_float(dtype):
-            return const(dt.convert(literal(value, "float64").value, of_numbers), working)
+        if dtype.is_float:
+            return const(of_numbers.convert(literal(value, dt.FLOAT64).value), working)
         return literal(value, dtype) if rules().strict else as_expr(value)
 
     return [widen(as_node(value), working) for value in values]
@@ -166,10 +166,10 @@ def _with_all_digits(result: Expr, again: Callable[..., Expr], values: Sequence[
 
     So it is wrapped in a cast whose value is the same formula in float64. Every later `cast` picks one of the two.
     """
-    if result.dtype != "float32" or not rules().strict or not all(map(_has_no_precision, values)):
+    if result.dtype != dt.FLOAT32 or not rules().strict or not all(map(_has_no_precision, values)):
         return result
-    precise = again(*(cast("float64", x) if isinstance(x, Expr) else literal(x, "float64") for x in values))
-    return make(Op.CAST, "float32", (result,), precise)
+    precise = again(*(cast(dt.FLOAT64, x) if isinstance(x, Expr) else literal(x, dt.FLOAT64) for x in values))
+    return make(Op.CAST, dt.FLOAT32, (result,), precise)
 
 
 def _has_no_precision(value: Value) -> bool:
@@ -180,29 +180,29 @@ def _has_two_forms(value: Expr) -> bool:
     return value.op is Op.CAST and isinstance(value.value, Expr)
 
 
-def widen(value: Expr, dtype: str) -> Expr:
+def widen(value: Expr, dtype: DType) -> Expr:
     """A cast that skips the rounding of a 16-bit result that nobody asked for."""
     return cast(dtype, value.args[0] if _is_provisional(value) else value)
 
 
-def _narrow(dtype: str, value: Expr) -> Expr:
-    return make(Op.CAST, dtype, (value,), _PROVISIONAL) if dtype in dt.HALVES else value
+def _narrow(dtype: DType, value: Expr) -> Expr:
+    return make(Op.CAST, dtype, (value,), _PROVISIONAL) if dtype.is_narrow_float else value
 
 
-def cast(dtype: str, value: Expr) -> Expr:
+def cast(dtype: DType, value: Expr) -> Expr:
     if _has_two_forms(value):
-        value = value.value if dtype == "float64" else value.args[0]
+        value = value.value if dtype == dt.FLOAT64 else value.args[0]
     if _is_provisional(value):
         value = make(Op.CAST, value.dtype, value.args)
     if value.dtype == dtype:
         return value
     if value.is_const:
         return const(value.value, dtype)
-    if value.dtype in dt.HALVES and dtype != "float32":
-        return cast(dtype, cast("float32", value))  # Backends widen 16-bit floats to float32 only.
-    if dtype in dt.HALVES and not dt.is_float(value.dtype):
+    if value.dtype.is_narrow_float and dtype != dt.FLOAT32:
+        return cast(dtype, cast(dt.FLOAT32, value))  # Backends widen 16-bit floats to float32 only.
+    if dtype.is_narrow_float and not value.dtype.is_float:
         return cast(dtype, _on_the_way_to(dtype, value))
-    if dt.is_float(dtype) or dt.is_float(value.dtype) or dtype == "bool":
+    if dtype.is_float or value.dtype.is_float or dtype == dt.BOOL:
         return make(Op.CAST, dtype, (value,))
     if not fits(value, dtype):
         return make(Op.CAST, dtype, (value,))
@@ -215,17 +215,17 @@ def cast(dtype: str, value: Expr) -> Expr:
     return make(Op.CAST, dtype, (value,), None, (value.lo, value.hi))
 
 
-def _on_the_way_to(half: str, integer: Expr) -> Expr:
+def _on_the_way_to(half: DType, integer: Expr) -> Expr:
     """A float that rounds to `half` as the integer does."""
     largest = max(-integer.lo, integer.hi)
-    if largest <= 2**24 or half == "float16":  # Larger integers are infinite in float16.
-        return cast("float32", integer)
+    if largest <= 2**24 or half == dt.FLOAT16:  # Larger integers are infinite in float16.
+        return cast(dt.FLOAT32, integer)
     if largest > 2**53:
         # Of the low bits that float64 would round away, keep just whether any is set.
-        whole = cast("uint64" if integer.dtype == "uint64" else "int64", integer)
+        whole = cast(dt.UINT64 if integer.dtype == dt.UINT64 else dt.INT64, integer)
         sticky = (whole | ((whole & 0x7FF) + 0x7FF)) >> 11 << 11
-        integer = select(abs(cast("float64", whole)) < 2**53, whole, sticky)
-    return cast("float64", integer)
+        integer = select(abs(cast(dt.FLOAT64, whole)) < 2**53, whole, sticky)
+    return cast(dt.FLOAT64, integer)
 
 
 def storable(value: Expr) -> Expr:
@@ -239,10 +239,10 @@ def binary(op: Op, left: Any, right: Any) -> Expr:
     if op in COMPARISONS:
         return _compare(op, values)
     dtype = _result_type(op, values)
-    if op in (Op.MIN, Op.MAX) and not dt.is_float(dtype):
+    if op in (Op.MIN, Op.MAX) and not dtype.is_float:
         values = [_within_reach(op, value, dtype) for value in values]
     a, b = _converted(values, dtype)
-    if dtype == "bool":
+    if dtype == dt.BOOL:
         op = {Op.ADD: Op.OR, Op.MUL: Op.AND}.get(op, op)
     if op not in (Op.MIN, Op.MAX) and rules().strict:
         for value, node in zip(values, (a, b), strict=True):
@@ -251,32 +251,32 @@ def binary(op: Op, left: Any, right: Any) -> Expr:
     return _with_all_digits(_narrow(dtype, combine(op, a, b)), partial(binary, op), values)
 
 
-def _result_type(op: Op, values: Sequence[Value]) -> str:
+def _result_type(op: Op, values: Sequence[Value]) -> DType:
     dtype, (a, b) = rules().common_type(values), values
-    if dt.is_float(dtype) and op in (*BITWISE, Op.FLOORDIV, Op.FLOORMOD) and all(map(_is_whole, values)):
+    if dtype.is_float and op in (*BITWISE, Op.FLOORDIV, Op.FLOORMOD) and all(map(_is_whole, values)):
         raise DefinitionError(f"no integer type holds both `{a}` and `{b}`; cast one to the other's type")
-    if dt.is_float(dtype) and op in BITWISE:
+    if dtype.is_float and op in BITWISE:
         raise DefinitionError(f"bitwise and logical operators need integers or conditions, not {dtype}: `{a}`, `{b}`")
-    if dt.is_float(dtype) and op in (Op.FLOORDIV, Op.FLOORMOD):
+    if dtype.is_float and op in (Op.FLOORDIV, Op.FLOORMOD):
         raise DefinitionError(f"// and % need integers, not {dtype}; use te.floor(a / b) or te.fmod(a, b)")
-    if op is Op.DIV and not dt.is_float(dtype):
+    if op is Op.DIV and not dtype.is_float:
         if quotient := rules().quotient_type(values):
             return quotient
         raise DefinitionError(
             f"`{a} / {b}` divides integers; write // to floor, te.div to truncate, or cast to a float"
         )
-    return rules().boolean_type(op, values) if dtype == "bool" and op not in _LOGICAL else dtype
+    return rules().boolean_type(op, values) if dtype == dt.BOOL and op not in _LOGICAL else dtype
 
 
 def _is_whole(value: Value) -> bool:
-    return not dt.is_float(value.dtype) if isinstance(value, Expr) else isinstance(value, int)
+    return not value.dtype.is_float if isinstance(value, Expr) else isinstance(value, int)
 
 
-def _within_reach(op: Op, value: Value, dtype: str) -> Value:
+def _within_reach(op: Op, value: Value, dtype: DType) -> Value:
     """A limit that every value of the type already keeps, as in `max(unsigned, -1)`, is as good as the type's own."""
     if isinstance(value, Expr):
         return value
-    low, high = dt.integer_range(dtype)
+    low, high = dtype.limits
     return max(value, low) if op is Op.MAX else min(value, high)
 
 
@@ -284,9 +284,9 @@ def _compare(op: Op, values: Sequence[Value]) -> Expr:
     if all(map(_is_whole, values)):
         return _compare_integers(op, *values)
     # A 16-bit result is compared as it would be stored.
-    rounded = [cast(x.dtype, x) if isinstance(x, Expr) and x.dtype in dt.HALVES else x for x in values]
+    rounded = [cast(x.dtype, x) if isinstance(x, Expr) and x.dtype.is_narrow_float else x for x in values]
     if all(map(_has_no_precision, values)) and any(map(_is_long_index, values)):
-        rounded = [cast("float64", x) if isinstance(x, Expr) else x for x in values]
+        rounded = [cast(dt.FLOAT64, x) if isinstance(x, Expr) else x for x in values]
     return combine(op, *_unify(*rounded)[1])
 
 
@@ -299,23 +299,23 @@ def _compare_integers(op: Op, *values: Value) -> Expr:
     """Exact, whatever the types."""
     nodes = [value for value in values if isinstance(value, Expr)]
     if not nodes or any(isinstance(value, int) and not fits(value, nodes[0].dtype) for value in values):
-        return const(_FOLDS[op](*(0 if isinstance(value, Expr) else value for value in values)), "bool")
+        return const(_FOLDS[op](*(0 if isinstance(value, Expr) else value for value in values)), dt.BOOL)
     dtype = reduce(_holding_both, (node.dtype for node in nodes))
-    result = combine(op, *_converted(values, "int32" if dtype == "bool" and op not in (Op.EQ, Op.NE) else dtype))
-    if dtype == "uint64" and (signed := next((node for node in nodes if node.lo < 0), None)) is not None:
+    result = combine(op, *_converted(values, dt.INT32 if dtype == dt.BOOL and op not in (Op.EQ, Op.NE) else dtype))
+    if dtype == dt.UINT64 and (signed := next((node for node in nodes if node.lo < 0), None)) is not None:
         return select(signed < 0, _FOLDS[op](*(-1 if value is signed else 0 for value in values)), result)
     return result
 
 
-def _holding_both(a: str, b: str) -> str:
-    if "uint64" in (a, b):
-        return "uint64"
-    return INDEX if INDEX in (a, b) and "int64" not in (a, b) else dt.promote(a, b)
+def _holding_both(a: DType, b: DType) -> DType:
+    if dt.UINT64 in (a, b):
+        return dt.UINT64
+    return INDEX if INDEX in (a, b) and dt.INT64 not in (a, b) else dt.promote(a, b)
 
 
 def truncating_divide(left: Any, right: Any) -> Expr:
     values = operands(left, right)
-    if (dtype := rules().common_type(values)) == "bool":
+    if (dtype := rules().common_type(values)) == dt.BOOL:
         dtype = rules().boolean_type(Op.DIV, values)
     return _narrow(dtype, combine(Op.DIV, *_converted(values, dtype)))
 
@@ -328,18 +328,18 @@ def combine(op: Op, a: Expr, b: Expr) -> Expr:
             op = Op.FLOORDIV
         if op in _ON_INDICES:
             return _ON_INDICES[op](a, b)
-    if dtype == "bool" and op in (Op.AND, Op.MIN, Op.OR, Op.MAX):
+    if dtype == dt.BOOL and op in (Op.AND, Op.MIN, Op.OR, Op.MAX):
         op, neutral = (Op.AND, TRUE) if op in (Op.AND, Op.MIN) else (Op.OR, FALSE)
         if a is b or b is neutral or (a.is_const and a is not neutral):
             return a
         if a is neutral or b.is_const:
             return b
-    result_type = "bool" if op in COMPARISONS else dtype
+    result_type = dt.BOOL if op in COMPARISONS else dtype
     if a.is_const and b.is_const and op in _FOLDS:
         return const(_FOLDS[op](a.value, b.value), result_type)
     if op is Op.MUL and any(side.is_const and side.value == 1 for side in (a, b)):
         return b if a.is_const and a.value == 1 else a
-    if op is Op.AND and not dt.is_float(dtype) and (masks := [side.hi for side in (a, b) if side.lo >= 0]):
+    if op is Op.AND and not dtype.is_float and (masks := [side.hi for side in (a, b) if side.lo >= 0]):
         return make(op, dtype, (a, b), None, (0, min(masks)))
     return make(op, result_type, (a, b), None, _index_bounds(op, a, b) if dtype == INDEX else None)
 
@@ -357,14 +357,14 @@ def _index_bounds(op: Op, a: Expr, b: Expr) -> tuple[int, int] | None:
 def unary(op: Op, value: Any) -> Expr:
     dtype, (node,) = _unify(value)
     if op is Op.NOT:
-        if dt.is_float(dtype):
+        if dtype.is_float:
             raise DefinitionError(f"~ needs an integer or a condition, not {dtype}: `{node}`")
         if dtype == INDEX:
             return index.sub(-1, node)
-        return logical_not(node) if dtype == "bool" else make(op, dtype, (node,))
+        return logical_not(node) if dtype == dt.BOOL else make(op, dtype, (node,))
     if dtype == INDEX:
         return index.mul(node, -1)
-    node = cast(dt.arithmetic_type(dtype), node)
+    node = cast(dtype.arithmetic, node)
     result = const(-node.value, node.dtype) if node.is_const else make(op, node.dtype, (node,))
     return _with_all_digits(_narrow(dtype, result), partial(unary, op), operands(value))
 
@@ -375,10 +375,10 @@ def logical_not(condition: Expr) -> Expr:
     if condition.op is Op.NOT:
         return condition.args[0]
     if condition.op in (Op.EQ, Op.NE):
-        return make(Op.NE if condition.op is Op.EQ else Op.EQ, "bool", condition.args)
+        return make(Op.NE if condition.op is Op.EQ else Op.EQ, dt.BOOL, condition.args)
     if (slack := index.slack(condition)) is not None:
         return index.less(slack, 0)
-    return make(Op.NOT, "bool", (condition,))
+    return make(Op.NOT, dt.BOOL, (condition,))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
@@ -402,7 +402,7 @@ def conjuncts(condition: Expr) -> Iterator[Expr]:
 
 def as_condition(value: Any) -> Expr:
     node = as_expr(value)
-    if node.dtype != "bool":
+    if node.dtype != dt.BOOL:
         raise DefinitionError(f"a condition must be bool, but `{node}` is {node.dtype}; compare it with something")
     return node
 
@@ -431,7 +431,7 @@ def call(name: str, *arguments: Any) -> Expr:
 
 def _of_integer(name: str, value: Expr) -> Expr:
     if name == "popcount":
-        value = cast(dt.arithmetic_type(value.dtype), value)
+        value = cast(value.dtype.arithmetic, value)
         return make(Op.CALL, value.dtype, (value,), name, (0, 64) if value.dtype == INDEX and value.lo >= 0 else None)
     return combine(Op.MAX, value, unary(Op.NEG, value)) if name == "abs" and value.lo < 0 else value
 

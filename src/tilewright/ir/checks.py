@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.errors import CallError
 from tilewright.ir import arith
+from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.intervals import interval
@@ -65,5 +66,5 @@ def _describe(dag: Dag, op: Operation, tensor: Tensor, subscript: Expr, given: E
     if isinstance(op, UpdateOp) and tensor.op is op and op.base is not None:
         tensor = op.base
     lowest = 0 if given is subscript else -extent
-    is_unsigned = subscript.op is Op.CAST and subscript.args[0].dtype == "uint64"
+    is_unsigned = subscript.op is Op.CAST and subscript.args[0].dtype == dt.UINT64
     return IndexCheck(op.attrs.get("node") or dag.name_of(op), dag.name_of(tensor), lowest, extent - 1, is_unsigned)

@@ -125,7 +125,7 @@ def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:
 def operation_flops(op: ComputeOp) -> int:
     values = [*op.body, *(op.reducer.combined if op.reducer else ())]
     nodes = postorder(values, lambda node: node.dtype != dt.INDEX and node.op is not Op.LOAD)
-    each = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, "bool") for node in nodes)
+    each = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, dt.BOOL) for node in nodes)
     extents = [axis.extent for axis in (*op.axis, *op.reduce_axis)]
     return each * math.prod(1 if n.reads_data or n.hi == math.inf else (max(n.lo, 0) + n.hi) // 2 for n in extents)
 

@@ -13,6 +13,7 @@ import numpy as np
 from tilewright.errors import DefinitionError
 from tilewright.ir import arith, index, promotion, truth
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import ZERO, Expr, Operand, Scalar, is_size, refusing_keys
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, PlaceholderOp, Shape, Tensor
@@ -30,7 +31,7 @@ class Reduction:
     axes: tuple[Axis, ...]
     where: Expr
     init: tuple[Expr, ...]
-    dtypes: tuple[str, ...]  # Of the results: 16-bit floats are folded in float32 and narrowed at the end.
+    dtypes: tuple[DType, ...]  # Of the results: 16-bit floats are folded in float32 and narrowed at the end.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ def _parse_size(entry: Any, name: str) -> Any:
     if isinstance(entry, float | np.floating) and float(entry).is_integer():
         entry = int(entry)
     size = arith.as_expr(entry) if arith.is_scalar(entry) else None
-    if size is None or dt.is_float(size.dtype) or size.hi < 0 or size.reads_data or not all(map(is_size, size.vars)):
+    if size is None or size.dtype.is_float or size.hi < 0 or size.reads_data or not all(map(is_size, size.vars)):
         raise DefinitionError(f"{name!r} has the size {entry!r}; a size is a whole number from 0 up, or a te.var")
     return index.as_size(arith.cast(dt.INDEX, size))
 

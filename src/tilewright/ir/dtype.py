@@ -1,36 +1,168 @@
-"""Element types, named by strings."""
+"""Element types: their widths, kinds and limits, and which type holds the values of two others."""
 
+from __future__ import annotations
+
+import enum
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.forking import delaying_forks
 
-# The type of loop variables and subscripts: exact 64-bit arithmetic. No tensor has it.
-INDEX = "index"
 
-SIGNED = ("int8", "int16", "int32", "int64")
-UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
-HALVES = ("float16", "bfloat16")  # Storage only: arithmetic on them happens in float32.
-FLOATS = (*HALVES, "float32", "float64")
-STORABLE = ("bool", *SIGNED, *UNSIGNED, *FLOATS)
-
-_NUMPY: dict[str, np.dtype[Any]] = {
-    **{name: np.dtype(name) for name in STORABLE if name != "bfloat16"},
-    INDEX: np.dtype("int64"),
-}
-_INTEGER_RANGES = {
-    "bool": (0, 1),
-    **{
-        name: (int(np.iinfo(_NUMPY[name]).min), int(np.iinfo(_NUMPY[name]).max)) for name in (*SIGNED, *UNSIGNED, INDEX)
-    },
-}
+class Kind(enum.Enum):
+    BOOL = enum.auto()
+    SIGNED = enum.auto()
+    UNSIGNED = enum.auto()
+    FLOAT = enum.auto()
 
 
-def parse(dtype: Any) -> str:
-    """The name of a dtype that a user gave as a string or a NumPy type."""
+class DType(str):
+    """An element type. `DType("float32")` is the one object that describes that type.
+
+    It also equals its name, so that it can be given to NumPy, stored as text, or compared with a string.
+    """
+
+    kind: Kind
+    bits: int
+    #: The bits of a float's significand, counting the implied one. An integer's are those of its magnitude.
+    precision: int
+    #: The least and the greatest finite value.
+    limits: tuple[Any, Any]
+    #: The least value above zero.
+    smallest: float
+
+    def __new__(cls, name: str) -> DType:
+        return _BY_NAME[name]
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return DType, (str(self),)
+
+    @cached_property
+    def bytes(self) -> int:
+        """Of one element in an array, where a 4-bit type takes a whole byte."""
+        return -(-self.bits // 8)
+
+    @cached_property
+    def is_float(self) -> bool:
+        return self.kind is Kind.FLOAT
+
+    @cached_property
+    def is_signed(self) -> bool:
+        """Whether it is a signed integer."""
+        return self.kind is Kind.SIGNED
+
+    @cached_property
+    def is_unsigned(self) -> bool:
+        return self.kind is Kind.UNSIGNED
+
+    @cached_property
+    def is_narrow_float(self) -> bool:
+        """Whether it is for storage only: arithmetic on it happens in float32."""
+        return self.is_float and self.bits < 32
+
+    @property
+    def widened(self) -> DType:
+        """float32 for a narrow float, and otherwise itself."""
+        return FLOAT32 if self.is_narrow_float else self
+
+    @property
+    def arithmetic(self) -> DType:
+        """The type in which sums and products of its values are computed."""
+        return INT32 if self is BOOL else self.widened
+
+    @property
+    def unsigned(self) -> DType:
+        """The unsigned integer of its width."""
+        return DType(f"uint{self.bits}")
+
+    @property
+    def epsilon(self) -> float:
+        """The gap between 1 and a float's next value."""
+        return 2.0 ** (1 - self.precision)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        name = "int64" if self is INDEX else str(self)
+        if not hasattr(np, name):
+            with delaying_forks(gives_way=False):
+                import ml_dtypes  # noqa: F401  (teaches NumPy its names; it takes over a second, in every worker too)
+        return np.dtype(name)
+
+    def holds(self, other: DType) -> bool:
+        """Whether every finite value of `other` is one of its own."""
+        reaches = self.limits[0] <= other.limits[0] and other.limits[1] <= self.limits[1]
+        return reaches and self.precision >= other.precision and self.smallest <= other.smallest
+
+    def convert(self, value: float) -> float:
+        """`value` as this type holds it: integers wrap, and a float made an integer truncates and saturates."""
+        if self is BOOL:
+            return bool(value)
+        if self.is_float:
+            return self._rounded(value)
+        low, high = self.limits
+        if isinstance(value, float):
+            return 0 if value != value else int(min(max(value, low), high))
+        return int((int(value) - low) % (high - low + 1) + low)
+
+    def _rounded(self, value: float) -> float:
+        """Once: the steps on the way round to odd."""
+        if isinstance(value, int) and self is not FLOAT64 and (excess := value.bit_length() - FLOAT64.precision) > 0:
+            value = (value >> excess | (value % 2**excess != 0)) << excess
+        wide = np.array(value, np.float64)
+        with np.errstate(over="ignore"):
+            return float((rounded_to_odd(wide) if self.is_narrow_float else wide).astype(self.numpy))
+
+
+_BY_NAME: dict[str, DType] = {}
+
+
+def _declare(name: str, kind: Kind, bits: int, precision: int, limits: tuple[Any, Any], smallest: float = 1) -> DType:
+    dtype = _BY_NAME[name] = str.__new__(DType, name)
+    dtype.kind, dtype.bits, dtype.precision, dtype.limits, dtype.smallest = kind, bits, precision, limits, smallest
+    return dtype
+
+
+def _signed(name: str, bits: int) -> DType:
+    return _declare(name, Kind.SIGNED, bits, bits - 1, (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+
+
+def _unsigned(name: str, bits: int) -> DType:
+    return _declare(name, Kind.UNSIGNED, bits, bits, (0, 2**bits - 1))
+
+
+def _float(name: str, exponent: int, fraction: int, largest: float | None = None) -> DType:
+    """IEEE 754's form with so many bits. One that has no infinity uses their codes for numbers up to `largest`."""
+    bias = 2 ** (exponent - 1) - 1
+    largest = largest or (2 - 2.0**-fraction) * 2.0**bias
+    smallest = 2.0 ** (1 - bias - fraction)
+    return _declare(name, Kind.FLOAT, 1 + exponent + fraction, fraction + 1, (-largest, largest), smallest)
+
+
+BOOL = _declare("bool", Kind.BOOL, 1, 1, (0, 1))
+INT4, INT8, INT16, INT32, INT64 = (_signed(f"int{bits}", bits) for bits in (4, 8, 16, 32, 64))
+UINT4, UINT8, UINT16, UINT32, UINT64 = (_unsigned(f"uint{bits}", bits) for bits in (4, 8, 16, 32, 64))
+FLOAT4_E2M1 = _float("float4_e2m1fn", exponent=2, fraction=1, largest=6.0)
+FLOAT8_E4M3 = _float("float8_e4m3fn", exponent=4, fraction=3, largest=448.0)
+FLOAT8_E5M2 = _float("float8_e5m2", exponent=5, fraction=2)
+FLOAT16 = _float("float16", exponent=5, fraction=10)
+BFLOAT16 = _float("bfloat16", exponent=8, fraction=7)
+FLOAT32 = _float("float32", exponent=8, fraction=23)
+FLOAT64 = _float("float64", exponent=11, fraction=52)
+
+#: The type of loop variables and subscripts: exact 64-bit arithmetic. No tensor has it.
+INDEX = _signed("index", 64)
+
+#: What a tensor may have. The 4-bit types and the 8-bit floats are described, but no device has code for them.
+STORABLE = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+
+
+def parse(dtype: Any) -> DType:
+    """The type that a user gave by its name or as a NumPy type."""
     if isinstance(dtype, str):
         name = {"float": "float32", "int": "int32", "uint1": "bool"}.get(dtype, dtype)
     else:
@@ -40,89 +172,25 @@ def parse(dtype: Any) -> str:
             name = repr(dtype)
     if name not in STORABLE:
         raise DefinitionError(f"unsupported dtype {name!r}; choose from {', '.join(STORABLE)}")
-    return name
+    return DType(name)
 
 
-def to_numpy(dtype: str) -> np.dtype[Any]:
-    if dtype == "bfloat16":
-        with delaying_forks(gives_way=False):
-            import ml_dtypes  # Takes over a second to load, in every worker too.
-
-        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
-    return _NUMPY[dtype]
-
-
-def size(dtype: str) -> int:
-    return 2 if dtype in HALVES else _NUMPY[dtype].itemsize
-
-
-def is_float(dtype: str) -> bool:
-    return dtype in FLOATS
-
-
-def is_signed(dtype: str) -> bool:
-    return dtype in SIGNED or dtype == INDEX
-
-
-def integer_range(dtype: str) -> tuple[int, int]:
-    return _INTEGER_RANGES[dtype]
-
-
-def epsilon(dtype: str) -> float:
-    """The gap between 1 and the next value of a float type."""
-    return 2.0**-7 if dtype == "bfloat16" else float(np.finfo(_NUMPY[dtype]).eps)
-
-
-def finite_range(dtype: str) -> tuple[float, float]:
-    if is_float(dtype):
-        largest = (2 - epsilon(dtype)) * 2.0**127 if dtype == "bfloat16" else float(np.finfo(_NUMPY[dtype]).max)
-        return -largest, largest
-    return integer_range(dtype)
-
-
-def arithmetic_type(dtype: str) -> str:
-    """The type in which sums and products of `dtype` values are computed."""
-    return "float32" if dtype in HALVES else "int32" if dtype == "bool" else dtype
-
-
-def promote(a: str, b: str) -> str:
+@cache
+def promote(a: DType, b: DType) -> DType:
     """NumPy's rule: the narrowest type that holds the values of both, or else float64."""
-    if a == b:
+    if a is b:
         return a
-    if a in HALVES and b in HALVES:
-        return "float32"
-    common = np.promote_types(*(_NUMPY["float16" if side == "bfloat16" else side] for side in (a, b))).name
-    return "bfloat16" if common == "float16" and "bfloat16" in (a, b) else common
+    given = (INT64 if side is INDEX else side for side in (a, b))
+    candidates = (*given, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32)
+    return next((each for each in candidates if each.holds(a) and each.holds(b)), FLOAT64)
 
 
 def rounded_to_odd(values: NDArray[np.float64]) -> NDArray[np.float32]:
     """The nearest float32 toward zero, with its last bit set if anything was lost.
 
-    Rounding that to 16 bits gives what rounding `values` would, where the nearest float32 might land on a tie.
+    Rounding that to fewer bits gives what rounding `values` would, where the nearest float32 might land on a tie.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         nearest = values.astype(np.float32)
     too_far, too_near = np.abs(nearest) > np.abs(values), np.abs(nearest) < np.abs(values)
     return np.asarray((nearest.view(np.uint32) - too_far) | too_far | too_near).view(np.float32)
-
-
-def _as_float(value: float, dtype: str) -> float:
-    """Rounded once."""
-    if isinstance(value, int) and dtype != "float64" and (excess := value.bit_length() - 53) > 0:
-        value = (value >> excess | (value % 2**excess != 0)) << excess  # To odd, as above.
-    wide = np.array(value, np.float64)
-    with np.errstate(over="ignore"):
-        return float((rounded_to_odd(wide) if dtype in HALVES else wide).astype(to_numpy(dtype)))
-
-
-def convert(value: float, dtype: str) -> float:
-    """`value` as `dtype` holds it: integers wrap, and a float made an integer truncates and saturates."""
-    if dtype == "bool":
-        return bool(value)
-    if is_float(dtype):
-        return _as_float(value, dtype)
-    low, high = integer_range(dtype)
-    if isinstance(value, float):
-        return 0 if value != value else int(min(max(value, low), high))
-    return (int(value) - low) % (high - low + 1) + low

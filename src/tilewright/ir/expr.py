@@ -19,6 +19,7 @@ from weakref import WeakValueDictionary
 
 from tilewright.ir import dtype as dt
 from tilewright.ir import truth, ufuncs
+from tilewright.ir.dtype import DType
 from tilewright.ir.truth import NotAPythonValue, Symbols
 
 
@@ -155,7 +156,7 @@ class Expr(Scalar):
     __slots__ = ("__weakref__", "args", "dtype", "hi", "lo", "op", "rank", "reads_data", "value", "vars")
 
     op: Op
-    dtype: str
+    dtype: DType
     args: tuple[Expr, ...]
     value: Any
     lo: Any  # Inclusive bounds of an integer's value: ints, or infinite where a symbolic size is involved.
@@ -187,7 +188,7 @@ class Expr(Scalar):
         raise truth.unknown(f"`{self}`")
 
     def __index__(self) -> int:
-        if self.op is not Op.CONST or dt.is_float(self.dtype):
+        if self.op is not Op.CONST or self.dtype.is_float:
             raise NotAPythonValue(
                 f"`{self}` is not a constant integer; in a formula, use te's functions in place of math's, "
                 "and placeholders in place of lists"
@@ -260,7 +261,9 @@ _serials = itertools.count(1)
 _NO_VARS: frozenset[Expr] = frozenset()
 
 
-def make(op: Op, dtype: str, args: tuple[Expr, ...], value: Any = None, bounds: tuple[Any, Any] | None = None) -> Expr:
+def make(
+    op: Op, dtype: DType, args: tuple[Expr, ...], value: Any = None, bounds: tuple[Any, Any] | None = None
+) -> Expr:
     """The unique node with these parts. It simplifies nothing."""
     key = (op, dtype, args, value.hex() if type(value) is float else value)  # hex tells 0.0 from -0.0
     if (node := _interned.get(key)) is not None:
@@ -281,16 +284,16 @@ def make(op: Op, dtype: str, args: tuple[Expr, ...], value: Any = None, bounds: 
         return _guard(_interned.setdefault(key, node))
 
 
-def _full_range(dtype: str) -> tuple[Any, Any]:
-    return (-math.inf, math.inf) if dt.is_float(dtype) else dt.integer_range(dtype)
+def _full_range(dtype: DType) -> tuple[Any, Any]:
+    return (-math.inf, math.inf) if dtype.is_float else dtype.limits
 
 
-def variable(name: str, dtype: str = dt.INDEX, bounds: tuple[Any, Any] | None = None) -> Expr:
+def variable(name: str, dtype: DType = dt.INDEX, bounds: tuple[Any, Any] | None = None) -> Expr:
     """A new variable, distinct from every other whatever its name."""
     return _guard(_new_variable(Expr(), name, dtype, bounds or _full_range(dtype)))
 
 
-def size_variable(name: str, dtype: str = dt.INDEX) -> Expr:
+def size_variable(name: str, dtype: DType = dt.INDEX) -> Expr:
     """A symbolic size or a scalar parameter: one value for a whole call."""
     return _new_variable(_Size(), name, dtype, (-math.inf, math.inf) if dtype == dt.INDEX else _full_range(dtype))
 
@@ -299,7 +302,7 @@ def is_size(node: Expr) -> bool:
     return type(node) is _Size
 
 
-def _new_variable(node: Expr, name: str, dtype: str, bounds: tuple[Any, Any]) -> Expr:
+def _new_variable(node: Expr, name: str, dtype: DType, bounds: tuple[Any, Any]) -> Expr:
     node.op, node.dtype, node.args, node.value = Op.VAR, dtype, (), name
     node.lo, node.hi = bounds
     node.vars, node.reads_data = frozenset([node]), False
@@ -308,15 +311,15 @@ def _new_variable(node: Expr, name: str, dtype: str, bounds: tuple[Any, Any]) ->
     return node
 
 
-def const(value: float, dtype: str = dt.INDEX) -> Expr:
-    if dtype in dt.HALVES:
-        return make(Op.CAST, dtype, (const(dt.convert(value, dtype), "float32"),))
+def const(value: float, dtype: DType = dt.INDEX) -> Expr:
+    if dtype.is_narrow_float:
+        return make(Op.CAST, dtype, (const(dtype.convert(value), dt.FLOAT32),))
     if dtype != dt.INDEX or type(value) is not int:
-        value = dt.convert(value, dtype)
-    return make(Op.CONST, dtype, (), value, None if dt.is_float(dtype) else (int(value), int(value)))
+        value = dtype.convert(value)
+    return make(Op.CONST, dtype, (), value, None if dtype.is_float else (int(value), int(value)))
 
 
-TRUE, FALSE = const(True, "bool"), const(False, "bool")
+TRUE, FALSE = const(True, dt.BOOL), const(False, dt.BOOL)
 ZERO, ONE = const(0), const(1)
 
 from tilewright.ir import arith, powers  # noqa: E402  (the operators above call them, and they build on this module)

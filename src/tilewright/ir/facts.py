@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.expr import TRUE, Expr, Op
@@ -64,7 +65,7 @@ class Facts:
 
 
 def _slacks(condition: Expr) -> list[Expr]:
-    if condition.op in (Op.EQ, Op.NE) and condition.args[0].dtype == "index":
+    if condition.op in (Op.EQ, Op.NE) and condition.args[0].dtype == dt.INDEX:
         a, b = condition.args
         orderings = [index.less_equal(a, b), index.less_equal(b, a)]
         if condition.op is Op.NE:  # It tells something only at an end of the range.

@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from tilewright.ir.dtype import INDEX, integer_range
+from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import INDEX
 from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, make
 
 Terms = dict[Expr, int]
 Index = Expr | int
 
-_LOWEST, _HIGHEST = integer_range(INDEX)
+_LOWEST, _HIGHEST = INDEX.limits
 
 
 def as_index(value: Index) -> Expr:
@@ -216,7 +217,7 @@ def less(a: Index, b: Index) -> Expr:
     if a.hi < b.lo or a.lo >= b.hi:
         return TRUE if a.hi < b.lo else FALSE
     if not _is_exact(difference := sub(a, b)):
-        return make(Op.LT, "bool", (a, b))
+        return make(Op.LT, dt.BOOL, (a, b))
     if difference.hi < 0 or difference.lo >= 0:
         return TRUE if difference.hi < 0 else FALSE
     terms, constant = terms_of(difference)
@@ -226,12 +227,12 @@ def less(a: Index, b: Index) -> Expr:
     if not others and term.op is Op.FLOORDIV and term.args[1].is_const and _is_exact(whole := term.args[0]):
         n = term.args[1].value  # x // n < c -> x < c * n, which is how a fused loop's own guard reads.
         return less(whole, -constant * n) if sign > 0 else less((constant + 1) * n - 1, whole)
-    return make(Op.LT, "bool", _sides(terms, constant))
+    return make(Op.LT, dt.BOOL, _sides(terms, constant))
 
 
 def less_equal(a: Index, b: Index) -> Expr:
     a, b = as_index(a), as_index(b)
-    return less(a, add(b, 1)) if _is_exact(b) else make(Op.NOT, "bool", (less(b, a),))
+    return less(a, add(b, 1)) if _is_exact(b) else make(Op.NOT, dt.BOOL, (less(b, a),))
 
 
 def equal(a: Index, b: Index) -> Expr:
@@ -239,7 +240,7 @@ def equal(a: Index, b: Index) -> Expr:
     if difference.is_const or difference.lo > 0 or difference.hi < 0:
         return TRUE if difference is ZERO else FALSE
     left, right = _sides(*terms_of(difference))
-    return make(Op.EQ, "bool", (right, left) if left.is_const else (left, right))
+    return make(Op.EQ, dt.BOOL, (right, left) if left.is_const else (left, right))
 
 
 def _sides(terms: Terms, constant: int) -> tuple[Expr, Expr]:

@@ -1,6 +1,5 @@
 """Bounds of an integer that data decides, as a formula's own clipping or wrapping limits it."""
 
-from tilewright.ir import dtype as dt
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.promotion import fits
 from tilewright.ir.tensor import ComputeOp
@@ -12,7 +11,7 @@ Interval = tuple[float, float]
 def interval(value: Expr, stages: int = 2) -> Interval:
     """Inclusive bounds, found by looking through at most so many stages."""
     known: dict[Expr, Interval] = {}
-    for node in postorder([value], lambda node: not dt.is_float(node.dtype)):
+    for node in postorder([value], lambda node: not node.dtype.is_float):
         low, high = _of_node(node, [known.get(arg, (arg.lo, arg.hi)) for arg in node.args], stages)
         may_wrap = not (fits(low, node.dtype) and fits(high, node.dtype))
         known[node] = (node.lo, node.hi) if may_wrap else (max(low, node.lo), min(high, node.hi))
@@ -20,7 +19,7 @@ def interval(value: Expr, stages: int = 2) -> Interval:
 
 
 def _of_node(node: Expr, args: list[Interval], stages: int) -> Interval:
-    if node.op is Op.CAST and not dt.is_float(node.args[0].dtype):
+    if node.op is Op.CAST and not node.args[0].dtype.is_float:
         return args[0]
     if node.op in (Op.MIN, Op.MAX):
         pick = min if node.op is Op.MIN else max

@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.errors import DefinitionError
 from tilewright.ir import arith, promotion
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import INDEX
+from tilewright.ir.dtype import INDEX, DType
 from tilewright.ir.expr import Expr, Op, const
 
 _MULTIPLIED = (1, 2, 3, 4)  # Exponents for which multiplying is far quicker than `pow`.
@@ -14,13 +14,13 @@ _MULTIPLIED = (1, 2, 3, 4)  # Exponents for which multiplying is far quicker tha
 
 def power(base: Any, exponent: Any) -> Expr:
     values = arith.operands(base, exponent)
-    if dt.is_float(dtype := promotion.rules().common_type(values)):
+    if (dtype := promotion.rules().common_type(values)).is_float:
         return _of_floats(values[0], values[1], dtype)
     if not promotion.data_types(values):
         return _of_indices(*(arith.cast(INDEX, side) for side in arith.alike(*values)))
     if isinstance(values[1], int) and values[1] < 0:
         raise DefinitionError(f"`{base} ** {exponent}` raises an integer to a negative power; cast it to a float")
-    if dtype in (INDEX, "bool"):
+    if dtype in (INDEX, dt.BOOL):
         values = [_as_integer(value) for value in values]
     return _by_squaring(*arith.alike(*values))
 
@@ -28,15 +28,15 @@ def power(base: Any, exponent: Any) -> Expr:
 def _as_integer(value: promotion.Value) -> promotion.Value:
     if not isinstance(value, Expr):
         return value
-    return arith.cast("int8", value) if value.dtype == "bool" else arith.storable(value)
+    return arith.cast(dt.INT8, value) if value.dtype == dt.BOOL else arith.storable(value)
 
 
-def _of_floats(base: promotion.Value, exponent: promotion.Value, dtype: str) -> Expr:
+def _of_floats(base: promotion.Value, exponent: promotion.Value, dtype: DType) -> Expr:
     if not isinstance(exponent, Expr) and exponent in _MULTIPLIED:
-        factor = base if isinstance(base, Expr) and dt.is_float(base.dtype) else arith.alike(base, exponent)[0]
+        factor = base if isinstance(base, Expr) and base.dtype.is_float else arith.alike(base, exponent)[0]
         return reduce(lambda a, b: arith.binary(Op.MUL, a, b), [factor] * int(exponent))
     result = arith.call("pow", base, exponent)
-    if isinstance(exponent, int) and exponent % 2 and dt.convert(exponent, dtype) != exponent:
+    if isinstance(exponent, int) and exponent % 2 and dtype.convert(exponent) != exponent:
         raise DefinitionError(
             f"{dtype} cannot hold the odd exponent {exponent}, so a negative base would lose its sign; "
             "cast the base to a wider type, or write the exponent as a float"

@@ -69,7 +69,7 @@ def _format_node(node: Expr, operand: Callable[[Expr, int], str], name_of: Namer
 
     match node.op:
         case Op.CONST:
-            number = node.value if node.dtype == dt.INDEX else dt.to_numpy(node.dtype).type(node.value)
+            number = node.value if node.dtype == dt.INDEX else node.dtype.numpy.type(node.value)
             return str(number), _ATOM if node.value >= 0 else _UNARY
         case Op.VAR:
             return name_of(node), _ATOM
@@ -92,7 +92,7 @@ def _format_node(node: Expr, operand: Callable[[Expr, int], str], name_of: Namer
             return f"{if_true} if {condition} else {if_false}", _CONDITIONAL
         case Op.LT if node.args[0].is_const and node.args[0].dtype == dt.INDEX:
             return f"{operand(node.args[1], _SUM)} >= {node.args[0].value + 1}", _COMPARE
-    symbol, precedence = _LOGICAL[node.op] if node.dtype == "bool" and node.op in _LOGICAL else _INFIX[node.op]
+    symbol, precedence = _LOGICAL[node.op] if node.dtype == dt.BOOL and node.op in _LOGICAL else _INFIX[node.op]
     left = operand(node.args[0], precedence + (precedence in (_COMPARE, _BITS)))
     return f"{left} {symbol} {operand(node.args[1], precedence + 1)}", precedence
 

@@ -31,14 +31,14 @@ def from_end(position: Expr, size: index.Index) -> Expr:
     """An index that data supplied, with negative ones counting from the end."""
     if position.lo >= 0:
         return position
-    return select(position < 0, cast("int64", position) + size, position)
+    return select(position < 0, cast(dt.INT64, position) + size, position)
 
 
 def before_wrapping(subscript: Expr, size: int) -> Expr:
     """The position that `from_end` made into `subscript`, or else the subscript itself."""
     choice = subscript.args[0] if subscript.op is Op.CAST else subscript
     compared = choice.args[0].args if choice.op is Op.SELECT and choice.args[0].op is Op.LT else ()
-    if compared and not dt.is_float(compared[0].dtype) and from_end(compared[0], size) is choice:
+    if compared and not compared[0].dtype.is_float and from_end(compared[0], size) is choice:
         return compared[0]
     return subscript
 
@@ -142,7 +142,7 @@ def _guards(op: ComputeOp) -> dict[Expr, tuple[Expr, ...]]:
         extra: list[Expr] = [TRUE] * len(node.args)
         if node.op is Op.SELECT:
             extra = [TRUE, node.args[0], logical_not(node.args[0])]
-        elif node.dtype == "bool" and node.op in (Op.AND, Op.OR):
+        elif node.dtype == dt.BOOL and node.op in (Op.AND, Op.OR):
             extra = [TRUE, node.args[0] if node.op is Op.AND else logical_not(node.args[0])]
         for arg, condition in zip(node.args, extra, strict=True):
             if arg.reads_data:

@@ -11,7 +11,7 @@ from typing import Any
 from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import arith, truth
-from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import Expr, Op, const, is_size, variable
 from tilewright.ir.walk import Substitution
 
@@ -63,13 +63,13 @@ class Reducer:
         return all(op in (Op.MIN, Op.MAX) and start is _extreme(op, start.dtype) for op, start in pairs)
 
 
-def _extreme(op: Op, dtype: str) -> Expr:
+def _extreme(op: Op, dtype: DType) -> Expr:
     """The value that an idempotent operator ignores."""
-    lowest, highest = (-math.inf, math.inf) if dt.is_float(dtype) else dt.integer_range(dtype)
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     return const({Op.MIN: highest, Op.MAX: lowest, Op.AND: -1, Op.OR: 0}[op], dtype)
 
 
-def accumulated(value: Any, dtype: str, name: str) -> Expr:
+def accumulated(value: Any, dtype: DType, name: str) -> Expr:
     """A value for the accumulator of the reducer `name`. To an integer, infinity is the end of its range."""
     if isinstance(value, float) and math.isinf(value):
         return const(value, dtype)
@@ -78,7 +78,7 @@ def accumulated(value: Any, dtype: str, name: str) -> Expr:
 
 def define_reducer(
     name: str,
-    dtypes: Sequence[str],
+    dtypes: Sequence[DType],
     combine: Callable[[tuple[Expr, ...], tuple[Expr, ...]], Sequence[Any]],
     identity: Sequence[Any],
     commutative: bool = False,
@@ -101,7 +101,7 @@ def define_reducer(
 
 
 @lru_cache
-def builtin_reducer(op: Op, dtype: str) -> Reducer:
+def builtin_reducer(op: Op, dtype: DType) -> Reducer:
     """Sum, product, minimum or maximum."""
     name = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}[op]
     start = _extreme(op, dtype) if op in _IDEMPOTENT else const(_NEUTRAL[op], dtype)

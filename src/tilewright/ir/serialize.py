@@ -12,6 +12,7 @@ from tilewright.errors import Error, StorageError
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import check_variables, parse_shape
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import Expr, Op, const, is_size, make, size_variable, variable
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
@@ -42,7 +43,7 @@ def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
         if not isinstance(op, ComputeOp):
             return type(op).__name__
         nodes = postorder([*op.body, *(op.reducer.combined if op.reducer else ())], lambda node: node.dtype != dt.INDEX)
-        steps = [node.value if node.op is Op.CALL else node.op.name for node in nodes if node.dtype != "bool"]
+        steps = [node.value if node.op is Op.CALL else node.op.name for node in nodes if node.dtype != dt.BOOL]
         return [steps, len(op.reduce_axis), [position[tensor.op] for tensor in op.input_tensors]]
 
     return [[position[t.op] for t in arguments], [[op.output().ndim, op.output().dtype, formula(op)] for op in ops]]
@@ -151,12 +152,12 @@ def restore(text: str) -> list[Tensor]:
         raise StorageError(f"a stored definition cannot be read: {error}") from error
 
 
-def _operands_fit(kind: str, dtype: str, value: Any, types: Sequence[str]) -> bool:
+def _operands_fit(kind: str, dtype: DType, value: Any, types: Sequence[DType]) -> bool:
     if kind == "LINEAR":
         return all(each == dt.INDEX for each in types)
     if kind == "CALL":
-        return types == [dtype] * (1 + (value in arith.OF_TWO)) and dt.is_float(dtype) != (value == "popcount")
-    if any(kind == op.name for op in arith.BITWISE) and any(map(dt.is_float, types)):
+        return types == [dtype] * (1 + (value in arith.OF_TWO)) and dtype.is_float != (value == "popcount")
+    if any(kind == op.name for op in arith.BITWISE) and any(each.is_float for each in types):
         return False
     return kind in ("LOAD", "SELECT") or len(set(types)) <= 1
 
@@ -172,7 +173,7 @@ def _checked(op: Operation) -> Operation:
     parse_shape(op.output().shape, op.name)
     if isinstance(op, ComputeOp):
         check_variables(op)
-        if len({*op.axis, *op.reduce_axis}) < len(op.axis) + len(op.reduce_axis) or op.where.dtype != "bool":
+        if len({*op.axis, *op.reduce_axis}) < len(op.axis) + len(op.reduce_axis) or op.where.dtype != dt.BOOL:
             raise StorageError(f"the axes or the condition of {op.name!r} do not fit it")
         if (fold := op.reducer) and not _reducer_fits(fold, op):
             raise StorageError(f"the reducer of {op.name!r} does not fit its values")
@@ -187,7 +188,7 @@ def _update_fits(op: UpdateOp) -> bool:
     types = [op.dtype, *[dt.INDEX] * len(op.shape)]
     return (
         (op.base is None or (op.base.shape, op.base.dtype) == (op.shape, op.dtype))
-        and (op.combine is None or op.dtype not in dt.HALVES)
+        and (op.combine is None or not op.dtype.is_narrow_float)
         and all(not patch.reducer and [value.dtype for value in patch.body] == types for patch in op.patches)
     )
 
@@ -224,7 +225,7 @@ class _Reader:
                 axes[len(rows)] = Axis(str(value), args[1], args[0], reduces=kind == "REDUCE_AXIS")
                 rows.append(axes[len(rows)].var)
             else:
-                rows.append(self._node(kind, dtype if dtype == dt.INDEX else dt.parse(dtype), value, args))
+                rows.append(self._node(kind, dt.INDEX if dtype == dt.INDEX else dt.parse(dtype), value, args))
 
         def pick(positions: Sequence[int]) -> tuple[Expr, ...]:
             return tuple(rows[n] for n in positions)
@@ -249,7 +250,7 @@ class _Reader:
         reduced = tuple(axes[n] for n in fold["axes"])
         return ComputeOp(name, spatial, body, reducer, reduced, pick(fold["where"])[0], pick(fold["init"]))
 
-    def _node(self, kind: str, dtype: str, value: Any, args: tuple[Expr, ...]) -> Expr:
+    def _node(self, kind: str, dtype: DType, value: Any, args: tuple[Expr, ...]) -> Expr:
         if not _operands_fit(kind, dtype, value, [arg.dtype for arg in args]):
             raise StorageError(f"it has a {kind} of ({', '.join(arg.dtype for arg in args)})")
         match kind:

@@ -56,9 +56,9 @@ def _first(a: _Fault, b: _Fault) -> _Fault:
 class Shadows:
     def __init__(self, dag: Dag, sites: Sites) -> None:
         self._dag, self._sites = dag, sites
-        low, high = dt.integer_range("int32")
+        low, high = dt.INT32.limits
         indices = [site.given for by_read in sites.values() for each in by_read.values() for site in each]
-        self._dtype = "int32" if all(low <= x.lo and x.hi <= high for x in indices) else "int64"
+        self._dtype = dt.INT32 if all(low <= x.lo and x.hi <= high for x in indices) else dt.INT64
         self._none = _Fault(const(0, self._dtype), const(0, self._dtype))
         self._reducer = define_reducer(
             "first", [self._dtype] * 2, lambda a, b: _first(_Fault(*a), _Fault(*b)), self._none, commutative=True
@@ -75,7 +75,7 @@ class Shadows:
             return None
         part = Axis("part", 2)
         value = arith.select(index.less(part.var, 1), *self._any(faults))
-        return ComputeOp("status", (part,), (arith.cast("int64", value),)).output()
+        return ComputeOp("status", (part,), (arith.cast(dt.INT64, value),)).output()
 
     def _used_faults(self) -> list[_Fault]:
         """One for each tensor at which shadows end, producers first, so that a cause comes before its effects."""
@@ -196,7 +196,7 @@ class Shadows:
             parts = [faults.get(arg, self._none) for arg in node.args]
             if node.op is Op.SELECT:
                 parts[1:] = [_choose(self._safe(node.args[0]), parts[1], parts[2])]
-            elif node.dtype == "bool" and node.op in (Op.AND, Op.OR):
+            elif node.dtype == dt.BOOL and node.op in (Op.AND, Op.OR):
                 # One side matters where the other leaves the answer open, and two bad sides excuse neither.
                 left, right = (x if node.op is Op.AND else arith.logical_not(x) for x in node.args)
                 left_matters = arith.combine(Op.OR, self._safe(right), parts[1].exists)

@@ -48,7 +48,7 @@ class Signature:
         for entry, value in zip(self.inputs, inputs, strict=True):
             if isinstance(entry, Tensor):
                 known[entry] = tuple(np.shape(value))
-            elif not isinstance(value, int | float | np.number if dt.is_float(entry.dtype) else int | np.integer):
+            elif not isinstance(value, int | float | np.number if entry.dtype.is_float else int | np.integer):
                 raise CallError(f"the parameter {entry.name!r} takes a number of its type, not {value!r}")
             elif entry.dtype == dt.INDEX:
                 sizes[entry] = int(value)

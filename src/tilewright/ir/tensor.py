@@ -13,6 +13,7 @@ from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import arith, index, powers, truth, ufuncs
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, guarded_hash, is_size, make, variable
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.truth import NotAPythonValue, Symbols
@@ -84,7 +85,7 @@ class Tensor(WholeTensor):
 
     __slots__ = ("__weakref__", "dtype", "op", "shape", "value_index")
 
-    def __init__(self, op: Operation, value_index: int, shape: Shape, dtype: str) -> None:
+    def __init__(self, op: Operation, value_index: int, shape: Shape, dtype: DType) -> None:
         self.op, self.value_index, self.shape, self.dtype = op, value_index, shape, dtype
 
     @property
@@ -148,7 +149,7 @@ class Tensor(WholeTensor):
 
     def _subscript(self, subscript: Any) -> Expr:
         value = arith.as_expr(subscript)
-        if dt.is_float(value.dtype):
+        if value.dtype.is_float:
             raise DefinitionError(f"{self.name!r} is read at `{value}`, which is {value.dtype}; an index is an integer")
         return arith.cast(dt.INDEX, value)
 
@@ -273,7 +274,7 @@ class Operation:
 @dataclass(eq=False, repr=False)
 class PlaceholderOp(Operation):
     shape: Shape
-    dtype: str
+    dtype: DType
 
     def __post_init__(self) -> None:
         self.outputs = (Tensor(self, 0, self.shape, self.dtype),)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.caching import cached_property
 from tilewright.ir import arith, index
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import FALSE, ZERO, Expr, Op
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, Shape, Tensor
 from tilewright.ir.walk import substitute
@@ -25,7 +26,7 @@ class UpdateOp(Operation):
     """
 
     shape: Shape
-    dtype: str
+    dtype: DType
     base: Tensor | None
     patches: tuple[ComputeOp, ...]
     combine: Op | None = None
@@ -54,7 +55,7 @@ def axes_over(shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(f"i{n}", size) for n, size in enumerate(shape))
 
 
-def concatenation(parts: Sequence[Tensor], axis: int, dtype: str, name: str) -> UpdateOp:
+def concatenation(parts: Sequence[Tensor], axis: int, dtype: DType, name: str) -> UpdateOp:
     patches, start = [], ZERO
     for part in parts:
         axes = axes_over(part.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op
 from tilewright.ir.tensor import ComputeOp, Operation, Tensor
@@ -22,7 +23,7 @@ def used_whole(ops: Sequence[Operation], known: Iterable[Tensor]) -> set[Tensor]
 
 def _sure_reads(op: ComputeOp) -> list[Expr]:
     def always_counts(node: Expr) -> bool:
-        return node.reads_data and node.op is not Op.SELECT and (node.dtype != "bool" or node.op is Op.LOAD)
+        return node.reads_data and node.op is not Op.SELECT and (node.dtype != dt.BOOL or node.op is Op.LOAD)
 
     runs = all(axis.extent.is_const and axis.extent.value for axis in (*op.axis, *op.reduce_axis))
     nodes = postorder(op.body if runs and op.where is TRUE else (), always_counts)

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import CallError
-from tilewright.ir import dtype as dtypes
+from tilewright.ir.dtype import DType
 
 
-def from_number(number: Any, dtype: str, label: str) -> NDArray[Any]:
+def from_number(number: Any, dtype: DType, label: str) -> NDArray[Any]:
     """A rank-0 array. A float type may round the number, but not to infinity; any other must hold it exactly."""
     exact = number.item() if isinstance(number, np.generic) else number  # NumPy's own integers would wrap.
     try:
         with np.errstate(over="ignore"):
-            array = np.array(exact, dtypes.to_numpy(dtype))
-        is_only_rounded = dtypes.is_float(dtype) and math.isinf(array.item()) == math.isinf(exact)
+            array = np.array(exact, dtype.numpy)
+        is_only_rounded = dtype.is_float and math.isinf(array.item()) == math.isinf(exact)
         if is_only_rounded or array.item() == exact:
             return array
     except (OverflowError, TypeError, ValueError):

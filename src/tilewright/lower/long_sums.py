@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.ir import ComputeOp, Expr, Op, const, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.arith import all_of
 from tilewright.ir.walk import Substitution, postorder
 from tilewright.lower.loops import (
@@ -54,7 +53,7 @@ def is_folded_in_blocks(op: ComputeOp) -> bool:
     if op.reducer is None or not op.is_reorderable:
         return False
     nodes = postorder(op.reducer.combined)
-    return any(node.op in (Op.ADD, Op.SUB, Op.MUL) and dt.is_float(node.dtype) for node in nodes)
+    return any(node.op in (Op.ADD, Op.SUB, Op.MUL) and node.dtype.is_float for node in nodes)
 
 
 def roundings_in_a_row(terms: int) -> int:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tilewright.caching import cached_property
 from tilewright.ir import FALSE, TRUE, Expr, Op, Reducer, Shape, const, index
-from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.expr import make
 from tilewright.ir.walk import reads
 
@@ -18,7 +18,7 @@ Role = Literal["input", "output", "constant", "status", "prepared"]
 @dataclass(frozen=True, eq=False)
 class Buffer:
     name: str  # A label: backends make up their own identifiers.
-    dtype: str
+    dtype: DType
     shape: Shape
     scope: str = "global"
     double_buffered: bool = False
@@ -29,7 +29,7 @@ class Buffer:
 
     @property
     def bytes(self) -> int:
-        return int(self.size) * dt.size(self.dtype)
+        return int(self.size) * self.dtype.bytes
 
     def read(self, offset: Expr, predicate: Expr = TRUE) -> Expr:
         """The element at `offset`; zero, and no access at all, where `predicate` fails."""

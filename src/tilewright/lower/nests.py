@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, const, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.arith import conjuncts
 from tilewright.ir.expr import variable
 from tilewright.ir.ranges import within
@@ -136,7 +135,7 @@ def _thread_bound(stage: Stage) -> set[Axis]:
 
 def lane_bytes(op: ComputeOp) -> int:
     """The size of the widest element that `op` reads or makes."""
-    return max(dt.size("float32" if x.dtype in dt.HALVES else x.dtype) for x in (*op.body, *op.loads))
+    return max(x.dtype.widened.bytes for x in (*op.body, *op.loads))
 
 
 def _make_loops(

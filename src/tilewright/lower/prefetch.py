@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.ir import ZERO, Expr, Tensor, const, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.walk import substitute
 from tilewright.lower.loops import Block, Prefetch
 from tilewright.lower.nests import Loop, Nest
@@ -31,7 +30,7 @@ def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage]) -> Bl
         for (tensor, distance), load in itertools.product(at.lookaheads, nest.loads):
             if load.value is not tensor or tensor in made_inside or any(x.reads_data for x in load.args):
                 continue
-            storage, line = storages[tensor], CACHE_LINE // dt.size(tensor.dtype)
+            storage, line = storages[tensor], CACHE_LINE // tensor.dtype.bytes
             later = substitute(storage.offset(load.args), {at.var: index.add(at.var, distance)})
             for offset in itertools.islice(_offsets(later, inner, serial, line), _MAX_HINTS):
                 shift = index.terms_of(offset)[1]

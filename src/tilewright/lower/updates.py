@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from tilewright.ir import ComputeOp, Op, PlaceholderOp, Tensor, arith, const
-from tilewright.ir import dtype as dt
 from tilewright.ir.update import UpdateOp, free_axes, may_pile_up
 from tilewright.lower.nests import Nest, plan_nest
 from tilewright.lower.regions import whole
@@ -37,7 +36,7 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
 
     writes = [plan_write(write) for write in op.formulas]
     copies, patches = (writes[:1], writes[1:]) if op.base is not None else ([], writes)
-    if op.combine is Op.ADD and dt.is_float(op.dtype) and any(map(may_pile_up, op.patches)):
+    if op.combine is Op.ADD and op.dtype.is_float and any(map(may_pile_up, op.patches)):
         lost = PlaceholderOp(f"{stage.name}.lost", op.shape, op.dtype).output()
         clearing = replace(plan_write(op.formulas[0]), tensors=(lost,), values=(const(0, op.dtype),))
         patches = [clearing, *(_adding_with_carry(patch, lost) for patch in patches)]

@@ -11,7 +11,6 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tilewright.errors import TuningError
-from tilewright.ir import dtype as dt
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.measure.overlap import overlapped
 from tilewright.measure.paired import Attempt
@@ -63,7 +62,7 @@ class Bench:
         self._failures = 0
         self._remembering = threading.Lock()  # overlapping batches end in threads of their own
 
-        data = sum(tensor.size * dt.size(tensor.dtype) for tensor in task.dag.arguments)
+        data = sum(tensor.size * tensor.dtype.bytes for tensor in task.dag.arguments)
         self._limits = {"seconds": 3600.0, "memory": 16 * GIGABYTE, "scratch": 1 << 62}
         compiled = self._compile_baseline(baseline)
         scratch = GIGABYTE // 4 + 4 * (data + compiled["scratch"])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.ir import Dag
-from tilewright.ir import dtype as dt
 from tilewright.measure.buffers import is_float
 from tilewright.measure.exactness import Exactness, Grid, Known, analyse
 from tilewright.reference import reference, reference_at
@@ -120,7 +119,7 @@ def make_probe(
     if all(exactness.outputs):
         return Probe(arrays, grids, exactness, [Expectation(values) for values in outputs])
     error = _rounding_error(exactness)
-    shake = max([error, *(2 * dt.epsilon(tensor.dtype) for tensor in dag.inputs if dt.is_float(tensor.dtype))])
+    shake = max([error, *(2 * tensor.dtype.epsilon for tensor in dag.inputs if tensor.dtype.is_float)])
     random = np.random.default_rng(0)
     with np.errstate(all="ignore"):
         shaken = run([_shaken(array, shake, random) if is_float(array.dtype) else array for array in arrays])

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-from tilewright.ir import dtype as dt
 from tilewright.loading import load_artifact
 from tilewright.measure.buffers import aligned_bytes
 from tilewright.measure.inputs import random_arrays, split_constants
@@ -22,7 +21,7 @@ FILLER = 0x3C  # repeated, an ordinary number in every float type
 def can_run_cold(artifact: Artifact) -> bool:
     """Integer constants may be indices, whose values decide the time. Weights beyond the ring are cold anyway."""
     weights = [parameter for parameter in artifact.parameters if _is_weight(parameter)]
-    floats = all(dt.is_float(parameter.dtype) for parameter in weights)
+    floats = all(parameter.dtype.is_float for parameter in weights)
     size = sum(parameter.nbytes for parameter in weights if not parameter.setup_only)
     return artifact.target.kind == "llvm" and floats and 0 < 2 * size <= _ring_bytes(artifact)
 
@@ -54,7 +53,7 @@ def time_artifacts(
     """In turns and in this process; with `cold`, those that can run so do. Arrays not `given` are made up."""
     inputs, constants = split_constants(task, random_arrays(task.dag, given))
     inputs = [aligned_copy(array) for array in inputs]
-    outputs = [aligned_empty(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in task.dag.outputs]
+    outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in task.dag.outputs]
     timers = [
         cold_timer(artifact, inputs, outputs)
         if cold and can_run_cold(artifact)
@@ -87,7 +86,7 @@ class _Ring:
         start = self._cursor if self._cursor + parameter.nbytes <= len(self._bytes) else 0
         end = start + parameter.nbytes
         self._cursor = end + -end % ALIGNMENT
-        return self._bytes[start:end].view(dt.to_numpy(parameter.dtype)).reshape(parameter.shape)
+        return self._bytes[start:end].view(parameter.dtype.numpy).reshape(parameter.shape)
 
 
 _ring = functools.lru_cache(maxsize=1)(_Ring)

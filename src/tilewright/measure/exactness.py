@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tilewright.ir import ComputeOp, Dag, Expr, Op, ScanOp, Tensor, UpdateOp
 from tilewright.ir import dtype as dt
 from tilewright.ir.arith import COMPARISONS, ROUNDINGS
+from tilewright.ir.dtype import DType
 from tilewright.ir.update import most_collisions
 from tilewright.ir.walk import postorder
 from tilewright.lower.long_sums import is_folded_in_blocks, roundings_in_a_row
@@ -71,21 +72,21 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
         parts = _union([known[each] for each in (value, *op.init[position : position + 1])]) if settled else None
         result = parts
         if operator not in (Op.MIN, Op.MAX):
-            arithmetic = dt.arithmetic_type(value.dtype)
+            arithmetic = value.dtype.arithmetic
             summed = parts and operator is Op.ADD and Grid(parts.bound * (terms + len(op.init)), parts.step)
             result = _fitted(summed or None, arithmetic) if settled else None
-            if dt.is_float(arithmetic) and result is None:
+            if arithmetic.is_float and result is None:
                 in_blocks = operator is Op.ADD and is_folded_in_blocks(op)
                 found.rounded_terms += roundings_in_a_row(terms) if in_blocks else terms
                 found.longest_sum = max(found.longest_sum, terms * in_blocks)
                 found.cancels |= operator is not Op.ADD
-                found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(arithmetic))
-            found.exact_sums += dt.is_float(arithmetic) and result is not None
+                found.arithmetic_epsilon = max(found.arithmetic_epsilon, arithmetic.epsilon)
+            found.exact_sums += arithmetic.is_float and result is not None
         results.append(result)
     found.jumps |= not settled and None in op.reducer.operators
     for tensor, result in zip(op.outputs, results, strict=True):
-        if result is None and tensor.dtype in dt.HALVES:
-            found.storage_epsilon = max(found.storage_epsilon, dt.epsilon(tensor.dtype))
+        if result is None and tensor.dtype.is_narrow_float:
+            found.storage_epsilon = max(found.storage_epsilon, tensor.dtype.epsilon)
     return results
 
 
@@ -98,12 +99,12 @@ def _update(op: UpdateOp, tensors: Mapping[Tensor, Known], longest: int, found: 
     result = _fitted(Grid(values.bound * terms, values.step) if op.combine is Op.ADD else None, op.dtype)
     if result is None:
         found.rounded_terms += int(terms)
-        found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(op.dtype))
+        found.arithmetic_epsilon = max(found.arithmetic_epsilon, op.dtype.epsilon)
     return result
 
 
 def _may_cancel(node: Expr) -> bool:
-    if not dt.is_float(node.dtype):
+    if not node.dtype.is_float:
         return False
     if node.op is Op.CALL:
         return node.value not in ("abs", "sqrt")
@@ -111,12 +112,12 @@ def _may_cancel(node: Expr) -> bool:
 
 
 def _note_rounding(node: Expr, found: Exactness) -> None:
-    if dt.is_float(node.dtype):
-        found.arithmetic_epsilon = max(found.arithmetic_epsilon, dt.epsilon(dt.arithmetic_type(node.dtype)))
-        if node.op is Op.CAST and node.dtype in dt.HALVES:
-            found.storage_epsilon = max(found.storage_epsilon, dt.epsilon(node.dtype))
+    if node.dtype.is_float:
+        found.arithmetic_epsilon = max(found.arithmetic_epsilon, node.dtype.arithmetic.epsilon)
+        if node.op is Op.CAST and node.dtype.is_narrow_float:
+            found.storage_epsilon = max(found.storage_epsilon, node.dtype.epsilon)
     stepped = node.op in (Op.FLOORDIV, Op.FLOORMOD) or (node.op is Op.CALL and node.value in (*ROUNDINGS, "fmod"))
-    found.jumps |= stepped or not dt.is_float(node.dtype)
+    found.jumps |= stepped or not node.dtype.is_float
 
 
 def _node(node: Expr, operands: list[Known], tensors: Mapping[Tensor, Known]) -> Known:
@@ -136,8 +137,8 @@ def _node(node: Expr, operands: list[Known], tensors: Mapping[Tensor, Known]) ->
             return _union(grids)
         case Op.CALL if node.value == "abs":
             return grids[0]
-        case Op.CAST if dt.is_float(node.dtype):  # it may round, but in the same way under every schedule
-            return Grid(grids[0].bound * (1 + dt.epsilon(node.dtype)), grids[0].step)
+        case Op.CAST if node.dtype.is_float:  # it may round, but in the same way under every schedule
+            return Grid(grids[0].bound * (1 + node.dtype.epsilon), grids[0].step)
         case Op.CAST:
             return _fitted(Grid(grids[0].bound), node.dtype)
         case Op.ADD | Op.SUB:
@@ -161,9 +162,9 @@ def _union(parts: Sequence[Known]) -> Known:
     return Grid(max(grid.bound for grid in grids), min(grid.step for grid in grids))
 
 
-def _fitted(grid: Known, dtype: str) -> Known:
+def _fitted(grid: Known, dtype: DType) -> Known:
     """The result of arithmetic on exact operands. Integers are exact even when they wrap."""
-    if dt.is_float(dtype):
-        return grid if grid and grid.bound <= 2 * grid.step / dt.epsilon(dt.arithmetic_type(dtype)) else None
-    least, most = dt.integer_range(dtype)
+    if dtype.is_float:
+        return grid if grid and grid.bound <= 2 * grid.step / dtype.arithmetic.epsilon else None
+    least, most = dtype.limits
     return grid if grid and grid.bound <= most and least < 0 else Grid(max(-least, most))

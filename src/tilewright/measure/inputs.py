@@ -61,12 +61,12 @@ def random_arrays(dag: Dag, given: dict[int, Array], positive: bool = False) -> 
 
 
 def _random_array(tensor: Tensor, uses: "_IndexUses", random: np.random.Generator, positive: bool) -> Array:
-    shape, dtype = tensor.shape, dt.to_numpy(tensor.dtype)
-    if dt.is_float(tensor.dtype):
+    shape, dtype = tensor.shape, tensor.dtype.numpy
+    if tensor.dtype.is_float:
         low, high = (0.25, 1.0) if positive else (-1.0, 1.0)
-        unit = random.random(shape, np.float64 if tensor.dtype == "float64" else np.float32)
+        unit = random.random(shape, np.float64 if tensor.dtype == dt.FLOAT64 else np.float32)
         return np.asarray(low + (high - low) * unit).astype(dtype, copy=False)
-    least, most = dt.integer_range(tensor.dtype)
+    least, most = tensor.dtype.limits
     if tensor in uses.bounds:
         last = min(uses.bounds[tensor], most)
         values = np.sort(random.integers(0, last, tensor.size, dtype, endpoint=True))
@@ -119,5 +119,5 @@ def _sources(values: list[Expr]) -> list[Tensor]:
 
 def _limit(limits: dict[Tensor, int], tensors: Iterable[Tensor], extent: int) -> None:
     for tensor in tensors:
-        if not dt.is_float(tensor.dtype):
+        if not tensor.dtype.is_float:
             limits[tensor] = min(extent, limits.get(tensor, extent))

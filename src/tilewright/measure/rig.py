@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.ir import Dag
-from tilewright.ir import dtype as dt
 from tilewright.loading import load_artifact
 from tilewright.measure.buffers import GuardedOutput, is_float
 from tilewright.measure.check import (
@@ -62,7 +61,7 @@ class Rig:
         self, task: Task, baseline: Artifact, given: dict[int, Array], cold: bool, form: Form = AS_DEFINED
     ) -> None:
         self.task, self._cold, dag = task, cold, task.dag
-        self._outputs = [GuardedOutput(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in dag.outputs]
+        self._outputs = [GuardedOutput(tensor.shape, tensor.dtype.numpy) for tensor in dag.outputs]
         self._baseline = baseline
         self.baseline_seconds = 0.0  # of a first run, with its page faults and any copying to a device
 

@@ -14,7 +14,6 @@ from tilewright.devices.cpu.ceilings import measure_ceilings
 from tilewright.devices.gpu.runtime.driver import DeviceFault
 from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
-from tilewright.ir import dtype as dt
 from tilewright.machine import Target
 from tilewright.measure.cold import time_artifacts
 from tilewright.measure.limits import memory_limit, time_limit
@@ -136,7 +135,7 @@ class Service:
 def _arrays(task: Task, places: Sequence[int], blobs: Sequence[bytes]) -> dict[int, Array]:
     tensors = task.dag.inputs
     return {
-        place: np.frombuffer(data, dt.to_numpy(tensors[place].dtype)).reshape(tensors[place].shape)
+        place: np.frombuffer(data, tensors[place].dtype.numpy).reshape(tensors[place].shape)
         for place, data in zip(places, blobs, strict=True)
     }
 

@@ -6,7 +6,6 @@ from contextlib import closing
 
 from tilewright.devices.cpu.ceilings import Ceilings, measure_ceilings
 from tilewright.errors import TuningError
-from tilewright.ir import dtype as dt
 from tilewright.machine import Target
 from tilewright.measure.cluster import ClusterWorkers
 from tilewright.measure.cold import time_artifacts
@@ -60,7 +59,7 @@ class ClusterStopwatch(Stopwatch):
     ) -> list[Timing]:
         given = given_arrays(task, inputs, constants)
         if sum(array.nbytes for array in given.values()) > MOST_SENT_BYTES:  # indices and masks bear most on the time
-            given = {place: array for place, array in given.items() if not dt.is_float(task.dag.inputs[place].dtype)}
+            given = {place: array for place, array in given.items() if not task.dag.inputs[place].dtype.is_float}
         fields = {"do": "time", "task": task.to_json(), "given": list(given), "seconds": seconds, "cold": cold}
         blobs = [*(array.tobytes() for array in given.values()), *(each.to_bytes() for each in artifacts)]
         return [Timing(tuple(samples)) for samples in self._ask(fields, *blobs)["samples"]]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tilewright.ir.dtype import to_numpy
 from tilewright.records import Timing
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import Array
@@ -88,5 +87,5 @@ def time_interleaved(timers: Sequence[Timer], seconds: float = 0.5) -> list[Timi
 
 def time_kernels(kernels: Sequence[Kernel], inputs: Sequence[Array], seconds: float = 0.5) -> list[Timing]:
     """Time kernels that take the same inputs and give the same outputs, in this process."""
-    outputs = [np.zeros(each.shape, to_numpy(each.dtype)) for each in kernels[0].parameters if each.role == "output"]
+    outputs = [np.zeros(each.shape, each.dtype.numpy) for each in kernels[0].parameters if each.role == "output"]
     return time_interleaved([kernel.bind(inputs, outputs).time_again for kernel in kernels], seconds)

@@ -7,7 +7,6 @@ import numpy as np
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import Tensor
-from tilewright.ir import dtype as dt
 
 Axes = int | Sequence[int] | None
 
@@ -22,7 +21,7 @@ def check_tensors(name: str, *values: Any, min_rank: int = 0) -> None:
 
 def check_float(name: str, x: Tensor, min_rank: int = 0) -> None:
     check_tensors(name, x, min_rank=min_rank)
-    if not dt.is_float(x.dtype):
+    if not x.dtype.is_float:
         raise DefinitionError(f"{name!r} needs floats, but {x.name!r} is {x.dtype}; cast it first")
 
 

@@ -63,8 +63,8 @@ def _filter_parts(name: str, x: Tensor, weight: Tensor, layout: Layout) -> tuple
 def _products(x: Tensor, weight: Tensor, terms: Any, dtype: Any) -> Products:
     """A filter of whole numbers, such as a stencil, does not make a float32 image float64."""
     products = Products.of([x, weight], terms, dtype)
-    mixed = dt.is_float(x.dtype) != dt.is_float(weight.dtype) and "float64" not in (x.dtype, weight.dtype)
-    return Products("float32") if dtype is None and mixed and products.dtype == "float64" else products
+    mixed = x.dtype.is_float != weight.dtype.is_float and dt.FLOAT64 not in (x.dtype, weight.dtype)
+    return Products(dt.FLOAT32) if dtype is None and mixed and products.dtype == dt.FLOAT64 else products
 
 
 def _finished(result: Tensor, bias: Tensor | None, products: Products, layout: Layout, name: str) -> Tensor:

@@ -171,7 +171,7 @@ def attention(
     """
     check_float(name, query, min_rank=2)
     check_tensors(name, key, value, min_rank=2)
-    wide = dt.promote(dt.arithmetic_type(query.dtype), key.dtype)
+    wide = dt.promote(query.dtype.arithmetic, key.dtype)
     products = matmul(query, key, transpose_b=True, dtype=wide, name=f"{name}.qk")
     if mask is not None:
         check_tensors(name, mask)
@@ -186,7 +186,7 @@ def attention(
         result = products(*i) * te.cast(factor, wide)
         if mask is not None:
             entry = define.broadcast_read(mask, i)
-            result = te.if_then_else(entry, result, -math.inf) if mask.dtype == "bool" else result + entry
+            result = te.if_then_else(entry, result, -math.inf) if mask.dtype == dt.BOOL else result + entry
         return te.if_then_else(i[-1] <= i[-2], result, -math.inf) if causal else result
 
     return softmax_matmul(stage(products.shape, score, f"{name}.scores"), value, safe, name=name)

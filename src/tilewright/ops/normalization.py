@@ -49,7 +49,7 @@ def log_softmax(x: Tensor, axis: Axes = -1, *, name: str = "log_softmax") -> Ten
 
 
 def _inverse_root(variance: Tensor, eps: float, name: str) -> Tensor:
-    wide = dt.promote(variance.dtype, "float32")
+    wide = dt.promote(variance.dtype, dt.FLOAT32)
     return elementwise(lambda v: te.rsqrt(te.cast(v, wide) + te.cast(eps, wide)), variance, name=f"{name}.rstd")
 
 

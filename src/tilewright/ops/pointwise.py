@@ -11,6 +11,7 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Op, Tensor, arith, define, promotion
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ops.arguments import is_integer
 from tilewright.ops.stages import stage
 
@@ -48,13 +49,13 @@ def _binary(default: str, function: Op | Callable[[Any, Any], Any]) -> Binary:
 
 def _true_divide(a: Any, b: Any) -> Any:
     without_data = not promotion.data_types(arith.operands(a, b))
-    return arith.binary(Op.DIV, te.cast(a, "float32") if without_data else a, b)
+    return arith.binary(Op.DIV, te.cast(a, dt.FLOAT32) if without_data else a, b)
 
 
 def _floor_divide(a: Any, b: Any) -> Expr:
     a, b = arith.alike(a, b)
     quotient = te.truncdiv(a, b)
-    if not dt.is_float(quotient.dtype):
+    if not quotient.dtype.is_float:
         return te.floordiv(a, b)
     # The rounded quotient can land on the wrong side of a whole number; the remainder is exact.
     whole = te.nearbyint((a - te.fmod(a, b)) / b) - te.cast(_signs_differ(te.fmod(a, b), b), quotient.dtype)
@@ -64,7 +65,7 @@ def _floor_divide(a: Any, b: Any) -> Expr:
 def _mod(a: Any, b: Any) -> Expr:
     a, b = arith.alike(a, b)
     rest = te.truncmod(a, b)
-    if not dt.is_float(rest.dtype):
+    if not rest.dtype.is_float:
         return te.floormod(a, b)
     zero = te.if_then_else(arith.binary(Op.LT, b, 0), -0.0, 0.0).astype(rest.dtype)
     return te.if_then_else(_signs_differ(rest, b), rest + b, te.if_then_else(rest == 0, zero, rest))
@@ -79,13 +80,13 @@ def _in_floats(function: Callable[[Expr], Any]) -> Callable[[Any], Expr]:
 
     def formula(x: Any) -> Expr:
         dtype = promotion.NUMPY.function_type(arith.operands(x))
-        return te.cast(function(te.cast(x, dt.arithmetic_type(dtype))), dtype)
+        return te.cast(function(te.cast(x, dtype.arithmetic)), dtype)
 
     return formula
 
 
 def _square(x: Any) -> Any:
-    return te.power(x, np.int8(2) if arith.as_expr(x).dtype == "bool" else 2)
+    return te.power(x, np.int8(2) if arith.as_expr(x).dtype == dt.BOOL else 2)
 
 
 def _sign(x: Expr) -> Expr:
@@ -98,7 +99,7 @@ def _softplus(x: Expr) -> Any:
 
 
 def _truth(x: Any) -> Expr:
-    return te.cast(x, "bool")
+    return te.cast(x, dt.BOOL)
 
 
 add, subtract, multiply = _binary("add", Op.ADD), _binary("subtract", Op.SUB), _binary("multiply", Op.MUL)
@@ -182,7 +183,7 @@ def cast(x: Tensor, dtype: Any, *, name: str = "cast") -> Tensor:
     return elementwise(lambda v: te.cast(v, dtype), x, name=name)
 
 
-def as_dtype(x: Tensor, dtype: str, name: str) -> Tensor:
+def as_dtype(x: Tensor, dtype: DType, name: str) -> Tensor:
     """`x` itself if it has that type already."""
     return x if x.dtype == dtype else cast(x, dtype, name=name)
 
@@ -199,11 +200,11 @@ def arange(
         raise DefinitionError(f"{name!r} cannot count from {start} to {stop} in steps of {step}")
     if not all(map(is_integer, (start, stop, step))):
         count = math.ceil((stop - start) / step)
-        return stage(max(count, 0), lambda i: te.cast(te.cast(i, "float64") * step + start, dtype or "float32"), name)
+        return stage(max(count, 0), lambda i: te.cast(te.cast(i, dt.FLOAT64) * step + start, dtype or dt.FLOAT32), name)
     values = range(int(start), int(stop), int(step))
     ends = [values[0], values[-1]] if values else [0]
     dtype = dtype or reduce(dt.promote, (te.const(end).dtype for end in ends))
     for end in ends:
         te.const(end, dtype)  # Refuses a type that is too narrow.
-    first, stride = te.cast(values.start, "int64"), te.cast(values.step, "int64")
-    return stage(len(values), lambda i: te.cast(te.cast(i, "int64") * stride + first, dtype), name)
+    first, stride = te.cast(values.start, dt.INT64), te.cast(values.step, dt.INT64)
+    return stage(len(values), lambda i: te.cast(te.cast(i, dt.INT64) * stride + first, dtype), name)

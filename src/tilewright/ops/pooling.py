@@ -6,7 +6,6 @@ from typing import Any
 
 from tilewright import te
 from tilewright.ir import Expr, Tensor
-from tilewright.ir import dtype as dt
 from tilewright.ops import reductions
 from tilewright.ops.arguments import check_float, per_dimension
 from tilewright.ops.stages import ranges, stage
@@ -49,7 +48,7 @@ def max_pool(
     layout = Layout(channels_last)
     space = image_parts(name, x, layout)[2]
     windows = slide(name, space, window, window if stride is None else stride, padding, dilation, ceil_mode)
-    lowest = -math.inf if dt.is_float(x.dtype) else dt.integer_range(x.dtype)[0]
+    lowest = -math.inf if x.dtype.is_float else x.dtype.limits[0]
     return fold_windows(te.max, x, windows, layout, lowest, name)
 
 
@@ -85,7 +84,7 @@ def avg_pool(
 
 
 def _wide_sum(value: Expr, axis: Any) -> Any:
-    return te.sum(value, axis=axis, dtype=dt.arithmetic_type(value.dtype))
+    return te.sum(value, axis=axis, dtype=value.dtype.arithmetic)
 
 
 def _space_axes(name: str, x: Tensor, channels_last: bool) -> Sequence[int]:

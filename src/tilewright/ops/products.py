@@ -9,6 +9,7 @@ from typing import Any
 from tilewright import te
 from tilewright.ir import Axis, Expr, Tensor, arith
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ops.pointwise import as_dtype
 
 
@@ -16,7 +17,7 @@ from tilewright.ops.pointwise import as_dtype
 class Products:
     """A sum of products. One of 16-bit floats stays in float32 until its operator has no more to add to it."""
 
-    dtype: str
+    dtype: DType
 
     @classmethod
     def of(cls, factors: Sequence[Tensor], terms: Any, dtype: Any) -> "Products":
@@ -24,14 +25,14 @@ class Products:
         if dtype is not None:
             return cls(dt.parse(dtype))
         common = reduce(dt.promote, (factor.dtype for factor in factors))
-        if dt.is_float(common) or common == "bool" or any(dt.size(factor.dtype) > 2 for factor in factors):
+        if common.is_float or common == dt.BOOL or any(factor.dtype.bytes > 2 for factor in factors):
             return cls(common)
-        largest = math.prod(max(map(abs, dt.integer_range(factor.dtype))) for factor in factors)
-        return cls("int32" if isinstance(terms, int) and terms * largest < 2**31 else "int64")
+        largest = math.prod(max(map(abs, factor.dtype.limits)) for factor in factors)
+        return cls(dt.INT32 if isinstance(terms, int) and terms * largest < 2**31 else dt.INT64)
 
     @property
-    def wide(self) -> str:
-        return "float32" if self.dtype in dt.HALVES else self.dtype
+    def wide(self) -> DType:
+        return self.dtype.widened
 
     def factor(self, element: Expr) -> Expr:
         """`element`, ready to be multiplied."""

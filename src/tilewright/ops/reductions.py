@@ -44,9 +44,7 @@ class Folding:
 
     def wide(self, *subscripts: Expr) -> Expr:
         """An element of `x` as a float of at least 32 bits. Integers become float64, as in NumPy."""
-        return te.cast(
-            self.x(*subscripts), dt.arithmetic_type(self.x.dtype) if dt.is_float(self.x.dtype) else "float64"
-        )
+        return te.cast(self.x(*subscripts), self.x.dtype.arithmetic if self.x.dtype.is_float else dt.FLOAT64)
 
     def average(self, term: Callable[..., Any], name: str, correction: float = 0) -> Tensor:
         total = self.fold(te.sum, term, f"{name}.sum")
@@ -80,16 +78,16 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "ma
 
 
 def all(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "all") -> Tensor:
-    return _reduce(lambda v, axis: te.min(te.cast(v, "bool"), axis=axis), x, axis, keepdims, name)
+    return _reduce(lambda v, axis: te.min(te.cast(v, dt.BOOL), axis=axis), x, axis, keepdims, name)
 
 
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "any") -> Tensor:
-    return _reduce(lambda v, axis: te.max(te.cast(v, "bool"), axis=axis), x, axis, keepdims, name)
+    return _reduce(lambda v, axis: te.max(te.cast(v, dt.BOOL), axis=axis), x, axis, keepdims, name)
 
 
 def _like(x: Tensor, result: Tensor) -> Tensor:
     """A statistic has the type of float input, and is float64 for any other."""
-    return as_dtype(result, x.dtype, result.name) if dt.is_float(x.dtype) else result
+    return as_dtype(result, x.dtype, result.name) if x.dtype.is_float else result
 
 
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "mean") -> Tensor:
@@ -139,7 +137,7 @@ def _position_of(extreme: Callable[..., Any], folding: Folding, last: bool, name
     def candidate(*i: Expr) -> Expr:
         found = te.any(x(*i) == folding.read(best, i), te.isnan(x(*i)))
         position = ravel([i[n] for n in folding.axes], folding.sizes)
-        return te.cast(te.if_then_else(found, position, 0 if last else folding.count - 1), "int64")
+        return te.cast(te.if_then_else(found, position, 0 if last else folding.count - 1), dt.INT64)
 
     result: Tensor = folding.fold(te.max if last else te.min, candidate, name)
     return result

@@ -7,6 +7,7 @@ from typing import Any
 from tilewright import te
 from tilewright.ir import Expr, Tensor, promotion
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ops.arguments import check_tensors, one_axis, replaced
 from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.stages import stage
@@ -32,7 +33,7 @@ def cumprod(
 ) -> Tensor:
     """Running products, with the options of `cumsum`."""
     walk = _Walk(name, x, axis, exclusive, reverse, dtype)
-    return walk.run(operator.mul, [1], "float64" if walk.gathers_errors else walk.wide)
+    return walk.run(operator.mul, [1], dt.FLOAT64 if walk.gathers_errors else walk.wide)
 
 
 def _add_and_carry(total: Expr, lost: Expr, element: Expr) -> tuple[Expr, Expr]:
@@ -50,11 +51,11 @@ class _Walk:
         self._axis = one_axis(name, axis, x.ndim)
         self._size = x.shape[self._axis]
         self._dtype = promotion.NUMPY.total_type(x.dtype) if dtype is None else dt.parse(dtype)
-        self.wide = "float32" if self._dtype in dt.HALVES else self._dtype
+        self.wide = self._dtype.widened
         is_short = isinstance(self._size, int) and self._size <= SHORT
-        self.gathers_errors = dt.is_float(self._dtype) and not is_short
+        self.gathers_errors = self._dtype.is_float and not is_short
 
-    def run(self, step: Step, starts: list[int], working: str) -> Tensor:
+    def run(self, step: Step, starts: list[int], working: DType) -> Tensor:
         """A scan whose states have the type `working`."""
         name, axis, shape = self._name, self._axis, self._x.shape
         if self._size == 0:

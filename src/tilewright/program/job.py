@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
-from tilewright.ir import dtype as dt
 from tilewright.machine import Target
 from tilewright.measure import Bench, Ceilings, Measurer
 from tilewright.measure.inputs import Samples
@@ -89,7 +88,7 @@ class Job:
         """The fraction of `seconds` that the machine's arithmetic and bandwidth do not account for."""
         if ceilings is None:
             return 1.0
-        sizes = {tensor: tensor.size * dt.size(tensor.dtype) for tensor in self.task.dag.arguments}
+        sizes = {tensor: tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments}
         from_memory = sum(sizes[tensor] for tensor in self.task.constant_tensors) if cold else 0
         moving = from_memory / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
         return max(1 - max(self.task.dag.flops / ceilings.flops, moving) / seconds, LEAST_HEADROOM)

@@ -7,7 +7,6 @@ estimate sees what it breaks or saves there.
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from tilewright.ir import Dag, Operation
-from tilewright.ir import dtype as dt
 from tilewright.machine import Target
 from tilewright.program.layouts import Layouts, Node, Order, configurable_nodes
 from tilewright.program.program import Part, Program
@@ -27,7 +26,7 @@ def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
     """For each busy node whose rows are short, an order with long ones. Structure alone decides, so it is quick."""
     found = {}
     for node in configurable_nodes(dag) if target.kind == "llvm" else ():
-        full = FULL_ROW * target.vector_bytes // dt.size(node.op.output().dtype)
+        full = FULL_ROW * target.vector_bytes // node.op.output().dtype.bytes
         if iterations(node.op) >= LEAST_ITERATIONS and _row(node, node.order("defined")) < full:
             order = max(node.order("channels_first"), node.order("channels_last"), key=lambda x: _row(node, x))
             if _row(node, order) >= full:

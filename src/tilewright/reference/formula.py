@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tilewright.ir import Expr, Op, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.walk import postorder
 
 Array = NDArray[Any]
@@ -110,17 +111,17 @@ def _apply(node: Expr, args: list[Array], read: Reader) -> Any:
     return OPERATORS[node.op](*args)
 
 
-def _number(value: float, dtype: str) -> Array:
-    return np.array(value if dt.is_float(dtype) else dt.convert(value, dtype), dt.to_numpy(dtype))
+def _number(value: float, dtype: DType) -> Array:
+    return np.array(value if dtype.is_float else dtype.convert(value), dtype.numpy)
 
 
-def _cast(value: Array, dtype: str) -> Array:
-    target = dt.to_numpy(dtype)
-    if value.dtype == np.float64 and dtype == "bfloat16":  # ml_dtypes goes through float32, and so rounds twice.
+def _cast(value: Array, dtype: DType) -> Array:
+    target = dtype.numpy
+    if value.dtype == np.float64 and dtype == dt.BFLOAT16:  # ml_dtypes goes through float32, and so rounds twice.
         return dt.rounded_to_odd(value).astype(target)
     if value.dtype.kind != "f" or target.kind not in "iu":
         return value.astype(target)
-    low, high = dt.integer_range(dtype)
+    low, high = dtype.limits
     wide = np.trunc(value.astype(np.float64))
     too_large = wide >= float(high + 1)  # A power of two, so exact even where `high` is not.
     inside = np.where(too_large | np.isnan(wide), 0, np.maximum(wide, float(low)))

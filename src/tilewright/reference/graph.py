@@ -7,7 +7,6 @@ import numpy as np
 
 from tilewright.errors import CallError, needing_memory
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
-from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
 from tilewright.ir.graph import producers_first
 from tilewright.ir.symbolic import Signature
@@ -90,7 +89,7 @@ class _Evaluation:
             Stage(patch, self._read).fill(computed)
             places = np.broadcast_to(np.ravel_multi_index(tuple(subscripts), op.shape, "clip"), values.shape).ravel()
             if op.combine:
-                wide = np.longdouble if dt.is_float(op.dtype) and may_pile_up(patch) else result.dtype
+                wide = np.longdouble if op.dtype.is_float and may_pile_up(patch) else result.dtype
                 totals = result.astype(wide)
                 OPERATORS[op.combine].at(totals.reshape(-1), places, values.ravel().astype(wide))
                 result[...] = totals
@@ -127,7 +126,7 @@ class _Evaluation:
             if tensor.op not in needed:
                 return self._read(tensor, subscripts)
             needed[tensor.op][subscripts] = True
-            return np.zeros((), dt.to_numpy(tensor.dtype))
+            return np.zeros((), tensor.dtype.numpy)
 
         for tensor, rows in wanted.items():
             note(tensor, tuple(rows.T))
@@ -174,7 +173,7 @@ def _bind(tensors: Sequence[Any], inputs: Sequence[Any]) -> tuple[Dag, dict[Tens
 
 
 def _checked_input(tensor: Tensor, value: Any) -> Array:
-    dtype = dt.to_numpy(tensor.dtype)
+    dtype = tensor.dtype.numpy
     array = np.asarray(with_sign(value), dtype if type(value) in (int, float) else None)
     if array.dtype.newbyteorder("=") != dtype:
         raise CallError(f"input {tensor.name!r} must have dtype {tensor.dtype}, not {array.dtype}")

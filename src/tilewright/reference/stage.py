@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tilewright.ir import ComputeOp, Op, Operation
-from tilewright.ir import dtype as dt
 from tilewright.reference.formula import OPERATORS, Array, Formula, Reader, Variables
 
 BLOCK = 1 << 18  # The most iterations that are held in memory at once.
@@ -121,7 +120,7 @@ class Stage:
 
 
 def allocate(op: Operation) -> list[Array]:
-    return [np.zeros(tensor.shape, dt.to_numpy(tensor.dtype)) for tensor in op.outputs]
+    return [np.zeros(tensor.shape, tensor.dtype.numpy) for tensor in op.outputs]
 
 
 def _boxes(ranges: Sequence[range], limit: int) -> Iterator[tuple[range, ...]]:

@@ -1,7 +1,6 @@
 """From the result of a tuning run to its report."""
 
 from tilewright.api.results import TaskResult, TuneResult
-from tilewright.ir import dtype as dt
 from tilewright.records import versions
 from tilewright.report.data import Report, Row, Times
 from tilewright.report.names import shape_text
@@ -36,7 +35,7 @@ def _row(result: TaskResult, naive: bool) -> Row:
         inputs=tuple(map(shape_text, dag.inputs)),
         outputs=tuple(map(shape_text, dag.outputs)),
         flops=dag.flops,
-        bytes=sum(tensor.size * dt.size(tensor.dtype) for tensor in dag.arguments),
+        bytes=sum(tensor.size * tensor.dtype.bytes for tensor in dag.arguments),
         trials=result.trials,
         times=_times(result, naive),
         schedule=result.schedule.to_python(),

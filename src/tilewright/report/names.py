@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from tilewright.ir import Tensor
+from tilewright.ir import dtype as dt
 
 NODES_SHOWN = 3
 
@@ -20,4 +21,4 @@ def other_nodes(name: str, nodes: Iterable[str]) -> str:
 
 def shape_text(tensor: Tensor) -> str:
     sizes = "x".join(map(str, tensor.shape)) or "scalar"
-    return sizes if tensor.dtype == "float32" else f"{sizes} {tensor.dtype}"
+    return sizes if tensor.dtype == dt.FLOAT32 else f"{sizes} {tensor.dtype}"

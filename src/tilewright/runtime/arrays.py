@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from tilewright.display import counted
 from tilewright.errors import CallError, OutOfMemoryError
-from tilewright.ir import dtype as dtypes
 from tilewright.ir.values import from_number, with_sign
 from tilewright.runtime.artifact import Parameter
 from tilewright.runtime.dlpack import from_dlpack
@@ -37,7 +36,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], label: str = "an
 
 
 def empty_for(parameter: Parameter) -> Array:
-    return aligned_empty(parameter.shape, dtypes.to_numpy(parameter.dtype), label_of(parameter))
+    return aligned_empty(parameter.shape, parameter.dtype.numpy, label_of(parameter))
 
 
 def aligned_copy(array: Array, label: str = "an array") -> Array:
@@ -49,7 +48,7 @@ def aligned_copy(array: Array, label: str = "an array") -> Array:
 
 def allocator(parameter: Parameter) -> Callable[[], Array]:
     """A function that makes a new array for an output."""
-    dtype = dtypes.to_numpy(parameter.dtype)
+    dtype = parameter.dtype.numpy
     if parameter.nbytes < _ALIGNED_OUTPUT_BYTES:
         return partial(np.empty, parameter.shape, dtype)
     return partial(aligned_empty, parameter.shape, dtype, label_of(parameter))
@@ -62,7 +61,7 @@ def as_sequence(arrays: Any) -> Sequence[Any]:
 
 def is_dense(array: Array, parameter: Parameter) -> bool:
     """Whether generated code can use the array's memory as it is."""
-    return array.flags.c_contiguous and array.flags.aligned and array.dtype == dtypes.to_numpy(parameter.dtype)
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype == parameter.dtype.numpy
 
 
 def dense(array: Array, parameter: Parameter) -> Array:
@@ -112,7 +111,7 @@ def _overlaps_itself(array: Array) -> bool:
 
 def _checked(value: object, parameter: Parameter) -> Array:
     array = _view(value, parameter)
-    if array.dtype.newbyteorder("=") != dtypes.to_numpy(parameter.dtype):
+    if array.dtype.newbyteorder("=") != parameter.dtype.numpy:
         raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {array.dtype}")
     if array.shape != parameter.shape:
         raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {array.shape}")

@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, get_args
 
 from tilewright.display import printable
-from tilewright.ir import dtype as dtypes
+from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexCheck
+from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
 Role = Literal["input", "output", "constant", "status", "prepared"]
@@ -27,13 +28,13 @@ class Parameter:
 
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     role: Role
     setup_only: bool = False
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * dtypes.size(self.dtype)
+        return math.prod(self.shape) * self.dtype.bytes
 
     def __str__(self) -> str:
         return f"{printable(self.name)}: {self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -82,7 +83,7 @@ class Artifact:
     def described(cls, facts: Mapping[str, Any], code: bytes, listings: Mapping[str, Callable[[], str]]) -> Artifact:
         """The inverse of `describe`."""
         target = Target.from_json(json.dumps(facts["target"]))
-        parameters = tuple(Parameter(**{**fields, "shape": tuple(fields["shape"])}) for fields in facts["parameters"])
+        parameters = tuple(_parameter(**fields) for fields in facts["parameters"])
         for parameter in parameters:
             known = type(parameter.name) is str and parameter.role in get_args(Role)
             if not (known and all(map(_is_count, (*parameter.shape, parameter.nbytes)))):
@@ -91,7 +92,7 @@ class Artifact:
             raise ValueError(f"a workspace cannot have {facts['workspace_bytes']!r} bytes")
         checks = tuple(_check(*fields) for fields in facts.get("checks", ()))
         statuses = [(each.shape, each.dtype) for each in parameters if each.role == "status"]
-        if statuses != ([((2,), "int64")] if checks else []):
+        if statuses != ([((2,), dt.INT64)] if checks else []):
             raise ValueError("its status does not fit its checks")
         return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings, checks)
 
@@ -103,6 +104,10 @@ class Artifact:
     def from_bytes(cls, data: bytes) -> Artifact:
         facts, _, code = data.partition(b"\n")
         return cls.described(json.loads(facts), code, {})
+
+
+def _parameter(shape: list[int], dtype: str, **others: Any) -> Parameter:
+    return Parameter(shape=tuple(shape), dtype=DType(dtype), **others)
 
 
 def _check(stage: object, tensor: object, lowest: int, highest: int, is_unsigned: object) -> IndexCheck:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.ir import dtype as dtypes
+from tilewright.ir import dtype as dt
 
 # From dlpack.h: where a DLDataType's code lies in each kind of capsule, and two of the codes.
 _TYPE_CODE_OFFSET = {b"dltensor": 20, b"dltensor_versioned": 52}
@@ -39,4 +39,4 @@ def from_dlpack(tensor: Any) -> NDArray[Any]:
     """A view of the tensor's memory, which for a negated tensor lacks the sign."""
     source: Any = _Relabelling(tensor)
     array = np.from_dlpack(source)
-    return array.view(dtypes.to_numpy("bfloat16")) if source.was_bfloat16 else array
+    return array.view(dt.BFLOAT16.numpy) if source.was_bfloat16 else array

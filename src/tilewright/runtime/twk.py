@@ -15,7 +15,6 @@ import numpy as np
 from tilewright.errors import StorageError
 from tilewright.files.protection import Role, protect
 from tilewright.files.writing import replacing
-from tilewright.ir import dtype as dtypes
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
 
@@ -101,7 +100,7 @@ def _decode(header: dict[str, Any], sections: Mapping[str, Array]) -> tuple[Arti
     stored = {}
     for position, data in _group(sections, "buffer/"):
         parameter = artifact.parameters[int(position)]
-        stored[int(position)] = data.view(dtypes.to_numpy(parameter.dtype)).reshape(parameter.shape)
+        stored[int(position)] = data.view(parameter.dtype.numpy).reshape(parameter.shape)
     return artifact, stored
 
 

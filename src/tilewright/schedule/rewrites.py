@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
+from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import builtin_reducer
 from tilewright.ir.transform import copy_reduce_axes
 from tilewright.ir.walk import Substitution
@@ -40,7 +41,7 @@ def write_cache(stage: StageState, op: ComputeOp, name: str) -> tuple[ComputeOp,
     body, init = tuple(map(bind, op.body)), tuple(map(bind, op.init))
     if not op.reducer:
         body = tuple(
-            arith.storable(arith.select(inside, value, 0 if value.dtype != "bool" else False)) for value in body
+            arith.storable(arith.select(inside, value, 0 if value.dtype != dt.BOOL else False)) for value in body
         )
     where = arith.all_of([inside, bind(op.where)]) if op.reducer else TRUE
     cache = replace(

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.dag import scan_first_rows
 from tilewright.machine import Target
 from tilewright.schedule import steps
@@ -134,7 +133,7 @@ def _arrange_for_gpu(stage: Stage) -> None:
 
 def _arrange_for_cpu(stage: Stage, target: Target) -> None:
     assert isinstance(op := stage.op, ComputeOp)
-    lanes = target.vector_bytes // dt.size(op.body[0].dtype)
+    lanes = target.vector_bytes // op.body[0].dtype.bytes
     if stage.needed.reads_data:
         _arrange_fallback(stage, op, lanes)
         return

@@ -64,7 +64,7 @@ def _chosen_from(value: Expr) -> list[Tensor] | None:
 
 
 def _float_nodes(root: Expr) -> list[Expr]:
-    return list(postorder([root], lambda node: dt.is_float(node.dtype)))
+    return list(postorder([root], lambda node: node.dtype.is_float))
 
 
 def _finiteness_test(name: str, axes: Sequence[Axis], value: Expr) -> tuple[ComputeOp, ComputeOp]:
@@ -91,7 +91,7 @@ def _without_guard(op: ComputeOp) -> SumWithZeros | None:
     for factor, other in (product.args, product.args[::-1]):
         padded = _formula_of(factor.args[0] if factor.op is Op.CAST else factor)
         if padded is not None and _is_zero_otherwise(padded) and guard <= set(arith.conjuncts(padded.args[0])):
-            return SumWithZeros(op, replace(op, body=(product,)), other if dt.is_float(other.dtype) else None)
+            return SumWithZeros(op, replace(op, body=(product,)), other if other.dtype.is_float else None)
     return None
 
 
@@ -102,7 +102,7 @@ def _is_zero_otherwise(value: Expr) -> bool:
 def _without_cold_terms(op: ComputeOp) -> SumWithZeros | None:
     """Matches a factor that is zero unless an equation holds, which then decides some of the axes."""
     term = op.body[0]
-    widened = term.op is Op.CAST and not any(dt.is_float(node.dtype) for node in (term, *term.args))
+    widened = term.op is Op.CAST and not any(node.dtype.is_float for node in (term, *term.args))
     product = term.args[0] if widened else term  # Integers are summed in 64 bits.
     for factor in product.args if product.op is Op.MUL else [term]:
         choice = _spelled_out(factor)
@@ -116,7 +116,7 @@ def _without_cold_terms(op: ComputeOp) -> SumWithZeros | None:
             body = arith.select(exists, substitute(kept, point), const(0, kept.dtype))
             remaining = tuple(axis for axis in op.reduce_axis if axis.var not in point)
             shortened = replace(op, body=(body,), reducer=op.reducer if remaining else None, reduce_axis=remaining)
-            multiplies_floats = factor is not term and dt.is_float(term.dtype)
+            multiplies_floats = factor is not term and term.dtype.is_float
             return SumWithZeros(op, shortened, term.args[factor is term.args[0]] if multiplies_floats else None)
     return None
 

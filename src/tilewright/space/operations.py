@@ -26,7 +26,7 @@ def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -
     for node in postorder(values, lambda node: node.op is not Op.LOAD and node.dtype != dt.INDEX):
         fused = node.op in (Op.ADD, Op.SUB) and any(arg.op is Op.MUL for arg in node.args)
         test = node.args[0] if node.op is Op.SELECT else node
-        decided = test.dtype == "bool" and not test.reads_data and test.vars <= unrolled.keys()
+        decided = test.dtype == dt.BOOL and not test.reads_data and test.vars <= unrolled.keys()
         if not fused and not decided:
             each = 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
             total += each * math.prod(unrolled.get(variable, 1) for variable in node.vars)

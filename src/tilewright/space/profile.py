@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from tilewright.caching import cached_property
 from tilewright.ir import ComputeOp, Expr, Op, Tensor, const
-from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Substitution, postorder, reads
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
@@ -129,7 +128,7 @@ def _profile(
         strides = tuple(stride_along(offset, variable) for variable in variables)
         constant = source in fixed
         return Operand(
-            source.number, tensor.value_index, tensor.shape, dt.size(tensor.dtype), load.args, strides, constant
+            source.number, tensor.value_index, tensor.shape, tensor.dtype.bytes, load.args, strides, constant
         )
 
     written = [bind(formulas.own(stage, value)) for value in op.expressions]

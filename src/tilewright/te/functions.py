@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Op, arith, expr, powers
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 
 def const(value: float, dtype: Any = None) -> Expr:
@@ -19,26 +20,26 @@ def const(value: float, dtype: Any = None) -> Expr:
     return cast(number, dtype) if isinstance(number, Expr) else arith.literal(number, _parse(dtype))
 
 
-def _parse(dtype: Any) -> str:
+def _parse(dtype: Any) -> DType:
     return dt.INDEX if isinstance(dtype, str) and dtype == dt.INDEX else dt.parse(dtype)
 
 
 def min_value(dtype: Any) -> Expr:
     """The lowest finite value."""
-    return expr.const(dt.finite_range(dt.parse(dtype))[0], dt.parse(dtype))
+    return expr.const(dt.parse(dtype).limits[0], dt.parse(dtype))
 
 
 def max_value(dtype: Any) -> Expr:
     """The largest finite value."""
-    return expr.const(dt.finite_range(dt.parse(dtype))[1], dt.parse(dtype))
+    return expr.const(dt.parse(dtype).limits[1], dt.parse(dtype))
 
 
 def cast(value: Any, dtype: Any) -> Expr:
     """As `astype`: an integer wraps, and a float made an integer truncates and saturates."""
     (number,) = arith.operands(value)
     element = _parse(dtype)
-    if not isinstance(number, Expr) and (isinstance(number, float) or dt.is_float(element)):
-        number = arith.literal(number, element if dt.is_float(element) else "float64")
+    if not isinstance(number, Expr) and (isinstance(number, float) or element.is_float):
+        number = arith.literal(number, element if element.is_float else dt.FLOAT64)
     return arith.cast(element, arith.as_expr(number))
 
 
@@ -77,7 +78,7 @@ def truncdiv(a: Any, b: Any) -> Expr:
 def truncmod(a: Any, b: Any) -> Expr:
     """The remainder with the sign of `a`, as in C."""
     a, b = arith.alike(a, b)
-    if dt.is_float(a.dtype):
+    if a.dtype.is_float:
         return arith.call("fmod", a, b)
     return arith.select(b == 0, 0, a - truncdiv(a, b) * b)
 

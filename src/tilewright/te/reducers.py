@@ -9,25 +9,28 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import TRUE, Axis, Expr, Op, Reducer, arith, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import Reduced, Reduction
+from tilewright.ir.dtype import DType
 from tilewright.ir.reducer import accumulated, builtin_reducer, define_reducer
 
 _MANY_FACTORS = 4096
 
 
-def _reduce(make: Callable[[list[str]], Reducer], expr: Any, axis: Any, where: Any, init: Any) -> Any:
+def _reduce(make: Callable[[list[DType]], Reducer], expr: Any, axis: Any, where: Any, init: Any) -> Any:
     several = isinstance(expr, tuple | list)
     axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
     if not all(isinstance(each, Axis) and each.reduces for each in axes) or len(set(axes)) < len(axes):
         raise DefinitionError(f"axis= takes distinct axes made by te.reduce_axis, not {axis!r}")
     values = [arith.as_expr(value) for value in (expr if several else [expr])]
-    sources = tuple(arith.widen(x, "float32") if x.dtype in dt.HALVES else arith.storable(x) for x in values)
+    sources = tuple(arith.widen(x, dt.FLOAT32) if x.dtype.is_narrow_float else arith.storable(x) for x in values)
     reducer = make([source.dtype for source in sources])
-    dtypes = tuple(x.dtype if x.dtype in dt.HALVES else source.dtype for x, source in zip(values, sources, strict=True))
-    is_product = reducer.operators == (Op.MUL,) and sources[0].dtype == "float32"
+    dtypes = tuple(
+        x.dtype if x.dtype.is_narrow_float else source.dtype for x, source in zip(values, sources, strict=True)
+    )
+    is_product = reducer.operators == (Op.MUL,) and sources[0].dtype == dt.FLOAT32
     if is_product and math.prod(each.extent.hi for each in axes) > _MANY_FACTORS:
         # In any order, every factor's rounding reaches the result. Blocks cannot help that, but more digits do.
-        sources = (arith.widen(sources[0], "float64"),)
-        reducer = make(["float64"])
+        sources = (arith.widen(sources[0], dt.FLOAT64),)
+        reducer = make([dt.FLOAT64])
     starts = () if init is None else init if isinstance(init, tuple | list) else (init,)
     if starts and len(starts) != len(sources):
         raise DefinitionError(f"init= has {len(starts)} values for a reduction of {len(sources)}")
@@ -48,11 +51,11 @@ def _term(value: Any, dtype: Any) -> Expr:
 def _builtin(op: Op, summary: str) -> Callable[..., Any]:
     is_total = op in (Op.ADD, Op.MUL)
 
-    def make(dtypes: list[str]) -> Reducer:
+    def make(dtypes: list[DType]) -> Reducer:
         if len(dtypes) != 1:
             raise DefinitionError("this reducer folds one value; make one for tuples with te.comm_reducer")
-        if is_total and dtypes[0] == "bool":
-            return builtin_reducer(Op.MAX if op is Op.ADD else Op.MIN, "bool")
+        if is_total and dtypes[0] == dt.BOOL:
+            return builtin_reducer(Op.MAX if op is Op.ADD else Op.MIN, dt.BOOL)
         return builtin_reducer(op, dtypes[0])
 
     def reduce(expr: Any, *rest: Any, axis: Any = None, where: Any = None, init: Any = None, dtype: Any = None) -> Any:
@@ -90,7 +93,7 @@ def comm_reducer(
         def combine(so_far: tuple[Expr, ...], new: tuple[Expr, ...]) -> Sequence[Any]:
             return _listed(fcombine(so_far, new) if isinstance(expr, tuple | list) else fcombine(so_far[0], new[0]))
 
-        def make(dtypes: list[str]) -> Reducer:
+        def make(dtypes: list[DType]) -> Reducer:
             return define_reducer(str(name), dtypes, combine, _listed(fidentity(*dtypes)), commutative)
 
         return _reduce(make, expr, axis, where, init)

@@ -12,7 +12,7 @@ from tilewright.ir.ranges import check_reads
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """An input, float32 unless `dtype` says otherwise."""
-    return define.placeholder(shape, "float32" if dtype is None else dtype, name)
+    return define.placeholder(shape, dt.FLOAT32 if dtype is None else dtype, name)
 
 
 def compute(
@@ -37,7 +37,7 @@ def reduce_axis(dom: Sequence[Any], name: str = "rv") -> Axis:
     if not isinstance(dom, Sequence) or len(dom) != 2:
         raise DefinitionError(f"the range {name!r} must be a pair (begin, end), not {dom!r}")
     bounds = [arith.as_expr(int(x) if isinstance(x, float) and x.is_integer() else x) for x in dom]
-    if any(dt.is_float(bound.dtype) for bound in bounds):
+    if any(bound.dtype.is_float for bound in bounds):
         raise DefinitionError(f"the bounds of the range {name!r} must be integers, not {tuple(dom)}")
     begin, end = (arith.cast(dt.INDEX, bound) for bound in bounds)
     extent = index.sub(end, begin)
@@ -49,7 +49,7 @@ def reduce_axis(dom: Sequence[Any], name: str = "rv") -> Axis:
 def var(name: str = "tindex", dtype: Any = "int32") -> Expr:
     """A symbolic size, read from the shapes at each call; or a scalar parameter, if listed among the tensors."""
     element = dt.parse(dtype)
-    return size_variable(str(name), dt.INDEX if element in ("int32", "int64") else element)
+    return size_variable(str(name), dt.INDEX if element in (dt.INT32, dt.INT64) else element)
 
 
 def size_var(name: str = "size", dtype: Any = "int32") -> Expr:

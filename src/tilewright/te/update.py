@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tilewright.errors import DefinitionError
 from tilewright.ir import ComputeOp, Op, Tensor, arith, define
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.ranges import check_reads
 from tilewright.ir.update import COMBINATIONS, UpdateOp, may_pile_up
 
@@ -48,10 +49,10 @@ def update(
     return define.broadcast(lambda x: arith.cast(base.dtype, x), op.output(), name=name)
 
 
-def _working_type(dtype: str, operator: Op | None, patch: ComputeOp) -> str:
+def _working_type(dtype: DType, operator: Op | None, patch: ComputeOp) -> DType:
     """Lowering carries a long sum's rounding errors along. A long product is gathered in a wider type."""
-    if operator is None or not dt.is_float(dtype):
+    if operator is None or not dtype.is_float:
         return dtype
     if operator is Op.MUL and may_pile_up(patch):
-        return "float64"
-    return dt.arithmetic_type(dtype)
+        return dt.FLOAT64
+    return dtype.arithmetic

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.ir import dtype as dt
 from tilewright.loading import load_artifact
 from tilewright.machine import Target
 from tilewright.measure.timing import Timer, time_interleaved
@@ -91,5 +92,5 @@ def _loop(target: Target, steps: int, passes: int, reading: bool) -> Timer:
     }}"""
     data = aligned_empty((target.threads * steps * CHAINS * lanes,), np.dtype(np.float32))
     data.fill(0.5)
-    artifact = Artifact(target, (Parameter("data", data.shape, "float32", "input"),), compile_module(text, target))
+    artifact = Artifact(target, (Parameter("data", data.shape, dt.FLOAT32, "input"),), compile_module(text, target))
     return load_artifact(artifact).bind([data], []).time

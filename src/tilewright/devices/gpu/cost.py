@@ -7,7 +7,6 @@ from dataclasses import astuple, dataclass
 from tilewright.devices.gpu.machine import Device
 from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Tensor, index
-from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Substitution
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.plan import plan_schedule
@@ -110,7 +109,7 @@ def _survey(root: Nest, device: Device) -> _Launch:
     for nest in nests:
         _count(launch, nest, (*nest.outer[len(root.outer) :], *nest.loops), homes)
         outside.update(load.value for load in nest.loads if load.value not in homes)
-    launch.footprint = sum(tensor.size * dt.size(tensor.dtype) for tensor in outside)
+    launch.footprint = sum(tensor.size * tensor.dtype.bytes for tensor in outside)
     if launch.threads > device.max_threads or launch.shared_bytes > device.shared_bytes:
         raise ScheduleError(
             f"the launch that computes {root.stage.name!r} needs {launch.threads} threads and {launch.shared_bytes} "
@@ -139,13 +138,13 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
     elements = math.prod(typical_extent(span.size) for span in nest.region) * len(nest.tensors)
     visits = runs / _steps([loop for loop in loops if loop in nest.loops])
     if nest.tensors[0] in homes and is_shared:
-        launch.shared_bytes += elements * dt.size(nest.tensors[0].dtype) * (1 + stage.double_buffered)
+        launch.shared_bytes += elements * nest.tensors[0].dtype.bytes * (1 + stage.double_buffered)
         launch.barriers += visits * (0.5 if stage.double_buffered else 1)
         launch.double_buffered += stage.double_buffered
         launch.turned += stage.layout is not None
         launch.registers += elements / own_threads * stage.double_buffered
     elif nest.tensors[0] in homes:
-        launch.registers += math.ceil(elements / own_threads) * virtual * max(dt.size(nest.tensors[0].dtype) // 4, 1)
+        launch.registers += math.ceil(elements / own_threads) * virtual * max(nest.tensors[0].dtype.bytes // 4, 1)
     if team := [loop for loop in nest.loops if loop.reduces and loop.kind.startswith("threadIdx")]:
         launch.arithmetic += visits * 3 * math.log2(_steps(team))
         launch.barriers += visits * (1 + math.log2(_steps(team)))
@@ -159,7 +158,7 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
         count = runs / _steps(
             [x for x in loops if x.var not in access.vars and (x in straight or (writes and x.reduces))]
         )
-        lanes, nbytes = _lanes(access, straight, home), dt.size(access.dtype)
+        lanes, nbytes = _lanes(access, straight, home), access.dtype.bytes
         if home:
             launch.shared_accesses += count / lanes
             launch.shared_traffic += count * max(nbytes, 8 / lanes)
@@ -185,7 +184,7 @@ def _lanes(access: Expr, straight: Sequence[Loop], home: Nest | None) -> int:
     for loop in reversed(straight):
         follows = factors.get(loop.var) == 1 or any(t.op is Op.FLOORMOD and loop.var in t.vars for t in factors)
         if follows and (home or loop.kind == "vectorize"):
-            return math.gcd(typical_extent(loop.extent), max(16 // dt.size(access.dtype), 1))
+            return math.gcd(typical_extent(loop.extent), max(16 // access.dtype.bytes, 1))
     return 1
 
 
@@ -199,4 +198,4 @@ def _bytes_moved(access: Expr, path: Sequence[Loop], width: int) -> float:
         dict.fromkeys(access.vars, ZERO),
     )
     step = index.sub(Substitution(origin | {thread: ONE})(offset), Substitution(origin)(offset))
-    return float(min(abs(step.hi) * dt.size(access.dtype), _SECTOR_BYTES)) or width / 8
+    return float(min(abs(step.hi) * access.dtype.bytes, _SECTOR_BYTES)) or width / 8

@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
-from tilewright.frontend.registry import DType, operator
+from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor, define
+from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.stages import stage
 
@@ -28,7 +30,7 @@ def _shaped_like(x: Value, result: Tensor) -> Value:
     return Value(result).transposed((0, 2, 1, 3)).reshaped((batch, positions, heads * features))
 
 
-def _scaled_products(query: Tensor, key: Tensor, scale: float, dtype: str) -> Tensor:
+def _scaled_products(query: Tensor, key: Tensor, scale: float, dtype: DType) -> Tensor:
     """ONNX scales before the product, so a score overflows only if it does so once it is scaled."""
     if abs(scale) < 1:
         query = ops.elementwise(lambda q: te.cast(q, dtype) * scale, query, name="attention.query")
@@ -66,7 +68,7 @@ def attention(
         raise ModelImportError("past_key and past_value must come together")
     sharing = query.shape[1] // present[0].shape[1]
     key, value = (ops.repeat(each, sharing, 1) if sharing > 1 else each for each in present)
-    wide = "float64" if "float64" in (q.dtype, softmax_precision) else "float32"
+    wide = dt.FLOAT64 if dt.FLOAT64 in (q.dtype, softmax_precision) else dt.FLOAT32
     steps = [scores := _scaled_products(query, key, query.shape[3] ** -0.5 if scale is None else scale, wide)]
     if softcap > 0:
         scores = ops.elementwise(lambda s: softcap * te.tanh(s / softcap), scores, name="attention.softcap")
@@ -82,7 +84,7 @@ def attention(
         if mask:
             seen.append(j < mask.shape[-1])  # Keys past a short mask are hidden.
             entry = define.broadcast_read(mask.tensor(), (b, h, i, j))
-            if mask.dtype == "bool":
+            if mask.dtype == dt.BOOL:
                 seen, entry = [*seen, entry], te.const(0, wide)
         return te.if_then_else(te.all(*seen), te.cast(entry, wide), -math.inf)
 

@@ -67,7 +67,7 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> T
     classes, off_on = indices.tensor(), values.tensor()
 
     def element(*i: Expr) -> Expr:
-        hot = from_end(te.cast(classes(*replaced(i, axis)), "int64"), count) == i[axis]
+        hot = from_end(te.cast(classes(*replaced(i, axis)), dt.INT64), count) == i[axis]
         return te.if_then_else(hot, off_on(1), off_on(0))
 
     return stage((*indices.shape[:axis], count, *indices.shape[axis:]), element, "one_hot")
@@ -108,10 +108,10 @@ def _scatter(data: Tensor, new: Tensor, place: Callable[..., Sequence[Expr]], re
     total = te.update(data, new.shape, lambda *i: (place(*i), new(*i)), _COMBINATIONS[reduction], "scatter")
     if reduction != "mean":
         return total
-    counts = te.update(ops.full(data.shape, 1, "int64"), new.shape, lambda *i: (place(*i), 1), "add", "count")
+    counts = te.update(ops.full(data.shape, 1, dt.INT64), new.shape, lambda *i: (place(*i), 1), "add", "count")
 
     def mean(*i: Expr) -> Expr:
-        count = te.cast(counts(*i), dt.arithmetic_type(data.dtype))
-        return te.cast(total(*i) / count if dt.is_float(data.dtype) else total(*i) // count, data.dtype)
+        count = te.cast(counts(*i), data.dtype.arithmetic)
+        return te.cast(total(*i) / count if data.dtype.is_float else total(*i) // count, data.dtype)
 
     return stage(data.shape, mean, "scatter_mean")

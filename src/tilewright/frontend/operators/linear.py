@@ -31,13 +31,13 @@ def gemm(
     is_whole = float(alpha).is_integer() and float(beta).is_integer()
 
     def scaled(x: Any, factor: float) -> Any:
-        if dt.is_float(a.dtype):
+        if a.dtype.is_float:
             return x if factor == 1 else x * factor
         if is_whole:
-            return te.cast(x, a.dtype) * te.const(dt.convert(int(factor), a.dtype), a.dtype)
-        return te.cast(x, "float64") * factor
+            return te.cast(x, a.dtype) * te.const(a.dtype.convert(int(factor)), a.dtype)
+        return te.cast(x, dt.FLOAT64) * factor
 
-    product = ops.matmul(a.tensor(), b.tensor(), bool(transA), bool(transB), dt.arithmetic_type(a.dtype))
+    product = ops.matmul(a.tensor(), b.tensor(), bool(transA), bool(transB), a.dtype.arithmetic)
     if c is None or beta == 0:
         result = product if alpha == 1 else ops.elementwise(lambda p: scaled(p, alpha), product, name="gemm")
         return as_dtype(result, a.dtype, "gemm")

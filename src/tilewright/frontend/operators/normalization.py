@@ -6,16 +6,18 @@ from typing import Any, Literal
 from tilewright import ops, te
 from tilewright.frontend.operators.pointwise import cast, formula, wide, widening
 from tilewright.frontend.operators.reductions import reduced
-from tilewright.frontend.registry import DType, operator
+from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ops.arguments import one_axis, replaced
 from tilewright.ops.normalization import standard_scores
 from tilewright.ops.reductions import Folding
 from tilewright.ops.shapes import ravel
 from tilewright.ops.stages import stage
 
-FLOAT = DType("float32")
+FLOAT = dt.FLOAT32
 
 
 def _from_axis(x: Value, axis: int) -> list[int]:
@@ -49,7 +51,7 @@ _register_softmax("Hardmax", _hardmax)
 
 
 def _stashed(x: Value, stash_type: DType) -> Value:
-    return cast(x, to=stash_type) if stash_type == "float64" else x
+    return cast(x, to=stash_type) if stash_type == dt.FLOAT64 else x
 
 
 @operator("LayerNormalization")
@@ -90,7 +92,7 @@ def batch_norm(
     spatial: Literal[0, 1] = 1,
 ) -> list[Any]:
     # The data and the parameters may each have a type of their own.
-    dtype = DType("float64") if "float64" in (x.dtype, scale.dtype, mean.dtype) else FLOAT
+    dtype = dt.FLOAT64 if dt.FLOAT64 in (x.dtype, scale.dtype, mean.dtype) else FLOAT
     data, gain, shift, centre, spread = (cast(each, to=dtype) for each in (x, scale, bias, mean, var))
     if not spatial and gain.ndim > 1:  # Each element of a sample has its own parameters.
         y = formula(
@@ -102,7 +104,7 @@ def batch_norm(
             centre,
             spread,
         )
-        return [cast(y, to=DType(x.dtype))]
+        return [cast(y, to=x.dtype)]
     if x.ndim == 1:  # One channel.
         data = data.reshaped((x.size, 1))
     running = []
@@ -116,7 +118,7 @@ def batch_norm(
         centre, spread = seen
     statistics = (centre.tensor(), spread.tensor())
     y = data.like(ops.batch_norm(data.stored, *statistics, gain.tensor(), shift.tensor(), data.position(1), epsilon))
-    return [cast(y.reshaped(x.shape), to=DType(x.dtype)), *running]
+    return [cast(y.reshaped(x.shape), to=x.dtype), *running]
 
 
 def _samples_first(x: Value) -> Value:
@@ -142,7 +144,7 @@ def group_norm(
 ) -> Value:
     data = _samples_first(_stashed(x, stash_type))
     y = ops.group_norm(data.stored, num_groups, scale.tensor(), bias.tensor(), data.position(1), epsilon)
-    return cast(data.like(y), to=DType(x.dtype))
+    return cast(data.like(y), to=x.dtype)
 
 
 @operator("MeanVarianceNormalization")

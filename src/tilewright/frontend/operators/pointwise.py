@@ -9,10 +9,11 @@ import numpy as np
 
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
-from tilewright.frontend.registry import DType, operator
+from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, broadcasting
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 # fmt: off
 _UNARY = {
@@ -62,7 +63,7 @@ def formula(name: str, function: Callable[..., Any], *values: Value) -> Value:
 
 def wide(x: Value) -> Value:
     """A 16-bit float as float32."""
-    return cast(x, to=DType("float32")) if x.dtype in dt.HALVES else x
+    return cast(x, to=dt.FLOAT32) if x.dtype.is_narrow_float else x
 
 
 def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
@@ -70,7 +71,7 @@ def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
 
     @functools.wraps(converter)
     def widened(x: Value, *rest: Any, **attributes: Any) -> Value:
-        return cast(converter(wide(x), *rest, **attributes), to=DType(x.dtype))
+        return cast(converter(wide(x), *rest, **attributes), to=x.dtype)
 
     return widened
 
@@ -103,7 +104,7 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 @operator("Erf")
 def erf(x: Value) -> Value:
-    return formula("erf", lambda v: te.cast(te.erf(te.cast(v, dt.promote(x.dtype, "float32"))), x.dtype), x)
+    return formula("erf", lambda v: te.cast(te.erf(te.cast(v, dt.promote(x.dtype, dt.FLOAT32))), x.dtype), x)
 
 
 @operator("IsInf")
@@ -172,14 +173,14 @@ def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
 
     def shifted(v: Expr, by: float) -> Any:
         """In integers, since no float holds every int64. A fraction is cut off toward zero."""
-        total = v + te.const(dt.convert(math.floor(by), x.dtype), x.dtype)
+        total = v + te.const(x.dtype.convert(math.floor(by)), x.dtype)
         return total if by == math.floor(by) else total + te.cast(total < 0, x.dtype)
 
     def of_an_integer(v: Expr) -> Expr:
-        level = te.cast(v, "float64")
+        level = te.cast(v, dt.FLOAT64)
         return te.if_then_else(level < -lambd, shifted(v, bias), te.if_then_else(level > lambd, shifted(v, -bias), 0))
 
-    return formula("shrink", of_a_float if dt.is_float(x.dtype) else of_an_integer, x)
+    return formula("shrink", of_a_float if x.dtype.is_float else of_an_integer, x)
 
 
 @operator("Gelu")
@@ -214,7 +215,7 @@ def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> V
 
 @operator("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, to=DType(like.dtype))
+    return cast(x, to=like.dtype)
 
 
 @operator("Identity")

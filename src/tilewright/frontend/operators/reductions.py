@@ -9,6 +9,7 @@ from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ops.arguments import some_axes
 from tilewright.ops.pointwise import as_dtype
 
@@ -16,15 +17,15 @@ Reduce = Callable[[Tensor, Any, bool], Tensor]  # From a tensor, its axes and ke
 
 
 def _wide(x: Tensor) -> Tensor:
-    return as_dtype(x, "float32" if x.dtype in (*dt.HALVES, "float32") else "float64", "widen")
+    return as_dtype(x, dt.FLOAT32 if x.dtype.widened == dt.FLOAT32 else dt.FLOAT64, "widen")
 
 
 def _mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    if dt.is_float(x.dtype):
+    if x.dtype.is_float:
         return ops.mean(x, axes, keepdims)
     count = math.prod(x.shape[n] for n in axes)
-    if dt.size(x.dtype) < 8:
-        return ops.elementwise(te.truncdiv, ops.sum(ops.cast(x, "int64"), axes, keepdims), count, name="mean")
+    if x.dtype.bytes < 8:
+        return ops.elementwise(te.truncdiv, ops.sum(ops.cast(x, dt.INT64), axes, keepdims), count, name="mean")
     # A sum of 64-bit integers may overflow where their mean does not, so each is divided first.
     quotients = ops.sum(ops.floor_divide(x, count), axes, keepdims)
     remainders = ops.sum(ops.mod(x, count), axes, keepdims)
@@ -44,13 +45,13 @@ _REDUCTIONS: dict[str, Reduce] = {
     "ReduceMean": _mean,
     "ReduceL1": lambda x, *how: ops.sum(ops.abs(x), *how),
     "ReduceL2": lambda x, *how: ops.sqrt(ops.sum(ops.square(_wide(x)), *how)),
-    "ReduceSumSquare": lambda x, *how: ops.sum(ops.square(as_dtype(x, dt.arithmetic_type(x.dtype), "widen")), *how),
+    "ReduceSumSquare": lambda x, *how: ops.sum(ops.square(as_dtype(x, x.dtype.arithmetic, "widen")), *how),
     "ReduceLogSum": lambda x, *how: ops.log(ops.sum(_wide(x), *how)),
     "ReduceLogSumExp": lambda x, *how: ops.logsumexp(_wide(x), *how),
 }
 
 
-def reduced(function: Reduce, x: Value, axes: Sequence[int] | None, keepdims: int, dtype: str | None = None) -> Value:
+def reduced(function: Reduce, x: Value, axes: Sequence[int] | None, keepdims: int, dtype: DType | None = None) -> Value:
     """Reduce in the layout that `x` has. The dimensions that remain keep their order."""
     gone = some_axes(x.name, axes, x.ndim)
     result = function(x.stored, [x.position(n) for n in gone], bool(keepdims))
@@ -77,12 +78,12 @@ for _op_type, _function in _REDUCTIONS.items():
 
 @operator("ArgMax")
 def argmax(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    return reduced(lambda t, a, k: ops.argmax(t, a, k, bool(select_last_index)), x, [axis], keepdims, "int64")
+    return reduced(lambda t, a, k: ops.argmax(t, a, k, bool(select_last_index)), x, [axis], keepdims, dt.INT64)
 
 
 @operator("ArgMin")
 def argmin(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    return reduced(lambda t, a, k: ops.argmin(t, a, k, bool(select_last_index)), x, [axis], keepdims, "int64")
+    return reduced(lambda t, a, k: ops.argmin(t, a, k, bool(select_last_index)), x, [axis], keepdims, dt.INT64)
 
 
 @operator("CumSum")

@@ -114,7 +114,7 @@ def _mix(x: Tensor, axis: int, sources: Array, cubic: float | None, widening: fl
         weights *= (neighbours >= 0) & (neighbours < size)
     totals = weights.sum(axis=1, keepdims=True)
     weights /= np.where(totals == 0, 1, totals)
-    wide = np.float64 if x.dtype in ("float64", "int32", "uint32", "int64", "uint64") else np.float32
+    wide = np.float64 if x.dtype in (dt.FLOAT64, dt.INT32, dt.UINT32, dt.INT64, dt.UINT64) else np.float32
     factors = Value(weights.astype(wide), name="resize.weights").tensor()
     table = Value(neighbours.clip(0, size - 1).astype(np.int32), name="resize.positions").tensor()
 
@@ -133,10 +133,10 @@ def _mix(x: Tensor, axis: int, sources: Array, cubic: float | None, widening: fl
 def _finish(x: Value, result: Tensor, inside: dict[int, Array], fill: float) -> Value:
     """Back to the type of `x`, with `fill` wherever the source lay outside the input."""
     masks = {axis: Value(mask, name="resize.inside").tensor() for axis, mask in inside.items() if not mask.all()}
-    outside = te.const(dt.convert(fill if dt.is_float(x.dtype) else float(np.rint(fill)), x.dtype), x.dtype)
+    outside = te.const(x.dtype.convert(fill if x.dtype.is_float else float(np.rint(fill))), x.dtype)
 
     def element(*i: Expr) -> Expr:
-        value = te.cast(result(*i) if dt.is_float(x.dtype) else te.nearbyint(result(*i)), x.dtype)
+        value = te.cast(result(*i) if x.dtype.is_float else te.nearbyint(result(*i)), x.dtype)
         return te.if_then_else(te.all(True, *(mask(i[axis]) for axis, mask in masks.items())), value, outside)
 
     return x.like(stage(result.shape, element, "resize") if masks or result.dtype != x.dtype else result)

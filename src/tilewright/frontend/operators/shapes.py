@@ -10,7 +10,6 @@ from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value
 from tilewright.ir import define
-from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import one_axis, some_axes
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
@@ -140,7 +139,7 @@ def split(x: Value, sizes: Value | None = None, *, outputs: int, axis: int = 0, 
 
 @operator("Pad")
 def pad_2(x: Value, *, pads: Sequence[int], mode: PadMode = "constant", value: float = 0.0) -> Value:
-    return _pad(x, pads, range(x.ndim), dt.convert(value, x.dtype), mode)
+    return _pad(x, pads, range(x.ndim), x.dtype.convert(value), mode)
 
 
 @operator("Pad", since=11)

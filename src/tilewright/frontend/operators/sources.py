@@ -8,9 +8,10 @@ import numpy as np
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
 from tilewright.frontend.model import Array
-from tilewright.frontend.registry import DType, operator
+from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, broadcasting
 from tilewright.ir import Tensor
+from tilewright.ir.dtype import DType
 from tilewright.ops.stages import stage
 
 

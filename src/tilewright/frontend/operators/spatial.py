@@ -10,6 +10,7 @@ from tilewright.frontend.operators.reductions import reduced
 from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, channels_last
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_tensors, per_dimension
 from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.pooling import fold_windows
@@ -153,7 +154,7 @@ def _max_positions(image: Tensor, y: Tensor, windows: Sequence[Window], column_m
 
     def flattened(*i: Expr) -> Expr:
         at, step = unravel(found(*i), space), -1 if column_major else 1
-        return te.cast(ravel([i[0], i[-1], *at[::step]], [batch, channels, *space[::step]]), "int64")
+        return te.cast(ravel([i[0], i[-1], *at[::step]], [batch, channels, *space[::step]]), dt.INT64)
 
     found = stage(y.shape, first, "max_pool.first")
     return stage(y.shape, flattened, "max_pool.indices")

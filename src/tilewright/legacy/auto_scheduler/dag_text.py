@@ -53,10 +53,10 @@ def _text(root: Expr, name_of: Callable[[Any], str]) -> str:
 def _node_text(node: Expr, args: Sequence[str], name_of: Callable[[Any], str]) -> str:
     listed = ", ".join(args)
     match node.op:
-        case Op.CONST if dt.is_float(node.dtype):
-            return f"{node.value:g}{'f' * (node.dtype == 'float32')}"
+        case Op.CONST if node.dtype.is_float:
+            return f"{node.value:g}{'f' * (node.dtype == dt.FLOAT32)}"
         case Op.CONST:
-            return f"{'' if node.dtype in ('int32', dt.INDEX) else f'({node.dtype})'}{int(node.value)}"
+            return f"{'' if node.dtype in (dt.INT32, dt.INDEX) else f'({node.dtype})'}{int(node.value)}"
         case Op.VAR:
             return node.name
         case Op.LOAD:
@@ -64,12 +64,12 @@ def _node_text(node: Expr, args: Sequence[str], name_of: Callable[[Any], str]) -
         case Op.LINEAR:
             return _sum_text(args, *node.value)
         case Op.CAST:
-            return listed if {node.dtype, node.args[0].dtype} == {"int32", dt.INDEX} else f"{node.dtype}({listed})"
+            return listed if {node.dtype, node.args[0].dtype} == {dt.INT32, dt.INDEX} else f"{node.dtype}({listed})"
         case Op.CALL | Op.SELECT:
             return f"tir.{node.value or 'if_then_else'}({listed})"
         case Op.NOT | Op.NEG:
             return f"{'!' if node.op is Op.NOT else '-'}{listed}"
-    symbol = _INFIX.get(node.op) or (node.dtype == "bool" and _LOGICAL.get(node.op))
+    symbol = _INFIX.get(node.op) or (node.dtype == dt.BOOL and _LOGICAL.get(node.op))
     return f"({symbol.join(args)})" if symbol else f"{node.op.name.lower()}({listed})"
 
 

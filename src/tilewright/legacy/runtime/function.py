@@ -84,7 +84,7 @@ class Function:
             array.copy() if any(np.may_share_memory(array, output) for output in outputs) else array
             for array in self._signature.arrays(inputs)
         ]
-        outputs += [np.empty(spare.shape, dt.to_numpy(spare.dtype)) for spare in kernel.outputs[len(outputs) :]]
+        outputs += [np.empty(spare.shape, spare.dtype.numpy) for spare in kernel.outputs[len(outputs) :]]
         return kernel, inputs, outputs
 
     def _unwrapped(self, entry: Tensor | Expr, value: Any) -> Any:

@@ -124,13 +124,13 @@ def array(arr: Any, device: Device = _HOST, mem_scope: Any = None, ctx: Device |
     if not isinstance(device, Device):
         raise CallError(f"a device is one such as tvm.cpu(), not {device!r}")
     data = np.asarray(arr.data if isinstance(arr, NDArray) else with_sign(arr))
-    return NDArray(aligned_copy(data.astype(dt.to_numpy(dt.parse(data.dtype)), copy=False)), ctx or device)
+    return NDArray(aligned_copy(data.astype(dt.parse(data.dtype).numpy, copy=False)), ctx or device)
 
 
 def empty(
     shape: Any, dtype: Any = "float32", device: Device = _HOST, mem_scope: Any = None, ctx: Device | None = None
 ) -> NDArray:
-    return array(np.zeros(shape, dt.to_numpy(dt.parse(dtype))), ctx or device)
+    return array(np.zeros(shape, dt.parse(dtype).numpy), ctx or device)
 
 
 def from_dlpack(dltensor: Any) -> NDArray:

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Axis, ComputeOp, Expr, Operation, Tensor, arith, define, promotion, truth
-from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.reducer import define_reducer
 from tilewright.legacy.te.tensor import BoxedAxis, LenientOp, box_outputs
 from tilewright.legacy.te.types import TVM
@@ -139,11 +139,11 @@ def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], na
 def _in_own_type(result: Any) -> Any:
     """Natively, 16-bit floats are folded in float32 and narrowed by a second stage. TVM's schedules know of one."""
     parts = result if isinstance(result, tuple) else (result,)
-    if not isinstance(parts[0], define.Reduced) or not set(parts[0].reduction.dtypes) & set(dt.HALVES):
+    if not isinstance(parts[0], define.Reduced) or not any(x.is_narrow_float for x in parts[0].reduction.dtypes):
         return result
     call = parts[0].reduction
 
-    def convert(values: Sequence[Expr], dtypes: Sequence[str] = call.dtypes) -> tuple[Expr, ...]:
+    def convert(values: Sequence[Expr], dtypes: Sequence[DType] = call.dtypes) -> tuple[Expr, ...]:
         return tuple(arith.cast(dtype, value) for value, dtype in zip(values, dtypes, strict=False))
 
     def combine(so_far: Sequence[Expr], new: Sequence[Expr]) -> Sequence[Expr]:

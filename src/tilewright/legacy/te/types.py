@@ -7,40 +7,40 @@ from types import ModuleType
 
 from tilewright.ir import Expr, Op, promotion
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import INDEX
+from tilewright.ir.dtype import INDEX, DType
 from tilewright.ir.promotion import Value
 
 
 class TvmRules(promotion.Rules):
     strict = False
 
-    def common_type(self, values: Sequence[Value]) -> str:
+    def common_type(self, values: Sequence[Value]) -> DType:
         typed = [value.dtype for value in values if isinstance(value, Expr)]
         beside = reduce(_promote, typed) if typed else INDEX
         literals = [_literal_type(value, beside) for value in values if not isinstance(value, Expr)]
         return reduce(_promote, [*typed, *literals])
 
-    def function_type(self, values: Sequence[Value]) -> str:
-        return dtype if dt.is_float(dtype := self.common_type(values)) else "float32"
+    def function_type(self, values: Sequence[Value]) -> DType:
+        return dtype if (dtype := self.common_type(values)).is_float else dt.FLOAT32
 
-    def quotient_type(self, values: Sequence[Value]) -> str | None:
+    def quotient_type(self, values: Sequence[Value]) -> DType | None:
         """`/` divides integers if either is unsigned."""
-        if all(dt.is_signed(value.dtype) for value in values if isinstance(value, Expr)):
+        if all(value.dtype.is_signed for value in values if isinstance(value, Expr)):
             return None
-        return dt.arithmetic_type(self.common_type(values))
+        return self.common_type(values).arithmetic
 
-    def boolean_type(self, op: Op, values: Sequence[Value]) -> str:
-        return "int32"
+    def boolean_type(self, op: Op, values: Sequence[Value]) -> DType:
+        return dt.INT32
 
-    def total_type(self, dtype: str) -> str:
-        return "int32" if dtype == "bool" else dtype
+    def total_type(self, dtype: DType) -> DType:
+        return dt.INT32 if dtype == dt.BOOL else dtype
 
-    def stored_type(self, value: Expr) -> str:
+    def stored_type(self, value: Expr) -> DType:
         """Sizes are int32, and so is arithmetic on them, unless a number is written that is not."""
         if not value.reads_data and value.hi - value.lo < 2**64 - 1:
             return super().stored_type(value)
         numbers = [*value.value[0], value.value[1]] if value.op is Op.LINEAR else []
-        return "int32" if all(promotion.fits(number, "int32") for number in numbers) else "int64"
+        return dt.INT32 if all(promotion.fits(number, dt.INT32) for number in numbers) else dt.INT64
 
 
 TVM = TvmRules()
@@ -61,26 +61,26 @@ def _of_a_script() -> TvmRules | None:
 promotion.claims.append(_of_a_script)
 
 
-def _literal_type(value: float, beside: str) -> str:
+def _literal_type(value: float, beside: DType) -> DType:
     """A literal is at least 32 bits wide: int8 + 1 is int32, and float16 * 0.5 is float32."""
     if isinstance(value, float):
-        return "float64" if beside == "float64" else "float32"
-    if dt.is_float(beside):
+        return dt.FLOAT64 if beside == dt.FLOAT64 else dt.FLOAT32
+    if beside.is_float:
         return beside
-    usual = "int32" if dt.size(beside) < 4 else beside
-    return next((dtype for dtype in (usual, INDEX) if promotion.fits(value, dtype)), "uint64")
+    usual = dt.INT32 if beside.bytes < 4 else beside
+    return next((dtype for dtype in (usual, INDEX) if promotion.fits(value, dtype)), dt.UINT64)
 
 
-def _promote(a: str, b: str) -> str:
+def _promote(a: DType, b: DType) -> DType:
     """Floats beat integers, then the wider type wins, then the unsigned one."""
-    if dt.is_float(a) and dt.is_float(b):
+    if a.is_float and b.is_float:
         return dt.promote(a, b)
-    if dt.is_float(a) or dt.is_float(b):
-        return a if dt.is_float(a) else b
+    if a.is_float or b.is_float:
+        return a if a.is_float else b
     return max(a, b, key=_integer_rank)
 
 
-def _integer_rank(dtype: str) -> float:
+def _integer_rank(dtype: DType) -> float:
     if dtype == INDEX:
         return 4.25  # Just above int32, which it passes for in a definition.
-    return 0 if dtype == "bool" else dt.size(dtype) + 0.5 * (dtype in dt.UNSIGNED)
+    return 0 if dtype == dt.BOOL else dtype.bytes + 0.5 * (dtype.is_unsigned)

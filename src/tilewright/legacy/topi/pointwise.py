@@ -22,7 +22,7 @@ def _unary(function: Callable[[Any], Any]) -> Callable[[Tensor], Tensor]:
 
 def _floor_divide(a: Any, b: Any) -> Any:
     quotient = te.div(a, b)
-    return te.floor(quotient) if dt.is_float(quotient.dtype) else te.floordiv(a, b)
+    return te.floor(quotient) if quotient.dtype.is_float else te.floordiv(a, b)
 
 
 add, subtract, multiply = _binary("add", Op.ADD), _binary("subtract", Op.SUB), _binary("multiply", Op.MUL)
@@ -51,7 +51,7 @@ def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
-    return broadcast(lambda c, a, b: te.if_then_else(te.cast(c, "bool"), a, b), condition, x, y, name="T_where")
+    return broadcast(lambda c, a, b: te.if_then_else(te.cast(c, dt.BOOL), a, b), condition, x, y, name="T_where")
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:

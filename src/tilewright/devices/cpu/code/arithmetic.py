@@ -7,6 +7,7 @@ from tilewright.devices.cpu.code.mathlib import math_function
 from tilewright.devices.cpu.code.writer import Value, Writer, element_type
 from tilewright.ir import Expr, Op
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
 _FLOAT_OPCODES = {
@@ -41,7 +42,7 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
             )
         case Op.CALL:
             return _library(out, node.value, node.dtype, args, target)
-    if not dt.is_float(node.args[0].dtype):
+    if not node.args[0].dtype.is_float:
         return _integer(out, node, args)
     if node.op is Op.NEG:
         return out.emit(f"fneg {args[0]}", args[0].element, args[0].lanes)
@@ -50,14 +51,14 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
     return out.binary(_FLOAT_OPCODES[node.op], *args)
 
 
-def _library(out: Writer, name: str, dtype: str, args: Sequence[Value], target: Target) -> Value:
+def _library(out: Writer, name: str, dtype: DType, args: Sequence[Value], target: Target) -> Value:
     function = math_function(name, dtype, args[0].lanes, target)
     out.declarations.update(dict.fromkeys(function.definitions))
     return out.call(function.symbol, element_type(dtype), *args)
 
 
 def _integer(out: Writer, node: Expr, args: Sequence[Value]) -> Value:
-    a, signed = args[0], dt.is_signed(node.args[0].dtype)
+    a, signed = args[0], node.args[0].dtype.is_signed
     sign = "s" if signed else "u"
     if node.op in _INTEGER_OPCODES:
         return out.binary(_INTEGER_OPCODES[node.op], *args)
@@ -107,21 +108,21 @@ def _divide(out: Writer, node: Expr, a: Value, b: Value, signed: bool) -> Value:
     return out.binary("add", quotient, out.resize(too_high, a.element))
 
 
-def _cast(out: Writer, value: Value, source: str, dtype: str, target: Target) -> Value:
+def _cast(out: Writer, value: Value, source: DType, dtype: DType, target: Target) -> Value:
     element = element_type(dtype)
-    if source == "float64" and dtype in dt.HALVES:
-        value = _library(out, "rounded_to_odd", "float32", [value], target)
-    if source in dt.HALVES or dtype in dt.HALVES:
-        return _library(out, f"from_{source}" if source in dt.HALVES else f"to_{dtype}", dtype, [value], target)
-    if dtype == "bool":
-        return out.binary("fcmp une" if dt.is_float(source) else "icmp ne", value, value.like(0))
-    if dt.is_float(source) and dt.is_float(dtype):
-        return out.convert("fpext" if dtype == "float64" else "fptrunc", value, element)
-    if dt.is_float(source):
+    if source == dt.FLOAT64 and dtype.is_narrow_float:
+        value = _library(out, "rounded_to_odd", dt.FLOAT32, [value], target)
+    if source.is_narrow_float or dtype.is_narrow_float:
+        return _library(out, f"from_{source}" if source.is_narrow_float else f"to_{dtype}", dtype, [value], target)
+    if dtype == dt.BOOL:
+        return out.binary("fcmp une" if source.is_float else "icmp ne", value, value.like(0))
+    if source.is_float and dtype.is_float:
+        return out.convert("fpext" if dtype == dt.FLOAT64 else "fptrunc", value, element)
+    if source.is_float:
         result = Value("", element, value.lanes)
         return out.call(
-            f"llvm.fpto{'s' if dt.is_signed(dtype) else 'u'}i.sat.{result.suffix}.{value.suffix}", element, value
+            f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{result.suffix}.{value.suffix}", element, value
         )
-    if dt.is_float(dtype):
-        return out.convert("sitofp" if dt.is_signed(source) else "uitofp", value, element)
-    return out.resize(value, element, dt.is_signed(source))
+    if dtype.is_float:
+        return out.convert("sitofp" if source.is_signed else "uitofp", value, element)
+    return out.resize(value, element, source.is_signed)

@@ -20,7 +20,7 @@ from tilewright.machine import Target
 
 _INT32 = 2**31 - 1
 # A 1.0 that LLVM cannot see through, or it would turn a * 1 + b back into a sum.
-_OPAQUE_ONE = {dtype: variable("one", dtype) for dtype in ("float32", "float64")}
+_OPAQUE_ONE = {dtype: variable("one", dtype) for dtype in (dt.FLOAT32, dt.FLOAT64)}
 
 
 class Known(NamedTuple):

@@ -6,9 +6,11 @@ from functools import cache
 
 from tilewright.devices.cpu.code import approximations, halves
 from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
+from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
-_ELEMENTS = {"float32": "float", "float64": "double"}
+_ELEMENTS = {dt.FLOAT32: "float", dt.FLOAT64: "double"}
 _BINARY = {"pow", "fmod", "atan2"}
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "round", "nearbyint"}
 _ALWAYS_LIBM = {"tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "fmod", "atan2"}
@@ -44,7 +46,7 @@ class MathFunction:
     definitions: tuple[str, ...]
 
 
-def math_function(name: str, dtype: str, lanes: int, target: Target) -> MathFunction:
+def math_function(name: str, dtype: DType, lanes: int, target: Target) -> MathFunction:
     """A function on <lanes x T>, or on T for one lane, whose results do not depend on the number of lanes.
 
     A conversion has its own types, whatever `dtype` is.
@@ -56,13 +58,13 @@ def math_function(name: str, dtype: str, lanes: int, target: Target) -> MathFunc
 
 
 @cache
-def _function(name: str, dtype: str, lanes: int, has_fma: bool) -> MathFunction:
+def _function(name: str, dtype: DType, lanes: int, has_fma: bool) -> MathFunction:
     elements = [_ELEMENTS[dtype]] * (2 if name in _BINARY else 1)
     function = LanewiseFunction(f"tw.{name}.{dtype}x{lanes}", elements, lanes, has_fma)
     x = function.arguments[0]
     if name in _INTRINSICS:
         result = x.intrinsic(name)
-    elif name in _APPROXIMATIONS and dtype == "float32":
+    elif name in _APPROXIMATIONS and dtype == dt.FLOAT32:
         result = _APPROXIMATIONS[name](*function.arguments)
     elif name == "sigmoid":
         small = libm("exp", -abs(x))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, memory_type, vector_type
 from tilewright.ir import Expr, Op, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 # The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
 ZEROS = "@tw.zeros = private unnamed_addr constant [2048 x i8] zeroinitializer, align 64"
@@ -37,9 +38,9 @@ def leading_lanes(mask: Expr, lane: Expr) -> int | None:
 class Memory:
     """Accesses to elements of one type."""
 
-    def __init__(self, out: Writer, dtype: str) -> None:
-        self._out, self._is_bool = out, dtype == "bool"
-        self._element, self._align = memory_type(dtype), dt.size(dtype)
+    def __init__(self, out: Writer, dtype: DType) -> None:
+        self._out, self._is_bool = out, dtype == dt.BOOL
+        self._element, self._align = memory_type(dtype), dtype.bytes
 
     def advance(self, pointer: Value, offset: Value | int) -> Value:
         return self._out.advance(pointer, self._element, constant(offset, "i64") if isinstance(offset, int) else offset)

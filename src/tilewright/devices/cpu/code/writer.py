@@ -8,20 +8,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
-_ELEMENTS = {"bool": "i1", "float32": "float", "float64": "double"}
+_ELEMENTS = {dt.BOOL: "i1", dt.FLOAT32: "float", dt.FLOAT64: "double"}
 _MANGLED = {"float": "f32", "double": "f64"}
 
 Lines = list[Any]  # Instructions, and the lists of nested scopes: one stays open to additions at its end.
 
 
-def element_type(dtype: str) -> str:
+def element_type(dtype: DType) -> str:
     """16-bit floats travel as their bits."""
-    return _ELEMENTS.get(dtype) or f"i{dt.size(dtype) * 8}"
+    return _ELEMENTS.get(dtype) or f"i{dtype.bits}"
 
 
-def memory_type(dtype: str) -> str:
-    return "i8" if dtype == "bool" else element_type(dtype)
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype == dt.BOOL else element_type(dtype)
 
 
 def vector_type(element: str, lanes: int) -> str:

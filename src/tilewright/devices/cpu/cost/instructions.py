@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tilewright.devices.cpu.cost.cycles import GATHER_CYCLES, ISSUED, LATENCY, PORTS, WINDOW, load_slots
 from tilewright.devices.cpu.cost.outline import Access, Extents, Outline, passing
 from tilewright.ir import Expr, Op
-from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.lower.reduction import tile_start
@@ -64,9 +63,7 @@ class Tile:
         self._outline, self._target = outline, target
         nest, lane = outline.nest, outline.lane
         self.lanes = outline.extents[lane.var] if lane else 1
-        self.lane_bytes = max(
-            dt.size("float32" if x.dtype in dt.HALVES else x.dtype) for x in (*nest.values, *nest.loads)
-        )
+        self.lane_bytes = max(x.dtype.widened.bytes for x in (*nest.values, *nest.loads))
         self.side_by_side = min(-(-self.lanes * self.lane_bytes // target.vector_bytes), self.lanes)
         self._extents = {loop.var: outline.extents[loop.var] for loop in outline.unrolled}
         self.updates = math.prod(self._extents.values())

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from tilewright.devices.cpu.cost.cycles import PAGE_BYTES
 from tilewright.ir import Expr, Op, Tensor, index
-from tilewright.ir import dtype as dt
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.lower.storage import Storage
@@ -26,7 +25,7 @@ class Access:
 
     def __init__(self, tensor: Tensor, storage: Storage, places: Sequence[Sequence[Expr]], writes: bool) -> None:
         self.tensor, self.storage, self.writes, self.subscripts = tensor, storage, writes, places[0]
-        self.element = dt.size(storage.buffer.dtype)
+        self.element = storage.buffer.dtype.bytes
         offset = storage.offset(places[0])
         self.vars, (self.terms, shift) = offset.vars, index.terms_of(offset)
         self.shifts = {shift}

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.ir import ONE, Expr, Op
-from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.lower.loops import Block, For, If, map_blocks, statements
 from tilewright.lower.nests import Loop, Nest
@@ -67,7 +66,7 @@ def _gains(nest: Nest) -> bool:
 def _operations(nest: Nest) -> Iterator[Expr]:
     values = nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values
     nodes = postorder(values, lambda node: node.op is not Op.LOAD)
-    return (node for node in nodes if node.args and node.op is not Op.LOAD and dt.is_float(node.dtype))
+    return (node for node in nodes if node.args and node.op is not Op.LOAD and node.dtype.is_float)
 
 
 def _count(operations: Sequence[Expr]) -> tuple[int, int]:

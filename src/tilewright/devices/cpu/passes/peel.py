@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilewright.ir import FALSE, TRUE, Expr, Op, index
+from tilewright.ir import dtype as dt
 from tilewright.ir.arith import all_of, conjuncts, logical_not
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import Rewriter, postorder
@@ -93,7 +94,7 @@ class _Peeler:
             forked = [split for split in tails if split.unit is tails[0].unit]
             whole_tile, edge = all_of(split.always for split in forked), place
         else:
-            values = (value for value in expressions(body) if value.dtype != "bool")
+            values = (value for value in expressions(body) if value.dtype != dt.BOOL)
             forked = [] if place.at_border else self._decided(postorder(values), var, place, False)
             whole_tile = all_of(split.always if split.mostly_holds else split.never for split in forked)
             edge = replace(place, at_border=True)

@@ -21,7 +21,6 @@ from tilewright.devices.cpu.rules.restructure import restructure, separate_windo
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
 from tilewright.ir import ScanOp, UpdateOp
-from tilewright.ir import dtype as dt
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
@@ -98,7 +97,7 @@ class _Sketch:
             if x.source not in group.extents and x.bytes > self._target.l2_bytes and not x.constant
             if all(x.uses(n) for n in range(member.rank) if member.extents[n] > 1)
         }
-        from_memory = sum(tensor.size * dt.size(tensor.dtype) for tensor in streamed) >= self._target.l3_bytes / 4
+        from_memory = sum(tensor.size * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
         possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
         if possible and self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
             for tensor in streamed:

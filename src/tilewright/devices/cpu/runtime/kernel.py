@@ -9,7 +9,6 @@ import numpy as np
 from tilewright.devices.cpu.runtime.jit import LoadedObject
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
-from tilewright.ir import dtype as dtypes
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.kernel import Kernel
@@ -102,7 +101,7 @@ class CpuKernel(Kernel):
         self._plan_parts: list[object] = [arguments]  # what the plan points at
         for position in self._passed:
             parameter = self.parameters[position]
-            dtype, shape = dtypes.to_numpy(parameter.dtype), np.array(parameter.shape, np.int64)
+            dtype, shape = parameter.dtype.numpy, np.array(parameter.shape, np.int64)
             flags = _READABLE if parameter.role == "input" else _WRITABLE
             plan += [position, id(dtype), len(shape), shape.ctypes.data, parameter.nbytes, flags]
             self._plan_parts += [dtype, shape]

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 
 class Dialect(ABC):
     """Values of the 16-bit float types are held as their bits, and bool is a byte in memory."""
 
-    types: ClassVar[dict[str, str]]
+    types: ClassVar[dict[DType, str]]
     long_suffix: ClassVar[str]
     helper_qualifier: ClassVar[str]
     float_from_bits: ClassVar[str]
@@ -18,8 +19,8 @@ class Dialect(ABC):
     from_float16: ClassVar[str]  # The bodies of two helpers whose parameter is `a`.
     to_float16: ClassVar[str]
 
-    def stored_type(self, dtype: str) -> str:
-        return self.types["uint8" if dtype == "bool" else dtype]
+    def stored_type(self, dtype: DType) -> str:
+        return self.types[dt.UINT8 if dtype == dt.BOOL else dtype]
 
     @abstractmethod
     def preamble(self, has_float64: bool) -> list[str]: ...
@@ -28,7 +29,7 @@ class Dialect(ABC):
     def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str: ...
 
     @abstractmethod
-    def pointer(self, dtype: str, name: str, writable: bool, restricted: bool) -> str: ...
+    def pointer(self, dtype: DType, name: str, writable: bool, restricted: bool) -> str: ...
 
     @abstractmethod
     def barrier(self, orders_global: bool) -> str: ...
@@ -37,10 +38,10 @@ class Dialect(ABC):
     def index(self, tag: str) -> str: ...
 
     @abstractmethod
-    def shared_array(self, dtype: str, name: str, size: int) -> str: ...
+    def shared_array(self, dtype: DType, name: str, size: int) -> str: ...
 
     @abstractmethod
-    def vector_type(self, dtype: str, lanes: int) -> str: ...
+    def vector_type(self, dtype: DType, lanes: int) -> str: ...
 
     @abstractmethod
     def vector_at(self, vector_type: str, address: str, shared: bool, writable: bool) -> str: ...
@@ -52,7 +53,7 @@ class Dialect(ABC):
     def lane(self, vector: str, lane: int) -> str: ...
 
     @abstractmethod
-    def function(self, name: str, dtype: str) -> str:
+    def function(self, name: str, dtype: DType) -> str:
         """The spelling of a function from C's math library, or of "popcount"."""
 
     def nan_aware(self, name: str) -> str | None:
@@ -60,17 +61,17 @@ class Dialect(ABC):
         return None
 
 
-_SIZED = {"float32": "float", "float64": "double", "int16": "short", "int32": "int", "bool": "bool"}
+_SIZED = {dt.FLOAT32: "float", dt.FLOAT64: "double", dt.INT16: "short", dt.INT32: "int", dt.BOOL: dt.BOOL}
 
 
 class Cuda(Dialect):
     types = _SIZED | {
-        "int8": "signed char",
-        "int64": "long long",
-        "uint8": "unsigned char",
-        "uint32": "unsigned",
-        "uint64": "unsigned long long",
-        **dict.fromkeys(("uint16", *dt.HALVES), "unsigned short"),
+        dt.INT8: "signed char",
+        dt.INT64: "long long",
+        dt.UINT8: "unsigned char",
+        dt.UINT32: "unsigned",
+        dt.UINT64: "unsigned long long",
+        **dict.fromkeys((dt.UINT16, dt.FLOAT16, dt.BFLOAT16), "unsigned short"),
     }
     long_suffix = "LL"
     helper_qualifier = "static __device__ __forceinline__"
@@ -91,7 +92,7 @@ class Cuda(Dialect):
         bounds = f"{block[0] * block[1] * block[2]}" + (f", {resident_blocks}" if resident_blocks else "")
         return f'extern "C" __global__ void __launch_bounds__({bounds})\n{name}({parameters})'
 
-    def pointer(self, dtype: str, name: str, writable: bool, restricted: bool) -> str:
+    def pointer(self, dtype: DType, name: str, writable: bool, restricted: bool) -> str:
         return f"{'' if writable else 'const '}{self.stored_type(dtype)}* {'__restrict__ ' * restricted}{name}"
 
     def barrier(self, orders_global: bool) -> str:
@@ -100,10 +101,10 @@ class Cuda(Dialect):
     def index(self, tag: str) -> str:
         return tag
 
-    def shared_array(self, dtype: str, name: str, size: int) -> str:
+    def shared_array(self, dtype: DType, name: str, size: int) -> str:
         return f"__shared__ __align__(16) {self.stored_type(dtype)} {name}[{size}];"
 
-    def vector_type(self, dtype: str, lanes: int) -> str:
+    def vector_type(self, dtype: DType, lanes: int) -> str:
         return f"Vector<{self.stored_type(dtype)}, {lanes}>"
 
     def vector_at(self, vector_type: str, address: str, shared: bool, writable: bool) -> str:
@@ -115,10 +116,10 @@ class Cuda(Dialect):
     def lane(self, vector: str, lane: int) -> str:
         return f"{vector}.lane[{lane}]"
 
-    def function(self, name: str, dtype: str) -> str:
+    def function(self, name: str, dtype: DType) -> str:
         if name == "popcount":
-            return "__popcll" if dt.size(dtype) == 8 else "__popc"
-        return name + "f" * (dtype == "float32")
+            return "__popcll" if dtype.bytes == 8 else "__popc"
+        return name + "f" * (dtype == dt.FLOAT32)
 
     def nan_aware(self, name: str) -> str | None:
         if self._capability < 80:
@@ -128,12 +129,12 @@ class Cuda(Dialect):
 
 class OpenCl(Dialect):
     types = _SIZED | {
-        "int8": "char",
-        "int64": "long",
-        "uint8": "uchar",
-        "uint32": "uint",
-        "uint64": "ulong",
-        **dict.fromkeys(("uint16", *dt.HALVES), "ushort"),
+        dt.INT8: "char",
+        dt.INT64: "long",
+        dt.UINT8: "uchar",
+        dt.UINT32: "uint",
+        dt.UINT64: "ulong",
+        **dict.fromkeys((dt.UINT16, dt.FLOAT16, dt.BFLOAT16), "ushort"),
     }
     long_suffix = "L"
     helper_qualifier = "static inline"
@@ -148,7 +149,7 @@ class OpenCl(Dialect):
     def signature(self, name: str, parameters: str, block: Sequence[int], resident_blocks: int) -> str:
         return f"__kernel __attribute__((reqd_work_group_size{tuple(block)}))\nvoid {name}({parameters})"
 
-    def pointer(self, dtype: str, name: str, writable: bool, restricted: bool) -> str:
+    def pointer(self, dtype: DType, name: str, writable: bool, restricted: bool) -> str:
         return f"__global {'' if writable else 'const '}{self.stored_type(dtype)}* {'restrict ' * restricted}{name}"
 
     def barrier(self, orders_global: bool) -> str:
@@ -157,10 +158,10 @@ class OpenCl(Dialect):
     def index(self, tag: str) -> str:
         return f"{'get_group_id' if tag.startswith('block') else 'get_local_id'}({'xyz'.index(tag[-1])})"
 
-    def shared_array(self, dtype: str, name: str, size: int) -> str:
+    def shared_array(self, dtype: DType, name: str, size: int) -> str:
         return f"__local {self.stored_type(dtype)} {name}[{size}] __attribute__((aligned(16)));"
 
-    def vector_type(self, dtype: str, lanes: int) -> str:
+    def vector_type(self, dtype: DType, lanes: int) -> str:
         return f"{self.stored_type(dtype)}{lanes}"
 
     def vector_at(self, vector_type: str, address: str, shared: bool, writable: bool) -> str:
@@ -172,5 +173,5 @@ class OpenCl(Dialect):
     def lane(self, vector: str, lane: int) -> str:
         return f"{vector}.s{lane:x}"
 
-    def function(self, name: str, dtype: str) -> str:
+    def function(self, name: str, dtype: DType) -> str:
         return name

@@ -8,12 +8,13 @@ from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.code.scalars import Atom, Scalars, operand
 from tilewright.ir import TRUE, ZERO, Expr, Op, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.ir.walk import postorder, reads
 from tilewright.lower.loops import Buffer, Write
 
 VECTOR_BYTES = 16
 LONGEST_INLINE = 100  # Characters. Naming longer texts bounds the nesting that the C compiler sees.
-_INT32 = dt.integer_range("int32")
+_INT32 = dt.INT32.limits
 
 T = TypeVar("T")
 
@@ -29,8 +30,8 @@ class Surroundings(Protocol):
     def scope_of(self, buffer: Buffer) -> str: ...
 
 
-def index_type(value: Expr) -> str:
-    return "int32" if _INT32[0] < value.lo and value.hi < _INT32[1] else "int64"
+def index_type(value: Expr) -> DType:
+    return dt.INT32 if _INT32[0] < value.lo and value.hi < _INT32[1] else dt.INT64
 
 
 class Statement:
@@ -39,7 +40,7 @@ class Statement:
     def __init__(self, around: Surroundings) -> None:
         self._around, self._dialect, self._scalars = around, around.dialect, around.scalars
         self._texts: dict[Expr, str] = {}
-        self._types: dict[Expr, str] = {}  # Each index is computed in 32 bits if it and its parts fit.
+        self._types: dict[Expr, DType] = {}  # Each index is computed in 32 bits if it and its parts fit.
         self._temporaries: set[str] = set()
         self.lines: list[str] = []
 
@@ -62,7 +63,7 @@ class Statement:
                 self.lines.append(f"{self._around.name_of(buffer)}[{offset}] = {lanes[0]};")
             else:
                 vector = self._dialect.vector_type(buffer.dtype, len(run))
-                lanes = [self._scalars.convert(lane, "uint8") for lane in lanes] if buffer.dtype == "bool" else lanes
+                lanes = [self._scalars.convert(lane, dt.UINT8) for lane in lanes] if buffer.dtype == dt.BOOL else lanes
                 place = self._vector_at(buffer, vector, offset, writable=True)
                 self.lines.append(f"{place} = {self._dialect.vector_of(vector, lanes)};")
 
@@ -76,7 +77,7 @@ class Statement:
         for (buffer, base, predicate), row in rows.items():
             scalar = self._around.scope_of(buffer) == "local" or base.reads_data or predicate.reads_data
             for shift in sorted(row):
-                lanes = 1 if scalar else VECTOR_BYTES // dt.size(buffer.dtype)
+                lanes = 1 if scalar else VECTOR_BYTES // buffer.dtype.bytes
                 while lanes > 1 and not (
                     all(shift + lane in row for lane in range(lanes))
                     and index.floormod(index.add(base, shift), lanes) is ZERO
@@ -115,24 +116,24 @@ class Statement:
             self._texts[node] = self._declare(self._type(node), text) if node.args and named else text
         return [self._texts[root] for root in roots]
 
-    def _declare(self, dtype: str, text: str) -> Atom:
+    def _declare(self, dtype: DType, text: str) -> Atom:
         if text in self._temporaries:
             return Atom(text)
         self._temporaries.add(name := self._around.fresh("t"))
         self.lines.append(f"const {self._dialect.types[dtype]} {name} = {text};")
         return Atom(name)
 
-    def _type(self, node: Expr) -> str:
+    def _type(self, node: Expr) -> DType:
         return self._types.get(node, node.dtype)
 
-    def _index_type(self, node: Expr) -> str:
-        if node.op is not Op.CAST and any(self._types.get(arg) == "int64" for arg in node.args):
-            return "int64"
+    def _index_type(self, node: Expr) -> DType:
+        if node.op is not Op.CAST and any(self._types.get(arg) == dt.INT64 for arg in node.args):
+            return dt.INT64
         if node.op is Op.LINEAR and _reach(node) >= _INT32[1]:
-            return "int64"
+            return dt.INT64
         return index_type(node)
 
-    def _as(self, node: Expr, dtype: str) -> str:
+    def _as(self, node: Expr, dtype: DType) -> str:
         """The text of an operand, widened if it is an index in fewer bits."""
         text = self._texts[node]
         return text if self._type(node) == dtype else self._scalars.convert(text, dtype)
@@ -146,7 +147,7 @@ class Statement:
                 return Atom(self._around.name_of(node))
             case Op.READ:
                 element = _loaded(Atom(f"{self._around.name_of(node.value)}[{args[0]}]"), node.value)
-                zero = scalars.literal(0, "uint16" if dtype in dt.HALVES else dtype)
+                zero = scalars.literal(0, dt.UINT16 if dtype.is_narrow_float else dtype)
                 return element if node.args[1] is TRUE else f"{operand(args[1])} ? {operand(element)} : {operand(zero)}"
             case Op.LINEAR:
                 return self._sum(node, dtype)
@@ -159,18 +160,18 @@ class Statement:
                 return f"{operand(args[0])} ? {first} : {second}"
             case Op.NOT | Op.NEG:
                 return scalars.unary(node.op, self._as(node.args[0], dtype), dtype)
-        if node.dtype == "bool":
+        if node.dtype == dt.BOOL:
             return scalars.binary(node.op, args[0], args[1], self._type(node.args[0]))
         a, b = (self._as(arg, dtype) for arg in node.args)
         if node.dtype == dt.INDEX and node.op in (Op.FLOORDIV, Op.FLOORMOD) and node.args[0].lo >= 0 < node.args[1].lo:
             symbol = "/" if node.op is Op.FLOORDIV else "%"  # Unsigned division by a constant is the cheaper.
-            return scalars.convert(f"{scalars.convert(a, f'u{dtype}')} {symbol} {operand(b)}", dtype)
+            return scalars.convert(f"{scalars.convert(a, dtype.unsigned)} {symbol} {operand(b)}", dtype)
         return scalars.binary(node.op, a, b, dtype)
 
-    def _sum(self, node: Expr, dtype: str) -> str:
+    def _sum(self, node: Expr, dtype: DType) -> str:
         factors, constant = node.value
         wraps = _reach(node) >= 2**63  # Only an index made from data can.
-        working = "uint64" if wraps else dtype
+        working = dt.UINT64 if wraps else dtype
         parts = [(operand(self._as(term, working)), factor) for term, factor in zip(node.args, factors, strict=True)]
         text = ""
         for term, factor in [*parts, *([("", constant)] if constant else [])]:
@@ -188,4 +189,4 @@ def _reach(node: Expr) -> int:
 
 
 def _loaded(element: Atom, buffer: Buffer) -> str:
-    return f"{element} != 0" if buffer.dtype == "bool" else element
+    return f"{element} != 0" if buffer.dtype == dt.BOOL else element

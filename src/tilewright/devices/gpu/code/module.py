@@ -9,6 +9,7 @@ from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.devices.gpu.passes.launches import Call, Splitter, assign_memory
 from tilewright.devices.gpu.runtime.plan import Launch, Plan
 from tilewright.errors import TargetError
+from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.lower.loops import Function, expressions
 from tilewright.machine import Target
@@ -24,7 +25,7 @@ def emit_plan(function: Function, target: Target) -> Plan:
     for kernel in dict.fromkeys(call.kernel for call in setup + body):
         result = next(buffer for buffer in kernel.buffers if buffer in kernel.writes)
         names[kernel] = f"compute_{identifier(result.name, len(names))}"
-    uses_float64 = any(node.dtype == "float64" for kernel in names for node in postorder(expressions(kernel.body)))
+    uses_float64 = any(node.dtype == dt.FLOAT64 for kernel in names for node in postorder(expressions(kernel.body)))
     if uses_float64 and not target.gpu.has_float64:
         raise TargetError(f"the computation uses float64, which the device ({target.gpu.name}) lacks")
     functions = [KernelPrinter(kernel, dialect, scalars).function(name, target.gpu) for kernel, name in names.items()]

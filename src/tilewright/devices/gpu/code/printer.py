@@ -70,7 +70,7 @@ class KernelPrinter:
         lines = list(self._shared_arrays())
         for counter in kernel.counters:
             passed = self.fresh("step")
-            parameters.append(f"{dialect.types['int64']} {passed}")
+            parameters.append(f"{dialect.types[dt.INT64]} {passed}")
             lines.append(f"const {dialect.types[index_type(counter)]} {self.name_of(counter)} = {passed};")
         for tag, var in kernel.indices.items():
             lines.append(f"const {dialect.types[index_type(var)]} {self.name_of(var)} = {dialect.index(tag)};")
@@ -86,7 +86,7 @@ class KernelPrinter:
             if dynamic:
                 yield f"{element}* const {name} = ({element}*)(shared + {start});"
             else:
-                yield self.dialect.shared_array(buffer.dtype, name, nbytes // dt.size(buffer.dtype))
+                yield self.dialect.shared_array(buffer.dtype, name, nbytes // buffer.dtype.bytes)
             start += nbytes
 
     def _block(self, block: Block) -> Iterator[str]:

@@ -9,6 +9,7 @@ from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.passes.combine import SHUFFLE
 from tilewright.ir import Op
 from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 
 _SYMBOLS = {
     Op.ADD: "+",
@@ -49,38 +50,38 @@ class Scalars:
         self._dialect, self._types, self._assume_no_nan = dialect, dialect.types, assume_no_nan
         self.helpers: dict[str, str] = {}
 
-    def literal(self, value: float, dtype: str) -> str:
-        if dtype == "bool":
+    def literal(self, value: float, dtype: DType) -> str:
+        if dtype == dt.BOOL:
             return Atom("true" if value else "false")
-        if dt.is_float(dtype) and not math.isfinite(value):
+        if dtype.is_float and not math.isfinite(value):
             bits = call(self._dialect.float_from_bits, f"{int(np.float32(value).view(np.uint32)):#x}u")
-            return bits if dtype == "float32" else self.convert(bits, dtype)
-        if dt.is_float(dtype):
-            text = f"{np.float32(value)!s}f" if dtype == "float32" else repr(float(value))
-        elif dt.size(dtype) < 4:
-            return self.convert(self.literal(value, "int32"), dtype)
-        elif value and value == dt.integer_range(dtype)[0]:  # C has no negative literals, and its negation overflows.
+            return bits if dtype == dt.FLOAT32 else self.convert(bits, dtype)
+        if dtype.is_float:
+            text = f"{np.float32(value)!s}f" if dtype == dt.FLOAT32 else repr(float(value))
+        elif dtype.bytes < 4:
+            return self.convert(self.literal(value, dt.INT32), dtype)
+        elif value and value == dtype.limits[0]:  # C has no negative literals, and its negation overflows.
             return f"{self.literal(value + 1, dtype)} - 1"
         else:
-            text = f"{value}{'' if dt.is_signed(dtype) else 'u'}{self._dialect.long_suffix * (dt.size(dtype) == 8)}"
+            text = f"{value}{'' if dtype.is_signed else 'u'}{self._dialect.long_suffix * (dtype.bytes == 8)}"
         return text if text.startswith("-") else Atom(text)
 
-    def convert(self, value: str, dtype: str) -> Atom:
+    def convert(self, value: str, dtype: DType) -> Atom:
         """C's own cast."""
         return Atom(f"({self._types[dtype]}){operand(value)}")
 
-    def cast(self, value: str, source: str, dtype: str) -> str:
-        if source == "float64" and dtype in dt.HALVES:
+    def cast(self, value: str, source: DType, dtype: DType) -> str:
+        if source == dt.FLOAT64 and dtype.is_narrow_float:
             value, source = (
-                self._helper("rounded_to_odd", "float32", source, [value], self._rounding_to_odd()),
-                "float32",
+                self._helper("rounded_to_odd", dt.FLOAT32, source, [value], self._rounding_to_odd()),
+                dt.FLOAT32,
             )
-        if source in dt.HALVES or dtype in dt.HALVES:
+        if source.is_narrow_float or dtype.is_narrow_float:
             return self._helper(f"{source}_to_{dtype}", dtype, source, [value], self._half_conversion(source, dtype))
-        if dtype == "bool":
+        if dtype == dt.BOOL:
             return f"{operand(value)} != 0"
-        if dt.is_float(source) and not dt.is_float(dtype):
-            low, high = dt.integer_range(dtype)
+        if source.is_float and not dtype.is_float:
+            low, high = dtype.limits
             below, above = (self.literal(float(limit), source) for limit in (low, high + 1))
             least, most = (operand(self.literal(limit, dtype)) for limit in (low, high))
             body = f"return a != a ? 0 : a <= {below} ? {least} : a >= {above} ? {most} : ({self._types[dtype]})a;"
@@ -89,42 +90,42 @@ class Scalars:
 
     def _rounding_to_odd(self) -> str:
         """See `dtype.rounded_to_odd`."""
-        dialect, word = self._dialect, self._types["uint32"]
+        dialect, word = self._dialect, self._types[dt.UINT32]
         return (
             "float nearest = (float)a; double reached = fabs((double)nearest), wanted = fabs(a); "
             f"{word} too_far = reached > wanted, too_near = reached < wanted; "
             f"return {dialect.float_from_bits}(({dialect.float_to_bits}(nearest) - too_far) | too_far | too_near);"
         )
 
-    def _half_conversion(self, source: str, dtype: str) -> str:
-        dialect, word = self._dialect, self._types["uint32"]
-        if "float16" in (source, dtype):
-            return dialect.from_float16 if source == "float16" else dialect.to_float16
-        if source == "bfloat16":
+    def _half_conversion(self, source: DType, dtype: DType) -> str:
+        dialect, word = self._dialect, self._types[dt.UINT32]
+        if dt.FLOAT16 in (source, dtype):
+            return dialect.from_float16 if source == dt.FLOAT16 else dialect.to_float16
+        if source == dt.BFLOAT16:
             return f"return {dialect.float_from_bits}(({word})a << 16);"
         rounded = "(bits + 0x7fff + ((bits >> 16) & 1)) >> 16"  # To nearest, ties to even.
         return f"{word} bits = {dialect.float_to_bits}(a); return a != a ? (bits >> 16) | 0x40 : {rounded};"
 
-    def unary(self, op: Op, value: str, dtype: str) -> str:
+    def unary(self, op: Op, value: str, dtype: DType) -> str:
         if op is Op.NOT:
-            return f"!{operand(value)}" if dtype == "bool" else self.convert(f"~{operand(value)}", dtype)
-        return f"-{operand(value)}" if dt.is_float(dtype) else self.binary(Op.SUB, Atom("0"), value, dtype)
+            return f"!{operand(value)}" if dtype == dt.BOOL else self.convert(f"~{operand(value)}", dtype)
+        return f"-{operand(value)}" if dtype.is_float else self.binary(Op.SUB, Atom("0"), value, dtype)
 
-    def binary(self, op: Op, a: str, b: str, dtype: str) -> str:
+    def binary(self, op: Op, a: str, b: str, dtype: DType) -> str:
         """`dtype` is the operands'."""
         if op in (Op.MIN, Op.MAX):
             return self._extreme(op.name.lower(), a, b, dtype)
-        if op in _COMPARISONS or dt.is_float(dtype) or dtype == "bool":
+        if op in _COMPARISONS or dtype.is_float or dtype == dt.BOOL:
             return f"{operand(a)} {_LOGICAL.get(op, _SYMBOLS[op])} {operand(b)}"
         if op in (Op.AND, Op.OR, Op.XOR):
             text = f"{operand(a)} {_SYMBOLS[op]} {operand(b)}"
-            return self.convert(text, dtype) if dt.size(dtype) < 4 else text
+            return self.convert(text, dtype) if dtype.bytes < 4 else text
         return self._helper(f"{op.name.lower()}_{dtype}", dtype, dtype, [a, b], self._integer_body(op, dtype))
 
-    def _integer_body(self, op: Op, dtype: str) -> str:
+    def _integer_body(self, op: Op, dtype: DType) -> str:
         """Signed overflow is undefined in C, so whatever may wrap is computed unsigned."""
-        word, signed = self._types["uint64" if dt.size(dtype) == 8 else "uint32"], dt.is_signed(dtype)
-        in_range = f"({word})b < {8 * dt.size(dtype)}"
+        word, signed = self._types[dt.UINT64 if dtype.bytes == 8 else dt.UINT32], dtype.is_signed
+        in_range = f"({word})b < {dtype.bits}"
         if op is Op.SHL:
             return f"return {in_range} ? ({word})a << b : 0;"
         if op is Op.SHR:
@@ -139,28 +140,28 @@ class Scalars:
         quotient = f"a / b - {rounded_up}" if op is Op.FLOORDIV else "a / b"
         return f"if (b == -1) return 0 - ({word})a; return b == 0 ? 0 : {quotient};"
 
-    def _extreme(self, name: str, a: str, b: str, dtype: str) -> str:
-        if dt.is_float(dtype) and self._assume_no_nan:
+    def _extreme(self, name: str, a: str, b: str, dtype: DType) -> str:
+        if dtype.is_float and self._assume_no_nan:
             return call(self._dialect.function(f"f{name}", dtype), a, b)
-        first = f"a {'<' if name == 'min' else '>'} b" + " || a != a" * dt.is_float(dtype)
-        native = self._dialect.nan_aware(name) if dtype == "float32" else None
+        first = f"a {'<' if name == 'min' else '>'} b" + " || a != a" * dtype.is_float
+        native = self._dialect.nan_aware(name) if dtype == dt.FLOAT32 else None
         return self._helper(f"{name}_{dtype}", dtype, dtype, [a, b], native or f"return {first} ? a : b;")
 
-    def intrinsic(self, name: str, arguments: Sequence[str], dtype: str) -> str:
+    def intrinsic(self, name: str, arguments: Sequence[str], dtype: DType) -> str:
         if name == SHUFFLE:
-            value = self.convert(arguments[0], "int32") if dt.size(dtype) < 4 else arguments[0]
+            value = self.convert(arguments[0], dt.INT32) if dtype.bytes < 4 else arguments[0]
             result = call("__shfl_xor_sync", "0xffffffffu", value, arguments[1])
-            return self.convert(result, dtype) if dt.size(dtype) < 4 else result
+            return self.convert(result, dtype) if dtype.bytes < 4 else result
         if name == "sigmoid":
             exp = self._dialect.function("exp", dtype)
             body = f"{self._types[dtype]} e = {exp}(a < 0 ? a : -a); return (a < 0 ? e : 1) / (1 + e);"
             return self._helper(f"sigmoid_{dtype}", dtype, dtype, arguments, body)
         if name == "popcount":
-            bits = self.convert(arguments[0], f"uint{8 * dt.size(dtype)}")
+            bits = self.convert(arguments[0], dtype.unsigned)
             return self.convert(call(self._dialect.function(name, dtype), bits), dtype)
         return call(self._dialect.function(_C_NAMES.get(name, name), dtype), *arguments)
 
-    def _helper(self, name: str, result: str, dtype: str, arguments: Sequence[str], body: str) -> Atom:
+    def _helper(self, name: str, result: DType, dtype: DType, arguments: Sequence[str], body: str) -> Atom:
         parameters = ", ".join(f"{self._types[dtype]} {letter}" for letter in "ab"[: len(arguments)])
         self.helpers[name] = f"{self._dialect.helper_qualifier} {self._types[result]} {name}({parameters}) {{ {body} }}"
         return call(name, *arguments)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.errors import CallError, OutOfMemoryError
-from tilewright.ir import dtype as dtypes
 from tilewright.ir.values import is_negated
 from tilewright.runtime.arrays import label_of
 from tilewright.runtime.artifact import Parameter
@@ -40,7 +39,7 @@ def framework_of(tensor: Any) -> Framework:
         return Framework(
             cupy.ndarray,
             cupy.cuda.get_current_stream().ptr,
-            lambda parameter: cupy.empty(parameter.shape, dtypes.to_numpy(parameter.dtype)),
+            lambda parameter: cupy.empty(parameter.shape, parameter.dtype.numpy),
         )
     return Framework(type(tensor), 0, None)
 
@@ -71,7 +70,7 @@ def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int |
         raise CallError(f"{label_of(parameter)} cannot be read through DLPack: {error}") from error
     if view.device_id != 0:
         raise CallError(f"{label_of(parameter)} is on CUDA device {view.device_id}, and kernels run on device 0")
-    if dtype != dtypes.to_numpy(parameter.dtype):
+    if dtype != parameter.dtype.numpy:
         raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {dtype}")
     if view.shape != parameter.shape:
         raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {view.shape}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.ir import Expr, Tensor
+from tilewright.ir.dtype import DType
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import compute
 from tilewright.legacy.topi.image import sampling
@@ -12,7 +13,7 @@ from tilewright.legacy.topi.image.sampling import Position, Tap
 from tilewright.legacy.topi.nn.utils import space_axes, with_values
 
 
-def _position(mode: str, index: Expr, old: Any, new: Any, dtype: str) -> Position:
+def _position(mode: str, index: Expr, old: Any, new: Any, dtype: DType) -> Position:
     """Where element `index` of `new` lies among `old` elements."""
     ratios = {
         "asymmetric": (index * old, new),
@@ -26,7 +27,7 @@ def _position(mode: str, index: Expr, old: Any, new: Any, dtype: str) -> Positio
     return Position.of_ratio(*ratios[mode], dtype)
 
 
-def _place_in_box(start: Any, end: Any, index: Expr, old: Any, new: Any, dtype: str) -> Any:
+def _place_in_box(start: Any, end: Any, index: Expr, old: Any, new: Any, dtype: DType) -> Any:
     """`start` and `end` are fractions of the axis. A single element lies in the middle."""
     along = te.if_then_else(new > 1, te.cast(index, dtype) / te.cast(te.max(new - 1, 1), dtype), 0.5)
     return (te.cast(start, dtype) * (1 - along) + te.cast(end, dtype) * along) * te.cast(old - 1, dtype)

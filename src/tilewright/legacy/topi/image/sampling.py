@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from tilewright import te
 from tilewright.ir import Expr
+from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.legacy.error import ArgumentError
 
 _METHODS = {
@@ -23,7 +25,7 @@ class Position(NamedTuple):
     fraction: Expr
 
     @staticmethod
-    def of_ratio(numerator: Any, denominator: Any, dtype: str) -> "Position":
+    def of_ratio(numerator: Any, denominator: Any, dtype: DType) -> "Position":
         """In whole numbers, so that no rounding can choose the wrong neighbour."""
         remainder = te.cast(numerator % denominator, dtype)
         return Position(numerator // denominator, remainder / te.cast(denominator, dtype))
@@ -31,7 +33,7 @@ class Position(NamedTuple):
     @staticmethod
     def of_float(place: Expr) -> "Position":
         whole = te.floor(place)
-        return Position(te.cast(whole, "int32"), place - whole)
+        return Position(te.cast(whole, dt.INT32), place - whole)
 
 
 class Tap(NamedTuple):
@@ -45,9 +47,9 @@ def method_named(method: str) -> str:
     return _METHODS[method.lower()]
 
 
-def working_type(dtype: str) -> str:
+def working_type(dtype: DType) -> DType:
     """A float type that holds the data."""
-    return "float64" if dtype.endswith(("64", "int32")) else "float32"
+    return dt.promote(dtype, dt.FLOAT32)
 
 
 def nearest(at: Position, rounding: str) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import compute
 from tilewright.legacy.topi.image import sampling
@@ -62,7 +63,7 @@ def grid_sample(
 
         places = [place(grid(n, len(sizes) - 1 - axis, *point), size) for axis, size in enumerate(sizes)]
         if sampling.method_named(method) == "nearest":
-            return read([te.cast(te.nearbyint(each), "int32") for each in places]).astype(data.dtype)
+            return read([te.cast(te.nearbyint(each), dt.INT32) for each in places]).astype(data.dtype)
         positions = [Position.of_float(each) for each in places]
         if sampling.method_named(method) == "linear":
             taps = [sampling.linear_taps(at) for at in positions]

@@ -5,6 +5,8 @@ from typing import Any
 
 from tilewright import ops, te
 from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.dtype import DType
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import compute, reduce_axis, stage
@@ -100,7 +102,7 @@ def _convolve(
     return result
 
 
-def _plain(layout: str, default_dtype: str | None = None) -> Callable[..., Tensor]:
+def _plain(layout: str, default_dtype: DType | None = None) -> Callable[..., Tensor]:
     def conv(Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = "") -> Tensor:
         dtype = default_dtype if out_dtype == "" else out_dtype
         return _convolve(Input, Filter, stride, padding, dilation, 1, layout, "", dtype, layout == "NHWC")
@@ -108,7 +110,7 @@ def _plain(layout: str, default_dtype: str | None = None) -> Callable[..., Tenso
     return conv
 
 
-def _grouped(layout: str, default_dtype: str | None = None) -> Callable[..., Tensor]:
+def _grouped(layout: str, default_dtype: DType | None = None) -> Callable[..., Tensor]:
     def conv(
         Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: Any = 1, out_dtype: Any = ""
     ) -> Tensor:
@@ -127,9 +129,9 @@ def _line(layout: str) -> Callable[..., Tensor]:
 
 
 conv1d_ncw, conv1d_nwc = _line("NCW"), _line("NWC")
-conv2d_nchw, conv2d_nhwc, conv2d_hwcn = _plain("NCHW"), _plain("NHWC", "float32"), _plain("HWCN")
+conv2d_nchw, conv2d_nhwc, conv2d_hwcn = _plain("NCHW"), _plain("NHWC", dt.FLOAT32), _plain("HWCN")
 group_conv2d_nchw, group_conv2d_nhwc = _grouped("NCHW"), _grouped("NHWC")
-conv3d_ncdhw, conv3d_ndhwc = _grouped("NCDHW"), _grouped("NDHWC", "float32")
+conv3d_ncdhw, conv3d_ndhwc = _grouped("NCDHW"), _grouped("NDHWC", dt.FLOAT32)
 
 
 def target_conv2d_nchw(

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.ir import Expr, Tensor, define
+from tilewright.ir import dtype as dt
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import compute, elementwise, reduce_axis, stage
@@ -168,13 +169,13 @@ def batch_norm(
 
 def layer_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Sequence[int], epsilon: float = 1e-5) -> Tensor:
     axes = sorted(some_axes("layer_norm", axis, data.ndim))
-    wide = "float64" if data.dtype == "float64" else "float32"
+    wide = dt.FLOAT64 if data.dtype == dt.FLOAT64 else dt.FLOAT32
     both = operation.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0, 0), "sum")
 
     def offset(*i: Any) -> Any:
         """The two sums cancel in the variance. Taken from the row's first element, and wide, they keep their digits."""
         first = data(*(0 if n in axes else v for n, v in enumerate(i)))
-        return data(*i).astype("float64") - first.astype("float64")
+        return data(*i).astype(dt.FLOAT64) - first.astype(dt.FLOAT64)
 
     sums = reduction.fold(data, axes, False, lambda v, k: both((v, v * v), k), "_red_temp", "comm_reduce_idx", offset)
 
