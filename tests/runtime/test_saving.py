@@ -58,8 +58,8 @@ def test_format_1_still_opens():
 
 def test_opening_needs_no_heavy_package(saved):
     script = f"""import sys; sys.modules.update(onnx=None, lightgbm=None, matplotlib=None, rich=None)
-import numpy as np, tilewright.runtime
-print(tilewright.runtime.load({str(saved)!r})(np.ones(10, np.float32))[0])"""
+import numpy as np, tilewright
+print(tilewright.load({str(saved)!r})(np.ones(10, np.float32))[0])"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "120.0\n"
 
 

@@ -1,11 +1,11 @@
 """Expressions, tensors and DAGs: what a computation is, apart from how it runs."""
 
-# isort: off
+from tilewright.ir import operators  # noqa: F401  (gives Python's operators their meanings)
+from tilewright.ir.dag import Dag
 from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Shape, Tensor
 from tilewright.ir.update import UpdateOp
-from tilewright.ir.dag import Dag
 
 __all__ = [
     "FALSE",

@@ -1,7 +1,6 @@
 """Typed constructors of expressions: promotion, checks and constant folding."""
 
 import math
-import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
@@ -13,7 +12,8 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dtype import INDEX, DType
-from tilewright.ir.expr import FALSE, TRUE, Expr, Op, Operand, Scalar, const, make
+from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, make
+from tilewright.ir.operand import Operand, Scalar
 from tilewright.ir.promotion import NUMPY, Value, fits, has_type, rules
 
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
@@ -66,14 +66,10 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, Scalar | int | float | np.number | np.bool_)
 
 
-def is_comparable(value: object) -> bool:
-    """Whether `==` with it is about values, so that it must give a condition or an error, and never just False."""
-    return isinstance(value, Scalar | numbers.Number | np.generic | np.ndarray) and not isinstance(value, np.flexible)
-
-
 def _operand(value: Any) -> Value:
     if isinstance(value, Operand):
-        return value.as_expr()
+        node: Expr = value.as_expr()
+        return node
     if isinstance(value, np.generic) and not isinstance(value, np.flexible):
         if rules().strict:
             return const(value.item(), dt.parse(value.dtype))

@@ -14,7 +14,8 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import arith, index, promotion, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
-from tilewright.ir.expr import ZERO, Expr, Operand, Scalar, is_size, refusing_keys
+from tilewright.ir.expr import ZERO, Expr, is_size, refusing_keys
+from tilewright.ir.operand import Operand, Scalar
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, PlaceholderOp, Shape, Tensor
 

@@ -18,8 +18,9 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from tilewright.ir import dtype as dt
-from tilewright.ir import truth, ufuncs
+from tilewright.ir import truth
 from tilewright.ir.dtype import DType
+from tilewright.ir.operand import Scalar
 from tilewright.ir.truth import NotAPythonValue, Symbols
 
 
@@ -53,101 +54,6 @@ class Op(enum.IntEnum):
     SELECT = enum.auto()  # args: condition, value if true, value if false
     CAST = enum.auto()  # Float to integer truncates and saturates, and NaN becomes zero.
     CALL = enum.auto()  # value: a name in `arith.INTRINSICS`
-
-
-class Operand:
-    """Python's operators, for everything that can stand in a formula."""
-
-    __slots__ = ()
-    __array_ufunc__ = ufuncs.apply
-
-    def _combine(self, op: Op, left: Any, right: Any) -> Any:
-        if any(isinstance(side, WholeTensor) and side.shape for side in (left, right)):
-            return NotImplemented
-        return arith.binary(op, left, right)
-
-    def _apply(self, op: Op) -> Any:
-        return arith.unary(op, self)
-
-    def as_expr(self) -> Expr:
-        raise NotImplementedError
-
-    def astype(self, dtype: Any) -> Any:
-        return arith.cast(dt.parse(dtype), self.as_expr())
-
-    def equal(self, other: Any) -> Any:
-        return self._combine(Op.EQ, self, other)
-
-    # fmt: off
-    def __add__(self, other: Any) -> Any: return self._combine(Op.ADD, self, other)
-    def __radd__(self, other: Any) -> Any: return self._combine(Op.ADD, other, self)
-    def __sub__(self, other: Any) -> Any: return self._combine(Op.SUB, self, other)
-    def __rsub__(self, other: Any) -> Any: return self._combine(Op.SUB, other, self)
-    def __mul__(self, other: Any) -> Any: return self._combine(Op.MUL, self, other)
-    def __rmul__(self, other: Any) -> Any: return self._combine(Op.MUL, other, self)
-    def __truediv__(self, other: Any) -> Any: return self._combine(Op.DIV, self, other)
-    def __rtruediv__(self, other: Any) -> Any: return self._combine(Op.DIV, other, self)
-    def __floordiv__(self, other: Any) -> Any: return self._combine(Op.FLOORDIV, self, other)
-    def __rfloordiv__(self, other: Any) -> Any: return self._combine(Op.FLOORDIV, other, self)
-    def __mod__(self, other: Any) -> Any: return self._combine(Op.FLOORMOD, self, other)
-    def __rmod__(self, other: Any) -> Any: return self._combine(Op.FLOORMOD, other, self)
-    def __and__(self, other: Any) -> Any: return self._combine(Op.AND, self, other)
-    def __rand__(self, other: Any) -> Any: return self._combine(Op.AND, other, self)
-    def __or__(self, other: Any) -> Any: return self._combine(Op.OR, self, other)
-    def __ror__(self, other: Any) -> Any: return self._combine(Op.OR, other, self)
-    def __xor__(self, other: Any) -> Any: return self._combine(Op.XOR, self, other)
-    def __rxor__(self, other: Any) -> Any: return self._combine(Op.XOR, other, self)
-    def __lshift__(self, other: Any) -> Any: return self._combine(Op.SHL, self, other)
-    def __rlshift__(self, other: Any) -> Any: return self._combine(Op.SHL, other, self)
-    def __rshift__(self, other: Any) -> Any: return self._combine(Op.SHR, self, other)
-    def __rrshift__(self, other: Any) -> Any: return self._combine(Op.SHR, other, self)
-    def __lt__(self, other: Any) -> Any: return self._combine(Op.LT, self, other)
-    def __le__(self, other: Any) -> Any: return self._combine(Op.LE, self, other)
-    def __gt__(self, other: Any) -> Any: return self._combine(Op.GT, self, other)
-    def __ge__(self, other: Any) -> Any: return self._combine(Op.GE, self, other)
-    def __divmod__(self, other: Any) -> Any: return self // other, self % other
-    def __rdivmod__(self, other: Any) -> Any: return other // self, other % self
-    def __pos__(self) -> Any: return self
-    def __neg__(self) -> Any: return self._apply(Op.NEG)
-    def __invert__(self) -> Any: return self._apply(Op.NOT)
-    # fmt: on
-
-
-class WholeTensor(Operand):
-    """An operand whose operators act on every element."""
-
-    __slots__ = ()
-    shape: tuple[Any, ...]
-
-
-class Scalar(Operand):
-    """An operand that is one value, so that `==` makes a condition."""
-
-    __slots__ = ()
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> Any:
-        return arith.binary(Op.EQ, self, other) if arith.is_comparable(other) else NotImplemented
-
-    def __ne__(self, other: object) -> Any:
-        return arith.binary(Op.NE, self, other) if arith.is_comparable(other) else NotImplemented
-
-    def __bool__(self) -> bool:
-        return bool(self.as_expr())
-
-    def __abs__(self) -> Expr:
-        return arith.call("abs", self)
-
-    def __round__(self, digits: int | None = None) -> Expr:
-        if digits:
-            raise NotAPythonValue(f"round takes no digits here; scale by 10**{digits} before it, and back afterwards")
-        return arith.call("nearbyint", self)
-
-    def __pow__(self, exponent: Any) -> Expr:
-        return powers.power(self, exponent)
-
-    def __rpow__(self, base: Any) -> Expr:
-        return powers.power(base, self)
 
 
 class Expr(Scalar):
@@ -196,9 +102,7 @@ class Expr(Scalar):
         return int(self.value)
 
     def __repr__(self) -> str:
-        from tilewright.ir.printer import format_expr
-
-        return format_expr(self)
+        return str(self.operate("repr", self))
 
     def __copy__(self) -> Expr:
         return self
@@ -321,5 +225,3 @@ def const(value: float, dtype: DType = dt.INDEX) -> Expr:
 
 TRUE, FALSE = const(True, dt.BOOL), const(False, dt.BOOL)
 ZERO, ONE = const(0), const(1)
-
-from tilewright.ir import arith, powers  # noqa: E402  (the operators above call them, and they build on this module)

@@ -6,15 +6,15 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index, powers, truth, ufuncs
+from tilewright.ir import arith, index, truth, ufuncs
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
-from tilewright.ir.expr import TRUE, ZERO, Expr, Op, Scalar, WholeTensor, guarded_hash, is_size, make, variable
+from tilewright.ir.expr import TRUE, ZERO, Expr, Op, guarded_hash, make, variable
+from tilewright.ir.operand import Operand, Scalar
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.truth import NotAPythonValue, Symbols
 from tilewright.ir.walk import reads
@@ -80,10 +80,14 @@ class _SameAxis(Scalar):
         raise truth.unknown(f"`{self.as_expr()}`")
 
 
-class Tensor(WholeTensor):
-    """One output of an operation."""
+class Tensor(Operand):
+    """An input or a computed array, with a `name`, a `shape` and a `dtype`. It holds no data.
+
+    `x[i, j]` reads one element in a formula. Python's operators act on whole tensors, and broadcast as NumPy's do.
+    """
 
     __slots__ = ("__weakref__", "dtype", "op", "shape", "value_index")
+    meanings: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(self, op: Operation, value_index: int, shape: Shape, dtype: DType) -> None:
         self.op, self.value_index, self.shape, self.dtype = op, value_index, shape, dtype
@@ -132,21 +136,6 @@ class Tensor(WholeTensor):
     def __bool__(self) -> bool:
         raise truth.unknown(f"the tensor {self.name!r}", whole_tensor=True)
 
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> Any:
-        return self._equality(Op.EQ, other)
-
-    def __ne__(self, other: object) -> Any:
-        return self._equality(Op.NE, other)
-
-    def _equality(self, op: Op, other: Any) -> Any:
-        if isinstance(other, Tensor) or is_size(other):  # Both are found in lists of a kernel's arguments.
-            return _SameTensor(self, other, op)
-        if not arith.is_comparable(other):
-            return NotImplemented
-        return self._pairwise(partial(arith.binary, op), self, other, op.name.lower())
-
     def _subscript(self, subscript: Any) -> Expr:
         value = arith.as_expr(subscript)
         if value.dtype.is_float:
@@ -156,74 +145,19 @@ class Tensor(WholeTensor):
     def as_expr(self) -> Expr:
         return self()
 
-    def _combine(self, op: Op, left: Any, right: Any) -> Any:
-        return self._pairwise(partial(arith.binary, op), left, right, op.name.lower())
-
-    def _pairwise(self, function: Callable[[Any, Any], Expr], left: Any, right: Any, name: str) -> Any:
-        if not self.shape and any(isinstance(side, Scalar) and side.as_expr().vars for side in (left, right)):
-            return function(left, right)  # A rank-0 tensor inside a formula.
-        return define.broadcast(function, left, right, name=name)
-
-    def __pow__(self, exponent: Any) -> Any:
-        return self._pairwise(powers.power, self, exponent, "power")
-
-    def __rpow__(self, base: Any) -> Any:
-        return self._pairwise(powers.power, base, self, "power")
-
-    def __abs__(self) -> Tensor:
-        return define.broadcast(abs, self, name="abs")
-
-    def __round__(self, digits: int | None = None) -> Tensor:
-        return define.broadcast(lambda x: round(x, digits), self, name="round")
-
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         raise ufuncs.refusal(f"an array of the tensor {self.name!r}")
 
-    def __matmul__(self, other: Tensor) -> Tensor:
-        from tilewright import ops  # `@` and `.T` are only spellings of operators that are written in this language.
-
-        return ops.matmul(self, other)
+    def __matmul__(self, other: Tensor) -> Any:
+        return self.operate("@", self, other)
 
     @property
-    def T(self) -> Tensor:
-        from tilewright import ops
-
-        return ops.transpose(self)
-
-    def _apply(self, op: Op) -> Tensor:
-        return define.broadcast(lambda x: arith.unary(op, x), self, name=op.name.lower())
-
-    def astype(self, dtype: Any) -> Tensor:
-        return define.broadcast(lambda x: x.astype(dtype), self, name="cast")
+    def T(self) -> Any:
+        """With its dimensions in reverse order."""
+        return self.operate("T", self)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
-
-
-class _SameTensor(Tensor):
-    """`a == b` on tensors: a tensor of conditions, and outside formulas a test of identity, as in `a in inputs`.
-
-    The shapes need not agree for the second, so the stage is made only when something asks for it.
-    """
-
-    __slots__ = ("_left", "_operator", "_right")
-
-    def __init__(self, left: Tensor, right: Tensor | Expr, operator: Op) -> None:
-        self._left, self._right, self._operator = left, right, operator
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("op", "value_index", "shape", "dtype"):
-            raise AttributeError(f"a tensor has no attribute {name!r}")
-        compare = partial(arith.binary, self._operator)
-        made = define.broadcast(compare, self._left, self._right, name=self._operator.name.lower())
-        super().__init__(made.op, made.value_index, made.shape, made.dtype)
-        made.op.outputs = (self,)
-        return getattr(self, name)
-
-    def __bool__(self) -> bool:
-        if self._left is self._right or truth.has_identity(Symbols.TENSORS):
-            return (self._left is self._right) == (self._operator is Op.EQ)
-        raise truth.unknown(f"the comparison of {self._left.name!r} with {self._right.name!r}", whole_tensor=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,6 +273,3 @@ class ScanOp(Operation):
     @cached_property
     def input_tensors(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys((*self.init, *self.update, *self.state)))
-
-
-from tilewright.ir import define  # noqa: E402  (whole-tensor operators call it, and it builds on this module)

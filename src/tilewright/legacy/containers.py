@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.ir import Expr
-from tilewright.ir.expr import Operand
+from tilewright.ir.operand import Operand
 
 
 def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from tilewright.ops.convolution import (
     conv, conv1d, conv2d, conv3d, conv_transpose, conv_transpose1d, conv_transpose2d, conv_transpose3d, depthwise_conv,
     depthwise_conv1d, depthwise_conv2d, depthwise_conv3d,
 )
-from tilewright.ops.linear import attention, batch_matmul, dense, einsum, matmul, softmax_matmul
+from tilewright.ops.linear import attention, batch_matmul, dense, einsum, softmax_matmul
 from tilewright.ops.normalization import (
     batch_norm, group_norm, instance_norm, layer_norm, log_softmax, rms_norm, softmax,
 )
@@ -25,6 +25,7 @@ from tilewright.ops.shapes import (
     broadcast_to, concatenate, expand_dims, flatten, flip, pad, repeat, reshape, split, squeeze, stack, strided_slice,
     take, take_along_axis, tile, transpose, tril, triu,
 )
+from tilewright.te.products import matmul
 
 __all__ = [
     "abs", "acos", "acosh", "adaptive_avg_pool", "add", "all", "any", "arange", "argmax", "argmin", "asin", "asinh",

@@ -7,16 +7,9 @@ import numpy as np
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import Tensor
+from tilewright.te.tensors import check_tensors
 
 Axes = int | Sequence[int] | None
-
-
-def check_tensors(name: str, *values: Any, min_rank: int = 0) -> None:
-    for value in values:
-        if not isinstance(value, Tensor):
-            raise DefinitionError(f"{name!r} needs a tensor, not {type(value).__name__}; see te.placeholder")
-        if value.ndim < min_rank:
-            raise DefinitionError(f"{name!r} needs at least {min_rank} dimensions, but {value} has {value.ndim}")
 
 
 def check_float(name: str, x: Tensor, min_rank: int = 0) -> None:

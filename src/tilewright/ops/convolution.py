@@ -10,11 +10,12 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ops.arguments import check_shape, check_tensors, edge_pairs, is_integer, is_negative, per_dimension
-from tilewright.ops.products import Products
+from tilewright.ops.arguments import check_shape, edge_pairs, is_integer, is_negative, per_dimension
 from tilewright.ops.shapes import reshape
 from tilewright.ops.stages import ranges, stage
 from tilewright.ops.windows import Layout, image_parts, slide, space_names
+from tilewright.te.products import Products
+from tilewright.te.tensors import check_tensors
 
 
 @dataclass(frozen=True)

@@ -10,51 +10,13 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, define
 from tilewright.ir import dtype as dt
-from tilewright.ops.arguments import check_float, check_shape, check_tensors
+from tilewright.ops.arguments import check_float, check_shape
 from tilewright.ops.normalization import shifted_exponentials
 from tilewright.ops.pointwise import elementwise
-from tilewright.ops.products import Products
 from tilewright.ops.reductions import Folding
 from tilewright.ops.stages import ranges, stage
-
-
-def matmul(
-    a: Tensor,
-    b: Tensor,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    dtype: Any = None,
-    *,
-    name: str = "matmul",
-) -> Tensor:
-    """NumPy's `a @ b`: leading dimensions broadcast, and a vector is a row on the left and a column on the right."""
-    sums, products = wide_matmul(a, b, transpose_a, transpose_b, dtype, name)
-    return products.rounded(sums)
-
-
-def wide_matmul(
-    a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: Any, name: str
-) -> tuple[Tensor, Products]:
-    """The product before any rounding to 16 bits, and its types."""
-    check_tensors(name, a, b, min_rank=1)
-    *rows, depth = a.shape[-2:][::-1] if transpose_a else a.shape[-2:]
-    other_depth, *columns = b.shape[-2:][::-1] if transpose_b else b.shape[-2:]
-    if depth != other_depth:
-        raise DefinitionError(
-            f"{name!r} cannot multiply the shapes {a.shape} and {b.shape}: it would sum over {depth} elements "
-            f"of one and {other_depth} of the other"
-        )
-    batch = define.broadcast_shape([a.shape[:-2], b.shape[:-2]], name)
-    k, products = te.reduce_axis((0, depth), "k"), Products.of([a, b], depth, dtype)
-
-    def element(*i: Expr) -> Any:
-        outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
-        left = define.broadcast_read(a, (*outer, *((k.var, *row) if transpose_a else (*row, k.var))))
-        right = define.broadcast_read(b, (*outer, *((*column, k.var) if transpose_b else (k.var, *column))))
-        return products.total(products.times(left, right), [k])
-
-    axes = [f"b{n}" for n in range(len(batch))] + ["i"] * len(rows) + ["j"] * len(columns)
-    return stage((*batch, *rows, *columns), element, name, axes), products
+from tilewright.te.products import Products, matmul, wide_matmul
+from tilewright.te.tensors import check_tensors
 
 
 def batch_matmul(

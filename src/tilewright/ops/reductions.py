@@ -9,10 +9,11 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ops.arguments import Axes, check_float, check_tensors, some_axes
+from tilewright.ops.arguments import Axes, check_float, some_axes
 from tilewright.ops.pointwise import as_dtype, elementwise
 from tilewright.ops.shapes import ravel
 from tilewright.ops.stages import ranges
+from tilewright.te.tensors import check_tensors
 
 
 class Folding:

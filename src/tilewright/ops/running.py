@@ -8,9 +8,10 @@ from tilewright import te
 from tilewright.ir import Expr, Tensor, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
-from tilewright.ops.arguments import check_tensors, one_axis, replaced
+from tilewright.ops.arguments import one_axis, replaced
 from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.stages import stage
+from tilewright.te.tensors import check_tensors
 
 SHORT = 256  # Up to this length, plain accumulation rounds about as little as a pairwise sum does.
 

@@ -14,7 +14,6 @@ from tilewright.ir.ranges import from_end, vouched_for
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
-    check_tensors,
     edge_pairs,
     is_integer,
     is_negative,
@@ -25,6 +24,7 @@ from tilewright.ops.arguments import (
     some_axes,
 )
 from tilewright.ops.stages import stage
+from tilewright.te.tensors import check_tensors
 
 _FUSIBLE_PARTS = 4  # With so few, a formula that its readers can inline beats a copy of each part.
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import Tensor
-from tilewright.ops.arguments import check_tensors, edge_pairs, is_negative, per_dimension
+from tilewright.ops.arguments import edge_pairs, is_negative, per_dimension
 from tilewright.ops.shapes import pad
+from tilewright.te.tensors import check_tensors
 
 
 @dataclass(frozen=True)

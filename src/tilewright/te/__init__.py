@@ -2,6 +2,7 @@
 
 from tilewright.ir import ComputeOp, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.schedule import Schedule, Stage, create_schedule, thread_axis
+from tilewright.te import products  # noqa: F401  (gives `@` its meaning)
 from tilewright.te.functions import (
     abs,
     acos,

@@ -57,3 +57,11 @@ def size_var(name: str = "size", dtype: Any = "int32") -> Expr:
     size = var(name, dtype)
     size.lo = 0
     return size
+
+
+def check_tensors(name: str, *values: Any, min_rank: int = 0) -> None:
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise DefinitionError(f"{name!r} needs a tensor, not {type(value).__name__}; see te.placeholder")
+        if value.ndim < min_rank:
+            raise DefinitionError(f"{name!r} needs at least {min_rank} dimensions, but {value} has {value.ndim}")

@@ -34,24 +34,24 @@ class BoxedAxis(ir.Axis):
 class BoxedTensor(ir.Tensor):
     __slots__ = ()
 
-    def _combine(self, op: Op, left: Any, right: Any) -> Any:
+    def operate(self, name: str, *operands: Any) -> Any:
         from tilewright.legacy.te.operation import broadcast
 
+        if name == "neg":
+            return self * -1
+        if name in ("power", "==", "!="):
+            with promotion.following(TVM):
+                return super().operate(name, *operands)
+        if len(operands) != 2 or (op := Op.__members__.get(name.upper())) is None:
+            return super().operate(name, *operands)
         if not self.shape and in_formula():
-            return arith.binary(op, left, right)
+            return arith.binary(op, *operands)
         function = arith.truncating_divide if op is Op.DIV else lambda a, b: arith.binary(op, a, b)
-        return broadcast(function, left, right, name=f"T_{_STAGE_NAMES.get(op, op.name.lower())}")
-
-    def _pairwise(self, function: Any, left: Any, right: Any, name: str) -> Any:
-        with promotion.following(TVM):
-            return super()._pairwise(function, left, right, name)
+        return broadcast(function, *operands, name=f"T_{_STAGE_NAMES.get(op, name)}")
 
     def __bool__(self) -> bool:
         """Scripts test an optional tensor with `if bias:`. One of rank 0 is a value in a formula."""
         return bool(self.shape) or not in_formula() or super().__bool__()
-
-    def _apply(self, op: Op) -> Any:
-        return self * -1 if op is Op.NEG else super()._apply(op)
 
     def astype(self, dtype: Any) -> Any:
         from tilewright.legacy.te.operation import elementwise
