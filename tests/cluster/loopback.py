@@ -76,10 +76,10 @@ def until(condition, seconds=90):
 
 
 def _be_a_worker(address, *quirks):
+    from tilewright import target as resolve
     from tilewright.devices.cpu.machine import features
     from tilewright.measure.cluster import agent, machines
     from tilewright.measure.pool import LocalWorkers
-    from tilewright.target import resolve
 
     home = Path(os.environ["TMPDIR"])
 

@@ -23,6 +23,7 @@ from measure.measure_helpers import Swapping, handwritten, product, split, task_
 
 import tilewright as tw
 from tilewright import ops, te
+from tilewright import target as resolve
 from tilewright.devices.cpu.machine import features
 from tilewright.errors import TargetError, TuningError
 from tilewright.measure import Measurer
@@ -31,7 +32,7 @@ from tilewright.measure.cluster import workers as cluster_workers
 from tilewright.program.job import Job
 from tilewright.records import Database
 from tilewright.report import make_report
-from tilewright.target import resolve, resolve_target
+from tilewright.target import resolve_target
 
 CRASH = "store volatile i32 0, ptr null"
 HANG = "br label %spin\nspin:\n store volatile i32 0, ptr %out\n br label %spin\nnever:"

@@ -12,6 +12,7 @@ from property.formulas import SMALL, FormulaWriter, Index, Known, Value
 
 from tilewright import te
 from tilewright.errors import DefinitionError
+from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature
 
 EXACT = 2**24  # float32 holds every whole number up to this.
@@ -170,7 +171,7 @@ class _Writer(FormulaWriter):
             case "fixed":
                 return str(self.rng.randrange(n))
             case "gather":
-                picks = self.placeholder([self.extent(12)], self.rng.choice(("int32", "int64", "uint8")), "picks")
+                picks = self.placeholder([self.extent(12)], self.rng.choice((dt.INT32, dt.INT64, dt.UINT8)), "picks")
                 pick = f"{picks.name}[{space.axis(picks.shape[0])}]"
                 return self.padded(pick, n, guards) if self.chance(0.4) else pick
             case "slice" if n > pad:
@@ -201,13 +202,13 @@ class _Writer(FormulaWriter):
                 return space.reduce_axis(*self.rng.choice(limits), n)
             case "rows":
                 count = self.extent(9)
-                rows, row = self.placeholder([count + 1], "int32", "rows").name, space.axis(count)
+                rows, row = self.placeholder([count + 1], dt.INT32, "rows").name, space.axis(count)
                 entry = space.reduce_axis(f"{rows}[{row}]", f"{rows}[{row} + 1]", 3)
                 space.reduced[-1] = Index(f"({entry} % 3)", 3)
                 return (
                     entry
                     if self.chance(0.5)
-                    else f"{self.placeholder([3 * count + 3], 'int32', 'picks').name}[{entry}]"
+                    else f"{self.placeholder([3 * count + 3], dt.INT32, 'picks').name}[{entry}]"
                 )
             case "back":
                 return f"{self.size(n)} - 1 - {space.reduce_axis(0, self.size(n), n)}"
@@ -252,7 +253,7 @@ class _Writer(FormulaWriter):
         for n in base.shape:
             match self.rng.choice(("same", "same", "picked", "part", "halved", "fixed")) if n else "same":
                 case "picked":
-                    picks = self.placeholder([self.extent(12)], "int32", "picks")
+                    picks = self.placeholder([self.extent(12)], dt.INT32, "picks")
                     subscripts.append(f"{picks.name}[{space.axis(picks.shape[0])}]" + f" % {n}" * self.chance(0.6))
                 case "part":
                     subscripts.append(f"{space.axis(n - n // 2)} + {n // 2}")
@@ -288,7 +289,7 @@ class _Writer(FormulaWriter):
         source = self.source()
         if not source.shape or source.shape[0] < 2 or math.prod(source.shape) > 200:
             raise DefinitionError("no rows to scan")
-        name, dtype = f"scan{len(self.stages)}", self.rng.choice(("int32", "int64", "uint8", "float32"))
+        name, dtype = f"scan{len(self.stages)}", self.rng.choice((dt.INT32, dt.INT64, dt.UINT8, dt.FLOAT32))
         axes = [Index(f"i{n}", extent) for n, extent in enumerate(source.shape)]
         first, names = self.rng.choice((1, 1, 2)), [axis.name for axis in axes]
         shape, listed = self.shape(source.shape), ", ".join(names)

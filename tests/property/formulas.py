@@ -37,7 +37,9 @@ class FormulaWriter:
         self.plain = rng.random() < 0.35  # Like a real workload: one type, products and sums.
         self.large = rng.random() < 0.25  # Room for several register tiles, though too much to interpret.
         self.max_points = 60_000 if self.large else 1200  # Iterations of one stage.
-        self.usual_dtype = rng.choice(("float32", "float32", "float32", "int32", "float64", rng.choice(dt.STORABLE)))
+        self.usual_dtype = rng.choice(
+            (dt.FLOAT32, dt.FLOAT32, dt.FLOAT32, dt.INT32, dt.FLOAT64, rng.choice(dt.STORABLE))
+        )
         self.lines, self.scope = [], {"te": te}
         self.inputs, self.stages, self.read = [], [], set()
         self.symbolic = rng.choice(EXTENTS[1:14]) if symbolic else None

@@ -11,6 +11,7 @@ from property.interpreter import interpret
 
 from tilewright.compiler import compile_function
 from tilewright.ir import ZERO, const
+from tilewright.ir import dtype as dt
 from tilewright.ir.expr import variable
 from tilewright.lower.loops import Allocate, Buffer, For, Function, store
 
@@ -21,7 +22,7 @@ def test_random_schedules_keep_the_meaning(first):
         run_case(seed)
 
 
-A, B, T = (Buffer(name, "float32", (4,)) for name in "ABT")
+A, B, T = (Buffer(name, dt.FLOAT32, (4,)) for name in "ABT")
 i = variable("i", bounds=(0, 3))
 
 
