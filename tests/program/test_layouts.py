@@ -12,7 +12,7 @@ from verdicts import proven
 import tilewright as tw
 from tilewright import ops, te
 from tilewright.cli.app import app
-from tilewright.program.choose import choose_program, default_candidate
+from tilewright.program.choose import Chooser, default_candidate
 from tilewright.program.layouts import configurable_nodes, laid_out, resolve_layouts
 from tilewright.records import Database
 from tilewright.target import resolve_target
@@ -144,9 +144,9 @@ def test_a_program_that_was_tuned_as_defined_stays_so_only_if_that_makes_it_fast
             for task in (part.task(AVX2) for part in program.tunable):
                 db.forget(task)
                 db.add(task, *proven(default_candidate(task), ratio))
-            return choose_program(plain.dag, plain.constants, AVX2, db).layouts
+            return Chooser(AVX2, db).program(plain.dag, plain.constants).layouts
 
-        assert choose_program(plain.dag, plain.constants, AVX2, db).layouts == moved.layouts != {}
+        assert Chooser(AVX2, db).program(plain.dag, plain.constants).layouts == moved.layouts != {}
         assert layouts_after_tuning(plain, 0.95) == moved.layouts
         assert layouts_after_tuning(plain, 0.05) == {}
         assert layouts_after_tuning(moved, 0.9) == {}

@@ -1,12 +1,12 @@
 """`tw.build`, `tw.lower` and `tw.partition`. None of them measures anything or writes a file."""
 
-import contextvars
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tilewright.api.definition import Definition, check_placeholders, checked_constants
+from tilewright.api.preference import current_preference
 from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
 from tilewright.errors import CallError, ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
@@ -16,7 +16,7 @@ from tilewright.ir.symbolic import Signature
 from tilewright.lower import build_loops, format_function
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule
-from tilewright.program.choose import choose_program, default_program, default_schedules, recorded_schedules
+from tilewright.program.choose import Chooser, Preference, default_program, schedule_program
 from tilewright.program.layouts import Wish, checked_wish, resolve_layouts
 from tilewright.program.link import link
 from tilewright.records import Database
@@ -117,6 +117,7 @@ class Builder:
     db: Path
     target: Target
     layouts: Wish = "auto"
+    preference: Preference = field(default_factory=current_preference)
 
     @needing_memory("to build the kernel")
     @delaying_forks()
@@ -131,16 +132,15 @@ class Builder:
             return ProgramSchedule(Program(dag, constants, ()), [_copy(self.wanted)])
         if self.wanted is None:
             with Database(self.db) as db:
-                program = choose_program(dag, constants, self.target, db, self.layouts)
-                return recorded_schedules(program, self.target, db, from_nearest)
+                chooser = Chooser(self.target, db, self.preference)
+                return chooser.schedules(chooser.program(dag, constants, self.layouts), from_nearest)
         if self.wanted == "naive":
             cuts = () if dag.sizes else None
             return ProgramSchedule(Program(dag, constants, cuts, resolve_layouts(dag, self.layouts)))
-        return default_schedules(default_program(dag, constants, self.target, self.layouts), self.target)
+        return schedule_program(default_program(dag, constants, self.target, self.layouts), self.target)
 
     def model_kernel(self, model: Model) -> ModelKernel:
-        now = contextvars.copy_context()  # The code is made later, from the records that are preferred now.
-        return ModelKernel(model, lambda graph: now.copy().run(self.kernel, Definition.of_graph(graph), True))
+        return ModelKernel(model, lambda graph: self.kernel(Definition.of_graph(graph), from_nearest=True))
 
     def taking_optional_inputs(self, kernel: Kernel, model: Model) -> Kernel:
         """`kernel` has the model's initializers built in, so a call that replaces one goes to other code."""

@@ -11,7 +11,7 @@ from tilewright.measure.inputs import Samples
 from tilewright.measure.timing import turns_seconds
 from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.program.budget import Budget
-from tilewright.program.choose import default_candidate, schedules_from
+from tilewright.program.choose import default_candidate, schedule_program
 from tilewright.program.job import Job
 from tilewright.program.recorded import approved_records, best_records, lineup_of, program_key
 from tilewright.records import Database, Timing, Trial
@@ -109,6 +109,5 @@ class Contest:
         return timings[0], timings[-1]
 
     def _build(self, records: Mapping[Part, Trial]) -> tuple[ProgramSchedule, Kernel]:
-        candidates = [records.get(part, default) for part, default in self._defaults.items()]
-        schedule = schedules_from(self._program, self._target, candidates)
+        schedule = schedule_program(self._program, self._target, {**self._defaults, **records})
         return schedule, self._definition.kernel(schedule, self._target)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tilewright.api.building import Builder, Computation, Path, build, refuse_constants
 from tilewright.api.definition import Definition, checked_constants
+from tilewright.api.preference import current_preference
 from tilewright.api.progress import Progress
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
@@ -24,7 +25,7 @@ from tilewright.measure import Measurer
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
-from tilewright.program.choose import choose_program
+from tilewright.program.choose import Chooser
 from tilewright.program.job import Search
 from tilewright.program.layouts import Wish, checked_wish
 from tilewright.program.recorded import best_record
@@ -81,7 +82,9 @@ def tune(
         if search.spaces and only is None:
             program = Program(definition.dag, definition.constants, ())
         else:
-            program = choose_program(definition.dag, definition.constants, machine, records, layouts)
+            program = Chooser(machine, records, current_preference()).program(
+                definition.dag, definition.constants, layouts
+            )
         search = dataclasses.replace(search, cold=_runs_cold(definition, program, machine))
         was_cut = bool(program.cuts)
         if only is not None:
@@ -166,7 +169,7 @@ def _runs_cold(definition: Definition, program: Program, target: Target) -> bool
 
 
 def _warn_if_laid_out(definition: Definition, target: Target, records: Database) -> None:
-    program = choose_program(definition.dag, definition.constants, target, records)
+    program = Chooser(target, records, current_preference()).program(definition.dag, definition.constants)
     if program.layouts and any(best_record(part.task(target), records) for part in program.tunable):
         warnings.warn(
             "this program was tuned under other layouts, and a space is for the stages as they are defined; "

@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright.errors import StorageError
 from tilewright.ir import Dag, Tensor
 from tilewright.program import Part, ProgramSchedule
-from tilewright.program.choose import schedules_from
+from tilewright.program.choose import schedule_program
 from tilewright.records import Candidate
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.target import resolve_target
@@ -40,4 +40,5 @@ def restore_parts(parts: Sequence[Part], described: Mapping[str, Any]) -> list[C
 
 def restore_program(tensors: Sequence[Tensor], described: Mapping[str, Any]) -> ProgramSchedule:
     program = tw.partition(list(tensors)).program
-    return schedules_from(program, resolve_target(), restore_parts(program.parts, described))
+    chosen = dict(zip(program.parts, restore_parts(program.parts, described), strict=True))
+    return schedule_program(program, resolve_target(), chosen)

@@ -1,8 +1,10 @@
 """A program's layouts and cuts, and schedules for its tasks, chosen without measuring."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
+from dataclasses import dataclass
+
+import cachetools
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
@@ -14,34 +16,101 @@ from tilewright.program.recorded import approved_records, best_record, program_k
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
-from tilewright.search import Choices, Space, estimate, task_space
+from tilewright.search import Choices, estimate, task_space
 from tilewright.task import Task
 
 MAX_WHOLE_STAGES = 256
 
-#: Records from elsewhere, such as another tuner's log, which come before the database's while this is set.
-preferred: ContextVar[Callable[[Part, Target], Candidate | None]] = ContextVar("preferred", default=lambda *_: None)
+#: A task's schedule from somewhere other than the records, or None to leave the task to them.
+Preference = Callable[[Part, Target], Candidate | None]
+
+
+def no_preference(part: Part, target: Target) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Takes each task's schedule from `preference`, else from the records in `db`, else from its defaults."""
+
+    target: Target
+    db: Database
+    preference: Preference = no_preference
+
+    def program(self, dag: Dag, constants: Collection[int], layouts: Wish = "auto") -> Program:
+        """As `default_program`, unless another form of the program has records that make it the faster one.
+
+        A whole that has a record of its own, as it does once a user's space for it has won, is not cut.
+        """
+        plain = default_program(dag, constants, self.target, "defined" if layouts == "auto" else layouts)
+        whole = Task(plain.dag, self.target, plain.constants)
+        if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(whole, self.db):
+            return Program(dag, constants, (), plain.layouts)
+        laid_out = _with_chosen_layouts(plain, self.target) if layouts == "auto" else plain
+        return plain if laid_out is plain or self._stays_as_defined(plain, laid_out) else laid_out
+
+    def schedules(self, program: Program, from_nearest: bool = False) -> ProgramSchedule:
+        """With `from_nearest`, what was never timed here first tries the choices that won at other sizes."""
+        records = approved_records(program, self.target, self.db)
+        from_nearest = from_nearest and not self.db.wholes(program_key(program, self.target), self.target)
+        chosen = {}
+        for part in program.parts:
+            candidate = self.preference(part, self.target) or records.get(part)
+            if candidate is None and from_nearest:
+                candidate = self._from_nearest(part.task(self.target))
+            if candidate is not None:
+                chosen[part] = candidate
+        return schedule_program(program, self.target, chosen)
+
+    def _stays_as_defined(self, plain: Program, laid_out: Program) -> bool:
+        """A program that was tuned as defined does, if its records gain more than the other layouts are expected to."""
+        plain_parts, laid_out_parts = self._own_parts(plain, laid_out), self._own_parts(laid_out, plain)
+        if any(self.preference(part, self.target) for part in plain_parts):
+            return True
+        records = approved_records(plain, self.target, self.db)
+        if not any(part in records for part in plain_parts):
+            return False
+        records |= approved_records(laid_out, self.target, self.db)
+        defaults = Defaults(self.target)
+        return defaults.total_with(records, plain_parts) <= defaults.total_with(records, laid_out_parts)
+
+    def _own_parts(self, program: Program, other: Program) -> list[Part]:
+        shared = {part.task(self.target).key for part in other.tunable}
+        return [part for part in program.tunable if part.task(self.target).key not in shared]
+
+    def _from_nearest(self, task: Task) -> Candidate | None:
+        nearest = next((hint.source for hint in self.db.hints(task, limit=1)), None)
+        if nearest is None or self.db.best(task):
+            return None
+        with suppress(ScheduleError):  # What was legal at other sizes need not be at these.
+            if wanted := next((winner.choices for winner in self.db.winners(nearest)), None):
+                candidate = _candidate(task, Choices(wanted))
+                estimate(*candidate.apply(task))
+                return candidate
+        return None
 
 
 class Defaults:
     """Tasks' default schedules and their estimated seconds, each worked out once however many programs share it."""
 
     def __init__(self, target: Target) -> None:
-        self._target = target
-        self._candidates: dict[object, Candidate] = {}
-        self._seconds: dict[object, float] = {}
+        def identity(part: Part) -> tuple[object, ...]:
+            return part.task(target).key, part.template
 
-    def candidate(self, part: Part) -> Candidate:
-        task = part.task(self._target)
-        if (key := (task.key, part.template)) not in self._candidates:
-            self._candidates[key] = default_candidate(task)
-        return self._candidates[key]
+        @cachetools.cached({}, identity)
+        def candidate(part: Part) -> Candidate:
+            return default_candidate(part.task(target))
 
-    def seconds(self, part: Part) -> float:
-        task = part.task(self._target)
-        if (key := (task.key, part.template)) not in self._seconds:
-            self._seconds[key] = estimate(*self.candidate(part).apply(task)).seconds
-        return self._seconds[key]
+        @cachetools.cached({}, identity)
+        def seconds(part: Part) -> float:
+            return estimate(*candidate(part).apply(part.task(target))).seconds
+
+        self.candidate, self.seconds = candidate, seconds
+
+    def total_with(self, records: Mapping[Part, Trial], parts: Sequence[Part]) -> float:
+        """Seconds from different runs cannot be compared, so the records count by their ratios to the default."""
+        ratios = {part: record.relative or 1.0 for part, record in records.items()}
+        return sum(part.count * self.seconds(part) * ratios.get(part, 1.0) for part in parts)
 
 
 def default_program(dag: Dag, constants: Collection[int], target: Target, layouts: Wish = "auto") -> Program:
@@ -51,68 +120,17 @@ def default_program(dag: Dag, constants: Collection[int], target: Target, layout
     return _with_chosen_layouts(Program(dag, constants), target)
 
 
-def choose_program(
-    dag: Dag, constants: Collection[int], target: Target, db: Database, layouts: Wish = "auto"
-) -> Program:
-    """As `default_program`, unless another form of the program has records that make it the faster one.
-
-    A whole that has a record of its own, as it does once a user's space for it has won, is not cut. A program that
-    was tuned as defined stays so if its records gain more than the other layouts are expected to.
-    """
-    plain = default_program(dag, constants, target, "defined" if layouts == "auto" else layouts)
-    if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(Task(plain.dag, target, plain.constants), db):
-        return Program(dag, constants, (), plain.layouts)
-    if layouts != "auto" or (chosen := _with_chosen_layouts(plain, target)) is plain:
-        return plain
-    as_defined, laid_out = _own_parts(plain, chosen, target), _own_parts(chosen, plain, target)
-    if any(preferred.get()(part, target) for part in as_defined):
-        return plain
-    plain_records, chosen_records = (approved_records(program, target, db) for program in (plain, chosen))
-    if not any(part in plain_records for part in as_defined):
-        return chosen
-    defaults = Defaults(target)
-
-    def expected(parts: Sequence[Part], records: Mapping[Part, Trial]) -> float:
-        """Seconds from different runs cannot be compared, so the records count by their ratios to the default."""
-        ratios = {part: record.relative or 1.0 for part, record in records.items()}
-        return sum(part.count * defaults.seconds(part) * ratios.get(part, 1.0) for part in parts)
-
-    return plain if expected(as_defined, plain_records) <= expected(laid_out, chosen_records) else chosen
-
-
-def _own_parts(program: Program, other: Program, target: Target) -> list[Part]:
-    shared = {part.task(target).key for part in other.tunable}
-    return [part for part in program.tunable if part.task(target).key not in shared]
-
-
 def _with_chosen_layouts(plain: Program, target: Target) -> Program:
     """A single kernel keeps its stages, which its schedule is written for."""
     promising = promising_layouts(plain.source, target) if plain.cuts else {}
     return fastest_layout(plain, promising, Defaults(target).seconds) if promising else plain
 
 
-def default_schedules(program: Program, target: Target) -> ProgramSchedule:
-    return schedules_from(program, target, (default_candidate(part.task(target)) for part in program.parts))
-
-
-def recorded_schedules(program: Program, target: Target, db: Database, from_nearest: bool = False) -> ProgramSchedule:
-    """Each task's approved record, else its default.
-
-    With `from_nearest`, what was never timed here first tries the choices that won at other sizes.
-    """
-    records = approved_records(program, target, db)
-    from_nearest = from_nearest and not db.wholes(program_key(program, target), target)
-
-    def choose(part: Part, task: Task) -> Candidate:
-        record = preferred.get()(part, target) or records.get(part)
-        return record or (from_nearest and _nearest(task, db)) or default_candidate(task)
-
-    return schedules_from(program, target, (choose(part, part.task(target)) for part in program.parts))
-
-
-def schedules_from(program: Program, target: Target, candidates: Iterable[Candidate]) -> ProgramSchedule:
-    pairs = zip(program.parts, candidates, strict=True)
-    return ProgramSchedule(program, [schedule_of(candidate, part.task(target)) for part, candidate in pairs])
+def schedule_program(program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}) -> ProgramSchedule:
+    """A task that is not in `chosen` gets its default schedule."""
+    tasks = {part: part.task(target) for part in program.parts}
+    schedules = [schedule_of(chosen.get(part) or default_candidate(task), task) for part, task in tasks.items()]
+    return ProgramSchedule(program, schedules)
 
 
 def schedule_of(candidate: Candidate, task: Task) -> Schedule:
@@ -123,23 +141,11 @@ def schedule_of(candidate: Candidate, task: Task) -> Schedule:
 
 
 def default_candidate(task: Task) -> Candidate:
-    return _candidate(task, task_space(task), Choices())
+    return _candidate(task, Choices())
 
 
-def _nearest(task: Task, db: Database) -> Candidate | None:
-    nearest = next((hint.source for hint in db.hints(task, limit=1)), None)
-    if nearest is None or db.best(task):
-        return None
-    with suppress(ScheduleError):  # What was legal at other sizes need not be at these.
-        if wanted := next((winner.choices for winner in db.winners(nearest)), None):
-            candidate = _candidate(task, task_space(task), Choices(wanted))
-            estimate(*candidate.apply(task))
-            return candidate
-    return None
-
-
-def _candidate(task: Task, space: Space, choices: Choices) -> Candidate:
-    schedule = space(choices)
+def _candidate(task: Task, choices: Choices) -> Candidate:
+    schedule = task_space(task)(choices)
     own = Dag(schedule.arguments) if schedule.arguments else task.dag
     variant = None if own.structural_hash == task.dag.structural_hash else own.to_json()
     return Candidate(schedule.steps, variant, choices.made)

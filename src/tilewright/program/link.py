@@ -7,7 +7,7 @@ from tilewright.compiler import compile_function, lower_task
 from tilewright.ir import Tensor
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, accessed
 from tilewright.machine import Target
-from tilewright.program.choose import default_schedules
+from tilewright.program.choose import schedule_program
 from tilewright.program.program import Check, Program
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.runtime import Artifact
@@ -17,7 +17,7 @@ def compile_program(schedule: ProgramSchedule, target: Target) -> Artifact:
     program, functions = schedule.program, _lowered(schedule, target)
     if (check := program.check()) is None:
         return compile_function(link(program, functions) if program.cuts else functions[0], target)
-    functions += _lowered(default_schedules(check.program, target), target)
+    functions += _lowered(schedule_program(check.program, target), target)
     return replace(compile_function(link(program, functions, check), target), checks=check.checks)
 
 

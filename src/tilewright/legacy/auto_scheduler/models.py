@@ -6,10 +6,11 @@ import itertools
 import json
 import os
 from collections import defaultdict
-from contextvars import Token
+from contextlib import ExitStack
 from typing import Any, Self
 
 import tilewright as tw
+from tilewright.api.preference import preferring
 from tilewright.ir import ComputeOp
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
 from tilewright.legacy.auto_scheduler.measure_record import Record, best_of, load_records
@@ -19,7 +20,6 @@ from tilewright.legacy.programs import part_key
 from tilewright.legacy.unsupported import refuse
 from tilewright.machine import Target
 from tilewright.program import Part, Program
-from tilewright.program.choose import preferred
 from tilewright.records import Candidate
 
 
@@ -64,7 +64,7 @@ class ApplyHistoryBest:
 
     def __init__(self, records: Any, n_lines: int | None = None, include_compatible: bool = False) -> None:
         self._records: dict[str, list[Record]] = defaultdict(list)
-        self._tokens: list[Token[Any]] = []
+        self._entered: list[ExitStack] = []
         self.load(records, n_lines)
 
     def load(self, records: Any, n_lines: int | None = None) -> None:
@@ -78,8 +78,9 @@ class ApplyHistoryBest:
         return _dag(part).candidates_of(best.state)[0] if best else None
 
     def __enter__(self) -> Self:
-        self._tokens.append(preferred.set(self._best))
+        self._entered.append(ExitStack())
+        self._entered[-1].enter_context(preferring(self._best))
         return self
 
     def __exit__(self, *_: object) -> None:
-        preferred.reset(self._tokens.pop())
+        self._entered.pop().close()
