@@ -18,7 +18,7 @@ from tilewright.frontend.patterns import Matcher
 from tilewright.frontend.registry import OUTPUT_COUNT
 from tilewright.frontend.value import NotConstant, Value, contents
 from tilewright.ir import PlaceholderOp, ScanOp, Tensor
-from tilewright.ir.graph import producers_first
+from tilewright.ir.order import producers_first
 from tilewright.reference import reference
 
 MAX_FOLDED_ELEMENTS = 1 << 20  # A constant that would grow past this and past its sources is computed at each call.

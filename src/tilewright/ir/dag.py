@@ -15,7 +15,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import serialize
 from tilewright.ir.expr import Expr, Op, is_size
-from tilewright.ir.graph import UniqueNames, dag_order
+from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.ir.printer import format_op
 from tilewright.ir.ranges import check_reads
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor

@@ -8,8 +8,8 @@ from typing import Any
 
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op
-from tilewright.ir.graph import UniqueNames
 from tilewright.ir.index import add
+from tilewright.ir.order import UniqueNames
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp
 from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import postorder

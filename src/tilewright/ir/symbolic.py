@@ -10,7 +10,7 @@ from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag
 from tilewright.ir.expr import Expr, const, is_size
-from tilewright.ir.graph import dag_order
+from tilewright.ir.order import dag_order
 from tilewright.ir.tensor import Operation, PlaceholderOp, Tensor
 from tilewright.ir.transform import copy_operations
 from tilewright.ir.values import from_number

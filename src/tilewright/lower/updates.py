@@ -25,7 +25,7 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
         return result
 
     def plan_write(write: ComputeOp) -> Nest:
-        part = Stage(schedule, stage.number, stage.name, write)
+        part = Stage(schedule, stage.name, write)
         free = set(free_axes(write.axis, write.body[1].args))
         positions = [n for n, axis in enumerate(write.axis) if axis in free]
         if all(axis.extent.is_const for axis in write.axis):

@@ -15,7 +15,7 @@ from typing import Any, Literal, cast
 from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.ir.dag import scan_members
-from tilewright.ir.graph import UniqueNames
+from tilewright.ir.order import UniqueNames
 from tilewright.ir.tensor import Axis
 from tilewright.ir.transform import copy_operations, rewritten
 from tilewright.ir.walk import Rewriter

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tilewright.errors import ScheduleError
 from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
 from tilewright.ir.checks import IndexCheck, index_checks
-from tilewright.ir.graph import UniqueNames
+from tilewright.ir.order import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.transform import copy_operations
 from tilewright.machine import Target

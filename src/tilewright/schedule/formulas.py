@@ -1,9 +1,6 @@
 """Each stage's formulas as they will be evaluated: clamped, reading cached copies, with inlined stages expanded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container
-from typing import TYPE_CHECKING
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Expr, Op
@@ -11,20 +8,18 @@ from tilewright.ir.arith import rebuild
 from tilewright.ir.dag import scan_first_rows
 from tilewright.ir.ranges import clamp_reads
 from tilewright.ir.walk import Rewriter, substitute
-
-if TYPE_CHECKING:
-    from tilewright.schedule import Schedule, Stage
+from tilewright.schedule.state import ScheduleState, StageState
 
 MAX_EXPANSIONS = 4096  # Reads of inlined stages in one formula, beyond one for each stage. Stencils multiply them.
 
 
 class Formulas:
-    def __init__(self, schedule: Schedule, also_inlined: Container[Stage] = ()) -> None:
+    def __init__(self, schedule: ScheduleState[StageState], also_inlined: Container[StageState] = ()) -> None:
         self._schedule, self._also_inlined = schedule, also_inlined
         self._first_rows = scan_first_rows(stage.origin_op for stage in schedule.stages)
-        self._rewriters: dict[Stage, Callable[[Expr], Expr]] = {}
+        self._rewriters: dict[StageState, Callable[[Expr], Expr]] = {}
 
-    def own(self, stage: Stage, value: Expr) -> Expr:
+    def own(self, stage: StageState, value: Expr) -> Expr:
         """One of `stage.op`'s expressions, with its reads made safe and redirected."""
         if not value.reads_data:
             return value
@@ -40,7 +35,7 @@ class Formulas:
             self._rewriters[stage] = (lambda root: redirect(clamp(root))) if copies else clamp
         return self._rewriters[stage](value)
 
-    def _is_inlined(self, stage: Stage) -> bool:
+    def _is_inlined(self, stage: StageState) -> bool:
         return stage.inlined or stage in self._also_inlined
 
     def expand(self, root: Expr) -> Expr:

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 from tilewright.ir import PlaceholderOp
 from tilewright.ir.printer import label
-from tilewright.schedule.schedule import Schedule
-from tilewright.schedule.stage import Stage
+from tilewright.schedule.state import ScheduleState, StageState
+
+_Part = str | tuple[StageState, str]  # A line, or a stage whose lines are still to be made and their indent.
 
 
-def outline(schedule: Schedule) -> str:
+def outline(schedule: ScheduleState[StageState]) -> str:
     computed = [stage for stage in schedule.stages if not isinstance(stage.op, PlaceholderOp)]
     lines = [f"inline {label(stage.name)}" for stage in computed if stage.inlined]
-    pending: list[str | tuple[Stage, str]] = [(s, "") for s in reversed(computed) if not (s.inlined or s.attachment)]
+    at_root = [stage for stage in computed if not (stage.inlined or stage.attachment)]
+    pending: list[_Part] = [(stage, "") for stage in reversed(at_root)]
     while pending:
         if isinstance(item := pending.pop(), str):
             lines.append(item)
@@ -20,7 +22,7 @@ def outline(schedule: Schedule) -> str:
     return "\n".join(lines)
 
 
-def _nest(schedule: Schedule, stage: Stage, indent: str) -> Iterator[str | tuple[Stage, str]]:
+def _nest(schedule: ScheduleState[StageState], stage: StageState, indent: str) -> Iterator[_Part]:
     attached = sorted(stage.attached, key=schedule.stages.index)
     for loop in stage.leaf_iter_vars:
         # An attached stage computes only a part of its tensor, whose size lowering works out.

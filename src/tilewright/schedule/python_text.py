@@ -6,16 +6,15 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from tilewright.ir import Axis, Dag, Tensor
-from tilewright.ir.graph import UniqueNames
+from tilewright.ir.order import UniqueNames
 from tilewright.schedule import steps
-from tilewright.schedule.schedule import Schedule
-from tilewright.schedule.stage import Stage
-from tilewright.schedule.state import THREAD_TAGS
+from tilewright.schedule.applying import apply_step
+from tilewright.schedule.state import THREAD_TAGS, ScheduleState, StageState
 
 _LONGEST_NAME = 48
 
 
-def to_python(schedule: Schedule) -> str:
+def to_python(schedule: ScheduleState[StageState]) -> str:
     imports, start = ["from tilewright import te"], ["s = te.create_schedule(tensors)"]
     if schedule.arguments:
         imports, start = ["import tilewright as tw", *imports], variant_statements(schedule.arguments)
@@ -32,9 +31,9 @@ def variant_statements(arguments: Sequence[Tensor]) -> list[str]:
     ]
 
 
-def schedule_statements(schedule: Schedule) -> list[str]:
+def schedule_statements(schedule: ScheduleState[StageState]) -> list[str]:
     """Statements that apply the steps to a fresh schedule `s`. They find stages by position, never by name."""
-    writer = _Writer(Schedule(schedule.outputs))
+    writer = _Writer(ScheduleState(schedule.outputs, StageState))
     for step in schedule.steps:
         writer.write(step)
     return [*writer.lookups, *writer.lines]
@@ -51,29 +50,29 @@ def _targets(names: Sequence[str]) -> str:
 
 
 class _Writer:
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: ScheduleState[StageState]) -> None:
         self._schedule = schedule
         self._names: UniqueNames[object] = UniqueNames([*keyword.kwlist, "s", "te", "tensors", "schedule", "program"])
-        self._variables: dict[Stage, str] = {}
-        self._loops: dict[Stage, dict[Axis, str]] = {}
+        self._variables: dict[StageState, str] = {}
+        self._loops: dict[StageState, dict[Axis, str]] = {}
         self.lookups: list[str] = []
         self.lines: list[str] = []
 
     def _fresh(self, name: str) -> str:
         return self._names(object(), _identifier(name))
 
-    def _tensor(self, stage: Stage) -> str:
+    def _tensor(self, stage: StageState) -> str:
         if stage not in self._variables:
             self._variables[stage] = self._fresh(stage.name)
             self.lookups.append(f"{self._variables[stage]} = s.stages[{stage.number}].tensor")
         return self._variables[stage]
 
-    def _name_loops(self, stage: Stage, loops: Iterable[Axis]) -> list[str]:
+    def _name_loops(self, stage: StageState, loops: Iterable[Axis]) -> list[str]:
         names = {loop: self._fresh(f"{self._tensor(stage)}_{loop.name}") for loop in loops}
         self._loops.setdefault(stage, {}).update(names)
         return list(names.values())
 
-    def _leaves(self, stage: Stage) -> list[str]:
+    def _leaves(self, stage: StageState) -> list[str]:
         if stage not in self._loops and (names := self._name_loops(stage, stage.leaf_iter_vars)):
             self.lines.append(f"{_targets(names)} = s[{self._tensor(stage)}].leaf_iter_vars")
         return [self._loops[stage][loop] for loop in stage.leaf_iter_vars]
@@ -81,7 +80,7 @@ class _Writer:
     def write(self, step: steps.Step) -> None:
         stage = self._schedule.numbered(step.stage)
         call = self._call(stage, step)
-        made = self._schedule.apply(step)
+        made = apply_step(self._schedule, step)
         if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Separate | steps.Winograd | steps.SkipZeros):
             self._loops.pop(stage, None)
         if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Separate):
@@ -95,7 +94,7 @@ class _Writer:
             call = f"{', '.join(self._name_loops(stage, made if isinstance(made, tuple) else [made]))} = {call}"
         self.lines.append(call)
 
-    def _call(self, stage: Stage, step: steps.Step) -> str:
+    def _call(self, stage: StageState, step: steps.Step) -> str:
         tensor = self._tensor(stage)
         match step:
             case steps.CacheRead():
@@ -112,7 +111,7 @@ class _Writer:
                 return f"s.rfactor({tensor}, {self._leaves(stage)[step.loop]}, factor_axis={step.position})"
         return f"s[{tensor}].{self._method(stage, step)}"
 
-    def _method(self, stage: Stage, step: steps.Step) -> str:
+    def _method(self, stage: StageState, step: steps.Step) -> str:
         match step:
             case steps.Split():
                 argument = "nparts" if step.fixes_outer else "factor"

@@ -11,16 +11,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
+from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, arith, index
 from tilewright.ir.dag import scan_first_rows
 from tilewright.machine import Target
 from tilewright.schedule import steps
 from tilewright.schedule.formulas import Formulas
-from tilewright.schedule.schedule import Schedule, move
+from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.tameness import winograd_fallback
 from tilewright.schedule.winograd import find_convolution
-from tilewright.schedule.zeros import SumWithZeros
+from tilewright.schedule.zeros import find_zeros
 
 _GPU_THREADS = 256
 _VECTOR_POINTS = 1024  # With fewer, vectors take longer to compile than they ever save.
@@ -36,11 +36,11 @@ class Safeguarded(NamedTuple):
 def safeguarded(schedule: Schedule, target: Target) -> Safeguarded:
     if not any(isinstance(step, steps.Winograd | steps.SkipZeros) for step in schedule.steps):
         return Safeguarded(schedule)
-    result = _GuardingSchedule(schedule.outputs)
+    guard = _Guard(schedule.outputs)
     for step in schedule.steps:
-        result.apply(step)
-    result.place_safeguards(target)
-    return Safeguarded(result, result.is_wild)
+        guard.apply(step)
+    guard.place_safeguards(target)
+    return Safeguarded(guard.schedule, guard.is_wild)
 
 
 def plain_way(schedule: Schedule, target: Target) -> Schedule:
@@ -53,54 +53,62 @@ def plain_way(schedule: Schedule, target: Target) -> Schedule:
     return result
 
 
-class _GuardingSchedule(Schedule):
+class _Guard:
+    """Applies steps to a schedule of its own, and adds the safeguards of each rewrite as it goes."""
+
     def __init__(self, outputs: Iterable[object]) -> None:
-        super().__init__(outputs)
-        self._safeguards: list[Stage] = []
+        self.schedule = Schedule(outputs)
         self.is_wild = FALSE
+        self._safeguards: list[Stage] = []
 
-    def _winograd(self, stage: Stage, size: int) -> tuple[Tensor, ...]:
-        op, added = self._rewritable(stage, "use Winograd's form"), super()._winograd(stage, size)
+    def apply(self, step: steps.Step) -> None:
+        stage = self.schedule.numbered(step.stage)
+        op, made = stage.op, self.schedule.apply(step)
+        if isinstance(op, ComputeOp) and isinstance(step, steps.Winograd):
+            _, transformed_data, _ = made
+            self._guard_winograd(stage, op, step.size, self.schedule[transformed_data])
+        elif isinstance(op, ComputeOp) and isinstance(step, steps.SkipZeros):
+            self._guard_zeros(stage, op)
+
+    def _guard_winograd(self, stage: Stage, op: ComputeOp, size: int, transform: Stage) -> None:
+        """The tests come just before the data's transform, which then finds the data in the cache."""
         match = find_convolution(op)
-        assert match
+        assert match and isinstance(stage.op, ComputeOp)
         fallback = winograd_fallback(op, match, size, stage.name)
-        transform = self[added[1]]  # It reads the same data next, and finds it in the cache.
         for test in fallback.tests:
-            self._add_safeguard(transform, test)
-        self._add_safeguard(transform, fallback.plain).needed = fallback.needed
-        assert isinstance(stage.op, ComputeOp)
+            self._add(test, before=transform)
+        self._add(fallback.plain, before=transform).needed = fallback.needed
         chosen = arith.select(fallback.is_tame, stage.op.body[0], fallback.plain_value)
-        self._restart(stage, replace(op, body=(chosen,), reducer=None, reduce_axis=()))
-        return added
+        self.schedule.rewrite(stage, replace(op, body=(chosen,), reducer=None, reduce_axis=()))
 
-    def _skip_zeros(self, stage: Stage) -> SumWithZeros:
-        found = super()._skip_zeros(stage)
-        if found.other is not None and stage.origin_op in scan_first_rows(each.origin_op for each in self.stages):
+    def _guard_zeros(self, stage: Stage, op: ComputeOp) -> None:
+        found = find_zeros(op)
+        assert found
+        if found.other is None:
+            return
+        if stage.origin_op in scan_first_rows(each.origin_op for each in self.schedule.stages):
             self.is_wild = TRUE  # A cell's values are gone by the time they could be tested.
-        elif found.other is not None:
-            for parts, total in found.finiteness_tests(stage.name):
-                self._add_safeguard(stage, parts)
-                self._add_safeguard(stage, total)
-                zero_or_nan = total.output().load(())
-                self.is_wild = arith.combine(Op.OR, self.is_wild, arith.combine(Op.NE, zero_or_nan, zero_or_nan))
-        return found
+            return
+        for parts, total in found.finiteness_tests(stage.name):
+            self._add(parts, before=stage)
+            self._add(total, before=stage)
+            zero_or_nan = total.output().load(())
+            self.is_wild = arith.combine(Op.OR, self.is_wild, arith.combine(Op.NE, zero_or_nan, zero_or_nan))
 
-    def _add_safeguard(self, before: Stage, op: ComputeOp) -> Stage:
+    def _add(self, op: ComputeOp, before: Stage) -> Stage:
         """It gets its number after all the steps."""
-        stage = self._stage_of[op] = Stage(self, -1, self._names(op, op.name), op)
-        self.stages.insert(self.stages.index(before), stage)
-        self._safeguards.append(stage)
-        return stage
+        self._safeguards.append(self.schedule.insert(self.schedule.stages.index(before), op, numbered=False))
+        return self._safeguards[-1]
 
     def place_safeguards(self, target: Target) -> None:
         """They run at the root, so what they read of stages inside loops is computed again, or else moved out."""
-        repeatable = {x for x in self.stages if x.attachment and isinstance(x.op, ComputeOp) and not x.op.reducer}
-        formulas = Formulas(self, also_inlined=repeatable)
+        attached = [stage for stage in self.schedule.stages if stage.attachment]
+        repeatable = {stage for stage in attached if isinstance(stage.op, ComputeOp) and not stage.op.reducer}
+        formulas = Formulas(self.schedule, also_inlined=repeatable)
         for stage in self._safeguards:
             assert isinstance(op := stage.op, ComputeOp)
-            self._restart(stage, replace(op, body=(formulas.expand(formulas.own(stage, op.body[0])),)))
-            stage.number = len(self._numbered)
-            self._numbered.append(stage)
+            self.schedule.rewrite(stage, replace(op, body=(formulas.expand(formulas.own(stage, op.body[0])),)))
+            self.schedule.give_number(op)
             if target.device:
                 _arrange_for_gpu(stage)
             else:
@@ -108,18 +116,18 @@ class _GuardingSchedule(Schedule):
         self._move_sources_out(target)
 
     def _move_sources_out(self, target: Target) -> None:
-        direct = {self[tensor] for stage in self._safeguards for tensor in stage.inputs}
+        direct = {self.schedule[tensor] for stage in self._safeguards for tensor in stage.inputs}
         needed, outside = set(direct), set[Stage]()
-        for stage in reversed(self.stages):
+        for stage in reversed(self.schedule.stages):
             if stage not in needed or not (stage.attachment or stage.inlined):
                 continue
             if stage.attachment and (stage in direct or stage.attachment[0] not in outside):
-                move(stage, None)
+                stage.move(None)
                 stage.scope = "global"
                 if target.device:  # It was bound to the threads of one block.
                     stage.marks.clear()
             outside.add(stage)
-            needed.update(self[tensor] for tensor in stage.inputs)
+            needed.update(self.schedule[tensor] for tensor in stage.inputs)
 
 
 def _arrange_for_gpu(stage: Stage) -> None:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright.ir import Axis, ComputeOp, Operation, Tensor
 from tilewright.schedule import loop_steps, steps
-from tilewright.schedule.state import StageState
-
-if TYPE_CHECKING:
-    from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.applying import apply_step
+from tilewright.schedule.state import ScheduleState, StageState
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,14 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> ThreadAxis:
 
 
 class Stage(StageState):
-    def __init__(self, schedule: Schedule, number: int, name: str, op: Operation) -> None:
-        super().__init__(number, name, op)
+    """The loops that compute one tensor. `leaf_iter_vars` lists them as they now stand, outermost first."""
+
+    def __init__(self, schedule: ScheduleState[Stage], name: str, op: Operation) -> None:
+        super().__init__(name, op)
         self._schedule = schedule
+
+    def _apply(self, step: steps.Step) -> Any:
+        return apply_step(self._schedule, step)
 
     def position_of(self, loop: Any, action: str) -> int:
         for position, leaf in enumerate(self.leaf_iter_vars):
@@ -48,7 +51,7 @@ class Stage(StageState):
 
     def split(self, parent: Axis, factor: int | None = None, nparts: int | None = None) -> tuple[Axis, Axis]:
         """Replace a loop by an outer and an inner one. The length need not divide the extent."""
-        outer, inner = self._schedule.apply(self._split_step(parent, factor, nparts))
+        outer, inner = self._apply(self._split_step(parent, factor, nparts))
         return outer, inner
 
     def _split_step(self, parent: Axis, factor: int | None, nparts: int | None = None) -> steps.Split:
@@ -80,14 +83,14 @@ class Stage(StageState):
             )
         if len(loops) == 1:
             return loops[0]
-        fused: Axis = self._schedule.apply(steps.Fuse(self.number, first, len(loops)))
+        fused: Axis = self._apply(steps.Fuse(self.number, first, len(loops)))
         return fused
 
     def reorder(self, *loops: Axis) -> None:
         """Put these loops in this order, in the places that they hold between them."""
         step = self._reorder_step(loops)
         if list(step.order) != sorted(step.order):
-            self._schedule.apply(step)
+            self._apply(step)
 
     def _reorder_step(self, loops: Sequence[Axis]) -> steps.Reorder:
         positions = [self.position_of(loop, "reorder") for loop in loops]
@@ -97,7 +100,7 @@ class Stage(StageState):
         return steps.Reorder(self.number, tuple(moved.get(n, n) for n in range(len(self.leaf_iter_vars))))
 
     def _mark(self, loop: Axis, kind: str) -> None:
-        self._schedule.apply(steps.Mark(self.number, self.position_of(loop, kind), kind))
+        self._apply(steps.Mark(self.number, self.position_of(loop, kind), kind))
 
     def parallel(self, var: Axis) -> None:
         """Share a spatial loop among the CPU's threads."""
@@ -109,9 +112,10 @@ class Stage(StageState):
 
     def interleave(self, vectors: int) -> None:
         """Run 2 or 4 vectors of the vector loop side by side on a CPU, which hides the latency of a long formula."""
-        self._schedule.apply(steps.Interleave(self.number, self.whole_number(vectors, "interleave vectors")))
+        self._apply(steps.Interleave(self.number, self.whole_number(vectors, "interleave vectors")))
 
     def unroll(self, var: Axis) -> None:
+        """Write out each iteration of a loop of fixed length."""
         self._mark(var, "unroll")
 
     def bind(self, ivar: Axis, thread_ivar: ThreadAxis | str) -> None:
@@ -122,9 +126,7 @@ class Stage(StageState):
         """`auto_unroll_max_step` unrolls the innermost nests from `var` on that take at most that many steps."""
         position = self.position_of(var, "set a pragma on")
         if pragma_type == "auto_unroll_max_step":
-            self._schedule.apply(
-                steps.AutoUnroll(self.number, position, self.whole_number(pragma_value, "set a pragma"))
-            )
+            self._apply(steps.AutoUnroll(self.number, position, self.whole_number(pragma_value, "set a pragma")))
         elif pragma_type in ("unroll", "vectorize"):
             self._mark(var, pragma_type)
         elif pragma_type != "unroll_explicit":  # Unrolling is always explicit here.
@@ -135,39 +137,40 @@ class Stage(StageState):
     def prefetch(self, tensor: Tensor, var: Axis, offset: int) -> None:
         """Ask the CPU for the elements of `tensor` that will be read `offset` iterations of `var` later."""
         position, distance = self.position_of(var, "prefetch at"), self.whole_number(offset, "prefetch")
-        self._schedule.apply(steps.Prefetch(self.number, position, self._schedule[tensor].number, distance))
+        self._apply(steps.Prefetch(self.number, position, self._schedule[tensor].number, distance))
 
     def compute_at(self, parent: Stage, scope: Axis) -> None:
         """Run inside a loop of a consumer, computing just what one iteration of it reads."""
         target = self._schedule[parent]
-        self._schedule.apply(steps.ComputeAt(self.number, target.number, target.position_of(scope, "compute at")))
+        self._apply(steps.ComputeAt(self.number, target.number, target.position_of(scope, "compute at")))
 
     def compute_inline(self) -> None:
         """Substitute the formula into its readers."""
-        self._schedule.apply(steps.ComputeInline(self.number))
+        self._apply(steps.ComputeInline(self.number))
 
     def compute_root(self) -> None:
-        self._schedule.apply(steps.ComputeRoot(self.number))
+        """Compute the whole tensor before its consumers start, which undoes `compute_at` and `compute_inline`."""
+        self._apply(steps.ComputeRoot(self.number))
 
     def skip_zeros(self) -> None:
         """Leave out the terms of a sum that a one-hot factor makes zero. A NaN among them still counts."""
-        self._schedule.apply(steps.SkipZeros(self.number))
+        self._apply(steps.SkipZeros(self.number))
 
     def pack(self) -> None:
         """Store the elements in the order of the spatial loops as they now stand."""
-        self._schedule.apply(steps.Pack(self.number))
+        self._apply(steps.Pack(self.number))
 
     def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
         """Pad the stride of `axis` up to the next value with `stride % factor == offset`."""
         axes = self.op.axis if isinstance(self.op, ComputeOp) else ()
         dimension = next((n for n, each in enumerate(axes) if each is axis), -1)
         factor, offset = self.whole_number(factor, "align storage"), self.whole_number(offset, "align storage")
-        self._schedule.apply(steps.StorageAlign(self.number, dimension, factor, offset))
+        self._apply(steps.StorageAlign(self.number, dimension, factor, offset))
 
     def set_scope(self, scope: str) -> None:
         """Keep the buffer in "global", "shared" or "local" memory. They differ on GPUs only."""
-        self._schedule.apply(steps.SetScope(self.number, scope))
+        self._apply(steps.SetScope(self.number, scope))
 
     def double_buffer(self) -> None:
         """On a GPU, fetch the next iteration's shared tile while this one is in use."""
-        self._schedule.apply(steps.DoubleBuffer(self.number))
+        self._apply(steps.DoubleBuffer(self.number))

@@ -1,14 +1,17 @@
-"""What the steps so far have made of one operation."""
+"""What the steps so far have made of each operation, and of the whole list of them."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import TRUE, Axis, ComputeOp, Operation, ScanOp, Tensor
+from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.schedule.relations import Relation
+from tilewright.schedule.steps import Step
 
 THREAD_TAGS = (*(f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"), "vthread")
 SCOPES = ("global", "local", "shared")
@@ -31,8 +34,8 @@ class Lookahead(NamedTuple):
 
 
 class StageState:
-    def __init__(self, number: int, name: str, op: Operation) -> None:
-        self.number = number
+    def __init__(self, name: str, op: Operation) -> None:
+        self.number = -1  # Steps name the stage by this, once its schedule has given it one.
         self.name = name  # Unique in the schedule.
         self.origin_op = op  # Readers know the stage by this operation's outputs, whatever `op` becomes.
         self.inlined = False
@@ -60,6 +63,13 @@ class StageState:
         self.alignments: dict[int, tuple[int, int]] = {}
         self.layout: Layout | None = None
 
+    def move(self, attachment: tuple[Self, Axis] | None, inlined: bool = False) -> None:
+        if self.attachment:
+            self.attachment[0].attached.remove(self)
+        if attachment:
+            attachment[0].attached.append(self)
+        self.attachment, self.inlined = attachment, inlined
+
     def detached_copy(self) -> Self:
         """A stage on which loop steps can be tried out, leaving this one and those attached to it as they are."""
         twin = copy.copy(self)
@@ -69,6 +79,7 @@ class StageState:
 
     @property
     def tensor(self) -> Tensor:
+        """The tensor that the stage computes, or the first of several."""
         return self.origin_op.output()
 
     @property
@@ -100,3 +111,58 @@ class StageState:
 
     def __repr__(self) -> str:
         return f"Stage({self.name!r})"
+
+
+AnyStage = TypeVar("AnyStage", bound=StageState, covariant=True)
+
+
+class ScheduleState(Generic[AnyStage]):
+    def __init__(self, outputs: Sequence[Operation], make_stage: Callable[[str, Operation], AnyStage]) -> None:
+        self.outputs = tuple(outputs)
+        #: Set by a space whose schedule is for a definition of its own: the arguments of that definition.
+        self.arguments: Sequence[Tensor] | None = None
+        #: The stages, with each producer before its consumers.
+        self.stages: list[AnyStage] = []
+        self.history: list[Step] = []
+        self._make_stage = make_stage
+        self._names: UniqueNames[Operation] = UniqueNames()
+        self._numbered: list[AnyStage] = []
+        self._stage_of: dict[Operation, AnyStage] = {}
+        for op in dag_order(self.outputs):
+            self.insert(len(self.stages), op)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The steps applied so far, which `Schedule.replay` can apply again."""
+        return tuple(self.history)
+
+    def __getitem__(self, key: Tensor | Operation | StageState) -> AnyStage:
+        op = key.op if isinstance(key, Tensor) else key.origin_op if isinstance(key, StageState) else key
+        if not isinstance(op, Operation) or op not in self._stage_of:
+            raise ScheduleError(f"{key!r} is not part of this schedule")
+        return self._stage_of[op]
+
+    def __contains__(self, key: Tensor | Operation) -> bool:
+        return (key.op if isinstance(key, Tensor) else key) in self._stage_of
+
+    def numbered(self, number: int) -> AnyStage:
+        if not 0 <= number < len(self._numbered):
+            raise ScheduleError(f"a step names stage {number}, but there are {len(self._numbered)} stages")
+        return self._numbered[number]
+
+    def insert(self, position: int, op: Operation, numbered: bool = True) -> AnyStage:
+        """Add a stage. No step can name it until it is numbered."""
+        stage = self._stage_of[op] = self._make_stage(self._names(op, op.name), op)
+        self.stages.insert(position, stage)
+        if numbered:
+            self.give_number(op)
+        return stage
+
+    def give_number(self, op: Operation) -> None:
+        self[op].number = len(self._numbered)
+        self._numbered.append(self[op])
+
+    def rewrite(self, stage: StageState, op: ComputeOp) -> None:
+        """Make a stage compute `op` from now on. Its earlier operations still find it."""
+        self._stage_of[op] = self[stage]
+        stage.restart(op)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis, Operation, PlaceholderOp, Tensor
-from tilewright.ir.graph import producers_first
+from tilewright.ir.order import producers_first
 from tilewright.legacy.te.schedule import Schedule
 from tilewright.legacy.unsupported import refuse
 from tilewright.schedule import Schedule as NativeSchedule

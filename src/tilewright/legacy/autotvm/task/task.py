@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.ir import ComputeOp, PlaceholderOp, Tensor
 from tilewright.ir.dag import operation_flops
-from tilewright.ir.graph import producers_first
+from tilewright.ir.order import producers_first
 from tilewright.legacy.auto_scheduler.workload_registry import with_placeholders
 from tilewright.legacy.autotvm.task.dispatcher import ApplyConfig, DispatchContext
 from tilewright.legacy.autotvm.task.space import ConfigSpace

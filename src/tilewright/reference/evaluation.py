@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.errors import CallError, needing_memory
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
-from tilewright.ir.graph import producers_first
+from tilewright.ir.order import producers_first
 from tilewright.ir.symbolic import Signature
 from tilewright.ir.update import may_pile_up
 from tilewright.ir.values import with_sign

@@ -1,4 +1,4 @@
-"""Order and naming in a graph of operations."""
+"""The order of a DAG's operations, and their names."""
 
 import math
 from collections.abc import Hashable, Iterable
