@@ -17,7 +17,7 @@ from search_quality import TASKS, placeholders
 import tilewright as tw
 from tilewright import ops
 from tilewright.measure import time_kernels
-from tilewright.measure.timing import ratio
+from tilewright.records.timing import ratios
 
 BUDGETS = ({"seconds": 2}, {"trials": 8}, {"trials": 32})
 TIMING_SECONDS = 0.1
@@ -44,25 +44,25 @@ def time_later(cases, passes):
         default, tuned = tw.build(tensors, "default"), tw.build(tensors, db=db)
         if default.source() != tuned.source():
             pairs[db] = [default, tuned], [random.random(each.shape, np.float32) for each in default.inputs]
-    ratios = {db: [] for db in pairs}
+    found = {db: [] for db in pairs}
     for _ in range(passes):
         for db, (kernels, inputs) in pairs.items():
             default, tuned = time_kernels(kernels, inputs, TIMING_SECONDS)
-            ratios[db].append(ratio(tuned.samples, default.samples))
-    return [ratios.get(db) for _, db in cases]
+            found[db].append(ratios(tuned.samples, default.samples).median)
+    return [found.get(db) for _, db in cases]
 
 
 def print_table(runs, later):
     print(
         "| Task | Budget | Seconds | Reported | Later: median | Least | Most | Timings lost |\n|---|---|" + "--:|" * 6
     )
-    for (name, budget, seconds, reported), ratios in zip(runs, later, strict=True):
+    for (name, budget, seconds, reported), passes in zip(runs, later, strict=True):
         cells = ["default", "", "", ""]
-        if ratios:
-            cells = [f"{figure(ratios):.2f}" for figure in (statistics.median, min, max)]
-            cells.append(f"{sum(each > SLOWER for each in ratios)} of {len(ratios)}")
+        if passes:
+            cells = [f"{figure(passes):.2f}" for figure in (statistics.median, min, max)]
+            cells.append(f"{sum(each > SLOWER for each in passes)} of {len(passes)}")
         print(f"| {name} | {budget} | {seconds:.1f} | {reported:.2f} | {' | '.join(cells)} |")
-    medians = [statistics.median(ratios) if ratios else 1.0 for ratios in later]
+    medians = [statistics.median(passes) if passes else 1.0 for passes in later]
     print(f"\nTimes are over the default's. The geometric mean later is {statistics.geometric_mean(medians):.3f}.")
     print(f"Slower than the default in the median: {sum(each > SLOWER for each in medians)} of {len(medians)}.")
 

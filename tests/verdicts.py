@@ -6,6 +6,7 @@ from tilewright.measure import Measurer
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.measure.wire import success
 from tilewright.records import Timing, Trial
+from tilewright.runtime import Artifact
 from tilewright.target import resolve_target
 
 PAIRS = 9
@@ -76,7 +77,9 @@ class Host(Stopwatch):
     def ceilings(self, target):
         return None
 
-    def kernels(self, task, kernels, inputs, constants, seconds):
+    def time_task(self, task, kernels, inputs, constants, seconds, cold=False):
+        if isinstance(kernels[0], Artifact):  # only wholes come loaded
+            return super().time_task(task, kernels, inputs, constants, seconds, cold)
         self.spend(seconds)
         self.wholes.append(self.elapsed)
         tuned = self.whole(kernels[-1]) if callable(self.whole) else self.whole

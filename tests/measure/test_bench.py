@@ -14,6 +14,8 @@ from tilewright import te
 from tilewright.errors import CallError, TuningError
 from tilewright.loading import load_artifact
 from tilewright.measure import LocalWorkers, Measurer, sample_inputs, time_interleaved, time_kernels
+from tilewright.measure.stopwatch import Stopwatch
+from tilewright.measure.timing import Sampler, take_turns
 from tilewright.measure.wire import success
 from tilewright.records import Candidate
 
@@ -198,6 +200,28 @@ def test_one_stall_does_not_cut_a_comparison_down_to_that_sample():
     seconds = iter([0.01, 5.0, 0.01, 0.01])
     stalled, _ = time_interleaved([lambda _: next(seconds), lambda _: 0.01], 0.01)
     assert stalled.median == 0.01
+
+
+@pytest.mark.parametrize(("rotate", "order"), [(True, "abbaab"), (False, "ababab")])
+def test_turns_rotate_or_alternate(rotate, order):
+    calls = []
+    samplers = [Sampler(lambda _, name=name: calls.append(name) or 0.01, estimate=0.01) for name in "ab"]
+    take_turns(samplers, seconds=1.0, most_rounds=3, rotate=rotate)
+    assert "".join(calls) == order
+
+
+def test_a_sampler_keeps_to_its_number_of_calls_and_warms_up_even_after_a_stall():
+    calls = []
+    sampler = Sampler(lambda number: calls.append(number) or 5.0, estimate=1e-6, calls=20)
+    assert [sampler.sample(), sampler.sample()] == [5.0, 5.0]
+    assert calls == [5, 20, 5, 20]
+
+
+def test_the_stopwatch_takes_loaded_kernels_and_artifacts_alike():
+    task = task_of(product(), constants=[1])
+    kernels = [load_artifact(naive(task), sample_inputs(task)[1]), naive(task)]
+    warm, cold = Stopwatch().time_task(task, kernels, None, None, seconds=0.01, cold=True)
+    assert len(warm.samples) == len(cold.samples) and min(warm.samples + cold.samples) > 0
 
 
 def test_loaded_kernels_are_timed_in_this_process():

@@ -18,7 +18,7 @@ def time_whole(
     stopwatch: Stopwatch, definition: Definition, kernels: Sequence[Kernel], inputs: Samples, seconds: float
 ) -> list[Timing]:
     task = Task(definition.dag, kernels[0].target, frozenset(definition.constants))
-    return stopwatch.kernels(task, kernels, inputs, list(definition.constants.values()), seconds)
+    return stopwatch.time_task(task, kernels, inputs, list(definition.constants.values()), seconds)
 
 
 class TaskTimer:
@@ -37,4 +37,4 @@ class TaskTimer:
 
     def _time(self, candidates: Sequence[Candidate]) -> list[Timing]:
         artifacts = [compile_schedule(*candidate.apply(self._task)) for candidate in candidates]
-        return self._stopwatch.artifacts(self._task, artifacts, *self._samples, TASK_SECONDS, self._cold)
+        return self._stopwatch.time_task(self._task, artifacts, *self._samples, TASK_SECONDS, self._cold)

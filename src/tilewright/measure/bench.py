@@ -15,9 +15,10 @@ from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.measure.overlap import overlapped
 from tilewright.measure.paired import Attempt
 from tilewright.measure.pool import Workers, hosts_of
-from tilewright.measure.timing import IMPROVEMENT, ratio
+from tilewright.measure.timing import IMPROVEMENT
 from tilewright.measure.wire import Message
 from tilewright.records import Candidate, Trial
+from tilewright.records.timing import ratios
 from tilewright.records.trial import Status
 from tilewright.schedule import steps_to_json
 from tilewright.schedule.steps import Winograd
@@ -136,7 +137,7 @@ class Bench:
                 finalists[entrant.trial.identity],
                 samples=ours,
                 incumbent_samples=samples[0],
-                relative=ratio(ours, samples[0]),
+                relative=ratios(ours, samples[0]).median,
                 verified=True,
                 final_round=ended,
             )
@@ -187,7 +188,7 @@ class Bench:
         for position, reply in self._workers.time(requests(), self._context, deadline):
             artifact = artifacts[position]
             trial = _timed(builds[artifact][0], reply, rivals[position])
-            if trial.verified and ratio(trial.samples, trial.incumbent_samples) < IMPROVEMENT:
+            if trial.verified and ratios(trial.samples, trial.incumbent_samples).median < IMPROVEMENT:
                 self._promote(_Verified(trial, artifact), rivals[position])
             for candidate in builds[artifact]:
                 yield self._remember(_repeated(trial, candidate), artifact)
@@ -249,8 +250,8 @@ def _timed(candidate: Candidate, reply: Message, rival: Trial) -> Trial:
     if not reply.ok:
         return _outcome(candidate, status=reply["status"], error=reply["error"])
     ours, theirs = tuple(reply["samples"]), tuple(reply["incumbent_samples"])
-    relative = ratio(ours, theirs) * (rival.relative or 1.0)
-    if reply["anchor"] and ratio(ours, theirs) < IMPROVEMENT:
+    relative = ratios(ours, theirs).median * (rival.relative or 1.0)
+    if reply["anchor"] and ratios(ours, theirs).median < IMPROVEMENT:
         # Lucky wins would add up along a chain of incumbents, so each new one is also held against the baseline.
         relative = math.sqrt(relative * reply["anchor"])
     return _outcome(candidate, samples=ours, incumbent_samples=theirs, relative=relative, verified=reply["verified"])

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 
 from tilewright.loading import load_artifact
 from tilewright.measure.buffers import aligned_bytes
-from tilewright.measure.inputs import random_arrays, split_constants
-from tilewright.measure.timing import Timer, time_interleaved
-from tilewright.records import Timing
+from tilewright.measure.timing import Timer
 from tilewright.runtime import Artifact, Parameter
-from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_copy, aligned_empty
-from tilewright.task import Task
+from tilewright.runtime.arrays import ALIGNMENT, Array
 
 RING_CACHES = 3  # the ring's size, in last-level caches
 RING_BYTES = (32 << 20, 256 << 20)  # its least and greatest size
+MOST_CALLS = 16  # in one sample, as each needs binding anew
 FILLER = 0x3C  # repeated, an ordinary number in every float type
 
 
@@ -37,7 +35,7 @@ def cold_timer(artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Ar
     passed = [pair for pair in zip(artifact.parameters, opened, strict=True) if pair[1].role == "input"]
 
     def timer(number: int) -> float:
-        calls = []
+        number, calls = min(number, MOST_CALLS), []
         for _ in range(number + (number > 1)):  # an extra one wakes threads that slept while the others were bound
             own = iter(inputs)
             arrays = [ring.take(parameter) if _is_weight(before) else next(own) for before, parameter in passed]
@@ -45,22 +43,6 @@ def cold_timer(artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Ar
         return sum([call.time(1) for call in calls][-number:]) / number
 
     return timer
-
-
-def time_artifacts(
-    task: Task, artifacts: Sequence[Artifact], given: dict[int, Array], seconds: float, cold: bool
-) -> list[Timing]:
-    """In turns and in this process; with `cold`, those that can run so do. Arrays not `given` are made up."""
-    inputs, constants = split_constants(task, random_arrays(task.dag, given))
-    inputs = [aligned_copy(array) for array in inputs]
-    outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in task.dag.outputs]
-    timers = [
-        cold_timer(artifact, inputs, outputs)
-        if cold and can_run_cold(artifact)
-        else load_artifact(artifact, constants).bind(inputs, outputs).time_again
-        for artifact in artifacts
-    ]
-    return time_interleaved(timers, seconds)
 
 
 def _is_weight(parameter: Parameter) -> bool:

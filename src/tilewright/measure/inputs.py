@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tilewright.task import Task
 PLAIN_INTEGERS = 100  # the magnitude of integers that are just data
 
 Samples = Sequence[Array | None] | None
+Sample = TypeVar("Sample", bound=Array | None)
 
 
 def sample_inputs(task: Task, inputs: Samples = None, constants: Samples = None) -> tuple[list[Array], list[Array]]:
@@ -23,7 +25,7 @@ def sample_inputs(task: Task, inputs: Samples = None, constants: Samples = None)
     return split_constants(task, random_arrays(task.dag, given_arrays(task, inputs, constants)))
 
 
-def split_constants(task: Task, arrays: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+def split_constants(task: Task, arrays: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
     """From one array for each placeholder, to a kernel's inputs and its constants."""
     inputs, constants = _places(task)
     return [arrays[place] for place in inputs], [arrays[place] for place in constants]

@@ -1,12 +1,13 @@
 """Timing a kernel beside the default for a data set: every sample is kept, and a noisy attempt is made again."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.measure.timing import WARM_BELOW_SECONDS, Timer, calls_per_sample
-from tilewright.records import Timing
+from tilewright.measure.timing import Sampler, Timer, calls_per_sample, take_turns
+from tilewright.records.timing import ratios
 
 # A host's speed changes within milliseconds, so many short pairs repeat better than a few long ones.
 SAMPLE_SECONDS = 1.2e-4
@@ -35,50 +36,32 @@ class Attempt:
     @property
     def relative(self) -> float:
         """The median ratio to the default's time."""
-        return self._ratios.median
+        return ratios(self.seconds, self.default_seconds).median
 
     @property
     def noise(self) -> float:
         """The standard error of `relative` as a fraction of it, judged by the quartiles; 0 for a single pair."""
-        return self._ratios.standard_error
-
-    @property
-    def _ratios(self) -> Timing:
-        return Timing(tuple(ours / theirs for ours, theirs in zip(self.seconds, self.default_seconds, strict=True)))
+        return ratios(self.seconds, self.default_seconds).standard_error
 
 
 def time_pairs(timer: Timer, default: Timer) -> tuple[Attempt, ...]:
     """Attempts, until one is not noisy or there have been enough. Both kernels must have run before."""
-    estimates = _estimate(timer), _estimate(default)
-    attempts = [_attempt(timer, default, *estimates)]
+    attempts = [_attempt(timer, default, Sampler(timer).estimate, Sampler(default).estimate)]
     while (last := attempts[-1]).noise > NOISY and len(attempts) < MOST_ATTEMPTS:
-        attempts.append(_attempt(timer, default, *map(statistics.median, (last.seconds, last.default_seconds))))
+        ours, theirs = statistics.median(last.seconds), statistics.median(last.default_seconds)
+        attempts.append(_attempt(timer, default, ours, theirs))
     return tuple(attempts)
-
-
-def _estimate(timer: Timer) -> float:
-    """Taking it also wakes the threads and the vector units, which the first samples would otherwise pay for."""
-    seconds = timer(1)
-    return timer(calls_per_sample(seconds)) if seconds < 2 * SAMPLE_SECONDS else seconds
 
 
 def _attempt(timer: Timer, default: Timer, ours: float, theirs: float) -> Attempt:
     """Strictly in turns: a kernel that went twice in a row would be the warmer one."""
-    calls, default_calls = (calls_per_sample(each, SAMPLE_SECONDS) for each in (ours, theirs))
-    pairs = [
-        (_sample(timer, ours, calls), _sample(default, theirs, default_calls)) for _ in range(_pairs(ours, theirs))
-    ]
-    seconds, default_seconds = zip(*pairs, strict=True)
-    return Attempt(seconds, calls, default_seconds, default_calls)
+    calls, default_calls = calls_per_sample(ours, SAMPLE_SECONDS), calls_per_sample(theirs, SAMPLE_SECONDS)
+    samplers = Sampler(timer, ours, calls), Sampler(default, theirs, default_calls)
+    seconds, default_seconds = take_turns(samplers, math.inf, _pairs(ours, theirs), rotate=False)
+    return Attempt(tuple(seconds), calls, tuple(default_seconds), default_calls)
 
 
 def _pairs(ours: float, theirs: float) -> int:
     affordable = ATTEMPT_SECONDS / (max(ours, SAMPLE_SECONDS) + max(theirs, SAMPLE_SECONDS))
     deserved = USUAL_PAIRS * min(SLOW * theirs / max(ours, 1e-10), 1)
     return min(int(max(affordable, deserved, FEWEST_PAIRS)), MOST_PAIRS)
-
-
-def _sample(timer: Timer, estimate: float, calls: int) -> float:
-    if estimate < WARM_BELOW_SECONDS:
-        timer(1 + calls // 5)
-    return max(timer(calls), 1e-10)

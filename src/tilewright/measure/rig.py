@@ -28,7 +28,6 @@ from tilewright.runtime.arrays import Array, aligned_copy
 from tilewright.task import Task
 
 VARIANT_SLACK = 32.0  # for a definition that rounds where the task's does not, such as Winograd's
-MOST_COLD_REPEATS = 16
 
 
 class WrongOutputError(Exception):
@@ -130,8 +129,7 @@ class Rig:
         estimate = first_run if first_run >= LONG_SECONDS else None
         if self._cold and can_run_cold(loaded.artifact):
             inputs, _ = split_constants(self.task, self.realistic.arrays)
-            timer = cold_timer(loaded.artifact, inputs, [output.array for output in self._outputs])
-            return Sampler(lambda number: timer(min(number, MOST_COLD_REPEATS)), estimate)
+            return Sampler(cold_timer(loaded.artifact, inputs, [each.array for each in self._outputs]), estimate)
         return Sampler(loaded.bound.time_again, estimate)
 
     def _is_faithful(self, form: Form) -> bool:

@@ -15,13 +15,15 @@ from tilewright.devices.gpu.runtime.driver import DeviceFault
 from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.machine import Target
-from tilewright.measure.cold import time_artifacts
+from tilewright.measure.inputs import split_constants
 from tilewright.measure.limits import memory_limit, time_limit
 from tilewright.measure.paired import Attempt, time_pairs
 from tilewright.measure.rig import Form, Loaded, Rig, WrongOutputError
-from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, ratio, take_turns
+from tilewright.measure.stopwatch import Stopwatch
+from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, take_turns
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
+from tilewright.records.timing import ratios
 from tilewright.runtime import Artifact
 from tilewright.runtime.arrays import Array
 from tilewright.schedule import steps_from_json
@@ -102,15 +104,15 @@ class Service:
 
             samplers = [rig.sampler(loaded, first_run), rival]
             ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
-            contender = ratio(ours, theirs) < CONTENDER
+            contender = ratios(ours, theirs).median < CONTENDER
             # Samples that were picked for looking good would flatter it, so each stage takes new ones.
             if contender and first_run < LONG_SECONDS:
                 ours, theirs = take_turns(samplers, seconds=0.03, most_rounds=9)
             anchor = None
-            if ratio(ours, theirs) < IMPROVEMENT:
+            if ratios(ours, theirs).median < IMPROVEMENT:
                 others = [self._rival(rig, blob) for blob in request.blobs[2:]]
                 ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
-                anchor = ratio(ours, baseline[0]) if baseline else None
+                anchor = ratios(ours, baseline[0]).median if baseline else None
             sharp = rig.sharp_probes(_form(request))
             verified = not sharp or contender or request["finalist"]
             if verified:
@@ -171,9 +173,10 @@ def _time(request: Message) -> Message:
     """The request holds the given arrays, and then the kernels."""
     task, count = _task(request["task"]), len(request["given"])
     given = _arrays(task, request["given"], request.blobs[:count])
+    inputs, constants = split_constants(task, [given.get(place) for place in range(len(task.dag.inputs))])
     artifacts = [Artifact.from_bytes(blob) for blob in request.blobs[count:]]
     with time_limit(BASELINE_SECONDS):
-        timings = time_artifacts(task, artifacts, given, request["seconds"], request["cold"])
+        timings = Stopwatch().time_task(task, artifacts, inputs, constants, request["seconds"], request["cold"])
     return success(samples=[timing.samples for timing in timings])
 
 

@@ -6,15 +6,16 @@ from contextlib import closing
 
 from tilewright.devices.cpu.ceilings import Ceilings, measure_ceilings
 from tilewright.errors import TuningError
+from tilewright.loading import load_artifact
 from tilewright.machine import Target
 from tilewright.measure.cluster import ClusterWorkers
-from tilewright.measure.cold import time_artifacts
+from tilewright.measure.cold import can_run_cold, cold_timer
 from tilewright.measure.inputs import Samples, given_arrays, sample_inputs
-from tilewright.measure.timing import time_kernels
+from tilewright.measure.timing import Timer, time_interleaved
 from tilewright.measure.wire import Message
 from tilewright.records import Timing
 from tilewright.runtime import Artifact, Kernel
-from tilewright.runtime.arrays import aligned_copy
+from tilewright.runtime.arrays import aligned_copy, aligned_empty
 from tilewright.task import Task
 
 MOST_SENT_BYTES = 1 << 30
@@ -26,18 +27,31 @@ class Stopwatch:
     def ceilings(self, target: Target) -> Ceilings:
         return measure_ceilings(target)
 
-    def kernels(
-        self, task: Task, kernels: Sequence[Kernel], inputs: Samples, constants: Samples, seconds: float
+    def time_task(
+        self,
+        task: Task,
+        kernels: Sequence[Kernel | Artifact],
+        inputs: Samples,
+        constants: Samples,
+        seconds: float,
+        cold: bool = False,
     ) -> list[Timing]:
-        """In turns. `constants` are those that the kernels were loaded with."""
-        arrays, _ = sample_inputs(task, inputs, constants)
-        return time_kernels(kernels, [aligned_copy(array) for array in arrays], seconds)
+        """In turns, as a final round would. With `cold`, the artifacts that can run so do.
 
-    def artifacts(
-        self, task: Task, artifacts: Sequence[Artifact], inputs: Samples, constants: Samples, seconds: float, cold: bool
-    ) -> list[Timing]:
-        """In turns, as a final round would."""
-        return time_artifacts(task, artifacts, given_arrays(task, inputs, constants), seconds, cold)
+        Samples that are not given are made up. A loaded kernel keeps its own constants.
+        """
+        arrays, weights = sample_inputs(task, inputs, constants)
+        arrays = [aligned_copy(array) for array in arrays]
+        outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in task.dag.outputs]
+
+        def timer(kernel: Kernel | Artifact) -> Timer:
+            if isinstance(kernel, Artifact):
+                if cold and can_run_cold(kernel):
+                    return cold_timer(kernel, arrays, outputs)
+                kernel = load_artifact(kernel, weights)
+            return kernel.bind(arrays, outputs).time_again
+
+        return time_interleaved([timer(kernel) for kernel in kernels], seconds)
 
 
 class ClusterStopwatch(Stopwatch):
@@ -49,14 +63,16 @@ class ClusterStopwatch(Stopwatch):
     def ceilings(self, target: Target) -> Ceilings:
         return Ceilings(**self._ask({"do": "ceilings", "target": target.to_json()})["ceilings"])
 
-    def kernels(
-        self, task: Task, kernels: Sequence[Kernel], inputs: Samples, constants: Samples, seconds: float
+    def time_task(
+        self,
+        task: Task,
+        kernels: Sequence[Kernel | Artifact],
+        inputs: Samples,
+        constants: Samples,
+        seconds: float,
+        cold: bool = False,
     ) -> list[Timing]:
-        return self.artifacts(task, [kernel.artifact for kernel in kernels], inputs, constants, seconds, cold=False)
-
-    def artifacts(
-        self, task: Task, artifacts: Sequence[Artifact], inputs: Samples, constants: Samples, seconds: float, cold: bool
-    ) -> list[Timing]:
+        artifacts = [each if isinstance(each, Artifact) else each.artifact for each in kernels]
         given = given_arrays(task, inputs, constants)
         if sum(array.nbytes for array in given.values()) > MOST_SENT_BYTES:  # indices and masks bear most on the time
             given = {place: array for place, array in given.items() if not task.dag.inputs[place].dtype.is_float}

@@ -1,7 +1,6 @@
 """Timing several things in turns, so that a drift in the host's speed affects them alike."""
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -23,11 +22,12 @@ IMPROVEMENT = 0.99  # the ratio at which a candidate replaces the incumbent
 
 
 class Sampler:
-    """Takes samples of a useful length from a timer."""
+    """Takes samples from a timer: each of so many `calls`, or else of enough to last a useful time."""
 
-    def __init__(self, timer: Timer, estimate: float | None = None) -> None:
-        self.timer, self._spare = timer, None
-        if estimate is None:
+    def __init__(self, timer: Timer, estimate: float | None = None, calls: int | None = None) -> None:
+        self.timer, self._calls, self._spare = timer, calls, None
+        self._warm_up_calls = 1 + calls // 5 if calls else 1
+        if estimate is None:  # Taking it also wakes the threads and the vector units.
             estimate = timer(1)
             if estimate >= DEAR_SECONDS:
                 self._spare = estimate
@@ -37,9 +37,9 @@ class Sampler:
 
     def sample(self) -> float:
         if self._spare is None:
-            if self.estimate < WARM_BELOW_SECONDS:
-                self.timer(1)
-            self.estimate = max(self.timer(calls_per_sample(self.estimate)), 1e-10)
+            if self.fastest < WARM_BELOW_SECONDS:
+                self.timer(self._warm_up_calls)
+            self.estimate = max(self.timer(self._calls or calls_per_sample(self.estimate)), 1e-10)
         self._spare, self.fastest = None, min(self.fastest, self.estimate)
         return self.estimate
 
@@ -48,8 +48,13 @@ def calls_per_sample(seconds: float, length: float = SAMPLE_SECONDS) -> int:
     return math.ceil(length / max(seconds, 5e-9))
 
 
-def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = MOST_ROUNDS) -> list[list[float]]:
-    """Equally many samples from each, for about that long: at least three unless a round is itself long."""
+def take_turns(
+    samplers: Sequence[Sampler], seconds: float, most_rounds: int = MOST_ROUNDS, rotate: bool = True
+) -> list[list[float]]:
+    """Equally many samples from each, for about that long: at least three unless a round is itself long.
+
+    With `rotate`, nobody always goes first. Without it, nobody goes twice in a row.
+    """
     samples: list[list[float]] = [[] for _ in samplers]
     order = list(range(len(samplers)))
     long_round = _long_round(len(samplers), seconds)
@@ -57,7 +62,8 @@ def take_turns(samplers: Sequence[Sampler], seconds: float, most_rounds: int = M
     for rounds in range(1, most_rounds + 1):
         for index in order:
             samples[index].append(samplers[index].sample())
-        order.append(order.pop(0))  # nobody always goes first
+        if rotate:
+            order.append(order.pop(0))
         cost = max((time.perf_counter() - start) / rounds, sum(sampler.estimate for sampler in samplers))
         is_long = sum(sampler.fastest for sampler in samplers) > long_round  # a stall is no reason for fewer samples
         if cost * (rounds + 1) > seconds and (rounds >= 3 or is_long):
@@ -75,17 +81,15 @@ def _long_round(count: int, seconds: float) -> float:
     return max(LONG_SECONDS, 4 * seconds if count > 1 else 0)  # a comparison is worth some overtime
 
 
-def ratio(samples: Sequence[float], rival: Sequence[float]) -> float:
-    """The median ratio of samples taken side by side."""
-    return statistics.median(ours / theirs for ours, theirs in zip(samples, rival, strict=True))
-
-
 def time_interleaved(timers: Sequence[Timer], seconds: float = 0.5) -> list[Timing]:
-    """Time anything that can time itself, in this process."""
+    """Time several things in turns, in this process, for about `seconds` in all. Returns a `Timing` for each.
+
+    A timer is a function that makes a given number of calls, and returns the seconds per call.
+    """
     return [Timing(tuple(samples)) for samples in take_turns([Sampler(timer) for timer in timers], seconds)]
 
 
 def time_kernels(kernels: Sequence[Kernel], inputs: Sequence[Array], seconds: float = 0.5) -> list[Timing]:
-    """Time kernels that take the same inputs and give the same outputs, in this process."""
+    """As `time_interleaved`, for kernels that take the same `inputs` and give outputs of the same shapes."""
     outputs = [np.zeros(each.shape, each.dtype.numpy) for each in kernels[0].parameters if each.role == "output"]
     return time_interleaved([kernel.bind(inputs, outputs).time_again for kernel in kernels], seconds)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.records.timing import Timing
+from tilewright.records.timing import ratios
 
 APART_SECONDS = 0.15  # timings that end closer together than this count as one
 LOSS_LASTS = 6  # timings, so that one bad moment does not bar a schedule for ever
@@ -28,12 +28,11 @@ class Comparison:
 
     @staticmethod
     def of(samples: Sequence[float], default_samples: Sequence[float], ended: float) -> Comparison:
-        pairs = zip(samples, default_samples, strict=False)
-        ratios = Timing(tuple(ours / theirs for ours, theirs in pairs if ours > 0 and theirs > 0))
-        if not ratios.samples:
+        pairs = ratios(samples, default_samples)
+        if not pairs.samples:
             return Comparison(1.0, math.inf, ended)
-        noise = max(2 * ratios.standard_error, SINGLE_PAIR_NOISE / len(ratios.samples), LEAST_NOISE)
-        return Comparison(ratios.median, noise, ended)
+        noise = max(2 * pairs.standard_error, SINGLE_PAIR_NOISE / len(pairs.samples), LEAST_NOISE)
+        return Comparison(pairs.median, noise, ended)
 
     @property
     def is_win(self) -> bool:

@@ -1,8 +1,8 @@
-"""Repeated timings of one kernel."""
+"""Repeated timings of one kernel, and of two beside each other."""
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -21,6 +21,7 @@ class Timing:
 
     @property
     def median(self) -> float:
+        """The typical seconds per call, which a few stalls do not move."""
         return statistics.median(self.samples)
 
     @property
@@ -45,6 +46,12 @@ class Timing:
     def _repr_html_(self) -> str:
         samples = "\n".join(map(format_seconds, self.samples))
         return display.panel(str(self), display.listing(display.counted(len(self.samples), "sample"), samples))
+
+
+def ratios(samples: Sequence[float], rival: Sequence[float]) -> Timing:
+    """The ratios of samples taken side by side, from which a drift in the host's speed cancels."""
+    pairs = zip(samples, rival, strict=False)
+    return Timing(tuple(ours / theirs for ours, theirs in pairs if ours > 0 and theirs > 0))
 
 
 def format_seconds(seconds: float) -> str:
