@@ -8,9 +8,9 @@ import numpy as np
 
 from tilewright import ops, te
 from tilewright.dataset.rows import Row
+from tilewright.graph.layout.stages import configurable_nodes
 from tilewright.ir import Dag
 from tilewright.measure.paired import Attempt
-from tilewright.program.layouts import configurable_nodes
 from tilewright.schedule import steps_to_json
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.target import resolve_target

@@ -13,7 +13,7 @@ from tilewright.dataset.layouts import layout_arrays, layout_graph, layout_rows,
 from tilewright.dataset.networks import FAMILIES, standard_networks
 from tilewright.dataset.plan import Plan
 from tilewright.dataset.store import Dataset
-from tilewright.program.layouts import configurable_nodes
+from tilewright.graph.layout.stages import configurable_nodes
 from tilewright.search import estimate
 from tilewright.target import resolve_target
 

@@ -12,8 +12,8 @@ from verdicts import proven
 import tilewright as tw
 from tilewright import ops, te
 from tilewright.cli.app import app
+from tilewright.graph.layout.stages import configurable_nodes, laid_out, resolve_layouts
 from tilewright.program.choose import Chooser, default_candidate
-from tilewright.program.layouts import configurable_nodes, laid_out, resolve_layouts
 from tilewright.records import Database
 from tilewright.target import resolve_target
 

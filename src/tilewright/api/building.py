@@ -11,13 +11,13 @@ from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
 from tilewright.errors import CallError, ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import Model
+from tilewright.graph.layout.stages import Wish, checked_wish, resolve_layouts
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
 from tilewright.lower import build_loops, format_function
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule
 from tilewright.program.choose import Chooser, Preference, default_program, schedule_program
-from tilewright.program.layouts import Wish, checked_wish, resolve_layouts
 from tilewright.program.link import link
 from tilewright.records import Database
 from tilewright.runtime import Kernel

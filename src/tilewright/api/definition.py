@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
-from tilewright.frontend import Graph
+from tilewright.graph.formulas import Formulas
 from tilewright.ir import Dag, Tensor
 from tilewright.loading import load_artifact
 from tilewright.machine import Target
@@ -34,7 +34,7 @@ class Definition:
         return Definition(dag, dict(zip(fixed, arrays, strict=True)), labels)
 
     @staticmethod
-    def of_graph(graph: Graph) -> Definition:
+    def of_graph(graph: Formulas) -> Definition:
         names = {tensor: name for name, tensor in (*graph.inputs.items(), *graph.outputs.items())}
         return Definition.of_dag(Dag(graph.tensors), graph.constants, names)
 

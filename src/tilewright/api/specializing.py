@@ -11,7 +11,8 @@ from tilewright.api.carrying import carried
 from tilewright.api.definition import Definition
 from tilewright.caching import Recent
 from tilewright.errors import CallError
-from tilewright.frontend import Graph, Model
+from tilewright.frontend import Model
+from tilewright.graph.formulas import Formulas
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature, passed_arrays
@@ -128,7 +129,7 @@ def _sizing(entry: Tensor | Expr, value: Any) -> object:
 
 
 class ModelKernel(Specializing):
-    def __init__(self, model: Model, build: Callable[[Graph], Kernel]) -> None:
+    def __init__(self, model: Model, build: Callable[[Formulas], Kernel]) -> None:
         super().__init__(model.input_names, KEPT_MODELS, {})
         self._model, self._build = model, build
 

@@ -18,6 +18,7 @@ from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.provenance import Provenance
 from tilewright.errors import CallError, needing_memory
 from tilewright.frontend import Model
+from tilewright.graph.layout.stages import Wish, checked_wish
 from tilewright.ir import Tensor
 from tilewright.ir.symbolic import Signature
 from tilewright.machine import Target
@@ -27,7 +28,6 @@ from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
 from tilewright.program.choose import Chooser
 from tilewright.program.job import Search
-from tilewright.program.layouts import Wish, checked_wish
 from tilewright.program.recorded import best_record
 from tilewright.records import Database
 from tilewright.search import CostModel, Rule, Space

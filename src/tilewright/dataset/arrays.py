@@ -10,7 +10,7 @@ from tilewright.dataset.nodes import node_arrays, size_columns
 from tilewright.dataset.rows import Row
 from tilewright.errors import CallError
 from tilewright.ir import Axis, ComputeOp
-from tilewright.program.structure import iterations
+from tilewright.ir.structure import iterations
 from tilewright.runtime.arrays import Array
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.relations import SplitRelation, derive_extents

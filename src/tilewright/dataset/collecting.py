@@ -18,10 +18,10 @@ from tilewright.dataset.store import Dataset
 from tilewright.dataset.tiles import tile_rows
 from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
+from tilewright.graph.layout.stages import configurable_nodes
 from tilewright.machine import Target
 from tilewright.measure import Measurer
 from tilewright.measure.cluster.machines import runnable_target
-from tilewright.program.layouts import configurable_nodes
 from tilewright.task import Task
 
 STANDARD = "standard"

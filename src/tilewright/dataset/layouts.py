@@ -18,7 +18,9 @@ from tilewright.dataset.plan import Plan
 from tilewright.dataset.rows import Row, Sampling
 from tilewright.errors import ScheduleError, StorageError
 from tilewright.frontend import Model
+from tilewright.graph.layout.stages import ConfigurableNode, Order, configurable_nodes, resolve_layouts, stored_orders
 from tilewright.ir import Dag, Tensor
+from tilewright.ir.structure import is_view
 from tilewright.loading import load_artifact
 from tilewright.lower import Function
 from tilewright.machine import Target
@@ -28,9 +30,7 @@ from tilewright.measure.check import Expectation
 from tilewright.measure.paired import time_pairs
 from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.program.choose import Defaults
-from tilewright.program.layouts import Node, Order, configurable_nodes, resolve_layouts, stored_orders
 from tilewright.program.link import link
-from tilewright.program.structure import is_view
 from tilewright.runtime import Artifact
 from tilewright.runtime.arrays import Array, aligned_copy, aligned_empty
 from tilewright.runtime.bound import Bound
@@ -88,7 +88,7 @@ def layout_rows(
             )
 
 
-def _draws(nodes: Sequence[Node], plan: Plan, random: Random) -> Iterator[_Draw]:
+def _draws(nodes: Sequence[ConfigurableNode], plan: Plan, random: Random) -> Iterator[_Draw]:
     """As many distinct configurations as the plan asks for, or as there are. The first near the default is that."""
     seen: set[tuple[Order, ...]] = set()
     possible = math.prod(math.factorial(sum(size > 1 for size in node.shape)) for node in nodes) if nodes else 0
@@ -102,11 +102,11 @@ def _draws(nodes: Sequence[Node], plan: Plan, random: Random) -> Iterator[_Draw]
         yield _Draw(sampling, {node.name: list(order) for node, order in zip(nodes, orders, strict=True)})
 
 
-def _any(nodes: Sequence[Node], random: Random) -> tuple[Order, ...]:
+def _any(nodes: Sequence[ConfigurableNode], random: Random) -> tuple[Order, ...]:
     return tuple(node.order(random.sample(range(len(node.shape)), len(node.shape))) for node in nodes)
 
 
-def _near(nodes: Sequence[Node], random: Random, further: int) -> tuple[Order, ...]:
+def _near(nodes: Sequence[ConfigurableNode], random: Random, further: int) -> tuple[Order, ...]:
     """A few changes to the defined layouts: one node takes any order, or a run of nodes goes channels first."""
     orders = [node.order("defined") for node in nodes]
     changes = 1 + further

@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.ir import ComputeOp, Dag, Op, Operation, PlaceholderOp
 from tilewright.ir import dtype as dt
 from tilewright.ir.index import terms_of
-from tilewright.program.structure import is_heavy, reshaped
+from tilewright.ir.structure import is_heavy, reshaped
 from tilewright.runtime.arrays import Array
 from tilewright.space.operations import typical_extent
 

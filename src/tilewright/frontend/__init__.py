@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tilewright.errors import needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import operators  # noqa: F401  (registers the built-in operators before any of the user's)
-from tilewright.frontend.model import Graph, Input, Model, Shapes
+from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.registry import operator, supported_operators
 from tilewright.frontend.value import Value
 from tilewright.ir.dtype import DType
@@ -16,7 +16,7 @@ from tilewright.ir.dtype import DType
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["DType", "Graph", "Input", "Model", "Value", "load_onnx", "operator", "supported_operators"]
+__all__ = ["DType", "Input", "Model", "Value", "load_onnx", "operator", "supported_operators"]
 
 
 @needing_memory("to load the model")

@@ -12,11 +12,12 @@ import numpy as np
 
 from tilewright import ops, te
 from tilewright.errors import CallError, DefinitionError, ModelImportError
-from tilewright.frontend.model import Array, Graph, Input, ValuesNeeded
+from tilewright.frontend.model import Array, Input, ValuesNeeded
 from tilewright.frontend.nodes import Body, Node, Problems
 from tilewright.frontend.patterns import Matcher
 from tilewright.frontend.registry import OUTPUT_COUNT
 from tilewright.frontend.value import NotConstant, Value, contents
+from tilewright.graph.formulas import Formulas
 from tilewright.ir import PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.order import producers_first
 from tilewright.reference import reference
@@ -38,7 +39,7 @@ def convert(
     problems: Problems,
     shapes: Mapping[str, tuple[int, ...]],
     values: Mapping[str, Array],
-) -> Graph:
+) -> Formulas:
     """The graph at these input shapes. `values` holds the inputs whose contents decide other shapes.
 
     An input that has an initializer is a constant, unless it is given a shape.
@@ -64,7 +65,7 @@ def convert(
         _label([tensor], producers.get(name, name))
         outputs[name] = tensor
     constants = {leaf: np.asarray(contents[leaf], order="C") for leaf in _leaves(outputs.values()) if leaf in contents}
-    return Graph(placeholders, constants, outputs)
+    return Formulas(placeholders, constants, outputs)
 
 
 class _Conversion:

@@ -13,6 +13,7 @@ from tilewright import display
 from tilewright.caching import Recent
 from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
+from tilewright.graph.formulas import Formulas
 from tilewright.ir import Tensor
 from tilewright.ir.dtype import DType
 from tilewright.ir.values import with_sign
@@ -34,19 +35,6 @@ class Input:
         return f"{self.name!r} {self.dtype}[{', '.join(sizes)}]"
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
-    """A model at fixed sizes. Each operation's `attrs["node"]` names the node of the model that it came from."""
-
-    inputs: Mapping[str, Tensor]
-    constants: Mapping[Tensor, Array]
-    outputs: Mapping[str, Tensor]
-
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [*self.inputs.values(), *self.constants, *self.outputs.values()]
-
-
 class ValuesNeeded(CallError):
     """Some shape depends on what these inputs hold, so only a call can fix it."""
 
@@ -58,7 +46,7 @@ class ValuesNeeded(CallError):
         self.names = names
 
 
-Converter = Callable[[Mapping[str, tuple[int, ...]], Mapping[str, Array]], Graph]
+Converter = Callable[[Mapping[str, tuple[int, ...]], Mapping[str, Array]], Formulas]
 
 
 class Model:
@@ -80,7 +68,7 @@ class Model:
         self.output_names = tuple(output_names)
         self._convert = convert
         self._deciding: dict[str, None] = {}
-        self._graphs = Recent[Graph](_KEPT_GRAPHS)
+        self._graphs = Recent[Formulas](_KEPT_GRAPHS)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -115,14 +103,14 @@ class Model:
         given = set(names)
         return [entry for entry in self.optional_inputs if entry.name in given]
 
-    def specialize(self, shapes: Shapes | None = None) -> Graph:
+    def specialize(self, shapes: Shapes | None = None) -> Formulas:
         """The graph for these shapes, given by the name of an input or of a dimension."""
         inputs = _narrowed(self.inputs, shapes or {})
         if loose := [str(entry) for entry in inputs if not _is_fixed(entry)]:
             raise CallError(f"the shapes of {', '.join(loose)} are not fixed; give them with shapes= or --shape")
         return self._graph(inputs, {})
 
-    def bind(self, feeds: Mapping[str, Any]) -> Graph:
+    def bind(self, feeds: Mapping[str, Any]) -> Formulas:
         """The graph for a call with these arrays. Calls that can share a graph get the same object."""
         taken = [*self.inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
         if not isinstance(feeds, Mapping) or set(feeds) != {entry.name for entry in taken}:
@@ -145,13 +133,13 @@ class Model:
             except ValuesNeeded as needed:
                 self._deciding.update(dict.fromkeys(needed.names))
 
-    def _graph(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Graph:
+    def _graph(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Formulas:
         key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
         shapes: dict[str, Any] = {entry.name: entry.shape for entry in inputs}
 
         @needing_memory("to convert the model")
         @delaying_forks(gives_way=False)
-        def convert() -> Graph:
+        def convert() -> Formulas:
             return self._convert(shapes, values)
 
         return self._graphs.get(key, convert)

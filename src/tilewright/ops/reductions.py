@@ -9,9 +9,9 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.row_major import ravel
 from tilewright.ops.arguments import Axes, check_float, some_axes
 from tilewright.ops.pointwise import as_dtype, elementwise
-from tilewright.ops.shapes import ravel
 from tilewright.ops.stages import ranges
 from tilewright.te.tensors import check_tensors
 

@@ -11,6 +11,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, arith, define, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import from_end, vouched_for
+from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
@@ -27,21 +28,6 @@ from tilewright.ops.stages import stage
 from tilewright.te.tensors import check_tensors
 
 _FUSIBLE_PARTS = 4  # With so few, a formula that its readers can inline beats a copy of each part.
-
-
-def ravel(subscripts: Sequence[Any], shape: Sequence[Any]) -> Expr:
-    """The row-major position of an element."""
-    position: Any = index.as_index(0)
-    for subscript, size in zip(subscripts, shape, strict=True):
-        position = position * size + subscript
-    return index.as_index(position)
-
-
-def unravel(position: Expr, shape: Sequence[Any]) -> list[Expr]:
-    return [
-        position // math.prod(shape[n + 1 :]) % size if n else position // math.prod(shape[1:])
-        for n, size in enumerate(shape)
-    ]
 
 
 def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import cachetools
 
 from tilewright.errors import ScheduleError
+from tilewright.graph.layout.choice import fastest_layouts, promising_layouts
+from tilewright.graph.layout.stages import Layouts, Wish, resolve_layouts
 from tilewright.ir import Dag
 from tilewright.machine import Target
-from tilewright.program.layout_choice import fastest_layout, promising_layouts
-from tilewright.program.layouts import Wish, resolve_layouts
 from tilewright.program.program import Part, Program
 from tilewright.program.recorded import approved_records, best_record, program_key
 from tilewright.program.schedule import ProgramSchedule
@@ -123,7 +123,18 @@ def default_program(dag: Dag, constants: Collection[int], target: Target, layout
 def _with_chosen_layouts(plain: Program, target: Target) -> Program:
     """A single kernel keeps its stages, which its schedule is written for."""
     promising = promising_layouts(plain.source, target) if plain.cuts else {}
-    return fastest_layout(plain, promising, Defaults(target).seconds) if promising else plain
+    if not promising:
+        return plain
+    defaults = Defaults(target)
+
+    def laid_out(layouts: Layouts) -> Program:
+        return Program(plain.source, plain.constants, layouts=layouts) if layouts else plain
+
+    def times_with(layouts: Layouts) -> dict[object, float]:
+        parts = laid_out(layouts).tunable
+        return {(part.dag.structural_hash, part.constants): part.count * defaults.seconds(part) for part in parts}
+
+    return laid_out(fastest_layouts(plain.source, promising, times_with))
 
 
 def schedule_program(program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}) -> ProgramSchedule:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, UpdateOp
 from tilewright.ir.checks import index_checks
-from tilewright.program.structure import (
+from tilewright.ir.structure import (
     Reading,
     fixed_operations,
     is_heavy,

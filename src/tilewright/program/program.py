@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
+from tilewright.graph.layout.stages import Layouts, laid_out
 from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
 from tilewright.ir.checks import IndexCheck, index_checks
 from tilewright.ir.order import UniqueNames
 from tilewright.ir.serialize import describe_part
+from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.ir.transform import copy_operations
 from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
-from tilewright.program.layouts import Layouts, laid_out
-from tilewright.program.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.search.automatic import template_in
 from tilewright.space.choices import Space
 from tilewright.task import Task

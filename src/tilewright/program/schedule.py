@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from tilewright import display
 from tilewright.errors import ScheduleError
+from tilewright.graph.layout.stages import Order, configurable_nodes
 from tilewright.ir import Dag
 from tilewright.machine import Target
-from tilewright.program.layouts import Order, configurable_nodes
 from tilewright.program.program import Part, Program
 from tilewright.schedule import Schedule
 from tilewright.schedule.python_text import schedule_statements, variant_statements

@@ -11,10 +11,10 @@ from tilewright.frontend.value import Value
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
+from tilewright.ir.row_major import ravel
 from tilewright.ops.arguments import one_axis, replaced
 from tilewright.ops.normalization import standard_scores
 from tilewright.ops.reductions import Folding
-from tilewright.ops.shapes import ravel
 from tilewright.ops.stages import stage
 
 FLOAT = dt.FLOAT32

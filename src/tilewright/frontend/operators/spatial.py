@@ -11,10 +11,10 @@ from tilewright.frontend.registry import operator
 from tilewright.frontend.value import Value, channels_last
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.row_major import ravel, unravel
 from tilewright.ops.arguments import per_dimension
 from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.pooling import fold_windows
-from tilewright.ops.shapes import ravel, unravel
 from tilewright.ops.stages import ranges, stage
 from tilewright.ops.windows import Layout, Window, same_padding, slide
 from tilewright.te.tensors import check_tensors

@@ -5,10 +5,10 @@ from typing import Any
 
 from tilewright import ops, te
 from tilewright.ir import Expr, Tensor
+from tilewright.ir.row_major import ravel
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import compute, numbered_axes, reduce_axis, stage
 from tilewright.ops.arguments import Axes, some_axes
-from tilewright.ops.shapes import ravel
 
 
 def fold(

@@ -6,12 +6,12 @@ from typing import Any
 
 from tilewright import ops, te
 from tilewright.ir import ComputeOp, Expr, Tensor
+from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.update import UpdateOp, as_formula
 from tilewright.ir.walk import substitute
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import numbered_axes, stage
 from tilewright.ops.arguments import one_axis, replaced
-from tilewright.ops.shapes import ravel, unravel
 
 
 def renamed(native: Tensor, name: str, tag: str = "injective", prefix: str = "ax") -> Tensor:

@@ -7,13 +7,13 @@ from typing import Any
 from tilewright import te
 from tilewright.ir import Expr, Tensor, define
 from tilewright.ir import dtype as dt
+from tilewright.ir.row_major import unravel
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import compute, elementwise, reduce_axis, stage
 from tilewright.legacy.topi import pointwise, reduction
 from tilewright.legacy.topi.transform import reshape
 from tilewright.ops.arguments import one_axis, replaced, some_axes
-from tilewright.ops.shapes import unravel
 
 
 def _product(a: Tensor, b: Tensor, out_dtype: Any, flip_a: bool, flip_b: bool, kind: str, axes: str = "") -> Any:

@@ -16,10 +16,10 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.ir.dag import scan_members
 from tilewright.ir.order import UniqueNames
+from tilewright.ir.structure import is_heavy, is_view, template_of
 from tilewright.ir.tensor import Axis
 from tilewright.ir.transform import copy_operations, rewritten
 from tilewright.ir.walk import Rewriter
-from tilewright.program.structure import is_heavy, is_view, template_of
 
 Order = tuple[int, ...]  # Stored dimension n is dimension order[n] of the definition, so the fastest comes last.
 Layouts = Mapping[int, Order]  # By a node's position in `dag.ops`. A node that is left out stays as defined.
@@ -31,7 +31,7 @@ NODES_LISTED = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class ConfigurableNode:
     position: int
     name: str
     op: ComputeOp
@@ -70,11 +70,11 @@ class Node:
         )
 
 
-def configurable_nodes(dag: Dag) -> list[Node]:
+def configurable_nodes(dag: Dag) -> list[ConfigurableNode]:
     """There are none while sizes are symbolic."""
     pinned, names = _pinned(dag), UniqueNames[Operation]()
     return [
-        Node(position, names(op, op.attrs.get("node") or dag.name_of(op)), op)
+        ConfigurableNode(position, names(op, op.attrs.get("node") or dag.name_of(op)), op)
         for position, op in enumerate(() if dag.sizes else dag.ops)
         if isinstance(op, ComputeOp) and op not in pinned and (is_heavy(op) or _sliding(op))
         if sum(size > 1 for size in op.output().shape) > 1
@@ -95,7 +95,7 @@ def resolve_layouts(dag: Dag, wanted: Wish) -> dict[int, Order]:
     if not wanted or wanted in ("auto", "defined"):
         return {}
     nodes = configurable_nodes(dag)
-    known: dict[object, Node] = {key: node for node in nodes for key in (node.name, node.position)}
+    known: dict[object, ConfigurableNode] = {key: node for node in nodes for key in (node.name, node.position)}
     orders = {}
     for key, layout in wanted.items() if isinstance(wanted, Mapping) else [(node.position, wanted) for node in nodes]:
         if key not in known:

@@ -5,9 +5,11 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, PlaceholderOp, ScanOp, Tensor, index
-from tilewright.ir.dag import operation_flops, scan_members
-from tilewright.ops.shapes import ravel, unravel
+from tilewright.ir import index
+from tilewright.ir.dag import Dag, operation_flops, scan_members
+from tilewright.ir.expr import Expr, Op
+from tilewright.ir.row_major import ravel, unravel
+from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 
 
 class Reading(enum.IntEnum):

@@ -6,11 +6,10 @@ estimate sees what it breaks or saves there.
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from tilewright.graph.layout.stages import ConfigurableNode, Layouts, Order, configurable_nodes
 from tilewright.ir import Dag, Operation
+from tilewright.ir.structure import iterations
 from tilewright.machine import Target
-from tilewright.program.layouts import Layouts, Node, Order, configurable_nodes
-from tilewright.program.program import Part, Program
-from tilewright.program.structure import iterations
 
 FULL_ROW = 2  # Vectors. Along a shorter row, a register tile has idle lanes or reuses little of what it loads.
 LEAST_ITERATIONS = 1 << 16
@@ -19,7 +18,7 @@ LEAST_SAVING = 0.03  # Of the whole.
 MOST_TRIALS = 12
 TRIED_STAGES = 1200  # A trial takes time in proportion to the DAG, so a large one gets fewer.
 
-Seconds = Callable[[Part], float]
+Times = Mapping[object, float]  # The estimated seconds that a program spends in each of its distinct tasks.
 
 
 def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
@@ -34,25 +33,26 @@ def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
     return found
 
 
-def fastest_layout(plain: Program, promising: Layouts, seconds: Seconds) -> Program:
-    """`plain` with some of the promising orders, or itself if no choice of them is clearly faster."""
-    plain_times = _times(plain, seconds)
-    best, times = plain, plain_times
+def fastest_layouts(dag: Dag, promising: Layouts, times_with: Callable[[Layouts], Times]) -> Layouts:
+    """Some of the promising orders, or none if no choice of them is clearly faster."""
+    best: Layouts = {}
+    best_times = defined_times = times_with(best)
+    allowed = min(MOST_TRIALS, max(TRIED_STAGES // len(dag.ops), 1))
     tried = {frozenset[int]()}
-    for changed in _moves(plain.source, promising):
-        if len(tried) > min(MOST_TRIALS, max(TRIED_STAGES // len(plain.dag.ops), 1)):
+    for switched in _moves(dag, promising):
+        if len(tried) > allowed:
             break
-        if (chosen := frozenset(best.layouts.keys() ^ changed)) in tried:
+        if (moved := frozenset(best.keys() ^ switched)) in tried:
             continue
-        tried.add(chosen)
-        trial = Program(plain.source, plain.constants, layouts={n: promising[n] for n in sorted(chosen)})
-        trial_times = _times(trial, seconds)
-        if sum(trial_times.values()) < sum(times.values()) and _is_clear_gain(plain_times, trial_times):
-            best, times = trial, trial_times
+        tried.add(moved)
+        trial = {position: promising[position] for position in sorted(moved)}
+        times = times_with(trial)
+        if sum(times.values()) < sum(best_times.values()) and _is_clear_gain(defined_times, times):
+            best, best_times = trial, times
     return best
 
 
-def _row(node: Node, order: Order) -> int:
+def _row(node: ConfigurableNode, order: Order) -> int:
     return [node.shape[n] for n in order if node.shape[n] > 1][-1]
 
 
@@ -81,11 +81,7 @@ def _runs(dag: Dag, members: Collection[int]) -> list[frozenset[int]]:
     return list(dict.fromkeys(runs.values()))
 
 
-def _times(program: Program, seconds: Seconds) -> dict[object, float]:
-    return {(part.dag.structural_hash, part.constants): part.count * seconds(part) for part in program.tunable}
-
-
-def _is_clear_gain(before: Mapping[object, float], after: Mapping[object, float]) -> bool:
+def _is_clear_gain(before: Times, after: Times) -> bool:
     shared = sum(min(seconds, after.get(task, 0)) for task, seconds in before.items())
     old, new = sum(before.values()), sum(after.values())
     return new - shared <= CLEAR_GAIN * (old - shared) and old - new >= LEAST_SAVING * old

@@ -1,0 +1,1 @@
+"""The operator graph, which lies between front ends and formulas."""

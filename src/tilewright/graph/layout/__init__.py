@@ -1,0 +1,1 @@
+"""Every decision about the order in which a tensor's dimensions are stored."""
