@@ -25,7 +25,11 @@ _FREE = (Op.CONST, Op.VAR, Op.LOAD, Op.CAST, Op.SELECT)
 
 
 class Dag:
-    """Placeholders among `arguments` are the inputs, and computed tensors the outputs."""
+    """A definition as a whole: a list of tensors, and every operation between them.
+
+    Placeholders among `arguments` are the `inputs`, and computed tensors the `outputs`. `ops` lists the operations,
+    each after those that it reads. Printing it shows their formulas.
+    """
 
     def __init__(self, arguments: Iterable[Tensor]) -> None:
         self.arguments = _as_arguments(arguments)
@@ -92,10 +96,12 @@ class Dag:
         return _digest(serialize.outline(self.arguments, self.ops))
 
     def to_json(self) -> str:
+        """The definition as text, which `from_json` reads."""
         return json.dumps(serialize.describe(self.arguments, self.ops, names=True), separators=(",", ":"))
 
     @staticmethod
     def from_json(text: str) -> Dag:
+        """The definition that `to_json` wrote. Reading it runs no code from the text."""
         return Dag(serialize.restore(text))
 
     def __str__(self) -> str:
@@ -125,9 +131,14 @@ def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:
 def operation_flops(op: ComputeOp) -> int:
     values = [*op.body, *(op.reducer.combined if op.reducer else ())]
     nodes = postorder(values, lambda node: node.dtype != dt.INDEX and node.op is not Op.LOAD)
-    each = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, dt.BOOL) for node in nodes)
-    extents = [axis.extent for axis in (*op.axis, *op.reduce_axis)]
-    return each * math.prod(1 if n.reads_data or n.hi == math.inf else (max(n.lo, 0) + n.hi) // 2 for n in extents)
+    per_point = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, dt.BOOL) for node in nodes)
+    return per_point * math.prod(_typical_length(axis.extent) for axis in (*op.axis, *op.reduce_axis))
+
+
+def _typical_length(extent: Expr) -> int:
+    if extent.reads_data or extent.hi == math.inf:
+        return 1
+    return int(max(extent.lo, 0) + extent.hi) // 2
 
 
 def _as_arguments(arguments: Any) -> tuple[Tensor, ...]:

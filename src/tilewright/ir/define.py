@@ -126,11 +126,12 @@ def _axis_names(formula: Callable[..., Any], rank: int, name: str, extra: Sequen
     if not callable(formula):
         raise DefinitionError(f"the formula of {name!r} must be a function of the indices, such as lambda i, j: ...")
     parameters = inspect.signature(formula).parameters.values()
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    required = sum(p.default is p.empty for p in positional)
-    if required > rank or (len(positional) < rank and not any(p.kind is p.VAR_POSITIONAL for p in parameters)):
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    required = sum(each.default is each.empty for each in positional)
+    takes_more = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    if required > rank or (len(positional) < rank and not takes_more):
         raise DefinitionError(f"{name!r} has {rank} dimensions, but its formula takes {required} indices")
-    named = [*(p.name for p in positional), *(extra or ())][:rank]
+    named = [*(each.name for each in positional), *(extra or ())][:rank]
     return named + [f"i{n}" for n in range(len(named), rank)]
 
 
@@ -162,8 +163,8 @@ def broadcast_shape(shapes: Sequence[Shape], name: str) -> Shape:
 
 
 def broadcast_read(tensor: Tensor, subscripts: Sequence[Expr]) -> Expr:
-    trailing = subscripts[len(subscripts) - tensor.ndim :]
-    return tensor(*(ZERO if isinstance(n, int) and n == 1 else i for i, n in zip(trailing, tensor.shape, strict=True)))
+    trailing = zip(subscripts[len(subscripts) - tensor.ndim :], tensor.shape, strict=True)
+    return tensor(*(ZERO if isinstance(size, int) and size == 1 else subscript for subscript, size in trailing))
 
 
 def broadcast(function: Callable[..., Any], *operands: Operand | float, name: str, tag: str = "") -> Tensor:

@@ -65,12 +65,16 @@ class Facts:
 
 
 def _slacks(condition: Expr) -> list[Expr]:
-    if condition.op in (Op.EQ, Op.NE) and condition.args[0].dtype == dt.INDEX:
-        a, b = condition.args
-        orderings = [index.less_equal(a, b), index.less_equal(b, a)]
-        if condition.op is Op.NE:  # It tells something only at an end of the range.
-            difference = index.sub(a, b)
-            orderings = [index.less(b, a)] if difference.lo == 0 else [index.less(a, b)] if difference.hi == 0 else []
-    else:
-        orderings = [condition]
-    return [slack for ordering in orderings if (slack := index.slack(ordering)) is not None]
+    return [slack for ordering in _orderings(condition) if (slack := index.slack(ordering)) is not None]
+
+
+def _orderings(condition: Expr) -> list[Expr]:
+    if condition.op not in (Op.EQ, Op.NE) or condition.args[0].dtype != dt.INDEX:
+        return [condition]
+    a, b = condition.args
+    if condition.op is Op.EQ:
+        return [index.less_equal(a, b), index.less_equal(b, a)]
+    difference = index.sub(a, b)  # That it is not zero tells something only at an end of its range.
+    if difference.lo == 0:
+        return [index.less(b, a)]
+    return [index.less(a, b)] if difference.hi == 0 else []

@@ -1,4 +1,4 @@
-"""Which type a result has. The rules are NumPy 2's, unless `tilewright.legacy` has put TVM's in force.
+"""Which type a result has. The rules are NumPy 2's, unless a caller is `following` others.
 
 A Python number has no type of its own, and takes that of the data beside it. Nor has a loop index, or a condition on
 indices. Where there is no data, whole numbers are indices and the others are float32.

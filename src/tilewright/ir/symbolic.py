@@ -23,14 +23,23 @@ class Signature:
     An integer scalar may size a loop, so it is specialised like a size. Any other becomes a rank-0 input.
     """
 
-    def __init__(self, arguments: Iterable[Tensor | Expr]) -> None:
-        listed = list(arguments) if isinstance(arguments, list | tuple) else None
-        scalars = [entry for entry in listed or () if isinstance(entry, Expr) and is_size(entry)]
-        self.dag = Dag(arguments if listed is None else [x for x in listed if not any(x is s for s in scalars)])  # type: ignore[arg-type]
-        self.arguments: list[Tensor | Expr] = listed or list(self.dag.arguments)
-        self.inputs = [x for x in self.arguments if isinstance(x, Expr) or isinstance(x.op, PlaceholderOp)]
+    def __init__(self, arguments: Iterable[Any]) -> None:
+        scalars: list[Expr] = []
+        if isinstance(arguments, list | tuple):
+            scalars = [entry for entry in arguments if _is_scalar(entry)]
+            self.dag = Dag([entry for entry in arguments if not _is_scalar(entry)])
+        else:
+            self.dag = Dag(arguments)
+        self.arguments: list[Tensor | Expr] = list(arguments if scalars else self.dag.arguments)
+        self.inputs = [
+            entry for entry in self.arguments if isinstance(entry, Expr) or isinstance(entry.op, PlaceholderOp)
+        ]
         self.is_symbolic = bool(scalars or self.dag.sizes)
-        self._boxes = {x: PlaceholderOp(x.name, (), x.dtype).output() for x in scalars if x.dtype != dt.INDEX}
+        self._boxes = {
+            scalar: PlaceholderOp(scalar.name, (), scalar.dtype).output()
+            for scalar in scalars
+            if scalar.dtype != dt.INDEX
+        }
 
     def bind(self, inputs: Sequence[Any]) -> tuple[list[Tensor], list[Any]]:
         """Tensors with fixed sizes, and their input arrays."""
@@ -48,11 +57,12 @@ class Signature:
         for entry, value in zip(self.inputs, inputs, strict=True):
             if isinstance(entry, Tensor):
                 known[entry] = tuple(np.shape(value))
-            elif not isinstance(value, int | float | np.number if entry.dtype.is_float else int | np.integer):
+            elif not isinstance(value, (int | float | np.number) if entry.dtype.is_float else (int | np.integer)):
                 raise CallError(f"the parameter {entry.name!r} takes a number of its type, not {value!r}")
             elif entry.dtype == dt.INDEX:
                 sizes[entry] = int(value)
-        _solve(known, sizes)
+        _solve_sizes(known, sizes)
+        _check_shapes(known, sizes)
         for size in self.dag.sizes:
             if size not in sizes and size not in self._boxes:
                 raise CallError(f"no input's shape gives {size.name!r}; list it among the tensors and pass its value")
@@ -69,8 +79,9 @@ class Signature:
         values |= {scalar: arith.as_expr(box) for scalar, box in self._boxes.items()}
         try:
             copies = copy_operations([*self.dag.ops, *dag_order(also)], {}, values)
-            tensors = [copies[x] if isinstance(x, Tensor) else self._boxes.get(x) for x in self.arguments]
-            return list(Dag([tensor for tensor in tensors if tensor is not None]).arguments), copies
+            passed = [entry for entry in self.arguments if entry.dtype != dt.INDEX]
+            tensors = [copies[entry] if isinstance(entry, Tensor) else self._boxes[entry] for entry in passed]
+            return list(Dag(tensors).arguments), copies
         except DefinitionError as error:
             at = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
             raise CallError(f"the definition does not hold for {at}: {error}") from error
@@ -90,22 +101,33 @@ def boxed(parameter: Expr, value: Any) -> Any:
     return from_number(value, parameter.dtype, f"the parameter {parameter.name!r}")
 
 
-def _solve(shapes: Mapping[Tensor, Sequence[int]], sizes: dict[Expr, int]) -> None:
+def _is_scalar(entry: object) -> bool:
+    return isinstance(entry, Expr) and is_size(entry)
+
+
+def _at_sizes(declared: index.Index, sizes: Mapping[Expr, int]) -> Expr:
+    return Substitution({size: const(value) for size, value in sizes.items()})(index.as_index(declared))
+
+
+def _solve_sizes(shapes: Mapping[Tensor, Sequence[int]], sizes: dict[Expr, int]) -> None:
     """Add to `sizes` whatever follows from one unknown at a time, as n does from 2 * n + 1 == 9."""
+    equations = [pair for tensor, shape in shapes.items() for pair in zip(tensor.shape, shape, strict=False)]
+    learnt_more = True
+    while learnt_more:
+        learnt_more = False
+        for declared, actual in equations:
+            terms, constant = index.terms_of(_at_sizes(declared, sizes))
+            if len(terms) != 1:
+                continue
+            [(unknown, factor)] = terms.items()
+            if is_size(unknown):
+                sizes[unknown] = (actual - constant) // factor
+                learnt_more = True
 
-    def remaining(declared: Any) -> Expr:
-        return Substitution({size: const(value) for size, value in sizes.items()})(index.as_index(declared))
 
-    pairs = [pair for tensor, shape in shapes.items() for pair in zip(tensor.shape, shape, strict=False)]
-    before = -1
-    while before < (before := len(sizes)):
-        for declared, actual in pairs:
-            terms, constant = index.terms_of(remaining(declared))
-            if len(terms) == 1 and is_size(unknown := next(iter(terms))):
-                sizes[unknown] = (actual - constant) // terms[unknown]
+def _check_shapes(shapes: Mapping[Tensor, Sequence[int]], sizes: Mapping[Expr, int]) -> None:
     for tensor, shape in shapes.items():
-        wanted = [remaining(declared) for declared in tensor.shape]
-        if len(shape) != len(wanted) or any(w.is_const and w.value != n for w, n in zip(wanted, shape, strict=False)):
-            raise CallError(
-                f"{tensor.name!r} must have shape {tensor.shape}, here {tuple(wanted)}, but has {tuple(shape)}"
-            )
+        wanted = tuple(_at_sizes(declared, sizes) for declared in tensor.shape)
+        differs = any(size.is_const and size.value != actual for size, actual in zip(wanted, shape, strict=False))
+        if differs or len(shape) != len(wanted):
+            raise CallError(f"{tensor.name!r} must have shape {tensor.shape}, here {wanted}, but has {tuple(shape)}")

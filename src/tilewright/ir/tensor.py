@@ -94,14 +94,17 @@ class Tensor(Operand):
 
     @property
     def name(self) -> str:
+        """A label for listings and errors, and the key of an input or an output in `Kernel.run`."""
         return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def size(self) -> Any:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def load(self, subscripts: Sequence[Expr]) -> Expr:
@@ -179,6 +182,8 @@ class _PartialRead(Scalar):
 
 @dataclass(eq=False, repr=False)
 class Operation:
+    """What defines one or more tensors: `tensor.op`."""
+
     name: str
     tag: str = field(default="", kw_only=True)
     attrs: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
@@ -207,6 +212,8 @@ class Operation:
 
 @dataclass(eq=False, repr=False)
 class PlaceholderOp(Operation):
+    """An input."""
+
     shape: Shape
     dtype: DType
 

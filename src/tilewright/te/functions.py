@@ -55,18 +55,22 @@ def _join(op: Op, conditions: tuple[Any, ...]) -> Expr:
 
 
 def all(*conditions: Any) -> Expr:
+    """Whether every condition holds. Use it in place of Python's `and`."""
     return _join(Op.AND, conditions)
 
 
 def any(*conditions: Any) -> Expr:
+    """Whether some condition holds. Use it in place of Python's `or`."""
     return _join(Op.OR, conditions)
 
 
 def floordiv(a: Any, b: Any) -> Expr:
+    """Division that rounds down, as `//` does."""
     return arith.binary(Op.FLOORDIV, a, b)
 
 
 def floormod(a: Any, b: Any) -> Expr:
+    """The remainder with the sign of `b`, as `%` gives."""
     return arith.binary(Op.FLOORMOD, a, b)
 
 
@@ -88,35 +92,64 @@ power = powers.power
 
 
 def atan2(y: Any, x: Any) -> Expr:
+    """The angle of the point (x, y), in radians from -pi to pi."""
     return arith.call("atan2", y, x)
 
 
 def rsqrt(x: Any) -> Expr:
+    """One over the square root."""
     return arith.binary(Op.DIV, 1.0, sqrt(x))
 
 
 def isnan(x: Any) -> Expr:
+    """Whether `x` is NaN."""
     return arith.binary(Op.NE, x, x)
 
 
 def isinf(x: Any) -> Expr:
+    """Whether `x` is infinite, of either sign."""
     return arith.binary(Op.EQ, abs(x), float("inf"))
 
 
 def isfinite(x: Any) -> Expr:
+    """Whether `x` is neither infinite nor NaN."""
     return arith.binary(Op.LT, abs(x), float("inf"))
 
 
-def _intrinsic(name: str) -> Callable[[Any], Expr]:
+def _intrinsic(name: str, doc: str) -> Callable[[Any], Expr]:
     def function(x: Any) -> Expr:
         return arith.call(name, x)
 
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
     return function
 
 
-abs, popcount, sqrt, erf, sigmoid = map(_intrinsic, ("abs", "popcount", "sqrt", "erf", "sigmoid"))
-exp, expm1, log, log1p, log2, log10 = map(_intrinsic, ("exp", "expm1", "log", "log1p", "log2", "log10"))
-sin, cos, tan, asin, acos, atan = map(_intrinsic, ("sin", "cos", "tan", "asin", "acos", "atan"))
-sinh, cosh, tanh, asinh, acosh, atanh = map(_intrinsic, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
-floor, ceil, trunc, round, nearbyint = map(_intrinsic, arith.ROUNDINGS)
+abs = _intrinsic("abs", "The absolute value.")
+popcount = _intrinsic("popcount", "The number of bits that are set in an integer.")
+sqrt = _intrinsic("sqrt", "The square root.")
+erf = _intrinsic("erf", "The error function.")
+sigmoid = _intrinsic("sigmoid", "1 / (1 + exp(-x)).")
+exp = _intrinsic("exp", "e to the power `x`.")
+expm1 = _intrinsic("expm1", "exp(x) - 1, accurate near zero.")
+log = _intrinsic("log", "The natural logarithm.")
+log1p = _intrinsic("log1p", "log(1 + x), accurate near zero.")
+log2 = _intrinsic("log2", "The logarithm to base 2.")
+log10 = _intrinsic("log10", "The logarithm to base 10.")
+sin = _intrinsic("sin", "The sine of an angle in radians.")
+cos = _intrinsic("cos", "The cosine of an angle in radians.")
+tan = _intrinsic("tan", "The tangent of an angle in radians.")
+asin = _intrinsic("asin", "The inverse sine, in radians.")
+acos = _intrinsic("acos", "The inverse cosine, in radians.")
+atan = _intrinsic("atan", "The inverse tangent, in radians.")
+sinh = _intrinsic("sinh", "The hyperbolic sine.")
+cosh = _intrinsic("cosh", "The hyperbolic cosine.")
+tanh = _intrinsic("tanh", "The hyperbolic tangent.")
+asinh = _intrinsic("asinh", "The inverse hyperbolic sine.")
+acosh = _intrinsic("acosh", "The inverse hyperbolic cosine.")
+atanh = _intrinsic("atanh", "The inverse hyperbolic tangent.")
+floor = _intrinsic("floor", "Rounded down to a whole number.")
+ceil = _intrinsic("ceil", "Rounded up to a whole number.")
+trunc = _intrinsic("trunc", "Rounded toward zero.")
+round = _intrinsic("round", "The nearest whole number, with halves rounded away from zero.")
+nearbyint = _intrinsic("nearbyint", "The nearest whole number, with halves rounded to the even one.")

@@ -16,28 +16,29 @@ _MANY_FACTORS = 4096
 
 
 def _reduce(make: Callable[[list[DType]], Reducer], expr: Any, axis: Any, where: Any, init: Any) -> Any:
-    several = isinstance(expr, tuple | list)
-    axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+    axes = tuple(_listed(axis))
     if not all(isinstance(each, Axis) and each.reduces for each in axes) or len(set(axes)) < len(axes):
         raise DefinitionError(f"axis= takes distinct axes made by te.reduce_axis, not {axis!r}")
-    values = [arith.as_expr(value) for value in (expr if several else [expr])]
-    sources = tuple(arith.widen(x, dt.FLOAT32) if x.dtype.is_narrow_float else arith.storable(x) for x in values)
+    values = [arith.as_expr(value) for value in _listed(expr)]
+    dtypes = tuple(value.dtype if value.dtype.is_narrow_float else arith.storable(value).dtype for value in values)
+    sources = tuple(map(_as_folded, values))
     reducer = make([source.dtype for source in sources])
-    dtypes = tuple(
-        x.dtype if x.dtype.is_narrow_float else source.dtype for x, source in zip(values, sources, strict=True)
-    )
     is_product = reducer.operators == (Op.MUL,) and sources[0].dtype == dt.FLOAT32
     if is_product and math.prod(each.extent.hi for each in axes) > _MANY_FACTORS:
         # In any order, every factor's rounding reaches the result. Blocks cannot help that, but more digits do.
         sources = (arith.widen(sources[0], dt.FLOAT64),)
         reducer = make([dt.FLOAT64])
-    starts = () if init is None else init if isinstance(init, tuple | list) else (init,)
+    starts = () if init is None else _listed(init)
     if starts and len(starts) != len(sources):
         raise DefinitionError(f"init= has {len(starts)} values for a reduction of {len(sources)}")
-    starts = tuple(accumulated(x, s.dtype, reducer.name) for x, s in zip(starts, sources, strict=False))
-    call = Reduction(reducer, sources, axes, TRUE if where is None else arith.as_condition(where), starts, dtypes)
+    init = tuple(accumulated(start, source.dtype, reducer.name) for start, source in zip(starts, sources, strict=False))
+    call = Reduction(reducer, sources, axes, TRUE if where is None else arith.as_condition(where), init, dtypes)
     results = tuple(Reduced(call, position) for position in range(len(sources)))
-    return results if several else results[0]
+    return results if isinstance(expr, tuple | list) else results[0]
+
+
+def _as_folded(value: Expr) -> Expr:
+    return arith.widen(value, dt.FLOAT32) if value.dtype.is_narrow_float else arith.storable(value)
 
 
 def _term(value: Any, dtype: Any) -> Expr:
@@ -48,7 +49,7 @@ def _term(value: Any, dtype: Any) -> Expr:
     return node if node.dtype == dt.parse(dtype) else arith.widen(node, dt.parse(dtype))
 
 
-def _builtin(op: Op, summary: str) -> Callable[..., Any]:
+def _builtin(name: str, op: Op, result: str) -> Callable[..., Any]:
     is_total = op in (Op.ADD, Op.MUL)
 
     def make(dtypes: list[DType]) -> Reducer:
@@ -69,14 +70,19 @@ def _builtin(op: Op, summary: str) -> Callable[..., Any]:
             expr = [_term(each, dtype) for each in expr] if isinstance(expr, tuple | list) else _term(expr, dtype)
         return _reduce(make, expr, axis, where, init)
 
-    reduce.__doc__ = f"{summary} over `axis` where `where` holds, from `init`, in `dtype`; or of several values."
+    reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = f"""The {result} of `expr` over `axis`: one `te.reduce_axis`, or a list of them.
+
+    It must be the whole formula of a `te.compute`. Only the points at which `where` holds count, `init` is a value to
+    start from, and `dtype` is the result's type. With no `axis`, `te.{name}(a, b)` is the {result} of the values.
+    """
     return reduce
 
 
-sum = _builtin(Op.ADD, "The sum")
-prod = _builtin(Op.MUL, "The product")
-min = _builtin(Op.MIN, "The minimum")
-max = _builtin(Op.MAX, "The maximum")
+sum = _builtin("sum", Op.ADD, "sum")
+prod = _builtin("prod", Op.MUL, "product")
+min = _builtin("min", Op.MIN, "minimum")
+max = _builtin("max", Op.MAX, "maximum")
 
 
 def comm_reducer(

@@ -11,7 +11,7 @@ from tilewright.ir.ranges import check_reads
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
-    """An input, float32 unless `dtype` says otherwise."""
+    """Declare an input. Each size in `shape` is a whole number or a `te.var`, and `dtype` is float32 by default."""
     return define.placeholder(shape, dt.FLOAT32 if dtype is None else dtype, name)
 
 
@@ -23,7 +23,12 @@ def compute(
     attrs: Mapping[str, Any] | None = None,
     varargs_names: Sequence[str] | None = None,
 ) -> Any:
-    """The tensor whose element at each index is `fcompute(*index)`; a tuple of tensors if that is a tuple."""
+    """Define a tensor by a formula: its element at each index is `fcompute(*index)`.
+
+    `fcompute` is called once, with a symbol for each dimension. If it returns a tuple, so does this, of tensors.
+    `name` labels the tensor in listings and errors, and `varargs_names` its loops if `fcompute` takes `*index`.
+    `tag` and `attrs` are kept on the tensor's `op` for your own use.
+    """
     result = define.compute(shape, fcompute, name, tag, attrs, varargs_names)
     op = (result[0] if isinstance(result, tuple) else result).op
     # It may become a scan's cell, which skips its first rows, so only the last row can be judged yet.
