@@ -85,7 +85,7 @@ $(BIN)/python:
 build/lowest/installed: pyproject.toml constraints-lowest.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check \
-		--constraint constraints-lowest.txt --editable ".[cluster]" hypothesis onnxruntime psutil pytest
+		--constraint constraints-lowest.txt --editable ".[cluster,report,trees]" hypothesis onnxruntime psutil pytest
 	touch $@
 
 # OpenVINO needs only NumPy, and its other dependency is telemetry.

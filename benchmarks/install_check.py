@@ -1,7 +1,7 @@
 """Install Tilewright as a user would, outside the checkout and with no C compiler on PATH, and tune a kernel.
 
 It is installed twice into fresh environments: from a wheel built here, and from this repository's git URL, which
-holds what has been committed.
+holds what has been committed. Neither has any extra.
 """
 
 import json
@@ -50,6 +50,9 @@ def check(origin: str, requirement: str, folder: Path) -> None:
     run("python", "-m", "pip", "install", "--quiet", "--constraint", str(REPOSITORY / "constraints.txt"), requirement)
     result = json.loads(run("tilewright", "tune", "kernel.py:product", "--args", "192", "--trials", "8", "--json"))
     location = Path(run("python", "-c", USE).strip())
+    installed = {package["name"].lower() for package in json.loads(run("python", "-m", "pip", "list", "--format=json"))}
+    assert not installed & {"jinja2", "lightgbm", "matplotlib", "scipy"}, f"an extra's package came too: {installed}"
+    run("tilewright", "doctor")
     assert location.is_relative_to(folder), f"imported the wrong copy: {location}"
     assert result["trials"] > 1 and result["best_s"] < result["naive_s"], result
     print(f"{origin}: {result['trials']} trials, {result['naive_s'] / result['best_s']:.0f}x the naive loops, verified")

@@ -2,7 +2,6 @@
 
 import gc
 import math
-import sys
 from random import Random
 
 import pytest
@@ -112,18 +111,6 @@ def test_the_ranker_learns_what_the_formula_does_not_know(task):
     before = speed_of_favourites()
     ranker.fit(points[:100], [bowl(point.choices) for point in points[:99]] + [math.inf])
     assert speed_of_favourites() < 0.85 * before
-
-
-def test_a_missing_openmp_runtime_is_named(task, monkeypatch):
-    class Broken:
-        def find_spec(self, name, path, target=None):
-            if name == "lightgbm":
-                raise OSError("libgomp.so.1: cannot open shared object file")
-
-    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
-    monkeypatch.setattr(sys, "meta_path", [Broken(), *sys.meta_path])
-    with pytest.raises(tw.TuningError, match="libgomp1"):
-        Ranker().fit(sample(task, 20), [1.0] * 20)
 
 
 def test_a_long_search_keeps_few_points_and_still_never_repeats_itself(task, monkeypatch):

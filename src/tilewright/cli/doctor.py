@@ -2,9 +2,7 @@
 
 import importlib
 import platform
-import re
 from collections.abc import Callable
-from importlib.metadata import version
 
 import numpy as np
 import typer
@@ -14,6 +12,8 @@ from rich.table import Table
 import tilewright as tw
 from tilewright import te
 from tilewright.cli.options import Db, TargetName
+from tilewright.cost.learned import shipped_ranker
+from tilewright.cost.trees import load_lightgbm
 from tilewright.errors import Error, TargetError
 from tilewright.ir import Dag, Tensor
 from tilewright.measure import Measurer, measure_ceilings
@@ -32,8 +32,8 @@ def doctor(db: Db = None, target: TargetName = None) -> None:
         "speed": _speed,
         "compiling": lambda: _compiling(target),
         "measuring": lambda: _measuring(target),
-        "cost model": lambda: _library("lightgbm"),
-        "models": lambda: _library("onnx"),
+        "cost model": lambda: _cost_model(target),
+        "models": _onnx,
         "records": lambda: _records(Database(db)),
     }
     table, healthy = Table.grid(padding=(0, 2)), True
@@ -42,8 +42,7 @@ def doctor(db: Db = None, target: TargetName = None) -> None:
             table.add_row(plain("ok", "green"), name, plain(check()))
         except (Error, ImportError, OSError) as error:
             healthy = False
-            advice = " (install libgomp1 on Debian, or libomp on macOS)" if re.search("libg?omp", str(error)) else ""
-            table.add_row(plain("FAILED", "bold red"), name, plain(f"{error}{advice}"))
+            table.add_row(plain("FAILED", "bold red"), name, plain(error))
     table.columns[-1].overflow = "fold"
     Console().print(table)
     raise typer.Exit(0 if healthy else 1)
@@ -83,9 +82,14 @@ def _measuring(target: str | None) -> str:
         return f"a worker process checked a kernel and timed it at {measurer.open(task).baseline.timing}"
 
 
-def _library(name: str) -> str:
-    importlib.import_module(name)
-    return f"{name} {version(name)}"
+def _cost_model(target: str | None) -> str:
+    if resolve_target(target).kind == "llvm":
+        return f"the shipped ranker has {len(shipped_ranker().trees.roots)} trees"
+    return f"lightgbm {load_lightgbm().__version__}"
+
+
+def _onnx() -> str:
+    return f"onnx {importlib.import_module('onnx').__version__}"
 
 
 def _records(database: Database) -> str:

@@ -20,6 +20,7 @@ from typer import Argument, Option
 from tilewright.cli.options import Json
 from tilewright.display import counted, printable
 from tilewright.errors import CallError
+from tilewright.extras import require
 from tilewright.files.writing import check_output
 from tilewright.report import plain
 
@@ -59,6 +60,9 @@ def train(
     from tilewright.dataset.learn.evaluation import summary
 
     held = _HeldOut(graphs, families, configurations)
+    learn.check_learner(learner)
+    if held != _HeldOut():
+        require("scipy", "scoring a predictor")
     check_output(output)
     found = learn.read(data, collection)
     check_output(output)  # Now against the inputs too, and still before minutes of work.
@@ -111,6 +115,10 @@ def evaluate(
         raise CallError("--learner, --folds, --steps and --seeds are for training, so they do not go with --model")
     if not model and held == _HeldOut():
         held = _HeldOut(graphs=_USUAL_SHARE)
+    wanted = [] if model else list(dict.fromkeys(learners or ["trees"]))
+    for learner in wanted:
+        learn.check_learner(learner)
+    require("scipy", "scoring a predictor")
     given = [learn.Predictor.load(model)] if model else []
     samples = learn.merged(learn.read(data, collection or (given[0].kind.collection if given else None)))
     runs: dict[int, list[Result]] = {each: [] for each in range(seed, seed + seeds)}
@@ -118,7 +126,6 @@ def evaluate(
         for each, results in runs.items():
             for number, split in enumerate(held.splits(samples, each) or [learn.Split([], samples)], 1):
                 status.update(f"Seed {each}" + (f", fold {number} of {folds}" if folds else ""))
-                wanted = dict.fromkeys(learners or ["trees"])
                 predictors = given or [learn.train(split.train, learner, each, steps) for learner in wanted]
                 results += learn.evaluate(predictors, [x.at_most(most or len(x), each) for x in split.test])
     if as_json:

@@ -19,7 +19,12 @@ from tilewright.report import Report, check_destination, make_report, print_repo
 
 Reports = Annotated[
     list[Path] | None,
-    Option("--report", "-o", metavar="FILE", help="Write the report as .html, .json or .csv. May be repeated."),
+    Option(
+        "--report",
+        "-o",
+        metavar="FILE",
+        help="Write the report as .html, .json or .csv. May be repeated.",
+    ),
 ]
 Only = Annotated[
     str | None, Option("--task", metavar="NAME|NUMBER", help="Only this task of a model, by name, node or number.")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +12,14 @@ import numpy as np
 
 from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
+from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
 from tilewright.devices.cpu.cost.features import NEST_FEATURES
 from tilewright.errors import CallError, StorageError
-from tilewright.files.protection import Role, protect
-from tilewright.files.writing import write_text
+from tilewright.files.protection import FileName
 from tilewright.space.estimate import Estimate
 
 FORMAT = "tilewright-ranker"
-VERSION = 1
-MAX_FILE_BYTES = 64 << 20
 SHIPPED = Path(__file__).with_name("ranker.json")
 ROUNDS = 400
 _SHARE = NEST_FEATURES.index("share")
@@ -54,14 +50,10 @@ class LearnedRanker:
 
     def to_json(self) -> dict[str, Any]:
         parts = {"provenance": self.provenance.to_json(), "features": self.features, "trees": self.trees.to_json()}
-        return {"format": FORMAT, "version": VERSION, **parts}
+        return heading(FORMAT) | parts
 
     @staticmethod
     def from_json(data: Any) -> LearnedRanker:
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
-            raise StorageError("it is not a schedule ranker; `tilewright dataset train` makes one from tile data")
-        if data.get("version") != VERSION:
-            raise StorageError(f"it has format version {data.get('version')}, and this release reads version {VERSION}")
         trees, features = Trees.from_json(data.get("trees")), data.get("features")
         if not isinstance(features, list | tuple) or len(features) != trees.width:
             raise StorageError("its list of features is damaged")
@@ -69,25 +61,13 @@ class LearnedRanker:
             raise StorageError(f"it needs the feature {unknown[0]!r}, which this release lacks; train it again")
         return LearnedRanker(trees, tuple(features), Provenance.from_json(data.get("provenance")))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_text(path, json.dumps(self.to_json(), separators=(",", ":")) + "\n", Role.PREDICTOR)
+    def save(self, path: FileName) -> None:
+        save_model(path, self.to_json())
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> LearnedRanker:
-        try:
-            with open(path, "rb") as file:
-                text = file.read(MAX_FILE_BYTES + 1)
-            if len(text) > MAX_FILE_BYTES:
-                raise StorageError(f"it is over {MAX_FILE_BYTES >> 20} MB")
-            ranker = LearnedRanker.from_json(json.loads(text))
-        except OSError as error:
-            raise StorageError(f"cannot read the ranker {path}: {error.strerror}") from error
-        except StorageError as error:
-            raise StorageError(f"cannot read the ranker {path}: {error}") from error
-        except (ValueError, RecursionError) as error:
-            raise StorageError(f"cannot read the ranker {path}: it is not JSON ({error})") from error
-        protect(path, Role.PREDICTOR)
-        return ranker
+    def load(path: FileName) -> LearnedRanker:
+        advice = "it is not a schedule ranker; `tilewright dataset train` makes one from tile data"
+        return load_model(path, "ranker", {FORMAT: LearnedRanker.from_json}, advice)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ _LABELS = ("machine", "thread count", "Tilewright version", "LLVM version")
 
 
 class ProvenanceWarning(UserWarning):
-    """A model is used with another machine or compiler than it learned from."""
+    """A trained model is used with another machine, thread count or compiler than it learned from."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Provenance:
     def of(sources: Iterable[tuple[str, int, str, str]]) -> Provenance:
         """From a (machine, threads, Tilewright version, LLVM version) for each row."""
         return Provenance(*(tuple(sorted(set(values))) for values in zip(*set(sources), strict=True)))
+
+    @staticmethod
+    def union(provenances: Iterable[Provenance]) -> Provenance:
+        by_field = zip(*map(astuple, provenances), strict=True)
+        return Provenance(*(tuple(sorted(set().union(*values))) for values in by_field))
 
     @staticmethod
     def here(target: Target) -> Provenance:
@@ -54,10 +59,13 @@ class Provenance:
 
     @staticmethod
     def from_json(data: Any) -> Provenance:
-        lists: list[Any] = [data.get(field.name) if isinstance(data, dict) else None for field in fields(Provenance)]
-        if not all(isinstance(each, list | tuple) and all(isinstance(x, str | int) for x in each) for each in lists):
-            raise StorageError("the record of where it was trained is damaged")
-        return Provenance(*map(tuple, lists))
+        lists = []
+        for field in fields(Provenance):
+            values = data.get(field.name) if isinstance(data, dict) else None
+            if not isinstance(values, list | tuple) or not all(isinstance(value, str | int) for value in values):
+                raise StorageError("the record of where it was trained is damaged")
+            lists.append(tuple(values))
+        return Provenance(*lists)
 
 
 def _listed(values: Iterable[object]) -> str:

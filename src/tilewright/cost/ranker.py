@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilewright.cost.trees import load_lightgbm
+from tilewright.errors import TuningError
+from tilewright.extras import require
 from tilewright.space.estimate import Estimate
 
 MIN_TRIALS = 12  # With fewer, the formula stands alone.
@@ -52,7 +54,14 @@ class CostModel(Protocol):
 
 
 class Ranker:
+    """The online model: a `CostModel` that learns from one task's trials alone, and guides the tuning for a GPU.
+
+    It follows the cost formula until there are 12 trials. It needs LightGBM, from the `trees` extra, which the `cuda`
+    and `opencl` extras include.
+    """
+
     def __init__(self, seed: int = 0) -> None:
+        require("lightgbm", "the online cost model, which tuning for a GPU uses,", TuningError)
         self._seed = seed
         self._booster: Any = None
         self._decisions: list[str] = []
@@ -74,7 +83,10 @@ class Ranker:
         return [-float(score) for score in scores]
 
     def _table(self, points: Sequence[Described]) -> np.ndarray:
-        rows = [[*x.estimate.features, *(_number(x.choices.get(name)) for name in self._decisions)] for x in points]
+        rows = []
+        for point in points:
+            decisions = [_number(point.choices.get(name)) for name in self._decisions]
+            rows.append([*point.estimate.features, *decisions])
         return np.array(rows, dtype=np.float64)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import StorageError, TuningError
+from tilewright.extras import importing
 
 MAX_DEPTH = 256
 # What LightGBM is told for every model that is stored. Each adds the size of its trees.
@@ -109,7 +110,8 @@ class Trees:
 
 def load_lightgbm() -> Any:
     try:
-        import lightgbm
+        with importing("lightgbm", "training trees", TuningError):
+            import lightgbm
     except OSError as error:
         raise TuningError(
             f"LightGBM cannot be loaded ({error}); it needs the OpenMP runtime: libgomp1 on Debian, libomp on macOS"

@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewright.dataset.extra import learn_extra
 from tilewright.dataset.rows import Row
 from tilewright.display import encodable
 from tilewright.errors import StorageError
+from tilewright.extras import importing
 from tilewright.files.protection import Role
 from tilewright.files.writing import replacing
 from tilewright.measure.paired import Attempt
 
-with learn_extra():
+with importing("pyarrow", "a data set"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 

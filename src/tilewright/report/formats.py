@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tilewright.errors import CallError
+from tilewright.extras import require
 from tilewright.files.writing import check_output, checked_path, write_text
 from tilewright.report.data import KINDS, Report
 
@@ -55,10 +56,13 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     file = checked_path(path)
     if file.suffix.lower() not in _WRITERS:
         raise CallError(f"cannot tell the format of the report {file}: its name must end in {' or '.join(_WRITERS)}")
+    if file.suffix.lower() == ".html":
+        require("matplotlib", "an HTML report")
+        require("jinja2", "an HTML report")
     check_output(file)
 
 
 def write_report(report: Report, path: str | os.PathLike[str]) -> None:
-    """As HTML, JSON or CSV, by the file's extension."""
+    """Write a report as HTML, JSON or CSV, by the extension of `path`. HTML needs the `report` extra."""
     check_destination(path)
     write_text(path, _WRITERS[Path(path).suffix.lower()](report))

@@ -2,7 +2,7 @@
 
 from tilewright.dataset.learn.evaluation import Result, evaluate, means
 from tilewright.dataset.learn.graphs import Graph, Sample, merged
-from tilewright.dataset.learn.predictor import Predictor, train
+from tilewright.dataset.learn.predictor import Predictor, check_learner, train
 from tilewright.dataset.learn.reading import read
 from tilewright.dataset.learn.splits import Split, family_folds, split_configurations, split_families, split_graphs
 from tilewright.dataset.learn.submission import predict, write_submission
@@ -13,6 +13,7 @@ __all__ = [
     "Result",
     "Sample",
     "Split",
+    "check_learner",
     "evaluate",
     "family_folds",
     "means",

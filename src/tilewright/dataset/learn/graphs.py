@@ -12,6 +12,7 @@ import numpy as np
 
 from tilewright.cost.provenance import Provenance
 from tilewright.errors import CallError
+from tilewright.space.estimate import Estimate
 
 OPCODES = 256
 
@@ -60,6 +61,10 @@ class Graph(ABC):
     def formula(self, rows: np.ndarray) -> np.ndarray | None:
         """The seconds that Tilewright's formula expects, where it applies."""
         return None
+
+    def estimates(self, rows: np.ndarray) -> list[Estimate]:
+        """The formula's terms for each loop nest, which the search's ranker reads."""
+        raise CallError(f"{self.name} is not from Tilewright's tile data, so it has no schedules")
 
     @property
     @abstractmethod

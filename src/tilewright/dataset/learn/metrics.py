@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tilewright.dataset.extra import learn_extra
 from tilewright.errors import CallError
+from tilewright.extras import importing
 
 TOPS = (1, 5, 10)
 NAMES = ("tau", "opa", *(f"top{k}" for k in TOPS), "quarter_tau", "quarter_opa", *(f"quarter_top{k}" for k in TOPS))
@@ -37,7 +37,7 @@ def _measure(scores: np.ndarray, times: np.ndarray) -> tuple[float, ...]:
         return (math.nan,) * (2 + len(TOPS))
     tau = surplus = 0.0
     if decided := _unequal_pairs(scores):
-        with learn_extra():
+        with importing("scipy", "scoring a predictor"):
             from scipy.stats import kendalltau
 
         tau = float(kendalltau(scores, times, method="asymptotic" if len(times) > 2 else "exact").statistic)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dataset.extra import learn_extra
 from tilewright.dataset.learn.graphs import OPCODES, Graph, Sample, Structure
+from tilewright.extras import importing
 
-with learn_extra():
+with importing("torch", "a network"):
     import torch
     from torch import Tensor, nn
 

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tilewright.cost import learned
 from tilewright.cost.provenance import Provenance
+from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.dataset.learn import boosting
 from tilewright.dataset.learn.graphs import Graph, Sample
-from tilewright.dataset.learn.stored import TileGraph
 from tilewright.dataset.rows import COLLECTIONS
 from tilewright.devices.cpu.cost.formula import FEATURES
 from tilewright.errors import CallError, StorageError
-from tilewright.files.protection import Role, protect
-from tilewright.files.writing import write_text
+from tilewright.extras import require
+from tilewright.files.protection import FileName
 
 FORMAT = "tilewright-predictor"
-VERSION = 1
-LEARNERS = ("trees", "network")
+LEARNERS = {"trees": "lightgbm", "network": "torch"}  # With the package that each trains with.
 _SOURCES = {"tilewright": "Tilewright's {} data", "tpugraphs": "TpuGraphs' {} files"}
 
 
@@ -54,20 +51,18 @@ class _Ranker:
     ranker: learned.LearnedRanker
 
     def scores(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
-        assert isinstance(graph, TileGraph)
         return self.ranker.scores(graph.estimates(rows))
-
-    def to_json(self) -> dict[str, Any]:
-        return self.ranker.to_json()
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
+    """A trained model, which orders the configurations of graphs like those it learned from. `train` makes one."""
+
     learner: str
     kind: Kind
     widths: tuple[int, int] | None  # None for the search's ranker, which finds its features by name.
     provenance: Provenance
-    _scorer: _Scorer
+    _scorer: _Scorer | _Ranker
 
     def takes(self, graph: Graph) -> bool:
         return Kind.of(graph) == self.kind and (self.widths is None or self.widths == graph.widths)
@@ -85,48 +80,49 @@ class Predictor:
     def __str__(self) -> str:
         return _described(self.kind, self.widths)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        data = self._scorer.to_json()
-        if not isinstance(self._scorer, _Ranker):
-            heading = {"format": FORMAT, "version": VERSION, "learner": self.learner, **self.kind._asdict()}
-            data = {**heading, "widths": self.widths, "provenance": self.provenance.to_json(), "model": data}
-            data |= {"formula_terms": FEATURES} if self.kind == _SCHEDULES else {}
-        write_text(path, json.dumps(data, separators=(",", ":")) + "\n", Role.PREDICTOR)
+    def save(self, path: FileName) -> None:
+        """Write it as one JSON file. That of trees on Tilewright's tile data is what `tw.tune(cost_model=)` takes."""
+        if isinstance(self._scorer, _Ranker):
+            self._scorer.ranker.save(path)
+            return
+        data = heading(FORMAT) | {"learner": self.learner, **self.kind._asdict(), "widths": self.widths}
+        data |= {"provenance": self.provenance.to_json(), "model": self._scorer.to_json()}
+        if self.kind == _SCHEDULES:
+            data["formula_terms"] = FEATURES
+        save_model(path, data)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> Predictor:
-        try:
-            with open(path, "rb") as file:
-                text = file.read(learned.MAX_FILE_BYTES + 1)
-            if len(text) > learned.MAX_FILE_BYTES:
-                raise StorageError(f"it is over {learned.MAX_FILE_BYTES >> 20} MB")
-            predictor = _parsed(json.loads(text))
-        except OSError as error:
-            raise StorageError(f"cannot read the model {path}: {error.strerror}") from error
-        except StorageError as error:
-            raise StorageError(f"cannot read the model {path}: {error}") from error
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise StorageError(f"cannot read the model {path}: it is damaged, or no model ({error})") from error
-        protect(path, Role.PREDICTOR)
-        return predictor
+    def load(path: FileName) -> Predictor:
+        """Read a file that `save` or `tilewright dataset train` wrote. A damaged one is a `tw.StorageError`."""
+        parsers = {FORMAT: _parsed, learned.FORMAT: lambda data: _ranking(learned.LearnedRanker.from_json(data))}
+        return load_model(path, "model", parsers, "`tilewright dataset train` did not write it")
+
+
+def check_learner(learner: str) -> None:
+    """Refuse now what `train` would refuse once the data is read."""
+    if learner not in tuple(LEARNERS):
+        raise CallError(f"the learners are 'trees' and 'network', not {learner!r}")
+    require(LEARNERS[learner], f"the learner {learner!r}")
 
 
 def train(samples: Sequence[Sample], learner: str = "trees", seed: int = 0, steps: int | None = None) -> Predictor:
-    """`learner` is "trees" or "network". `steps` counts the trees, or the network's batches."""
-    if learner not in LEARNERS:
-        raise CallError(f"the learners are 'trees' and 'network', not {learner!r}")
+    """Learn to order configurations from `samples`, which `merged` or a split gives. All must be of one kind.
+
+    `learner` is "trees" (LightGBM) or "network" (PyTorch). `steps` counts the trees, or the network's batches.
+    """
+    check_learner(learner)
     if not samples or not all(sample.has_order for sample in samples):
         raise CallError("training needs graphs whose configurations differ in time; `merged` gives those")
     if not 0 <= seed < 2**31 or (steps is not None and steps < 1):
         raise CallError("the seed must lie from 0 to 2**31 - 1, and there must be at least one step")
     graphs = [sample.graph for sample in samples]
-    kind, provenance = Kind.of(_alike(graphs)), _joined(graph.provenance for graph in graphs)
+    kind, provenance = Kind.of(_alike(graphs)), Provenance.union(graph.provenance for graph in graphs)
     if learner == "network":
         from tilewright.dataset.learn.network import Network
 
         return Predictor(learner, kind, graphs[0].widths, provenance, Network.train(samples, seed, steps))
     if kind == _SCHEDULES:
-        groups = [(x.graph.estimates(x.rows), x.times.tolist()) for x in samples if isinstance(x.graph, TileGraph)]
+        groups = [(sample.graph.estimates(sample.rows), sample.times.tolist()) for sample in samples]
         return _ranking(learned.train_ranker(groups, seed, provenance, steps or learned.ROUNDS))
     boosted = boosting.Boosted.train(samples, seed, steps or boosting.ROUNDS)
     return Predictor(learner, kind, graphs[0].widths, provenance, boosted)
@@ -151,23 +147,13 @@ def _alike(graphs: Sequence[Graph]) -> Graph:
     return first
 
 
-def _joined(provenances: Iterable[Provenance]) -> Provenance:
-    fields = zip(*map(astuple, provenances), strict=True)
-    return Provenance(*(tuple(sorted(set().union(*values))) for values in fields))
-
-
 def _ranking(ranker: learned.LearnedRanker) -> Predictor:
     return Predictor("trees", _SCHEDULES, None, ranker.provenance, _Ranker(ranker))
 
 
 def _parsed(data: Any) -> Predictor:
-    if data["format"] == learned.FORMAT:
-        return _ranking(learned.LearnedRanker.from_json(data))
-    if data["format"] != FORMAT:
-        raise StorageError("`tilewright dataset train` did not write it")
-    if data["version"] != VERSION:
-        raise StorageError(f"it has format version {data['version']}, and this release reads version {VERSION}")
-    learner, kind, (nodes, configurations) = data["learner"], Kind(data["source"], data["collection"]), data["widths"]
+    learner, kind = data["learner"], Kind(data["source"], data["collection"])
+    nodes, configurations = data["widths"]
     if learner not in LEARNERS or kind.source not in _SOURCES or kind.collection not in COLLECTIONS:
         raise ValueError("its learner or its kind of data is unknown")
     if not all(type(width) is int and width > 0 for width in data["widths"]):
