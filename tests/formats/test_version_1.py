@@ -82,7 +82,7 @@ def test_a_saved_kernel_runs():
 
 def test_a_saved_gpu_kernel_keeps_its_launches():
     kernel = tw.load(SAMPLES / "layer-cuda.twk")
-    assert kernel.plan.body and all(launch.kernel in kernel.source("cuda") for launch in kernel.plan.body)
+    assert kernel.module.body and all(launch.kernel in kernel.source("cuda") for launch in kernel.module.body)
 
 
 def test_a_definition_means_what_it_did():

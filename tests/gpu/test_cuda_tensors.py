@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import te
-from tilewright.devices.gpu.runtime.plan import Plan
+from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.errors import CallError
 from tilewright.measure import Measurer
 from tilewright.measure.pool import LocalWorkers
@@ -44,7 +44,7 @@ def test_torch_tensors_are_used_in_place(torch, dtype):
 @pytest.mark.parametrize("launches", [1, 2])
 def test_work_is_queued_on_the_callers_stream(torch, launches):
     kernel, x, stream = twice_plus_one(launches), torch.zeros(SHAPE, device="cuda"), torch.cuda.Stream()
-    assert len(kernel.plan.body) == launches
+    assert len(kernel.module.body) == launches
     out = kernel(x.fill_(0))
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
@@ -123,7 +123,7 @@ def test_a_fault_costs_one_worker(cuda):
             replies = super().compile(requests, deadline)
             for position, reply in replies.items() if self.armed else ():
                 artifact = Artifact.from_bytes(reply.blobs[0])
-                plan = Plan.from_bytes(artifact.code)
+                plan = GpuModule.from_bytes(artifact.code)
                 source = plan.source.rstrip()[:-1] + "*(volatile int*)8 = 0; }"
                 code = dataclasses.replace(plan, source=source, binary=b"").to_bytes()
                 broken = dataclasses.replace(artifact, code=code).to_bytes()

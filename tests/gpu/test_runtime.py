@@ -29,7 +29,7 @@ def scaled(target):
 
 def test_calls_with_arrays(target, tmp_path):
     kernel, wanted = scaled(target), X * (W + 1) + 2
-    assert (len(kernel.plan.setup), len(kernel.plan.body), len(kernel.plan.scratch)) == (1, 2, 1)
+    assert (len(kernel.module.setup), len(kernel.module.body), len(kernel.module.scratch)) == (1, 2, 1)
     np.testing.assert_array_equal(kernel(np.asfortranarray(X)), wanted)
     out = np.zeros((6, 4), np.float32).T
     assert kernel(X, out=out) is out
@@ -75,7 +75,7 @@ def test_scratch_memory_is_reused():
     x = y = te.placeholder((1000,))
     for _ in range(9):
         y = y + 1
-    assert tw.build([x, y], te.create_schedule(y), target="cuda").plan.scratch == (4000, 4000)
+    assert tw.build([x, y], te.create_schedule(y), target="cuda").module.scratch == (4000, 4000)
 
 
 def test_a_kernel_for_another_architecture_is_compiled_again(cuda, tmp_path):

@@ -8,10 +8,10 @@ import pytest
 import workloads
 
 import tilewright as tw
-from tilewright import compiler, ops, te
-from tilewright.devices.gpu.code.module import emit_plan
-from tilewright.devices.gpu.passes import kernel as passes
-from tilewright.devices.gpu.passes.combine import expand_combines
+from tilewright import ops, te
+from tilewright.devices.gpu.code import module
+from tilewright.devices.gpu.code.dialects import OpenClC
+from tilewright.devices.gpu.code.module import emit_module
 from tilewright.devices.gpu.rules.site import split
 from tilewright.errors import ScheduleError
 
@@ -66,7 +66,7 @@ def test_tiled_product(target, sizes):
 
 def test_shared_memory_beyond_48_kib(cuda):
     kernel = check(*tiled_product(256, 256, 128, step=32, threads=16), cuda)
-    assert kernel.plan.body[0].dynamic_shared_bytes > 48 << 10
+    assert kernel.module.body[0].dynamic_shared_bytes > 48 << 10
 
 
 def test_double_buffering_halves_the_barriers_and_virtual_threads_add_none():
@@ -199,7 +199,7 @@ def test_a_scan_takes_a_launch_for_each_step_only_if_blocks_exchange_values(targ
     s[update.op].bind(s[update].split(update.op.axis[1], threads)[0], "blockIdx.x")
     s[update].bind(s[update].leaf_iter_vars[-1], "threadIdx.x")
     s[result.op.init[0]].compute_inline()
-    assert len(check([x, result], s, target).plan.body) == launches
+    assert len(check([x, result], s, target).module.body) == launches
 
 
 SHUFFLE_THROUGH_MEMORY = """
@@ -214,12 +214,12 @@ SHUFFLE_THROUGH_MEMORY = """
 def test_cudas_shuffles_fold_the_right_lanes(opencl, monkeypatch, team, teams, reduce):
     """OpenCL runs the code meant for CUDA, with a stand-in for the instruction."""
 
-    def with_shuffles(function, target):
-        plan = emit_plan(function, target)
+    def with_shuffles(*arguments):
+        plan = emit_module(*arguments)
         assert "__shfl_xor_sync" in plan.source
         source = re.sub(r"(void compute_.*\{)", r"\1 __local long lanes[1024];", plan.source)
         return dataclasses.replace(plan, source=SHUFFLE_THROUGH_MEMORY + source)
 
-    monkeypatch.setattr(passes, "expand_combines", lambda block, indices, _: expand_combines(block, indices, 32))
-    monkeypatch.setattr(compiler, "emit_plan", with_shuffles)
+    monkeypatch.setattr(OpenClC, "has_shuffles", True)
+    monkeypatch.setattr(module, "emit_module", with_shuffles)
     check(*reduced_across(team, teams, reduce=reduce), opencl)

@@ -65,7 +65,7 @@ def test_random_schedules_are_free_of_races_on_opencl(opencl):
     ],
 )
 def test_default_schedules_fuse_and_fill_the_device(tensors, launches):
-    plan = tw.build(tensors, "default", target=HOPPER).plan
+    plan = tw.build(tensors, "default", target=HOPPER).module
     assert len(plan.body) == launches
     assert plan.body[0].grid[0] >= resolve_target(HOPPER).gpu.multiprocessors
     assert "Vector<float, 4>" in plan.source
@@ -120,5 +120,5 @@ def test_default_schedules_fit_the_device_at_any_size(limits):
     target = resolve_target(HOPPER)
     target = replace(target, device=replace(target.device, name="imaginary", **limits))
     for seed in range(30):
-        plan = tw.build(random_layer(Random(seed)), "default", target=target).plan
+        plan = tw.build(random_layer(Random(seed)), "default", target=target).module
         assert all(math.prod(launch.block) <= target.device.max_threads for launch in plan.body)

@@ -10,8 +10,8 @@ from property.schedules import random_schedule
 
 import tilewright as tw
 from tilewright import ops, te
+from tilewright.devices.cpu.lowering import CpuLowering
 from tilewright.errors import ScheduleError
-from tilewright.lower.plan import plan_schedule
 from tilewright.schedule.steps import Winograd
 from tilewright.search import Choices, automatic_space
 from tilewright.task import Task
@@ -21,7 +21,7 @@ WILD = (-3e8, 1e5, 3e38, np.nan, np.inf, -np.inf)
 
 def any_schedule(rng, tensors, target, first_steps=()):
     def accepts(schedule):
-        plan_schedule(schedule, tensors[-1:], (), target.vector_bytes)
+        CpuLowering(target).plan(schedule, tensors[-1:], ())
 
     space = automatic_space(Task(tw.Dag(tensors), target))
     for _ in range(rng.choice((0, 20))):

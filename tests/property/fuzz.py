@@ -21,10 +21,10 @@ from property.definitions import random_definition, random_inputs
 from property.interpreter import TooLong, interpret
 from property.schedules import random_schedule
 
+from tilewright.devices.cpu.lowering import CpuLowering
 from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag
 from tilewright.lower import build_loops, format_function
-from tilewright.lower.plan import plan_schedule
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.task import Task
@@ -57,7 +57,7 @@ class Case:
     def _plan(self, schedule):
         self.schedule = schedule
         outputs = [tensor for tensor in self.definition.tensors if tensor.op in schedule.outputs]
-        plan_schedule(schedule, outputs, (), self.vector_bytes)
+        CpuLowering(self.task.target).plan(schedule, outputs, ())
 
     def run(self):
         if not self.definition.sizes and self.rng.random() < 0.2:
@@ -86,7 +86,7 @@ class Case:
         return check(self.tensors, self.task.schedule(steps), self.constants, self.vector_bytes, self.seed, self.steps)
 
     def _check_symbolic_loops(self):
-        function = build_loops(Dag(self.definition.tensors), self.schedule, self.task.target)
+        function = build_loops(Dag(self.definition.tensors), self.schedule, CpuLowering(self.task.target))
         format_function(function)
         loads = [load for op in self.dag.ops for formula in op.formulas for load in formula.loads]
         ranges = [axis.extent for op in self.dag.ops for axis in getattr(op, "reduce_axis", ())]

@@ -11,9 +11,9 @@ from pathlib import Path
 import handwritten
 import pytest
 
-from tilewright.devices.cpu.machine.host import available_threads
 from tilewright.export import export_c
 from tilewright.loading import load_artifact
+from tilewright.machine.host import available_threads
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or available_threads() < 2 or not ctypes.util.find_library("gomp"),

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tilewright.devices.cpu.machine.host import cpu_quota, linux_caches
 from tilewright.errors import StorageError, TargetError
 from tilewright.machine import Target
+from tilewright.machine.host import cpu_quota, linux_caches
 from tilewright.target import resolve_target, why_not_runnable
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"

@@ -8,13 +8,14 @@ from typing import Any, Literal
 from tilewright.api.definition import Definition, check_placeholders, checked_constants
 from tilewright.api.preference import current_preference
 from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
+from tilewright.compiler import plain_loops
 from tilewright.errors import CallError, ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish, resolve_layouts
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
-from tilewright.lower import build_loops, format_function
+from tilewright.lower import format_function
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule
 from tilewright.program.choose import Chooser, Preference, default_program, schedule_program
@@ -80,7 +81,7 @@ def lower(
         raise ScheduleError("an automatic schedule needs fixed sizes; lower these tensors with 'naive' or a Schedule")
     plan = builder.schedule(dag, fixed)
     scheduled = plan.scheduled_tasks(builder.target)
-    functions = [build_loops(task.dag, steps, task.target, task.constant_tensors) for task, steps in scheduled]
+    functions = [plain_loops(task, steps) for task, steps in scheduled]
     return format_function(link(plan.program, functions) if plan.cuts else functions[0])
 
 

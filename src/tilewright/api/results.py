@@ -89,7 +89,7 @@ class TuneResult:
     @cached_property
     def ceilings(self) -> Ceilings | None:
         """Of the CPU that the timings were taken on, measured when first asked for. None for a GPU."""
-        return self._stopwatch.ceilings(self.target) if self.target.kind == "llvm" else None
+        return self._stopwatch.ceilings(self.target)
 
     def __repr__(self) -> str:
         return (

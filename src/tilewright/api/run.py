@@ -79,7 +79,7 @@ class Run:
 
         scheduler = TaskScheduler(jobs, self._measurer, self._search, budget, None, changed)
         try:
-            if choosing and self._target.kind == "llvm":
+            if choosing:
                 scheduler.ceilings = self._stopwatch.ceilings(self._target)
             scheduler.run(afterwards)
             return False

@@ -16,6 +16,7 @@ from tilewright.api.run import Run
 from tilewright.api.specializing import Symbolic
 from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.provenance import Provenance
+from tilewright.devices import device_of
 from tilewright.errors import CallError, needing_memory
 from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish
@@ -74,7 +75,7 @@ def tune(
     with Database(db) as records, Measurer.start(target, threads, cluster) as measurer:
         machine = measurer.target
         if isinstance(search.model, LearnedRanker):
-            if machine.kind != "llvm":
+            if not device_of(machine).describes_nests:
                 raise CallError(f"a trained ranker orders schedules for CPUs, and the target is {machine}")
             search.model.provenance.warn(Provenance.here(machine), "the cost model")
         definition, samples, is_loose = _define(tensors, constants, inputs)

@@ -60,6 +60,7 @@ def _processor() -> str:
 
 def _speed() -> str:
     ceilings = measure_ceilings(resolve_target())
+    assert ceilings
     return f"{ceilings.flops / 1e9:.0f} GFLOP/s in float32, {ceilings.memory_bandwidth / 1e9:.0f} GB/s from memory"
 
 

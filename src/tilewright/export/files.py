@@ -6,10 +6,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.errors import CallError, TargetError, needing_memory
+from tilewright.devices import device_of
+from tilewright.errors import CallError, needing_memory
 from tilewright.export.header import c_header
 from tilewright.export.linking import link_library
-from tilewright.export.object import object_pieces
 from tilewright.files.writing import check_output, checked_path, make_folder, replacing, write_text
 from tilewright.forking import delaying_forks
 from tilewright.runtime import Kernel
@@ -30,12 +30,10 @@ def export_c(kernel: Kernel, folder: str | os.PathLike[str], prefix: str = "kern
     """Write PREFIX.h, PREFIX.o and libPREFIX.so into `folder`. Every symbol in them starts with PREFIX_."""
     if not isinstance(kernel, Kernel):
         raise CallError(f"only a Kernel of fixed shapes can be exported, not a {type(kernel).__name__}")
-    if kernel.target.kind != "llvm" or "windows" in kernel.target.triple:
-        raise TargetError(f"C export is for CPU kernels on POSIX systems, not for {kernel.target}; use save")
     if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", prefix):
         raise CallError(f"the prefix {prefix!r} must be a letter followed by up to 63 letters, digits and underscores")
     folder = checked_path(folder)
-    pieces = object_pieces(kernel, prefix)
+    pieces = device_of(kernel.target).c_object(kernel, prefix)
 
     make_folder(folder)
     files = ExportedFiles(folder / f"{prefix}.h", folder / f"{prefix}.o", _library(folder, prefix, kernel))

@@ -40,7 +40,7 @@ def steady_seconds(trial: Trial, bench: Bench) -> float:
 def tuning_session(target: Target) -> Iterator[tuple[Measurer, Database]]:
     """Workers, and empty records: TVM's tuners know only what they are given, so a new log must get every trial."""
     machine = target.to_native()
-    if machine.kind == "llvm" and (reason := why_not_runnable(machine)):
+    if reason := why_not_runnable(machine):
         raise TargetError(f"tuning runs the code, and this machine cannot: {reason}")
     with Measurer(machine) as measurer, TemporaryDirectory() as folder, Database(Path(folder, "run.db")) as db:
         yield measurer, db

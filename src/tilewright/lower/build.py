@@ -2,34 +2,32 @@
 
 from collections.abc import Collection
 
-from tilewright.devices.cpu.passes.attempts import attempted_nests
-from tilewright.devices.gpu.passes.reduction import build_gpu_reduction
-from tilewright.ir import FALSE, Dag, Expr, Tensor
+from tilewright.ir import FALSE, Dag, Tensor
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
-from tilewright.lower.loops import Allocate, Block, Buffer, Function, Role, Stmt, Store, accessed, guarded, map_blocks
-from tilewright.lower.plan import plan_schedule
-from tilewright.lower.reduction import build_reduction
+from tilewright.lower.loops import Allocate, Block, Buffer, Function, Role, accessed
+from tilewright.lower.lowering import Lowering
 from tilewright.lower.statements import Builder
 from tilewright.lower.storage import Storage, plain_storage
-from tilewright.machine import Target
 from tilewright.schedule import Schedule
-from tilewright.schedule.safeguards import plain_way, safeguarded
+from tilewright.schedule.safeguards import safeguarded
 
 
-def build_loops(dag: Dag, schedule: Schedule, target: Target, constants: Collection[Tensor] = ()) -> Function:
+def build_loops(dag: Dag, schedule: Schedule, lowering: Lowering, constants: Collection[Tensor] = ()) -> Function:
     """The parameters are the DAG's arguments, then a prepared buffer for each result of `setup` that a call reads."""
     storages = {tensor: plain_storage(tensor, dag.name_of(tensor)) for tensor in dag.arguments}
     roles: dict[Tensor, Role] = dict.fromkeys(dag.inputs, "input")
     roles.update(dict.fromkeys(constants, "constant"))
-    parameters: list[tuple[Buffer, Role]] = [(storages[t].buffer, roles.get(t, "output")) for t in dag.arguments]
+    parameters: list[tuple[Buffer, Role]] = [
+        (storages[tensor].buffer, roles.get(tensor, "output")) for tensor in dag.arguments
+    ]
 
-    guarded_schedule, is_wild = safeguarded(schedule, target)
+    guarded_schedule, is_wild = safeguarded(schedule, lowering)
     tests = [load.value for load in reads([is_wild])]
-    builder, setup, body = _build(guarded_schedule, [*dag.outputs, *tests], constants, dict(storages), target)
+    builder, setup, body = _build(guarded_schedule, [*dag.outputs, *tests], constants, dict(storages), lowering)
     if is_wild is not FALSE:
-        _, once, again = _build(plain_way(schedule, target), dag.outputs, (), dict(storages), target)
-        body += _only_if(builder.lower(is_wild, Facts()), once + again, target)
+        _, once, again = _build(lowering.plain_way(schedule), dag.outputs, (), dict(storages), lowering)
+        body += lowering.only_if(builder.lower(is_wild, Facts()), once + again)
 
     used = set(accessed(body)) if setup else set()
     prepared = [stmt for stmt in setup if isinstance(stmt, Allocate) and stmt.buffer in used]
@@ -42,26 +40,11 @@ def _build(
     outputs: Collection[Tensor],
     constants: Collection[Tensor],
     storages: dict[Tensor, Storage],
-    target: Target,
+    lowering: Lowering,
 ) -> tuple[Builder, Block, Block]:
     """What runs once, and what runs at each call."""
-    plan = plan_schedule(schedule, outputs, constants, target.vector_bytes, bool(target.device))
-    attempted = attempted_nests([nest for nest in plan.roots if nest not in plan.once], target)
-    reduce = build_gpu_reduction if target.device else build_reduction
-    builder = Builder(storages, reduce, not target.device, attempted, plan.overwritten)
+    plan = lowering.plan(schedule, outputs, constants)
+    builder = lowering.builder(plan, storages, lowering.target)
     blocks = {nest: builder.produce(nest, Facts()) for nest in plan.roots}
     setup = tuple(stmt for nest in plan.roots if nest in plan.once for stmt in blocks[nest])
     return builder, setup, tuple(stmt for nest in plan.roots if nest not in plan.once for stmt in blocks[nest])
-
-
-def _only_if(condition: Expr, block: Block, target: Target) -> Block:
-    """A GPU's launches are decided before any data is seen, so there the test goes inside them."""
-    if not target.device:
-        return guarded(condition, block)
-    result: list[Stmt] = []
-    for stmt in block:
-        if isinstance(stmt, Store):
-            result += guarded(condition, (stmt,))
-        else:
-            result.append(map_blocks(stmt, lambda body: _only_if(condition, body, target)))
-    return tuple(result)

@@ -105,6 +105,7 @@ class Invoke:
 
 Stmt = Store | Allocate | If | For | Barrier | Combine | Prefetch | Invoke
 Block = tuple[Stmt, ...]
+Pass = Callable[[Block], Block]
 
 
 @dataclass(frozen=True, eq=False)

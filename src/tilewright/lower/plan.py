@@ -10,8 +10,8 @@ from tilewright.ir.dag import scan_members
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
 from tilewright.lower.nests import Loop, Nest, plan_nest
-from tilewright.lower.regions import Access, Region, Span, infer_region, whole
-from tilewright.lower.updates import plan_update
+from tilewright.lower.regions import GuardedRead, Region, Span, infer_region, whole
+from tilewright.lower.updates import ArrangeWrite, plan_update
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.formulas import Formulas
 
@@ -20,7 +20,7 @@ MAX_NESTING = 64  # Stages around one stage.
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class NestPlan:
     roots: list[Nest]  # Producers first.
     once: set[Nest]  # The roots that read only constants, and so need not run at each call.
     overwritten: dict[Tensor, Tensor]  # Each base that only its update reads, and the result whose buffer it takes.
@@ -31,16 +31,16 @@ def plan_schedule(
     outputs: Collection[Tensor],
     constants: Collection[Tensor],
     vector_bytes: int,
-    on_gpu: bool = False,
-) -> Plan:
+    arrange_write: ArrangeWrite,
+) -> NestPlan:
     for tensor in outputs:
         if tensor not in schedule:
             raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
     needed = {schedule[tensor] for tensor in outputs}
-    roots = _Planner(schedule, needed, vector_bytes, on_gpu).run()
+    roots = _Planner(schedule, needed, vector_bytes, arrange_write).run()
     fixed = constant_stages(schedule, needed, constants)
     once = {nest for nest in roots if nest.stage in fixed}
-    return Plan(roots, once, _update_in_place(roots, once, needed))
+    return NestPlan(roots, once, _update_in_place(roots, once, needed))
 
 
 def _update_in_place(roots: Sequence[Nest], once: Collection[Nest], outputs: Collection[Stage]) -> dict[Tensor, Tensor]:
@@ -73,8 +73,9 @@ def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: C
 
 
 class _Planner:
-    def __init__(self, schedule: Schedule, outputs: set[Stage], vector_bytes: int, on_gpu: bool) -> None:
-        self._schedule, self._outputs, self._vector_bytes, self._on_gpu = schedule, outputs, vector_bytes, on_gpu
+    def __init__(self, schedule: Schedule, outputs: set[Stage], vector_bytes: int, arrange_write: ArrangeWrite) -> None:
+        self._schedule, self._outputs = schedule, outputs
+        self._vector_bytes, self._arrange_write = vector_bytes, arrange_write
         self._formulas = Formulas(schedule)
         self._nests: dict[Stage, Nest] = {}
         self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
@@ -96,7 +97,7 @@ class _Planner:
             if isinstance(stage.op, ScanOp):
                 nest = self._plan_scan(stage, stage.op)
             elif isinstance(stage.op, UpdateOp):
-                nest = plan_update(self._schedule, stage, self._formulas, self._vector_bytes, self._on_gpu)
+                nest = plan_update(self._schedule, stage, self._formulas, self._vector_bytes, self._arrange_write)
             else:
                 nest = plan_nest(stage, self._region(stage, outer), outer, self._formulas, self._vector_bytes)
             if len(outer) + len(nest.loops) > MAX_DEPTH:
@@ -160,8 +161,8 @@ class _Planner:
             return whole(shape)
         shared_by = ("threadIdx", "vthread") if stage.scope == "shared" else ()
         fixed = frozenset(loop.var for loop in outer if not loop.kind.startswith(shared_by))
-        accesses = [Access(load.args, facts) for _, load, facts in self._readers[stage]]
-        return infer_region(shape, accesses, fixed, self._extents)
+        readers = [GuardedRead(load.args, facts) for _, load, facts in self._readers[stage]]
+        return infer_region(shape, readers, fixed, self._extents)
 
     def _plan_scan(self, stage: Stage, op: ScanOp) -> Nest:
         axis = op.scan_axis

@@ -52,7 +52,7 @@ class _Reduction:
         # Starting inside the first round saves a pass over the output, but only if there surely is one.
         certain = all(loop.extent.is_const and loop.extent.value for loop in nest.loops if loop.reduces)
         self._round_cuts = plan_cuts(nest, self._rounds)
-        first_round_will_do = certain and builder.on_cpu and not self._round_cuts
+        first_round_will_do = certain and builder.starts_in_first_round and not self._round_cuts
         self._starts_in_tile = self._start is not None and (not self._rounds or first_round_will_do)
 
     def build(self, here: Context) -> Block:
@@ -92,9 +92,8 @@ class _Reduction:
         # Spare lanes cost nothing and are never copied out, so accumulators are written in whole vectors.
         exact = replace(here, guards=tuple(guard for guard in here.guards if guard not in set(nest.reduce_guards)))
         lanes = [loop.var for loop in spatial if loop.kind == "vectorize"]
-        loose = replace(here, guards=tuple(weaken(guard, lanes) for guard in exact.guards))
-        if not builder.on_cpu and any(loop.attached for loop in loops):
-            loose = replace(here, guards=())  # A GPU's spare threads fetch tiles anyway, and tests would cost them all.
+        weakened = tuple(weaken(guard, lanes) for guard in exact.guards)
+        loose = replace(here, guards=builder.tile_guards(loops, weakened))
 
         def put(values: Sequence[Expr]) -> Body:
             return lambda at: store_each(buffers, slot, [builder.lower(value, at.facts) for value in values])

@@ -22,7 +22,7 @@ Region = tuple[Span, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Access:
+class GuardedRead:
     subscripts: tuple[Expr, ...]
     facts: Facts  # The reader's guards.
 
@@ -32,12 +32,12 @@ def whole(shape: Shape) -> Region:
 
 
 def infer_region(
-    shape: Shape, accesses: Sequence[Access], fixed: frozenset[Expr], extents: Mapping[Expr, Expr]
+    shape: Shape, readers: Sequence[GuardedRead], fixed: frozenset[Expr], extents: Mapping[Expr, Expr]
 ) -> Region:
     """`extents` has every loop variable's extent, and `fixed` the variables that stand still."""
     bounds = _Bounds(fixed, extents)
     return tuple(
-        bounds.hull([(access.subscripts[dimension], access.facts) for access in accesses], index.as_index(size))
+        bounds.hull([(reader.subscripts[dimension], reader.facts) for reader in readers], index.as_index(size))
         for dimension, size in enumerate(shape)
     )
 

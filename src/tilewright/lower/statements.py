@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.devices.cpu.passes.attempts import as_attempt
-from tilewright.ir import FALSE, TRUE, Expr, Op, ScanOp, Tensor, const, index
+from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
-from tilewright.ir.walk import Rewriter, postorder, substitute
+from tilewright.ir.walk import Rewriter
 from tilewright.lower.loops import Allocate, Block, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
-from tilewright.lower.prefetch import prefetches
+from tilewright.lower.plan import NestPlan
 from tilewright.lower.storage import Storage, plain_storage, stage_storage
+from tilewright.machine import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,25 +43,36 @@ def weaken(guard: Expr, unbound: Collection[Expr]) -> Expr:
     return index.less_equal(-best, known) if isinstance(best, int) else TRUE
 
 
-class Builder:
-    def __init__(
-        self,
-        storages: dict[Tensor, Storage],
-        reduce: Callable[[Builder, Nest, Context], Block],
-        on_cpu: bool,
-        attempted: Collection[Nest],
-        overwritten: Mapping[Tensor, Tensor],
-    ) -> None:
-        self._attempted, self._overwritten = attempted, overwritten
-        self.storages = storages
-        self.on_cpu = on_cpu
-        self._reduce = reduce
+class Builder(ABC):
+    """A device derives its own from `lowering.PlainBuilder`, and may change what comes before `produce`."""
+
+    #: Whether a reduction may take its start value in its first round, by a branch that saves a pass over the output.
+    starts_in_first_round = True
+
+    def __init__(self, plan: NestPlan, storages: dict[Tensor, Storage], target: Target) -> None:
+        self.plan, self.storages, self.target = plan, storages, target
+
+    @abstractmethod
+    def compute(self, nest: Nest, here: Context) -> Block:
+        """The loops that fill a nest's tensors, once those have their buffers."""
+
+    def before_step(self, nest: Nest, loop: Loop) -> Block:
+        """What begins each step of a loop."""
+        return ()
+
+    def held_guards(self, nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> Collection[Expr]:
+        """Those of the `guards` that may not be tested outside `loops`."""
+        return ()
+
+    def tile_guards(self, loops: Sequence[Loop], guards: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """Those of the `guards` that are worth testing around a reduction's tile, where none is needed."""
+        return guards
 
     def produce(self, nest: Nest, facts: Facts) -> Block:
         """Allocate whatever the nest's tensors lack, and compute them."""
         block: Block = ()
         for tensor in nest.tensors:
-            if (owner := self._overwritten.get(tensor, tensor)) not in self.storages:
+            if (owner := self.plan.overwritten.get(tensor, tensor)) not in self.storages:
                 is_whole = nest.prologue or owner is not tensor
                 self.storages[owner] = plain_storage(owner, owner.name) if is_whole else stage_storage(nest, tensor)
                 block += (Allocate(self.storages[owner].buffer),)
@@ -69,25 +81,11 @@ class Builder:
             for result, state, update in zip(scan.outputs, scan.state, scan.update, strict=True):
                 self.storages[state] = self.storages[update] = self.storages[result]
         block += tuple(stmt for part in nest.prologue for stmt in self.produce(part, facts))
-        here = Context(facts, nest.guards)
-        body = self._reduce(self, nest, here) if nest.reducer else self._map(nest, here)
-        return block + (as_attempt(body) if nest in self._attempted else body)
+        return block + self.compute(nest, Context(facts, nest.guards))
 
-    def _map(self, nest: Nest, here: Context) -> Block:
-        """A stage without a reduction. Where one flag chooses for whole vectors, it branches and runs one side."""
-
-        def assigning(values: Sequence[Expr], loops: Sequence[Loop], at: Context) -> Block:
-            return self.enter(nest, loops, at, lambda inside: self.assign(nest, values, inside))
-
-        if not self.on_cpu or (found := _uniform_flag(nest)) is None:
-            return assigning(nest.values, nest.loops, here)
-        flag, depth = found
-
-        def branch(at: Context) -> Block:
-            sides = ([substitute(value, {flag: known}) for value in nest.values] for known in (TRUE, FALSE))
-            return guarded(self.lower(flag, at.facts), *(assigning(side, nest.loops[depth:], at) for side in sides))
-
-        return self.enter(nest, nest.loops, here, branch, depth)
+    def assign_each(self, nest: Nest, values: Sequence[Expr], loops: Sequence[Loop], here: Context) -> Block:
+        """Store `values` at each step of `loops`."""
+        return self.enter(nest, loops, here, lambda inside: self.assign(nest, values, inside))
 
     def lower(self, value: Expr, facts: Facts) -> Expr:
         """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""
@@ -125,7 +123,7 @@ class Builder:
             return guarded(self.lower(taken, here.facts), body(Context(here.facts.assuming([taken]), ())))
         first, rest = loops[0], loops[1:]
         unbound = {inner.var for inner in rest}
-        held = _divergent(nest, loops, here.guards) if visit and not self.on_cpu else set()
+        held = self.held_guards(nest, loops, here.guards) if visit else ()
         free = [guard for guard in here.guards if guard not in held]
         before = [guard for guard in free if first.var not in guard.vars and unbound.isdisjoint(guard.vars)]
         within = [weaken(guard, unbound) for guard in free if first.var in guard.vars]
@@ -137,7 +135,7 @@ class Builder:
         # Lanes that fail a guard still evaluate everything, so reads may not rely on it.
         inside = around if first.kind == "vectorize" else around.assuming([taken])
 
-        block: Block = prefetches(nest, first, self.storages) if visit and self.on_cpu else ()
+        block = self.before_step(nest, first) if visit else ()
         for inner in first.attached if visit else ():
             block += self.produce(inner, inside)
         block += self.enter(nest, rest, Context(inside, later), body, count and count - 1, visit)
@@ -147,31 +145,7 @@ class Builder:
         return guarded(self.lower(entered, here.facts), block)
 
 
-def _uniform_flag(nest: Nest) -> tuple[Expr, int] | None:
-    """A stored condition that the formula chooses by, and how many loops decide it, if inner ones remain."""
-    for node in postorder(nest.values, lambda node: node.reads_data):
-        if node.op is Op.SELECT and (flag := node.args[0]).op is Op.LOAD and flag.vars:
-            outside = [each.var in flag.vars or each.attached or each.kind == "parallel" for each in nest.loops]
-            depth = max((n + 1 for n, stays in enumerate(outside) if stays), default=0)
-            if depth < len(nest.loops):
-                return flag, depth
-    return None
-
-
-def _has_threads(nest: Nest) -> bool:
-    return any(each.kind.startswith("threadIdx") for each in nest.loops)
-
-
 def _zero_unless(condition: Expr, value: Expr, otherwise: Expr) -> bool:
     """Whether `value` is a read whose own predicate already makes this choice, as in padding with zeros."""
     guarded_read = value.op is Op.READ and set(conjuncts(condition)) <= set(conjuncts(value.args[1]))
     return guarded_read and otherwise is const(0, value.dtype)
-
-
-def _divergent(nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> set[Expr]:
-    """The guards that differ between threads, if `loops` hold a stage in which all threads must take part."""
-    inside = (inner for each in loops for attached in each.attached for inner in attached.descendants())
-    if not any(inner.stage.scope == "shared" or _has_threads(inner) for inner in inside):
-        return set()
-    threads = {each.var for each in (*nest.outer, *nest.loops) if each.kind.startswith(("threadIdx", "vthread"))}
-    return {guard for guard in guards if not threads.isdisjoint(guard.vars)}

@@ -1,22 +1,21 @@
 """The loops of an update: a nest for each patch, which writes straight into the result."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from tilewright.ir import ComputeOp, Op, PlaceholderOp, Tensor, arith, const
 from tilewright.ir.update import UpdateOp, free_axes, may_pile_up
 from tilewright.lower.nests import Nest, plan_nest
 from tilewright.lower.regions import whole
-from tilewright.schedule import Schedule, Stage, loop_steps, steps
+from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.formulas import Formulas
-from tilewright.schedule.state import StageState
 
-_PARALLEL_ELEMENTS = 50_000  # Fewer do not pay for waking other threads.
-_BLOCK_ELEMENTS = 4096
-_GPU_THREADS = 128
+#: Chooses the loops of one write, given the positions of those whose steps write different elements.
+ArrangeWrite = Callable[[Stage, ComputeOp, list[int]], None]
 
 
-def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_bytes: int, on_gpu: bool) -> Nest:
+def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_bytes: int, arrange: ArrangeWrite) -> Nest:
     """Its prologue has the nests of `UpdateOp.formulas`. The loops are not the schedule's to choose."""
     op = stage.op
     assert isinstance(op, UpdateOp)
@@ -29,7 +28,7 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
         free = set(free_axes(write.axis, write.body[1].args))
         positions = [n for n, axis in enumerate(write.axis) if axis in free]
         if all(axis.extent.is_const for axis in write.axis):
-            (_bind_threads if on_gpu else _vectorize)(part, write, positions)
+            arrange(part, write, positions)
         nest = plan_nest(part, whole(write.output().shape), (), formulas, vector_bytes)
         value, element = nest.values
         return replace(nest, tensors=op.outputs, region=result.region, subscripts=element.args, values=(value,))
@@ -59,31 +58,3 @@ def _adding_with_carry(patch: Nest, lost: Tensor) -> Nest:
     rounded_away = addend - (new_total - total)
     carried = arith.select(abs(rounded_away) < math.inf, rounded_away, const(0, lost.dtype))
     return replace(patch, tensors=(*patch.tensors, lost), values=(new_total, carried))
-
-
-def _vectorize(stage: StageState, write: ComputeOp, free: list[int]) -> None:
-    """Vectors along the last loop and threads across the first ones, as far as those are free."""
-    extents = [axis.extent.value for axis in write.axis]
-    last = max((n for n, extent in enumerate(extents) if extent > 1), default=None)
-    if last is None:
-        return
-    leading = next((n for n in range(len(extents)) if n not in free), len(extents))
-    shared_out = leading > 0 and math.prod(extents) >= _PARALLEL_ELEMENTS
-    if last in free:
-        loop_steps.mark(stage, steps.Mark(stage.number, last, "vectorize"))
-        if shared_out and leading > last:
-            loop_steps.split(stage, steps.Split(stage.number, last, _BLOCK_ELEMENTS))
-            leading = last + 1
-    if shared_out:
-        loop_steps.fuse(stage, steps.Fuse(stage.number, 0, leading))
-        loop_steps.mark(stage, steps.Mark(stage.number, 0, "parallel"))
-
-
-def _bind_threads(stage: StageState, write: ComputeOp, free: list[int]) -> None:
-    """A thread for each point of the free loops, which runs the others in order."""
-    order = (*free, *(n for n in range(len(write.axis)) if n not in free))
-    loop_steps.reorder(stage, steps.Reorder(stage.number, order))
-    loop_steps.fuse(stage, steps.Fuse(stage.number, 0, len(free)))
-    loop_steps.split(stage, steps.Split(stage.number, 0, _GPU_THREADS))
-    loop_steps.mark(stage, steps.Mark(stage.number, 0, "blockIdx.x"))
-    loop_steps.mark(stage, steps.Mark(stage.number, 1, "threadIdx.x"))

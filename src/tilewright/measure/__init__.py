@@ -1,7 +1,7 @@
 """Compiling, checking and timing candidates, in worker processes that may crash without harm."""
 
-from tilewright.devices.cpu.ceilings import Ceilings, measure_ceilings
 from tilewright.measure.bench import Bench
+from tilewright.measure.ceilings import Ceilings, measure_ceilings
 from tilewright.measure.inputs import sample_inputs
 from tilewright.measure.measurer import Measurer
 from tilewright.measure.pool import LocalWorkers, Workers

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+from tilewright.devices import device_of
 from tilewright.loading import load_artifact
 from tilewright.measure.buffers import aligned_bytes
 from tilewright.measure.timing import Timer
@@ -21,7 +22,7 @@ def can_run_cold(artifact: Artifact) -> bool:
     weights = [parameter for parameter in artifact.parameters if _is_weight(parameter)]
     floats = all(parameter.dtype.is_float for parameter in weights)
     size = sum(parameter.nbytes for parameter in weights if not parameter.setup_only)
-    return artifact.target.kind == "llvm" and floats and 0 < 2 * size <= _ring_bytes(artifact)
+    return floats and 0 < 2 * size <= _ring_bytes(artifact)
 
 
 def cold_timer(artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
@@ -56,7 +57,9 @@ def _as_input(parameter: Parameter) -> Parameter:
 
 
 def _ring_bytes(artifact: Artifact) -> int:
-    return min(max(RING_CACHES * artifact.target.l3_bytes, RING_BYTES[0]), RING_BYTES[1])
+    """0 if the device's own clock starts each call cold."""
+    cache_bytes = device_of(artifact.target).warm_cache_bytes(artifact.target)
+    return min(max(RING_CACHES * cache_bytes, RING_BYTES[0]), RING_BYTES[1]) if cache_bytes else 0
 
 
 class _Ring:

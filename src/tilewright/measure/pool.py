@@ -14,9 +14,9 @@ from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from typing import Protocol
 
-from tilewright.devices.cpu.machine.affinity import PINNING_VARIABLES, unpinned
-from tilewright.devices.cpu.machine.host import available_threads
 from tilewright.errors import TuningError
+from tilewright.machine.affinity import PINNING_VARIABLES, unpinned
+from tilewright.machine.host import available_threads
 from tilewright.measure.limits import OUT_OF_MEMORY
 from tilewright.measure.wire import Message, failure, receive, send
 

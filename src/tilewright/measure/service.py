@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.compiler import compile_schedule
-from tilewright.devices.cpu.ceilings import measure_ceilings
-from tilewright.devices.gpu.runtime.driver import DeviceFault
+from tilewright.devices import DeviceFault
 from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.machine import Target
+from tilewright.measure.ceilings import measure_ceilings
 from tilewright.measure.inputs import split_constants
 from tilewright.measure.limits import memory_limit, time_limit
 from tilewright.measure.paired import Attempt, time_pairs
@@ -181,7 +181,8 @@ def _time(request: Message) -> Message:
 
 
 def _ceilings(request: Message) -> Message:
-    return success(ceilings=dataclasses.asdict(measure_ceilings(Target.from_json(request["target"]))))
+    ceilings = measure_ceilings(Target.from_json(request["target"]))
+    return success(ceilings=ceilings and dataclasses.asdict(ceilings))
 
 
 def _baseline(rig: Rig, request: Message) -> Message:

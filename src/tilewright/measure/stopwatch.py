@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from tilewright.devices.cpu.ceilings import Ceilings, measure_ceilings
+from tilewright.devices import device_of
 from tilewright.errors import TuningError
 from tilewright.loading import load_artifact
 from tilewright.machine import Target
+from tilewright.measure.ceilings import Ceilings, measure_ceilings
 from tilewright.measure.cluster import ClusterWorkers
 from tilewright.measure.cold import can_run_cold, cold_timer
 from tilewright.measure.inputs import Samples, given_arrays, sample_inputs
@@ -24,7 +25,7 @@ MOST_SENT_BYTES = 1 << 30
 class Stopwatch:
     """Times in the caller's own process."""
 
-    def ceilings(self, target: Target) -> Ceilings:
+    def ceilings(self, target: Target) -> Ceilings | None:
         return measure_ceilings(target)
 
     def time_task(
@@ -60,7 +61,9 @@ class ClusterStopwatch(Stopwatch):
     def __init__(self, workers: ClusterWorkers) -> None:
         self._workers = workers
 
-    def ceilings(self, target: Target) -> Ceilings:
+    def ceilings(self, target: Target) -> Ceilings | None:
+        if not device_of(target).ceiling_probes(target):
+            return None
         return Ceilings(**self._ask({"do": "ceilings", "target": target.to_json()})["ceilings"])
 
     def time_task(

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tilewright.devices.cpu.cost.formula import estimate_cpu
-from tilewright.devices.cpu.rules.sketch import CpuSpace
+from tilewright.devices import device_of
 from tilewright.ir import Dag, PlaceholderOp
 from tilewright.schedule import Schedule
 from tilewright.space.choices import Choices, Rule, Space
@@ -12,19 +11,11 @@ from tilewright.task import Task
 
 
 def automatic_space(task: Task, rules: Sequence[Rule] = ()) -> Space:
-    if task.target.kind == "llvm":
-        return CpuSpace(task, rules)
-    from tilewright.devices.gpu import rules as gpu
-
-    return gpu.automatic_space(task, rules)
+    return device_of(task.target).space(task, rules)
 
 
 def estimate(task: Task, schedule: Schedule) -> Estimate:
-    if task.target.kind == "llvm":
-        return estimate_cpu(task, schedule)
-    from tilewright.devices.gpu import rules as gpu
-
-    return gpu.estimate(task, schedule)
+    return device_of(task.target).estimate(task, schedule)
 
 
 def template_in(dag: Dag) -> Callable[[Task], Space] | None:

@@ -9,6 +9,7 @@ from random import Random
 from tilewright.cost.correction import CorrectedRanker
 from tilewright.cost.learned import LearnedRanker, shipped_ranker
 from tilewright.cost.ranker import CostModel, Ranker
+from tilewright.devices import device_of
 from tilewright.measure import Bench
 from tilewright.measure.bench import LEAST_SHARED_BATCH
 from tilewright.records import Candidate, Database, Trial
@@ -49,7 +50,7 @@ class TaskTuner:
         self.task, self._bench, self._db = task, bench, db
         self._random = Random(seed)
         self._explorer = Explorer(task, spaces or [automatic_space(task)], self._random)
-        model = model or (shipped_ranker() if task.target.kind == "llvm" else Ranker(seed))
+        model = model or (shipped_ranker() if device_of(task.target).describes_nests else Ranker(seed))
         self._model = CorrectedRanker(model) if isinstance(model, LearnedRanker) else model
         self.progress = 0.0  # The part of the budget that is spent.
         self.exhausted = False

@@ -13,16 +13,18 @@ from tilewright.task import Task
 _WINOGRAD_CHANNELS = 8  # With fewer, the transforms cost more than the products save.
 
 
-def rewrite_stages(task: Task, schedule: Schedule, choices: Choices, taken: Collection[Stage]) -> None:
+def rewrite_stages(
+    task: Task, schedule: Schedule, choices: Choices, taken: Collection[Stage], can_fall_back: bool
+) -> None:
+    """`can_fall_back` says that a second way to compute everything costs nothing in the calls that do not take it."""
     fixed = constant_stages(schedule, (), task.constant_tensors)
     in_scans = scans_around(schedule)
     for stage in list(schedule.stages):
         if not isinstance(op := stage.op, ComputeOp) or not op.reducer or stage in taken or stage in fixed:
             continue
         zeros = find_zeros(op) if task.target.skips_zeros else None
-        # A scan's values cannot be tested afterwards, and a GPU would make the launches of both ways at each call.
-        can_fall_back = stage not in in_scans and not task.target.device
-        if zeros and zeros.saves_work and (zeros.other is None or can_fall_back):
+        can_redo = can_fall_back and stage not in in_scans  # A scan's values cannot be tested afterwards.
+        if zeros and zeros.saves_work and (zeros.other is None or can_redo):
             stage.skip_zeros()
             op = zeros.shortened
         if task.target.winograd and (match := find_convolution(op)):

@@ -12,9 +12,9 @@ import numpy as np
 
 from tilewright.dataset.rows import Row
 from tilewright.devices.cpu.cost.features import NEST_FEATURES
-from tilewright.devices.cpu.machine.affinity import unpinned
-from tilewright.devices.cpu.machine.host import available_threads
 from tilewright.errors import Error, StorageError
+from tilewright.machine.affinity import unpinned
+from tilewright.machine.host import available_threads
 from tilewright.records import Candidate
 from tilewright.schedule import steps_from_json
 from tilewright.search import estimate

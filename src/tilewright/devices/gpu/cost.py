@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from tilewright.devices.gpu.machine import Device
+from tilewright.devices.gpu.lowering import GpuLowering
 from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Tensor, index
 from tilewright.ir.walk import Substitution
 from tilewright.lower.nests import Loop, Nest
-from tilewright.lower.plan import plan_schedule
+from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
 from tilewright.schedule.relations import row_major
 from tilewright.space.estimate import Estimate
@@ -52,7 +52,7 @@ class _Launch:
 
 def estimate(task: Task, schedule: Schedule) -> Estimate:
     device = task.target.gpu
-    plan = plan_schedule(schedule, task.dag.outputs, task.constant_tensors, task.target.vector_bytes, on_gpu=True)
+    plan = GpuLowering(task.target).plan(schedule, task.dag.outputs, task.constant_tensors)
     timed = []
     for root in plan.roots:
         if root not in plan.once:
@@ -74,7 +74,7 @@ def _launches(root: Nest) -> tuple[int, list[Nest]]:
     return 1, root.prologue or [root]
 
 
-def _cycles(launch: _Launch, device: Device) -> tuple[float, ...]:
+def _cycles(launch: _Launch, device: GpuLimits) -> tuple[float, ...]:
     """The resident blocks on a multiprocessor; then the time if issue, shared memory, L2, DRAM or latency set it."""
     room = min(_MAX_REGISTERS, device.registers / launch.threads)
     spilled = max(launch.registers + _BASE_REGISTERS - room, 0) / room
@@ -98,7 +98,7 @@ def _cycles(launch: _Launch, device: Device) -> tuple[float, ...]:
     return resident, issue, shared, l2, dram, latency
 
 
-def _survey(root: Nest, device: Device) -> _Launch:
+def _survey(root: Nest, device: GpuLimits) -> _Launch:
     nests, launch = list(root.descendants()), _Launch()
     sizes: dict[str, int] = {}
     for loop in (loop for nest in nests for loop in nest.loops if "Idx" in loop.kind):

@@ -1,14 +1,10 @@
-"""GPU targets: the limits of a device, and finding the one in this machine."""
+"""Finding the GPU in this machine, and the limits of those that are not here."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from tilewright.errors import TargetError
-
-GPU_KINDS = ("cuda", "opencl")
+from tilewright.machine import GpuLimits
 
 # The shared memory that one block may ask for, in KiB, for compiling without the device.
 _CUDA_SHARED_KIB = {
@@ -24,35 +20,18 @@ _CUDA_SHARED_KIB = {
 _DEFAULT_ARCH = "sm_80"
 
 
-@dataclass(frozen=True)
-class Device:
-    """What schedules must fit and cost formulas need. The defaults stand in for what a driver does not report."""
-
-    name: str
-    arch: str  # "sm_90" and the like; "opencl" for every OpenCL device
-    shared_bytes: int  # for one block
-    multiprocessors: int = 108
-    cache_bytes: int = 40 << 20
-    max_threads: int = 1024  # in one block
-    max_threads_z: int = 64
-    resident_threads: int = 2048  # on one multiprocessor
-    registers: int = 65536  # on one multiprocessor, of 4 bytes each
-    warp_size: int = 32
-    has_float64: bool = True
-
-
-def describe_cuda(arch: str | None) -> Device:
+def describe_cuda(arch: str | None) -> GpuLimits:
     """This machine's device, unless it has none or `arch` names another kind."""
     if (present := present_cuda_device()) and arch in (None, present.arch):
         return present
     arch = arch or _DEFAULT_ARCH
     if arch not in _CUDA_SHARED_KIB:
         raise TargetError(f"unknown CUDA architecture {arch!r}; the known ones are {', '.join(_CUDA_SHARED_KIB)}")
-    return Device("generic CUDA device", arch, _CUDA_SHARED_KIB[arch] << 10)
+    return GpuLimits("generic CUDA device", arch, _CUDA_SHARED_KIB[arch] << 10)
 
 
 @cache
-def present_cuda_device() -> Device | None:
+def present_cuda_device() -> GpuLimits | None:
     try:
         return cuda_device()
     except TargetError:
@@ -76,7 +55,7 @@ def cuda_driver() -> Any:
 
 
 @cache
-def cuda_device() -> Device:
+def cuda_device() -> GpuLimits:
     """The first device that CUDA_VISIBLE_DEVICES shows."""
     driver = cuda_driver()
     _, handle = driver.cuDeviceGet(0)
@@ -85,7 +64,7 @@ def cuda_device() -> Device:
         key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(driver.cuDeviceGetAttribute(key, handle)[1])
 
-    return Device(
+    return GpuLimits(
         name=driver.cuDeviceGetName(256, handle)[1].partition(b"\0")[0].decode(),
         arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
         shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
@@ -115,10 +94,10 @@ def opencl_handle() -> Any:
 
 
 @cache
-def opencl_device() -> Device:
+def opencl_device() -> GpuLimits:
     handle = opencl_handle()
-    max_threads = min(handle.max_work_group_size, *handle.max_work_item_sizes[:2], Device.max_threads)
-    return Device(
+    max_threads = min(handle.max_work_group_size, *handle.max_work_item_sizes[:2], GpuLimits.max_threads)
+    return GpuLimits(
         name=handle.name.strip(),
         arch="opencl",
         shared_bytes=handle.local_mem_size,

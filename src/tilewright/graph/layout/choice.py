@@ -6,12 +6,12 @@ estimate sees what it breaks or saves there.
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from tilewright.devices import device_of
 from tilewright.graph.layout.stages import ConfigurableNode, Layouts, Order, configurable_nodes
 from tilewright.ir import Dag, Operation
 from tilewright.ir.structure import iterations
 from tilewright.machine import Target
 
-FULL_ROW = 2  # Vectors. Along a shorter row, a register tile has idle lanes or reuses little of what it loads.
 LEAST_ITERATIONS = 1 << 16
 CLEAR_GAIN = 0.85  # What the tasks that change must come down to, since the formula is rough.
 LEAST_SAVING = 0.03  # Of the whole.
@@ -23,9 +23,9 @@ Times = Mapping[object, float]  # The estimated seconds that a program spends in
 
 def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
     """For each busy node whose rows are short, an order with long ones. Structure alone decides, so it is quick."""
-    found = {}
-    for node in configurable_nodes(dag) if target.kind == "llvm" else ():
-        full = FULL_ROW * target.vector_bytes // node.op.output().dtype.bytes
+    found, full_bytes = {}, device_of(target).full_row_bytes(target)
+    for node in configurable_nodes(dag) if full_bytes else ():
+        full = full_bytes // node.op.output().dtype.bytes
         if iterations(node.op) >= LEAST_ITERATIONS and _row(node, node.order("defined")) < full:
             order = max(node.order("channels_first"), node.order("channels_last"), key=lambda x: _row(node, x))
             if _row(node, order) >= full:

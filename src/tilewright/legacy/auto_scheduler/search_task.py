@@ -50,8 +50,10 @@ def HardwareParams(*values: int | None, target: Any = None, target_host: Any = N
     }
     if len(given) == len(_Hardware._fields):
         return _Hardware(**given)
-    machine = Target(target or "llvm").to_native()
-    if gpu := machine.device:
+    spoken = Target(target or "llvm")
+    machine = spoken.to_native()
+    if spoken.kind.name in ("cuda", "opencl"):
+        gpu = machine.gpu
         usual = _Hardware(-1, 16, 64, gpu.shared_bytes, 2**31 - 1, gpu.max_threads, gpu.warp_size // 4, gpu.warp_size)
         return usual._replace(**given)
     return _Hardware(machine.threads, 64, 64, 0, 0, 0, 0, 0)._replace(**given)

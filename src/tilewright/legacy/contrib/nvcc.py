@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.devices.gpu.machine import describe_cuda
-from tilewright.devices.gpu.runtime import nvrtc
+from tilewright.devices import DEVICES
 from tilewright.errors import TargetError
 from tilewright.files.writing import replacing
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.ndarray import compute_version_of
 from tilewright.legacy.target import Target
+from tilewright.target import resolve_target
 
 
 def compile_cuda(
@@ -35,8 +35,7 @@ def compile_cuda(
     if shutil.which("nvcc"):
         result = _run_nvcc(code, [f"--{form}", "-O3", *([f"-arch={arch}"] if isinstance(arch, str) else arch), *flags])
     elif isinstance(arch, str) and form != "fatbin" and not flags:
-        result = nvrtc.compile_cuda(code, arch.replace("compute_", "sm_"), "ptx" if form == "ptx" else "cubin")
-        result = result.rstrip(b"\0") if form == "ptx" else result
+        result = DEVICES["cuda"].compile_source(code, {"arch": arch.replace("compute_", "sm_")}, assembly=form == "ptx")
     else:
         raise TargetError("options, a list of architectures and fatbin need nvcc, which is not on the path")
     if path_target:
@@ -66,7 +65,7 @@ def find_cuda_path() -> str:
 def _arch_of(target: Any) -> str:
     """That of the target, else of the current one, else the one that Tilewright would build for."""
     chosen = Target(target) if target else Target.current()
-    return str(chosen.arch) if chosen and chosen.arch else describe_cuda(None).arch
+    return str(chosen.arch) if chosen and chosen.arch else resolve_target("cuda").gpu.arch
 
 
 def get_target_compute_version(target: Any = None) -> str:

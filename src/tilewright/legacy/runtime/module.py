@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices import DEVICES
 from tilewright.errors import StorageError
 from tilewright.files.protection import Role, protect, refuse_same
 from tilewright.files.writing import check_output, replacing, write_text
@@ -28,7 +28,6 @@ from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.function import Function
 from tilewright.legacy.runtime.ndarray import device
 from tilewright.runtime import Bound
-from tilewright.target import resolve_target
 
 VERSION = 1
 _MARKER = b"tilewright legacy module\n"
@@ -128,7 +127,7 @@ class Module:
         functions = {name: function.describe() for name, function in self._functions.items()}
         data = _MARKER + json.dumps({"version": VERSION, "functions": functions}).encode() + b"\0"
         symbol, escaped = hashlib.sha256(data).hexdigest()[:16], "".join(f"\\{byte:02X}" for byte in data)
-        return compile_module(f'@tilewright_{symbol} = constant [{len(data)} x i8] c"{escaped}"', resolve_target())
+        return DEVICES["llvm"].compile_source(f'@tilewright_{symbol} = constant [{len(data)} x i8] c"{escaped}"', {})
 
     def export_library(
         self, file_name: FileName, fcompile: Any = None, addons: Any = None, workspace_dir: Any = None, **options: Any

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilewright.devices.gpu.machine import present_cuda_device
 from tilewright.errors import CallError, TargetError
 from tilewright.ir import dtype as dt
 from tilewright.ir.values import is_negated, with_sign
 from tilewright.legacy.error import ArgumentError
 from tilewright.runtime.arrays import aligned_copy
-from tilewright.target import resolve_target
+from tilewright.target import is_present, resolve_target
 
 _NAMES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
 _CODES = {name: code for code, name in _NAMES.items()} | {
@@ -33,19 +32,13 @@ class Device:
 
     @property
     def exist(self) -> bool:
-        if _NAMES[self.device_type] == "opencl":
-            try:
-                resolve_target("opencl")
-            except TargetError:
-                return False
-            return self.device_id == 0
-        return self.device_type == 1 or (self == Device(2) and present_cuda_device() is not None)
+        return self.device_type == 1 or (self.device_id == 0 and is_present(_NAMES[self.device_type]))
 
     @property
     def compute_version(self) -> str:
-        if self != Device(2) or (present := present_cuda_device()) is None:
+        if self != Device(2) or not self.exist:
             raise TargetError(f"only a CUDA device that is present has a compute version, and {self} is not one")
-        return compute_version_of(present.arch)
+        return compute_version_of(resolve_target("cuda").gpu.arch)
 
     def sync(self) -> None:
         """Nothing to wait for: a call returns when its kernel has finished."""

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.devices.cpu.machine.host import available_threads
-from tilewright.devices.gpu.machine import cuda_device, opencl_device
-from tilewright.errors import TargetError
+from tilewright.devices import device_of
 from tilewright.machine import Target
+from tilewright.machine.host import available_threads
 from tilewright.measure.pool import MOST_WORKERS
-from tilewright.target import resolve_target, why_not_runnable
+from tilewright.target import resolve_target
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # containers on one machine differ in name, but share this
 
@@ -38,10 +37,7 @@ def this_host(wanted: str | Target | None, threads: int | None) -> Host:
 def runnable_target(wanted: str | Target | None, threads: int | None) -> Target:
     """The target, provided that this machine can run its code."""
     target = resolve_target(wanted, threads)
-    if target.kind == "llvm" and (reason := why_not_runnable(target)):
-        raise TargetError(f"tuning runs the code, and this machine cannot: {reason}")
-    if target.device and target.device != (cuda_device() if target.kind == "cuda" else opencl_device()):
-        raise TargetError(f"tuning runs the code, and this machine's device is not the {target}")
+    device_of(target).check_measurable(target)
     return target
 
 

@@ -19,7 +19,7 @@ def compile_parsed(module: llvm.ModuleRef, target: Target) -> bytes:
     return emit(module, target)
 
 
-def assembly(text: str, target: Target) -> str:
+def module_assembly(text: str, target: Target) -> str:
     """The instructions that `compile_module` encodes."""
     with parsed_module(text, target) as module:
         _optimize(module, target)

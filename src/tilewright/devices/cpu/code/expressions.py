@@ -37,7 +37,7 @@ class Scope:
     known: list[Expr] = field(default_factory=list)
 
 
-Plan = tuple[Sequence[Expr], Callable[..., Value]]  # Operands, and how to make the result from their values.
+Recipe = tuple[Sequence[Expr], Callable[..., Value]]  # Operands, and how to make the result from their values.
 
 
 class Evaluator:
@@ -89,7 +89,7 @@ class Evaluator:
             if node in known:
                 stack.pop()
             elif node not in plans:
-                plans[node] = self._plan(node)
+                plans[node] = self._recipe(node)
                 stack += [operand for operand in reversed(plans[node][0]) if operand not in known]
             else:
                 self._compute(stack.pop(), *plans[node])
@@ -117,7 +117,7 @@ class Evaluator:
         narrow = node.dtype == dt.INDEX and self.lane in node.vars and node.lo >= -_INT32 and node.hi <= _INT32
         return "i32" if narrow else element_type(node.dtype)
 
-    def _plan(self, node: Expr) -> Plan:
+    def _recipe(self, node: Expr) -> Recipe:
         if node.op is Op.CONST:
             return (), lambda: constant(node.value, element_type(node.dtype))
         if node is self.lane:
@@ -128,9 +128,9 @@ class Evaluator:
         if node.op is Op.VAR:
             raise AssertionError(f"the variable {node.name!r} is used outside its loop")
         if node.op is Op.READ:
-            return self._plan_read(node)
+            return self._recipe_for_read(node)
         if node.op is Op.LINEAR:
-            return self._plan_sum(node)
+            return self._recipe_for_sum(node)
         if self._adds_on_multipliers(node):
             return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), lambda *args: self._extreme_of_sum(
                 node, *args
@@ -158,7 +158,7 @@ class Evaluator:
         result = apply_operator(out, node, [out.splat(arg, lanes) for arg in args], self._target, self.hasty)
         return out.resize(result, self._element(node)) if node.dtype == dt.INDEX else result
 
-    def _plan_sum(self, node: Expr) -> Plan:
+    def _recipe_for_sum(self, node: Expr) -> Recipe:
         """The part that all lanes share is summed as a scalar, and the constant comes last so that sums are shared."""
         terms, shift = index.terms_of(node)
         varying = {term: factor for term, factor in terms.items() if self.lane in term.vars}
@@ -179,7 +179,7 @@ class Evaluator:
 
         return list(terms), total
 
-    def _plan_read(self, node: Expr) -> Plan:
+    def _recipe_for_read(self, node: Expr) -> Recipe:
         (offset, predicate), memory = node.args, Memory(self._out, node.dtype)
         address, lanes = linear_address(offset, self.lane), self.lanes if self.lane in node.vars else 1
         masks = [] if predicate is TRUE else [predicate]

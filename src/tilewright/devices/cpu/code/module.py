@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from tilewright.devices.cpu.code.function import POOL, SCRATCH, Callee, FunctionBody
 from tilewright.devices.cpu.code.writer import Value, constant
+from tilewright.errors import ScheduleError
 from tilewright.ir import Expr
 from tilewright.lower.loops import Block, Buffer, For, Function, Routine, accessed
 from tilewright.machine import Target
 
+MAX_WORKSPACE = 2**40
 _BEGIN, _END = Value("%begin", "i64"), Value("%end", "i64")
 
 
@@ -23,6 +25,8 @@ def emit_module(function: Function, target: Target) -> ModuleText:
     buffers = [buffer for buffer, _ in function.parameters]
     entries = {"tw_main": function.body} | ({"tw_setup": function.setup} if function.setup else {})
     workspace = max(module.entry(symbol, buffers, block) for symbol, block in entries.items())
+    if workspace > MAX_WORKSPACE:
+        raise ScheduleError(f"the schedule needs {workspace} bytes of temporary memory; the limit is 2**40")
     return ModuleText("\n\n".join([*module.declarations, *module.definitions]) + "\n", workspace)
 
 

@@ -15,8 +15,8 @@ from tilewright.devices.cpu.cost.cycles import (
 from tilewright.devices.cpu.cost.instructions import Instructions, Tile
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic
+from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.ir import ComputeOp
-from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.machine import Target
 from tilewright.space.operations import typical_extent
 from tilewright.task import Task

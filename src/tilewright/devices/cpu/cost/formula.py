@@ -7,8 +7,8 @@ from tilewright.devices.cpu.cost.features import NEST_FEATURES, NestCost, descri
 from tilewright.devices.cpu.cost.instructions import Tile
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
+from tilewright.devices.cpu.lowering import CpuLowering
 from tilewright.lower.nests import Nest
-from tilewright.lower.plan import plan_schedule
 from tilewright.lower.storage import plain_storage, stage_storage
 from tilewright.machine import Target
 from tilewright.schedule import Schedule
@@ -25,7 +25,7 @@ _EXPOSED = 0.4  # Of the shorter of computing and fetching, as the two overlap o
 def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
     target = task.target
     outputs = [tensor for op in schedule.outputs for tensor in op.outputs]
-    plan = plan_schedule(schedule, outputs, task.constant_tensors, target.vector_bytes)
+    plan = CpuLowering(target).plan(schedule, outputs, task.constant_tensors)
     storages = {tensor: plain_storage(tensor, "") for stage in schedule.stages for tensor in stage.origin_op.outputs}
     running: list[Nest] = []
     for root in plan.roots:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tilewright.devices.cpu.cost.cycles import GATHER_CYCLES, ISSUED, LATENCY, PORTS, WINDOW, load_slots
 from tilewright.devices.cpu.cost.outline import Access, Extents, Outline, passing
+from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.ir import Expr, Op
 from tilewright.ir.walk import postorder
-from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.lower.reduction import tile_start
 from tilewright.machine import Target
 from tilewright.space.operations import arithmetic_cost, away_from_borders

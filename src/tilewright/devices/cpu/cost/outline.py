@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.devices.cpu.cost.cycles import PAGE_BYTES
+from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.ir import Expr, Op, Tensor, index
 from tilewright.lower.nests import Loop, Nest
-from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.lower.storage import Storage
 from tilewright.space.operations import reach, typical_extent
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilewright.devices.cpu.cost.outline import Access, Footprint, Outline
+from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.lower.nests import Loop
-from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.lower.storage import Storage
 from tilewright.machine import Target
 from tilewright.space.operations import reach

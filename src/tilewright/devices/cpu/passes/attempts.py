@@ -22,7 +22,7 @@ _OPEN_EXTENT = 16
 
 def attempted_nests(roots: Sequence[Nest], target: Target) -> set[Nest]:
     """The outermost nests that spend much of their time on minima and maxima."""
-    if target.device or target.architecture != "x86_64" or target.assume_no_nan:
+    if target.architecture != "x86_64" or target.assume_no_nan:
         return set()
     chosen, pending = set(), list(roots)
     while pending:

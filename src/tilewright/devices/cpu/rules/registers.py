@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.devices.cpu.cost.cycles import BYTES_PER_CYCLE, GATHER_CYCLES, LATENCY, PORTS, load_slots
+from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.devices.cpu.rules.packing import packed_dimension
-from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.machine import Target
 from tilewright.space.choices import Choices
 from tilewright.space.profile import Input, Operand, Profile

@@ -5,12 +5,12 @@ import math
 from collections.abc import Sequence
 
 from tilewright.devices.cpu.cost.cycles import load_slots
+from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.devices.cpu.rules.blocks import cut, ordered
 from tilewright.devices.cpu.rules.nest import Nest
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import index
 from tilewright.ir.walk import Substitution
-from tilewright.lower.prefetch import CACHE_LINE
 from tilewright.space.profile import Profile
 
 LONGEST_RUN = 16  # Vectors. Longer rows lose too little in their tails to be run together.

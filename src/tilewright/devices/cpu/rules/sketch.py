@@ -52,7 +52,7 @@ class CpuSpace:
     def __call__(self, choices: Choices) -> Schedule:
         schedule = self._task.schedule()
         taken = apply_rules(self._rules, schedule, choices)
-        rewrite_stages(self._task, schedule, choices, taken)
+        rewrite_stages(self._task, schedule, choices, taken, can_fall_back=True)
         inline_cheap_stages(schedule, choices, taken)
         separated = separate_windows(schedule, self._analyse(schedule).profiles, choices, taken)
         inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.

@@ -11,13 +11,13 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.devices.cpu.machine.affinity import openmp_pins_threads, process_cpus
-from tilewright.devices.cpu.machine.host import available_threads
+from tilewright.devices.cpu.machine.description import describe_cpu
 from tilewright.devices.cpu.machine.llvm import emit, parsed_module
 from tilewright.devices.cpu.runtime.jit import LoadedObject
 from tilewright.forking import delaying_forks
 from tilewright.machine import MAX_THREADS, Target
-from tilewright.target import resolve_target
+from tilewright.machine.affinity import openmp_pins_threads, process_cpus
+from tilewright.machine.host import available_threads
 
 _SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _METH_FASTCALL = 0x80
@@ -51,7 +51,7 @@ class NativeRuntime:
     """The compiled pool.ll and call.ll, and the pool that all kernels in this process share."""
 
     def __init__(self) -> None:
-        host = resolve_target()
+        host = describe_cpu({})
         text = pool_source(host) + _template("call.ll").substitute(object_header=object.__basicsize__)
         with parsed_module(text, host) as module:
             exported = [f.name for f in module.functions if not f.is_declaration and f.linkage.name == "external"]

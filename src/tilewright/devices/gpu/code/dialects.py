@@ -1,5 +1,6 @@
 """All that differs between CUDA C++ and OpenCL C."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
@@ -18,6 +19,9 @@ class Dialect(ABC):
     float_to_bits: ClassVar[str]
     from_float16: ClassVar[str]  # The bodies of two helpers whose parameter is `a`.
     to_float16: ClassVar[str]
+    max_arguments: ClassVar[int]  # Of 8 bytes each, in the least room that the standard promises.
+    has_shuffles: ClassVar[bool]  # Whether the threads of a warp can read each other's registers.
+    static_shared_bytes: ClassVar[float] = math.inf  # More must be asked for at launch.
 
     def stored_type(self, dtype: DType) -> str:
         return self.types[dt.UINT8 if dtype == dt.BOOL else dtype]
@@ -64,7 +68,7 @@ class Dialect(ABC):
 _SIZED = {dt.FLOAT32: "float", dt.FLOAT64: "double", dt.INT16: "short", dt.INT32: "int", dt.BOOL: dt.BOOL}
 
 
-class Cuda(Dialect):
+class CudaCpp(Dialect):
     types = _SIZED | {
         dt.INT8: "signed char",
         dt.INT64: "long long",
@@ -79,8 +83,9 @@ class Cuda(Dialect):
     float_to_bits = "__float_as_uint"
     from_float16 = 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)); return r;'
     to_float16 = 'unsigned short r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r;'
-
-    STATIC_SHARED_BYTES = 48 << 10  # More must be asked for at launch.
+    max_arguments = 512
+    has_shuffles = True
+    static_shared_bytes = 48 << 10
 
     def __init__(self, arch: str) -> None:
         self._capability = int(arch.removeprefix("sm_"))
@@ -127,7 +132,7 @@ class Cuda(Dialect):
         return f'float r; asm("{name}.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;'
 
 
-class OpenCl(Dialect):
+class OpenClC(Dialect):
     types = _SIZED | {
         dt.INT8: "char",
         dt.INT64: "long",
@@ -142,6 +147,8 @@ class OpenCl(Dialect):
     float_to_bits = "as_uint"
     from_float16 = "return vload_half(0, (const __private half*)&a);"
     to_float16 = "ushort r; vstore_half_rte(a, 0, (__private half*)&r); return r;"
+    max_arguments = 128
+    has_shuffles = False
 
     def preamble(self, has_float64: bool) -> list[str]:
         return ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if has_float64 else []

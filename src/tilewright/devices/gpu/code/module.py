@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tilewright.devices.gpu.code.dialects import Cuda, Dialect, OpenCl
+from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.code.printer import KernelPrinter, dynamic_shared_bytes, identifier
 from tilewright.devices.gpu.code.scalars import Scalars
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.devices.gpu.passes.launches import Call, Splitter, assign_memory
-from tilewright.devices.gpu.runtime.plan import Launch, Plan
+from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
@@ -15,9 +15,8 @@ from tilewright.lower.loops import Function, expressions
 from tilewright.machine import Target
 
 
-def emit_plan(function: Function, target: Target) -> Plan:
-    dialect: Dialect = Cuda(target.gpu.arch) if target.kind == "cuda" else OpenCl()
-    splitter, scalars = Splitter(target), Scalars(dialect, target.assume_no_nan)
+def emit_module(function: Function, target: Target, dialect: Dialect) -> GpuModule:
+    splitter, scalars = Splitter(target.gpu, dialect), Scalars(dialect, target.assume_no_nan)
     setup, body = splitter.split(function.setup), splitter.split(function.body)
     places, scratch = assign_memory(setup + body, [buffer for buffer, _ in function.parameters])
 
@@ -44,4 +43,4 @@ def emit_plan(function: Function, target: Target) -> Plan:
             for kernel, buffers, counters in calls
         )
 
-    return Plan("\n\n".join([head, *functions]).lstrip() + "\n", launches(setup), launches(body), tuple(scratch))
+    return GpuModule("\n\n".join([head, *functions]).lstrip() + "\n", launches(setup), launches(body), tuple(scratch))

@@ -4,15 +4,15 @@ import math
 import re
 from collections.abc import Iterator
 
-from tilewright.devices.gpu.code.dialects import Cuda, Dialect
+from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.code.expressions import Statement, index_type
 from tilewright.devices.gpu.code.scalars import Scalars, operand
-from tilewright.devices.gpu.machine import Device
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.devices.gpu.passes.walk import allocated
 from tilewright.ir import Expr
 from tilewright.ir import dtype as dt
 from tilewright.lower.loops import Allocate, Barrier, Block, Buffer, For, If, Store
+from tilewright.machine import GpuLimits
 
 MAX_UNROLLED = 4096  # Stores that one loop may become. A longer one stays a loop.
 WORKING_REGISTERS = 56  # Beside its largest private buffer, a kernel keeps about this many operands and addresses.
@@ -21,10 +21,10 @@ LARGE_TILE_REGISTERS = 64
 
 def dynamic_shared_bytes(kernel: ThreadKernel, dialect: Dialect) -> int:
     total = sum(kernel.shared.values())
-    return total if isinstance(dialect, Cuda) and total > dialect.STATIC_SHARED_BYTES else 0
+    return total if total > dialect.static_shared_bytes else 0
 
 
-def resident_blocks(kernel: ThreadKernel, device: Device) -> int:
+def resident_blocks(kernel: ThreadKernel, device: GpuLimits) -> int:
     """How many blocks the compiler must leave registers for, or 0 to let it choose.
 
     Left alone, it often takes a few registers too many for a large register tile, and halves the occupancy.
@@ -61,7 +61,7 @@ class KernelPrinter:
     def scope_of(self, buffer: Buffer) -> str:
         return "global" if buffer in self._outside else buffer.scope
 
-    def function(self, name: str, device: Device) -> str:
+    def function(self, name: str, device: GpuLimits) -> str:
         kernel, dialect = self._kernel, self.dialect
         parameters = [
             dialect.pointer(each.dtype, self.name_of(each), each in kernel.writes, each not in kernel.exchanged)

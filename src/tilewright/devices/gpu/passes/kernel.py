@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
-from tilewright.devices.gpu.machine import Device
+from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.passes.barriers import place_barriers
 from tilewright.devices.gpu.passes.combine import expand_combines
 from tilewright.devices.gpu.passes.double_buffer import double_buffer
@@ -19,10 +19,9 @@ from tilewright.devices.gpu.passes.walk import BLOCK_TAGS, THREAD_TAGS, allocate
 from tilewright.errors import ScheduleError
 from tilewright.ir import Expr
 from tilewright.lower.loops import Block, Buffer, accessed, written
-from tilewright.machine import Target
+from tilewright.machine import GpuLimits
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_ARGUMENTS = {"cuda": 512, "opencl": 128}  # Of 8 bytes each, in the least room that the standards promise.
 MAX_PRIVATE_BYTES = 256 << 10  # For a thread. What its registers cannot hold goes to slow memory.
 MAX_BLOCK_PRIVATE_BYTES = 4 << 20  # OpenCL on a CPU keeps a whole block's on one stack.
 SHARED_ALIGNMENT = 16
@@ -62,26 +61,26 @@ class ThreadKernel:
         return sum(buffer.bytes for buffer in allocated(self.body, "local"))
 
 
-def lower_kernel(nest: Block, counters: Sequence[Expr], target: Target) -> ThreadKernel:
+def lower_kernel(nest: Block, counters: Sequence[Expr], gpu: GpuLimits, dialect: Dialect) -> ThreadKernel:
     """Raises `Race` if the nest cannot be one launch."""
-    body = spread_unbound(nest, target.gpu)
+    body = spread_unbound(nest, gpu)
     exchanged = exchanged_results(body, is_one_step=bool(counters))
     body = fit_nested_loops(interleave_virtual_threads(body))
     indices = thread_variables(body)
     body = bind_threads(place_buffers(body, indices), indices)
-    body = expand_combines(body, indices, target.gpu.warp_size if target.kind == "cuda" else None)
+    body = expand_combines(body, indices, gpu.warp_size if dialect.has_shuffles else None)
     body = merge_lanes(place_barriers(double_buffer(body), indices, exchanged))
 
     inside = set(allocated(body))
     buffers = tuple(buffer for buffer in accessed(body) if buffer not in inside)
     kernel = ThreadKernel(buffers, tuple(counters), indices, body, exchanged)
-    if excess := _over_limit(kernel, target.gpu, MAX_ARGUMENTS[target.kind]):
+    if excess := _over_limit(kernel, gpu, dialect.max_arguments):
         results = ", ".join(repr(buffer.name) for buffer in buffers if buffer in kernel.writes)
         raise ScheduleError(f"the launch that computes {results} {excess}")
     return kernel
 
 
-def _over_limit(kernel: ThreadKernel, device: Device, max_arguments: int) -> str | None:
+def _over_limit(kernel: ThreadKernel, device: GpuLimits, max_arguments: int) -> str | None:
     threads, shared = math.prod(kernel.block), sum(kernel.shared.values())
     if threads > device.max_threads:
         return f"has {threads} threads in a block; the device allows {device.max_threads}"

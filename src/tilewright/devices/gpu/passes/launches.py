@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.passes.kernel import ThreadKernel, lower_kernel
 from tilewright.devices.gpu.passes.walk import Race
 from tilewright.errors import ScheduleError
 from tilewright.ir import Expr
 from tilewright.lower.loops import Allocate, Block, Buffer, For, Invoke, Routine, accessed, written
-from tilewright.machine import Target
+from tilewright.machine import GpuLimits
 
 MAX_LAUNCHES = 100_000
 
@@ -23,8 +24,8 @@ class Call(NamedTuple):
 class Splitter:
     """Lowers each routine once, however often it is invoked."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, gpu: GpuLimits, dialect: Dialect) -> None:
+        self._gpu, self._dialect = gpu, dialect
         self._routines: dict[Routine, list[Call]] = {}
 
     def split(self, block: Block, counters: Sequence[Expr] = ()) -> list[Call]:
@@ -34,7 +35,7 @@ class Splitter:
         if isinstance(first := nest[0], Invoke):
             return self._invoke(first)
         try:
-            kernel = lower_kernel(nest, counters, self._target)
+            kernel = lower_kernel(nest, counters, self._gpu, self._dialect)
         except Race:
             if len(nest) > 1 or not isinstance(first, For) or first.kind != "serial" or not first.extent.is_const:
                 raise

@@ -13,9 +13,9 @@ from tilewright.devices.gpu.passes.walk import (
     BLOCK_TAGS,
     HARDWARE_TAGS,
     THREAD_TAGS,
-    Access,
     Bound,
     Race,
+    ThreadAccess,
     accesses,
     allocated,
     entering,
@@ -49,7 +49,7 @@ def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
     return exchanged
 
 
-def _by_buffer(block: Block) -> dict[Buffer, list[Access]]:
+def _by_buffer(block: Block) -> dict[Buffer, list[ThreadAccess]]:
     found = defaultdict(list)
     for access in accesses(block, {}):
         found[access.buffer].append(access)
@@ -70,7 +70,7 @@ class _Digit(NamedTuple):
         return index.linear([(index.floordiv(rest, period), self.stride), (index.floormod(rest, period), 1)])
 
 
-def _digit_of(use: Access, tag: str) -> _Digit | None:
+def _digit_of(use: ThreadAccess, tag: str) -> _Digit | None:
     if (loop := use.bound.get(tag)) is None:
         return None
     if (count := loop.extent.value) == 1:
@@ -81,7 +81,9 @@ def _digit_of(use: Access, tag: str) -> _Digit | None:
     return _Digit(tag, stride, count) if exact else None
 
 
-def _remove_owners(uses: Sequence[Access], tags: Sequence[str]) -> tuple[list[_Digit], Sequence[Access]] | None:
+def _remove_owners(
+    uses: Sequence[ThreadAccess], tags: Sequence[str]
+) -> tuple[list[_Digit], Sequence[ThreadAccess]] | None:
     """A digit for each tag, and the accesses without them; or None if some element is touched by several."""
     digits = []
     for tag in tags:
@@ -131,7 +133,7 @@ def _allocations(block: Block, bound: Bound) -> dict[Buffer, Bound]:
     return found
 
 
-def _choose_home(buffer: Buffer, uses: Sequence[Access], divided: Sequence[str], around: Bound) -> _Home:
+def _choose_home(buffer: Buffer, uses: Sequence[ThreadAccess], divided: Sequence[str], around: Bound) -> _Home:
     """`divided` has the tags along which the work of filling the buffer is divided."""
     if (by_block := _remove_owners(uses, [tag for tag in divided if tag in BLOCK_TAGS])) is None:
         raise Race(

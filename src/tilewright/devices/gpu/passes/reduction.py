@@ -7,15 +7,11 @@ from tilewright.ir import Expr
 from tilewright.lower.long_sums import Accumulator, BlockedSum, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, store_each
 from tilewright.lower.nests import Nest
-from tilewright.lower.reduction import build_reduction
 from tilewright.lower.statements import Body, Builder, Context
 from tilewright.schedule.relations import row_major
 
 
-def build_gpu_reduction(builder: Builder, nest: Nest, here: Context) -> Block:
-    tags = tuple(loop.kind for loop in nest.loops if loop.reduces and loop.kind in THREAD_TAGS)
-    if not tags:
-        return build_reduction(builder, nest, here)
+def reduce_across_threads(builder: Builder, nest: Nest, here: Context, tags: tuple[str, ...]) -> Block:
     reducer = nest.reducer
     assert reducer
     first = next(position for position, loop in enumerate(nest.loops) if loop.reduces)

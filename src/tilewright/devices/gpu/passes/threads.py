@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tilewright.devices.gpu.machine import Device
 from tilewright.devices.gpu.passes.virtual import varying_buffers
 from tilewright.devices.gpu.passes.walk import (
     BLOCK_TAGS,
@@ -24,11 +23,12 @@ from tilewright.ir import Expr, const, index
 from tilewright.ir.arith import all_of
 from tilewright.ir.walk import Substitution
 from tilewright.lower.loops import Block, For, If, Stmt, Store, guarded, map_blocks, map_exprs, statements
+from tilewright.machine import GpuLimits
 
 SPREAD_THREADS = 128
 
 
-def spread_unbound(block: Block, device: Device) -> Block:
+def spread_unbound(block: Block, device: GpuLimits) -> Block:
     """In a nest with no bound loop, give each iteration of the outer spatial loops to a thread."""
     if any(isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS for stmt in statements(block)):
         return block

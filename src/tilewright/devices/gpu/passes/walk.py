@@ -33,7 +33,7 @@ class Race(ScheduleError):
     """Threads of one launch would depend on each other with nothing to order them."""
 
 
-class Access(NamedTuple):
+class ThreadAccess(NamedTuple):
     buffer: Buffer
     offset: Expr
     writes: bool
@@ -68,10 +68,10 @@ def entering(stmt: Stmt, bound: Bound) -> Bound:
     return {**bound, stmt.kind: stmt} if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS else bound
 
 
-def accesses(block: Block, bound: Bound) -> Iterator[Access]:
+def accesses(block: Block, bound: Bound) -> Iterator[ThreadAccess]:
     for stmt in block:
         if isinstance(stmt, Store):
-            yield from (Access(write.buffer, write.offset, True, bound) for write in stmt.writes)
+            yield from (ThreadAccess(write.buffer, write.offset, True, bound) for write in stmt.writes)
         own = (
             replace(stmt, body=())
             if isinstance(stmt, For)
@@ -79,7 +79,7 @@ def accesses(block: Block, bound: Bound) -> Iterator[Access]:
             if isinstance(stmt, If)
             else stmt
         )
-        yield from (Access(read.value, read.args[0], False, bound) for read in reads(expressions((own,))))
+        yield from (ThreadAccess(read.value, read.args[0], False, bound) for read in reads(expressions((own,))))
         if isinstance(stmt, For | If):
             yield from accesses(stmt.body + (stmt.otherwise if isinstance(stmt, If) else ()), entering(stmt, bound))
 

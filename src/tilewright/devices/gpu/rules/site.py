@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tilewright.devices.gpu.machine import Device
 from tilewright.ir import Axis, Op, Tensor, index
+from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule, Stage
 from tilewright.space.choices import Choices
 from tilewright.space.profile import Operand, Profile
@@ -22,7 +22,7 @@ class Site:
 
     schedule: Schedule
     choices: Choices
-    device: Device
+    device: GpuLimits
     profiles: Mapping[int, Profile]
     readers: Mapping[int, Sequence[tuple[Profile, Operand]]]
     movable: set[int]  # The stages that may still go into a launch of their readers.
@@ -56,7 +56,7 @@ class Site:
         return self.schedule[self.schedule.cache_write(self.stage(profile).tensor, "local")]
 
 
-def saturating_threads(device: Device) -> int:
+def saturating_threads(device: GpuLimits) -> int:
     """About how many threads hide the latency of memory."""
     return device.multiprocessors * device.resident_threads // 2
 

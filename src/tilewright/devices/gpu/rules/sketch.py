@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tilewright.devices.gpu.machine import Device
 from tilewright.devices.gpu.rules.direct import schedule_direct
 from tilewright.devices.gpu.rules.rows import find_team, prefers_team, schedule_rows
 from tilewright.devices.gpu.rules.site import Site, powers_of_two, results, saturating_threads, terms
@@ -13,6 +12,7 @@ from tilewright.devices.gpu.rules.tiled import find_product, has_reuse, schedule
 from tilewright.ir import Expr, Op, ScanOp, UpdateOp
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
+from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
@@ -33,7 +33,8 @@ class GpuSpace:
     def __call__(self, choices: Choices) -> Schedule:
         schedule, device = self._task.schedule(), self._task.target.gpu
         by_rules = apply_rules(self._rules, schedule, choices)
-        rewrite_stages(self._task, schedule, choices, by_rules)
+        # The launches of both ways would be made at each call.
+        rewrite_stages(self._task, schedule, choices, by_rules, can_fall_back=False)
         inline_cheap_stages(schedule, choices, by_rules, _cost_to_repeat)
         taken = {stage.number for stage in by_rules}
         for profile in self._profile(schedule).values():
@@ -80,7 +81,7 @@ def _schedule_launch(site: Site) -> Sequence[Profile]:
     return sketches[site.pick("sketch", list(sketches), usual)]()
 
 
-def _cut_long_reduction(schedule: Schedule, profile: Profile, device: Device, choices: Choices) -> None:
+def _cut_long_reduction(schedule: Schedule, profile: Profile, device: GpuLimits, choices: Choices) -> None:
     """Where there are too few results to fill the device, a first launch makes partial ones."""
     if not profile.reorderable or profile.pinned or profile.in_scan or not results(profile):
         return

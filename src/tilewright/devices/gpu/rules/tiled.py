@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.devices.gpu.machine import Device
 from tilewright.devices.gpu.rules.site import (
     VECTOR_BYTES,
     Site,
@@ -22,6 +21,7 @@ from tilewright.devices.gpu.rules.site import (
 )
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis
+from tilewright.machine import GpuLimits
 from tilewright.schedule import Stage
 from tilewright.space.profile import Operand, Profile, matching_loops
 
@@ -99,7 +99,7 @@ def _fill(work: Profile, side: Sequence[int], threads: int, share: int) -> dict[
     return cuts
 
 
-def _usual_cuts(work: Profile, device: Device) -> list[Cut]:
+def _usual_cuts(work: Profile, device: GpuLimits) -> list[Cut]:
     """The shape that keeps the busiest multiprocessor busy for the shortest time."""
     slow, fast = _sides(work)
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.devices.base import DeviceFault
 from tilewright.devices.gpu.machine import cuda_device, cuda_driver
-from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, DeviceFault, Memory
+from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, Memory
+from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
-from tilewright.devices.gpu.runtime.plan import Launch, Plan
 from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime.arrays import Array
 
@@ -134,25 +135,25 @@ class _Graph:
 
 
 class CudaDriver:
-    def __init__(self, plan: Plan, arch: str) -> None:
+    def __init__(self, module: GpuModule, arch: str) -> None:
         device = cuda_device()
-        shared_bytes = {launch.kernel: launch.dynamic_shared_bytes for launch in (*plan.setup, *plan.body)}
+        shared_bytes = {launch.kernel: launch.dynamic_shared_bytes for launch in (*module.setup, *module.body)}
         if (needed := max(shared_bytes.values(), default=0)) > device.shared_bytes:
             raise TargetError(
                 f"the kernel was built for {arch} and needs {needed} bytes of shared memory in a block, but the "
                 f"{device.name} has {device.shared_bytes}"
             )
-        binary = plan.binary if plan.binary and arch == device.arch else compile_cuda(plan.source, device.arch)
+        binary = module.binary if module.binary and arch == device.arch else compile_cuda(module.source, device.arch)
         with _current():
-            module = _owned(self, _check(cu.cuModuleLoadData(binary)), cu.cuModuleUnload)
-            functions = {name: _check(cu.cuModuleGetFunction(module, name.encode())) for name in shared_bytes}
+            loaded = _owned(self, _check(cu.cuModuleLoadData(binary)), cu.cuModuleUnload)
+            functions = {name: _check(cu.cuModuleGetFunction(loaded, name.encode())) for name in shared_bytes}
             opt_in = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             for name, nbytes in shared_bytes.items():
                 if nbytes:
                     _check(cu.cuFuncSetAttribute(functions[name], opt_in, nbytes))
             self._idle = self._new_event(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        self._setup = [_Call(launch, functions[launch.kernel]) for launch in plan.setup]
-        self._body = [_Call(launch, functions[launch.kernel]) for launch in plan.body]
+        self._setup = [_Call(launch, functions[launch.kernel]) for launch in module.setup]
+        self._body = [_Call(launch, functions[launch.kernel]) for launch in module.body]
         self._graph: _Graph | None = None
         self._timers: list[tuple[Any, Any]] = []
 

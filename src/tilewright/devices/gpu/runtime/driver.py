@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from tilewright.errors import TargetError
 from tilewright.runtime.arrays import Array
 
 Memory = Any  # A driver's own handle, which frees the memory when it is dropped.
@@ -11,12 +10,8 @@ Memory = Any  # A driver's own handle, which frees the memory when it is dropped
 FLUSH_CACHES = 3  # Writing this many times the size of the device's cache leaves nothing else in it.
 
 
-class DeviceFault(TargetError):
-    """A kernel broke the device's context. This process can run no more GPU code."""
-
-
 class Driver(Protocol):
-    """One plan, loaded on the device. `memories` has an entry for each parameter, then for each scratch memory."""
+    """One module, loaded on the device. `memories` has an entry for each parameter, then for each scratch memory."""
 
     def allocate(self, nbytes: int) -> Memory: ...
 
@@ -26,10 +21,10 @@ class Driver(Protocol):
         """Wait for the launches so far, and copy."""
 
     def set_up(self, memories: Sequence[Memory]) -> None:
-        """Run the plan's setup launches to their end."""
+        """Run the module's setup launches to their end."""
 
     def run(self, memories: Sequence[Memory]) -> None:
-        """Queue the plan's body."""
+        """Queue the module's body."""
 
     def time(self, memories: Sequence[Memory], number: int) -> float:
         """The seconds of that many runs by the device's own clock, each starting from a flushed cache."""

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import os
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.caching import cached_property
 from tilewright.devices.gpu.machine import opencl_handle
-from tilewright.devices.gpu.runtime import tensors
 from tilewright.devices.gpu.runtime.driver import Driver, Memory
-from tilewright.devices.gpu.runtime.plan import Plan
-from tilewright.errors import CallError
+from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.forking import delaying_forks
-from tilewright.ir.checks import raise_if_failed
-from tilewright.runtime.arrays import Array, as_sequence
+from tilewright.runtime.arrays import Array
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import DenseCalls
 from tilewright.runtime.kernel import Kernel
-
-if TYPE_CHECKING:
-    from tilewright.devices.gpu.runtime.cuda import CudaDriver
 
 MOST_TIMED_RUNS = 8  # Each has a cache flush and events of its own, so more would add cost and no precision.
 
@@ -29,18 +23,9 @@ MOST_TIMED_RUNS = 8  # Each has a cache flush and events of its own, so more wou
 class GpuKernel(Kernel):
     def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
         super().__init__(artifact, stored)
-        self.plan = Plan.from_bytes(artifact.code)
+        self.module = GpuModule.from_bytes(artifact.code)
         self._passed = artifact.passed
         self._locks: dict[int, threading.RLock] = {}
-
-    def __call__(self, *inputs: object, out: object = None) -> Any:
-        outputs = None if out is None else tuple(as_sequence(out))
-        if self.target.kind == "cuda":
-            for value in (*inputs, *(outputs or ())):
-                if tensors.on_cuda_device(value):
-                    results = self._call_in_place(tensors.framework_of(value), inputs, outputs)
-                    return results[0] if len(results) == 1 else tuple(results)
-        return super().__call__(*inputs, out=out)
 
     def source(self, kind: str | None = None) -> str:
         """The kernel as "cuda" or "opencl" source, which is the default; as "loops"; or, for CUDA, as PTX ("asm")."""
@@ -67,8 +52,6 @@ class GpuKernel(Kernel):
             with self._lock:
                 self._upload(memories, inputs)
 
-        if self.target.kind == "opencl":  # Its drivers finish compiling at the first launch, which no one should time.
-            self._timer(memories)(1)
         return DenseCalls(run, self._timer(memories), upload)
 
     def _timer(self, memories: Sequence[Memory]) -> Callable[[int], float]:
@@ -93,21 +76,17 @@ class GpuKernel(Kernel):
     @cached_property
     @delaying_forks(gives_way=False)
     def _driver(self) -> Driver:
-        if self.target.kind == "cuda":
-            from tilewright.devices.gpu.runtime.cuda import CudaDriver
+        return self._open_driver()
 
-            return CudaDriver(self.plan, self.target.gpu.arch)
-        opencl_handle()  # Says what is missing, if PyOpenCL is.
-        from tilewright.devices.gpu.runtime.opencl import OpenClDriver
-
-        return OpenClDriver(self.plan)
+    @abstractmethod
+    def _open_driver(self) -> Driver: ...
 
     @cached_property
     def _resident(self) -> list[Memory]:
         """What stays on the device: constants, prepared buffers and scratch. Inputs and outputs are left out."""
         driver = self._driver
         memories = [0 if n in self._passed else driver.allocate(each.nbytes) for n, each in enumerate(self.parameters)]
-        memories += map(driver.allocate, self.plan.scratch)
+        memories += map(driver.allocate, self.module.scratch)
         for position, array in self.stored.items():
             driver.upload(memories[position], array)
         driver.set_up(memories)
@@ -138,33 +117,15 @@ class GpuKernel(Kernel):
         for position, array in zip(self._passed[len(self.inputs) :], outputs, strict=True):
             self._driver.download(memories[position], array)
 
-    def _call_in_place(
-        self, framework: tensors.Framework, inputs: Sequence[Any], outputs: Sequence[Any] | None
-    ) -> Sequence[Any]:
-        """Queue the kernel on the framework's current stream, and wait only if indices have to be checked."""
-        if outputs is None:
-            outputs = [tensors.new_tensor(framework, parameter) for parameter in self.outputs]
-        if (len(inputs), len(outputs)) != (len(self.inputs), len(self.outputs)):
-            raise CallError(f"{self!r} was given {len(inputs)} inputs and {len(outputs)} outputs")
-        parameters, addresses, copies = self.inputs + self.outputs, [], []
-        for tensor, parameter in zip((*inputs, *outputs), parameters, strict=True):
-            address = tensors.address_of(tensor, parameter, framework)
-            if address is None:
-                copy = tensors.new_tensor(framework, parameter)
-                if parameter.role == "input":
-                    copy[...] = tensor
-                copies.append((tensor, parameter, copy))
-                address = cast(int, tensors.address_of(copy, parameter, framework))
-            addresses.append(address)
-        tensors.check_apart(addresses, parameters)
-        statuses = [self.parameters[position] for position in self.artifact.positions("status")]
-        status = [(tensors.new_tensor(framework, parameter), parameter) for parameter in statuses]
-        addresses += [cast(int, tensors.address_of(tensor, parameter, framework)) for tensor, parameter in status]
-        with self._lock:
-            cast("CudaDriver", self._driver).run(self._with(addresses), framework.stream)
-        for tensor, _ in status:
-            raise_if_failed(self.artifact.checks, tensor.tolist())
-        for tensor, parameter, copy in copies:
-            if parameter.role == "output":
-                tensor[...] = copy
-        return outputs
+
+class OpenClKernel(GpuKernel):
+    def _open_driver(self) -> Driver:
+        opencl_handle()  # Says what is missing, if PyOpenCL is.
+        from tilewright.devices.gpu.runtime.opencl import OpenClDriver
+
+        return OpenClDriver(self.module)
+
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+        calls = super()._dense_calls(inputs, outputs)
+        calls.repeat(1)  # The drivers finish compiling at the first launch, which no one should time.
+        return calls

@@ -27,6 +27,10 @@ def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin"
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def ptx_of(source: str, arch: str) -> bytes:
+    return compile_cuda(source, arch, "ptx").rstrip(b"\0")
+
+
 def _fetch(program: Any, size_of: Any, copy: Any) -> bytes:
     _, size = size_of(program)
     copy(program, buffer := bytearray(size))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from tilewright.devices.base import DeviceFault
 from tilewright.devices.gpu.machine import opencl_device, opencl_handle
-from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, DeviceFault, Memory
-from tilewright.devices.gpu.runtime.plan import Launch, Plan
+from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, Memory
+from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime.arrays import Array
 
@@ -45,17 +46,17 @@ def _reporting() -> Iterator[None]:
 
 
 class OpenClDriver:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, module: GpuModule) -> None:
         with _reporting():
-            self._plan, self._queue = plan, _queue()
+            self._module, self._queue = module, _queue()
         exact = opencl_handle().single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program = cl.Program(self._queue.context, plan.source).build(options)
+                program = cl.Program(self._queue.context, module.source).build(options)
         except cl.Error as error:
             raise TargetError(f"the OpenCL driver cannot compile the kernel: {error}") from None
-        names = {launch.kernel for launch in (*plan.setup, *plan.body)}
+        names = {launch.kernel for launch in (*module.setup, *module.body)}
         with _reporting():
             self._kernels = {name: cl.Kernel(program, name) for name in names}
 
@@ -73,19 +74,19 @@ class OpenClDriver:
 
     def set_up(self, memories: Sequence[Memory]) -> None:
         with _reporting():
-            self._enqueue(self._plan.setup, memories)
+            self._enqueue(self._module.setup, memories)
             self._queue.finish()
 
     def run(self, memories: Sequence[Memory]) -> None:
         with _reporting():
-            self._enqueue(self._plan.body, memories)
+            self._enqueue(self._module.body, memories)
 
     def time(self, memories: Sequence[Memory], number: int) -> float:
         runs = []
         with _reporting():
             for _ in range(number):
                 cl.enqueue_fill_buffer(self._queue, _flush_buffer(), np.zeros(4, np.uint32), 0, _flush_buffer().size)
-                runs.append(self._enqueue(self._plan.body, memories))
+                runs.append(self._enqueue(self._module.body, memories))
             self._queue.finish()
         return 1e-9 * float(sum(event.profile.end - event.profile.start for events in runs for event in events))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from tilewright.devices.cpu.machine.affinity import process_cpus
+from tilewright.machine.affinity import process_cpus
 
 # For a machine that cannot be asked: small enough that tiles sized by them fit nearly any current CPU.
 TYPICAL_CACHES = (32 << 10, 512 << 10, 8 << 20)

@@ -102,4 +102,4 @@ def _store(position: int) -> str:
 
 
 def _text(name: str) -> str:
-    return files("tilewright.export").joinpath(name).read_text()
+    return files(__package__).joinpath(name).read_text()

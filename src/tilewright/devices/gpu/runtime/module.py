@@ -23,7 +23,7 @@ class Launch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class GpuModule:
     source: str = field(repr=False)
     setup: tuple[Launch, ...]
     body: tuple[Launch, ...]
@@ -35,14 +35,14 @@ class Plan:
         return json.dumps({"version": VERSION, **facts}).encode() + b"\n" + self.binary
 
     @staticmethod
-    def from_bytes(data: bytes) -> Plan:
+    def from_bytes(data: bytes) -> GpuModule:
         header, _, binary = data.partition(b"\n")
         try:
             facts = json.loads(header)
             if facts["version"] > VERSION:
                 raise StorageError(f"the GPU kernel has format {facts['version']}: it needs a newer Tilewright")
             setup, body = (tuple(map(_launch, facts[part])) for part in ("setup", "body"))
-            return Plan(facts["source"], setup, body, tuple(facts["scratch"]), binary)
+            return GpuModule(facts["source"], setup, body, tuple(facts["scratch"]), binary)
         except (ValueError, TypeError, LookupError) as error:
             raise StorageError(f"the GPU kernel is damaged: {error}") from error
 

@@ -1,15 +1,16 @@
-"""The fastest that this CPU can multiply and read: the roofs against which a kernel's speed is judged."""
+"""Loops that multiply and read as fast as this CPU can, with all of a target's threads at work."""
 
-import functools
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from tilewright.devices.base import Probe
 from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.runtime.kernel import CpuKernel
+from tilewright.forking import delaying_forks
 from tilewright.ir import dtype as dt
-from tilewright.loading import load_artifact
 from tilewright.machine import Target
-from tilewright.measure.timing import Timer, time_interleaved
 from tilewright.runtime import Artifact, Parameter
 from tilewright.runtime.arrays import aligned_empty
 
@@ -18,33 +19,22 @@ STEPS = 1 << 18
 MOST_MEMORY_BYTES = 256 << 20
 
 
-@dataclass(frozen=True)
-class Ceilings:
-    """With all of the target's threads at work: float32 operations a second, and bytes read a second."""
-
-    flops: float
-    cache_bandwidth: float  # from the second-level caches
-    memory_bandwidth: float
-
-
-@functools.lru_cache(maxsize=4)
-def measure_ceilings(target: Target) -> Ceilings:
-    """Takes about half a second. The target must be this machine's CPU."""
+def ceiling_probes(target: Target) -> tuple[Probe, Probe, Probe]:
+    """For float32 operations, and for bytes read from the second-level caches and from memory."""
     step_bytes = CHAINS * target.vector_bytes
     in_cache = max(target.l2_bytes // 2 // step_bytes, 1)
     in_memory = min(max(4 * target.l3_bytes, 64 << 20), MOST_MEMORY_BYTES) // target.threads // step_bytes
     passes = STEPS // in_cache + 1
-    timers = [
-        _loop(target, 1, STEPS, reading=False),
-        _loop(target, in_cache, passes, reading=True),
-        _loop(target, in_memory, 1, reading=True),
-    ]
-    arithmetic, cache, memory = (min(timing.samples) for timing in time_interleaved(timers, seconds=0.3))
-    step = target.threads * step_bytes
-    return Ceilings(2 * STEPS * step / 4 / arithmetic, in_cache * passes * step / cache, in_memory * step / memory)
+    all_bytes = target.threads * step_bytes
+    return (
+        Probe(2 * STEPS * all_bytes / dt.FLOAT32.bytes, partial(_loop, target, 1, STEPS, reading=False)),
+        Probe(in_cache * passes * all_bytes, partial(_loop, target, in_cache, passes, reading=True)),
+        Probe(in_memory * all_bytes, partial(_loop, target, in_memory, 1, reading=True)),
+    )
 
 
-def _loop(target: Target, steps: int, passes: int, reading: bool) -> Timer:
+@delaying_forks()
+def _loop(target: Target, steps: int, passes: int, reading: bool) -> Callable[[int], float]:
     """Each thread passes over `steps` rows of its own. A step adds the row to the accumulators, or scales them."""
     lanes = target.vector_bytes // 4
     vector, chains = f"<{lanes} x float>", range(CHAINS)
@@ -93,4 +83,4 @@ def _loop(target: Target, steps: int, passes: int, reading: bool) -> Timer:
     data = aligned_empty((target.threads * steps * CHAINS * lanes,), np.dtype(np.float32))
     data.fill(0.5)
     artifact = Artifact(target, (Parameter("data", data.shape, dt.FLOAT32, "input"),), compile_module(text, target))
-    return load_artifact(artifact).bind([data], []).time
+    return CpuKernel(artifact, {}).bind([data], []).time

@@ -1,0 +1,91 @@
+"""The CPU as a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tilewright.devices.base import Code, Device, Probe
+from tilewright.devices.cpu.machine import description
+from tilewright.machine import Target
+
+if TYPE_CHECKING:
+    from tilewright.lower import Function, Lowering
+    from tilewright.runtime import Artifact, Kernel
+    from tilewright.runtime.arrays import Array
+    from tilewright.schedule import Schedule
+    from tilewright.space.choices import Rule, Space
+    from tilewright.space.estimate import Estimate
+    from tilewright.task import Task
+
+
+class Cpu(Device):
+    """x86-64 and AArch64, through LLVM."""
+
+    kind = description.KIND
+    options = description.OPTIONS
+    describes_nests = True
+
+    def describe(self, options: Mapping[str, str]) -> Target:
+        return description.describe_cpu(options)
+
+    def why_not_runnable(self, target: Target) -> str | None:
+        return description.why_not_runnable(target)
+
+    def space(self, task: Task, rules: Sequence[Rule] = ()) -> Space:
+        from tilewright.devices.cpu.rules.sketch import CpuSpace
+
+        return CpuSpace(task, rules)
+
+    def estimate(self, task: Task, schedule: Schedule) -> Estimate:
+        from tilewright.devices.cpu.cost.formula import estimate_cpu
+
+        return estimate_cpu(task, schedule)
+
+    def full_row_bytes(self, target: Target) -> int:
+        """Along a shorter row, a register tile has idle lanes or reuses little of what it loads."""
+        return 2 * target.vector_bytes
+
+    def lowering(self, target: Target) -> Lowering:
+        from tilewright.devices.cpu.lowering import CpuLowering
+
+        return CpuLowering(target)
+
+    def emit(self, function: Function, target: Target) -> Code:
+        from tilewright.devices.cpu.code.compile import compile_module, module_assembly
+        from tilewright.devices.cpu.code.module import emit_module
+
+        text, workspace_bytes = emit_module(function, target)
+        listings = {"llvm": lambda: text, "asm": lambda: module_assembly(text, target)}
+        return Code(partial(compile_module, text, target), listings, workspace_bytes, bool(function.setup))
+
+    def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
+        from tilewright.devices.cpu.code.compile import compile_module, module_assembly
+
+        target = self.describe(options)
+        return module_assembly(source, target).encode() if assembly else compile_module(source, target)
+
+    def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
+        from tilewright.devices.cpu.runtime.kernel import CpuKernel, ForeignKernel
+
+        reason = self.why_not_runnable(artifact.target)
+        return ForeignKernel(artifact, stored, reason) if reason else CpuKernel(artifact, stored)
+
+    def sets_up_at_load(self, target: Target) -> bool:
+        return self.why_not_runnable(target) is None
+
+    def c_object(self, kernel: Kernel, prefix: str) -> Sequence[memoryview]:
+        from tilewright.devices.cpu.export.object import object_pieces
+
+        if "windows" in kernel.target.triple:
+            return super().c_object(kernel, prefix)
+        return object_pieces(kernel, prefix)
+
+    def warm_cache_bytes(self, target: Target) -> int:
+        return target.l3_bytes or target.l2_bytes
+
+    def ceiling_probes(self, target: Target) -> Sequence[Probe]:
+        from tilewright.devices.cpu.probes import ceiling_probes
+
+        return ceiling_probes(target)

@@ -1,0 +1,1 @@
+"""The object file of a C export."""

@@ -1,0 +1,127 @@
+"""GPUs as devices."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tilewright.devices.base import Code, Device, Option
+from tilewright.devices.gpu import machine
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda, ptx_of
+from tilewright.errors import TargetError
+from tilewright.machine import GpuLimits, GpuTarget, Target
+
+if TYPE_CHECKING:
+    from tilewright.lower import Function, Lowering
+    from tilewright.runtime import Artifact, Kernel
+    from tilewright.runtime.arrays import Array
+    from tilewright.schedule import Schedule
+    from tilewright.space.choices import Rule, Space
+    from tilewright.space.estimate import Estimate
+    from tilewright.task import Task
+
+
+class Gpu(Device):
+    """What CUDA and OpenCL share: their rules, cost formula and passes."""
+
+    target_type = GpuTarget
+
+    @abstractmethod
+    def installed(self) -> GpuLimits:
+        """The GPU in this machine. If there is none, a `TargetError` says what is missing."""
+
+    def limits(self, options: Mapping[str, str]) -> GpuLimits:
+        """The GPU that a target string with these options means."""
+        return self.installed()
+
+    def describe(self, options: Mapping[str, str]) -> Target:
+        limits = self.limits(options)
+        return GpuTarget(
+            self.kind,
+            triple=self.kind,
+            cpu=limits.name,
+            features="",
+            vector_bytes=16,  # What one thread moves at once.
+            vector_registers=64,
+            has_fma=True,
+            l1_bytes=limits.shared_bytes,
+            l2_bytes=limits.cache_bytes,
+            l3_bytes=0,
+            threads=1,  # The host's, of which a call takes one.
+            device=limits,
+        )
+
+    def space(self, task: Task, rules: Sequence[Rule] = ()) -> Space:
+        from tilewright.devices.gpu.rules.sketch import GpuSpace
+
+        return GpuSpace(task, rules)
+
+    def estimate(self, task: Task, schedule: Schedule) -> Estimate:
+        from tilewright.devices.gpu.cost import estimate
+
+        return estimate(task, schedule)
+
+    def lowering(self, target: Target) -> Lowering:
+        from tilewright.devices.gpu.lowering import GpuLowering
+
+        return GpuLowering(target)
+
+    def check_measurable(self, target: Target) -> None:
+        if target.gpu != self.installed():
+            raise TargetError(f"tuning runs the code, and this machine's device is not the {target}")
+
+
+class Cuda(Gpu):
+    """NVIDIA's GPUs. Code can be written and compiled without one."""
+
+    kind = "cuda"
+    options = {"arch": Option(r"sm_[0-9]{2,3}", "-arch=sm_90")}
+
+    def installed(self) -> GpuLimits:
+        return machine.cuda_device()
+
+    def limits(self, options: Mapping[str, str]) -> GpuLimits:
+        return machine.describe_cuda(options.get("arch"))
+
+    def emit(self, function: Function, target: Target) -> Code:
+        from tilewright.devices.gpu.code.dialects import CudaCpp
+        from tilewright.devices.gpu.code.module import emit_module
+
+        arch = target.gpu.arch
+        module = emit_module(function, target, CudaCpp(arch))
+        if target.gpu == machine.present_cuda_device():  # For a GPU that is not here, NVRTC waits for the first call.
+            module = replace(module, binary=compile_cuda(module.source, arch))
+        listings = {self.kind: lambda: module.source, "asm": lambda: ptx_of(module.source, arch).decode()}
+        return Code(module.to_bytes, listings, sum(module.scratch), bool(module.setup))
+
+    def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
+        arch = options.get("arch") or self.limits({}).arch
+        return ptx_of(source, arch) if assembly else compile_cuda(source, arch)
+
+    def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
+        from tilewright.devices.gpu.runtime.cuda_kernel import CudaKernel
+
+        return CudaKernel(artifact, stored)
+
+
+class OpenCl(Gpu):
+    """Whatever has an OpenCL driver. The driver compiles the source at a kernel's first call."""
+
+    kind = "opencl"
+
+    def installed(self) -> GpuLimits:
+        return machine.opencl_device()
+
+    def emit(self, function: Function, target: Target) -> Code:
+        from tilewright.devices.gpu.code.dialects import OpenClC
+        from tilewright.devices.gpu.code.module import emit_module
+
+        module = emit_module(function, target, OpenClC())
+        return Code(module.to_bytes, {self.kind: lambda: module.source}, sum(module.scratch), bool(module.setup))
+
+    def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
+        from tilewright.devices.gpu.runtime.kernel import OpenClKernel
+
+        return OpenClKernel(artifact, stored)
