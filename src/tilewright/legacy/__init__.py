@@ -10,10 +10,10 @@ from tilewright.legacy import (
 )
 from tilewright.legacy.driver import build, lower
 from tilewright.legacy.error import TVMError
-from tilewright.legacy.importing import install, link_moved_modules
+from tilewright.legacy.importing import complete_modules, install
 from tilewright.legacy.runtime import get_global_func, ndarray as nd, register_func
 from tilewright.legacy.runtime.ndarray import cl, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
-from tilewright.legacy.unsupported import left_out_of
+from tilewright.legacy.unsupported import find_left_out
 
 __version__ = "0.19.0"  # The release whose interface this is.
 context = device
@@ -26,7 +26,7 @@ def __getattr__(name: str) -> Any:
         return renamed[name]
     if name in vars(te) and not name.startswith("_"):
         return vars(te)[name]
-    return left_out_of(__name__)(name)
+    return find_left_out(__name__, name)
 
 
-link_moved_modules()
+complete_modules()

@@ -6,15 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr
-from tilewright.ir.operand import Operand
+from tilewright.adapter import Expr, Operand
 
 
 def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: IntImm, other: Any) -> Any:
-        return box(operation(self, other))
-
-    return method
+    return lambda self, other: box(operation(self, other))
 
 
 class IntImm(int):
@@ -89,6 +85,6 @@ def box(value: Any) -> Any:
     """`value` with its numbers and sequences boxed."""
     if isinstance(value, list | tuple):
         return Array(map(box, value))
-    return (
-        IntImm("int32", value) if type(value) is int else FloatImm("float32", value) if type(value) is float else value
-    )
+    if type(value) is int:
+        return IntImm("int32", value)
+    return FloatImm("float32", value) if type(value) is float else value

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import tilewright as tw
+from tilewright.adapter import with_whole_arguments
 from tilewright.errors import CallError
 from tilewright.ir import PlaceholderOp, ScanOp, Tensor
-from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.runtime.function import Function
 from tilewright.legacy.runtime.module import Module
 from tilewright.legacy.target import Target, chosen_target

@@ -1,5 +1,6 @@
 """Serves `import tvm` and `import topi` from this package, in one process and only when asked."""
 
+import functools
 import importlib
 import runpy
 import sys
@@ -12,7 +13,7 @@ from types import ModuleType
 from tilewright.errors import CallError
 from tilewright.files.protection import Role, protect
 from tilewright.legacy.modules import GATHERED, MOVED
-from tilewright.legacy.unsupported import LeftOut, advice_for
+from tilewright.legacy.unsupported import LeftOut, advice_for, find_left_out
 
 _PACKAGE = "tilewright.legacy"
 
@@ -54,16 +55,23 @@ def _served(name: str) -> ModuleType:
         raise ModuleNotFoundError(f"Tilewright's legacy API has no module tvm.{name}", name=f"tvm.{name}") from None
 
 
-def link_moved_modules() -> None:
-    """Make each moved module an attribute of its old parent, which must look like a package to be imported from."""
+def complete_modules() -> None:
+    """Let each module answer for the parts of it that are left out, and for those that are elsewhere here."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(f"{_PACKAGE}."):
+            vars(module).setdefault("__getattr__", functools.partial(find_left_out, name))
+    sys.modules.update({f"{_PACKAGE}.{name}": _served(name) for name in MOVED})
     for name, module in ({name: _served(name) for name in MOVED} | _gathered()).items():
         parent, _, last = name.rpartition(".")
-        vars(_served(parent)).setdefault("__path__", [])
+        vars(_served(parent)).setdefault("__path__", [])  # Only a package can be imported from.
         vars(_served(parent)).setdefault(last, module)
 
 
 def install() -> None:
-    """From now on, `import tvm` in this process gives `tilewright.legacy`, and `import topi` its `topi`."""
+    """Serve scripts that were written for TVM: from now on, `import tvm` and `import topi` work in this process.
+
+    Call it in a notebook or in conftest.py, before the first `import tvm`. Calling it again does nothing.
+    """
     if sys.modules.get("tvm", sys.modules[_PACKAGE]) is not sys.modules[_PACKAGE]:
         raise CallError("another tvm is already imported; call tilewright.legacy.install() before `import tvm`")
     if not any(isinstance(finder, _Aliases) for finder in sys.meta_path):

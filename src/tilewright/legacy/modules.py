@@ -5,10 +5,12 @@ MOVED = {
     "nd": "runtime.ndarray",
     "driver.build_module": "driver",
     "testing.utils": "testing",
+    "te.tensor": "te.operation",
     "tir.expr": "tir",
     "tir.op": "tir",
     "topi.util": "topi.utils",
-    "topi.nn.util": "topi.nn.utils",
+    "topi.nn.util": "topi.windows",
+    "topi.nn.utils": "topi.windows",
     "topi.sparse": "topi.testing",
     "topi.sparse.utils": "topi.testing",
     "contrib.util": "contrib.utils",
@@ -18,7 +20,7 @@ MOVED = {
     "module": "runtime.module",
     "expr": "tir",
     "schedule": "te.schedule",
-    "tensor": "te.tensor",
+    "tensor": "te.operation",
 }
 
 _SCHEDULES = "batch_matmul conv2d dense depthwise_conv2d injective nn pooling reduction softmax"

@@ -4,9 +4,8 @@
 from typing import Any
 
 from tilewright import te as _native
-from tilewright.ir import Axis, Expr, Op, arith
+from tilewright.adapter import Axis, Expr, Op, apply_operator
 from tilewright.legacy.containers import FloatImm, IntImm
-from tilewright.legacy.unsupported import left_out_of
 from tilewright.te import *
 
 # isort: split
@@ -19,7 +18,7 @@ Div, Mod, FloorDiv, FloorMod = _native.truncdiv, _native.truncmod, _native.floor
 
 
 def _operator(op: Op) -> Any:
-    return lambda a, b: arith.binary(op, a, b)
+    return lambda a, b: apply_operator(op, a, b)
 
 
 Add, Sub, Mul, Min, Max, And, Or = map(_operator, (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR))
@@ -28,7 +27,7 @@ shift_left, shift_right = map(_operator, (Op.SHL, Op.SHR))
 
 
 def Not(a: Any) -> Expr:
-    return arith.unary(Op.NOT, a)
+    return apply_operator(Op.NOT, a)
 
 
 def Cast(dtype: Any, value: Any) -> Expr:
@@ -41,6 +40,3 @@ def ceildiv(lhs: Any, rhs: Any) -> Expr:
 
 def likely(cond: Any) -> Any:
     return cond
-
-
-__getattr__ = left_out_of(__name__)

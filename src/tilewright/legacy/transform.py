@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from tilewright.legacy.unsupported import left_out_of, refuse
+from tilewright.legacy.unsupported import refuse
 
 
 class PassContext:
@@ -33,6 +33,3 @@ class PassContext:
 
     def __exit__(self, *_: object) -> None:
         self._stack.pop()
-
-
-__getattr__ = left_out_of(__name__)

@@ -61,13 +61,9 @@ class LeftOut(ModuleType):
         refuse(self.__name__.removeprefix("tvm."))
 
 
-def left_out_of(module: str) -> Any:
-    """A module-level `__getattr__` for the module of that full name."""
-
-    def find(name: str) -> LeftOut:
-        dotted = f"{module}.{name}".removeprefix("tilewright.legacy.")
-        if advice_for(dotted) is None:
-            raise AttributeError(f"Tilewright's legacy API has no tvm.{dotted}; the migration guide lists what it has")
-        return LeftOut(dotted)
-
-    return find
+def find_left_out(module: str, name: str) -> LeftOut:
+    """What the module of that full name gives for an attribute that it lacks."""
+    dotted = f"{module}.{name}".removeprefix("tilewright.legacy.")
+    if advice_for(dotted) is None:
+        raise AttributeError(f"Tilewright's legacy API has no tvm.{dotted}; the migration guide lists what it has")
+    return LeftOut(dotted)

@@ -20,6 +20,3 @@ from tilewright.legacy.auto_scheduler.search_task import (
 )
 from tilewright.legacy.auto_scheduler.task_scheduler import TaskScheduler
 from tilewright.legacy.auto_scheduler.workload_registry import make_workload_key, register_workload
-from tilewright.legacy.unsupported import left_out_of
-
-__getattr__ = left_out_of(__name__)

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import tilewright as tw
+from tilewright.adapter import with_whole_arguments
 from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError, StorageError
 from tilewright.ir import ComputeOp, Dag, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.dag import operation_flops
-from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.auto_scheduler.dag_text import dag_lines
 from tilewright.legacy.auto_scheduler.layout import pack_layout_free_weights
 from tilewright.legacy.auto_scheduler.loop_state import State, StateObject

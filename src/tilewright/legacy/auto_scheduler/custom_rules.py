@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from tilewright.adapter import with_whole_arguments
 from tilewright.ir import ComputeOp
-from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.auto_scheduler._ffi_api import readers_of
 from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
 from tilewright.legacy.auto_scheduler.steps import AnsorStep, Replay

@@ -17,7 +17,6 @@ from tilewright.legacy.containers import box
 from tilewright.legacy.contrib.utils import TempDirectory
 from tilewright.legacy.measuring import MeasureErrorNo
 from tilewright.legacy.runtime.module import sample_times
-from tilewright.legacy.unsupported import left_out_of
 from tilewright.measure import sample_inputs
 from tilewright.runtime.arrays import allocator
 from tilewright.task import Task
@@ -183,6 +182,3 @@ class ProgramMeasurer:
     callbacks: Sequence[Any] | None
     verbose: int
     max_continuous_error: int | None = None
-
-
-__getattr__ = left_out_of(__name__)

@@ -9,8 +9,6 @@ from tilewright.legacy.autotvm.task.dispatcher import ApplyHistoryBest, Dispatch
 from tilewright.legacy.autotvm.task.space import ConfigEntity, ConfigSpace
 from tilewright.legacy.autotvm.task.task import get_config, register_topi_compute, register_topi_schedule, template
 from tilewright.legacy.measuring import MeasureErrorNo
-from tilewright.legacy.unsupported import left_out_of
 
 apply_history_best = ApplyHistoryBest
 GLOBAL_SCOPE = SimpleNamespace(in_tuning=False, silent=False)
-__getattr__ = left_out_of(__name__)

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tilewright.adapter import with_whole_arguments
 from tilewright.errors import TuningError
 from tilewright.ir import Dag, PlaceholderOp
-from tilewright.legacy.arguments import with_whole_arguments
 from tilewright.legacy.autotvm.task.space import ConfigEntity, InstantiationError
 from tilewright.legacy.autotvm.task.task import Task
 from tilewright.legacy.measuring import MeasureErrorNo, error_number, steady_seconds
-from tilewright.legacy.unsupported import left_out_of
 from tilewright.measure import Bench, Measurer
 from tilewright.records import Candidate, Trial
 from tilewright.schedule import Schedule
@@ -114,6 +113,3 @@ class ConfigBench:
         return MeasureInput(self._task.target, self._task, config), MeasureResult(
             tuple(costs), error_no, spent, time.time()
         )
-
-
-__getattr__ = left_out_of(__name__)

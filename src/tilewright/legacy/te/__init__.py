@@ -4,8 +4,7 @@
 from typing import Any
 
 from tilewright import te as _native
-from tilewright.legacy.te import operation, schedule, tensor
-from tilewright.legacy.unsupported import left_out_of
+from tilewright.legacy.te import operation, schedule
 from tilewright.te import *
 
 # isort: split
@@ -21,11 +20,8 @@ from tilewright.legacy.te.operation import (  # type: ignore[assignment]
     sum,
     tag_scope,
 )
-from tilewright.legacy.te.schedule import Schedule, Stage, create_schedule, thread_axis
+from tilewright.legacy.te.schedule import Schedule, Stage, create_schedule, thread_axis  # type: ignore[assignment]
 
 
 def const(value: float, dtype: Any = "int32") -> Any:  # type: ignore[no-redef]
     return _native.const(value, dtype)
-
-
-__getattr__ = left_out_of(__name__)

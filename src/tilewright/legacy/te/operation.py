@@ -1,22 +1,83 @@
-"""Defining tensors as leniently as TVM did: a faulty stage is an error only if it is used."""
+"""Tensors as TVM defined them: with boxed sizes, its names for stages, and faults that count only once used."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tilewright import te
+from tilewright import adapter, te
+from tilewright.adapter import Axis, Expr, Op, Operation
 from tilewright.errors import DefinitionError
-from tilewright.ir import Axis, ComputeOp, Expr, Operation, Tensor, arith, define, promotion, truth
-from tilewright.ir.dtype import DType
-from tilewright.ir.reducer import define_reducer
-from tilewright.legacy.te.tensor import BoxedAxis, LenientOp, box_outputs
+from tilewright.legacy.containers import Array, box
 from tilewright.legacy.te.types import TVM
+from tilewright.te import ComputeOp, PlaceholderOp, ScanOp, Tensor
 
+__all__ = ["ComputeOp", "Operation", "PlaceholderOp", "ScanOp", "Tensor"]  # As `tvm.te.tensor`.
+
+_STAGE_NAMES = {Op.ADD: "add", Op.SUB: "subtract", Op.MUL: "multiply", Op.DIV: "divide", Op.FLOORDIV: "floor_divide"}
 _scope_tag = ContextVar("scope_tag", default="")
+
+
+class BoxedAxis(Axis):
+    __slots__ = ()
+
+    @property
+    def dom(self) -> Any:
+        bounds = super().dom
+        return type(bounds)(*box(bounds))
+
+
+class BoxedTensor(Tensor):
+    __slots__ = ()
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if name == "neg":
+            return self * -1
+        if name in ("power", "==", "!="):
+            with TVM.in_force():
+                return super().operate(name, *operands)
+        if len(operands) != 2 or (op := Op.__members__.get(name.upper())) is None:
+            return super().operate(name, *operands)
+        if not self.shape and TVM.is_in_force:  # In a formula, a rank-0 tensor stands for its one element.
+            return adapter.apply_operator(op, *operands)
+        function = te.div if op is Op.DIV else functools.partial(adapter.apply_operator, op)
+        return broadcast(function, *operands, name=f"T_{_STAGE_NAMES.get(op, name)}")
+
+    def __bool__(self) -> bool:
+        """Scripts test an optional tensor with `if bias:`. One of rank 0 is a value in a formula."""
+        return bool(self.shape) or not TVM.is_in_force or super().__bool__()
+
+    def astype(self, dtype: Any) -> Any:
+        return self().astype(dtype) if TVM.is_in_force else elementwise(lambda x: x.astype(dtype), self)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+def _box_outputs(op: Operation) -> Any:
+    """Returns the new output, or a tuple if there are several."""
+    op.outputs = tuple(BoxedTensor(op, old.value_index, box(old.shape), old.dtype) for old in op.outputs)
+    return op.outputs if op.num_outputs > 1 else op.output()
+
+
+@dataclass(eq=False, repr=False)
+class LenientOp(ComputeOp):
+    """An operation whose `fault`, if it has one, is reported only once something is to be computed from it."""
+
+    fault: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axis, self.reduce_axis = Array(self.axis), Array(self.reduce_axis)
+        _box_outputs(self)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
 
 @contextlib.contextmanager
@@ -34,10 +95,8 @@ def _truncated(shape: Any) -> list[Any]:
     return [int(size) if isinstance(size, float | np.number) else size for size in entries]
 
 
-def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
-    op = te.placeholder(_truncated(shape), dtype, name).op
-    box_outputs(op)
-    return op.output()
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Any:
+    return _box_outputs(te.placeholder(_truncated(shape), dtype, name).op)
 
 
 def reduce_axis(dom: Sequence[Any], name: str = "rv", thread_tag: str = "") -> Axis:
@@ -49,16 +108,16 @@ def reduce_axis(dom: Sequence[Any], name: str = "rv", thread_tag: str = "") -> A
 
 def _axis_names(formula: Callable[..., Any], rank: int, name: str, extra: Sequence[str] | None) -> list[str]:
     parameters = inspect.signature(formula).parameters.values()
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    if (required := len([p for p in positional if p.default is p.empty])) > rank:
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    if (required := len([each for each in positional if each.default is each.empty])) > rank:
         raise DefinitionError(f"{name!r} has {rank} dimensions, but its formula takes {required} indices")
-    names = [p.name for p in positional]
-    if not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+    names = [each.name for each in positional]
+    if not parameters or any(each.kind is each.VAR_POSITIONAL for each in parameters):
         names += extra or [f"i{n}" for n in range(rank)]
     return names[:rank]
 
 
-@promotion.following(TVM)
+@TVM.in_force()
 def compute(
     shape: Any,
     fcompute: Callable[..., Any],
@@ -70,20 +129,13 @@ def compute(
     """As in TVM, a formula with too few parameters drops the trailing dimensions."""
     wanted = _truncated(shape)
     negative = [isinstance(size, int) and size < 0 for size in wanted]
-    sizes = define.parse_shape([0 if bad else size for size, bad in zip(wanted, negative, strict=True)], name)
+    legal = [0 if is_negative else size for size, is_negative in zip(wanted, negative, strict=True)]
+    sizes = te.placeholder(legal, name=name).shape  # Checked as any other shape.
     names = _axis_names(fcompute, len(sizes), name, varargs_names)
     axes = tuple(BoxedAxis(axis_name, size) for axis_name, size in zip(names, sizes, strict=False))
-    with truth.as_values(truth.Symbols.INDICES):  # TVM's scripts compare sizes and tensors anywhere.
-        result = fcompute(*(axis.var for axis in axes))
-    values = tuple(result) if isinstance(result, tuple | list) else (result,)
-    labels: dict[str, Any] = {"tag": _scope_tag.get() or tag, "attrs": dict(attrs or {})}
-    labels["fault"] = f"{name!r} has a negative size in its shape {tuple(wanted)}" if any(negative) else ""
-    if values and all(isinstance(x, define.Reduced) and x.reduction is values[0].reduction for x in values):
-        call = values[0].reduction
-        op = LenientOp(str(name), axes, call.sources, call.reducer, call.axes, call.where, call.init, **labels)
-        outputs = tuple(op.output(value.position) for value in values)
-    else:
-        outputs = LenientOp(str(name), axes, tuple(arith.storable(arith.as_expr(x)) for x in values), **labels).outputs
+    fault = f"{name!r} has a negative size in its shape {tuple(wanted)}" if any(negative) else ""
+    make_op = functools.partial(LenientOp, str(name), tag=_scope_tag.get() or tag, attrs=dict(attrs or {}), fault=fault)
+    outputs = adapter.unchecked_stage(make_op, axes, fcompute)
     return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -92,33 +144,26 @@ def check_used(ops: Iterable[Operation]) -> None:
     for op in ops:
         if isinstance(op, LenientOp) and op.fault:
             raise DefinitionError(op.fault)
-        if isinstance(op, ComputeOp):
-            define.check_variables(op)
+        adapter.check_stage(op)
 
 
 def scan(*arguments: Any, **options: Any) -> Any:
     result = te.scan(*arguments, **options)
-    op = (result[0] if isinstance(result, tuple) else result).op
-    box_outputs(op)
-    return op.outputs if op.num_outputs > 1 else op.output()
-
-
-def numbered_axes(rank: int, prefix: str = "ax") -> list[str]:
-    return [f"{prefix}{n}" for n in range(rank)]
+    return _box_outputs((result[0] if isinstance(result, tuple) else result).op)
 
 
 def stage(shape: Sequence[Any], formula: Callable[..., Any], name: str, tag: str = "", axes: str = "") -> Tensor:
     """One of topi's stages, whose axes are ax0, ax1, ... unless `axes` lists other names."""
-    result: Tensor = compute(shape, formula, name, tag, varargs_names=axes.split() or numbered_axes(len(shape)))
+    names = axes.split() or [f"ax{n}" for n in range(len(shape))]
+    result: Tensor = compute(shape, formula, name, tag, varargs_names=names)
     return result
 
 
-def elementwise(function: Callable[[Expr], Any], x: Tensor, name: str = "compute") -> Tensor:
-    result: Tensor = compute(x.shape, lambda *i: function(x(*i)), name, "elemwise")
-    return result
+def elementwise(function: Callable[[Expr], Any], x: Tensor) -> Any:
+    return compute(x.shape, lambda *i: function(x(*i)), tag="elemwise")
 
 
-@promotion.following(TVM)
+@TVM.in_force()
 def broadcast(function: Callable[..., Any], *operands: Any, name: str) -> Any:
     """`function` of corresponding elements. With no tensor among the operands it is a plain expression."""
     shapes = [x.shape for x in operands if isinstance(x, Tensor)]
@@ -126,9 +171,9 @@ def broadcast(function: Callable[..., Any], *operands: Any, name: str) -> Any:
         return function(*operands)
 
     def element(*i: Expr) -> Any:
-        return function(*(define.broadcast_read(x, i) if isinstance(x, Tensor) else x for x in operands))
+        return function(*(adapter.broadcast_read(x, i) if isinstance(x, Tensor) else x for x in operands))
 
-    return stage(define.broadcast_shape(shapes, name), element, name, "broadcast" if len(shapes) > 1 else "elemwise")
+    return stage(adapter.broadcast_shape(shapes, name), element, name, "broadcast" if len(shapes) > 1 else "elemwise")
 
 
 def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Any:
@@ -136,30 +181,12 @@ def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], na
     return _reducer(te.comm_reducer(fcombine, fidentity, name, commutative=True))
 
 
-def _in_own_type(result: Any) -> Any:
-    """Natively, 16-bit floats are folded in float32 and narrowed by a second stage. TVM's schedules know of one."""
-    parts = result if isinstance(result, tuple) else (result,)
-    if not isinstance(parts[0], define.Reduced) or not any(x.is_narrow_float for x in parts[0].reduction.dtypes):
-        return result
-    call = parts[0].reduction
-
-    def convert(values: Sequence[Expr], dtypes: Sequence[DType] = call.dtypes) -> tuple[Expr, ...]:
-        return tuple(arith.cast(dtype, value) for value, dtype in zip(values, dtypes, strict=False))
-
-    def combine(so_far: Sequence[Expr], new: Sequence[Expr]) -> Sequence[Expr]:
-        wide = [source.dtype for source in call.sources]
-        return call.reducer.apply(convert(so_far, wide), convert(new, wide))
-
-    reducer = define_reducer(call.reducer.name, call.dtypes, combine, call.reducer.identity, commutative=True)
-    narrow = define.Reduction(reducer, convert(call.sources), call.axes, call.where, convert(call.init), call.dtypes)
-    folded = tuple(define.Reduced(narrow, part.position) for part in parts)
-    return folded if isinstance(result, tuple) else folded[0]
-
-
 def _reducer(native: Callable[..., Any]) -> Callable[..., Any]:
-    @promotion.following(TVM)
+    """TVM's schedules know of one stage for a reduction, whatever its type."""
+
+    @TVM.in_force()
     def reduce(*arguments: Any, **options: Any) -> Any:
-        return _in_own_type(native(*arguments, **options))
+        return adapter.folded_in_own_type(native(*arguments, **options))
 
     return reduce
 

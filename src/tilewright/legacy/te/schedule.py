@@ -1,38 +1,37 @@
 """Native schedules, plus the calls that only TVM had."""
 
-from __future__ import annotations
-
 import warnings
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
-from tilewright import schedule as native
-from tilewright.ir import Axis, ComputeOp, Expr, Operation
-from tilewright.ir.dag import scan_first_rows
-from tilewright.ir.expr import variable
+from tilewright import te
+from tilewright.adapter import Axis, Expr, Operation
 from tilewright.legacy.te.operation import check_used
 from tilewright.legacy.unsupported import refuse
-from tilewright.schedule import steps
 
 _NEAREST_SCOPES = {"warp": "shared", "shared.dyn": "shared", "": "global"}
 _HINTS = ("debug_skip_region", "parallel_launch_point", "parallel_stride_pattern", "parallel_barrier_when_finish")
 
 
-@dataclass(frozen=True)
-class ThreadAxis(native.ThreadAxis):
+class ThreadAxis(str):
+    """A tag such as "threadIdx.x", which is all that `bind` needs. Scripts also write conditions on it."""
+
+    @property
+    def tag(self) -> str:
+        return str(self)
+
     @property
     def var(self) -> Expr:
-        return variable(self.tag)
+        return Axis(self.tag, te.var()).var
 
     def equal(self, other: Any) -> Any:
         return self.var.equal(other)
 
 
 def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> ThreadAxis:
-    return ThreadAxis(native.thread_axis(dom, tag).tag)
+    return ThreadAxis(te.thread_axis(dom, tag).tag)
 
 
-class Stage(native.Stage):
+class Stage(te.Stage):
     def split(
         self, parent: Axis, factor: int | None = None, nparts: int | None = None, disable_predication: bool = False
     ) -> tuple[Axis, Axis]:
@@ -70,11 +69,11 @@ class Stage(native.Stage):
         refuse("te.Stage.transform_layout")
 
 
-class Schedule(native.Schedule):
+class Schedule(te.Schedule):
     stage_class = Stage
 
     @property
-    def stage_map(self) -> dict[Operation, native.Stage]:
+    def stage_map(self) -> dict[Operation, te.Stage]:
         return {stage.origin_op: stage for stage in self.stages}
 
     def cache_read(self, tensor: Any, scope: str, readers: Any) -> Any:
@@ -83,7 +82,7 @@ class Schedule(native.Schedule):
     def cache_write(self, tensor: Any, scope: str) -> Any:
         return super().cache_write(tensor, _NEAREST_SCOPES.get(scope, scope))
 
-    def normalize(self) -> Schedule:
+    def normalize(self) -> Self:
         return self
 
     def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> NoReturn:
@@ -96,23 +95,26 @@ def create_schedule(ops: Any) -> Schedule:
     return schedule
 
 
-def _inline_untouched(schedule: native.Schedule, only_elementwise: bool) -> None:
+def _inline_untouched(schedule: te.Schedule, only_elementwise: bool) -> None:
     touched = {step.stage for step in schedule.steps}
-    in_scans = scan_first_rows(stage.op for stage in schedule.stages)
+    in_scans = {op for stage in schedule.stages if isinstance(stage.op, te.ScanOp) for op in stage.op.cell}
     for stage in schedule.stages:
         op = stage.op
-        if not isinstance(op, ComputeOp) or op.reducer or op in schedule.outputs or op in in_scans:
+        if not isinstance(op, te.ComputeOp) or op.reducer or op in schedule.outputs or op in in_scans:
             continue
-        own = [axis.var for axis in op.axis]
-        if only_elementwise and any(list(map(id, load.args)) != list(map(id, own)) for load in op.loads):
+        if only_elementwise and not all(is_at_own_index(load, op) for load in op.loads):
             continue
         if stage.number not in touched and not stage.attached:
-            schedule.apply(steps.ComputeInline(stage.number))
+            stage.compute_inline()
 
 
-def AutoInlineInjective(schedule: native.Schedule) -> None:
+def is_at_own_index(load: Expr, reader: te.ComputeOp) -> bool:
+    return list(map(id, load.args)) == [id(axis.var) for axis in reader.axis]
+
+
+def AutoInlineInjective(schedule: te.Schedule) -> None:
     _inline_untouched(schedule, only_elementwise=False)
 
 
-def AutoInlineElemWise(schedule: native.Schedule) -> None:
+def AutoInlineElemWise(schedule: te.Schedule) -> None:
     _inline_untouched(schedule, only_elementwise=True)

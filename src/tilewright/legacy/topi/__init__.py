@@ -17,6 +17,3 @@ from tilewright.legacy.topi.transform import (
     broadcast_to, concatenate, expand_dims, flip, gather, repeat, reshape, split, squeeze, stack, strided_slice, take,
     tile, transpose,
 )
-from tilewright.legacy.unsupported import left_out_of
-
-__getattr__ = left_out_of(__name__)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Op, Tensor, arith
-from tilewright.ir import dtype as dt
+from tilewright.adapter import Op, apply_operator
 from tilewright.legacy.te.operation import broadcast, elementwise, stage
+from tilewright.te import Tensor
 
 
 def _binary(name: str, function: Op | Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    combine = functools.partial(arith.binary, function) if isinstance(function, Op) else function
+    combine = functools.partial(apply_operator, function) if isinstance(function, Op) else function
     return lambda lhs, rhs: broadcast(combine, lhs, rhs, name=f"T_{name}")
 
 
@@ -46,12 +46,12 @@ def cast(x: Any, dtype: Any) -> Any:
     return elementwise(lambda v: v.astype(dtype), x) if isinstance(x, Tensor) else te.cast(x, dtype)
 
 
-def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
+def clip(x: Tensor, a_min: Any, a_max: Any) -> Any:
     return elementwise(lambda v: te.max(te.min(v, te.cast(a_max, x.dtype)), te.cast(a_min, x.dtype)), x)
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
-    return broadcast(lambda c, a, b: te.if_then_else(te.cast(c, dt.BOOL), a, b), condition, x, y, name="T_where")
+    return broadcast(lambda c, a, b: te.if_then_else(te.cast(c, "bool"), a, b), condition, x, y, name="T_where")
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:

@@ -3,16 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.ir import Dag, PlaceholderOp, ScanOp
+from tilewright import Dag, te
+from tilewright.adapter import default_steps
 from tilewright.legacy.autotvm.task.task import register_topi_compute, register_topi_schedule
 from tilewright.legacy.target import Target
 from tilewright.legacy.te.schedule import AutoInlineInjective, Schedule, create_schedule
-from tilewright.search import default_schedule
-from tilewright.task import Task
-
-
-def plain(outs: Any) -> Schedule:
-    return create_schedule(outs)
 
 
 def inlined(outs: Any) -> Schedule:
@@ -20,21 +15,18 @@ def inlined(outs: Any) -> Schedule:
     return schedule
 
 
-def default_for(kind: str) -> Callable[[Any], Schedule]:
-    def schedule(outs: Any) -> Schedule:
-        result = create_schedule(outs)
-        ops = [stage.op for stage in result.stages]
-        states = {state.op for op in ops if isinstance(op, ScanOp) for state in op.state}
-        listed = [*(op for op in ops if isinstance(op, PlaceholderOp) and op not in states), *result.outputs]
-        dag = Dag(tensor for op in listed for tensor in op.outputs)
-        if dag.sizes:  # The default schedule is worked out from sizes.
-            return inlined(outs)
-        current = Target.current()
-        target = current if current and Target(kind).keys[-1] in current.keys else Target(kind)
-        for step in default_schedule(Task(dag, target.to_native())).steps:
-            result.apply(step)
-        return result
-
+def default_schedule(kind: str, outs: Any) -> Schedule:
+    schedule = create_schedule(outs)
+    ops = [stage.op for stage in schedule.stages]
+    states = {state.op for op in ops if isinstance(op, te.ScanOp) for state in op.state}
+    inputs = [op for op in ops if isinstance(op, te.PlaceholderOp) and op not in states]
+    dag = Dag(tensor for op in (*inputs, *schedule.outputs) for tensor in op.outputs)
+    if dag.sizes:  # The default schedule is worked out from sizes.
+        return inlined(outs)
+    current = Target.current()
+    target = current if current and Target(kind).keys[-1] in current.keys else Target(kind)
+    for step in default_steps(dag, target.to_native()):
+        schedule.apply(step)
     return schedule
 
 
@@ -49,8 +41,8 @@ def every_schedule_is(schedule: Callable[[Any], Schedule]) -> Callable[[str], An
     return find
 
 
-def register_task(name: str, operator: Callable[..., Any], schedule: Callable[[Any], Schedule]) -> Callable[..., Any]:
+def register_task(name: str, operator: Callable[..., Any], kind: str) -> Callable[..., Any]:
     """Make `operator` known to `autotvm.task.create`, and return it."""
     register_topi_compute(name, lambda cfg, *args: operator(*args))
-    register_topi_schedule(name, lambda cfg, outs: schedule(outs))
+    register_topi_schedule(name, lambda cfg, outs: default_schedule(kind, outs))
     return operator

@@ -1,28 +1,19 @@
 """Operators that move elements. Most take their formula from `tilewright.ops`, under TVM's stage names."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from tilewright import ops, te
-from tilewright.ir import ComputeOp, Expr, Tensor
-from tilewright.ir.row_major import ravel, unravel
-from tilewright.ir.update import UpdateOp, as_formula
-from tilewright.ir.walk import substitute
+from tilewright.adapter import Expr, formula_of, ravel, some_axes, unravel
 from tilewright.legacy.error import ArgumentError
-from tilewright.legacy.te.operation import numbered_axes, stage
-from tilewright.ops.arguments import one_axis, replaced
+from tilewright.legacy.te.operation import stage
+from tilewright.legacy.topi.windows import without
+from tilewright.te import Tensor
 
 
-def renamed(native: Tensor, name: str, tag: str = "injective", prefix: str = "ax") -> Tensor:
+def _renamed(native: Tensor, name: str, tag: str = "injective") -> Tensor:
     """The last stage of a native operator as one of topi's."""
-    op = native.op
-    assert isinstance(op, ComputeOp)
-
-    def element(*i: Expr) -> Expr:
-        return substitute(op.body[0], {axis.var: position for axis, position in zip(op.axis, i, strict=True)})
-
-    return stage(native.shape, element, name, tag, " ".join(numbered_axes(native.ndim, prefix)))
+    return stage(native.shape, formula_of(native), name, tag)
 
 
 def reshape(a: Tensor, newshape: Sequence[Any]) -> Tensor:
@@ -32,34 +23,33 @@ def reshape(a: Tensor, newshape: Sequence[Any]) -> Tensor:
 
 
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    return renamed(ops.transpose(a, axes), "T_transpose")
+    return _renamed(ops.transpose(a, axes), "T_transpose")
 
 
 def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
-    first = one_axis("T_expand_dims", axis, a.ndim + 1)
-    return renamed(ops.expand_dims(a, range(first, first + num_newaxis)), "T_expand_dims", "broadcast")
+    (first,) = some_axes("T_expand_dims", [axis], a.ndim + 1)
+    return _renamed(ops.expand_dims(a, range(first, first + num_newaxis)), "T_expand_dims", "broadcast")
 
 
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
-    return renamed(ops.squeeze(a, axis), "T_squeeze")
+    return _renamed(ops.squeeze(a, axis), "T_squeeze")
 
 
 def broadcast_to(data: Tensor, shape: Sequence[Any]) -> Tensor:
-    return renamed(ops.broadcast_to(data, shape), "T_broadcast_to", "broadcast")
+    return _renamed(ops.broadcast_to(data, shape), "T_broadcast_to", "broadcast")
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
-    joined = ops.concatenate(a_tuple, axis)  # Scripts schedule its loops, which an update does not offer.
-    return renamed(as_formula(joined.op) if isinstance(joined.op, UpdateOp) else joined, "T_concat")
+    return _renamed(ops.concatenate(a_tuple, axis), "T_concat")
 
 
 def stack(a: Sequence[Tensor], axis: int) -> Tensor:
-    axis = one_axis("T_stack", axis, a[0].ndim + 1)
+    (axis,) = some_axes("T_stack", [axis], a[0].ndim + 1)
 
     def element(*i: Expr) -> Expr:
-        value = a[0](*replaced(i, axis))
+        value = a[0](*without(i, axis))
         for position, part in enumerate(a[1:], 1):
-            value = te.if_then_else(i[axis] == position, part(*replaced(i, axis)), value)
+            value = te.if_then_else(i[axis] == position, part(*without(i, axis)), value)
         return value
 
     return stage([*a[0].shape[:axis], len(a), *a[0].shape[axis:]], element, "T_stack", "injective")
@@ -67,7 +57,7 @@ def stack(a: Sequence[Tensor], axis: int) -> Tensor:
 
 def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     name = "T_split_sections" if isinstance(indices_or_sections, int) else "T_split"
-    return [renamed(part, name) for part in ops.split(ary, indices_or_sections, axis)]
+    return [_renamed(part, name) for part in ops.split(ary, indices_or_sections, axis)]
 
 
 def strided_slice(
@@ -85,7 +75,7 @@ def strided_slice(
             key[axis] = slice(first, None if last < 0 else first + last or None)
         else:
             key[axis] = slice(first, last, strides[n] if strides and n < len(strides) else 1)
-    return renamed(ops.strided_slice(a, tuple(key)), "T_strided_slice")
+    return _renamed(ops.strided_slice(a, tuple(key)), "T_strided_slice")
 
 
 def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0, mode: str = "clip") -> Tensor:
@@ -98,28 +88,27 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
         return position % size if mode == "wrap" else te.min(te.max(position, 0), size - 1)
 
     if axis is None:
-        count = math.prod(a.shape)
-        return stage(indices.shape, lambda *i: a(*unravel(inside(indices(*i), count), a.shape)), "T_take", "injective")
-    first = one_axis("T_take", axis, a.ndim)
+        return stage(indices.shape, lambda *i: a(*unravel(inside(indices(*i), a.size), a.shape)), "T_take", "injective")
+    (first,) = some_axes("T_take", [axis], a.ndim)
     end = first + indices.ndim - batch_dims
 
     def element(*i: Expr) -> Expr:
         return a(*i[:first], inside(indices(*i[:batch_dims], *i[first:end]), a.shape[first]), *i[end:])
 
-    return stage(replaced(a.shape, first, *indices.shape[batch_dims:]), element, "T_take", "injective")
+    return stage([*a.shape[:first], *indices.shape[batch_dims:], *a.shape[first + 1 :]], element, "T_take", "injective")
 
 
 def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
-    return renamed(ops.take_along_axis(data, indices, axis), "T_gather")
+    return _renamed(ops.take_along_axis(data, indices, axis), "T_gather")
 
 
 def tile(a: Tensor, reps: Sequence[int]) -> Tensor:
-    return renamed(ops.tile(a, reps), "T_tile", "broadcast")
+    return _renamed(ops.tile(a, reps), "T_tile", "broadcast")
 
 
 def repeat(a: Tensor, repeats: int, axis: int) -> Tensor:
-    return renamed(ops.repeat(a, repeats, axis), "T_repeat", "broadcast")
+    return _renamed(ops.repeat(a, repeats, axis), "T_repeat", "broadcast")
 
 
 def flip(a: Tensor, axis: int = 0) -> Tensor:
-    return renamed(ops.flip(a, axis), "T_reverse_sequence")
+    return _renamed(ops.flip(a, axis), "T_reverse_sequence")

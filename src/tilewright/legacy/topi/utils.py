@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tilewright.ir import ComputeOp, Expr, Operation
+from tilewright.adapter import Expr, Operation
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.topi import tag
-from tilewright.schedule import Schedule
+from tilewright.te import ComputeOp, Schedule
 
 prod = math.prod
 

@@ -13,6 +13,3 @@ from tilewright.legacy.autotvm.task.task import (
     serialize_args,
     template,
 )
-from tilewright.legacy.unsupported import left_out_of
-
-__getattr__ = left_out_of(__name__)

@@ -1,16 +1,17 @@
 """Resizing, as the one stage that TVM made of it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor
-from tilewright.ir.dtype import DType
+from tilewright.adapter import DType, Expr
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import compute
 from tilewright.legacy.topi.image import sampling
 from tilewright.legacy.topi.image.sampling import Position, Tap
-from tilewright.legacy.topi.nn.utils import space_axes, with_values
+from tilewright.legacy.topi.windows import space_axes, with_values
+from tilewright.te import Tensor
 
 
 def _position(mode: str, index: Expr, old: Any, new: Any, dtype: DType) -> Position:
@@ -61,11 +62,9 @@ def _sample(
 
     if sampling.method_named(method) == "nearest":
         return read([sampling.nearest(at, rounding) for at in positions])
-    if sampling.method_named(method) == "linear":
-        taps = [sampling.linear_taps(at) for at in positions]
-    else:
-        taps = [sampling.cubic_taps(at, alpha) for at in positions]
-        taps = list(map(_without_outside, taps, sizes)) if exclude_outside else taps
+    taps = [sampling.taps_at(at, method, alpha) for at in positions]
+    if exclude_outside and sampling.method_named(method) == "cubic":
+        taps = list(map(_without_outside, taps, sizes))
     return sampling.weighted_sum(lambda at: read(at).astype(sampling.working_type(data.dtype)), taps)
 
 
@@ -83,7 +82,7 @@ def _resize(default_layout: str) -> Callable[..., Tensor]:
         extrapolation_value: float = 0.0,
         out_dtype: Any = None,
         output_shape: Sequence[Any] | None = None,
-    ) -> Tensor:
+    ) -> Any:
         axes, mode, dtype = space_axes(layout), coordinate_transformation_mode, sampling.working_type(data.dtype)
         if len(size) != len(axes) or data.ndim != sum(map(str.isalpha, layout)):
             raise ArgumentError(f"the layout {layout} does not fit {data} and the size {size}")
@@ -105,10 +104,9 @@ def _resize(default_layout: str) -> Callable[..., Tensor]:
                 value = sample([_position(mode, *each, dtype) for each in scales])
             return value.astype(out_dtype or data.dtype)
 
-        result: Tensor = compute(output_shape or with_values(data.shape, axes, size), element, "resize", "injective")
-        return result
+        return compute(output_shape or with_values(data.shape, axes, size), element, "resize", "injective")
 
-    def with_or_without_roi(data: Tensor, *rest: Any, **named: Any) -> Tensor:
+    def with_or_without_roi(data: Tensor, *rest: Any, **named: Any) -> Any:
         """Up to TVM 0.8 the size came straight after the data. A roi is twice as long."""
         has_roi = "roi" in named or (rest and len(rest[0]) != len(space_axes(default_layout)))
         return resize(data, *rest, **named) if has_roi else resize(data, (), *rest, **named)
@@ -146,7 +144,7 @@ def crop_and_resize(
     method: str = "bilinear",
     extrapolation_value: float | None = None,
     out_dtype: Any = None,
-) -> Tensor:
+) -> Any:
     """Each box is the top, left, bottom and right of a part of image `box_indices[n]`, as fractions of its size."""
     axes, dtype = space_axes(layout), sampling.working_type(data.dtype)
     old = [data.shape[axis] for axis in axes]
@@ -161,5 +159,44 @@ def crop_and_resize(
         return _or_beyond_the_edge(value, places, old, extrapolation_value or 0).astype(out_dtype or data.dtype)
 
     shape = with_values(data.shape, [0, *axes], [box_indices.shape[0], *crop_size])
-    result: Tensor = compute(shape, element, "crop_and_resize", "injective")
-    return result
+    return compute(shape, element, "crop_and_resize", "injective")
+
+
+def _scaled(data: Tensor, scales: Sequence[float], layout: str, method: str, mode: str, shape: Any) -> Tensor:
+    axes = space_axes(layout)
+    if shape:
+        size = [shape[axis] for axis in axes]
+    else:
+        size = [_times(data.shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+    return resize3d(data, (), size, layout, method, mode)
+
+
+def _times(size: Any, scale: float) -> Any:
+    """A symbolic size can take a whole factor."""
+    return size * int(scale) if scale == int(scale) else math.floor(size * scale + 0.5)
+
+
+def upsampling(
+    data: Tensor,
+    scale_h: float,
+    scale_w: float,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+    output_shape: Any = None,
+) -> Tensor:
+    mode = "align_corners" if align_corners else "asymmetric"
+    return _scaled(data, (scale_h, scale_w), layout, method, mode, output_shape)
+
+
+def upsampling3d(
+    data: Tensor,
+    scale_d: float,
+    scale_h: float,
+    scale_w: float,
+    layout: str = "NCDHW",
+    method: str = "nearest_neighbor",
+    coordinate_transformation_mode: str = "half_pixel",
+    output_shape: Any = None,
+) -> Tensor:
+    return _scaled(data, (scale_d, scale_h, scale_w), layout, method, coordinate_transformation_mode, output_shape)

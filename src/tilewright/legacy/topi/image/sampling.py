@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilewright import te
-from tilewright.ir import Expr
-from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
+from tilewright.adapter import DType, Expr
 from tilewright.legacy.error import ArgumentError
 
 _METHODS = {
@@ -33,7 +31,7 @@ class Position(NamedTuple):
     @staticmethod
     def of_float(place: Expr) -> "Position":
         whole = te.floor(place)
-        return Position(te.cast(whole, dt.INT32), place - whole)
+        return Position(te.cast(whole, "int32"), place - whole)
 
 
 class Tap(NamedTuple):
@@ -49,7 +47,7 @@ def method_named(method: str) -> str:
 
 def working_type(dtype: DType) -> DType:
     """A float type that holds the data."""
-    return dt.promote(dtype, dt.FLOAT32)
+    return DType("float32" if DType("float32").holds(dtype) else "float64")
 
 
 def nearest(at: Position, rounding: str) -> Any:
@@ -66,12 +64,10 @@ def nearest(at: Position, rounding: str) -> Any:
     return te.if_then_else(goes_up[rounding], at.whole + 1, at.whole)
 
 
-def linear_taps(at: Position) -> list[Tap]:
-    return [Tap(at.whole, 1 - at.fraction), Tap(at.whole + 1, at.fraction)]
-
-
-def cubic_taps(at: Position, alpha: float) -> list[Tap]:
-    """Keys' kernel, which has one formula up to a distance of 1 and another up to 2."""
+def taps_at(at: Position, method: str, alpha: float) -> list[Tap]:
+    """The cubic method is Keys' kernel, which has one formula up to a distance of 1 and another up to 2."""
+    if method_named(method) == "linear":
+        return [Tap(at.whole, 1 - at.fraction), Tap(at.whole + 1, at.fraction)]
 
     def near(distance: Expr) -> Any:
         return ((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor
-from tilewright.ir import dtype as dt
+from tilewright.adapter import Expr
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import compute
 from tilewright.legacy.topi.image import sampling
-from tilewright.legacy.topi.image.sampling import Position
+from tilewright.te import Tensor
 
 _CUBIC_ALPHA = -0.75
 
@@ -63,12 +62,8 @@ def grid_sample(
 
         places = [place(grid(n, len(sizes) - 1 - axis, *point), size) for axis, size in enumerate(sizes)]
         if sampling.method_named(method) == "nearest":
-            return read([te.cast(te.nearbyint(each), dt.INT32) for each in places]).astype(data.dtype)
-        positions = [Position.of_float(each) for each in places]
-        if sampling.method_named(method) == "linear":
-            taps = [sampling.linear_taps(at) for at in positions]
-        else:
-            taps = [sampling.cubic_taps(at, _CUBIC_ALPHA) for at in positions]
+            return read([te.cast(te.nearbyint(each), "int32") for each in places]).astype(data.dtype)
+        taps = [sampling.taps_at(sampling.Position.of_float(each), method, _CUBIC_ALPHA) for each in places]
         return sampling.weighted_sum(read, taps).astype(data.dtype)
 
     return compute((*data.shape[:2], *grid.shape[2:]), lambda *i: element(*i), tag="grid_sample")

@@ -5,31 +5,30 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor, define
-from tilewright.ir import dtype as dt
-from tilewright.ir.row_major import unravel
+from tilewright.adapter import Expr, broadcast_read, broadcast_shape, some_axes, unravel
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import compute, elementwise, reduce_axis, stage
 from tilewright.legacy.topi import pointwise, reduction
 from tilewright.legacy.topi.transform import reshape
-from tilewright.ops.arguments import one_axis, replaced, some_axes
+from tilewright.legacy.topi.windows import flipped, without
+from tilewright.te import Tensor
 
 
 def _product(a: Tensor, b: Tensor, out_dtype: Any, flip_a: bool, flip_b: bool, kind: str, axes: str = "") -> Any:
-    name, dtype = f"T_{kind}_{'NT'[flip_a]}{'NT'[flip_b]}", out_dtype or a.dtype
-    rows, inner = a.shape[-2:][:: -1 if flip_a else 1]
-    other, columns = b.shape[-2:][:: -1 if flip_b else 1]
+    name, dtype = f"T_{kind}_{'T' if flip_a else 'N'}{'T' if flip_b else 'N'}", out_dtype or a.dtype
+    (rows, inner), (other, columns) = flipped(a.shape[-2:], flip_a), flipped(b.shape[-2:], flip_b)
     if isinstance(inner, int) and isinstance(other, int) and inner != other:
         raise ArgumentError(f"{name} cannot multiply {a} by {b}")
     k = reduce_axis((0, inner), "k")
 
     def element(*i: Expr) -> Any:
-        left = define.broadcast_read(a, [*i[:-2], *((k.var, i[-2]) if flip_a else (i[-2], k.var))])
-        right = define.broadcast_read(b, [*i[:-2], *((i[-1], k.var) if flip_b else (k.var, i[-1]))])
+        *batch, row, column = i
+        left = broadcast_read(a, [*batch, *flipped((row, k.var), flip_a)])
+        right = broadcast_read(b, [*batch, *flipped((k.var, column), flip_b)])
         return operation.sum(left.astype(dtype) * right.astype(dtype), k)
 
-    shape = (*define.broadcast_shape([a.shape[:-2], b.shape[:-2]], name), rows, columns)
+    shape = (*broadcast_shape([a.shape[:-2], b.shape[:-2]], name), rows, columns)
     tag = "dense" if name == "T_matmul_NT" else kind
     return compute(shape, element, name, tag, {"layout_free_placeholders": [b]}, axes.split())
 
@@ -66,19 +65,19 @@ def sparse_dense(
 ) -> Any:
     """The dense matrix times the transpose of a CSR or BSR one; or, with `sparse_lhs`, the transpose of that."""
     rows, groups = dense_data.shape[0], sparse_indptr.shape[0] - 1
-    side, step = ("lhs", -1) if sparse_lhs else ("rhs", 1)
+    side = "lhs" if sparse_lhs else "rhs"
 
     def stored(group: Expr) -> tuple[Any, Any]:
         offset = reduce_axis((0, sparse_indptr[group + 1] - sparse_indptr[group]), "elem_idx")
         return offset, sparse_indptr[group] + offset
 
     def plain(*i: Expr) -> Any:
-        row, group = i[::step]
+        row, group = flipped(i, sparse_lhs)
         offset, entry = stored(group)
         return operation.sum(sparse_data[entry] * dense_data[row, sparse_indices[entry]], offset)
 
     if sparse_data.ndim == 1:
-        return stage((rows, groups)[::step], plain, "compute", f"sparse_dense_sp_{side}_csrmm", "i row")
+        return stage(flipped((rows, groups), sparse_lhs), plain, "compute", f"sparse_dense_sp_{side}_csrmm", "i row")
     _, height, width = sparse_data.shape
 
     def block(*i: Expr) -> Any:
@@ -87,19 +86,19 @@ def sparse_dense(
         return operation.sum(sparse_data[entry, j, c] * dense_data[row, width * sparse_indices[entry] + c], [offset, c])
 
     def merged(*i: Expr) -> Any:
-        row, n = i[::step]
+        row, n = flipped(i, sparse_lhs)
         return blocks[n // height, n % height, row] if sparse_lhs else blocks[row, n // height, n % height]
 
     tag, shape = f"sparse_dense_sp_{side}_bsrmm", (groups, height, rows) if sparse_lhs else (rows, groups, height)
     blocks = stage(shape, block, "compute", f"{tag}_block", "nb_j j i" if sparse_lhs else "i nb_j j")
-    return stage((rows, groups * height)[::step], merged, "compute", tag, "m n")
+    return stage(flipped((rows, groups * height), sparse_lhs), merged, "compute", tag, "m n")
 
 
-def relu(x: Tensor) -> Tensor:
+def relu(x: Tensor) -> Any:
     return elementwise(lambda v: te.max(v, te.const(0, x.dtype)), x)
 
 
-def leaky_relu(x: Tensor, alpha: float) -> Tensor:
+def leaky_relu(x: Tensor, alpha: float) -> Any:
     return elementwise(lambda v: te.if_then_else(v > 0, v, v * te.const(alpha, x.dtype)), x)
 
 
@@ -118,22 +117,22 @@ def flatten(data: Tensor) -> Tensor:
 
 def _along(x: Tensor, axis: int, reducer: Any, term: Any, name: str, tag: str) -> Any:
     k = reduce_axis((0, x.shape[axis]), "k")
-    return compute(replaced(x.shape, axis), lambda *i: reducer(term(*i[:axis], k, *i[axis:]), k), name, tag)
+    return compute(without(x.shape, axis), lambda *i: reducer(term(*i[:axis], k, *i[axis:]), k), name, tag)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Any:
-    n, tag = one_axis("softmax", axis, x.ndim), "softmax_output"
+    (n,), tag = some_axes("softmax", [axis], x.ndim), "softmax_output"
     peak = _along(x, n, operation.max, x, "T_softmax_maxelem", tag)
-    exp = compute(x.shape, lambda *i: te.exp(x(*i) - peak(*replaced(i, n))), "T_softmax_exp", tag)
+    exp = compute(x.shape, lambda *i: te.exp(x(*i) - peak(*without(i, n))), "T_softmax_exp", tag)
     total = _along(x, n, operation.sum, exp, "T_softmax_expsum", tag)
-    return compute(x.shape, lambda *i: exp(*i) / total(*replaced(i, n)), "T_softmax_norm", tag, {"axis": n})
+    return compute(x.shape, lambda *i: exp(*i) / total(*without(i, n)), "T_softmax_norm", tag, {"axis": n})
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Any:
-    n, tag = one_axis("log_softmax", axis, x.ndim), "log_softmax_output"
+    (n,), tag = some_axes("log_softmax", [axis], x.ndim), "log_softmax_output"
     peak = _along(x, n, operation.max, x, "T_softmax_maxelem", tag)
-    total = _along(x, n, operation.sum, lambda *i: te.exp(x(*i) - peak(*replaced(i, n))), "compute", tag)
-    return compute(x.shape, lambda *i: x(*i) - peak(*replaced(i, n)) - te.log(total(*replaced(i, n))), tag=tag)
+    total = _along(x, n, operation.sum, lambda *i: te.exp(x(*i) - peak(*without(i, n))), "compute", tag)
+    return compute(x.shape, lambda *i: x(*i) - peak(*without(i, n)) - te.log(total(*without(i, n))), tag=tag)
 
 
 def batch_norm(
@@ -149,9 +148,9 @@ def batch_norm(
     training: bool | None = None,
     momentum: float | None = None,
 ) -> list[Any]:
-    channel = one_axis("batch_norm", 1 if axis is None else axis, data.ndim)
+    (channel,) = some_axes("batch_norm", [1 if axis is None else axis], data.ndim)
     shape = [size if n == channel else 1 for n, size in enumerate(data.shape)]
-    others, momentum = replaced(range(data.ndim), channel), 0.1 if momentum is None else momentum
+    others, momentum = without(range(data.ndim), channel), 0.1 if momentum is None else momentum
 
     def average(x: Tensor) -> Any:
         return reduction.sum(x, others) / te.cast(math.prod(data.shape[n] for n in others), data.dtype)
@@ -169,13 +168,13 @@ def batch_norm(
 
 def layer_norm(data: Tensor, gamma: Tensor, beta: Tensor | None, axis: Sequence[int], epsilon: float = 1e-5) -> Tensor:
     axes = sorted(some_axes("layer_norm", axis, data.ndim))
-    wide = dt.FLOAT64 if data.dtype == dt.FLOAT64 else dt.FLOAT32
+    wide = "float64" if data.dtype == "float64" else "float32"
     both = operation.comm_reducer(lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *_: (0, 0), "sum")
 
     def offset(*i: Any) -> Any:
         """The two sums cancel in the variance. Taken from the row's first element, and wide, they keep their digits."""
         first = data(*(0 if n in axes else v for n, v in enumerate(i)))
-        return data(*i).astype(dt.FLOAT64) - first.astype(dt.FLOAT64)
+        return data(*i).astype("float64") - first.astype("float64")
 
     sums = reduction.fold(data, axes, False, lambda v, k: both((v, v * v), k), "_red_temp", "comm_reduce_idx", offset)
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor
+from tilewright.adapter import Expr
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import reduce_axis, stage
-from tilewright.legacy.topi.nn.convolution import pad
-from tilewright.legacy.topi.nn.utils import get_pad_tuple, per_dimension, space_axes, with_values
+from tilewright.legacy.topi.windows import get_pad_tuple, pad, per_dimension, space_axes, with_values
+from tilewright.te import Tensor
 
 
 def _pooled(
@@ -50,9 +50,8 @@ def _pool(default_layout: str) -> Callable[..., Tensor]:
         offsets = [reduce_axis((0, taps[d]), f"rv{d}") for d in space]
 
         def window(i: Sequence[Expr]) -> Any:
-            return padded(
-                *with_values(i, axes, [i[axes[d]] * strides[d] + offsets[d] * gaps[d] for d in space])
-            ), offsets
+            places = [i[axes[d]] * strides[d] + offsets[d] * gaps[d] for d in space]
+            return padded(*with_values(i, axes, places)), offsets
 
         def counted(d: int, position: Expr) -> Any:
             start, end = position * strides[d], before[d] + data.shape[axes[d]]
@@ -80,14 +79,14 @@ def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = 
     sizes = per_dimension(output_size, len(axes))
 
     def spans(i: Sequence[Expr]) -> list[tuple[Any, Any]]:
+        """The start and the length of the window on each axis. Its end is rounded up."""
         scales = [(i[axis], data.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)]
-        return [(p * old // new, -(-(p + 1) * old // new) - p * old // new) for p, old, new in scales]
+        return [(at * old // new, -(-(at + 1) * old // new) - at * old // new) for at, old, new in scales]
 
     def window(i: Sequence[Expr]) -> Any:
         offsets = [reduce_axis((0, length), f"rv{d}") for d, (_, length) in enumerate(spans(i))]
-        return data(
-            *with_values(i, axes, [start + k for (start, _), k in zip(spans(i), offsets, strict=True)])
-        ), offsets
+        places = [start + offset for (start, _), offset in zip(spans(i), offsets, strict=True)]
+        return data(*with_values(i, axes, places)), offsets
 
     shape = with_values(data.shape, axes, sizes)
     return _pooled("adaptive_pool", pool_type, shape, window, lambda i: math.prod(n for _, n in spans(i)))

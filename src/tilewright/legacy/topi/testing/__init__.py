@@ -18,6 +18,3 @@ from tilewright.legacy.topi.testing.targets import (
     dispatch, get_broadcast_schedule, get_conv2d_nchw_implement, get_elemwise_schedule, get_injective_schedule,
     get_reduce_schedule,
 )
-from tilewright.legacy.unsupported import left_out_of
-
-__getattr__ = left_out_of(__name__)

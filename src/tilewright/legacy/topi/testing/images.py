@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.topi.image.sampling import method_named
-from tilewright.legacy.topi.nn.utils import per_dimension, space_axes
+from tilewright.legacy.topi.windows import per_dimension, space_axes
 
 
 def _pool_axis(data: Any, axis: int, windows: Sequence[Sequence[int]], pool_type: str) -> Any:
@@ -18,9 +18,8 @@ def _pool_axis(data: Any, axis: int, windows: Sequence[Sequence[int]], pool_type
     pooled = []
     for window in windows:
         values = data.take([index for index in window if 0 <= index < data.shape[axis]], axis).astype(np.float64)
-        pooled.append(
-            values.max(axis, initial=-np.inf) if pool_type == "max" else values.sum(axis) / (len(window) or 1)
-        )
+        count = len(window) or 1
+        pooled.append(values.max(axis, initial=-np.inf) if pool_type == "max" else values.sum(axis) / count)
     return np.stack(pooled, axis)
 
 
@@ -41,7 +40,8 @@ def poolnd_python(
         size, reach = np_data.shape[axis], (kernel[n] - 1) * dilation[n] + 1
         padded = range(-padding_before[n], size + padding_after[n])
         steps = (len(padded) - reach) / strides[n]
-        starts = [padded.start + step * strides[n] for step in range((math.ceil if ceil_mode else int)(steps) + 1)]
+        last = math.ceil(steps) if ceil_mode else int(steps)
+        starts = [padded.start + step * strides[n] for step in range(last + 1)]
         counted = padded if count_include_pad else range(size)
         windows = [[at for at in range(start, start + reach, dilation[n]) if at in counted] for start in starts]
         np_data = _pool_axis(np_data, axis, windows, pool_type)

@@ -1,10 +1,18 @@
-"""TVM let a schedule inline or attach an argument. Here the caller gets every argument whole."""
+"""Whole schedules: the default one, and one that is made fit to build."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tilewright.ir import Tensor
-from tilewright.schedule import Schedule, Stage, steps
+from tilewright.ir import Dag, Tensor
+from tilewright.machine import Target
+from tilewright.schedule import Schedule, Stage, Step, steps
+from tilewright.search import default_schedule
+from tilewright.task import Task
+
+
+def default_steps(dag: Dag, target: Target) -> tuple[Step, ...]:
+    """The steps of the default schedule for the whole of `dag`, which `Schedule.apply` takes."""
+    return default_schedule(Task(dag, target)).steps
 
 
 def with_whole_arguments(schedule: Schedule, arguments: Iterable[object]) -> Schedule:
@@ -17,7 +25,8 @@ def with_whole_arguments(schedule: Schedule, arguments: Iterable[object]) -> Sch
             moved.add(stage)
         for tensor in stage.inputs:
             readers[schedule[tensor]].update(readers[stage] if stage.inlined and stage not in moved else [stage])
-    at_root, moves = {stage.number for stage in own | moved}, (steps.ComputeAt, steps.ComputeInline)
+    at_root = {stage.number for stage in own | moved}
+    moves = (steps.ComputeAt, steps.ComputeInline)
     kept = [step for step in schedule.steps if not (isinstance(step, moves) and step.stage in at_root)]
     return schedule if len(kept) == len(schedule.steps) else schedule.replay(schedule.outputs, kept)
 
