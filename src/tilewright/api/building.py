@@ -1,37 +1,29 @@
 """`tw.build`, `tw.lower` and `tw.partition`. None of them measures anything or writes a file."""
 
-import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
-from tilewright.api.definition import Definition, check_placeholders, checked_constants
-from tilewright.api.preference import current_preference
-from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel
-from tilewright.compiler import plain_loops
-from tilewright.errors import CallError, ScheduleError, needing_memory
-from tilewright.forking import delaying_forks
+from tilewright.api.builder import Builder, Path, Wanted, compiling
+from tilewright.api.definition import Definition, positions_in
+from tilewright.api.specializing import ModelKernel, Symbolic, SymbolicKernel, accept_optional_inputs
+from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish, resolve_layouts
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir.symbolic import Signature
-from tilewright.lower import format_function
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule
-from tilewright.program.choose import Chooser, Preference, default_program, schedule_program
-from tilewright.program.link import link
-from tilewright.records import Database
-from tilewright.runtime import Kernel
+from tilewright.program.choose import default_program
 from tilewright.schedule import Schedule
 from tilewright.target import resolve_target
+from tilewright.task import Task
 
 Computation = Sequence[Tensor | Expr] | Model
-Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
-Path = str | os.PathLike[str]
+#: A computation together with its constants.
+Defined = Definition | Symbolic | Model
 
 
-@needing_memory("to build the kernel")
-@delaying_forks()
+@compiling()
 def build(
     tensors: Computation,
     schedule: Wanted = None,
@@ -42,28 +34,35 @@ def build(
     constants: Mapping[Tensor, Any] | None = None,
     layouts: Wish = "auto",
 ) -> Any:
-    """Compile a list of tensors or a model to a kernel: `kernel(*inputs, out=None)` or `kernel.run({name: input})`.
+    """Compile a computation to native code. Nothing is measured, and no file is written.
 
-    With no `schedule`, each task takes its best record for this machine in `db`, and else its default schedule.
-    A placeholder named in `constants` is no longer an argument, and may be repacked now.
-    If some sizes are symbolic, code is made at the first call with each shape.
-    `layouts` is "auto", or for all nodes "defined", "channels_first" or "channels_last", or a dict by node.
+    ::
+
+        kernel = tw.build([a, b, c])
+        z = kernel(x, y)
+
+    :param tensors: A model from `tw.load_onnx`, or a list of tensors. The list's placeholders are the inputs, in
+        order, and its other tensors the outputs. A `te.var` in it is a number that each call passes.
+    :param schedule: How the loops are arranged. With None, each task takes its best record for this machine, and
+        else its default schedule. "default" ignores the records, and "naive" is the definition's plain serial loops.
+        A `Schedule` or a `ProgramSchedule` is used as it stands now: changing it later does not change the kernel.
+    :param db: The file of records. By default it is `$TILEWRIGHT_DB`, and else one in the user's data folder.
+    :param target: What to compile for, such as "llvm", "cuda" or a `Target`. By default it is this machine's CPU.
+    :param threads: How many threads the kernel uses on a CPU. By default, one for each core that the process may use.
+    :param constants: Arrays for some of the placeholders, as in `{b: y}`. These are no longer arguments: they are
+        copied or repacked once, now. Records depend on which they are, so give `tw.tune` the same ones.
+        A model's constants are its initializers.
+    :param layouts: The order of the dimensions of the tensors between layers. "auto" chooses by estimated time.
+        "defined", "channels_first" or "channels_last" applies to all nodes. A dict gives some nodes, by name,
+        one of those three or an order of their dimensions.
+    :return: A `Kernel`. If some sizes are not fixed, an object that is called like one, and compiles at the first
+        call with each shape. Its `specialize(*inputs)` gives the `Kernel` for one shape.
     """
-    builder = Builder(_checked(schedule, layouts), Database(db).path, resolve_target(target, threads), layouts)
-    if isinstance(tensors, Model):
-        refuse_constants(constants)
-        if not tensors.is_concrete:
-            return builder.model_kernel(tensors)
-        return builder.taking_optional_inputs(builder.kernel(Definition.of_graph(tensors.specialize())), tensors)
-    signature = Signature(tensors)
-    fixed = checked_constants(constants, signature.dag)
-    if signature.is_symbolic:
-        return builder.symbolic_kernel(Symbolic(signature, fixed))
-    return builder.kernel(Definition.of_dag(signature.dag, fixed))
+    builder = Builder.checked(target, threads, db, schedule, layouts)
+    return kernel_of(define(tensors, constants), builder)
 
 
-@needing_memory("to lower the computation")
-@delaying_forks()
+@compiling("to lower the computation")
 def lower(
     tensors: Computation,
     schedule: Wanted = "naive",
@@ -74,19 +73,26 @@ def lower(
     constants: Collection[Tensor] = (),
     layouts: Wish = "auto",
 ) -> str:
-    """The loop nest as text, before tails are peeled and loops unrolled. `schedule` means what it does to `build`."""
-    builder = Builder(_checked(schedule, layouts), Database(db).path, resolve_target(target, threads), layouts)
+    """The loops that a schedule makes of a computation, as text, before tails are peeled and loops unrolled.
+
+    Nothing is compiled, so the target need not be present.
+
+    :param tensors: A list of tensors or a model, as for `tw.build`.
+    :param schedule: As for `tw.build`, but by default the plain loops. Symbolic sizes need "naive" or a `Schedule`.
+    :param db: The file of records, which is read only if `schedule` is None.
+    :param target: The machine to schedule for. By default it is this machine's CPU.
+    :param threads: How many threads to schedule for.
+    :param constants: The placeholders that would be constants. Their values are not needed.
+    :param layouts: The order of the dimensions of the tensors between layers, as for `tw.build`.
+    """
+    builder = Builder.checked(target, threads, db, schedule, layouts)
     dag, fixed = _outline(tensors, constants)
     if dag.sizes and not (isinstance(schedule, Schedule) or schedule == "naive"):
         raise ScheduleError("an automatic schedule needs fixed sizes; lower these tensors with 'naive' or a Schedule")
-    plan = builder.schedule(dag, fixed)
-    scheduled = plan.scheduled_tasks(builder.target)
-    functions = [plain_loops(task, steps) for task, steps in scheduled]
-    return format_function(link(plan.program, functions) if plan.cuts else functions[0])
+    return builder.loops(Task(dag, builder.target, fixed))
 
 
-@needing_memory("to cut the computation into tasks")
-@delaying_forks()
+@compiling("to cut the computation into tasks")
 def partition(
     tensors: Computation,
     *,
@@ -95,10 +101,15 @@ def partition(
     layouts: Wish = "defined",
     target: str | Target | None = None,
 ) -> ProgramSchedule:
-    """The tasks that a computation is cut into, each with its plain schedule, to be inspected or scheduled by hand.
+    """Cut a computation into tasks, to read them or to schedule them by hand.
 
-    `cuts` are positions in `tw.Dag(tensors).ops`, or with `layouts` in the `ops` of the result's `program.dag`.
-    `constants` are placeholders, or their positions in `tensors`. `layouts="auto"` chooses them for `target`.
+    :param tensors: A list of tensors or a model, with fixed sizes.
+    :param cuts: The stages whose results are stored between tasks, by their positions in `tw.Dag(tensors).ops`, or
+        with `layouts` in the result's `program.dag.ops`. By default they are chosen as `tw.build` chooses them.
+    :param constants: The placeholders that would be constants, or their positions in `tensors`.
+    :param layouts: As for `tw.build`, but by default nothing is moved. "auto" cannot go with `cuts`.
+    :param target: The machine that `layouts="auto"` chooses for.
+    :return: A schedule that `tw.build` accepts, in which each task has its plain loops.
     """
     if not isinstance(cuts, Iterable | None):
         raise CallError(f"cuts must be a list of stages' positions, not {cuts!r}")
@@ -112,84 +123,35 @@ def partition(
     return ProgramSchedule(default_program(dag, fixed, resolve_target(target)))
 
 
-@dataclass(frozen=True)
-class Builder:
-    wanted: Wanted
-    db: Path
-    target: Target
-    layouts: Wish = "auto"
-    preference: Preference = field(default_factory=current_preference)
-
-    @needing_memory("to build the kernel")
-    @delaying_forks()
-    def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
-        return definition.kernel(self.schedule(definition.dag, definition.constants, from_nearest), self.target)
-
-    def schedule(self, dag: Dag, constants: Collection[int], from_nearest: bool = False) -> ProgramSchedule:
-        """The user's own schedule is copied, so that they are free to change it afterwards."""
-        if isinstance(self.wanted, ProgramSchedule):
-            return self.wanted.carried_to(dag, constants)
-        if isinstance(self.wanted, Schedule):
-            return ProgramSchedule(Program(dag, constants, ()), [_copy(self.wanted)])
-        if self.wanted is None:
-            with Database(self.db) as db:
-                chooser = Chooser(self.target, db, self.preference)
-                return chooser.schedules(chooser.program(dag, constants, self.layouts), from_nearest)
-        if self.wanted == "naive":
-            cuts = () if dag.sizes else None
-            return ProgramSchedule(Program(dag, constants, cuts, resolve_layouts(dag, self.layouts)))
-        return schedule_program(default_program(dag, constants, self.target, self.layouts), self.target)
-
-    def model_kernel(self, model: Model) -> ModelKernel:
-        return ModelKernel(model, lambda graph: self.kernel(Definition.of_graph(graph), from_nearest=True))
-
-    def taking_optional_inputs(self, kernel: Kernel, model: Model) -> Kernel:
-        """`kernel` has the model's initializers built in, so a call that replaces one goes to other code."""
-        if model.optional_inputs:
-            by_hand = isinstance(self.wanted, Schedule | ProgramSchedule)  # It fits only the graph it was made for.
-            kernel.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
-            kernel.run_with_optional = (replace(self, wanted=None) if by_hand else self).model_kernel(model).run
-        return kernel
-
-    def symbolic_kernel(self, symbolic: Symbolic) -> SymbolicKernel:
-        if isinstance(self.wanted, ProgramSchedule):
-            raise ScheduleError("a program's schedule is for fixed sizes, and these tensors have symbolic ones")
-        by_hand = _copy(self.wanted) if isinstance(self.wanted, Schedule) else None
-
-        def at(sizes: Mapping[Expr, int]) -> Kernel:
-            definition, schedule = symbolic.at(sizes, by_hand)
-            return replace(self, wanted=schedule or self.wanted).kernel(definition, from_nearest=True)
-
-        listings = {"dag": symbolic.signature.dag.__str__}
-        if by_hand:
-            loops = lower(symbolic.signature.arguments, by_hand, target=self.target, constants=symbolic.constants)
-            listings |= {"loops": lambda: loops, "schedule": by_hand.to_python}
-        return SymbolicKernel(symbolic, at, listings)
+def define(tensors: Computation, constants: object) -> Defined:
+    """The door through which a user's constants come."""
+    if isinstance(tensors, Model):
+        if constants:
+            raise CallError("constants= is for lists of tensors; a model's constants are its initializers")
+        return tensors
+    signature = Signature(tensors)
+    if constants is None:
+        constants = {}
+    if not isinstance(constants, Mapping):
+        raise CallError(f"constants must map placeholders to arrays, as in {{b: y}}, not be {type(constants).__name__}")
+    _check_placeholders(constants, signature.dag)
+    return Symbolic(signature, constants) if signature.is_symbolic else Definition.of_dag(signature.dag, constants)
 
 
-def _copy(schedule: Schedule) -> Schedule:
-    copy = Schedule.replay(schedule.outputs, schedule.steps)
-    copy.arguments = schedule.arguments
-    return copy
-
-
-def refuse_constants(constants: object) -> None:
-    if constants:
-        raise CallError("constants= is for lists of tensors; a model's constants are its initializers")
-
-
-def _checked(schedule: Any, layouts: object) -> Wanted:
-    named = isinstance(schedule, str) and schedule in ("naive", "default")
-    if not (named or isinstance(schedule, Schedule | ProgramSchedule | None)):
-        raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
-    if checked_wish(layouts) != "auto" and isinstance(schedule, Schedule | ProgramSchedule):
-        raise ScheduleError("a schedule brings its own layouts; give layouts= to tw.partition, or leave it out")
-    wanted: Wanted = schedule
-    return wanted
+def kernel_of(defined: Defined, builder: Builder) -> Any:
+    if isinstance(defined, Definition):
+        return builder.kernel(defined)
+    if isinstance(defined, Symbolic):
+        return SymbolicKernel(defined, builder)
+    if not defined.is_concrete:
+        return ModelKernel(defined, builder)
+    kernel = builder.kernel(Definition.of_graph(defined.specialize()))
+    accept_optional_inputs(kernel, defined, builder)
+    return kernel
 
 
 def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple[Dag, frozenset[int]]:
-    """The DAG and the positions of its constants, whose values are not needed."""
+    """The DAG and the positions of its constants, for those who do not need their values."""
     if isinstance(constants, Tensor) or not isinstance(constants, Iterable | None):
         raise CallError(f"constants must be a list of placeholders, not {constants!r}")
     if isinstance(tensors, Model):
@@ -198,7 +160,13 @@ def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple
     else:
         dag = Signature(tensors).dag
     by_position = dict(enumerate(dag.arguments))
-    named = [by_position.get(entry, entry) if isinstance(entry, int) else entry for entry in constants or ()]
-    check_placeholders(named, dag)
-    fixed = set(named)
-    return dag, frozenset(position for position, tensor in by_position.items() if tensor in fixed)
+    placeholders = [by_position.get(entry, entry) if isinstance(entry, int) else entry for entry in constants or ()]
+    _check_placeholders(placeholders, dag)
+    return dag, positions_in(dag, set(placeholders))
+
+
+def _check_placeholders(constants: Iterable[object], dag: Dag) -> None:
+    inputs = set(dag.inputs)
+    for tensor in constants:
+        if not isinstance(tensor, Tensor) or tensor not in inputs:
+            raise CallError(f"the constant {tensor!r} is not one of the placeholders in the list of tensors")

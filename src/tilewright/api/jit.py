@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tilewright.api.building import Builder, Path
+from tilewright.api.builder import Builder, Path, compiling
 from tilewright.api.definition import Definition
 from tilewright.api.specializing import KEPT_KERNELS
 from tilewright.api.tracing import Description, TensorGiven, describe, name_of, objects_in, trace
@@ -17,12 +17,9 @@ from tilewright.api.values import is_same
 from tilewright.api.watching import Watch
 from tilewright.caching import Recent
 from tilewright.errors import CallError, DefinitionError
-from tilewright.forking import delaying_forks
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
-from tilewright.records import Database
 from tilewright.runtime import Kernel
-from tilewright.target import resolve_target
 
 if TYPE_CHECKING:
     from tilewright.api.results import TuneResult
@@ -154,10 +151,10 @@ class JitFunction:
             )
         return _Traced(objects, watch, variants.kernels.get(dag.to_json(), lambda: self._build(dag)))
 
-    @delaying_forks()
+    @compiling()
     def _build(self, dag: Dag) -> Kernel:
-        builder = Builder(None, Database(self._db).path, resolve_target(self._target, self._threads))
-        return builder.kernel(Definition.of_dag(dag, {}), from_nearest=True)
+        builder = Builder.checked(self._target, self._threads, self._db)
+        return builder.kernel(Definition.of_dag(dag), from_nearest=True)
 
 
 class _Traced(NamedTuple):

@@ -1,16 +1,15 @@
-"""One tuning run, from the start of its workers to the timing of the whole."""
+"""One tuning run, from the building of the default to the timing of the whole."""
 
 import functools
 import time
+from collections.abc import Callable
 
 from tilewright.api.contest import Contest, Outcome
-from tilewright.api.definition import Definition
 from tilewright.api.progress import Progress
 from tilewright.api.results import TaskResult, TuneResult
-from tilewright.api.timing import TaskTimer, time_whole
+from tilewright.api.timing import TaskTimer, time_naive
+from tilewright.api.workload import Workload
 from tilewright.measure import Measurer
-from tilewright.measure.inputs import Samples
-from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.program.budget import Budget
 from tilewright.program.choose import schedule_of
 from tilewright.program.job import Job, Search
@@ -22,66 +21,50 @@ BUILD_MARGIN = 1.2  # Tuned schedules tend to be unrolled further than default o
 
 
 class Run:
+    """It is told what to tune, how to search, for how long, where to measure, and whom to tell."""
+
     def __init__(
-        self,
-        definition: Definition,
-        program: Program,
-        inputs: Samples,
-        measurer: Measurer,
-        budget: Budget,
-        search: Search,
+        self, workload: Workload, search: Search, budget: Budget, measurer: Measurer, progress: Progress
     ) -> None:
-        self._definition, self._program, self._inputs = definition, program, inputs
-        self._measurer, self._target, self._stopwatch = measurer, measurer.target, measurer.stopwatch
-        self._budget, self._search = budget, search
-        self._jobs: dict[Part, Job] = {}
+        self._workload, self._search, self._budget = workload, search, budget
+        self._measurer, self._stopwatch, self._progress = measurer, measurer.stopwatch, progress
+        self._jobs: list[Job] = []
         self._curve = [(0.0, 1.0)]  # Seconds, and the whole's time as a fraction of the default's.
 
-    def tune(self, db: Database, progress: Progress) -> TuneResult:
-        progress.show("building")
+    def tune(self, db: Database) -> TuneResult:
+        self._progress.show("building")
         start = time.monotonic()
-        self._jobs = {part: Job(part, self._target, db, *self._samples(part)) for part in self._program.tunable}
-        contest = Contest(self._definition, self._program, self._inputs, self._measurer, self._budget, db)
-        interrupted = self._search_tasks(progress, contest, BUILD_MARGIN * (time.monotonic() - start))
+        self._jobs = [self._workload.job(part, db) for part in self._workload.program.tunable]
+        contest = Contest(self._workload, self._jobs, self._stopwatch, self._budget, db)
+        interrupted = self._search_tasks(contest, build_seconds=BUILD_MARGIN * (time.monotonic() - start))
         self._measurer.close()
 
-        progress.show("timing")
-        return self._result(contest.decide(self._jobs, interrupted), interrupted)
+        self._progress.show("timing")
+        return self._result(contest.decide(in_haste=interrupted), interrupted)
 
-    def _samples(self, part: Part) -> tuple[Samples, Samples]:
-        """What is known of a task's arrays. Of a program's constants, only indices and masks bear on the time."""
-        definition = self._definition
-        if not self._program.cuts:
-            return self._inputs, list(definition.constants.values())
-        given = dict(zip(definition.inputs, self._inputs or (), strict=False))
-        tensors = list(enumerate(self._program.arguments_of(part)[: len(part.dag.inputs)]))
-        fixed = [tensor for position, tensor in tensors if position in part.constants]
-        return (
-            [given.get(tensor) for position, tensor in tensors if position not in part.constants],
-            [None if tensor.dtype.is_float else definition.value_of(tensor) for tensor in fixed],
-        )
-
-    def _search_tasks(self, progress: Progress, contest: Contest, build_seconds: float) -> bool:
+    def _search_tasks(self, contest: Contest, build_seconds: float) -> bool:
         """Returns whether Ctrl-C cut the search short."""
-        jobs, budget = list(self._jobs.values()), self._budget
-        choosing = len(jobs) > 1 and budget.trials > 0 and budget.seconds >= CEILINGS_FROM_SECONDS
+        jobs, budget = self._jobs, self._budget
 
         def changed(job: Job) -> None:
             if not any(other.is_open for other in jobs):
                 return
             default, best = scheduler.totals()
-            if best / default != self._curve[-1][1]:
+            _, last_fraction = self._curve[-1]
+            if best / default != last_fraction:
                 self._curve.append((budget.elapsed, best / default))
-            progress.show(job.part.name, (default, best))
+            self._progress.show(job.part.name, (default, best))
 
-        def afterwards() -> float:
-            return build_seconds + contest.seconds(scheduler.totals()[0])
+        def seconds_afterwards() -> float:
+            default, _ = scheduler.totals()
+            return build_seconds + contest.seconds(default)
 
         scheduler = TaskScheduler(jobs, self._measurer, self._search, budget, None, changed)
         try:
-            if choosing:
-                scheduler.ceilings = self._stopwatch.ceilings(self._target)
-            scheduler.run(afterwards)
+            # They serve only to choose between tasks.
+            if len(jobs) > 1 and budget.trials > 0 and budget.seconds >= CEILINGS_FROM_SECONDS:
+                scheduler.ceilings = self._stopwatch.ceilings(self._workload.target)
+            scheduler.run(seconds_afterwards)
             return False
         except KeyboardInterrupt:
             pass  # Leaving this block lets go of the requests that were under way.
@@ -89,44 +72,38 @@ class Run:
         return True
 
     def _result(self, outcome: Outcome, interrupted: bool) -> TuneResult:
-        definition, program, inputs, target = self._definition, self._program, self._inputs, self._target
-        stopwatch, default, best = self._stopwatch, outcome.default, outcome.best
-
-        @functools.cache
-        def time_naive() -> Timing:
-            naive = definition.kernel(ProgramSchedule(program), target)
-            return time_whole(stopwatch, definition, [naive], inputs, 0.3)[0]
-
-        def task_result(job: Job) -> TaskResult:
-            timer, chosen = TaskTimer(stopwatch, job, self._search.cold), outcome.records.get(job.part, job.default)
-            known = job.timings_of(chosen) if program.cuts else (default, best)
-            return TaskResult(
-                job.part.name,
-                tuple(job.part.nodes),
-                job.part.count,
-                job.task,
-                schedule_of(chosen, job.task),
-                job.trials,
-                timer.naive if program.cuts else time_naive,
-                lambda: timer.default_and(chosen),
-                known,
-            )
-
-        tasks = tuple(map(task_result, self._jobs.values()))
+        naive = functools.cache(functools.partial(time_naive, self._workload, self._stopwatch))
+        tasks = tuple(self._task_result(job, outcome, naive) for job in self._jobs)
         seconds = self._budget.elapsed
-        history = (*((when, ratio * default.median) for when, ratio in self._curve), (seconds, best.median))
+        history = [(when, fraction * outcome.default.median) for when, fraction in self._curve]
+        history.append((seconds, outcome.best.median))
         return TuneResult(
-            kernel=outcome.kernel,
-            schedule=outcome.schedule.simplest(),
+            kernel=outcome.winner.kernel,
+            schedule=outcome.winner.schedule.simplest(),
             trials=self._budget.trials_spent,
             seconds=seconds,
-            target=target,
-            default=default,
-            best=best,
+            target=self._workload.target,
+            default=outcome.default,
+            best=outcome.best,
             tasks=tasks,
-            history=history,
+            history=tuple(history),
             interrupted=interrupted,
             rejected=outcome.rejected,
-            _time_naive=time_naive,
-            _stopwatch=stopwatch,
+            _time_naive=naive,
+            _stopwatch=self._stopwatch,
+        )
+
+    def _task_result(self, job: Job, outcome: Outcome, time_naive_whole: Callable[[], Timing]) -> TaskResult:
+        chosen = outcome.winner.records.get(job.part, job.default)
+        timer, is_whole = TaskTimer(job, self._stopwatch), not self._workload.program.cuts
+        return TaskResult(
+            name=job.part.name,
+            nodes=tuple(job.part.nodes),
+            count=job.part.count,
+            task=job.task,
+            schedule=schedule_of(chosen, job.task),
+            trials=job.trials,
+            _time_naive=time_naive_whole if is_whole else timer.naive,
+            _time_default_and_best=lambda: timer.default_and(chosen),
+            _from_run=(outcome.default, outcome.best) if is_whole else job.timings_of(chosen),
         )

@@ -2,24 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tilewright import display
+from tilewright.api.builder import Builder, own_copy
 from tilewright.api.carrying import carried
-from tilewright.api.definition import Definition
+from tilewright.api.definition import Definition, positions_in
 from tilewright.caching import Recent
-from tilewright.errors import CallError
+from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
 from tilewright.graph.formulas import Formulas
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature, passed_arrays
 from tilewright.ir.values import with_sign
+from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import as_sequence
 from tilewright.schedule import Schedule
+from tilewright.task import Task
 
 KEPT_KERNELS = 64
 KEPT_MODELS = 8  # Each has its own copy of the weights.
@@ -106,14 +110,21 @@ def _shapes(out: object) -> tuple[tuple[int, ...], ...]:
 
 
 class SymbolicKernel(Specializing):
-    def __init__(
-        self,
-        symbolic: Symbolic,
-        build: Callable[[Mapping[Expr, int]], Kernel],
-        listings: Mapping[str, Callable[[], str]],
-    ) -> None:
+    def __init__(self, symbolic: Symbolic, builder: Builder) -> None:
+        if isinstance(builder.wanted, ProgramSchedule):
+            raise ScheduleError("a program's schedule is for fixed sizes, and these tensors have symbolic ones")
+        self._symbolic, self._builder, dag = symbolic, builder, symbolic.signature.dag
+        self._by_hand = own_copy(builder.wanted) if isinstance(builder.wanted, Schedule) else None
+        listings = {"dag": dag.__str__}
+        if self._by_hand:
+            loops = builder.loops(Task(dag, builder.target, positions_in(dag, symbolic.constants)))
+            listings |= {"loops": lambda: loops, "schedule": self._by_hand.to_python}
         super().__init__(symbolic.input_names, KEPT_KERNELS, listings)
-        self._symbolic, self._build = symbolic, build
+
+    def _build(self, sizes: Mapping[Expr, int]) -> Kernel:
+        definition, schedule = self._symbolic.at(sizes, self._by_hand)
+        builder = replace(self._builder, wanted=schedule) if schedule else self._builder
+        return builder.kernel(definition, from_nearest=True)
 
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
@@ -129,18 +140,29 @@ def _sizing(entry: Tensor | Expr, value: Any) -> object:
 
 
 class ModelKernel(Specializing):
-    def __init__(self, model: Model, build: Callable[[Formulas], Kernel]) -> None:
+    def __init__(self, model: Model, builder: Builder) -> None:
         super().__init__(model.input_names, KEPT_MODELS, {})
-        self._model, self._build = model, build
+        self._model, self._builder = model, builder
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         """An optional input that is given replaces its initializer, in code that is built for such calls."""
         if not isinstance(inputs, Mapping) or not self._model.overridden(inputs):
             return super().run(inputs)
-        graph = self._model.bind(inputs)
-        return self._kernels.get(graph, lambda: self._build(graph)).run(inputs)
+        return self._kernel(self._model.bind(inputs)).run(inputs)
 
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
         graph = self._model.bind(feeds)
-        return self._kernels.get(graph, lambda: self._build(graph)), [feeds[name] for name in graph.inputs]
+        return self._kernel(graph), [feeds[name] for name in graph.inputs]
+
+    def _kernel(self, graph: Formulas) -> Kernel:
+        return self._kernels.get(graph, lambda: self._builder.kernel(Definition.of_graph(graph), from_nearest=True))
+
+
+def accept_optional_inputs(kernel: Kernel, model: Model, builder: Builder) -> None:
+    """`kernel` has the model's initializers built in, so a call that replaces one goes to other code."""
+    if model.optional_inputs:
+        if isinstance(builder.wanted, Schedule | ProgramSchedule):  # It fits only the graph that it was made for.
+            builder = replace(builder, wanted=None)
+        kernel.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
+        kernel.run_with_optional = ModelKernel(model, builder).run

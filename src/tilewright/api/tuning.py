@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.api.building import Builder, Computation, Path, build, refuse_constants
-from tilewright.api.definition import Definition, checked_constants
-from tilewright.api.preference import current_preference
+from tilewright.api.builder import Builder, Path
+from tilewright.api.building import Computation, define, kernel_of
 from tilewright.api.progress import Progress
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
-from tilewright.api.specializing import Symbolic
+from tilewright.api.samples import sampled
+from tilewright.api.specializing import accept_optional_inputs
+from tilewright.api.workload import Workload
 from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.provenance import Provenance
 from tilewright.devices import device_of
@@ -21,18 +22,16 @@ from tilewright.errors import CallError, needing_memory
 from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish
 from tilewright.ir import Tensor
-from tilewright.ir.symbolic import Signature
 from tilewright.machine import Target
 from tilewright.measure import Measurer
-from tilewright.measure.inputs import Samples, given_arrays
+from tilewright.measure.inputs import given_arrays
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
 from tilewright.program.choose import Chooser
 from tilewright.program.job import Search
-from tilewright.program.recorded import best_record
+from tilewright.program.recorded import best_records
 from tilewright.records import Database
 from tilewright.search import CostModel, Rule, Space
-from tilewright.task import Task
 
 TASKS_LISTED = 12
 
@@ -57,58 +56,76 @@ def tune(
     cluster: object = None,
     layouts: Wish = "auto",
 ) -> TuneResult:
-    """Search for the fastest way to run a list of tensors or a model, and store what is found in `db`.
+    """Search for the fastest way to run a computation, by compiling, checking and timing many schedules.
 
-    The run ends when `seconds` or `trials` are spent (30 seconds if neither is given), when nothing is left to try,
-    or at Ctrl-C. A later run carries on from the records. `inputs` are samples to time with in place of random
-    ones, in order or by name; they also fix symbolic sizes. `only` tunes one task alone, given its name, a node's
-    name, or its number from 1. `space` replaces the automatic search space, and `rules` add to it.
-    `cost_model` orders the candidates: an object, or the file of a ranker that `tilewright dataset train` made.
-    With `cluster`, a Dask scheduler's address or a client, all timings are taken on its workers, for their hardware.
-    `layouts` means what it does to `build`.
+    Every trial is stored as a record. `tw.build` then uses the winners, and a later run carries on from them.
+    The run ends when its budget is spent or nothing is left to try. Ctrl-C ends it with the best so far. ::
+
+        result = tw.tune([a, b, c], seconds=10)
+        print(result.default, result.best)
+        z = result.kernel(x, y)
+
+    :param tensors: A list of tensors or a model, as for `tw.build`.
+    :param seconds: How long the run may take, with its start and its final timings. With no `trials` either, it is 30.
+    :param trials: How many schedules may be measured. 0 only times the default and the best record.
+    :param db: The file of records. By default it is `$TILEWRIGHT_DB`, and else one in the user's data folder.
+    :param seed: Seeds the search. Timings differ between runs, so its path can still differ.
+    :param target: What to tune for, which must be able to run here or on `cluster`. By default it is the CPU.
+    :param threads: How many threads the kernel uses on a CPU. Records are kept apart for each count.
+    :param constants: Arrays for the placeholders that never change, as for `tw.build`.
+    :param inputs: Samples to time with, in order or by name. Those left out, or None, are random. If some sizes are
+        not fixed, every input needs a sample, and their shapes are the ones that are tuned.
+    :param progress: Whether to show a line of progress on standard error. By default, in terminals and notebooks.
+    :param only: One task to tune alone, by its name, the name of one of its nodes, or its number from 1.
+        The result is then that task's, as a single kernel.
+    :param space: A function `space(choices)` that returns a schedule, or a list of them, to search in place of the
+        automatic space. The computation is then neither cut, unless `only` is given, nor laid out anew.
+    :param rules: Functions `rule(schedule, stage, choices)`, tried on each stage before the built-in rules.
+        A rule returns whether it has scheduled the stage.
+    :param cost_model: What picks the candidates that are worth measuring, in place of the built-in model: the file
+        that `tilewright dataset train` made, or an object with the methods `fit` and `predict`.
+    :param cluster: A Dask scheduler's address, or a client. All timings are then taken on its workers, and the result
+        is for their hardware.
+    :param layouts: The order of the dimensions of the tensors between layers, as for `tw.build`.
     """
     budget = Budget(seconds, trials)
-    search = _search(seed, space, rules, cost_model)
-    if checked_wish(layouts) not in ("auto", "defined") and search.spaces:
-        raise CallError("a space is written for the stages as they are defined, so it cannot go with layouts=")
-    layouts = "defined" if search.spaces else layouts
+    search = _checked_search(seed, space, rules, cost_model)
+    layouts = _checked_layouts(layouts, search)
     with Database(db) as records, Measurer.start(target, threads, cluster) as measurer:
-        machine = measurer.target
-        if isinstance(search.model, LearnedRanker):
-            if not device_of(machine).describes_nests:
-                raise CallError(f"a trained ranker orders schedules for CPUs, and the target is {machine}")
-            search.model.provenance.warn(Provenance.here(machine), "the cost model")
-        definition, samples, is_loose = _define(tensors, constants, inputs)
-        given_arrays(Task(definition.dag, machine, frozenset(definition.constants)), samples, None)
+        builder = Builder.checked(measurer.target, None, db, layouts=layouts)
+        _check_ranker(search, builder.target)
+        defined = define(tensors, constants)
+        definition, samples, is_one_case = sampled(defined, inputs)
+        task = definition.task(builder.target)
+        given_arrays(task, samples, None)  # A bad sample is refused before any work is done.
+
+        chooser = Chooser(builder.target, records, builder.preference)
         if search.spaces and only is None:
-            program = Program(definition.dag, definition.constants, ())
+            program = Program(task.dag, task.constants, ())
         else:
-            program = Chooser(machine, records, current_preference()).program(
-                definition.dag, definition.constants, layouts
-            )
-        search = dataclasses.replace(search, cold=_runs_cold(definition, program, machine))
-        was_cut = bool(program.cuts)
-        if only is not None:
-            part = _find(program, only)
-            if search.spaces and program.cuts:
-                _warn_if_laid_out(definition, machine, records)
-            if program.cuts:
-                definition, program, samples, is_loose = *_alone(definition, program, part), None, False
+            program = chooser.program(task.dag, task.constants, layouts)
+        whole = Workload.of(definition, samples, program, builder.target)
+        workload = whole if only is None else whole.only(_find_task(program, only))
+        if search.spaces and program.cuts:
+            _warn_if_laid_out(program, chooser)
+
         if trials == 0:  # It only times what is recorded.
             records.copy_if_read_only()
         records.create()
         with Progress(progress, budget) as display:
-            result = Run(definition, program, samples, measurer, budget, search).tune(records, display)
-    if is_loose:  # The kernel is to take what the definition does, at any sizes.
-        kernel = build(tensors, db=db, target=machine, constants=constants, layouts=layouts)
-        result = dataclasses.replace(result, kernel=kernel)
-    elif isinstance(tensors, Model) and (only is None or not was_cut):
-        Builder(None, Database(db).path, machine, layouts).taking_optional_inputs(result.kernel, tensors)
+            result = Run(workload, search, budget, measurer, display).tune(records)
+
+    # The whole's kernel is to take whatever `tw.build`'s would.
+    if workload is whole and is_one_case:
+        return dataclasses.replace(result, kernel=kernel_of(defined, builder))
+    if workload is whole and isinstance(defined, Model):
+        accept_optional_inputs(result.kernel, defined, builder)
     return result
 
 
-def _search(seed: Any, space: Any, rules: Any, model: Any) -> Search:
-    spaces = [] if space is None else list(space) if isinstance(space, list | tuple) else [space]
+def _checked_search(seed: Any, space: Any, rules: Any, model: Any) -> Search:
+    spaces = () if space is None else space
+    spaces = tuple(spaces) if isinstance(spaces, list | tuple) else (space,)
     if not isinstance(seed, numbers.Integral):
         raise CallError(f"the seed must be a whole number, not {seed!r}")
     if not all(map(callable, spaces)):
@@ -124,54 +141,22 @@ def _search(seed: Any, space: Any, rules: Any, model: Any) -> Search:
     return Search(int(seed) % 2**31, spaces, rules, model)
 
 
-def _define(tensors: Computation, constants: Any, inputs: Any) -> tuple[Definition, Samples, bool]:
-    """The computation at fixed sizes, the samples of its inputs, and whether the samples fixed those sizes."""
-    if isinstance(tensors, Model):
-        refuse_constants(constants)
-        if isinstance(inputs, Mapping) and (given := tensors.overridden(inputs)):
-            return *_define(tensors.with_inputs(*(entry.name for entry in given)), None, inputs)[:2], True
-        if inputs is None or tensors.is_concrete:
-            definition = Definition.of_graph(tensors.specialize())
-            return definition, _in_order(inputs, definition.input_names), False
-        feeds = dict(zip(tensors.input_names, _complete(inputs, tensors.input_names), strict=True))
-        graph = tensors.bind(feeds)
-        return Definition.of_graph(graph), [feeds[name] for name in graph.inputs], True
-    signature = Signature(tensors)
-    fixed = checked_constants(constants, signature.dag)
-    if not signature.is_symbolic:
-        definition = Definition.of_dag(signature.dag, fixed)
-        return definition, _in_order(inputs, definition.input_names), False
-    symbolic = Symbolic(signature, fixed)
-    samples = _complete(inputs, symbolic.input_names)
-    return symbolic.at(symbolic.sizes(samples))[0], symbolic.arrays(samples), True
+def _checked_layouts(layouts: Wish, search: Search) -> Wish:
+    if checked_wish(layouts) not in ("auto", "defined") and search.spaces:
+        raise CallError("a space is written for the stages as they are defined, so it cannot go with layouts=")
+    return "defined" if search.spaces else layouts
 
 
-def _in_order(inputs: Any, names: Sequence[str]) -> list[Any] | None:
-    """One entry for each input, which is None where a random array is to be made."""
-    if isinstance(inputs, Mapping):
-        if unknown := [name for name in inputs if name not in names]:
-            raise CallError(f"inputs= names {unknown[0]!r}, but the inputs are {list(names)}")
-        return [inputs.get(name) for name in names]
-    if inputs is not None and not (isinstance(inputs, list | tuple) and len(inputs) == len(names)):
-        raise CallError(f"inputs= takes a dict, or a list with an entry for each of {list(names)}")
-    return None if inputs is None else list(inputs)
+def _check_ranker(search: Search, target: Target) -> None:
+    if isinstance(search.model, LearnedRanker):
+        if not device_of(target).describes_nests:
+            raise CallError(f"a trained ranker orders schedules for CPUs, and the target is {target}")
+        search.model.provenance.warn(Provenance.here(target), "the cost model")
 
 
-def _complete(inputs: Any, names: Sequence[str]) -> list[Any]:
-    samples = _in_order(inputs, names)
-    if samples is None or any(sample is None for sample in samples):
-        raise CallError(f"tuning needs fixed sizes; pass inputs= with a sample for each of {list(names)}")
-    return samples
-
-
-def _runs_cold(definition: Definition, program: Program, target: Target) -> bool:
-    """Whether the other tasks' weights push a task's own out of the caches. The last level is shared with others."""
-    return bool(program.cuts) and sum(array.nbytes for array in definition.constants.values()) > target.l3_bytes // 4
-
-
-def _warn_if_laid_out(definition: Definition, target: Target, records: Database) -> None:
-    program = Chooser(target, records, current_preference()).program(definition.dag, definition.constants)
-    if program.layouts and any(best_record(part.task(target), records) for part in program.tunable):
+def _warn_if_laid_out(as_defined: Program, chooser: Chooser) -> None:
+    built = chooser.program(as_defined.source, as_defined.constants)
+    if built.layouts and best_records(built, chooser.target, chooser.db):
         warnings.warn(
             "this program was tuned under other layouts, and a space is for the stages as they are defined; "
             "build it with layouts='defined' to use what the space finds",
@@ -179,22 +164,13 @@ def _warn_if_laid_out(definition: Definition, target: Target, records: Database)
         )
 
 
-def _find(program: Program, wanted: object) -> Part:
-    parts = program.tunable
-    named = [part for part in parts if part.name == wanted] or [part for part in parts if wanted in list(part.nodes)]
-    numbered = [part for number, part in enumerate(parts, 1) if str(number) == str(wanted)]
-    if not (found := named or numbered):
-        listed = ", ".join(f"{number} {part.name!r}" for number, part in enumerate(parts[:TASKS_LISTED], 1))
-        more = f" and {len(parts) - TASKS_LISTED} more" if len(parts) > TASKS_LISTED else ""
+def _find_task(program: Program, wanted: object) -> Part:
+    numbered = list(enumerate(program.tunable, 1))
+    found = [part for _, part in numbered if part.name == wanted]
+    found += [part for _, part in numbered if wanted in list(part.nodes)]
+    found += [part for number, part in numbered if str(number) == str(wanted)]
+    if not found:
+        listed = ", ".join(f"{number} {part.name!r}" for number, part in numbered[:TASKS_LISTED])
+        more = f" and {len(numbered) - TASKS_LISTED} more" if len(numbered) > TASKS_LISTED else ""
         raise CallError(f"there is no task {wanted!r}; the tasks are {listed}{more}")
     return found[0]
-
-
-def _alone(definition: Definition, program: Program, part: Part) -> tuple[Definition, Program]:
-    """A task as a computation of its own, with the constants of its first call."""
-    tensors = program.arguments_of(part)
-    values = {part.dag.arguments[position]: definition.value_of(tensors[position]) for position in part.constants}
-    alone = Program(part.dag, part.constants, ())
-    [whole] = alone.parts
-    whole.name, whole.nodes = part.name, part.nodes
-    return Definition.of_dag(part.dag, values), alone

@@ -52,8 +52,7 @@ class _Build(NamedTuple):
 
 
 def layout_graph(model: Model, target: Target) -> Task:
-    definition = Definition.of_graph(model.specialize())
-    return Task(definition.dag, target, frozenset(definition.constants))
+    return Definition.of_graph(model.specialize()).task(target)
 
 
 def layout_rows(
@@ -67,7 +66,7 @@ def layout_rows(
         return
     builder, definition = _Builder(graph), graph.to_json()
     [default] = builder.build([{}])
-    rig = _Rig(graph, list(Definition.of_graph(model.specialize()).constants.values()), default.artifact)
+    rig = _Rig(graph, Definition.of_graph(model.specialize()).arrays, default.artifact)
     for start in range(0, len(new), COMPILED_TOGETHER):
         batch = new[start : start + COMPILED_TOGETHER]
         for draw, build in zip(batch, builder.build([draw.configuration for draw in batch]), strict=True):

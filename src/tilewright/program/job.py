@@ -28,15 +28,17 @@ class Search:
     spaces: Sequence[Space] = ()  # In place of the automatic one.
     rules: Sequence[Rule] = ()
     model: CostModel | LearnedRanker | None = None
-    cold: bool = False  # Whether a task's constants have left the caches by its next call.
 
 
 class Job:
     """Opening it costs a check and a timing of the default schedule, so one that never gets a turn stays closed."""
 
-    def __init__(self, part: Part, target: Target, db: Database, inputs: Samples, constants: Samples) -> None:
+    def __init__(
+        self, part: Part, target: Target, db: Database, inputs: Samples, constants: Samples, cold: bool = False
+    ) -> None:
         self.part, self.task, self._db = part, part.task(target), db
         self.inputs, self.constants = inputs, constants
+        self.cold = cold  # Whether its constants have left the caches by its next call.
         self.default = default_candidate(self.task)
         self.formula_seconds = estimate(*self.default.apply(self.task)).seconds
         self._record = best_record(self.task, db)
@@ -84,12 +86,12 @@ class Job:
         """None until it has been measured."""
         return self._bench.baseline.timing.median if self._bench else None
 
-    def headroom(self, seconds: float, ceilings: Ceilings | None, cold: bool) -> float:
+    def headroom(self, seconds: float, ceilings: Ceilings | None) -> float:
         """The fraction of `seconds` that the machine's arithmetic and bandwidth do not account for."""
         if ceilings is None:
             return 1.0
         sizes = {tensor: tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments}
-        from_memory = sum(sizes[tensor] for tensor in self.task.constant_tensors) if cold else 0
+        from_memory = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.cold else 0
         moving = from_memory / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
         return max(1 - max(self.task.dag.flops / ceilings.flops, moving) / seconds, LEAST_HEADROOM)
 
@@ -97,7 +99,7 @@ class Job:
         start, task = time.monotonic(), self.task
         spaces = search.spaces or [task_space(task, search.rules)]
         try:
-            bench = measurer.open(task, self.default, self.inputs, self.constants, search.cold)
+            bench = measurer.open(task, self.default, self.inputs, self.constants, self.cold)
         except TuningError as error:
             raise TuningError(f"task {self.part.name!r}: {error}") from error
         self.opening_seconds = time.monotonic() - start

@@ -104,7 +104,7 @@ class TaskScheduler:
 
         def gain_per_cost(job: Job, default_seconds: float) -> float:
             seconds = default_seconds * job.relative
-            hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self.ceilings, self._search.cold)
+            hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self.ceilings)
             hoped = max([hoped, *(1 - other.relative / job.relative for other in self._ahead_of(job))])
             fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING
             fraction += min(job.recent_gain / 2, MOST_REPEATED_GAIN)

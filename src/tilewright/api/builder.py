@@ -1,0 +1,102 @@
+"""From a definition to a kernel, by the options that `tw.build` was given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from tilewright.api.definition import Definition
+from tilewright.api.preference import current_preference
+from tilewright.compiler import plain_loops
+from tilewright.errors import ScheduleError, needing_memory
+from tilewright.forking import delaying_forks
+from tilewright.graph.layout.stages import Wish, checked_wish, resolve_layouts
+from tilewright.loading import load_artifact
+from tilewright.lower import format_function
+from tilewright.machine import Target
+from tilewright.program import Program, ProgramSchedule, compile_program
+from tilewright.program.choose import Chooser, Preference, default_program, schedule_program
+from tilewright.program.link import link
+from tilewright.records import Database
+from tilewright.runtime import Kernel
+from tilewright.schedule import Schedule
+from tilewright.target import resolve_target
+from tilewright.task import Task
+
+Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
+Path = str | os.PathLike[str]
+
+
+@contextmanager
+def compiling(purpose: str = "to build the kernel") -> Iterator[None]:
+    """Covers each way into the compiler: no thread forks meanwhile, and a lack of memory says what it was for."""
+    with needing_memory(purpose), delaying_forks():
+        yield
+
+
+@dataclass(frozen=True)
+class Builder:
+    """With no schedule `wanted`, each task's comes from `preference`, the records in `db` or its defaults."""
+
+    target: Target
+    db: Path
+    preference: Preference
+    wanted: Wanted
+    layouts: Wish
+
+    @staticmethod
+    def checked(
+        target: str | Target | None, threads: int | None, db: Path | None, schedule: Any = None, layouts: Any = "auto"
+    ) -> Builder:
+        """From a user's options. Whatever they leave to the surroundings is settled now, not when code is made."""
+        is_by_hand = isinstance(schedule, Schedule | ProgramSchedule)
+        is_named = isinstance(schedule, str) and schedule in ("naive", "default")
+        if not (is_by_hand or is_named or schedule is None):
+            raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
+        if checked_wish(layouts) != "auto" and is_by_hand:
+            raise ScheduleError("a schedule brings its own layouts; give layouts= to tw.partition, or leave it out")
+        return Builder(resolve_target(target, threads), Database(db).path, current_preference(), schedule, layouts)
+
+    @compiling()
+    def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
+        return compile_kernel(definition, self._schedule(definition.task(self.target), from_nearest), self.target)
+
+    def loops(self, whole: Task) -> str:
+        schedule = self._schedule(whole)
+        scheduled = schedule.scheduled_tasks(self.target)
+        functions = [plain_loops(task, steps) for task, steps in scheduled]
+        return format_function(link(schedule.program, functions) if schedule.cuts else functions[0])
+
+    def _schedule(self, whole: Task, from_nearest: bool = False) -> ProgramSchedule:
+        dag, constants = whole.dag, whole.constants
+        if isinstance(self.wanted, ProgramSchedule):
+            return self.wanted.carried_to(dag, constants)
+        if isinstance(self.wanted, Schedule):
+            return ProgramSchedule(Program(dag, constants, ()), [own_copy(self.wanted)])
+        if self.wanted == "naive":
+            cuts = () if dag.sizes else None
+            return ProgramSchedule(Program(dag, constants, cuts, resolve_layouts(dag, self.layouts)))
+        if self.wanted == "default":
+            return schedule_program(default_program(dag, constants, self.target, self.layouts), self.target)
+        with Database(self.db) as db:
+            chooser = Chooser(self.target, db, self.preference)
+            return chooser.schedules(chooser.program(dag, constants, self.layouts), from_nearest)
+
+
+def compile_kernel(definition: Definition, schedule: ProgramSchedule, target: Target) -> Kernel:
+    artifact = compile_program(schedule, target)
+    parameters = list(artifact.parameters)  # The arguments come first.
+    for position, name in enumerate(definition.names.values()):
+        parameters[position] = replace(parameters[position], name=name)
+    listings = {**artifact.listings, "schedule": schedule.simplest().to_python, "dag": definition.dag.__str__}
+    return load_artifact(replace(artifact, parameters=tuple(parameters), listings=listings), definition.arrays)
+
+
+def own_copy(schedule: Schedule) -> Schedule:
+    """So that the user is free to change theirs afterwards."""
+    copy = Schedule.replay(schedule.outputs, schedule.steps)
+    copy.arguments = schedule.arguments
+    return copy
