@@ -13,7 +13,8 @@ from onnx_cases import through_build, through_reference
 from onnx_models import floats, ints, model_of, normal
 
 from tilewright import ops
-from tilewright.errors import CallError, ModelImportError
+from tilewright.errors import CallError, ModelImportError, StorageError
+from tilewright.files.writing import check_output
 from tilewright.frontend import Value, load_onnx, operator, registry
 
 X, W = normal(2, 8), normal(8, 300)
@@ -88,6 +89,19 @@ def test_external_data_that_is_described_wrongly(tmp_path, key, value, message):
     (tmp_path / "other.bin").write_bytes(W.tobytes())
     with pytest.raises(ModelImportError, match=message):
         load_onnx(saved_apart(tmp_path / "model", **{key: value.format(root=tmp_path)}))
+
+
+def test_external_data_of_a_functions_default_is_not_replaced(tmp_path):
+    shift = "Shift <by: tensor = float[1] {1}> (a) => (b) { c = Constant<value: tensor = @by>() b = Add(a, c) }"
+    model = model_of("y = mine.Shift(x)", {"x": X}, functions=f'<domain: "mine", opset_import: ["": 17]> {shift}')
+    default = model.functions[0].attribute_proto[0].t
+    default.data_location = onnx.TensorProto.EXTERNAL
+    default.external_data.add(key="location", value="by.bin")
+    floats([5]).tofile(tmp_path / "by.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert_allclose(through_reference(load_onnx(tmp_path / "model.onnx"), {"x": X})["y"], X + 5)
+    with pytest.raises(StorageError, match="external data"):
+        check_output(tmp_path / "by.bin")
 
 
 def test_files_that_are_not_whole_models(tmp_path):

@@ -4,18 +4,20 @@ import json
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 
 from tilewright.cli.options import Db, Json
+from tilewright.display import counted
 from tilewright.errors import CallError, ScheduleError
 from tilewright.program.recorded import best_record
-from tilewright.records import Database, StoredTask
+from tilewright.records import Database, StoredTask, Trial
 from tilewright.report import plain
+from tilewright.report.names import sizes_text
 
 app = typer.Typer(help="List, inspect, merge, import and forget tuning records. With no command, list them.")
 
@@ -32,31 +34,38 @@ def _default(context: typer.Context, db: Db = None, as_json: Json = False) -> No
 def list_tasks(db: Db = None, as_json: Json = False) -> None:
     """List the tasks that have records."""
     with Database(db) as database:
-        rows = [(task, database.count(task), database.best(task)) for task in database.tasks()]
+        listed = [_Listed(task, database.count(task), database.best(task)) for task in database.tasks()]
     if as_json:
-        tasks = [
-            {field: getattr(task, field) for field in ("id", "name", "shapes", "key", "machine", "threads")}
-            | {"trials": count, "relative": best and best.relative}
-            | {"best_s": best.timing.median if best and best.samples else None}
-            for task, count, best in rows
-        ]
-        print(json.dumps({"path": str(database.path), "tasks": tasks}, indent=1))
+        print(json.dumps({"path": str(database.path), "tasks": [each.facts() for each in listed]}, indent=1))
         return
     console = Console()
-    console.print(plain(f"{database.path}: {len(rows) or 'no'} task{'s' * (len(rows) != 1)}"), soft_wrap=True)
-    for machine in dict.fromkeys(task.machine for task, _, _ in rows):
+    console.print(plain(f"{database.path}: {counted(len(listed), 'task') if listed else 'no tasks'}"), soft_wrap=True)
+    for machine in dict.fromkeys(each.task.machine for each in listed):
         table = Table("id", "task", "threads", "trials", "best", "gain", box=box.SIMPLE_HEAD)
         for column in table.columns:
-            column.justify, column.overflow = "left" if column.header == "task" else "right", "fold"
-        for task, count, best in rows:
-            if task.machine == machine:
-                shapes = " ".join("x".join(map(str, shape)) or "scalar" for shape in task.shapes)
-                label = plain(task.name) + plain(f"  {shapes}", "dim")
-                figures = (
-                    (str(best.timing), f"{1 / best.relative:.2f}x") if best and best.relative and best.samples else ()
-                )
-                table.add_row(str(task.id), label, str(task.threads), str(count), *figures)
+            column.justify = "left" if column.header == "task" else "right"
+            column.overflow = "fold"
+        for each in listed:
+            if each.task.machine == machine:
+                table.add_row(*each.cells())
         console.print(plain(machine, "bold"), table)
+
+
+class _Listed(NamedTuple):
+    task: StoredTask
+    trials: int
+    best: Trial | None
+
+    def facts(self) -> dict[str, object]:
+        facts = {field: getattr(self.task, field) for field in ("id", "name", "shapes", "key", "machine", "threads")}
+        seconds = self.best.timing.median if self.best and self.best.samples else None
+        return facts | {"trials": self.trials, "relative": self.best and self.best.relative, "best_s": seconds}
+
+    def cells(self) -> list[RenderableType]:
+        task, trials, best = self
+        label = plain(task.name) + plain(f"  {' '.join(map(sizes_text, task.shapes))}", "dim")
+        figures = [str(best.timing), f"{1 / best.relative:.2f}x"] if best and best.relative and best.samples else []
+        return [str(task.id), label, str(task.threads), str(trials), *figures]
 
 
 @app.command()

@@ -11,9 +11,8 @@ from typer import Argument, Exit, Option, Typer
 
 from tilewright import dataset
 from tilewright.cli.options import Cluster, Json, Shapes, TargetName, Threads
-from tilewright.cli.workload import load_workload
+from tilewright.cli.workload import check_sizing, is_function, load_workload
 from tilewright.display import counted, printable
-from tilewright.errors import CallError
 
 app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Collect measurements, and learn to predict them.")
 
@@ -81,15 +80,11 @@ def _print_collected(done: "dataset.Collected", folder: Path) -> None:
 
 
 def _sources(names: list[str], arguments: list[str], shapes: list[str]) -> Iterator["str | dataset.Source"]:
-    kernels = [name for name in names if name.rpartition(":")[0].endswith(".py") or name.endswith(".py")]
-    if arguments and not kernels:
-        raise CallError("--args is for file.py:function; give a model's input its shape with --shape NAME=1x128")
-    if shapes and set(names) <= {*kernels, "standard"}:
-        raise CallError("--shape is for ONNX models; give a function its sizes with --args")
+    check_sizing([name for name in names if name != "standard"], bool(arguments), bool(shapes))
     for name in names:
         if name == "standard":
             yield name
-        elif name in kernels:
+        elif is_function(name):
             for each in arguments or [""]:
                 yield dataset.Source(*load_workload(name, each, None), family=name.rpartition(":")[2])
         else:
@@ -116,20 +111,16 @@ def _lines(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield heading, ", ".join(f"{count} {name}" for name, count in facts[heading].items())
     yield "timings", f"{facts['timings']}, each beside one of the default; {facts['timed_once']} rows have only one"
     yield "noise", _distribution(facts["noise"])
-    yield (
-        "noisy",
-        f"{facts['timed_again']} timed again, of which {facts['noisy']} stayed above {facts['noisy_above']:.0%}",
-    )
+    limit = f"{facts['noisy_above']:.0%}"
+    yield "noisy", f"{facts['timed_again']} timed again, of which {facts['noisy']} stayed above {limit}"
     for heading in ("same steps", "same binary"):
         repeats = facts[heading.replace(" ", "_")]
         apart = f"; their times differ by {_distribution(repeats['disagreement'])}" if repeats["rows"] else ""
         yield heading, counted(repeats["rows"], "duplicate") + apart
     for origin in facts["origins"]:
         compiler = f"Tilewright {origin['tilewright_version']}, LLVM {origin['llvm_version']}"
-        yield (
-            "measured on",
-            f"{origin['machine']}, {counted(origin['threads'], 'thread')}, {compiler}: {origin['rows']}",
-        )
+        machine = f"{origin['machine']}, {counted(origin['threads'], 'thread')}"
+        yield "measured on", f"{machine}, {compiler}: {origin['rows']}"
 
 
 def _distribution(values: Mapping[str, float] | None) -> str:

@@ -1,7 +1,5 @@
 """`tilewright dataset train | evaluate | predict`: predictors of run time."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys
@@ -10,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from rich import box
 from rich.console import Console
@@ -18,14 +16,13 @@ from rich.table import Table
 from typer import Argument, Option
 
 from tilewright.cli.options import Json
+from tilewright.dataset import learn
+from tilewright.dataset.learn import Result, Sample, Split
 from tilewright.display import counted, printable
 from tilewright.errors import CallError
 from tilewright.extras import require
 from tilewright.files.writing import check_output
 from tilewright.report import plain
-
-if TYPE_CHECKING:
-    from tilewright.dataset.learn import Result, Sample, Split
 
 Data = Annotated[
     list[Path], Argument(metavar="DATA...", help="Data sets, TpuGraphs' .npz files, or folders of such files.")
@@ -40,7 +37,7 @@ Configurations = Annotated[
 Seed = Annotated[int, Option(min=0, max=2**30, metavar="N", help="Of the split and of the training.")]
 Steps = Annotated[int | None, Option(min=1, metavar="N", help="How many trees to grow, or batches for the network.")]
 _USUAL_SHARE = 0.2
-_HEADINGS = ("tau", "OPA", "top-1", "top-5", "top-10")
+_HEADINGS = {"tau": "tau", "opa": "OPA", "top1": "top-1", "top5": "top-5", "top10": "top-10"}  # By metric.
 
 
 def train(
@@ -56,9 +53,6 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a predictor on all the data, or on all but a part, on which it is then scored."""
-    from tilewright.dataset import learn
-    from tilewright.dataset.learn.evaluation import summary
-
     held = _HeldOut(graphs, families, configurations)
     learn.check_learner(learner)
     if held != _HeldOut():
@@ -67,14 +61,14 @@ def train(
     found = learn.read(data, collection)
     check_output(output)  # Now against the inputs too, and still before minutes of work.
     samples = learn.merged(found)
-    (split,) = held.splits(samples, seed) or [learn.Split(samples, [])]
+    (split,) = held.splits(samples, seed) or [Split(samples, [])]
     predictor = learn.train(split.train, learner, seed, steps)
     predictor.save(output)
     with warnings_shown():
         results = learn.evaluate([predictor], split.test)
     if as_json:
         sizes = {"graphs": len(split.train), "configurations": sum(map(len, split.train))}
-        scores = summary({seed: results}) if results else None
+        scores = learn.summary({seed: results}) if results else None
         print(json.dumps({"model": str(output), "learner": learner, **sizes, "held_out": scores}, indent=1))
         return
     print(f"Wrote {printable(str(output))}, trained on {_size(list(map(len, split.train)))}")
@@ -107,9 +101,6 @@ def evaluate(
     Without --model it trains them first, by default on 80% of the graphs. With --model it scores all the data, or the
     part that the same options held out of `train`.
     """
-    from tilewright.dataset import learn
-    from tilewright.dataset.learn.evaluation import summary
-
     held = _HeldOut(graphs, families, configurations, folds)
     if model and (learners or folds or steps or seeds > 1):
         raise CallError("--learner, --folds, --steps and --seeds are for training, so they do not go with --model")
@@ -121,15 +112,16 @@ def evaluate(
     require("scipy", "scoring a predictor")
     given = [learn.Predictor.load(model)] if model else []
     samples = learn.merged(learn.read(data, collection or (given[0].kind.collection if given else None)))
-    runs: dict[int, list[Result]] = {each: [] for each in range(seed, seed + seeds)}
+    runs: dict[int, list[Result]] = {run_seed: [] for run_seed in range(seed, seed + seeds)}
     with warnings_shown(), Console(stderr=True).status("") as status:
-        for each, results in runs.items():
-            for number, split in enumerate(held.splits(samples, each) or [learn.Split([], samples)], 1):
-                status.update(f"Seed {each}" + (f", fold {number} of {folds}" if folds else ""))
-                predictors = given or [learn.train(split.train, learner, each, steps) for learner in wanted]
-                results += learn.evaluate(predictors, [x.at_most(most or len(x), each) for x in split.test])
+        for run_seed, results in runs.items():
+            for fold, split in enumerate(held.splits(samples, run_seed) or [Split([], samples)], 1):
+                status.update(f"Seed {run_seed}" + (f", fold {fold} of {folds}" if folds else ""))
+                predictors = given or [learn.train(split.train, learner, run_seed, steps) for learner in wanted]
+                scored = [sample.at_most(most or len(sample), run_seed) for sample in split.test]
+                results += learn.evaluate(predictors, scored)
     if as_json:
-        print(json.dumps({"held_out": str(held) or None, **summary(runs)}, indent=1))
+        print(json.dumps({"held_out": str(held) or None, **learn.summary(runs)}, indent=1))
     else:
         title = f"Held out{' only if `train` had the same options' if model else ''}, {held}"
         _print_results(title if str(held) else "All the data, trained on or not", runs, by_family)
@@ -147,8 +139,6 @@ def predict(
     ] = None,
 ) -> None:
     """Order each graph's configurations, and write them as a Kaggle submission. The data needs no run times."""
-    from tilewright.dataset import learn
-
     predictors = [learn.Predictor.load(model) for model in models]
     with warnings_shown():
         graphs = learn.read(data, collection, prefix)
@@ -178,8 +168,6 @@ class _HeldOut:
         return f"{share:.0%} of the {'graphs' if self.graphs else 'configurations'}" if share else ""
 
     def splits(self, samples: list[Sample], seed: int) -> list[Split]:
-        from tilewright.dataset import learn
-
         if self.graphs is not None:
             return [learn.split_graphs(samples, self.graphs, seed)]
         if self.families is not None:
@@ -203,29 +191,27 @@ def _size(configurations: list[int]) -> str:
 
 
 def _print_results(title: str, runs: dict[int, list[Result]], by_family: bool) -> None:
-    from tilewright.dataset.learn import means
-
     console, pooled = Console(), [result for results in runs.values() for result in results]
     size = _size([result.configurations for result in next(iter(runs.values()))])
     seeds = f" for the first of {len(runs)} seeds" if len(runs) > 1 else ""
     console.print(plain(f"{title}: {size}{seeds}"), soft_wrap=True)
-    groups = {"": pooled}
-    if by_family:
-        groups |= {name: [x for x in pooled if x.family == name] for name in sorted({x.family for x in pooled})}
-    for heading, part in ("All configurations", ""), ("Fastest quarter", "quarter_"):
-        table = Table(heading, *_HEADINGS, box=box.SIMPLE_HEAD)
+    groups = {"": pooled} | (learn.by_family(pooled) if by_family else {})
+    for heading, prefix in ("All configurations", ""), ("Fastest quarter", "quarter_"):
+        table = Table(heading, *_HEADINGS.values(), box=box.SIMPLE_HEAD)
         for column in table.columns[1:]:
             column.justify, column.no_wrap = "right", True
         for family, results in groups.items():
-            for ranker, figures in means(results).items():
-                cells = [_cell(figures[part + name.lower().replace("-", "")], "top" in name) for name in _HEADINGS]
+            for ranker, figures in learn.means(results).items():
+                cells = [_cell(figures, prefix + metric) for metric in _HEADINGS]
                 table.add_row(plain(f"{family}: {ranker}" if family else ranker), *cells)
         console.print(table)
     if len(runs) > 1:
-        for ranker in [name for name in means(pooled) if name != "random"]:
-            taus = (_cell(means(results)[ranker]["tau"], percent=False) for results in runs.values())
+        for ranker in [name for name in learn.means(pooled) if name != "random"]:
+            taus = (_cell(learn.means(results)[ranker], "tau") for results in runs.values())
             console.print(plain(f"tau by seed, {ranker}: {', '.join(taus)}"), soft_wrap=True)
 
 
-def _cell(figure: float, percent: bool) -> str:
-    return "-" if math.isnan(figure) else f"{figure:.2%}" if percent else f"{figure:.3f}"
+def _cell(figures: dict[str, float], metric: str) -> str:
+    if math.isnan(figure := figures[metric]):
+        return "-"
+    return f"{figure:.2%}" if "top" in metric else f"{figure:.3f}"

@@ -82,14 +82,12 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Time the best recorded schedules without tuning, or show a saved run again."""
-    if workload.lower().endswith(".json"):
-        found = _read(Path(workload))
-        _check_reports(files or (), db)
-    else:
+    is_saved = workload.lower().endswith(".json")
+    found = _read(Path(workload)) if is_saved else load_workload(workload, args, shape)
+    _check_reports(files or (), db)
+    if isinstance(found, Workload):
         options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
-        loaded = load_workload(workload, args, shape)
-        _check_reports(files or (), db)
-        found = _run(loaded, naive, trials=0, **options)
+        found = _run(found, naive, trials=0, **options)
     _deliver(found, files or (), as_json)
 
 

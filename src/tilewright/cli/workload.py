@@ -20,18 +20,27 @@ class Workload(NamedTuple):
 
 
 def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> Workload:
-    file, _, function = source.rpartition(":")
-    if file.endswith(".py"):
-        if shapes:
-            raise CallError("--shape is for ONNX models; give a function its sizes with --args")
-        values, named = _parsed(arguments)
-        spelt = [*map(repr, values), *(f"{name}={value!r}" for name, value in named.items())]
-        return Workload(f"{function}({', '.join(spelt)})", _call(Path(file), function, values, named))
     if source.endswith(".py"):
         raise CallError(f"name the function that returns the tensors, as in {source}:matmul")
-    if arguments:
+    check_sizing([source], bool(arguments), bool(shapes))
+    if not is_function(source):
+        return Workload(Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ()))))
+    file, _, function = source.rpartition(":")
+    values, named = _parsed(arguments)
+    spelt = [*map(repr, values), *(f"{name}={value!r}" for name, value in named.items())]
+    return Workload(f"{function}({', '.join(spelt)})", _call(Path(file), function, values, named))
+
+
+def is_function(source: str) -> bool:
+    return source.endswith(".py") or source.rpartition(":")[0].endswith(".py")
+
+
+def check_sizing(sources: Sequence[str], has_arguments: bool, has_shapes: bool) -> None:
+    """Refuse an option that applies to none of the sources."""
+    if has_arguments and not any(map(is_function, sources)):
         raise CallError("--args is for file.py:function; give a model's input its shape with --shape NAME=1x128")
-    return Workload(Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ())) or None))
+    if has_shapes and all(map(is_function, sources)):
+        raise CallError("--shape is for ONNX models; give a function its sizes with --args")
 
 
 def _parsed(arguments: str) -> tuple[list[object], dict[str, object]]:

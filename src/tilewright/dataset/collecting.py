@@ -7,12 +7,12 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 
+from tilewright.api.status_line import StatusLine
 from tilewright.dataset.corpus import standard_corpus
 from tilewright.dataset.layouts import layout_graph, layout_rows
 from tilewright.dataset.networks import standard_networks
 from tilewright.dataset.plan import Plan
-from tilewright.dataset.progress import Progress
-from tilewright.dataset.rows import COLLECTIONS, Collection, Row
+from tilewright.dataset.rows import Collection, Row, check_collection
 from tilewright.dataset.sources import NamedTask, Source, tasks_of
 from tilewright.dataset.store import Dataset
 from tilewright.dataset.tiles import tile_rows
@@ -35,13 +35,13 @@ class Collected:
     """What one run added to its data set."""
 
     dataset: Dataset
-    rows: int = 0  # failed and noisy ones included
+    rows: int = 0  #: Failed and noisy ones included.
     failed: int = 0
     noisy: int = 0
     graphs: int = 0
     seconds: float = 0.0
-    finished: bool = False  # False if the time ran out, or Ctrl-C ended it
-    skipped: dict[str, str] = field(default_factory=dict)  # graphs whose default or space fails, and why
+    finished: bool = False  #: False if the time ran out, or Ctrl-C ended it.
+    skipped: dict[str, str] = field(default_factory=dict)  #: The graphs whose default or space fails, and why.
 
 
 def collect(
@@ -65,14 +65,13 @@ def collect(
     With `cluster`, a Dask scheduler's address or a client, schedules are compiled and timed on its workers.
     """
     start, plan = time.monotonic(), Plan(rows, sampling, seed)
-    if collection not in COLLECTIONS:
-        raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
+    check_collection(collection)
     if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
         raise CallError(f"seconds must be a number from 0 up, not {seconds!r}")
     if collection == "layout" and cluster is not None:
         raise CallError("layouts are timed on this machine; a cluster serves only the tile collection")
     result, deadline = Collected(Dataset(path)), start + (math.inf if seconds is None else seconds)
-    with suppress(KeyboardInterrupt), Progress(progress) as display, ExitStack() as stack:
+    with suppress(KeyboardInterrupt), StatusLine(progress) as status, ExitStack() as stack:
         listed, run = _listed(sources, collection), _Run(result, collection, plan)
         if collection == "tile":
             batches = run.tiles(listed, stack.enter_context(Measurer.start(target, threads, cluster)))
@@ -80,7 +79,8 @@ def collect(
             batches = run.layouts(listed, runnable_target(target, threads))
         for done, batch in stack.enter_context(closing(batches)):
             run.store(batch)
-            display.show(done, batch[0].name, result.rows, result.failed, result.noisy)
+            counts = f"{result.rows} rows ({result.failed} failed, {result.noisy} noisy)"
+            status.draw(done, f"{done:.0%}, {counts} in {time.monotonic() - start:.0f} s", batch[0].name)
             if time.monotonic() >= deadline:
                 break
         else:
@@ -118,8 +118,9 @@ class _Run:
 
     def tiles(self, sources: Sequence[Source], measurer: Measurer) -> Batches:
         distinct: dict[object, NamedTask] = {}
-        for named in (named for source in sources for named in tasks_of(source, measurer.target)):
-            distinct.setdefault(_place(named.task), named)
+        for source in sources:
+            for named in tasks_of(source, measurer.target):
+                distinct.setdefault(_place(named.task), named)
         for position, rows in tile_rows(distinct.values(), self._plan, measurer, self._known, self._result.skipped):
             yield position / len(distinct), rows
 

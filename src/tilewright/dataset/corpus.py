@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
+from typing import TypeVar
 
 from tilewright import ops, te
 from tilewright.dataset.sources import Source
@@ -19,6 +20,8 @@ ONE_THREAD_EVERY = 4
 # Flops, counting `FLOPS_PER_BYTE` for each byte of the arguments. A family's tasks take these ranges in turn.
 WORK = ((4e6, 1.5e7), (1.5e7, 4e7), (1e6, 4e6), (6e6, 2.5e7), (4e7, 1e8))
 FLOPS_PER_BYTE = 6
+
+Option = TypeVar("Option")
 
 
 class _Drawing:
@@ -35,8 +38,11 @@ class _Drawing:
         unit = self.pick(1, 1, 8, 16, 16)
         return unit * round(size / unit) if size >= 2 * unit else size
 
-    def pick(self, *options: int) -> int:
+    def pick(self, *options: Option) -> Option:
         return self._random.choice(options)
+
+    def one_in(self, count: int) -> bool:
+        return self._random.randrange(count) == 0
 
     def flip(self) -> bool:
         return self._random.random() < 0.5
@@ -54,8 +60,7 @@ class _Drawing:
         return self.input(batch, *space, channels) if channels_last else self.input(batch, channels, *space)
 
     def epilogue(self, x: Tensor) -> Tensor:
-        kind = self.pick(0, 1, 2, 3, 4)
-        return x if kind == 0 else ops.relu(x + self.input(*x.shape)) if kind == 1 else _ACTIVATIONS[kind - 2](x)
+        return self.pick(lambda x: x, lambda x: ops.relu(x + self.input(*x.shape)), *_ACTIVATIONS)(x)
 
 
 _ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (ops.relu, ops.gelu, ops.silu)
@@ -63,11 +68,8 @@ _ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (ops.relu, ops.gelu, ops.
 
 def _matmul(draw: _Drawing) -> Tensor:
     m, n, k = (draw.size(12, 900) for _ in range(3))
-    flip_a, flip_b, dtype = (
-        not draw.pick(0, 1, 2, 3),
-        not draw.pick(0, 1, 2),
-        (dt.FLOAT64, dt.FLOAT32)[draw.pick(0, *[1] * 5)],
-    )
+    flip_a, flip_b = draw.one_in(4), draw.one_in(3)
+    dtype = dt.FLOAT64 if draw.one_in(6) else dt.FLOAT32
     a = draw.input(*((k, m) if flip_a else (m, k)), dtype=dtype)
     return ops.matmul(a, draw.input(*((n, k) if flip_b else (k, n)), dtype=dtype), flip_a, flip_b)
 
@@ -89,7 +91,7 @@ def _dense(draw: _Drawing) -> Tensor:
 
 
 def _contraction(draw: _Drawing) -> Tensor:
-    equation = ("abk,kc->acb", "aij,bji->ab", "aki,bk->iab", "aibk,ajbk->abij", "ika,kb->iba")[draw.pick(*range(5))]
+    equation = draw.pick("abk,kc->acb", "aij,bji->ab", "aki,bk->iab", "aibk,ajbk->abij", "ika,kb->iba")
     sizes = {letter: draw.size(5, 120) for letter in "abcijk"}
     operands = equation.partition("->")[0].split(",")
     return ops.einsum(equation, *(draw.input(*(sizes[letter] for letter in each)) for each in operands))
@@ -104,7 +106,8 @@ def _conv(
     x = draw.image(inputs * group_count, [side + draw.pick(0, 0, 1, 5) for _ in range(rank)], last)
     weight = draw.weight(*((*window, inputs, outputs) if last else (outputs, inputs, *window)))
     bias, dilation = draw.weight(outputs) if draw.flip() else None, draw.pick(2, 3) if dilated else 1
-    padding = dilation * (window[0] // 2) * (draw.pick(0, 1, 1, 1) or side <= dilation * window[0])
+    is_padded = not draw.one_in(4) or side <= dilation * window[0]
+    padding = dilation * (window[0] // 2) if is_padded else 0
     y = ops.conv(x, weight, bias, draw.pick(1, 1, 2), padding, dilation, group_count, last)
     return y if bias is None else draw.epilogue(y)
 
@@ -134,25 +137,25 @@ def _pooling(draw: _Drawing) -> Tensor:
 def _softmax(draw: _Drawing) -> Tensor:
     x = draw.input(draw.size(1, 16), draw.size(10, 700), draw.size(10, 3000))
     scores = x * 0.125 + draw.input(x.shape[-1]) if draw.flip() else x
-    return (ops.softmax if draw.pick(0, 1, 2) else ops.log_softmax)(scores, draw.pick(-1, -1, 1))
+    return (ops.log_softmax if draw.one_in(3) else ops.softmax)(scores, draw.pick(-1, -1, 1))
 
 
 def _norm(draw: _Drawing) -> Tensor:
-    if (kind := draw.pick(0, 0, 1, 2, 3)) < 2:
+    kind = draw.pick("layer", "layer", "rms", "group", "instance")
+    if kind in ("layer", "rms"):
         x = draw.input(draw.size(8, 2000), width := draw.size(40, 3000))
         x = x + draw.input(*x.shape) if draw.flip() else x
-        return (
-            ops.rms_norm(x, draw.weight(width)) if kind else ops.layer_norm(x, draw.weight(width), draw.weight(width))
-        )
+        scale = draw.weight(width)
+        return ops.rms_norm(x, scale) if kind == "rms" else ops.layer_norm(x, scale, draw.weight(width))
     x = draw.image(channels := 4 * draw.size(2, 60), [draw.size(7, 90)] * 2, False)
     scale, shift = draw.weight(channels), draw.weight(channels)
-    return ops.group_norm(x, 4, scale, shift) if kind == 2 else ops.instance_norm(x, scale, shift)
+    return ops.group_norm(x, 4, scale, shift) if kind == "group" else ops.instance_norm(x, scale, shift)
 
 
 def _reduction(draw: _Drawing) -> Tensor:
     x = draw.input(draw.size(3, 200), draw.size(6, 400), draw.size(6, 900))
-    axes = ((0,), (1,), (2,), (0, 2), (1, 2), (0, 1))[draw.pick(*range(6))]
-    fold = (ops.sum, ops.max, ops.mean, ops.var)[draw.pick(*range(4))]
+    axes = draw.pick((0,), (1,), (2,), (0, 2), (1, 2), (0, 1))
+    fold = draw.pick(ops.sum, ops.max, ops.mean, ops.var)
     return fold(x * draw.input(*x.shape) if draw.flip() else x, axes)
 
 
@@ -166,13 +169,13 @@ def _attention(draw: _Drawing) -> Tensor:
 def _elementwise(draw: _Drawing) -> Tensor:
     x = draw.input(draw.size(2, 40), rows := draw.size(8, 300), columns := draw.size(10, 1200))
     for _ in range(draw.pick(1, 2, 3)):
-        other = draw.input(*((rows, 1), (columns,), x.shape)[draw.pick(0, 1, 2)])
-        x = (*_ACTIVATIONS, ops.tanh, ops.abs)[draw.pick(*range(5))](x * other if draw.flip() else x + other)
+        other = draw.input(*draw.pick((rows, 1), (columns,), x.shape))
+        x = draw.pick(*_ACTIVATIONS, ops.tanh, ops.abs)(x * other if draw.flip() else x + other)
     return x
 
 
 def _transpose(draw: _Drawing) -> Tensor:
-    order = ((1, 0), (0, 2, 1), (2, 0, 1), (0, 2, 3, 1), (0, 3, 1, 2), (0, 2, 1, 3))[draw.pick(*range(6))]
+    order = draw.pick((1, 0), (0, 2, 1), (2, 0, 1), (0, 2, 3, 1), (0, 3, 1, 2), (0, 2, 1, 3))
     y = ops.transpose(draw.input(*(draw.size(5, 4000 // len(order) ** 2) for _ in order)), order)
     return y + draw.input(*y.shape) if draw.flip() else y
 
@@ -201,11 +204,8 @@ def _sweep(grid: Tensor, radius: int) -> Tensor:
 def _semiring(draw: _Drawing) -> Tensor:
     """Products with other operators: shortest paths, widest paths, and two kinds of distance."""
     m, n, depth, kind = draw.size(16, 600), draw.size(16, 600), draw.size(8, 400), draw.pick(0, 1, 2, 3)
-    a, b, k = (
-        draw.input(m, depth),
-        draw.input(*((depth, n) if kind < 2 else (n, depth))),
-        te.reduce_axis((0, depth), "k"),
-    )
+    a, b = draw.input(m, depth), draw.input(*((depth, n) if kind < 2 else (n, depth)))
+    k = te.reduce_axis((0, depth), "k")
     formulas = (
         lambda i, j: te.min(a[i, k] + b[k, j], axis=k),
         lambda i, j: te.max(te.min(a[i, k], b[k, j]), axis=k),

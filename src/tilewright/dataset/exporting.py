@@ -19,11 +19,12 @@ _NAME_LENGTH = 60
 
 
 def export_npz(dataset: str | os.PathLike[str], folder: str | os.PathLike[str]) -> list[Path]:
-    """Write the rows that did not fail under `folder/npz`, and return the files."""
+    """Write a data set's timed rows under `folder/npz` in the format of TpuGraphs, and return the files."""
     dataset, written = Dataset(dataset), []
     for graph in dataset.graphs():
         for place, rows in _places(graph, [row for row in dataset.rows(graph) if row.ok]):
-            file = Path(folder, "npz", place, SPLITS[zlib.crc32(graph.key.encode()) % len(SPLITS)], _file_name(graph))
+            split = SPLITS[zlib.crc32(graph.key.encode()) % len(SPLITS)]
+            file = Path(folder, "npz", place, split, _file_name(graph))
             make_folder(file.parent)
             with replacing(file, Role.GRAPH) as stream:
                 np.savez_compressed(stream, allow_pickle=False, **graph_arrays(rows))
@@ -35,9 +36,10 @@ def _places(graph: Graph, rows: Sequence[Row]) -> Iterator[tuple[str, Sequence[R
     """The folders keep XLA's name, so that programs written for TpuGraphs find them."""
     if graph.collection == "tile" and rows:
         yield "tile/xla", rows
-    for sampling in ("default", "random") if graph.collection == "layout" else ():
-        if chosen := [row for row in rows if row.sampling == sampling]:
-            yield f"layout/xla/{sampling}", chosen
+    elif graph.collection == "layout":
+        for sampling in ("default", "random"):
+            if chosen := [row for row in rows if row.sampling == sampling]:
+                yield f"layout/xla/{sampling}", chosen
 
 
 def _file_name(graph: Graph) -> str:

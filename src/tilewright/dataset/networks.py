@@ -94,71 +94,71 @@ class _Sketch:
 _SCALES = ((4, 64), (6, 48), (8, 40), (12, 32), (16, 28), (24, 20), (32, 14), (48, 10))
 
 
-def _plain(g: _Sketch) -> _Edge:
-    y = g.image(_SCALES)
+def _plain(net: _Sketch) -> _Edge:
+    y = net.image(_SCALES)
     width = y.shape[1]
-    y = g.conv(g.conv(y, width, 3), g.pick((width, 2 * width)), g.pick((1, 3)))
-    y = g.pool(y, g.pick(("MaxPool", "AveragePool")), 2, 2)
-    return g.conv(y, 2 * width, g.pick((1, 3)))
+    y = net.conv(net.conv(y, width, 3), net.pick((width, 2 * width)), net.pick((1, 3)))
+    y = net.pool(y, net.pick(("MaxPool", "AveragePool")), 2, 2)
+    return net.conv(y, 2 * width, net.pick((1, 3)))
 
 
-def _residual(g: _Sketch) -> _Edge:
-    x = g.image(_SCALES)
-    narrow, stride = x.shape[1], g.pick((1, 2))
-    wide = narrow * g.pick((2, 4))
-    y = g.conv(g.conv(g.conv(x, narrow), narrow, 3, stride), wide, relu=False)
-    return g.node("Relu", g.node("Add", y, g.conv(x, wide, 1, stride, relu=False)))
+def _residual(net: _Sketch) -> _Edge:
+    x = net.image(_SCALES)
+    narrow, stride = x.shape[1], net.pick((1, 2))
+    wide = narrow * net.pick((2, 4))
+    y = net.conv(net.conv(net.conv(x, narrow), narrow, 3, stride), wide, relu=False)
+    return net.node("Relu", net.node("Add", y, net.conv(x, wide, 1, stride, relu=False)))
 
 
-def _inverted_bottleneck(g: _Sketch) -> _Edge:
-    x = g.image(_SCALES)
+def _inverted_bottleneck(net: _Sketch) -> _Edge:
+    x = net.image(_SCALES)
     narrow = x.shape[1]
-    wide = narrow * g.pick((2, 3, 4, 6))
-    y = g.conv(g.conv(g.conv(x, wide), wide, g.pick((3, 3, 5)), groups=wide), narrow, relu=False)
-    return g.conv(g.node("Add", x, y), g.pick((narrow, wide)))
+    wide = narrow * net.pick((2, 3, 4, 6))
+    y = net.conv(net.conv(net.conv(x, wide), wide, net.pick((3, 3, 5)), groups=wide), narrow, relu=False)
+    return net.conv(net.node("Add", x, y), net.pick((narrow, wide)))
 
 
-def _inception(g: _Sketch) -> _Edge:
-    x = g.image(_SCALES)
+def _inception(net: _Sketch) -> _Edge:
+    x = net.image(_SCALES)
     widths = [x.shape[1] // 2, x.shape[1]]
-    point, window = g.conv(x, g.pick(widths)), g.conv(g.conv(x, widths[0]), g.pick(widths), 3)
-    return g.joined(point, window, g.conv(g.pool(x, "MaxPool", 3, 1), widths[0]))
+    point, window = net.conv(x, net.pick(widths)), net.conv(net.conv(x, widths[0]), net.pick(widths), 3)
+    return net.joined(point, window, net.conv(net.pool(x, "MaxPool", 3, 1), widths[0]))
 
 
-def _unet(g: _Sketch) -> _Edge:
-    x = g.image(((1, 96), (2, 64), (3, 48), (4, 40), (8, 32), (16, 16)))
-    width = x.shape[1] * g.pick((1, 2)) + (x.shape[1] == 1) * 2
-    skip = g.conv(x, width, 3)
-    low = g.conv(g.pool(skip, "MaxPool", 2, 2), 2 * width, g.pick((1, 3)))
-    return g.conv(g.joined(skip, g.doubled(low)), g.pick((2, width)), relu=False)
+def _unet(net: _Sketch) -> _Edge:
+    x = net.image(((1, 96), (2, 64), (3, 48), (4, 40), (8, 32), (16, 16)))
+    width = x.shape[1] * net.pick((1, 2)) + (x.shape[1] == 1) * 2
+    skip = net.conv(x, width, 3)
+    low = net.conv(net.pool(skip, "MaxPool", 2, 2), 2 * width, net.pick((1, 3)))
+    return net.conv(net.joined(skip, net.doubled(low)), net.pick((2, width)), relu=False)
 
 
-def _image_filter(g: _Sketch) -> _Edge:
-    x = g.input(1, g.pick((1, 3)), *[g.pick((64, 80, 96, 128))] * 2)
-    y = g.conv(x, g.pick((2, 3, 4)), g.pick((3, 5)))
-    y = g.conv(g.conv(y, y.shape[1], 3, groups=y.shape[1]), g.pick((2, 3, 4)))
-    return g.conv(y, 3, g.pick((1, 3)), relu=False)
+def _image_filter(net: _Sketch) -> _Edge:
+    x = net.input(1, net.pick((1, 3)), *[net.pick((64, 80, 96, 128))] * 2)
+    y = net.conv(x, net.pick((2, 3, 4)), net.pick((3, 5)))
+    y = net.conv(net.conv(y, y.shape[1], 3, groups=y.shape[1]), net.pick((2, 3, 4)))
+    return net.conv(y, 3, net.pick((1, 3)), relu=False)
 
 
-def _mlp(g: _Sketch) -> _Edge:
-    rows, widths = g.pick(((6, (128, 256)), (32, (24, 96, 200)), (200, (10, 32, 64)), (1500, (3, 6, 16))))
-    y = g.input(rows, g.pick(widths))
-    for _ in range(g.pick((4, 5))):
-        y = g.node("Relu", g.dense(y, g.pick(widths)))
-    return g.dense(y, g.pick(widths))
+def _mlp(net: _Sketch) -> _Edge:
+    rows, widths = net.pick(((6, (128, 256)), (32, (24, 96, 200)), (200, (10, 32, 64)), (1500, (3, 6, 16))))
+    y = net.input(rows, net.pick(widths))
+    for _ in range(net.pick((4, 5))):
+        y = net.node("Relu", net.dense(y, net.pick(widths)))
+    return net.dense(y, net.pick(widths))
 
 
-def _transformer(g: _Sketch) -> _Edge:
-    tokens, heads, depth = g.pick((12, 32, 50, 64)), g.pick((2, 4)), g.pick((8, 16, 24))
-    x = g.input(1, tokens, width := heads * depth)
+def _transformer(net: _Sketch) -> _Edge:
+    tokens, heads, depth = net.pick((12, 32, 50, 64)), net.pick((2, 4)), net.pick((8, 16, 24))
+    x = net.input(1, tokens, width := heads * depth)
     q, k, v = (
-        g.transposed(g.reshaped(g.dense(x, width), 1, tokens, heads, depth), *order)
+        net.transposed(net.reshaped(net.dense(x, width), 1, tokens, heads, depth), *order)
         for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
     )
-    weights = g.node("Softmax", g.node("MatMul", q, k, shape=(1, heads, tokens, tokens)))
-    mixed = g.transposed(g.node("MatMul", weights, v, shape=v.shape), 0, 2, 1, 3)
-    y = g.node("Add", x, g.dense(g.reshaped(mixed, *x.shape), width))
-    return g.node("LayerNormalization", y, g.weight((width,), 1))
+    weights = net.node("Softmax", net.node("MatMul", q, k, shape=(1, heads, tokens, tokens)))
+    mixed = net.transposed(net.node("MatMul", weights, v, shape=v.shape), 0, 2, 1, 3)
+    y = net.node("Add", x, net.dense(net.reshaped(mixed, *x.shape), width))
+    return net.node("LayerNormalization", y, net.weight((width,), 1))
 
 
 FAMILIES: dict[str, Callable[[_Sketch], _Edge]] = {

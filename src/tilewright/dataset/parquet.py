@@ -95,7 +95,8 @@ def _opened(file: Path) -> Iterator[tuple[Any, Heading]]:
                 raise StorageError(f"{file} has format version {version}, and needs a newer Tilewright")
             if (count := parquet.metadata.num_rows) > MAX_ROWS:
                 raise StorageError(f"{file} has {count:,} rows, and the limit for one file is {MAX_ROWS:,}")
-            if [*map(type, heading := Heading(**fields))] != [*Heading.__annotations__.values()]:
+            heading = Heading(**fields)
+            if [type(value) for value in heading] != list(Heading.__annotations__.values()):
                 raise ValueError("its footer does not name a graph")
             yield parquet, heading
     except OSError as error:

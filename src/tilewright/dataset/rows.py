@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any, Literal
 
+from tilewright.errors import CallError
 from tilewright.measure.paired import NOISY, Attempt
 from tilewright.records import Candidate, Timing, versions
 from tilewright.records.trial import Status
@@ -15,14 +16,23 @@ from tilewright.task import Task
 Collection = Literal["tile", "layout"]
 Sampling = Literal["random", "default"]
 COLLECTIONS: tuple[Collection, ...] = ("tile", "layout")
+ORIGIN = ("machine", "threads", "tilewright_version", "llvm_version")
 
 _task = lru_cache(maxsize=4)(Task.from_json)
 _versions = cache(versions)
 
 
+def check_collection(collection: object) -> None:
+    if collection not in COLLECTIONS:
+        raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """A graph is one task in the tile collection, and a whole model in the layout collection."""
+    """One measured configuration of a graph: of a task in the tile collection, of a model in the layout collection.
+
+    Its fields are the columns of the data set's files. `configuration` holds the named choices, or each node's layout.
+    """
 
     collection: Collection
     sampling: Sampling
@@ -30,7 +40,7 @@ class Row:
     key: str  # `Task.key`: equal for graphs of one structure, whatever their names, machines and threads.
     family: str  # An operator family, or the name of the model.
     definition: str = field(repr=False)  # `Task.to_json`; for a layout row, of the graph in its default layouts.
-    configuration: Mapping[str, Any] = field(hash=False)  # The named choices, or each configurable node's layout.
+    configuration: Mapping[str, Any] = field(hash=False)
     schedules: tuple[str, ...] = field(repr=False)  # Steps as JSON: the task's, or those chosen under this layout.
     variant: str | None = field(default=None, repr=False)  # As in `Candidate`.
     formula_seconds: float
@@ -46,6 +56,7 @@ class Row:
 
     @property
     def ok(self) -> bool:
+        """Whether it gave the right output and was timed. If not, `status` and `error` say why."""
         return self.status == "ok"
 
     @property
@@ -76,6 +87,10 @@ class Row:
         return bool(self.attempts) and self.noise > NOISY
 
     @property
+    def origin(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in ORIGIN)
+
+    @property
     def identity(self) -> object:
         """Equal for those rows of a graph that ask for the same thing."""
         if self.collection == "layout":
@@ -84,9 +99,10 @@ class Row:
 
     @property
     def task(self) -> Task:
+        """What was measured: the definition, with its target."""
         return _task(self.definition)
 
     @property
     def candidate(self) -> Candidate:
-        """Of a tile row. `row.candidate.apply(row.task)` gives what `tilewright.search.estimate` takes."""
+        """A tile row's schedule. `row.candidate.apply(row.task)` gives the task and the schedule to build."""
         return Candidate(steps_from_json(self.schedules[0]), self.variant, self.configuration)

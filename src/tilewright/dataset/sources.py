@@ -15,14 +15,14 @@ from tilewright.task import Task
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A model, or a kernel's list of tensors."""
+    """Something for `collect` to measure, under a name: a model, or a kernel's list of tensors."""
 
     name: str
     definition: Model | Sequence[Tensor]
-    family: str = ""  # What a predictor may be kept from seeing together. By default the name.
-    constants: Collection[Tensor] = ()  # A kernel's placeholders that are weights, and so may be packed once.
-    threads: int | None = None  # At most so many.
-    share: float = 1.0  # Of the rows that are asked for each graph.
+    family: str = ""  #: What a predictor may be kept from seeing together. By default the name.
+    constants: Collection[Tensor] = ()  #: A kernel's placeholders that are weights, and so may be packed once.
+    threads: int | None = None  #: At most so many.
+    share: float = 1.0  #: Of the rows that are asked for each graph.
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and isinstance(self.family, str)):

@@ -9,8 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from tilewright.dataset.parquet import Heading, read_heading, read_rows, write_rows
-from tilewright.dataset.rows import COLLECTIONS, Collection, Row
-from tilewright.errors import CallError, StorageError
+from tilewright.dataset.rows import COLLECTIONS, Collection, Row, check_collection
+from tilewright.errors import StorageError
 from tilewright.files.writing import checked_path
 
 ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
@@ -31,7 +31,10 @@ class Graph:
 
 
 class Dataset:
-    """A writer only ever replaces files that it made, each in one step. So any number may write, or be killed."""
+    """The data set in the folder `path`. `graphs` lists what it holds, and `rows` reads one graph's measurements.
+
+    A writer only ever replaces files that it made, each in one step. So any number may write, or be killed.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = checked_path(path)
@@ -52,15 +55,15 @@ class Dataset:
             raise StorageError(f"cannot make a data set in {self.path}: {error.strerror}") from error
 
     def graphs(self, collection: Collection | None = None) -> list[Graph]:
-        """In the order in which they were first written. This reads only the files' footers."""
-        if collection not in (None, *COLLECTIONS):
-            raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
+        """Those of one collection or of both, in the order first written. This reads only the files' footers."""
+        if collection is not None:
+            check_collection(collection)
         if not any(os.path.isdir(self.path / each) for each in COLLECTIONS):
             raise StorageError(f"there is no data set in {self.path}; make one with `tilewright dataset collect`")
         return [graph for each in COLLECTIONS if collection in (None, each) for graph in self._graphs(each)]
 
     def rows(self, graph: Graph) -> list[Row]:
-        """Oldest first, failures included."""
+        """The measurements of one of the `graphs`, oldest first, failures included."""
         return [row for file in graph.files for row in read_rows(file)]
 
     def add(self, rows: Iterable[Row]) -> None:

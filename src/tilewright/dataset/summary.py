@@ -4,11 +4,12 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from tilewright.dataset.rows import COLLECTIONS, Row
+from tilewright.dataset.rows import COLLECTIONS, ORIGIN, Row
 from tilewright.dataset.store import Dataset, Graph
 from tilewright.measure.paired import NOISY
 
@@ -37,7 +38,7 @@ class _Duplicates:
         for row in rows:
             groups[self.sameness(row)].append(row.relative)
         for times in groups.values():
-            self.disagreements += [max(pair) / min(pair) - 1 for pair in zip(times, times[1:], strict=False)]
+            self.disagreements += [max(pair) / min(pair) - 1 for pair in pairwise(times)]
 
     def summary(self) -> dict[str, Any]:
         return {"rows": len(self.disagreements), "disagreement": _distribution(self.disagreements)}
@@ -52,14 +53,13 @@ def _summary(dataset: Dataset, graphs: Sequence[Graph]) -> dict[str, Any]:
         timed = [row for row in rows if row.ok]
         statuses.update(row.status for row in rows)
         samplings.update(row.sampling for row in rows)
-        origins.update((row.machine, row.threads, row.tilewright_version, row.llvm_version) for row in rows)
+        origins.update(row.origin for row in rows)
         noises += [row.noise for row in timed if len(row.attempt.seconds) > 1]
         counts["timings"] += sum(len(attempt.seconds) for row in timed for attempt in row.attempts)
         counts["timed_again"] += sum(len(row.attempts) > 1 for row in timed)
         counts["noisy"] += sum(row.noisy for row in timed)
         same_steps.add(timed)
         same_binary.add(row for row in timed if row.binary)
-    names = ("machine", "threads", "tilewright_version", "llvm_version")
     return {
         "graphs": len(graphs),
         "families": dict(Counter(graph.family for graph in graphs)),
@@ -72,7 +72,7 @@ def _summary(dataset: Dataset, graphs: Sequence[Graph]) -> dict[str, Any]:
         "noisy_above": NOISY,
         "same_steps": same_steps.summary(),
         "same_binary": same_binary.summary(),
-        "origins": [{**dict(zip(names, origin, strict=True)), "rows": count} for origin, count in origins.items()],
+        "origins": [{**dict(zip(ORIGIN, origin, strict=True)), "rows": count} for origin, count in origins.items()],
     }
 
 

@@ -1,4 +1,7 @@
-"""Replaces each call of a model's own function by that function's nodes, which keep their own opsets."""
+"""Replaces each call of a model's own function by that function's nodes, which keep their own opsets.
+
+The inliners of onnx and onnx-ir do not take a function with another opset, and onnx's drops attributes' defaults.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,7 @@ class _Expansion:
         opsets = self.opsets(self._model.opset_import)
         bodies = {key: each.node for key, each in self._functions.items() if not _converter(key, opsets)}
         calls = {
-            key: [_key(node) for node in _with_subgraphs(nodes)]
+            key: [_key(node) for node in with_subgraphs(nodes)]
             for key, nodes in [*bodies.items(), (None, self._model.graph.node)]
         }
         try:
@@ -197,15 +200,20 @@ def _given_attributes(node: NodeProto, frame: _Frame) -> dict[str, tuple[Attribu
     return given
 
 
-def _with_subgraphs(nodes: Iterable[NodeProto]) -> list[NodeProto]:
+def subgraphs_of(node: NodeProto) -> list[GraphProto]:
+    return [graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs)]
+
+
+def with_subgraphs(nodes: Iterable[NodeProto]) -> list[NodeProto]:
+    """These nodes, and those of their subgraphs at any depth."""
     found = list(nodes)
-    for node in found:
-        found += [inner for attribute in node.attribute for inner in attribute.g.node]
+    for node in found:  # It grows on the way.
+        found += [inner for graph in subgraphs_of(node) for inner in graph.node]
     return found
 
 
 def _value_names(graph: GraphProto) -> set[str]:
-    nodes = _with_subgraphs(graph.node)
-    graphs = [graph, *(attribute.g for node in nodes for attribute in node.attribute)]
+    nodes = with_subgraphs(graph.node)
+    graphs = [graph, *(subgraph for node in nodes for subgraph in subgraphs_of(node))]
     declared = {entry.name for each in graphs for entry in (*each.input, *each.initializer, *each.output)}
     return declared | {name for node in nodes for name in (*node.input, *node.output)}

@@ -12,8 +12,7 @@ from onnx import TensorProto
 
 from tilewright.errors import ModelImportError
 from tilewright.frontend.convert import convert
-from tilewright.frontend.external import read_external
-from tilewright.frontend.files import protect_files
+from tilewright.frontend.external import protect_files, read_external
 from tilewright.frontend.functions import FlatGraph, FlatNode, expand_functions
 from tilewright.frontend.model import Array, Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems

@@ -7,7 +7,10 @@ from tilewright.report.names import shape_text
 
 
 def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
-    """This times the naive code, unless told not to, and a CPU's ceilings for the roofline."""
+    """Gather the figures of what `tw.tune` returned, under the title `name`, for `print_report` or `write_report`.
+
+    This takes time: it measures the naive code, unless `naive` is false, and a CPU's ceilings for the roofline.
+    """
     return Report(
         name=name,
         target=str(result.target),

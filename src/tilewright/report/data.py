@@ -141,7 +141,7 @@ class Report:
                 times=_read_times(facts),
                 tasks=tuple(map(_read_row, facts["tasks"])),
                 history=tuple((float(when), float(time)) for when, time in facts["history"]),
-                ceilings=facts["ceilings"] and Ceilings(**{k: float(v) for k, v in facts["ceilings"].items()}),
+                ceilings=facts["ceilings"] and _read_ceilings(facts["ceilings"]),
                 rejected=_read_timing(facts, "rejected") if facts.get("rejected_samples") else None,
             )
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
@@ -162,6 +162,10 @@ def _figures(kind: str, timing: Timing | None) -> dict[str, Any]:
         f"{kind}_spread": timing and timing.spread,
         f"{kind}_samples": timing and timing.samples,
     }
+
+
+def _read_ceilings(rates: dict[str, Any]) -> Ceilings:
+    return Ceilings(**{name: float(rate) for name, rate in rates.items()})
 
 
 def _read_timing(facts: dict[str, Any], kind: str) -> Timing:

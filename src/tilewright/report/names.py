@@ -20,5 +20,8 @@ def other_nodes(name: str, nodes: Iterable[str]) -> str:
 
 
 def shape_text(tensor: Tensor) -> str:
-    sizes = "x".join(map(str, tensor.shape)) or "scalar"
-    return sizes if tensor.dtype == dt.FLOAT32 else f"{sizes} {tensor.dtype}"
+    return sizes_text(tensor.shape) + ("" if tensor.dtype == dt.FLOAT32 else f" {tensor.dtype}")
+
+
+def sizes_text(sizes: Iterable[object]) -> str:
+    return "x".join(map(str, sizes)) or "scalar"

@@ -19,6 +19,7 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def print_report(report: Report, console: Console | None = None) -> None:
+    """Print a report as a table, on standard output or on a Rich console of your own."""
     console = console or Console()
     lines = _kernel_lines(report) if report.is_single_kernel else _task_lines(report)
     gains = f"{report.times.speedup:.2f}x the default schedule"
@@ -62,4 +63,4 @@ def _task_lines(report: Report) -> Iterator[Text]:
 
 def _cell(timing: Timing | None) -> str:
     time, _, spread = str(timing or "").partition(" ± ")
-    return f"{time:>9} {f'± {spread}' if spread else '':8}"
+    return f"{time:>9} ± {spread:6}" if spread else f"{time:>9}{'':9}"

@@ -1,6 +1,6 @@
 """Predictors of run time, trained on our data sets and on the files of TpuGraphs."""
 
-from tilewright.dataset.learn.evaluation import Result, evaluate, means
+from tilewright.dataset.learn.evaluation import Result, by_family, evaluate, means, summary
 from tilewright.dataset.learn.graphs import Graph, Sample, merged
 from tilewright.dataset.learn.predictor import Predictor, check_learner, train
 from tilewright.dataset.learn.reading import read
@@ -13,6 +13,7 @@ __all__ = [
     "Result",
     "Sample",
     "Split",
+    "by_family",
     "check_learner",
     "evaluate",
     "family_folds",
@@ -23,6 +24,7 @@ __all__ = [
     "split_configurations",
     "split_families",
     "split_graphs",
+    "summary",
     "train",
     "write_submission",
 ]

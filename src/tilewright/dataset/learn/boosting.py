@@ -74,9 +74,10 @@ def _table(graph: Graph, rows: np.ndarray, named: Sequence[str]) -> Iterator[np.
     structure = graph.structure()
     flatten = TileTable(structure) if graph.collection == "tile" else LayoutTable(structure, named)
     # A graph's formula matters only beside that of its other configurations.
-    against, done = _start(graph, rows) - np.median(_start(graph, np.arange(graph.count))), 0
+    against_median = _start(graph, rows) - np.median(_start(graph, np.arange(graph.count)))
+    done = 0
     for chunk in graph.configurations(rows):
-        yield np.column_stack([flatten(chunk), against[done : done + len(chunk)].astype(np.float32)])
+        yield np.column_stack([flatten(chunk), against_median[done : done + len(chunk)].astype(np.float32)])
         done += len(chunk)
 
 

@@ -29,12 +29,13 @@ _WORKER = (sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()
 
 def estimates(rows: Sequence[Row]) -> list[Estimate]:
     """One for each row, in order, on all cores. The rows may belong to any number of tasks."""
-    width = min(available_threads(), len(rows) // ROWS_FOR_A_PROCESS)
-    if width < 2:
+    processes = min(available_threads(), len(rows) // ROWS_FOR_A_PROCESS)
+    if processes < 2:
         return list(_estimated(_batches(rows)))
-    with unpinned(), ThreadPoolExecutor(width) as pool:
-        shares = list(pool.map(_in_another_process, [_batches(rows[first::width]) for first in range(width)]))
-    return [shares[position % width][position // width] for position in range(len(rows))]
+    dealt = [_batches(rows[first::processes]) for first in range(processes)]
+    with unpinned(), ThreadPoolExecutor(processes) as pool:
+        shares = list(pool.map(_in_another_process, dealt))
+    return [shares[position % processes][position // processes] for position in range(len(rows))]
 
 
 def _batches(rows: Sequence[Row]) -> list[_Batch]:

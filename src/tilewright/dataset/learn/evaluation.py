@@ -1,6 +1,7 @@
 """Scores a predictor beside the baselines, graph by graph."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from tilewright.errors import CallError
 
 @dataclass(frozen=True)
 class Result:
+    """How well each ranker ordered the configurations of one graph."""
+
     graph: str
     family: str
     configurations: int
@@ -22,7 +25,10 @@ class Result:
 
 
 def evaluate(predictors: Sequence[Predictor], samples: Iterable[Sample]) -> list[Result]:
-    """One result for each graph. "random" is the exact mean over all orders, which equal scores give."""
+    """Score `predictors` on each sample's graph, beside the cost formula and a random order. `means` averages these.
+
+    The figures for "random" are the exact mean over all orders, which equal scores give.
+    """
     if len({predictor.learner for predictor in predictors}) < len(predictors):
         raise CallError("results are named by learner, so evaluate two predictors of one learner in turn")
     results = []
@@ -38,18 +44,25 @@ def evaluate(predictors: Sequence[Predictor], samples: Iterable[Sample]) -> list
 
 
 def means(results: Sequence[Result]) -> dict[str, Metrics]:
-    """Each ranker's metrics, averaged over the graphs."""
-    rankers = dict.fromkeys(ranker for result in results for ranker in result.metrics)
-    return {ranker: average(x.metrics[ranker] for x in results if ranker in x.metrics) for ranker in rankers}
+    """Each ranker's metrics, averaged over the graphs, as in `means(results)["trees"]["tau"]`."""
+    by_ranker = defaultdict(list)
+    for result in results:
+        for ranker, figures in result.metrics.items():
+            by_ranker[ranker].append(figures)
+    return {ranker: average(figures) for ranker, figures in by_ranker.items()}
+
+
+def by_family(results: Sequence[Result]) -> dict[str, list[Result]]:
+    families = sorted({result.family for result in results})
+    return {family: [result for result in results if result.family == family] for family in families}
 
 
 def summary(runs: dict[int, list[Result]]) -> dict[str, Any]:
     """The results of each seed, and their means overall and by family, for `json.dumps`. Undefined figures are None."""
     pooled = [result for results in runs.values() for result in results]
-    families = {name: [x for x in pooled if x.family == name] for name in sorted({x.family for x in pooled})}
     return {
         "mean": _plain(means(pooled)),
-        "families": {name: _plain(means(results)) for name, results in families.items()},
+        "families": {name: _plain(means(results)) for name, results in by_family(pooled).items()},
         "runs": [
             {
                 "seed": seed,
@@ -63,5 +76,6 @@ def summary(runs: dict[int, list[Result]]) -> dict[str, Any]:
 
 def _plain(rankers: dict[str, Metrics]) -> dict[str, dict[str, float | None]]:
     return {
-        ranker: {name: None if math.isnan(x) else x for name, x in each.items()} for ranker, each in rankers.items()
+        ranker: {metric: None if math.isnan(figure) else figure for metric, figure in figures.items()}
+        for ranker, figures in rankers.items()
     }

@@ -111,7 +111,10 @@ def digests_of(contents: Iterable[bytes]) -> np.ndarray:
 
 
 def merged(graphs: Iterable[Graph]) -> list[Sample]:
-    """The graphs that have an order to learn or to check, each with its duplicate configurations merged."""
+    """Prepare what `read` found for training or scoring: a sample of each graph whose configurations differ in time.
+
+    Duplicate configurations become one, with their mean time.
+    """
     samples = [Sample.of(graph) for graph in graphs]
     if not any(map(len, samples)):
         raise CallError("the data is unlabelled (it has no run times), so it serves only for `dataset predict`")

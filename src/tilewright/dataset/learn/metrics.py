@@ -1,7 +1,7 @@
 """How well scores order one graph's configurations. A lower score and a lower time both mean faster."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,11 +24,10 @@ def metrics(scores: np.ndarray, times: np.ndarray) -> Metrics:
     return dict(zip(NAMES, (*_measure(scores, times), *_measure(scores[fastest], times[fastest])), strict=True))
 
 
-def average(results: Iterable[Metrics]) -> Metrics:
+def average(results: Sequence[Metrics]) -> Metrics:
     """Each metric's mean over the results that define it."""
-    table = np.array([[result[name] for name in NAMES] for result in results]).reshape(-1, len(NAMES))
-    defined = [column[~np.isnan(column)] for column in table.T]
-    return {name: float(x.mean()) if len(x) else math.nan for name, x in zip(NAMES, defined, strict=True)}
+    defined = {name: [each[name] for each in results if not math.isnan(each[name])] for name in NAMES}
+    return {name: float(np.mean(figures)) if figures else math.nan for name, figures in defined.items()}
 
 
 def _measure(scores: np.ndarray, times: np.ndarray) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tilewright.dataset.learn.graphs import Graph
 from tilewright.dataset.learn.stored import stored_graphs
 from tilewright.dataset.learn.tpugraphs import FileGraph
-from tilewright.dataset.rows import COLLECTIONS
+from tilewright.dataset.rows import COLLECTIONS, check_collection
 from tilewright.errors import CallError, StorageError
 from tilewright.files.writing import checked_path
 
@@ -15,13 +15,14 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def read(paths: Paths, collection: str | None = None, prefix: str | None = None) -> list[Graph]:
-    """Each path is a data set, an .npz file, or a folder with such files at any depth.
+    """Find the graphs in `paths`. Each is a data set, an .npz file, or a folder with such files at any depth.
 
     `collection` keeps only "tile" or only "layout" graphs. `prefix` starts the IDs of the files in a submission.
     """
-    if collection not in (None, *COLLECTIONS):
-        raise CallError(f"the collections are 'tile' and 'layout', not {collection!r}")
-    listed = [*map(checked_path, paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths])]
+    if collection is not None:
+        check_collection(collection)
+    several = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    listed = [checked_path(path) for path in several]
     graphs: list[Graph] = []
     files: dict[str, Path] = {}
     for path in {os.path.realpath(path): path for path in listed}.values():
@@ -33,7 +34,8 @@ def read(paths: Paths, collection: str | None = None, prefix: str | None = None)
             files |= {os.path.realpath(file): file for file in found}
         else:
             raise StorageError(f"{path} holds neither a data set nor .npz files")
-    graphs += [graph for file in files.values() if collection in (None, (graph := FileGraph(file, prefix)).collection)]
+    file_graphs = [FileGraph(file, prefix) for file in files.values()]
+    graphs += [graph for graph in file_graphs if collection in (None, graph.collection)]
     if not graphs:
         raise CallError(f"there is no {collection or 'timed'} graph in {', '.join(map(str, listed)) or 'no files'}")
     return graphs

@@ -12,12 +12,14 @@ from tilewright.errors import CallError
 
 
 class Split(NamedTuple):
+    """The samples to train on, and those that are held out to score on."""
+
     train: list[Sample]
     test: list[Sample]
 
 
 def split_graphs(samples: Sequence[Sample], share: float = 0.2, seed: int = 0) -> Split:
-    """Holds out a share of the distinct graphs."""
+    """Hold out a share of the distinct graphs. Gives a pair: the samples to train on, and those to test on."""
     keys = _shuffled((sample.graph.key for sample in samples), seed)
     if len(keys) < 2:
         raise CallError("there is only one distinct graph; hold out configurations, as in --configurations 0.2")
@@ -26,7 +28,7 @@ def split_graphs(samples: Sequence[Sample], share: float = 0.2, seed: int = 0) -
 
 
 def split_families(samples: Sequence[Sample], families: Collection[str]) -> Split:
-    """Holds out the named operator families, or models."""
+    """Hold out the named operator families, or models. Gives a pair, as `split_graphs` does."""
     known = sorted({sample.graph.family for sample in samples})
     if unknown := sorted(set(families) - set(known)):
         raise CallError(f"the data has no family {unknown[0]!r}; it has {', '.join(known)}")
@@ -34,7 +36,7 @@ def split_families(samples: Sequence[Sample], families: Collection[str]) -> Spli
 
 
 def family_folds(samples: Sequence[Sample], folds: int, seed: int = 0) -> list[Split]:
-    """Holds out each family once. The folds have about equally many graphs."""
+    """As many splits as `folds`, which between them hold out each family once, and about equally many graphs each."""
     sizes = Counter(sample.graph.family for sample in samples)
     if not 2 <= folds <= len(sizes):
         raise CallError(f"cannot make {folds} folds: it takes at least 2, and a family for each, of {len(sizes)} here")
@@ -45,12 +47,13 @@ def family_folds(samples: Sequence[Sample], folds: int, seed: int = 0) -> list[S
 
 
 def split_configurations(samples: Sequence[Sample], share: float = 0.2, seed: int = 0) -> Split:
-    """Holds out a share of each graph's configurations. This says nothing about other graphs."""
+    """Hold out a share of each graph's configurations. A score on those says nothing about other graphs."""
     split, by_key = Split([], []), defaultdict(list)
     for sample in samples:
         by_key[sample.graph.key].append(sample)
     for twins in by_key.values():
-        digests = np.random.default_rng(seed % 2**64).permutation(np.unique(np.concatenate([x.digests for x in twins])))
+        distinct = np.unique(np.concatenate([sample.digests for sample in twins]))
+        digests = np.random.default_rng(seed % 2**64).permutation(distinct)
         for sample in twins:
             held = np.isin(sample.digests, digests[: _portion(share, len(digests))])
             for side, part in (split.train, sample.where(~held)), (split.test, sample.where(held)):

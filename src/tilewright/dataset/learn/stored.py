@@ -32,7 +32,7 @@ class StoredGraph(Graph):
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows, self.count = rows, len(rows)
         self.name, self.family, self.collection = rows[0].name, rows[0].family, rows[0].collection
-        self.provenance = Provenance.of((x.machine, x.threads, x.tilewright_version, x.llvm_version) for x in rows)
+        self.provenance = Provenance.of(row.origin for row in rows)
 
     @property
     def key(self) -> str:
@@ -58,8 +58,8 @@ class StoredGraph(Graph):
         """Schedules that compile to the same code are one configuration, named so that other machines agree."""
         names = [repr(row.identity) for row in self._rows]
         codes = [row.binary or name for row, name in zip(self._rows, names, strict=True)]
-        least = dict(sorted(zip(codes, names, strict=True), reverse=True))
-        return digests_of(least[code].encode() for code in codes)
+        least_name = dict(sorted(zip(codes, names, strict=True), reverse=True))  # The last of a code's names stays.
+        return digests_of(least_name[code].encode() for code in codes)
 
     def configurations(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (self._features(rows[start : start + _CHUNK]) for start in range(0, len(rows), _CHUNK))

@@ -17,7 +17,7 @@ TILES_LISTED = 5
 
 
 def predict(predictors: Sequence[Predictor], graphs: Sequence[Graph]) -> dict[str, list[int]]:
-    """By ID, the configurations from the fastest on: all of a layout graph, and five of a tile graph.
+    """For each graph's ID, the numbers of its configurations, fastest first: five of a tile graph, all of a layout's.
 
     Where several predictors take a graph, their ranks are averaged.
     """
@@ -32,6 +32,7 @@ def predict(predictors: Sequence[Predictor], graphs: Sequence[Graph]) -> dict[st
 
 
 def write_submission(path: str | os.PathLike[str], orders: Mapping[str, Sequence[int]]) -> None:
+    """Write what `predict` gave as a CSV file with the columns ID and TopConfigs."""
     rows = [(identifier, ";".join(map(str, order))) for identifier, order in orders.items()]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([("ID", "TopConfigs"), *rows])
