@@ -18,7 +18,7 @@ from tilewright.cli import main
 from tilewright.dataset import Dataset, Source, tiles
 from tilewright.dataset.corpus import FAMILIES, standard_corpus
 from tilewright.dataset.draws import draw_schedules
-from tilewright.dataset.plan import Plan
+from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.sources import tasks_of
 from tilewright.dataset.tiles import tile_rows
 from tilewright.measure import LocalWorkers, Measurer
@@ -63,16 +63,16 @@ def cli(capsys, *arguments):
 
 def test_draws_are_seeded_distinct_and_extend_each_other():
     task = task_of(product())
-    steps = drawn(task, Plan(20))
+    steps = drawn(task, SamplingPlan(20))
     assert len(set(steps)) == 20 and steps[0] == steps_to_json(default_schedule(task).steps)
-    assert drawn(task, Plan(9)) == steps[:9] != drawn(task, Plan(9, seed=1))
+    assert drawn(task, SamplingPlan(9)) == steps[:9] != drawn(task, SamplingPlan(9, seed=1))
     for sampling, share in (("mixed", 4), ("random", 10), ("default", 0)):
-        assert [Plan(10, sampling).sampling_of(n) for n in range(10)].count("random") == share
+        assert [SamplingPlan(10, sampling).sampling_of(n) for n in range(10)].count("random") == share
 
 
 def test_a_small_space_gives_what_it_has():
     x = te.placeholder((4,))
-    assert 1 <= len(drawn(task_of(Source("tiny", [x, x + 1])), Plan(50))) < 5
+    assert 1 <= len(drawn(task_of(Source("tiny", [x, x + 1])), SamplingPlan(50))) < 5
 
 
 def test_only_noisy_timings_are_taken_again_and_slow_ones_less_often():
@@ -104,7 +104,9 @@ def test_a_killed_collection_resumes_with_the_configurations_of_an_unbroken_one(
 
     rows = stored(folder)
     assert before and rows[: len(before)] == before
-    assert [row.schedules[0] for row in rows] == drawn(rows[0].task, Plan(10)) + drawn(rows[-1].task, Plan(10))
+    assert [row.schedules[0] for row in rows] == drawn(rows[0].task, SamplingPlan(10)) + drawn(
+        rows[-1].task, SamplingPlan(10)
+    )
     assert Counter((row.name, row.family) for row in rows) == {
         ("product(12, 32, 20)", "product"): 10,
         ("product(9, 24, 16)", "product"): 10,
@@ -163,7 +165,7 @@ def test_failures_are_kept_and_a_task_without_a_default_is_skipped():
     broken = Source("broken", workloads.matmul(4, 8, 8))
     tasks, skipped = [named for each in (broken, product()) for named in tasks_of(each, resolve_target())], {}
     with Measurer(resolve_target(), Faulty()) as measurer:
-        [(_, rows)] = tile_rows(tasks, Plan(4), measurer, lambda _: set(), skipped)
+        [(_, rows)] = tile_rows(tasks, SamplingPlan(4), measurer, lambda _: set(), skipped)
     assert list(skipped) == ["broken"]
     assert [row.status for row in rows] == ["ok", "wrong", "timeout", "ok"]
     assert "elements differ" in rows[1].error and not rows[1].attempts and not rows[1].noisy
@@ -177,7 +179,9 @@ def test_a_faulty_space_is_skipped_and_the_rest_is_measured(monkeypatch):
     monkeypatch.setattr(tiles, "task_space", lambda task: (broken if task.key == first.task.key else task_space)(task))
     skipped = {}
     with Measurer(resolve_target(), LocalWorkers(1)) as measurer:
-        [(position, [row])] = tile_rows([first._replace(name="bad"), second], Plan(1), measurer, lambda _: (), skipped)
+        [(position, [row])] = tile_rows(
+            [first._replace(name="bad"), second], SamplingPlan(1), measurer, lambda _: (), skipped
+        )
     assert position == 1 and row.ok and "ZeroDivisionError" in skipped["bad"]
 
 
@@ -185,7 +189,7 @@ def test_a_cluster_measures_the_same_configurations(tmp_path):
     with Loopback(tmp_path) as cluster, cluster.joined_by("a"):
         dataset.collect(tmp_path / "data", product(), rows=3, cluster=cluster.address)
     rows = stored(tmp_path / "data")
-    assert [row.schedules[0] for row in rows if row.ok] == drawn(rows[0].task, Plan(3))
+    assert [row.schedules[0] for row in rows if row.ok] == drawn(rows[0].task, SamplingPlan(3))
 
 
 @pytest.mark.parametrize(

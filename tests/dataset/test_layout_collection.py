@@ -11,7 +11,7 @@ from tilewright.dataset import layouts as collection
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.layouts import layout_arrays, layout_graph, layout_rows, layout_schedule
 from tilewright.dataset.networks import FAMILIES, standard_networks
-from tilewright.dataset.plan import Plan
+from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.store import Dataset
 from tilewright.graph.layout.stages import configurable_nodes
 from tilewright.search import estimate
@@ -30,7 +30,7 @@ def model():
 @pytest.fixture(scope="module")
 def rows(model, tmp_path_factory):
     dataset = Dataset(tmp_path_factory.mktemp("layouts"))
-    dataset.add(layout_rows(model, "two", TARGET, Plan(10), set(), "mlp"))
+    dataset.add(layout_rows(model, "two", TARGET, SamplingPlan(10), set(), "mlp"))
     return dataset.rows(*dataset.graphs("layout"))
 
 
@@ -41,7 +41,7 @@ def test_each_configuration_is_measured_once_from_the_defined_one(rows):
 
 
 def test_a_second_run_measures_only_what_is_missing(model, rows):
-    again = layout_rows(model, "two", TARGET, Plan(10), {row.identity for row in rows[:3]})
+    again = layout_rows(model, "two", TARGET, SamplingPlan(10), {row.identity for row in rows[:3]})
     assert [row.configuration for row in again] == [rows[3].configuration]
 
 
@@ -80,19 +80,21 @@ def test_a_wrong_program_is_not_timed(model, monkeypatch):
     monkeypatch.setattr(
         collection, "Program", lambda dag, fixed, layouts: program(other if layouts else dag, fixed, layouts=layouts)
     )
-    default, row = layout_rows(model, "two", TARGET, Plan(2, "default"), set())
+    default, row = layout_rows(model, "two", TARGET, SamplingPlan(2, "default"), set())
     assert (default.status, row.status, row.attempts) == ("ok", "wrong", ())
     assert "elements differ" in row.error
 
 
 def test_a_graph_without_a_choice_gives_no_rows():
     model = tw.load_onnx(model_of("y = Relu(x)", {"x": normal(4, 4)}))
-    assert list(layout_rows(model, "relu", TARGET, Plan(5), set())) == []
+    assert list(layout_rows(model, "relu", TARGET, SamplingPlan(5), set())) == []
 
 
 def test_draws_are_seeded_and_more_rows_only_add():
     nodes = configurable_nodes(layout_graph(standard_networks(1)[0].load(), TARGET).dag)
-    few, many, other = (list(collection._draws(nodes, Plan(n), Random(seed))) for n, seed in [(9, 0), (99, 0), (9, 1)])
+    few, many, other = (
+        list(collection._draws(nodes, SamplingPlan(n), Random(seed))) for n, seed in [(9, 0), (99, 0), (9, 1)]
+    )
     assert few == many[:9] != other
     assert len({json.dumps(draw.configuration) for draw in many}) == 99
     defined = many[0].configuration
@@ -115,6 +117,6 @@ def test_the_corpus_is_varied_and_small():
 def test_the_corpus_matches_onnx_runtime_under_random_layouts(network):
     model = network.load()
     nodes = configurable_nodes(layout_graph(model, TARGET).dag)
-    [draw] = collection._draws(nodes, Plan(1, "random"), Random(network.name))
+    [draw] = collection._draws(nodes, SamplingPlan(1, "random"), Random(network.name))
     feeds = {"x": normal(*model.inputs[0].shape)}
     assert_matches_runtime(network.proto(), feeds, tw.build(model, layouts=draw.configuration).run(feeds))

@@ -12,7 +12,7 @@ from rich.console import Console
 from tilewright.errors import CallError, StorageError
 from tilewright.measure import Ceilings
 from tilewright.records import Timing
-from tilewright.report import Report, Row, Times, print_report, write_report
+from tilewright.report import Report, TaskRow, Times, print_report, write_report
 
 HOSTILE = ['=HYPERLINK("x")', "</pre><script>alert(1)</script>", "[bold]a[/b] $x^{$ \x1b[2J\n'層'", " @sum", "-1+2"]
 
@@ -23,7 +23,9 @@ def times(naive, default, best):
 
 def example(names=("conv", "relu"), naive=100):
     rows = [
-        Row(name, (name, "node"), 1 + n, ("1x8",), ("8",), 10**6 * (n != 1), 4096, 5, times(naive, 4, 2), f"# {name}")
+        TaskRow(
+            name, (name, "node"), 1 + n, ("1x8",), ("8",), 10**6 * (n != 1), 4096, 5, times(naive, 4, 2), f"# {name}"
+        )
         for n, name in enumerate(names)
     ]
     history, ceilings = ((0.0, 0.012), (2.0, 0.006)), Ceilings(1e11, 1e11, 2e10)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import tilewright as tw
-from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, Source, TargetName, Threads
+from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, TargetName, Threads, WorkloadName
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import CallError
@@ -42,7 +42,7 @@ Which = Annotated[Choice, Option(help="best is the best record, or the default s
 
 
 def show(
-    workload: Source,
+    workload: WorkloadName,
     what: Annotated[Listing, Argument(metavar="[WHAT]", help=f"One of {', '.join(Listing)}.")] = Listing.SCHEDULE,
     args: Arguments = "",
     shape: Shapes = None,

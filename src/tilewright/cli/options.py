@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-Source = Annotated[
+WorkloadName = Annotated[
     str, Argument(metavar="WORKLOAD", help="model.onnx, or file.py:function, which returns a list of tensors.")
 ]
 Arguments = Annotated[str, Option("--args", metavar="A,B,...", help="The function's arguments, such as 512,384,256.")]

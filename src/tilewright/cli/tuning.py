@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import tilewright as tw
 from tilewright.cli.learning import warnings_shown
-from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, Source, TargetName, Threads
+from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, TargetName, Threads, WorkloadName
 from tilewright.cli.workload import Workload, load_workload
 from tilewright.errors import StorageError
 from tilewright.files.protection import Role, protect
@@ -33,7 +33,7 @@ Naive = Annotated[bool, Option(help="Time the naive code too, after the budget i
 
 
 def tune(
-    workload: Source,
+    workload: WorkloadName,
     args: Arguments = "",
     shape: Shapes = None,
     seconds: Annotated[float | None, Option(min=0, metavar="S", help="The budget; 30 s if none is given.")] = None,

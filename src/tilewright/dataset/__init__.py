@@ -9,16 +9,16 @@ if TYPE_CHECKING:
     from tilewright.dataset.exporting import export_npz
     from tilewright.dataset.rows import Row
     from tilewright.dataset.sources import Source
-    from tilewright.dataset.store import Dataset, Graph
+    from tilewright.dataset.store import Dataset, GraphEntry
     from tilewright.dataset.summary import info
 
-__all__ = ["Collected", "Dataset", "Graph", "Row", "Source", "collect", "export_npz", "graph_arrays", "info"]
+__all__ = ["Collected", "Dataset", "GraphEntry", "Row", "Source", "collect", "export_npz", "graph_arrays", "info"]
 
 # Each name is imported at its first use, so that the other commands need neither PyArrow nor the time to load it.
 _HOMES = {
     "Collected": "collecting",
     "Dataset": "store",
-    "Graph": "store",
+    "GraphEntry": "store",
     "Row": "rows",
     "Source": "sources",
     "collect": "collecting",

@@ -11,8 +11,8 @@ from tilewright.api.status_line import StatusLine
 from tilewright.dataset.corpus import standard_corpus
 from tilewright.dataset.layouts import layout_graph, layout_rows
 from tilewright.dataset.networks import standard_networks
-from tilewright.dataset.plan import Plan
 from tilewright.dataset.rows import Collection, Row, check_collection
+from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.sources import NamedTask, Source, tasks_of
 from tilewright.dataset.store import Dataset
 from tilewright.dataset.tiles import tile_rows
@@ -64,7 +64,7 @@ def collect(
     default) or "mixed". The run ends early after `seconds` or at Ctrl-C; the same call then measures the rest.
     With `cluster`, a Dask scheduler's address or a client, schedules are compiled and timed on its workers.
     """
-    start, plan = time.monotonic(), Plan(rows, sampling, seed)
+    start, plan = time.monotonic(), SamplingPlan(rows, sampling, seed)
     check_collection(collection)
     if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
         raise CallError(f"seconds must be a number from 0 up, not {seconds!r}")
@@ -110,7 +110,7 @@ def _standard_models() -> list[Source]:
 class _Run:
     """Gives new rows a few at a time, with the fraction of the graphs that came before theirs."""
 
-    def __init__(self, result: Collected, collection: Collection, plan: Plan) -> None:
+    def __init__(self, result: Collected, collection: Collection, plan: SamplingPlan) -> None:
         self._result, self._plan = result, plan
         result.dataset.create()
         self._stored = {(each.key, each.machine, each.threads): each for each in result.dataset.graphs(collection)}

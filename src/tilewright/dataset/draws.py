@@ -5,8 +5,8 @@ from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
-from tilewright.dataset.plan import Plan
 from tilewright.dataset.rows import Sampling
+from tilewright.dataset.sampling import SamplingPlan
 from tilewright.search import Point, Space
 from tilewright.search.points import Explorer
 from tilewright.task import Task
@@ -21,7 +21,7 @@ class Draw(NamedTuple):
     point: Point
 
 
-def draw_schedules(task: Task, space_of: Callable[[Task], Space], plan: Plan) -> Iterator[Draw]:
+def draw_schedules(task: Task, space_of: Callable[[Task], Space], plan: SamplingPlan) -> Iterator[Draw]:
     """Distinct legal schedules; fewer than planned if the space runs out. The first around the default is itself."""
     random = plan.random(task.key)
     without_winograd = replace(task, target=replace(task.target, winograd=False))

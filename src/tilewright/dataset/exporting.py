@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.rows import Row
-from tilewright.dataset.store import Dataset, Graph
+from tilewright.dataset.store import Dataset, GraphEntry
 from tilewright.files.protection import Role
 from tilewright.files.writing import make_folder, replacing
 
@@ -32,7 +32,7 @@ def export_npz(dataset: str | os.PathLike[str], folder: str | os.PathLike[str]) 
     return written
 
 
-def _places(graph: Graph, rows: Sequence[Row]) -> Iterator[tuple[str, Sequence[Row]]]:
+def _places(graph: GraphEntry, rows: Sequence[Row]) -> Iterator[tuple[str, Sequence[Row]]]:
     """The folders keep XLA's name, so that programs written for TpuGraphs find them."""
     if graph.collection == "tile" and rows:
         yield "tile/xla", rows
@@ -42,7 +42,7 @@ def _places(graph: Graph, rows: Sequence[Row]) -> Iterator[tuple[str, Sequence[R
                 yield f"layout/xla/{sampling}", chosen
 
 
-def _file_name(graph: Graph) -> str:
+def _file_name(graph: GraphEntry) -> str:
     """As in TpuGraphs, what comes before the hash is what related graphs share."""
     label = "_".join(re.findall("[A-Za-z0-9]+", graph.family))[:_NAME_LENGTH]
     return f"{label or 'graph'}_{zlib.crc32(f'{graph.key} {graph.machine} {graph.threads}'.encode()):08x}.npz"

@@ -14,8 +14,8 @@ import numpy as np
 from tilewright.api.definition import Definition
 from tilewright.compiler import emit_function, lower_task
 from tilewright.dataset.nodes import SLOTS
-from tilewright.dataset.plan import Plan
 from tilewright.dataset.rows import Row, Sampling
+from tilewright.dataset.sampling import SamplingPlan
 from tilewright.errors import ScheduleError, StorageError
 from tilewright.frontend import Model
 from tilewright.graph.layout.stages import ConfigurableNode, Order, configurable_nodes, resolve_layouts, stored_orders
@@ -56,7 +56,7 @@ def layout_graph(model: Model, target: Target) -> Task:
 
 
 def layout_rows(
-    model: Model, name: str, target: Target, plan: Plan, known: Set[object], family: str | None = None
+    model: Model, name: str, target: Target, plan: SamplingPlan, known: Set[object], family: str | None = None
 ) -> Iterator[Row]:
     """A row for each of the plan's configurations whose identity is not `known`. Nothing compiles beside a timing."""
     graph = layout_graph(model, target)
@@ -87,7 +87,7 @@ def layout_rows(
             )
 
 
-def _draws(nodes: Sequence[ConfigurableNode], plan: Plan, random: Random) -> Iterator[_Draw]:
+def _draws(nodes: Sequence[ConfigurableNode], plan: SamplingPlan, random: Random) -> Iterator[_Draw]:
     """As many distinct configurations as the plan asks for, or as there are. The first near the default is that."""
     seen: set[tuple[Order, ...]] = set()
     possible = math.prod(math.factorial(sum(size > 1 for size in node.shape)) for node in nodes) if nodes else 0

@@ -174,7 +174,7 @@ FAMILIES: dict[str, Callable[[_Sketch], _Edge]] = {
 
 
 @dataclass(frozen=True)
-class Network:
+class StandardNetwork:
     family: str
     number: int
     seed: int = 0
@@ -191,7 +191,7 @@ class Network:
         return load_onnx(self.proto())
 
 
-def standard_networks(count: int = 32, seed: int = 0) -> list[Network]:
+def standard_networks(count: int = 32, seed: int = 0) -> list[StandardNetwork]:
     """The families take turns, so that any first few are varied, and a larger corpus only adds to a smaller one."""
     families = list(FAMILIES)
-    return [Network(families[n % len(families)], n // len(families), seed) for n in range(count)]
+    return [StandardNetwork(families[n % len(families)], n // len(families), seed) for n in range(count)]

@@ -17,7 +17,7 @@ ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
 
 
 @dataclass(frozen=True)
-class Graph:
+class GraphEntry:
     """A graph on one machine with one thread count: the rows that can be ranked against each other."""
 
     collection: Collection
@@ -54,7 +54,7 @@ class Dataset:
         except OSError as error:
             raise StorageError(f"cannot make a data set in {self.path}: {error.strerror}") from error
 
-    def graphs(self, collection: Collection | None = None) -> list[Graph]:
+    def graphs(self, collection: Collection | None = None) -> list[GraphEntry]:
         """Those of one collection or of both, in the order first written. This reads only the files' footers."""
         if collection is not None:
             check_collection(collection)
@@ -62,7 +62,7 @@ class Dataset:
             raise StorageError(f"there is no data set in {self.path}; make one with `tilewright dataset collect`")
         return [graph for each in COLLECTIONS if collection in (None, each) for graph in self._graphs(each)]
 
-    def rows(self, graph: Graph) -> list[Row]:
+    def rows(self, graph: GraphEntry) -> list[Row]:
         """The measurements of one of the `graphs`, oldest first, failures included."""
         return [row for file in graph.files for row in read_rows(file)]
 
@@ -77,13 +77,13 @@ class Dataset:
             write_rows(file, held)
             self._growing = file, held
 
-    def _graphs(self, collection: Collection) -> list[Graph]:
-        found: dict[tuple[str, str, int], Graph] = {}
+    def _graphs(self, collection: Collection) -> list[GraphEntry]:
+        found: dict[tuple[str, str, int], GraphEntry] = {}
         for file in sorted((self.path / collection).glob("[!.]*.parquet")):
             heading, count = read_heading(file)
             if heading.collection != collection:
                 raise StorageError(f"{file} belongs to the {heading.collection} collection; move it to that folder")
             place = heading.key, heading.machine, heading.threads
-            known = found.get(place) or Graph(collection, *heading[1:], 0, ())
+            known = found.get(place) or GraphEntry(collection, *heading[1:], 0, ())
             found[place] = replace(known, count=known.count + count, files=(*known.files, file))
         return list(found.values())

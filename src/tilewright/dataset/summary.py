@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.dataset.rows import COLLECTIONS, ORIGIN, Row
-from tilewright.dataset.store import Dataset, Graph
+from tilewright.dataset.store import Dataset, GraphEntry
 from tilewright.measure.paired import NOISY
 
 VERSION = 1
@@ -44,7 +44,7 @@ class _Duplicates:
         return {"rows": len(self.disagreements), "disagreement": _distribution(self.disagreements)}
 
 
-def _summary(dataset: Dataset, graphs: Sequence[Graph]) -> dict[str, Any]:
+def _summary(dataset: Dataset, graphs: Sequence[GraphEntry]) -> dict[str, Any]:
     statuses, samplings, origins, counts = Counter[str](), Counter[str](), Counter[Any](), Counter[str]()
     same_steps, same_binary = _Duplicates(lambda row: row.identity), _Duplicates(lambda row: row.binary)
     noises: list[float] = []

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from tilewright.dataset.draws import Draw, draw_schedules
-from tilewright.dataset.plan import Plan
 from tilewright.dataset.rows import Row
+from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.sources import NamedTask
 from tilewright.errors import TuningError
 from tilewright.measure import Measurer
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
 def tile_rows(
     tasks: Iterable[NamedTask],
-    plan: Plan,
+    plan: SamplingPlan,
     measurer: Measurer,
     known: Callable[[Task], Set[object]],
     skipped: dict[str, str],
@@ -61,7 +61,7 @@ def tile_rows(
 
 def _batches(
     tasks: Iterable[NamedTask],
-    plan: Plan,
+    plan: SamplingPlan,
     measurer: Measurer,
     known: Callable[[Task], Set[object]],
     skipped: dict[str, str],
@@ -82,7 +82,7 @@ def _schedules(draw: Draw) -> tuple[str]:
     return (steps_to_json(draw.point.candidate.steps),)
 
 
-def _rows(named: NamedTask, draws: list[Draw], outcomes: list[Paired], plan: Plan) -> list[Row]:
+def _rows(named: NamedTask, draws: list[Draw], outcomes: list[Paired], plan: SamplingPlan) -> list[Row]:
     task, definition = named.task, named.task.to_json()
     return [
         Row(

@@ -2,7 +2,7 @@
 
 from tilewright.api.results import TaskResult, TuneResult
 from tilewright.records import versions
-from tilewright.report.data import Report, Row, Times
+from tilewright.report.data import Report, TaskRow, Times
 from tilewright.report.names import shape_text
 
 
@@ -29,9 +29,9 @@ def _times(result: TuneResult | TaskResult, naive: bool) -> Times:
     return Times(result.naive if naive else None, result.default, result.best)
 
 
-def _row(result: TaskResult, naive: bool) -> Row:
+def _row(result: TaskResult, naive: bool) -> TaskRow:
     dag = result.task.dag
-    return Row(
+    return TaskRow(
         name=result.name,
         nodes=tuple(result.nodes),
         count=result.count,

@@ -33,7 +33,7 @@ class Times:
 
 
 @dataclass(frozen=True)
-class Row:
+class TaskRow:
     """A task, which the whole runs `count` times. `bytes` is the size of its arguments."""
 
     name: str
@@ -66,7 +66,7 @@ class Report:
     trials: int
     seconds: float
     times: Times
-    tasks: tuple[Row, ...]
+    tasks: tuple[TaskRow, ...]
     history: tuple[tuple[float, float], ...]
     ceilings: Ceilings | None
     rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
@@ -108,7 +108,7 @@ class Report:
         parts = [count * timing.median for count, timing in timings if timing]
         return sum(parts) if len(parts) == len(timings) else None
 
-    def share(self, row: Row) -> float:
+    def share(self, row: TaskRow) -> float:
         """Of the sum of the tuned parts."""
         return row.count * row.times.best.median / (self.sum_of_parts("best") or 1.0)
 
@@ -148,7 +148,7 @@ class Report:
             raise StorageError(f"this is not a report written by `tilewright tune --json` ({error!r})") from error
 
 
-def _fields(part: Report | Row) -> dict[str, Any]:
+def _fields(part: Report | TaskRow) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(part) if field.name not in ("times", "rejected")]
     fields = {name: getattr(part, name) for name in names}
     for kind in KINDS:
@@ -180,8 +180,8 @@ def _read_times(facts: dict[str, Any]) -> Times:
     return Times(naive, _read_timing(facts, "default"), _read_timing(facts, "best"))
 
 
-def _read_row(facts: dict[str, Any]) -> Row:
+def _read_row(facts: dict[str, Any]) -> TaskRow:
     nodes, inputs, outputs = (tuple(map(str, facts[field])) for field in ("nodes", "inputs", "outputs"))
     count, flops, size, trials = (int(facts[field]) for field in ("count", "flops", "bytes", "trials"))
     name, schedule = str(facts["name"]), str(facts["schedule"])
-    return Row(name, nodes, count, inputs, outputs, flops, size, trials, _read_times(facts), schedule)
+    return TaskRow(name, nodes, count, inputs, outputs, flops, size, trials, _read_times(facts), schedule)

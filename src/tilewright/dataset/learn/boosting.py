@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.cost.pairs import PairLoss
 from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
-from tilewright.dataset.learn.graphs import Graph, Sample
+from tilewright.dataset.learn.graphs import ConfigurableGraph, Sample
 from tilewright.dataset.learn.tables import LayoutTable, TileTable, node_names
 from tilewright.errors import StorageError
 
@@ -45,7 +45,7 @@ class Boosted:
         booster = lightgbm.train(parameters, lightgbm.Dataset(table, np.concatenate(targets)), rounds)
         return Boosted(Trees.of(booster), named)
 
-    def scores(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
+    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
         corrections = []
         for table in _table(graph, rows, self.named):
             if table.shape[1] != self.trees.width:
@@ -70,7 +70,7 @@ def _common_nodes(samples: Sequence[Sample]) -> tuple[str, ...]:
     return tuple(name for name, count in common if 2 * count > len(graphs))
 
 
-def _table(graph: Graph, rows: np.ndarray, named: Sequence[str]) -> Iterator[np.ndarray]:
+def _table(graph: ConfigurableGraph, rows: np.ndarray, named: Sequence[str]) -> Iterator[np.ndarray]:
     structure = graph.structure()
     flatten = TileTable(structure) if graph.collection == "tile" else LayoutTable(structure, named)
     # A graph's formula matters only beside that of its other configurations.
@@ -81,7 +81,7 @@ def _table(graph: Graph, rows: np.ndarray, named: Sequence[str]) -> Iterator[np.
         done += len(chunk)
 
 
-def _start(graph: Graph, rows: np.ndarray) -> np.ndarray:
+def _start(graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
     formula = graph.formula(rows)
     return np.zeros(len(rows)) if formula is None else np.log(formula)
 

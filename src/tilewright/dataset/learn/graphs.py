@@ -24,7 +24,7 @@ class Structure(NamedTuple):
     configurable: np.ndarray  # Node numbers. Empty for a tile graph, whose configuration belongs to the whole.
 
 
-class Graph(ABC):
+class ConfigurableGraph(ABC):
     """Nothing large is read before it is asked for."""
 
     name: str
@@ -76,13 +76,13 @@ class Graph(ABC):
 class Sample:
     """Distinct, timed configurations of one graph."""
 
-    graph: Graph
+    graph: ConfigurableGraph
     rows: np.ndarray  # Ascending. Each is the first of its duplicates.
     times: np.ndarray  # The mean over those duplicates.
     digests: np.ndarray
 
     @staticmethod
-    def of(graph: Graph) -> Sample:
+    def of(graph: ConfigurableGraph) -> Sample:
         times = graph.times()
         timed = np.flatnonzero(~np.isnan(times))
         if not len(timed):
@@ -110,7 +110,7 @@ def digests_of(contents: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<u8")
 
 
-def merged(graphs: Iterable[Graph]) -> list[Sample]:
+def merged(graphs: Iterable[ConfigurableGraph]) -> list[Sample]:
     """Prepare what `read` found for training or scoring: a sample of each graph whose configurations differ in time.
 
     Duplicate configurations become one, with their mean time.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dataset.learn.graphs import OPCODES, Graph, Sample, Structure
+from tilewright.dataset.learn.graphs import OPCODES, ConfigurableGraph, Sample, Structure
 from tilewright.extras import importing
 
 with importing("torch", "a network"):
@@ -35,16 +35,16 @@ class Network:
     @staticmethod
     def train(samples: Sequence[Sample], seed: int, steps: int | None = None) -> Network:
         steps = steps or max(STEPS, STEPS_FOR_A_GRAPH * len(samples))
-        lists = [_List.of(sample, len(samples), seed) for sample in samples]
+        graphs = [_TrainingGraph.of(sample, len(samples), seed) for sample in samples]
         first, random = samples[0].graph, np.random.default_rng(seed)
         module = _fresh(first.collection, first.widths, HIDDEN, LAYERS, seed)
-        module.nodes.fit([each.nodes.features for each in lists])
+        module.nodes.fit([each.nodes.features for each in graphs])
         if first.collection == "tile":
-            module.tiles.fit([each.configurations for each in lists])
+            module.tiles.fit([each.configurations for each in graphs])
         optimizer = torch.optim.AdamW(module.parameters(), _LEARNING_RATE, weight_decay=0.05, fused=True)
         rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(20 * (step + 1), steps - step) / steps)
         for _ in range(steps):
-            each = lists[random.integers(len(lists))]
+            each = graphs[random.integers(len(graphs))]
             size = min(len(each.times), _BATCH, max(each.nodes.batch, 8))
             batch = torch.from_numpy(random.choice(len(each.times), size, replace=False))
             scores = module(each.nodes, each.configurations[batch].float(), each.formula[batch])
@@ -55,7 +55,7 @@ class Network:
             rates.step()
         return Network(module)
 
-    def scores(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
+    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
         nodes, formula = _Nodes.of(graph.structure()), _formula(graph, rows)
         scores, done = [], 0
         with torch.inference_mode():
@@ -118,7 +118,7 @@ class _Nodes:
 
 
 @dataclass(frozen=True)
-class _List:
+class _TrainingGraph:
     """One graph's configurations, held for training."""
 
     nodes: _Nodes
@@ -127,20 +127,20 @@ class _List:
     times: Tensor
 
     @staticmethod
-    def of(sample: Sample, graphs: int, seed: int) -> _List:
+    def of(sample: Sample, graphs: int, seed: int) -> _TrainingGraph:
         graph, nodes = sample.graph, _Nodes.of(sample.graph.structure())
         values = max(len(nodes.configurable), 1) * graph.widths[1]
         sample = sample.at_most(max(min(MAX_VALUES // values, _MAX_ROWS) // graphs, _BATCH), seed)
         chunks = map(torch.from_numpy, graph.configurations(sample.rows))
         held = torch.cat([chunk if graph.collection == "tile" else _axes(chunk).to(torch.int8) for chunk in chunks])
-        return _List(nodes, held, _formula(graph, sample.rows), torch.from_numpy(sample.times))
+        return _TrainingGraph(nodes, held, _formula(graph, sample.rows), torch.from_numpy(sample.times))
 
 
 def _axes(orders: Tensor) -> Tensor:
     return orders.clamp(-1, _AXES - 2)
 
 
-def _formula(graph: Graph, rows: np.ndarray) -> Tensor:
+def _formula(graph: ConfigurableGraph, rows: np.ndarray) -> Tensor:
     formula = graph.formula(rows)
     return torch.zeros(len(rows)) if formula is None else torch.from_numpy(np.log(formula)).float()
 
@@ -151,7 +151,7 @@ def _fresh(collection: str, widths: tuple[int, int], hidden: int, layers: int, s
         return _Module(collection, *widths, hidden, layers)
 
 
-class _Sizes(nn.Module):
+class _Magnitudes(nn.Module):
     """Reads columns that span many orders of magnitude, through their standardised logarithms."""
 
     mean: Tensor
@@ -193,10 +193,10 @@ class _Layer(nn.Module):
 class _Module(nn.Module):
     def __init__(self, collection: str, node_width: int, configuration_width: int, hidden: int, layers: int) -> None:
         super().__init__()
-        self.nodes, self.opcodes = _Sizes(node_width, hidden), nn.Embedding(OPCODES, hidden)
+        self.nodes, self.opcodes = _Magnitudes(node_width, hidden), nn.Embedding(OPCODES, hidden)
         nn.init.zeros_(self.opcodes.weight)  # An operation that training never saw then adds nothing.
         if collection == "tile":
-            self.tiles = _Sizes(configuration_width, hidden)
+            self.tiles = _Magnitudes(configuration_width, hidden)
         else:
             self.orders = nn.Linear(configuration_width * _AXES, hidden)
         self.gate = nn.Linear(hidden, hidden)

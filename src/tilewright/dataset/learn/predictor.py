@@ -12,7 +12,7 @@ from tilewright.cost import learned
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.dataset.learn import boosting
-from tilewright.dataset.learn.graphs import Graph, Sample
+from tilewright.dataset.learn.graphs import ConfigurableGraph, Sample
 from tilewright.dataset.rows import COLLECTIONS
 from tilewright.devices.cpu.cost.formula import FEATURES
 from tilewright.errors import CallError, StorageError
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
     collection: str
 
     @staticmethod
-    def of(graph: Graph) -> Kind:
+    def of(graph: ConfigurableGraph) -> Kind:
         return Kind(graph.source, graph.collection)
 
     def __str__(self) -> str:
@@ -40,7 +40,7 @@ _SCHEDULES = Kind("tilewright", "tile")
 
 
 class _Scorer(Protocol):
-    def scores(self, graph: Graph, rows: np.ndarray) -> np.ndarray: ...
+    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray: ...
     def to_json(self) -> dict[str, Any]: ...
 
 
@@ -50,7 +50,7 @@ class _Ranker:
 
     ranker: learned.LearnedRanker
 
-    def scores(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
+    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
         return self.ranker.scores(graph.estimates(rows))
 
 
@@ -64,10 +64,10 @@ class Predictor:
     provenance: Provenance
     _scorer: _Scorer | _Ranker
 
-    def takes(self, graph: Graph) -> bool:
+    def takes(self, graph: ConfigurableGraph) -> bool:
         return Kind.of(graph) == self.kind and (self.widths is None or self.widths == graph.widths)
 
-    def scores(self, graph: Graph, rows: np.ndarray | None = None) -> np.ndarray:
+    def scores(self, graph: ConfigurableGraph, rows: np.ndarray | None = None) -> np.ndarray:
         """For each of the graph's configurations, or for `rows`, which ascend. Lower is faster."""
         if not self.takes(graph):
             raise CallError(f"the model is for {self}, and {graph.name} is from {describe(graph)}")
@@ -128,7 +128,7 @@ def train(samples: Sequence[Sample], learner: str = "trees", seed: int = 0, step
     return Predictor(learner, kind, graphs[0].widths, provenance, boosted)
 
 
-def describe(graph: Graph) -> str:
+def describe(graph: ConfigurableGraph) -> str:
     return _described(Kind.of(graph), graph.widths if graph.source == "tpugraphs" else None)
 
 
@@ -136,7 +136,7 @@ def _described(kind: Kind, widths: tuple[int, int] | None) -> str:
     return f"{kind} with {widths[0]} features to a node and {widths[1]} to a configuration" if widths else str(kind)
 
 
-def _alike(graphs: Sequence[Graph]) -> Graph:
+def _alike(graphs: Sequence[ConfigurableGraph]) -> ConfigurableGraph:
     first, *others = {describe(graph): graph for graph in graphs}.values()
     if others:
         advice = "; choose one with --collection" if first.collection != others[0].collection else ""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tilewright.dataset.learn.graphs import Graph
+from tilewright.dataset.learn.graphs import ConfigurableGraph
 from tilewright.dataset.learn.stored import stored_graphs
 from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.rows import COLLECTIONS, check_collection
@@ -14,7 +14,7 @@ from tilewright.files.writing import checked_path
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def read(paths: Paths, collection: str | None = None, prefix: str | None = None) -> list[Graph]:
+def read(paths: Paths, collection: str | None = None, prefix: str | None = None) -> list[ConfigurableGraph]:
     """Find the graphs in `paths`. Each is a data set, an .npz file, or a folder with such files at any depth.
 
     `collection` keeps only "tile" or only "layout" graphs. `prefix` starts the IDs of the files in a submission.
@@ -23,7 +23,7 @@ def read(paths: Paths, collection: str | None = None, prefix: str | None = None)
         check_collection(collection)
     several = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     listed = [checked_path(path) for path in several]
-    graphs: list[Graph] = []
+    graphs: list[ConfigurableGraph] = []
     files: dict[str, Path] = {}
     for path in {os.path.realpath(path): path for path in listed}.values():
         if not os.path.isdir(path):
@@ -41,7 +41,7 @@ def read(paths: Paths, collection: str | None = None, prefix: str | None = None)
     return graphs
 
 
-def _read_dataset(path: Path, collection: str | None) -> list[Graph]:
+def _read_dataset(path: Path, collection: str | None) -> list[ConfigurableGraph]:
     from tilewright.dataset.store import Dataset  # .npz files need no PyArrow.
 
     dataset = Dataset(path)

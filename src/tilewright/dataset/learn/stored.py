@@ -11,22 +11,22 @@ from tilewright.caching import cached_property
 from tilewright.cost.provenance import Provenance
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.learn.estimates import estimates
-from tilewright.dataset.learn.graphs import Graph, Structure, digests_of
+from tilewright.dataset.learn.graphs import ConfigurableGraph, Structure, digests_of
 from tilewright.dataset.rows import Row
 from tilewright.space.estimate import Estimate
 
 _CHUNK = 256
 
 
-def stored_graphs(groups: Sequence[Sequence[Row]]) -> list[Graph]:
+def stored_graphs(groups: Sequence[Sequence[Row]]) -> list[ConfigurableGraph]:
     """A graph for each group of rows that has a timed one. Its configurations are the timed rows, in order."""
     timed = [rows for group in groups if (rows := [row for row in group if row.ok])]
     tiles = _Estimates([rows for rows in timed if rows[0].collection == "tile"])
-    schedules: list[Graph] = [TileGraph(rows, tiles, number) for number, rows in enumerate(tiles.groups)]
+    schedules: list[ConfigurableGraph] = [TileGraph(rows, tiles, number) for number, rows in enumerate(tiles.groups)]
     return schedules + [StoredGraph(rows) for rows in timed if rows[0].collection == "layout"]
 
 
-class StoredGraph(Graph):
+class StoredGraph(ConfigurableGraph):
     source = "tilewright"
 
     def __init__(self, rows: Sequence[Row]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilewright.dataset.learn.graphs import Graph
+from tilewright.dataset.learn.graphs import ConfigurableGraph
 from tilewright.dataset.learn.predictor import Predictor, describe
 from tilewright.errors import CallError
 from tilewright.files.writing import write_text
@@ -16,7 +16,7 @@ from tilewright.files.writing import write_text
 TILES_LISTED = 5
 
 
-def predict(predictors: Sequence[Predictor], graphs: Sequence[Graph]) -> dict[str, list[int]]:
+def predict(predictors: Sequence[Predictor], graphs: Sequence[ConfigurableGraph]) -> dict[str, list[int]]:
     """For each graph's ID, the numbers of its configurations, fastest first: five of a tile graph, all of a layout's.
 
     Where several predictors take a graph, their ranks are averaged.
@@ -39,7 +39,7 @@ def write_submission(path: str | os.PathLike[str], orders: Mapping[str, Sequence
     write_text(path, text.getvalue())
 
 
-def _order(predictors: Sequence[Predictor], graph: Graph) -> list[int]:
+def _order(predictors: Sequence[Predictor], graph: ConfigurableGraph) -> list[int]:
     scores = [predictor.scores(graph) for predictor in predictors if predictor.takes(graph)]
     ranks = np.sum([np.searchsorted(np.sort(each), each) for each in scores], axis=0)
     order: list[int] = np.argsort(ranks, kind="stable").tolist()

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.caching import cached_property
-from tilewright.dataset.learn.graphs import OPCODES, Graph, Structure, digests_of
+from tilewright.dataset.learn.graphs import OPCODES, ConfigurableGraph, Structure, digests_of
 from tilewright.dataset.learn.npz import Npz
 from tilewright.errors import CallError
 
@@ -18,7 +18,7 @@ _CONFIGURATIONS = {"tile": "config_feat", "layout": "node_config_feat"}
 _SPLITS = ("train", "valid", "test")
 
 
-class FileGraph(Graph):
+class FileGraph(ConfigurableGraph):
     source = "tpugraphs"
 
     def __init__(self, path: Path, prefix: str | None = None) -> None:

@@ -12,7 +12,7 @@ RANDOM_SHARES = {"random": 1.0, "default": 0.0, "mixed": 0.4}  # the fast ones a
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplingPlan:
     """The configurations depend on nothing that is measured, and asking for more rows only adds to them."""
 
     rows: int  # for each graph
@@ -27,7 +27,7 @@ class Plan:
         if not isinstance(self.seed, numbers.Integral) or not 0 <= self.seed < 2**63:
             raise CallError(f"the seed must be a whole number from 0 to 2**63 - 1, not {self.seed!r}")
 
-    def scaled(self, share: float) -> "Plan":
+    def scaled(self, share: float) -> "SamplingPlan":
         return replace(self, rows=math.ceil(share * self.rows))
 
     def sampling_of(self, position: int) -> Sampling:
