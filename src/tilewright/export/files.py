@@ -18,6 +18,8 @@ from tilewright.target import resolve_target
 
 @dataclass(frozen=True)
 class ExportedFiles:
+    """The paths that `export_c` wrote."""
+
     header: Path
     object: Path
     #: None where there is no `cc` to link with, and for another architecture or system.

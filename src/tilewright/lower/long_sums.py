@@ -8,6 +8,7 @@ loops the schedule has made.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tilewright.ir import ComputeOp, Expr, Op, const, index
 from tilewright.ir.arith import all_of
@@ -46,6 +47,15 @@ class Accumulator:
     values: Sequence[Expr]  # The current element.
     assign: Callable[[Sequence[Expr]], Body]
     scope: str = "local"
+
+
+def in_buffers(builder: Builder, loops: Sequence[Loop], buffers: Sequence[Buffer], slot: Expr) -> Accumulator:
+    """An accumulator whose current element is at `slot` in each of `buffers`."""
+
+    def assign(values: Sequence[Expr]) -> Body:
+        return lambda at: store_each(buffers, slot, [builder.lower(value, at.facts) for value in values])
+
+    return Accumulator(loops, read_each(buffers, slot), assign, buffers[0].scope)
 
 
 def is_folded_in_blocks(op: ComputeOp) -> bool:
@@ -107,12 +117,8 @@ class BlockedSum:
 
         def from_loop(start: int, at: Context) -> Block:
             following = next((n for n in range(start + 1, len(loops)) if loops[n] in self._cuts), None)
-            if following is None:
-                block = self._builder.enter(self._nest, loops[start:], at, body, count and count - start)
-            else:
-                block = self._builder.enter(
-                    self._nest, loops[start:], at, lambda inside: from_loop(following, inside), following - start
-                )
+            inner, end = (body, count) if following is None else (partial(from_loop, following), following)
+            block = self._builder.enter(self._nest, loops[start:], at, inner, end and end - start)
             return self._in_blocks(block, loops[start:], at) if loops[start] in self._cuts else block
 
         return from_loop(0, here) if self._cuts else self._builder.enter(self._nest, loops, here, body, count)
@@ -163,11 +169,7 @@ class BlockedSum:
         slot = row_major([(each.position, each.extent) for each in sums.loops])
         name = f"{self._nest.stage.name}.total"
         buffers = [Buffer(name, tensor.dtype, shape, sums.scope) for tensor in self._nest.tensors]
-
-        def assign(values: Sequence[Expr]) -> Body:
-            return lambda at: store_each(buffers, slot, [self._builder.lower(value, at.facts) for value in values])
-
-        return buffers, replace(sums, values=read_each(buffers, slot), assign=assign)
+        return buffers, in_buffers(self._builder, sums.loops, buffers, slot)
 
 
 def _strips(steps: For, length: int, after_each: Block, has_tail: bool) -> tuple[For, Block]:

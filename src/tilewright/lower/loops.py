@@ -1,10 +1,10 @@
-"""The loop IR: statements over flat buffers, shared by the CPU and GPU backends."""
+"""The loop IR: statements over flat buffers, shared by all devices."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from tilewright.caching import cached_property
 from tilewright.ir import FALSE, TRUE, Expr, Op, Reducer, Shape, const, index
@@ -106,6 +106,7 @@ class Invoke:
 Stmt = Store | Allocate | If | For | Barrier | Combine | Prefetch | Invoke
 Block = tuple[Stmt, ...]
 Pass = Callable[[Block], Block]
+SomeStmt = TypeVar("SomeStmt", bound=Stmt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,10 +156,17 @@ def statements(block: Block) -> Iterator[Stmt]:
     stack = list(reversed(block))
     while stack:
         yield (stmt := stack.pop())
-        if isinstance(stmt, If):
-            stack += reversed(stmt.otherwise)
         if isinstance(stmt, If | For):
-            stack += reversed(stmt.body)
+            stack += reversed(children(stmt))
+
+
+def children(stmt: If | For) -> Block:
+    return stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body
+
+
+def find_each(block: Block, wanted: type[SomeStmt]) -> list[SomeStmt]:
+    """The statements of one class, at any depth and in program order."""
+    return [stmt for stmt in statements(block) if isinstance(stmt, wanted)]
 
 
 def expressions(block: Block) -> Iterator[Expr]:
@@ -198,6 +206,19 @@ def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
     if isinstance(stmt, If):
         return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
     return replace(stmt, body=change(stmt.body)) if isinstance(stmt, For) else stmt
+
+
+def replace_each(block: Block, wanted: type[SomeStmt], change: Callable[[SomeStmt], Block]) -> Block:
+    """`block` with what `change` makes of each statement of one class, at any depth. Inner ones change first."""
+
+    def visit(body: Block) -> Block:
+        result: list[Stmt] = []
+        for stmt in body:
+            stmt = map_blocks(stmt, visit)
+            result += change(stmt) if isinstance(stmt, wanted) else (stmt,)
+        return tuple(result)
+
+    return visit(block)
 
 
 def map_exprs(block: Block, change: Callable[[Expr], Expr]) -> Block:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, const, index
@@ -107,19 +107,20 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
                 axes = {var: vanished(value) for var, value in axes.items()}
                 bind = Substitution(axes | dict.fromkeys((each.var for each in loops if each.is_unit), ZERO))
     subscripts = tuple(axes[axis.var] for axis in op.axis)
-    guards = [(axis.reduces, place(guard)) for axis, guard in [*tails.items(), *vector_guard]]
+    guards = [(axis, place(guard)) for axis, guard in [*tails.items(), *vector_guard]]
+    spatial = [guard for axis, guard in guards if not axis.reduces]
     for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
-        guards.append((False, TRUE if span.start.is_const else within(subscript, axis.extent)))
-    guards.append((False, bind(stage.needed)))
-    spatial, reducing = (_parts(g for reduces, g in guards if reduces == wanted) for wanted in (False, True))
-    nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), spatial)
+        spatial.append(TRUE if span.start.is_const else within(subscript, axis.extent))
+    spatial.append(bind(stage.needed))
+    nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), _parts(spatial))
     if op.reducer:
         nest.reducer, nest.start = op.reducer, formula(op.init) or op.reducer.identity
-        nest.reduce_guards, nest.filters = reducing, _parts(iter(formula([op.where])))
+        nest.reduce_guards = _parts(guard for axis, guard in guards if axis.reduces)
+        nest.filters = _parts(formula([op.where]))
     return nest
 
 
-def _parts(conditions: Iterator[Expr]) -> tuple[Expr, ...]:
+def _parts(conditions: Iterable[Expr]) -> tuple[Expr, ...]:
     return tuple(dict.fromkeys(part for condition in conditions for part in conjuncts(condition)))
 
 
@@ -135,7 +136,7 @@ def _thread_bound(stage: Stage) -> set[Axis]:
 
 def lane_bytes(op: ComputeOp) -> int:
     """The size of the widest element that `op` reads or makes."""
-    return max(x.dtype.widened.bytes for x in (*op.body, *op.loads))
+    return max(value.dtype.widened.bytes for value in (*op.body, *op.loads))
 
 
 def _make_loops(

@@ -17,7 +17,7 @@ from tilewright.lower.loops import (
     Invoke,
     Prefetch,
     Store,
-    statements,
+    find_each,
 )
 
 
@@ -27,7 +27,7 @@ def format_function(function: Function) -> str:
     if function.setup:
         lines += ["once:", *printer.block(function.setup, "  ")]
     lines += printer.block(function.body, "")
-    invoked = (stmt.routine for stmt in statements(function.setup + function.body) if isinstance(stmt, Invoke))
+    invoked = (stmt.routine for stmt in find_each(function.setup + function.body, Invoke))
     for routine in dict.fromkeys(invoked):
         printer = _Printer()
         lines += ["", f"def {label(routine.name)}({', '.join(map(printer.declaration, routine.parameters))}):"]
@@ -41,9 +41,8 @@ class _Printer:
         self._loops: dict[Expr, str] = {}
 
     def _name(self, named: Any) -> str:
-        return label(
-            self._buffers(named, named.name) if isinstance(named, Buffer) else self._loops.get(named, named.name)
-        )
+        name = self._buffers(named, named.name) if isinstance(named, Buffer) else self._loops.get(named, named.name)
+        return label(name)
 
     def _text(self, value: Any) -> str:
         return format_expr(value, self._name) if isinstance(value, Expr) else str(value)

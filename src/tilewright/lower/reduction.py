@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tilewright.ir import ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, select
-from tilewright.lower.long_sums import Accumulator, BlockedSum, plan_cuts
+from tilewright.lower.long_sums import Accumulator, BlockedSum, in_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
@@ -88,15 +88,13 @@ class _Reduction:
         shape = tuple(int(loop.extent) for loop in (*spatial, *partial) if not loop.is_unit)
         buffers = [Buffer(f"{nest.stage.name}.acc", tensor.dtype, shape, "local") for tensor in nest.tensors]
         slot = row_major([(loop.position, loop.extent) for loop in (*spatial, *partial)])
+        in_registers = in_buffers(builder, [*spatial, *partial], buffers, slot)
 
         # Spare lanes cost nothing and are never copied out, so accumulators are written in whole vectors.
         exact = replace(here, guards=tuple(guard for guard in here.guards if guard not in set(nest.reduce_guards)))
         lanes = [loop.var for loop in spatial if loop.kind == "vectorize"]
         weakened = tuple(weaken(guard, lanes) for guard in exact.guards)
         loose = replace(here, guards=builder.tile_guards(loops, weakened))
-
-        def put(values: Sequence[Expr]) -> Body:
-            return lambda at: store_each(buffers, slot, [builder.lower(value, at.facts) for value in values])
 
         def each_result(guards: Context, body: Body, more: Sequence[Loop] = ()) -> Block:
             return builder.enter(nest, [*spatial, *more], guards, body, visit=False)
@@ -106,10 +104,9 @@ class _Reduction:
         # Each round of a long sum is a block: it starts afresh, and is added to the results at its end.
         starts_afresh = bool(partial or (self._rounds and plan_cuts(nest, [*self._rounds, *steps])))
         if starts_afresh:
-            block += each_result(loose, put(self._reducer.identity), partial)
+            block += each_result(loose, in_registers.assign(self._reducer.identity), partial)
         else:
-            block += self._by_round(lambda so_far: each_result(loose, put(so_far)))
-        in_registers = Accumulator([*spatial, *partial], read_each(buffers, slot), put)
+            block += self._by_round(lambda so_far: each_result(loose, in_registers.assign(so_far)))
         tile = BlockedSum(builder, nest, in_registers, plan_cuts(nest, steps))
         block += tile.fold(loops, loose, self._updated(in_registers.values, loops))
         if not starts_afresh:

@@ -67,8 +67,9 @@ class _Bounds:
         for term, factor in terms.items():
             if (found := self._sweep_term(term, nesting)) is None:
                 return None
-            starts += [(found[0], factor), (found[1], min(factor, 0))]
-            widths.append((found[1], abs(factor)))
+            start, width = found
+            starts += [(start, factor), (width, min(factor, 0))]
+            widths.append((width, abs(factor)))
         return index.linear(starts, constant), index.linear(widths)
 
     def _sweep_term(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
@@ -77,9 +78,8 @@ class _Bounds:
                 return term, ZERO
             if term.op is Op.VAR and term.hi == math.inf:
                 extent = self._extents[term]
-                return (
-                    (ZERO, index.sub(extent, 1)) if not extent.reads_data and all(map(is_size, extent.vars)) else None
-                )
+                is_known = not extent.reads_data and all(map(is_size, extent.vars))
+                return (ZERO, index.sub(extent, 1)) if is_known else None
             followed = self._follow(term, nesting - 1) if nesting and term.vars & self._fixed else None
             if followed and followed[1].value < term.hi - term.lo:
                 return followed
@@ -102,9 +102,11 @@ class _Bounds:
 
 def _merge(spans: Sequence[Span | None]) -> Span | None:
     """One span around several that move together."""
+    if len(spans) == 1:
+        return spans[0]
     known = [span for span in spans if span]
-    if len(known) < len(spans) or len(known) == 1:
-        return known[0] if len(spans) == 1 and known else None
+    if len(known) < len(spans):
+        return None
     shifts = [index.sub(span.start, known[0].start) for span in known]
     if not all(shift.is_const for shift in shifts):
         return None

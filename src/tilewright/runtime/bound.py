@@ -17,12 +17,13 @@ class DenseCalls(NamedTuple):
 
 
 class Bound:
-    """The checks of the arrays are done once. Each `run` and `time` reads what they hold by then."""
+    """A kernel tied to its arrays by `Kernel.bind`, which checks them once. Each call reads what they hold then."""
 
     def __init__(self, calls: DenseCalls, staging: Staging, check_indices: Callable[[], None]) -> None:
         self._calls, self._staging, self._check_indices = calls, staging, check_indices
 
     def run(self) -> None:
+        """Call the kernel once, and leave its results in the outputs."""
         self._staging.copy_in()
         self._calls.run()
         self._check_indices()

@@ -25,7 +25,8 @@ from tilewright.runtime.twk import write_twk
 class Kernel(ABC):
     """Compiled code that is called like a function: `kernel(*inputs, out=None)`.
 
-    A back end implements `_repeater`, and gets the checks and conversions from here.
+    It takes NumPy arrays or DLPack tensors, and returns its output, or a tuple if it has several. `inputs` and
+    `outputs` describe them. A device implements `_repeater`, and gets the checks and conversions from here.
     """
 
     #: A model's inputs whose initializers are built in, and what runs a call that gives some of them.
@@ -82,8 +83,13 @@ class Kernel(ABC):
         return Bound(calls, staging, partial(self._check_indices, status))
 
     @needing_memory("to list the kernel")
-    def source(self, kind: str = "llvm") -> str:
-        """The kernel as "loops", "llvm" or "asm"."""
+    def source(self, kind: str | None = None) -> str:
+        """A readable form of the kernel: by default, its code in the language of its target.
+
+        `kind` is that language ("llvm", "cuda" or "opencl"), "asm" for its instructions, or "loops" for its loop
+        nests. A kernel from `build` also has its "dag" and its "schedule".
+        """
+        kind = kind or self.target.kind
         if kind not in self.artifact.listings:
             raise CallError(f"this kernel has no {kind!r} listing; it has {list(self.artifact.listings)}")
         return self.artifact.listings[kind]()

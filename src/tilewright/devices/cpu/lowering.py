@@ -12,7 +12,7 @@ from tilewright.devices.cpu.passes.unroll import unroll_loops
 from tilewright.errors import ScheduleError
 from tilewright.ir import FALSE, TRUE, ComputeOp, Expr, Op
 from tilewright.ir.walk import postorder, substitute
-from tilewright.lower.loops import Block, For, guarded, statements
+from tilewright.lower.loops import Block, For, find_each, guarded
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Context
@@ -58,8 +58,8 @@ def _uniform_flag(nest: Nest) -> tuple[Expr, int] | None:
 
 
 def _refuse_threads(block: Block) -> Block:
-    for stmt in statements(block):
-        if isinstance(stmt, For) and stmt.kind in THREAD_TAGS:
+    for stmt in find_each(block, For):
+        if stmt.kind in THREAD_TAGS:
             raise ScheduleError(f"the loop {stmt.var.name!r} is bound to {stmt.kind}, which needs a GPU target")
     return block
 

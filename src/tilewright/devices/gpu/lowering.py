@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from tilewright.devices.gpu.passes.reduction import reduce_across_threads
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
 from tilewright.ir import ComputeOp, Expr
-from tilewright.lower.loops import Block, Stmt, Store, guarded, map_blocks
+from tilewright.lower.loops import Block, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Context
@@ -66,10 +66,4 @@ class GpuLowering(Lowering):
 
     def only_if(self, condition: Expr, block: Block) -> Block:
         """Launches are decided before any data is seen, so the test goes inside them."""
-        result: list[Stmt] = []
-        for stmt in block:
-            if isinstance(stmt, Store):
-                result += guarded(condition, (stmt,))
-            else:
-                result.append(map_blocks(stmt, lambda body: self.only_if(condition, body)))
-        return tuple(result)
+        return replace_each(block, Store, lambda store: guarded(condition, (store,)))

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from tilewright.errors import TargetError
+from tilewright.extras import importing
 from tilewright.machine import GpuLimits
 
 # The shared memory that one block may ask for, in KiB, for compiling without the device.
@@ -41,10 +42,8 @@ def present_cuda_device() -> GpuLimits | None:
 @cache
 def cuda_driver() -> Any:
     """The initialised `cuda.bindings.driver`."""
-    try:
+    with importing("cuda", "running CUDA code", TargetError):
         from cuda.bindings import driver
-    except ImportError:
-        raise TargetError("running CUDA code needs NVIDIA's Python packages: install Tilewright's cuda extra") from None
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
@@ -81,10 +80,8 @@ def cuda_device() -> GpuLimits:
 @cache
 def opencl_handle() -> Any:
     """The `pyopencl.Device` that PYOPENCL_CTX chooses, or else the first."""
-    try:
+    with importing("pyopencl", "the opencl target", TargetError):
         import pyopencl
-    except ImportError:
-        raise TargetError("the opencl target needs PyOpenCL: install Tilewright's opencl extra") from None
     try:
         return pyopencl.choose_devices(interactive=False)[0]
     except (pyopencl.Error, RuntimeError) as error:

@@ -6,6 +6,7 @@ that surely runs and does not write its buffer. Inside a vector loop, what depen
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code.arithmetic import apply_operator
@@ -35,6 +36,9 @@ class Scope:
     always_runs: bool
     lines: Lines = field(default_factory=list)
     known: list[Expr] = field(default_factory=list)
+
+    def lets_out(self, buffer: Buffer) -> bool:
+        return self.always_runs and buffer not in self.writes
 
 
 Recipe = tuple[Sequence[Expr], Callable[..., Value]]  # Operands, and how to make the result from their values.
@@ -82,17 +86,17 @@ class Evaluator:
         (self.scopes[known.valid].known if known.valid < len(self.scopes) else self._fleeting).append(node)
 
     def __call__(self, root: Expr) -> Value:
-        known, plans = self._known, {}
+        known, recipes = self._known, {}
         stack = [root]
         while stack:
             node = stack[-1]
             if node in known:
                 stack.pop()
-            elif node not in plans:
-                plans[node] = self._recipe(node)
-                stack += [operand for operand in reversed(plans[node][0]) if operand not in known]
+            elif node not in recipes:
+                recipes[node] = self._recipe(node)
+                stack += [operand for operand in reversed(recipes[node][0]) if operand not in known]
             else:
-                self._compute(stack.pop(), *plans[node])
+                self._compute(stack.pop(), *recipes[node])
         self._out.lines = self.scopes[-1].lines
         return known[root].value
 
@@ -102,11 +106,7 @@ class Evaluator:
         valid = max([part.valid for part in parts], default=0)
         if node.op is Op.READ:
             outermost = len(self.scopes) - 1
-            while (
-                outermost > level
-                and self.scopes[outermost].always_runs
-                and node.value not in self.scopes[outermost].writes
-            ):
+            while outermost > level and self.scopes[outermost].lets_out(node.value):
                 outermost -= 1
             level, valid = outermost, max(valid, outermost + (node.value in self.scopes[outermost].writes))
         self._out.lines = self.scopes[level].lines
@@ -132,9 +132,7 @@ class Evaluator:
         if node.op is Op.LINEAR:
             return self._recipe_for_sum(node)
         if self._adds_on_multipliers(node):
-            return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), lambda *args: self._extreme_of_sum(
-                node, *args
-            )
+            return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), partial(self._extreme_of_sum, node)
         return node.args, lambda *args: self._operator(node, args)
 
     def _adds_on_multipliers(self, node: Expr) -> bool:

@@ -29,7 +29,7 @@ from tilewright.lower.loops import (
     Write,
     accessed,
     expressions,
-    statements,
+    find_each,
     written,
 )
 from tilewright.machine import Target
@@ -88,9 +88,8 @@ class FunctionBody:
             elif isinstance(stmt, Invoke):
                 self._call(self._linker.routine(stmt.routine), [self.evaluate.pointers[x] for x in stmt.arguments])
             elif isinstance(stmt, Prefetch):
-                self.out.do(
-                    f"call void @llvm.prefetch.p0({self._pointer(stmt.buffer, stmt.offset)}, i32 0, i32 2, i32 1)"
-                )
+                pointer = self._pointer(stmt.buffer, stmt.offset)
+                self.out.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
             self.evaluate.forget_memory()
             for buffer in dying.get(position, ()):
                 if buffer in self._offsets:
@@ -114,9 +113,7 @@ class FunctionBody:
     def _allocate(self, buffer: Buffer) -> None:
         if not self._outlines_loops and buffer.bytes <= _MAX_STACK_BUFFER and self._frame_bytes < _MAX_STACK_FRAME:
             self._on_stack.add(buffer)
-            self.evaluate.pointers[buffer] = self._stack_slot(
-                buffer.bytes + WIDEST_VECTOR
-            )  # Room for a last whole vector.
+            self.evaluate.pointers[buffer] = self._stack_slot(buffer.bytes + WIDEST_VECTOR)  # For a last whole vector.
         else:
             self._on_stack.discard(buffer)
             self._offsets[buffer] = self.arena.take(buffer.bytes)
@@ -126,9 +123,8 @@ class FunctionBody:
         """Of the first lane."""
         address, memory = linear_address(offset, self.evaluate.lane), Memory(self.out, buffer.dtype)
         assert address
-        return memory.advance(
-            memory.advance(self.evaluate.pointers[buffer], self.evaluate(address.base)), address.shift
-        )
+        base = memory.advance(self.evaluate.pointers[buffer], self.evaluate(address.base))
+        return memory.advance(base, address.shift)
 
     def _store(self, stmt: Store, mask: Expr) -> None:
         values = [self.out.splat(self.evaluate(write.value), self.evaluate.lanes) for write in stmt.writes]
@@ -253,8 +249,7 @@ class FunctionBody:
 
 def _captures(loop: For) -> tuple[list[Buffer], list[Expr]]:
     """The buffers and variables that `loop` takes from its surroundings."""
-    inside = list(statements((loop,)))
-    allocated = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
-    bound = {stmt.var for stmt in inside if isinstance(stmt, For)}
+    allocated = {stmt.buffer for stmt in find_each((loop,), Allocate)}
+    bound = {stmt.var for stmt in find_each((loop,), For)}
     free = frozenset().union(*(value.vars for value in expressions((loop,)))) - bound
     return [buffer for buffer in accessed((loop,)) if buffer not in allocated], sorted(free, key=lambda var: var.rank)

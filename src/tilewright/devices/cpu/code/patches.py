@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.ir import index
 from tilewright.ir.walk import reads
-from tilewright.lower.loops import Block, Buffer, For, Store, expressions, map_blocks, statements, written
+from tilewright.lower.loops import Block, Buffer, For, Store, Write, expressions, find_each, replace_each, written
 
 _MANY_LOOPS = 16  # A stage's peeled borders are fewer, and gain nothing.
 
@@ -32,16 +32,11 @@ def as_patch(loop: For, patched: Collection[Buffer]) -> Patch | None:
         return None
     if any(read.value is whole for read in reads(expressions((loop,)))):
         return None
-    writes = [write for stmt in statements((loop,)) if isinstance(stmt, Store) for write in stmt.writes]
+    writes = [write for store in find_each((loop,), Store) for write in store.writes]
     start = max(min(index.terms_of(write.offset)[1] for write in writes), 0)
     part = replace(whole)
 
-    def moved(block: Block) -> Block:
-        return tuple(moved_store(stmt) if isinstance(stmt, Store) else map_blocks(stmt, moved) for stmt in block)
+    def moved(store: Store) -> Block:
+        return (Store(tuple(Write(part, index.sub(write.offset, start), write.value) for write in store.writes)),)
 
-    def moved_store(store: Store) -> Store:
-        return Store(
-            tuple(write._replace(buffer=part, offset=index.sub(write.offset, start)) for write in store.writes)
-        )
-
-    return Patch(whole, start, part, replace(loop, body=moved(loop.body)))
+    return Patch(whole, start, part, replace(loop, body=replace_each(loop.body, Store, moved)))

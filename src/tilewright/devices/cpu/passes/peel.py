@@ -8,13 +8,14 @@ the condition holds for the whole tile. For the tail of a split, `outer` then ha
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from tilewright.ir import FALSE, TRUE, Expr, Op, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.arith import all_of, conjuncts, logical_not
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import Rewriter, postorder
-from tilewright.lower.loops import Block, For, If, Stmt, expressions, guarded, loop, map_exprs, statements
+from tilewright.lower.loops import Block, For, If, Stmt, expressions, find_each, guarded, loop, map_exprs
 
 MAX_COPIES = 16  # Of any one statement.
 
@@ -58,9 +59,8 @@ def peel_edges(block: Block) -> Block:
 
 class _Peeler:
     def __init__(self, root: Stmt) -> None:
-        loops = [stmt for stmt in statements((root,)) if isinstance(stmt, For)]
-        self._tile = frozenset(stmt.var for stmt in loops if stmt.kind in ("unroll", "vectorize"))
-        self._splits: dict[Expr, _Split | None] = {}
+        self._tile = frozenset(each.var for each in find_each((root,), For) if each.kind in ("unroll", "vectorize"))
+        self._split = cache(partial(_split, self._tile))
 
     def block(self, block: Block, place: _Place) -> Block:
         if not self._tile:
@@ -72,9 +72,8 @@ class _Peeler:
                 result += guarded(stmt.condition, self.block(stmt.body, self._past(stmt.condition, place)), otherwise)
             elif isinstance(stmt, For) and stmt.kind != "vectorize":
                 inside = replace(place, bound=place.bound | {stmt.var})
-                body = (
-                    self.block(stmt.body, inside) if stmt.var in self._tile else self._fork(stmt.body, stmt.var, inside)
-                )
+                in_tile = stmt.var in self._tile
+                body = self.block(stmt.body, inside) if in_tile else self._fork(stmt.body, stmt.var, inside)
                 result += loop(stmt.var, stmt.extent, body, stmt.kind)
             else:
                 result.append(stmt)
@@ -89,7 +88,7 @@ class _Peeler:
             return guarded(test.condition, self._fork(test.body, var, self._past(test.condition, place)))
         if place.copies >= MAX_COPIES:
             return self.block(body, place)
-        guards = (part for stmt in statements(body) if isinstance(stmt, If) for part in conjuncts(stmt.condition))
+        guards = (part for stmt in find_each(body, If) for part in conjuncts(stmt.condition))
         if tails := [split for split in self._decided(guards, var, place, True) if not split.inner.is_const]:
             forked = [split for split in tails if split.unit is tails[0].unit]
             whole_tile, edge = all_of(split.always for split in forked), place
@@ -116,34 +115,29 @@ class _Peeler:
         decided = (split for split in splits if split and var in split.unit.vars and split.unit.vars <= place.bound)
         return [split for split in decided if (split.unit, are_guards) not in place.settled]
 
-    def _split(self, condition: Expr) -> _Split | None:
-        if condition.op is not Op.LT or condition.reads_data:
-            return None
-        if condition not in self._splits:
-            self._splits[condition] = None
-            slack = index.slack(condition)
-            terms = index.terms_of(slack)[0] if slack is not None else {}
-            outer = {term: factor for term, factor in terms.items() if self._tile.isdisjoint(term.vars)}
-            if slack is not None and outer and math.isfinite(slack.hi - slack.lo):
-                scale = math.gcd(*outer.values()) * (1 if next(iter(outer.values())) > 0 else -1)
-                unit = index.linear((term, factor // scale) for term, factor in outer.items())
-                self._splits[condition] = _Split(unit, scale, index.linear([(slack, 1), (unit, -scale)]))
-        return self._splits[condition]
-
     def _simplify(self, body: Block, facts: Facts) -> Block:
-        ranges: dict[Expr, tuple[int, int]] = {}
+        range_of = cache(lambda unit: (facts.lower(unit), facts.upper(unit)))
 
         def decide(node: Expr) -> Expr | None:
             if (split := self._split(node)) is None:
                 return None
-            if split.unit not in ranges:
-                ranges[split.unit] = facts.lower(split.unit), facts.upper(split.unit)
-            low, high = sorted(split.scale * end for end in ranges[split.unit])
+            low, high = sorted(split.scale * end for end in range_of(split.unit))
             if low == high:
                 return index.less_equal(-low, split.inner)
             return TRUE if low + split.inner.lo >= 0 else FALSE if high + split.inner.hi < 0 else None
 
         return map_exprs(body, Rewriter(decide))
+
+
+def _split(tile: frozenset[Expr], condition: Expr) -> _Split | None:
+    if condition.op is not Op.LT or condition.reads_data or (slack := index.slack(condition)) is None:
+        return None
+    outer = {term: factor for term, factor in index.terms_of(slack)[0].items() if tile.isdisjoint(term.vars)}
+    if not outer or not math.isfinite(slack.hi - slack.lo):
+        return None
+    scale = math.gcd(*outer.values()) * (1 if next(iter(outer.values())) > 0 else -1)
+    unit = index.linear((term, factor // scale) for term, factor in outer.items())
+    return _Split(unit, scale, index.linear([(slack, 1), (unit, -scale)]))
 
 
 def _strongest(condition: Expr) -> Expr:

@@ -4,21 +4,17 @@ from tilewright.devices.cpu.passes.unroll import unrolled_size
 from tilewright.ir import ONE, ZERO, Expr, index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.walk import Substitution
-from tilewright.lower.loops import Block, For, If, Stmt, guarded, loop, map_blocks, map_exprs, statements
+from tilewright.lower.loops import Block, For, If, find_each, guarded, loop, map_exprs, replace_each
 
 _SMALL_BODY = 16  # Statements. Only so short a loop feels a test in each step, and is cheap to copy.
 
 
 def tighten_loops(block: Block) -> Block:
-    result: list[Stmt] = []
-    for stmt in block:
-        stmt = map_blocks(stmt, tighten_loops)
-        result += _tighten(stmt) if isinstance(stmt, For) and stmt.kind in ("serial", "parallel") else [stmt]
-    return tuple(result)
+    return replace_each(block, For, _tighten)
 
 
 def _tighten(stmt: For) -> Block:
-    if len(stmt.body) != 1 or not isinstance(test := stmt.body[0], If):
+    if stmt.kind not in ("serial", "parallel") or len(stmt.body) != 1 or not isinstance(test := stmt.body[0], If):
         return (stmt,)
     begin, end, remaining = ZERO, stmt.extent, []
     for condition in conjuncts(test.condition):
@@ -56,7 +52,7 @@ def _is_small(block: Block) -> bool:
     """Of a fork, only the usual side counts."""
     while len(block) == 1 and isinstance(block[0], If):
         block = block[0].body
-    has_loops = any(isinstance(stmt, For) and stmt.kind == "serial" for stmt in statements(block))
+    has_loops = any(inner.kind == "serial" for inner in find_each(block, For))
     return not has_loops and unrolled_size(block) <= _SMALL_BODY
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.devices.gpu.passes.convergence import converge
-from tilewright.devices.gpu.passes.walk import THREAD_TAGS, allocated, read_buffers
+from tilewright.devices.gpu.passes.walk import THREAD_TAGS, allocated, header, read_buffers
 from tilewright.ir import Expr
 from tilewright.lower.loops import Barrier, Block, Buffer, For, If, Stmt, Store, written
 
@@ -48,17 +48,18 @@ class _Placer:
                 continue
             traffic = self._traffic(stmt)
             exchanged = frozenset[Buffer]() if _is_one_step(stmt) else traffic.read & traffic.written
-            header = self._traffic(_header(stmt))
-            if pending.conflicts(traffic) - exchanged or pending.conflicts(header):
+            first = self._traffic(header(stmt))
+            if pending.conflicts(traffic) - exchanged or pending.conflicts(first):
                 result.append(Barrier())
                 pending = _Traffic()
             if not exchanged:
                 pending = pending.plus(traffic)
             elif isinstance(stmt, If):
-                parts = [self.place(part, pending.plus(header)) for part in (stmt.body, stmt.otherwise)]
-                stmt, pending = If(stmt.condition, parts[0][0], parts[1][0]), parts[0][1].plus(parts[1][1])
+                body, after_body = self.place(stmt.body, pending.plus(first))
+                otherwise, after_otherwise = self.place(stmt.otherwise, pending.plus(first))
+                stmt, pending = If(stmt.condition, body, otherwise), after_body.plus(after_otherwise)
             elif isinstance(stmt, For):
-                stmt, pending = self._place_in_loop(stmt, pending.plus(header))
+                stmt, pending = self._place_in_loop(stmt, pending.plus(first))
             result.append(stmt)
         return tuple(result), pending
 
@@ -70,13 +71,6 @@ class _Placer:
             if entry.plus(after) == entry:
                 return replace(loop, body=body), after if loop.extent.lo > 0 else entry
             entry = entry.plus(after)
-
-
-def _header(stmt: Stmt) -> Stmt:
-    """What a statement evaluates before its inner ones."""
-    if isinstance(stmt, If):
-        return If(stmt.condition, ())
-    return replace(stmt, body=()) if isinstance(stmt, For) else stmt
 
 
 def _is_one_step(stmt: Stmt) -> bool:

@@ -2,22 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from tilewright.devices.gpu.passes.convergence import converge
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS, repeat
 from tilewright.ir import Expr, Op, const, index
 from tilewright.ir.expr import make
-from tilewright.lower.loops import (
-    Allocate,
-    Block,
-    Buffer,
-    Combine,
-    Stmt,
-    guarded,
-    map_blocks,
-    read_each,
-    store_each,
-)
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Stmt, guarded, read_each, replace_each, store_each
 from tilewright.schedule.relations import row_major
 
 SHUFFLE = "shuffle_xor"  # An intrinsic: the first operand as the lane whose number differs by the second has it.
@@ -25,17 +16,8 @@ SHUFFLE = "shuffle_xor"  # An intrinsic: the first operand as the lane whose num
 
 def expand_combines(block: Block, indices: Mapping[str, Expr], warp_size: int | None) -> Block:
     """`warp_size` is None where there are no shuffles."""
-
-    def expand(body: Block) -> Block:
-        result: list[Stmt] = []
-        for stmt in body:
-            if isinstance(stmt, Combine):
-                result += _Combiner(stmt, indices).build(warp_size)
-            else:
-                result.append(map_blocks(stmt, expand))
-        return tuple(result)
-
-    return expand(converge(block, indices, Combine, _add_nothing))
+    converged = converge(block, indices, Combine, _add_nothing)
+    return replace_each(converged, Combine, lambda combine: _Combiner(combine, indices).build(warp_size))
 
 
 def _add_nothing(stmt: Stmt) -> Block:
@@ -97,24 +79,25 @@ class _Combiner:
         def place(slot: Expr, member: index.Index) -> Expr:
             return row_major([(slot, slots), (self._team, self._teams), (index.as_index(member), self._members)])
 
-        def halve(slot: Expr, kept: int) -> Block:
-            here, there = place(slot, self._member), place(slot, index.add(self._member, kept))
-            return store_each(
-                exchange, here, self._reducer.apply(read_each(exchange, here), read_each(exchange, there))
-            )
+        def publish(slot: Expr) -> Block:
+            return store_each(exchange, place(slot, self._member), read_each(self._parts, slot))
 
-        block: Block = tuple(map(Allocate, exchange))
-        block += repeat(
-            "slot", slots, lambda n: store_each(exchange, place(n, self._member), read_each(self._parts, n))
-        )
+        def halve(kept: int, slot: Expr) -> Block:
+            here, there = place(slot, self._member), place(slot, index.add(self._member, kept))
+            folded = self._reducer.apply(read_each(exchange, here), read_each(exchange, there))
+            return store_each(exchange, here, folded)
+
+        def gather(slot: Expr) -> Block:
+            return store_each(self._parts, slot, read_each(exchange, place(slot, 0)))
+
+        block = (*map(Allocate, exchange), *repeat("slot", slots, publish))
         left = self._members
         while left > 1:
             kept = (left + 1) // 2
-            step = repeat("slot", slots, lambda slot, kept=kept: halve(slot, kept))  # type: ignore[misc]
-            block, left = block + guarded(index.less(self._member, left - kept), step), kept
-        return block + repeat(
-            "slot", slots, lambda slot: store_each(self._parts, slot, read_each(exchange, place(slot, 0)))
-        )
+            step = repeat("slot", slots, partial(halve, kept))
+            block += guarded(index.less(self._member, left - kept), step)
+            left = kept
+        return block + repeat("slot", slots, gather)
 
     def _exchange(self, size: int) -> tuple[Buffer, ...]:
         return tuple(Buffer(f"{part.name}s", part.dtype, (size,), "shared") for part in self._parts)

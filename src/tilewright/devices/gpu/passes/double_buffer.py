@@ -18,9 +18,10 @@ from tilewright.lower.loops import (
     If,
     Stmt,
     Store,
+    find_each,
     guarded,
-    map_blocks,
     map_exprs,
+    replace_each,
     statements,
     store,
     written,
@@ -31,17 +32,10 @@ MAX_STAGED = 64  # Elements of one tile that a thread holds in flight. A larger 
 
 
 def double_buffer(block: Block) -> Block:
+    if not any(buffer.double_buffered for buffer in allocated(block, "shared")):
+        return block
     changing = written(block)
-
-    def visit(body: Block) -> Block:
-        result: list[Stmt] = []
-        for stmt in body:
-            stmt = map_blocks(stmt, visit)
-            pipelines = isinstance(stmt, For) and stmt.extent.is_const and stmt.extent.value > 1
-            result += _pipeline(stmt, changing) if isinstance(stmt, For) and pipelines else [stmt]
-        return tuple(result)
-
-    return visit(block) if any(buffer.double_buffered for buffer in allocated(block, "shared")) else block
+    return replace_each(block, For, lambda loop: _pipeline(loop, changing))
 
 
 def _pipeline(loop: For, changing: set[Buffer]) -> Block:
@@ -51,15 +45,12 @@ def _pipeline(loop: For, changing: set[Buffer]) -> Block:
             writers = [stmt for stmt in loop.body if tile in written((stmt,))]
             if len(writers) == 1 and _can_run_early(writers[0], changing):
                 fetches[tile] = writers[0]
-    if not fetches:
+    if not fetches or not loop.extent.is_const or loop.extent.value <= 1:
         return (loop,)
-    staging = {
-        tile: Buffer(f"{tile.name}.next", tile.dtype, (_share(each),), "local") for tile, each in fetches.items()
-    }
+    staging = {tile: Buffer(f"{tile.name}.next", tile.dtype, (_share(fetches[tile]),), "local") for tile in fetches}
     loads, stores = zip(*(_split(fetch, staging[tile], ()) for tile, fetch in fetches.items()), strict=True)
-    use = tuple(
-        s for s in loop.body if s not in fetches.values() and not (isinstance(s, Allocate) and s.buffer in fetches)
-    )
+    allocations = [stmt for stmt in loop.body if isinstance(stmt, Allocate) and stmt.buffer in fetches]
+    use = tuple(stmt for stmt in loop.body if stmt not in (*allocations, *fetches.values()))
     sides = [{tile: replace(tile, double_buffered=False) for tile in fetches} for _ in range(2)]
 
     def at(block: Block, step: Expr, side: int) -> Block:
@@ -96,7 +87,7 @@ def _can_run_early(fetch: Stmt, changing: set[Buffer]) -> bool:
 
 
 def _share(fetch: Stmt) -> int:
-    return int(index.product(stmt.extent for stmt in statements((fetch,)) if isinstance(stmt, For)))
+    return int(index.product(loop.extent for loop in find_each((fetch,), For)))
 
 
 def _split(fetch: Stmt, staging: Buffer, around: Sequence[tuple[Expr, Expr]]) -> tuple[Stmt, Stmt]:

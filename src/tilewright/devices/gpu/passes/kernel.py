@@ -54,7 +54,8 @@ class ThreadKernel:
     @cached_property
     def shared(self) -> dict[Buffer, int]:
         """The bytes of each shared buffer, rounded up so that the next is aligned."""
-        return {b: max(b.bytes, 1) + -max(b.bytes, 1) % SHARED_ALIGNMENT for b in allocated(self.body, "shared")}
+        sizes = {buffer: max(buffer.bytes, 1) for buffer in allocated(self.body, "shared")}
+        return {buffer: size + -size % SHARED_ALIGNMENT for buffer, size in sizes.items()}
 
     @cached_property
     def private_bytes(self) -> int:

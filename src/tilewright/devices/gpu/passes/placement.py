@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 from tilewright.devices.gpu.passes.walk import (
     BLOCK_TAGS,
-    HARDWARE_TAGS,
     THREAD_TAGS,
     Bound,
     Race,
     ThreadAccess,
     accesses,
     allocated,
+    bound_loops,
     entering,
     move_buffers,
     read_buffers,
 )
 from tilewright.ir import Expr, index
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, If, statements, written
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, If, children, find_each, written
 
 
 def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
@@ -31,7 +31,7 @@ def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
 
     `is_one_step` says that the host repeats the launch, as for a scan, whose stage reads only its earlier rows.
     """
-    tags = {s.kind for s in statements(block) if isinstance(s, For) and s.kind in HARDWARE_TAGS and s.extent.hi > 1}
+    tags = {loop.kind for loop in bound_loops(block) if loop.extent.hi > 1}
     suspects = written(block).difference(allocated(block)) if tags else set()
     if is_one_step:
         suspects &= {buffer for n in range(1, len(block)) for buffer in written(block[:n]) & read_buffers(block[n:])}
@@ -109,7 +109,7 @@ class _Home(NamedTuple):
 def place_buffers(block: Block, tags: Collection[str]) -> Block:
     """Every allocated buffer's scope becomes "local" or "shared". `tags` are those with more than one value."""
     uses = _by_buffer(block)
-    combined = {b: stmt.tags for stmt in statements(block) if isinstance(stmt, Combine) for b in stmt.buffers}
+    combined = {buffer: stmt.tags for stmt in find_each(block, Combine) for buffer in stmt.buffers}
     homes = {}
     for buffer, around in _allocations(block, {}).items():
         writes = [use for use in uses[buffer] if use.writes]
@@ -129,7 +129,7 @@ def _allocations(block: Block, bound: Bound) -> dict[Buffer, Bound]:
         if isinstance(stmt, Allocate):
             found[stmt.buffer] = bound
         elif isinstance(stmt, For | If):
-            found |= _allocations(stmt.body + (stmt.otherwise if isinstance(stmt, If) else ()), entering(stmt, bound))
+            found |= _allocations(children(stmt), entering(stmt, bound))
     return found
 
 
@@ -141,7 +141,8 @@ def _choose_home(buffer: Buffer, uses: Sequence[ThreadAccess], divided: Sequence
             "compute it at the root, or inside the loops bound to blocks"
         )
     digits, uses = by_block
-    by_thread = None if buffer.scope == "shared" else _remove_owners(uses, [t for t in divided if t in THREAD_TAGS])
+    thread_tags = [tag for tag in divided if tag in THREAD_TAGS]
+    by_thread = None if buffer.scope == "shared" else _remove_owners(uses, thread_tags)
     digits += by_thread[0] if by_thread else []
     size = int(buffer.size)
     for digit in digits:

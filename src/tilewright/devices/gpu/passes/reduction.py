@@ -1,13 +1,12 @@
 """Reductions with a loop bound to threads: each thread folds its share, and then they combine."""
 
-from collections.abc import Sequence
+from functools import partial
 
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
-from tilewright.ir import Expr
-from tilewright.lower.long_sums import Accumulator, BlockedSum, plan_cuts
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, store_each
+from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine
 from tilewright.lower.nests import Nest
-from tilewright.lower.statements import Body, Builder, Context
+from tilewright.lower.statements import Builder, Context
 from tilewright.schedule.relations import row_major
 
 
@@ -20,22 +19,18 @@ def reduce_across_threads(builder: Builder, nest: Nest, here: Context, tags: tup
     shape = tuple(loop.extent.hi for loop in spatial)
     buffers = tuple(Buffer(f"{nest.stage.name}.part", tensor.dtype, shape, "local") for tensor in nest.tensors)
     slot = row_major([(loop.position, size) for loop, size in zip(spatial, shape, strict=True)])
-    parts = tuple(buffer.read(slot) for buffer in buffers)
-    results = parts if nest.start is reducer.identity else reducer.apply(nest.start, parts)
-
-    def put(values: Sequence[Expr]) -> Body:
-        return lambda at: store_each(buffers, slot, [builder.lower(value, at.facts) for value in values])
-
+    parts = in_buffers(builder, spatial, buffers, slot)
+    results = parts.values if nest.start is reducer.identity else reducer.apply(nest.start, parts.values)
     steps = [loop for loop in loops if loop.reduces and loop.kind not in THREAD_TAGS]
-    own_share = BlockedSum(builder, nest, Accumulator(spatial, parts, put), plan_cuts(nest, steps))
+    own_share = BlockedSum(builder, nest, parts, plan_cuts(nest, steps))
 
     def reduce(at: Context) -> Block:
         return (
             *map(Allocate, buffers),
-            *builder.enter(nest, spatial, Context(at.facts, ()), put(reducer.identity), visit=False),
-            *own_share.fold(loops, at, reducer.apply(parts, nest.values)),
+            *builder.enter(nest, spatial, Context(at.facts, ()), parts.assign(reducer.identity), visit=False),
+            *own_share.fold(loops, at, reducer.apply(parts.values, nest.values)),
             Combine(buffers, reducer, tags),
-            *builder.enter(nest, spatial, at, lambda inside: builder.assign(nest, results, inside), visit=False),
+            *builder.enter(nest, spatial, at, partial(builder.assign, nest, results), visit=False),
         )
 
     return builder.enter(nest, nest.loops, here, reduce, first)

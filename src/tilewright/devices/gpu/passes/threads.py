@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from tilewright.devices.gpu.passes.virtual import varying_buffers
 from tilewright.devices.gpu.passes.walk import (
@@ -12,6 +13,7 @@ from tilewright.devices.gpu.passes.walk import (
     Bound,
     accesses,
     allocated,
+    bound_loops,
     counter,
     entering,
     read_buffers,
@@ -22,7 +24,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import Expr, const, index
 from tilewright.ir.arith import all_of
 from tilewright.ir.walk import Substitution
-from tilewright.lower.loops import Block, For, If, Stmt, Store, guarded, map_blocks, map_exprs, statements
+from tilewright.lower.loops import Block, For, If, Stmt, Store, children, guarded, map_blocks, map_exprs
 from tilewright.machine import GpuLimits
 
 SPREAD_THREADS = 128
@@ -30,7 +32,7 @@ SPREAD_THREADS = 128
 
 def spread_unbound(block: Block, device: GpuLimits) -> Block:
     """In a nest with no bound loop, give each iteration of the outer spatial loops to a thread."""
-    if any(isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS for stmt in statements(block)):
+    if bound_loops(block):
         return block
     inside = set(allocated(block))
     touched = [access for access in accesses(block, {}) if access.buffer not in inside]
@@ -67,21 +69,16 @@ def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
             if outer and stmt.extent.value > outer.extent.value:
                 result += fit_nested_loops(_in_turns(stmt, outer.extent), bound)
                 continue
-        if isinstance(stmt, If) and (tags := _tags_in(stmt.body + stmt.otherwise).keys() & bound.keys()):
-            for tag in tags:
-                if bound[tag].var in stmt.condition.vars:
-                    raise _not_shareable(_tags_in(stmt.body + stmt.otherwise)[tag], bound[tag])
-        inner = entering(stmt, bound)
-        result.append(map_blocks(stmt, lambda body, inner=inner: fit_nested_loops(body, inner)))  # type: ignore[misc]
+        if isinstance(stmt, If):
+            for inner in bound_loops(children(stmt)):
+                if inner.kind in bound and bound[inner.kind].var in stmt.condition.vars:
+                    raise _not_shareable(inner, bound[inner.kind])
+        result.append(map_blocks(stmt, partial(fit_nested_loops, bound=entering(stmt, bound))))
     return tuple(result)
 
 
 def _differs_along(outer: For, inner: For) -> bool:
     return outer.var in variables((inner,)) or not varying_buffers(outer).isdisjoint(read_buffers((inner,)))
-
-
-def _tags_in(block: Block) -> dict[str, For]:
-    return {stmt.kind: stmt for stmt in statements(block) if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS}
 
 
 def _not_shareable(inner: For, outer: For) -> ScheduleError:
@@ -106,9 +103,8 @@ def _in_turns(loop: For, width: Expr) -> Block:
 def thread_variables(block: Block) -> dict[str, Expr]:
     """One variable for each tag that has more than one value, over the longest loop bound to it."""
     sizes = dict.fromkeys(HARDWARE_TAGS, 1)
-    for stmt in statements(block):
-        if isinstance(stmt, For) and stmt.kind in sizes:
-            sizes[stmt.kind] = max(sizes[stmt.kind], stmt.extent.value)
+    for loop in bound_loops(block):
+        sizes[loop.kind] = max(sizes[loop.kind], loop.extent.value)
     return {tag: counter(tag[0] + tag[-1], size) for tag, size in sizes.items() if size > 1}
 
 

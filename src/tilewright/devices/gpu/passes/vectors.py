@@ -9,15 +9,11 @@ from dataclasses import replace
 from tilewright.ir import TRUE, Expr, Op, const
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.walk import Rewriter, Substitution
-from tilewright.lower.loops import Block, Buffer, For, If, Stmt, Store, Write, guarded, map_blocks
+from tilewright.lower.loops import Block, Buffer, For, If, Store, Write, guarded, replace_each
 
 
 def merge_lanes(block: Block) -> Block:
-    result: list[Stmt] = []
-    for stmt in block:
-        stmt = map_blocks(stmt, merge_lanes)
-        result += _merge(stmt) if isinstance(stmt, For) and stmt.kind == "vectorize" else [stmt]
-    return tuple(result)
+    return replace_each(block, For, lambda loop: _merge(loop) if loop.kind == "vectorize" else (loop,))
 
 
 def _merge(loop: For) -> Block:
@@ -28,9 +24,9 @@ def _merge(loop: For) -> Block:
         body = test.body
     if len(body) != 1 or not isinstance(store := body[0], Store):
         return one_by_one
-    lanes = [Substitution({loop.var: const(lane)}) for lane in range(loop.extent.value)]
+    every_lane = [Substitution({loop.var: const(lane)}) for lane in range(loop.extent.value)]
+    lanes = [bind for bind in every_lane if all_of(map(bind, conditions)).hi]
     tests = [all_of(map(bind, conditions)) for bind in lanes]
-    lanes, tests = [bind for bind, test in zip(lanes, tests, strict=True) if test.hi], [t for t in tests if t.hi]
     known = list(dict.fromkeys(part for test in tests for part in conjuncts(test)))
     results: dict[tuple[Buffer, Expr], Expr] = {}
 

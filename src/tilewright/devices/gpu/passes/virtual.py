@@ -9,15 +9,23 @@ from dataclasses import replace
 from tilewright.devices.gpu.passes.walk import allocated, move_buffers
 from tilewright.ir import Expr, index
 from tilewright.ir.walk import reads
-from tilewright.lower.loops import Block, Buffer, For, If, Stmt, Store, expressions, map_blocks, written
+from tilewright.lower.loops import (
+    Block,
+    Buffer,
+    For,
+    If,
+    Stmt,
+    Store,
+    children,
+    expressions,
+    map_blocks,
+    replace_each,
+    written,
+)
 
 
 def interleave_virtual_threads(block: Block) -> Block:
-    result: list[Stmt] = []
-    for stmt in block:
-        stmt = map_blocks(stmt, interleave_virtual_threads)
-        result += _interleave(stmt) if isinstance(stmt, For) and stmt.kind == "vthread" else [stmt]
-    return tuple(result)
+    return replace_each(block, For, lambda loop: _interleave(loop) if loop.kind == "vthread" else (loop,))
 
 
 def _interleave(loop: For) -> Block:
@@ -51,14 +59,14 @@ def varying_buffers(loop: For) -> set[Buffer]:
     inside, varying = set(allocated(loop.body)), set[Buffer]()
 
     def depends(values: list[Expr]) -> bool:
-        return any(loop.var in value.vars for value in values) or any(r.value in varying for r in reads(values))
+        return any(loop.var in value.vars for value in values) or any(read.value in varying for read in reads(values))
 
     def visit(block: Block) -> None:
         for stmt in block:
             if depends(list(_deciding(stmt))) or (isinstance(stmt, Store) and written((stmt,)) & varying):
                 varying.update(written((stmt,)) & inside)
             elif isinstance(stmt, For | If):
-                visit(stmt.body + (stmt.otherwise if isinstance(stmt, If) else ()))
+                visit(children(stmt))
 
     known = -1
     while known < len(varying):

@@ -18,8 +18,10 @@ from tilewright.lower.loops import (
     Stmt,
     Store,
     Write,
+    children,
     expressions,
-    statements,
+    find_each,
+    map_blocks,
 )
 
 BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -52,7 +54,7 @@ def repeat(name: str, extent: int, body: Callable[[Expr], Block], kind: str = "u
 
 
 def allocated(block: Block, scope: str | None = None) -> list[Buffer]:
-    buffers = (stmt.buffer for stmt in statements(block) if isinstance(stmt, Allocate))
+    buffers = (stmt.buffer for stmt in find_each(block, Allocate))
     return list(dict.fromkeys(buffer for buffer in buffers if scope in (None, buffer.scope)))
 
 
@@ -68,20 +70,23 @@ def entering(stmt: Stmt, bound: Bound) -> Bound:
     return {**bound, stmt.kind: stmt} if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS else bound
 
 
+def header(stmt: Stmt) -> Stmt:
+    """What a statement evaluates before its inner ones."""
+    return map_blocks(stmt, lambda _: ())
+
+
+def bound_loops(block: Block) -> list[For]:
+    return [loop for loop in find_each(block, For) if loop.kind in HARDWARE_TAGS]
+
+
 def accesses(block: Block, bound: Bound) -> Iterator[ThreadAccess]:
     for stmt in block:
         if isinstance(stmt, Store):
             yield from (ThreadAccess(write.buffer, write.offset, True, bound) for write in stmt.writes)
-        own = (
-            replace(stmt, body=())
-            if isinstance(stmt, For)
-            else If(stmt.condition, ())
-            if isinstance(stmt, If)
-            else stmt
-        )
-        yield from (ThreadAccess(read.value, read.args[0], False, bound) for read in reads(expressions((own,))))
+        for read in reads(expressions((header(stmt),))):
+            yield ThreadAccess(read.value, read.args[0], False, bound)
         if isinstance(stmt, For | If):
-            yield from accesses(stmt.body + (stmt.otherwise if isinstance(stmt, If) else ()), entering(stmt, bound))
+            yield from accesses(children(stmt), entering(stmt, bound))
 
 
 Move = Callable[[Buffer, Expr, Bound], Expr]

@@ -27,10 +27,6 @@ class GpuKernel(Kernel):
         self._passed = artifact.passed
         self._locks: dict[int, threading.RLock] = {}
 
-    def source(self, kind: str | None = None) -> str:
-        """The kernel as "cuda" or "opencl" source, which is the default; as "loops"; or, for CUDA, as PTX ("asm")."""
-        return super().source(kind or self.target.kind)
-
     def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with self._lock:
             self._upload(self._staged, inputs)

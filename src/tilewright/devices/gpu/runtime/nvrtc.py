@@ -3,13 +3,12 @@
 from typing import Any, Literal
 
 from tilewright.errors import TargetError
+from tilewright.extras import importing
 
 
 def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin") -> bytes:
-    try:
+    with importing("cuda", "compiling CUDA code", TargetError):
         from cuda.bindings import nvrtc  # Not cuda.core, which asks the driver before it gives PTX.
-    except ImportError:
-        raise TargetError("compiling CUDA code needs NVRTC: install Tilewright's cuda extra") from None
     try:
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"default_program", 0, [], [])
     except RuntimeError as error:  # The library is loaded at the first call.
