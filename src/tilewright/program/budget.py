@@ -21,7 +21,9 @@ class Budget:
             raise CallError(f"seconds must be a finite number from 0 up, not {seconds!r}")
         if trials is not None and not (_is_number(trials, numbers.Integral) and trials >= 0):
             raise CallError(f"trials must be a whole number from 0 up, not {trials!r}")
-        self.seconds = float(seconds) if seconds is not None else USUAL_SECONDS if trials is None else math.inf
+        if seconds is None:
+            seconds = USUAL_SECONDS if trials is None else math.inf
+        self.seconds = float(seconds)
         self.trials = math.inf if trials is None else int(trials)
         self.trials_spent = 0
         self.reserved = 0.0  # Seconds that the work after the search is expected to take.
@@ -54,7 +56,8 @@ class Budget:
     def fraction(self) -> float:
         """How much of the search is over."""
         by_time = self.elapsed / max(self.seconds - self.reserved, 1e-9)
-        return min(max(by_time, self.trials_spent / self.trials if self.trials else 1.0), 1.0)
+        by_trials = self.trials_spent / self.trials if self.trials else 1.0
+        return min(max(by_time, by_trials), 1.0)
 
     @property
     def seconds_left(self) -> float | None:

@@ -10,19 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, UpdateOp
-from tilewright.ir.checks import index_checks
-from tilewright.ir.structure import (
-    Reading,
-    fixed_operations,
-    is_heavy,
-    is_reduction,
-    is_view,
-    iterations,
-    reading,
-    reshaped,
-    template_of,
-    units,
-)
+from tilewright.ir.checks import IndexChecks
+from tilewright.ir.structure import Reading, is_heavy, is_reduction, is_view, iterations, reading, reshaped, template_of
 
 MAX_STAGES = 32
 MAX_INPUTS = 12  # More streams than this outrun the prefetchers, and keep that many buffers alive.
@@ -31,22 +20,23 @@ MAX_HEAVY = 2  # Attention's two products.
 MAX_VIEW_DEPTH = 4
 TINY_ITERATIONS = 1 << 15
 
+Sources = dict[Operation, list[Operation]]  # The stages that can end a task, producers first, with those they read.
+Readings = dict[Operation, Reading]
 
-def choose_cuts(dag: Dag, constants: Collection[int] = ()) -> tuple[int, ...]:
-    """Positions in `dag.ops`. There are none if the whole is best left as one task."""
-    sources = units(dag)
-    fixed = fixed_operations(dag, constants, sources)
-    checked = _costly_sources_of_checks(dag, sources) - fixed
+
+def choose_cuts(dag: Dag, sources: Sources, fixed: set[Operation], checks: IndexChecks | None) -> tuple[int, ...]:
+    """Positions in `dag.ops`, or none if the whole is best left as one task. `fixed` stages read only constants."""
+    checked = _costly_sources_of(checks.status.op, sources) if checks else set()
+    checked -= fixed | {tensor.op for tensor in dag.outputs}
     if not checked and _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
         return ()
     cuts = _Cutter(dag, sources, fixed, checked).run()
     return tuple(position for position, op in enumerate(dag.ops) if op in cuts) if len(cuts) > 1 else ()
 
 
-def _costly_sources_of_checks(dag: Dag, stages: Collection[Operation]) -> set[Operation]:
-    """The stages that the checks of indices read, directly or through cheap ones, and should not compute again."""
-    found = index_checks(dag)
-    pending, seen, costly = [found.status.op] if found else [], set(), set()
+def _costly_sources_of(check: Operation, stages: Collection[Operation]) -> set[Operation]:
+    """The stages that the check of indices reads, directly or through cheap ones, and should not compute again."""
+    pending, seen, costly = [check], set(), set()
     while pending:
         if (op := pending.pop()) in seen:
             continue
@@ -55,7 +45,7 @@ def _costly_sources_of_checks(dag: Dag, stages: Collection[Operation]) -> set[Op
             costly.add(op)
         else:
             pending += [tensor.op for tensor in op.input_tensors]
-    return costly - {tensor.op for tensor in dag.outputs}
+    return costly
 
 
 def _is_one_kernel(ops: list[Operation], stages: int) -> bool:
@@ -71,7 +61,7 @@ class _Group:
     heavy: int
     folds: int  # Reductions that are not heavy.
     is_layer: bool  # It has a scan or a product with weights, which running row by row would only slow down.
-    stages: int = 1
+    stages: int
 
     def has_room_for(self, other: "_Group") -> bool:
         if isinstance(other.root, UpdateOp):
@@ -89,13 +79,11 @@ class _Group:
 
 
 class _Cutter:
-    def __init__(
-        self, dag: Dag, sources: dict[Operation, list[Operation]], fixed: set[Operation], checked: set[Operation]
-    ) -> None:
+    def __init__(self, dag: Dag, sources: Sources, fixed: set[Operation], checked: set[Operation]) -> None:
         self._fixed = fixed
         self._stored = _must_be_stored(dag, sources) | checked
         self._edges = _edges(sources, self._stored)
-        self._readers: dict[Operation, dict[Operation, Reading]] = defaultdict(dict)
+        self._readers: dict[Operation, Readings] = defaultdict(dict)
         for op, edges in self._edges.items():
             for source, how in edges.items():
                 self._readers[source][op] = how
@@ -107,11 +95,8 @@ class _Cutter:
     def _find_chains(self) -> dict[Operation, _Group]:
         """Groups of same-shape elementwise stages, each around at most one reduction: its epilogue."""
         chains: dict[Operation, _Group] = {}
-        for op, edges in reversed(self._edges.items()):
-            heavy = is_heavy(op)
-            is_layer = isinstance(op, ScanOp | UpdateOp) or (heavy and not self._fixed.isdisjoint(edges))
-            own = chains[op] = _Group(op, set(edges), heavy, is_reduction(op) and not heavy, is_layer)
-            own.stages -= isinstance(op, UpdateOp)  # It adds nothing to a search.
+        for op in reversed(self._edges):
+            own = chains[op] = self._group_of(op)
             host = self._host(own, {chains[reader] for reader in self._readers[op]})
             if host is None or max(self._readers[op].values()) is not Reading.SAME:
                 continue
@@ -120,6 +105,12 @@ class _Cutter:
                 chains[op] = host
         return chains
 
+    def _group_of(self, op: Operation) -> _Group:
+        sources, heavy = set(self._edges[op]), is_heavy(op)
+        is_layer = isinstance(op, ScanOp | UpdateOp) or (heavy and not sources.isdisjoint(self._fixed))
+        stages = 0 if isinstance(op, UpdateOp) else 1  # An update adds nothing to a search.
+        return _Group(op, sources, int(heavy), int(is_reduction(op) and not heavy), is_layer, stages)
+
     def _join_chains(self, chains: dict[Operation, _Group]) -> list[_Group]:
         """Add to each chain its cheap producers, and the reductions that share rows with it."""
         groups: dict[_Group, _Group] = {}
@@ -127,17 +118,18 @@ class _Cutter:
         heavy = {chain for chain in chains.values() if chain.heavy}
         for chain in [chain for op, chain in chains.items() if chain.root is op]:
             readers = {chains[reader] for reader in self._readers[chain.root]}
-            host, groups[chain] = self._host(chain, {groups[reader] for reader in readers}), chain
-            if host is None:
+            groups[chain] = chain
+            if (host := self._host(chain, {groups[reader] for reader in readers})) is None:
                 continue
-            # A stage that spreads a fold's result over its row is worth nothing apart from that fold.
-            size = chain.root.output().size
-            statistics = sum(chains.get(op) in folding and op.output().size < size for op in chain.sources)
-            folds = chain.folds or statistics
             by_rows = not (host.is_layer or chain.is_layer) and Reading.OTHER not in self._readers[chain.root].values()
             if chain.heavy:
-                joins = by_rows and host.heavy < MAX_HEAVY and bool(readers & folding) and not readers & heavy
+                # As attention's scores do.
+                feeds_a_fold = not readers.isdisjoint(folding) and readers.isdisjoint(heavy)
+                joins = by_rows and feeds_a_fold and host.heavy < MAX_HEAVY
             else:
+                # A stage that spreads a fold's result over its row is worth nothing apart from that fold.
+                smaller = [op for op in chain.sources if op.output().size < chain.root.output().size]
+                folds = chain.folds or sum(chains.get(op) in folding for op in smaller)
                 joins = host.folds + folds <= MAX_FOLDS and (by_rows or not (folds and host.heavy))
             if joins:
                 host.absorb(chain)
@@ -149,10 +141,11 @@ class _Cutter:
         if len(readers) != 1 or group.root in self._stored:
             return None
         [host] = readers
-        return host if (group.root in self._fixed) == (host.root in self._fixed) and host.has_room_for(group) else None
+        run_together = (group.root in self._fixed) == (host.root in self._fixed)
+        return host if run_together and host.has_room_for(group) else None
 
 
-def _must_be_stored(dag: Dag, sources: dict[Operation, list[Operation]]) -> set[Operation]:
+def _must_be_stored(dag: Dag, sources: Sources) -> set[Operation]:
     """Outputs, scans, updates, templates' borders, and both sides of a reshape that shares its source's buffer."""
     stored = {tensor.op for tensor in dag.outputs}
     bases = {op.base.op for op in sources if isinstance(op, UpdateOp) and op.base is not None}
@@ -166,32 +159,34 @@ def _must_be_stored(dag: Dag, sources: dict[Operation, list[Operation]]) -> set[
     return stored
 
 
-def _edges(
-    sources: dict[Operation, list[Operation]], stored: set[Operation]
-) -> dict[Operation, dict[Operation, Reading]]:
+def _edges(sources: Sources, stored: set[Operation]) -> dict[Operation, Readings]:
     """What each stage reads and how, seen through the views that every reader computes for itself."""
-    edges: dict[Operation, dict[Operation, Reading]] = {}
-    views: dict[Operation, tuple[int, dict[Operation, Reading]]] = {}
+    edges: dict[Operation, Readings] = {}
+    views: dict[Operation, Readings] = {}
+    view_depths: dict[Operation, int] = {}
     for op, read in sources.items():
         if template_of(op):
             continue
-        direct = [(source, Reading.OTHER) for source in read]
-        if isinstance(op, ComputeOp):
-            direct = [(load.value.op, reading(op, load)) for load in op.loads]
-        elif isinstance(op, UpdateOp) and op.base is not None:
-            direct = [(tensor.op, Reading.SAME if tensor is op.base else Reading.OTHER) for tensor in op.input_tensors]
-        found: dict[Operation, Reading] = {}
-        for source, how in direct:
-            for origin, through in views[source][1].items() if source in views else [(source, how)]:
+        found: Readings = {}
+        for source, how in _direct_readings(op, read):
+            for origin, through in views.get(source, {source: how}).items():
                 found[origin] = max(how, through, found.get(origin, how))
-        depth = 1 + max((views[source][0] for source in read if source in views), default=0)
+        depth = 1 + max((view_depths.get(source, 0) for source in read), default=0)
         if not is_view(op):
             edges[op] = found
         elif op not in stored and depth <= MAX_VIEW_DEPTH:
-            views[op] = depth, found
+            views[op], view_depths[op] = found, depth
         else:
             edges[op] = {origin: _as_epilogue(op, origin, how) for origin, how in found.items()}
     return edges
+
+
+def _direct_readings(op: Operation, read: list[Operation]) -> list[tuple[Operation, Reading]]:
+    if isinstance(op, ComputeOp):
+        return [(load.value.op, reading(op, load)) for load in op.loads]
+    if isinstance(op, UpdateOp) and op.base is not None:
+        return [(tensor.op, Reading.SAME if tensor is op.base else Reading.OTHER) for tensor in op.input_tensors]
+    return [(source, Reading.OTHER) for source in read]
 
 
 def _as_epilogue(view: Operation, origin: Operation, how: Reading) -> Reading:

@@ -48,7 +48,7 @@ class Job:
         self.opening_seconds = 0.0
         self.search_seconds = 0.0
         self.recent_gain = 0.0  # The fraction of its time that a round has lately cut, smoothed.
-        self._rounds: list[list[Trial]] = []  # The final rounds of this run.
+        self._finals: list[Trial] = []  # From this run's final rounds.
 
     @property
     def is_open(self) -> bool:
@@ -79,7 +79,8 @@ class Job:
 
     @property
     def _leader(self) -> Trial | None:
-        return self._tuner.best if self._tuner and (self.trials or self._rounds) else self._record
+        has_timed = self.trials > 0 or bool(self._finals)
+        return self._tuner.best if self._tuner and has_timed else self._record
 
     @property
     def default_seconds(self) -> float | None:
@@ -91,9 +92,10 @@ class Job:
         if ceilings is None:
             return 1.0
         sizes = {tensor: tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments}
-        from_memory = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.cold else 0
-        moving = from_memory / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
-        return max(1 - max(self.task.dag.flops / ceilings.flops, moving) / seconds, LEAST_HEADROOM)
+        cold_bytes = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.cold else 0
+        moving = cold_bytes / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
+        computing = self.task.dag.flops / ceilings.flops
+        return max(1 - max(computing, moving) / seconds, LEAST_HEADROOM)
 
     def open(self, measurer: Measurer, search: Search, similar: Iterable[Candidate]) -> None:
         start, task = time.monotonic(), self.task
@@ -130,13 +132,14 @@ class Job:
 
     def final_round(self, finalists: Sequence[Trial], seconds: float) -> list[Trial]:
         assert self._tuner
-        self._rounds.append(self._tuner.final_round(finalists, seconds))
-        return self._rounds[-1]
+        trials = self._tuner.final_round(finalists, seconds)
+        self._finals += trials
+        return trials
 
     def timings_of(self, candidate: Candidate) -> tuple[Timing, Timing] | None:
         """The default's and the candidate's, if this run's final rounds took them side by side."""
-        trials = [trial for trials in self._rounds for trial in trials if trial.identity == candidate.identity]
-        if not (trials := [trial for trial in trials if trial.confirmed][-ROUNDS_SHOWN:]):
+        timed = [trial for trial in self._finals if trial.identity == candidate.identity and trial.confirmed]
+        if not (trials := timed[-ROUNDS_SHOWN:]):
             return None
         default = Timing.joined(trial.incumbent_samples for trial in trials)
         return default, Timing.joined(trial.samples for trial in trials)

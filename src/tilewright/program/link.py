@@ -43,9 +43,10 @@ def link(program: Program, functions: Sequence[Function], check: Check | None = 
 
     parameters = dict(buffers.parameters)
     read_at_calls = {buffer for call in body for buffer in call.arguments}
-    parameters |= {
-        b: "prepared" for call in setup for b in call.arguments if b in read_at_calls and b not in parameters
-    }
+    for call in setup:
+        for buffer in call.arguments:
+            if buffer in read_at_calls:
+                parameters.setdefault(buffer, "prepared")
     return Function(tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters))
 
 

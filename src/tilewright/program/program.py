@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilewright.caching import cached_property
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stages import Layouts, laid_out
 from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
-from tilewright.ir.checks import IndexCheck, index_checks
+from tilewright.ir.checks import IndexCheck, IndexChecks, index_checks
 from tilewright.ir.order import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
@@ -60,7 +61,11 @@ class Program:
     ) -> None:
         self.source, self.layouts = dag, dict(layouts or {})
         self.dag, self.constants = laid_out(dag, self.layouts), frozenset(constants)
-        self.cuts = choose_cuts(self.dag, self.constants) if cuts is None else tuple(cuts)
+        self._sources = units(self.dag)
+        self._fixed = fixed_operations(self.dag, self.constants, self._sources)
+        if cuts is None:
+            cuts = choose_cuts(self.dag, self._sources, self._fixed, self._index_checks)
+        self.cuts = tuple(cuts)
         self.parts: list[Part] = []
         self.calls: list[Call] = []
         #: Each reshape that needs no code, with the tensor whose memory it shares.
@@ -79,47 +84,58 @@ class Program:
 
     def check(self) -> Check | None:
         """What runs after the calls to find bad indices. It reads what they stored, and computes the rest again."""
-        if (found := index_checks(self.dag)) is None:
+        if (found := self._index_checks) is None:
             return None
-        stored = {tensor.op for call in self.calls for tensor in call.arguments} | {t.op for t in self.aliases}
-        ops, inputs = _piece(found.status.op, stored)
-        fixed = fixed_operations(self.dag, self.constants, units(self.dag))
-        constants = [n for n, tensor in enumerate(inputs) if tensor.op in fixed]
-        return Check(Program(_standing_alone(inputs, ops), constants), tuple(inputs), found.checks)
+        stored = [*self.aliases, *(tensor for call in self.calls for tensor in call.arguments)]
+        ops, inputs = _piece(found.status.op, {tensor.op for tensor in stored})
+        return Check(Program(_standing_alone(inputs, ops), self._fixed_among(inputs)), tuple(inputs), found.checks)
 
     def arguments_of(self, part: Part) -> tuple[Tensor, ...]:
         """Those of its first call."""
         return next(call.arguments for call in self.calls if call.part is part)
 
+    @cached_property
+    def _index_checks(self) -> IndexChecks | None:
+        return index_checks(self.dag)
+
+    def _fixed_among(self, tensors: list[Tensor]) -> frozenset[int]:
+        return frozenset(position for position, tensor in enumerate(tensors) if tensor.op in self._fixed)
+
     def _cut(self) -> None:
-        sources = units(self.dag)
-        fixed = fixed_operations(self.dag, self.constants, sources)
-        stored = {tensor.op for tensor in self.dag.arguments}
-        for position in self.cuts:
-            if type(position) is not int or not 0 <= position < len(self.dag.ops):
-                raise ScheduleError(f"a cut is a stage's position, from 0 to {len(self.dag.ops) - 1}, not {position!r}")
-            if (op := self.dag.ops[position]) not in sources:
-                raise ScheduleError(f"cannot cut at {self.dag.name_of(op)!r}: it is an input or part of a scan's cell")
-            stored.add(op)
-        arguments, outputs = set(self.dag.arguments), set(self.dag.outputs)
+        stored = {tensor.op for tensor in self.dag.arguments} | set(map(self._stage_at, self.cuts))
+        self._find_aliases(stored)
         parts: dict[object, Part] = {}
-        for op in sources:
-            if op not in stored:
+        for op in self._sources:
+            if op not in stored or op.output() in self.aliases:
                 continue
-            if (source := reshaped(op)) is not None and source.op in stored and not template_of(op):
-                owner = self.aliases.get(source, source)
-                # A buffer can be one of the caller's outputs only if nothing else has a claim on it.
-                if op.output() not in outputs or not (owner in arguments or owner.op in fixed):
-                    self.aliases[op.output()] = owner
-                    if op.output() in outputs:
-                        arguments.add(owner)
-                    continue
             ops, inputs = _piece(op, stored)
-            constants = frozenset(n for n, tensor in enumerate(inputs) if tensor.op in fixed and op not in fixed)
-            key = (describe_part(inputs, ops), constants, op in fixed, template_of(op) is None)
-            if key not in parts:
-                parts[key] = self._new_part(ops, _standing_alone(inputs, ops), constants, runs_once=op in fixed)
-            self._call(parts[key], ops, (*inputs, *op.outputs))
+            runs_once = op in self._fixed
+            constants = frozenset() if runs_once else self._fixed_among(inputs)
+            structure = (describe_part(inputs, ops), constants, runs_once, template_of(op) is None)
+            if structure not in parts:
+                parts[structure] = self._new_part(ops, _standing_alone(inputs, ops), constants, runs_once)
+            self._call(parts[structure], ops, (*inputs, *op.outputs))
+
+    def _stage_at(self, cut: int) -> Operation:
+        if type(cut) is not int or not 0 <= cut < len(self.dag.ops):
+            raise ScheduleError(f"a cut is a stage's position, from 0 to {len(self.dag.ops) - 1}, not {cut!r}")
+        if (op := self.dag.ops[cut]) not in self._sources:
+            raise ScheduleError(f"cannot cut at {self.dag.name_of(op)!r}: it is an input or part of a scan's cell")
+        return op
+
+    def _find_aliases(self, stored: set[Operation]) -> None:
+        """A buffer can become one of the caller's outputs only if nothing else has a claim on it."""
+        claimed, outputs = set(self.dag.arguments), set(self.dag.outputs)
+        for op in self._sources:
+            source = reshaped(op) if op in stored and not template_of(op) else None
+            if source is None or source.op not in stored:
+                continue
+            owner = self.aliases.get(source, source)
+            if op.output() in outputs:
+                if owner in claimed or owner.op in self._fixed:
+                    continue
+                claimed.add(owner)
+            self.aliases[op.output()] = owner
 
     def _new_part(self, ops: list[Operation], dag: Dag, constants: frozenset[int], runs_once: bool) -> Part:
         busiest = max(reversed(ops), key=lambda op: (not is_view(op), iterations(op)))

@@ -16,7 +16,11 @@ from tilewright.task import Task
 
 
 class ProgramSchedule:
-    """`schedules[n]` is an ordinary schedule over `tasks[n].dag`. Each starts as its task's plain loops."""
+    """The schedule of a computation that is cut into tasks: its layouts, its cuts, and a `Schedule` for each task.
+
+    `tw.partition` and `tw.tune` give one, and `tw.build` takes it. `schedules[n]` is an ordinary schedule over
+    `tasks[n].dag`, which can be changed or replaced.
+    """
 
     def __init__(self, program: Program, schedules: Iterable[Schedule] | None = None) -> None:
         self.program = program
@@ -24,6 +28,7 @@ class ProgramSchedule:
 
     @property
     def cuts(self) -> tuple[int, ...]:
+        """The stages whose results are stored between tasks, by their positions in `program.dag.ops`."""
         return self.program.cuts
 
     @property
@@ -34,7 +39,12 @@ class ProgramSchedule:
 
     @property
     def tasks(self) -> list[Part]:
+        """The distinct tasks. Each has a `name`, a `dag`, and a `count` of the calls that the whole makes to it."""
         return self.program.parts
+
+    @property
+    def _by_task(self) -> list[tuple[Part, Schedule]]:
+        return list(zip(self.tasks, self.schedules, strict=True))
 
     def simplest(self) -> "Schedule | ProgramSchedule":
         """The one task's schedule if the DAG is neither cut nor laid out anew."""
@@ -43,7 +53,7 @@ class ProgramSchedule:
     def scheduled_tasks(self, target: Target) -> list[tuple[Task, Schedule]]:
         """What to compile for each part. A schedule may bring its own definition, as a template's may."""
         scheduled = []
-        for part, schedule in zip(self.tasks, self.schedules, strict=True):
+        for part, schedule in self._by_task:
             task = part.task(target)
             if variant := _variant(part, schedule):
                 task = dataclasses.replace(task, dag=variant)
@@ -56,7 +66,7 @@ class ProgramSchedule:
             raise ScheduleError("the schedule was made for another computation, or for other sizes")
         program = Program(dag, constants, self.cuts, self.program.layouts)
         known: dict[object, Schedule] = {}
-        for part, schedule in zip(self.tasks, self.schedules, strict=True):
+        for part, schedule in self._by_task:
             known[part.dag.structural_hash] = known[_identity(part)] = schedule
         schedules = []
         for part in program.parts:
@@ -74,7 +84,7 @@ class ProgramSchedule:
             lines += ["layouts = {", *(f"    {position}: {order}," for position, order in layouts.items()), "}"]
             arguments += ", layouts=layouts"
         lines += [f"program = tw.partition(tensors, {arguments})"]
-        for number, (part, schedule) in enumerate(zip(self.tasks, self.schedules, strict=True)):
+        for number, (part, schedule) in enumerate(self._by_task):
             lines += ["", f"# {_heading(part)}", f"s = program.schedules[{number}]"]
             if variant := _variant(part, schedule):
                 lines[-1:] = [*variant_statements(variant.arguments), f"program.schedules[{number}] = s"]
@@ -82,11 +92,10 @@ class ProgramSchedule:
         return "def schedule(tensors):\n" + textwrap.indent("\n".join([*lines, "return program\n"]), "    ")
 
     def __str__(self) -> str:
-        pairs = zip(self.tasks, self.schedules, strict=True)
         numbers = {part: f"{number} " for number, part in enumerate(self.program.tunable, 1)}
         return "\n".join(
             f"task {numbers.get(part, '')}{_heading(part)}:\n{textwrap.indent(str(schedule), '  ')}"
-            for part, schedule in pairs
+            for part, schedule in self._by_task
         )
 
     def __repr__(self) -> str:
@@ -96,7 +105,7 @@ class ProgramSchedule:
         numbers = {part: number for number, part in enumerate(self.program.tunable, 1)}
         rows = [
             (numbers.get(part, ""), part.name, "at build" if part.runs_once else part.count, len(schedule.steps))
-            for part, schedule in zip(self.tasks, self.schedules, strict=True)
+            for part, schedule in self._by_task
         ]
         tasks = display.table(("", "task", "calls", "steps"), rows)
         return display.panel(repr(self)[1:-1], tasks, display.listing("loops", str(self)))

@@ -35,16 +35,16 @@ class TaskScheduler:
         self._budget, self.ceilings, self._changed = budget, ceilings, changed
         self._finals = Finals(jobs, budget, changed)
 
-    def default_seconds(self) -> list[float]:
+    def _default_seconds(self) -> dict[Job, float]:
         """For one call of each job. Where it is not measured yet, it is the formula's, scaled to those that are."""
-        pairs = [(job.default_seconds, job.formula_seconds) for job in self.jobs if job.default_seconds]
-        scale = sum(measured for measured, _ in pairs) / sum(formula for _, formula in pairs) if pairs else 1.0
-        return [job.default_seconds or scale * job.formula_seconds for job in self.jobs]
+        timed = {job: job.default_seconds for job in self.jobs if job.default_seconds}
+        scale = sum(timed.values()) / sum(job.formula_seconds for job in timed) if timed else 1.0
+        return {job: timed.get(job, scale * job.formula_seconds) for job in self.jobs}
 
     def totals(self) -> tuple[float, float]:
         """The sum of the tasks' times with their default schedules, and with their best ones."""
-        weights = [job.part.count * seconds for job, seconds in zip(self.jobs, self.default_seconds(), strict=True)]
-        return sum(weights), sum(weight * job.relative for job, weight in zip(self.jobs, weights, strict=True))
+        defaults = {job: job.part.count * seconds for job, seconds in self._default_seconds().items()}
+        return sum(defaults.values()), sum(seconds * job.relative for job, seconds in defaults.items())
 
     def run(self, afterwards: Callable[[], float], interim_rounds: bool = True) -> None:
         """Search, with final rounds on the way and at the end, and leave the seconds that `afterwards` gives."""
@@ -58,26 +58,29 @@ class TaskScheduler:
             if not job.is_open:
                 self._open(job)
                 budget.reserved = self._finals.closing_seconds() + afterwards()
-            # With fewer trials than a round for each task, short rounds reach more of them.
-            whole = ROUND_TRIALS * self._measurer.hosts
-            count = min(whole, budget.trials - budget.trials_spent, max(budget.trials / len(self.jobs), 2))
-            progress = budget.fraction if job.experience >= 2 * ROUND_TRIALS else 0.0  # A latecomer explores first.
-            for _ in job.round(int(count), budget.deadline, progress, [other.best for other in self._ahead_of(job)]):
-                budget.trials_spent += 1
-                self._changed(job)
+            self._round(job)
             if interim_rounds:
                 self._finals.hold_one_if_due()
         self._finals.close()
 
     def wind_up(self) -> None:
         """After an interrupted `run`: give the leaders that matter most the rounds that they lack."""
-        times = dict(zip(self.jobs, self.default_seconds(), strict=True))
+        times = self._default_seconds()
         self._finals.close_in_haste(lambda job: job.part.count * times[job] * (1 - job.relative))
 
     def _open(self, job: Job) -> None:
         self._changed(job)
         job.open(self._measurer, self._search, self._similar(job))
         self._changed(job)
+
+    def _round(self, job: Job) -> None:
+        budget = self._budget
+        share = max(budget.trials / len(self.jobs), 2)  # With few trials, short rounds reach more of the tasks.
+        count = int(min(ROUND_TRIALS * self._measurer.hosts, budget.trials - budget.trials_spent, share))
+        progress = budget.fraction if job.experience >= 2 * ROUND_TRIALS else 0.0  # A latecomer explores first.
+        for _ in job.round(count, budget.deadline, progress, [other.best for other in self._ahead_of(job)]):
+            budget.trials_spent += 1
+            self._changed(job)
 
     def _similar(self, job: Job) -> list[Candidate]:
         """What won for the tasks of the same form, then for others with like decisions; nearest in work first."""
@@ -97,24 +100,29 @@ class TaskScheduler:
 
     def _most_promising(self) -> Job | None:
         opened = [job for job in self.jobs if job.is_open]
-        opening = statistics.median(job.opening_seconds for job in opened) if opened else 0.0
-        can_open = time.monotonic() + 2 * opening + self._finals.least_seconds < self._budget.deadline
-        trials = sum(job.trials for job in opened)
-        usual = sum(job.search_seconds for job in opened) / trials if trials else USUAL_TRIAL_SECONDS
+        opening_seconds = statistics.median(job.opening_seconds for job in opened) if opened else 0.0
+        can_open = time.monotonic() + 2 * opening_seconds + self._finals.least_seconds < self._budget.deadline
+        usual_trial_seconds = _trial_seconds(opened, USUAL_TRIAL_SECONDS)
+        default_seconds = self._default_seconds()
 
-        def gain_per_cost(job: Job, default_seconds: float) -> float:
-            seconds = default_seconds * job.relative
-            hoped = FIRST_ROUND_GAIN * job.headroom(seconds, self.ceilings)
-            hoped = max([hoped, *(1 - other.relative / job.relative for other in self._ahead_of(job))])
-            fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING
-            fraction += min(job.recent_gain / 2, MOST_REPEATED_GAIN)
-            cost = ROUND_TRIALS * (job.search_seconds / job.trials if job.trials else usual)
-            cost += 0.0 if job.is_open else opening
-            return job.part.count * seconds * fraction / (cost if self._budget.seconds < math.inf else 1.0)
+        def worth(job: Job) -> float:
+            """What a round may save: for each second that it takes, if seconds are what is short."""
+            cost = ROUND_TRIALS * _trial_seconds([job], usual_trial_seconds) + (0.0 if job.is_open else opening_seconds)
+            saving = self._expected_saving(job, default_seconds[job] * job.relative)
+            return saving / cost if self._budget.seconds < math.inf else saving
 
-        scores = {
-            job: gain_per_cost(job, seconds)
-            for job, seconds in zip(self.jobs, self.default_seconds(), strict=True)
-            if not job.exhausted and (job.is_open or can_open)
-        }
-        return max(scores, key=scores.__getitem__, default=None)
+        eligible = [job for job in self.jobs if not job.exhausted and (job.is_open or can_open)]
+        return max(eligible, key=worth, default=None)
+
+    def _expected_saving(self, job: Job, call_seconds: float) -> float:
+        """The seconds that one more round may cut from the whole."""
+        catching_up = [1 - other.relative / job.relative for other in self._ahead_of(job)]
+        hoped = max([FIRST_ROUND_GAIN * job.headroom(call_seconds, self.ceilings), *catching_up])
+        fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING
+        fraction += min(job.recent_gain / 2, MOST_REPEATED_GAIN)
+        return job.part.count * call_seconds * fraction
+
+
+def _trial_seconds(jobs: Sequence[Job], if_untried: float) -> float:
+    trials = sum(job.trials for job in jobs)
+    return sum(job.search_seconds for job in jobs) / trials if trials else if_untried
