@@ -54,7 +54,7 @@ def test_a_model():
 def test_a_result_shows_what_is_known_and_measures_nothing(monkeypatch):
     result = tw.tune(two_products(), trials=0, inputs=[np.ones((96, 96), np.float32), None])
     with monkeypatch.context() as patch:
-        patch.delattr(TaskTimer, "default_and")
+        patch.delattr(TaskTimer, "default_and_best")
         assert f"default|{result.default}|1.00x" in shown(result)
         assert "naive" not in shown(result)
         assert f"{NAME}|1|0" in shown(result.tasks[0])

@@ -145,7 +145,7 @@ def kernel_of(defined: Defined, builder: Builder) -> Any:
         return SymbolicKernel(defined, builder)
     if not defined.is_concrete:
         return ModelKernel(defined, builder)
-    kernel = builder.kernel(Definition.of_graph(defined.specialize()))
+    kernel = builder.kernel(Definition.of_formulas(defined.specialize()))
     accept_optional_inputs(kernel, defined, builder)
     return kernel
 
@@ -155,8 +155,8 @@ def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple
     if isinstance(constants, Tensor) or not isinstance(constants, Iterable | None):
         raise CallError(f"constants must be a list of placeholders, not {constants!r}")
     if isinstance(tensors, Model):
-        graph = tensors.specialize()
-        dag, constants = Dag(graph.tensors), [*(constants or ()), *graph.constants]
+        formulas = tensors.specialize()
+        dag, constants = Dag(formulas.tensors), [*(constants or ()), *formulas.constants]
     else:
         dag = Signature(tensors).dag
     by_position = dict(enumerate(dag.arguments))

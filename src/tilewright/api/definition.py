@@ -32,9 +32,9 @@ class Definition:
         return Definition(dag, dict(zip(fixed, arrays, strict=True)), names)
 
     @staticmethod
-    def of_graph(graph: Formulas) -> Definition:
-        names = {tensor: name for name, tensor in (*graph.inputs.items(), *graph.outputs.items())}
-        return Definition.of_dag(Dag(graph.tensors), graph.constants, names)
+    def of_formulas(formulas: Formulas) -> Definition:
+        names = {tensor: name for name, tensor in (*formulas.inputs.items(), *formulas.outputs.items())}
+        return Definition.of_dag(Dag(formulas.tensors), formulas.constants, names)
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -48,17 +48,30 @@ def jit(
     target: str | Target | None = None,
     threads: int | None = None,
 ) -> Any:
-    """Make a function from tensors to tensors callable on arrays: `@tw.jit`, or `@tw.jit(threads=1)`.
+    """Make a function from `te` tensors to `te` tensors callable on arrays. ::
 
-    Code is made at the first call with each set of shapes, dtypes and other arguments, from the records in `db`,
-    and again if something else that the function reads has changed.
+        @tw.jit  # or, with options: @tw.jit(threads=1)
+        def scaled(x, factor=2):
+            return te.compute(x.shape, lambda i: factor * x[i])
+
+        y = scaled(np.ones(8, "float32"))
+
+    Each array reaches the function as a placeholder of its shape and dtype, in lists and tuples too. Any other argument
+    must be hashable, and is built into the code. Code is made at the first call with each set of shapes, dtypes and
+    other arguments, and again if something else that the function reads, such as a global, has changed.
+
+    :param function: It returns a tensor or a tuple of them, and has no parameter named `out`.
+    :param db: The file of records that calls take their schedules from, and that `tune` writes to.
+    :param target: What to compile for, as for `tw.build`.
+    :param threads: How many threads the code uses on a CPU.
+    :return: A `JitFunction`, or with no `function` a decorator that makes one.
     """
     decorate = functools.partial(JitFunction, db=db, target=target, threads=threads)
     return decorate if function is None else decorate(function)
 
 
 class JitFunction:
-    """Called with arrays, it runs compiled code. Called with `te` tensors, it is the plain function."""
+    """What `tw.jit` makes. Called with arrays, it runs compiled code; with `te` tensors, it is the plain function."""
 
     def __init__(self, function: Function, db: Path | None, target: str | Target | None, threads: int | None) -> None:
         if not callable(function):
@@ -131,8 +144,7 @@ class JitFunction:
     def _kernel(self, description: Description, keywords: tuple[str, ...]) -> Kernel:
         variants = self._variants.get((description, keywords), _Variants)
         latest = variants.latest
-        is_same_call = latest and (not latest.objects or is_same(latest.objects, objects_in(description)))
-        if not (latest and is_same_call and latest.watch.is_unchanged()):
+        if latest is None or not latest.serves(description):
             latest = variants.latest = self._traced(description, keywords, variants)
         return latest.kernel
 
@@ -163,6 +175,10 @@ class _Traced(NamedTuple):
     objects: tuple[Any, ...]
     watch: Watch
     kernel: Kernel
+
+    def serves(self, description: Description) -> bool:
+        has_same_objects = not self.objects or is_same(self.objects, objects_in(description))
+        return has_same_objects and self.watch.is_unchanged()
 
 
 class _Variants:

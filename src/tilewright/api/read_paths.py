@@ -23,15 +23,15 @@ _ONLY_WRITTEN = re.compile(
 _LONGEST_PATTERN = 9
 
 
-class Step(NamedTuple):
+class Lookup(NamedTuple):
     kind: Literal["attribute", "item", "get"]  # The last is a call `.get(key)`, with constants for arguments.
     key: Any
 
 
-class Access(NamedTuple):
+class ReadPath(NamedTuple):
     scope: Literal["global", "variable", "import"]  # A variable is a parameter, a local or a closure's cell.
     name: str
-    steps: tuple[Step, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
 
 
 class _Instruction(NamedTuple):
@@ -40,38 +40,39 @@ class _Instruction(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def accesses(code: CodeType) -> tuple[Access, ...]:
+def read_paths(code: CodeType) -> tuple[ReadPath, ...]:
     """Those of the functions defined inside it are included."""
     instructions = [_plain(each) for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    found = list(_own_accesses(code, instructions))
+    found = list(_own_paths(code, instructions))
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            found += [each for each in accesses(inner) if each.scope != "variable" or each.name in inner.co_freevars]
+            found += [each for each in read_paths(inner) if each.scope != "variable" or each.name in inner.co_freevars]
     imports = [position for position, each in enumerate(instructions) if each.name == "IMPORT_NAME"]
     return (*found, *(each for position in imports for each in _imported(instructions, position, found)))
 
 
-def _imported(instructions: Sequence[_Instruction], position: int, found: Sequence[Access]) -> list[Access]:
+def _imported(instructions: Sequence[_Instruction], position: int, found: Sequence[ReadPath]) -> list[ReadPath]:
     """What an import statement gives access to. `found` has the paths from the variable that it may bind."""
     level, members, module = (each.value for each in instructions[position - 2 : position + 1])
     if members:
-        return [Access("import", "." * level + module, (Step("attribute", member),)) for member in members]
+        return [ReadPath("import", "." * level + module, (Lookup("attribute", member),)) for member in members]
     package = module.partition(".")[0]  # `import a.b` binds `a`.
     store, variable = instructions[position + 1]
     if store not in ("STORE_FAST", "STORE_DEREF"):
-        return [Access("import", module), Access("import", package)]
-    return [Access("import", package, steps) for scope, name, steps in found if (scope, name) == ("variable", variable)]
+        return [ReadPath("import", module), ReadPath("import", package)]
+    uses = [path for path in found if path.scope == "variable" and path.name == variable]
+    return [ReadPath("import", package, path.lookups) for path in uses]
 
 
-def _own_accesses(code: CodeType, instructions: Sequence[_Instruction]) -> Iterator[Access]:
+def _own_paths(code: CodeType, instructions: Sequence[_Instruction]) -> Iterator[ReadPath]:
     for position, (name, value) in enumerate(instructions):
         if "LOAD_FAST" in name and isinstance(value, tuple):  # Two instructions in one.
-            yield Access("variable", value[0])
+            yield ReadPath("variable", value[0])
             yield from _path("variable", instructions, position, value[1])
         elif name in _GLOBAL_LOADS:
             yield from _path("global", instructions, position, value)
             if value == "super" and code.co_argcount:
-                yield from (Access("variable", "__class__"), Access("variable", code.co_varnames[0]))
+                yield from (ReadPath("variable", "__class__"), ReadPath("variable", code.co_varnames[0]))
         elif name.startswith("LOAD_") and ("FAST" in name or "DEREF" in name):
             yield from _path("variable", instructions, position, value)
 
@@ -89,26 +90,26 @@ def _is_call_on_constants(instructions: Sequence[_Instruction]) -> bool:
 
 def _path(
     scope: Literal["global", "variable"], instructions: Sequence[_Instruction], start: int, name: str
-) -> Iterator[Access]:
-    steps: list[Step] = []
+) -> Iterator[ReadPath]:
+    lookups: list[Lookup] = []
     position = start + 1
     while True:
         following = instructions[position : position + _LONGEST_PATTERN]
         match following:
             case [("LOAD_ATTR", "get"), (_, key), *_] if _is_call_on_constants(following[1:]):
-                yield Access(scope, name, (*steps, Step("get", key)))
+                yield ReadPath(scope, name, (*lookups, Lookup("get", key)))
                 return
             case [("LOAD_ATTR", attribute), *_]:
-                steps.append(Step("attribute", attribute))
+                lookups.append(Lookup("attribute", attribute))
                 position += 1
             case [("LOAD_CONST", key), ("BINARY_SUBSCR", _), *_]:
-                steps.append(Step("item", key))
+                lookups.append(Lookup("item", key))
                 position += 2
-            case [("LOAD_CONST", _), ("BINARY_OP", _), (store, stored), *_] if not steps and stored == name:
+            case [("LOAD_CONST", _), ("BINARY_OP", _), (store, stored), *_] if not lookups and stored == name:
                 if store != ("STORE_GLOBAL" if scope == "global" else "STORE_DEREF"):
-                    yield Access(scope, name)
+                    yield ReadPath(scope, name)
                 return
             case _:
                 if not _ONLY_WRITTEN.match(" ".join(each.name for each in following)):
-                    yield Access(scope, name, tuple(steps))
+                    yield ReadPath(scope, name, tuple(lookups))
                 return

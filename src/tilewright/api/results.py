@@ -1,10 +1,11 @@
 """What a tuning run returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tilewright import display
+from tilewright.api.timing import TaskTimer
 from tilewright.caching import cached_property
 from tilewright.errors import needing_memory
 from tilewright.machine import Target
@@ -16,44 +17,37 @@ from tilewright.schedule import Schedule
 from tilewright.task import Task
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TaskResult:
-    """One distinct task, which the whole runs `count` times. Its timings are of one call.
+    """What tuning found for one distinct task: an entry of `TuneResult.tasks`.
 
-    Those that the run did not take are measured when first asked for.
+    Its timings are of one call. Those that the run did not take are measured when they are first asked for.
     """
 
-    name: str
-    nodes: tuple[str, ...]  # The model's own nodes, or else the stages, that it computes.
-    count: int
-    task: Task
-    schedule: Schedule
-    trials: int
+    name: str  #: As `tw.tune(only=...)` takes it.
+    nodes: tuple[str, ...]  #: The model's own nodes, or else the stages, that it computes.
+    count: int  #: How many times the whole calls it.
+    task: Task  #: Its definition, as `task.dag`, with its target. Records are kept for this.
+    schedule: Schedule  #: The one that the result's kernel uses.
+    trials: int  #: How many of the run's trials it got.
     _time_naive: Callable[[], Timing]
-    _time_default_and_best: Callable[[], tuple[Timing, Timing]]
-    _from_run: tuple[Timing, Timing] | None = None  # The default's and the best's, if the run took them.
+    _timer: TaskTimer
 
     @cached_property
     @needing_memory("to time the naive schedule")
     def naive(self) -> Timing:
+        """The time of its plain serial loops."""
         return self._time_naive()
 
     @property
     def default(self) -> Timing:
-        return self._compared[0]
+        """The time of its default schedule, taken in turns with `best`."""
+        return self._timer.default_and_best()[0]
 
     @property
     def best(self) -> Timing:
-        return self._compared[1]
-
-    @cached_property
-    def _compared(self) -> tuple[Timing, Timing]:
-        return self._from_run or self._time_default_and_best()
-
-    @property
-    def _known(self) -> tuple[Timing, Timing] | None:
-        """Showing a result measures nothing."""
-        return self._from_run or vars(self).get("_compared")
+        """The time of `schedule`."""
+        return self._timer.default_and_best()[1]
 
     def __repr__(self) -> str:
         return f"<TaskResult {self.name!r}: {self.count}x, {self.trials} trials>"
@@ -62,33 +56,33 @@ class TaskResult:
         return display.panel("Task", _task_table([self]), display.listing("schedule", self.schedule.to_python()))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TuneResult:
-    """`default` and `best` are of the whole, timed in turns at the end of the run. `best` is the time of `kernel`."""
+    """What `tw.tune` returns. Its timings are of the whole computation, taken in turns at the end of the run."""
 
-    kernel: Any
-    schedule: Schedule | ProgramSchedule
-    trials: int  # How many this call measured.
-    seconds: float
-    target: Target
-    default: Timing
-    best: Timing
-    tasks: Sequence[TaskResult]
-    history: Sequence[tuple[float, float]]  # The seconds since the start, and the whole's estimated time by then.
-    interrupted: bool  # Whether Ctrl-C ended the search.
-    rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
-    _time_naive: Callable[[], Timing] = field(kw_only=True)
-    _stopwatch: Stopwatch = field(kw_only=True, default_factory=Stopwatch)
+    kernel: Any  #: The winner, compiled. It takes what `tw.build`'s kernel would.
+    schedule: Schedule | ProgramSchedule  #: The winner's schedule, which `tw.build` accepts.
+    trials: int  #: How many schedules this call measured.
+    seconds: float  #: How long this call took.
+    target: Target  #: The machine that it tuned for.
+    default: Timing  #: The time of the default schedule.
+    best: Timing  #: The time of `kernel`. It is `default`, unless a schedule has beaten that repeatedly.
+    tasks: Sequence[TaskResult]  #: One for each distinct task. A single kernel has one.
+    history: Sequence[tuple[float, float]]  #: The seconds since the start, and the whole's estimated time by then.
+    interrupted: bool  #: Whether Ctrl-C ended the search.
+    rejected: Timing | None  #: The time of the whole with its tasks' records, if that did not beat the default.
+    _time_naive: Callable[[], Timing]
+    _stopwatch: Stopwatch
 
     @cached_property
     @needing_memory("to time the naive schedule")
     def naive(self) -> Timing:
-        """The plain serial loops. They can take seconds, so they are measured when first asked for."""
+        """The time of the plain serial loops. They can take seconds, so they are measured when first asked for."""
         return self._time_naive()
 
     @cached_property
     def ceilings(self) -> Ceilings | None:
-        """Of the CPU that the timings were taken on, measured when first asked for. None for a GPU."""
+        """The most arithmetic and bandwidth that the CPU delivers, measured when first asked for. None for a GPU."""
         return self._stopwatch.ceilings(self.target)
 
     def __repr__(self) -> str:
@@ -105,14 +99,16 @@ class TuneResult:
         if len(self.tasks) > 1:
             pieces.append(_task_table(self.tasks))
         pieces.append(display.listing("schedule", self.schedule.to_python()))
-        return display.panel(title + ", interrupted" * self.interrupted, *pieces)
+        return display.panel(f"{title}, interrupted" if self.interrupted else title, *pieces)
 
 
 def _task_table(tasks: Sequence[TaskResult]) -> str:
-    rows = [
-        (task.name, task.count, task.trials, *((*known, _speedup(*known)) if (known := task._known) else ("",) * 3))
-        for task in tasks
-    ]
+    """Showing a result measures nothing, so a time that is not known yet is left blank."""
+    rows = []
+    for task in tasks:
+        known = task._timer.known
+        times = (*known, _speedup(*known)) if known else ("", "", "")
+        rows.append((task.name, task.count, task.trials, *times))
     return display.table(("task", "calls", "trials", "default", "best", "gain"), rows)
 
 

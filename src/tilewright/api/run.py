@@ -95,7 +95,9 @@ class Run:
 
     def _task_result(self, job: Job, outcome: Outcome, time_naive_whole: Callable[[], Timing]) -> TaskResult:
         chosen = outcome.winner.records.get(job.part, job.default)
-        timer, is_whole = TaskTimer(job, self._stopwatch), not self._workload.program.cuts
+        is_whole = not self._workload.program.cuts
+        known = (outcome.default, outcome.best) if is_whole else job.timings_of(chosen)
+        timer = TaskTimer(job, chosen, self._stopwatch, known)
         return TaskResult(
             name=job.part.name,
             nodes=tuple(job.part.nodes),
@@ -104,6 +106,5 @@ class Run:
             schedule=schedule_of(chosen, job.task),
             trials=job.trials,
             _time_naive=time_naive_whole if is_whole else timer.naive,
-            _time_default_and_best=lambda: timer.default_and(chosen),
-            _from_run=(outcome.default, outcome.best) if is_whole else job.timings_of(chosen),
+            _timer=timer,
         )

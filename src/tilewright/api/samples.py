@@ -32,10 +32,10 @@ def _sampled_model(model: Model, inputs: Any) -> Sampled:
         model = model.with_inputs(*(entry.name for entry in optional))
         return _sampled_model(model, inputs)._replace(is_one_case=True)
     if inputs is None or model.is_concrete:
-        return sampled(Definition.of_graph(model.specialize()), inputs)
+        return sampled(Definition.of_formulas(model.specialize()), inputs)
     feeds = dict(zip(model.input_names, _complete(inputs, model.input_names), strict=True))
-    graph = model.bind(feeds)
-    return Sampled(Definition.of_graph(graph), [feeds[name] for name in graph.inputs], is_one_case=True)
+    formulas = model.bind(feeds)
+    return Sampled(Definition.of_formulas(formulas), [feeds[name] for name in formulas.inputs], is_one_case=True)
 
 
 def _in_order(inputs: Any, names: Sequence[str]) -> list[Any] | None:

@@ -152,11 +152,12 @@ class ModelKernel(Specializing):
 
     def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
-        graph = self._model.bind(feeds)
-        return self._kernel(graph), [feeds[name] for name in graph.inputs]
+        formulas = self._model.bind(feeds)
+        return self._kernel(formulas), [feeds[name] for name in formulas.inputs]
 
-    def _kernel(self, graph: Formulas) -> Kernel:
-        return self._kernels.get(graph, lambda: self._builder.kernel(Definition.of_graph(graph), from_nearest=True))
+    def _kernel(self, formulas: Formulas) -> Kernel:
+        build = self._builder.kernel
+        return self._kernels.get(formulas, lambda: build(Definition.of_formulas(formulas), from_nearest=True))
 
 
 def accept_optional_inputs(kernel: Kernel, model: Model, builder: Builder) -> None:

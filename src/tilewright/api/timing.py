@@ -18,18 +18,22 @@ def time_naive(workload: Workload, stopwatch: Stopwatch) -> Timing:
 
 
 class TaskTimer:
-    """Times candidates for a job's task as its final round would have. It keeps nothing else of the run alive."""
+    """Times a job's task as its final round would have. It keeps nothing else of the run alive."""
 
-    def __init__(self, job: Job, stopwatch: Stopwatch) -> None:
-        self._stopwatch, self._task, self._default = stopwatch, job.task, job.default
+    def __init__(self, job: Job, best: Candidate, stopwatch: Stopwatch, known: tuple[Timing, Timing] | None) -> None:
+        self._stopwatch, self._task = stopwatch, job.task
         self._inputs, self._constants, self._cold = job.inputs, job.constants, job.cold
+        self._compared = [best] if best.identity == job.default.identity else [job.default, best]
+        self.known = known  # The default's time and the best's, once they have been taken.
 
     def naive(self) -> Timing:
         return self._time([Candidate()])[0]
 
-    def default_and(self, best: Candidate) -> tuple[Timing, Timing]:
-        timings = self._time([self._default] if best.identity == self._default.identity else [self._default, best])
-        return timings[0], timings[-1]
+    def default_and_best(self) -> tuple[Timing, Timing]:
+        if self.known is None:
+            timings = self._time(self._compared)
+            self.known = timings[0], timings[-1]
+        return self.known
 
     def _time(self, candidates: Sequence[Candidate]) -> list[Timing]:
         artifacts = [compile_schedule(*candidate.apply(self._task)) for candidate in candidates]

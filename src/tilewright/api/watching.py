@@ -1,7 +1,7 @@
 """Whether anything that a function can read from outside its arguments has changed.
 
-The function's paths (`accesses`) are followed from its globals, cells and arguments, and into the functions that they
-lead to. Each step is noted with what it gives. A watch errs only towards reporting a change.
+The function's paths (`read_paths`) are followed from its globals, cells and arguments, and into the functions that they
+lead to. Each lookup is noted with what it gives. A watch errs only towards reporting a change.
 """
 
 import array
@@ -9,12 +9,14 @@ import gc
 import importlib.util
 import operator
 import os
+import re
 import sys
 import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from types import (
+    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -26,7 +28,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.api.accesses import Step, accesses
+from tilewright.api.read_paths import Lookup, read_paths
 from tilewright.api.values import (
     CONSTANT_TYPES,
     is_constant,
@@ -49,8 +51,9 @@ _TRANSPARENT = {*CONSTANT_TYPES, *_MAPPINGS, *_COLLECTIONS, *_BUFFERS, np.ndarra
 _PLAINLY_INDEXED = (dict, OrderedDict, MappingProxyType, list, tuple, type(os.environ))
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype")
 _ONLY_ADDING = ("append", "appendleft", "extend", "add")
+_BOOKKEEPING = re.compile("__.*__|_abc_impl")
 _MISSING, _UNBOUND = object(), object()
-_TAKING: dict[str, Callable[[Any, Any], Any]] = {
+_LOOKING_UP: dict[str, Callable[[Any, Any], Any]] = {
     "attribute": getattr,
     "item": operator.getitem,
     "get": lambda mapping, key: mapping.get(key, _UNBOUND),
@@ -85,6 +88,8 @@ class _CannotWatch(Exception):
 
 
 class _Survey:
+    """Walks all that a call can reach, and notes each reading of a value that could later give something else."""
+
     def __init__(self) -> None:
         self._readings: dict[object, tuple[Read, Any]] = {}
         self._seen: dict[object, object] = {}  # By identity. Holding each object keeps its id its own.
@@ -93,16 +98,16 @@ class _Survey:
 
     def of_call(self, function: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Read, Any]]:
         if isinstance(type(function).__call__, FunctionType):
-            function = self._step(function, Step("attribute", "__call__"))
+            function = self._look_up(function, Lookup("attribute", "__call__"))
         if isinstance(function, MethodType):
             function, arguments = function.__func__, [function.__self__, *arguments]
-        self._call(function, arguments, named)
+        self._watch_call(function, arguments, named)
         while self._pending:
             value = self._pending.pop()
             key = (id(value.__func__), id(value.__self__)) if isinstance(value, MethodType) else id(value)
             if not is_constant(value) and key not in self._seen:
                 self._seen[key] = value
-                self._whole(value)
+                self._watch_whole(value)
         return list(self._readings.values())
 
     def _note(self, key: object, read: Read, cost: int = 0) -> Any:
@@ -116,7 +121,7 @@ class _Survey:
             self._readings[key] = read, value
         return self._readings[key][1]
 
-    def _call(self, function: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> None:
+    def _watch_call(self, function: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> None:
         """Only what the code reads of an argument is watched, where that can be told."""
         if not isinstance(function, FunctionType):
             self._pending += [function, *arguments, *named.values()]
@@ -127,91 +132,89 @@ class _Survey:
             self._pending += [*arguments, *named.values()]
             self._pending += [_attempt(partial(getattr, cell, "cell_contents")) for cell in cells.values()]
             return
-        self._pending += self._note((id(function), "parts"), partial(_parts, function))
-        given = dict(zip(code.co_varnames[: code.co_argcount], arguments, strict=False))
-        by_name = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
-        given |= {name: value for name, value in named.items() if name in by_name}
-        self._pending += [*arguments[code.co_argcount :], *(named[name] for name in named if name not in by_name)]
-        for scope, name, steps in accesses(code):
+        self._pending += self._note((id(function), "parts"), partial(_function_state, function))
+        given, others = _bind(code, arguments, named)
+        self._pending += others
+        for scope, name, lookups in read_paths(code):
             if scope == "import":
-                self._follow(self._imported(name, function.__globals__), steps)
+                self._follow(self._imported(name, function.__globals__), lookups)
             elif scope == "global":
-                self._follow(self._global(name, function), steps)
+                self._follow(self._global(name, function), lookups)
             elif name in cells:
-                self._follow(cells[name], [Step("attribute", "cell_contents"), *steps])
+                self._follow(cells[name], [Lookup("attribute", "cell_contents"), *lookups])
             elif name in given:
-                self._follow(given[name], steps)
+                self._follow(given[name], lookups)
 
     def _imported(self, name: str, namespace: Mapping[str, Any]) -> Any:
         if name.startswith("."):
             name = _attempt(partial(importlib.util.resolve_name, name, namespace.get("__package__")))
-        return self._step(sys.modules, Step("item", name))
+        return self._look_up(sys.modules, Lookup("item", name))
 
     def _global(self, name: str, function: Any) -> Any:
         # `get`, since raising KeyError for each built-in name would be the dearest part of a check.
         value = self._note((id(function.__globals__), name), partial(function.__globals__.get, name, _UNBOUND))
-        return self._step(function.__builtins__, Step("item", name)) if value is _UNBOUND else value
+        return self._look_up(function.__builtins__, Lookup("item", name)) if value is _UNBOUND else value
 
-    def _follow(self, value: Any, steps: Iterable[Step]) -> None:
-        for step in steps:
-            if type(value) in _COLLECTIONS and step.kind == "attribute" and step.key in _ONLY_ADDING:
+    def _follow(self, value: Any, lookups: Iterable[Lookup]) -> None:
+        for lookup in lookups:
+            if type(value) in _COLLECTIONS and lookup.kind == "attribute" and lookup.key in _ONLY_ADDING:
                 return
-            if step.kind == "get" and type(value) not in (*_MAPPINGS, type(os.environ)):
-                step = Step("attribute", "get")
-            if is_constant(value) or not _can_take(value, step):
+            if lookup.kind == "get" and type(value) not in (*_MAPPINGS, type(os.environ)):
+                lookup = Lookup("attribute", "get")
+            if is_constant(value) or not _can_look_up(value, lookup):
                 break
-            value = self._step(value, step)
+            value = self._look_up(value, lookup)
         self._pending.append(value)
 
-    def _step(self, owner: Any, step: Step) -> Any:
-        read = partial(_TAKING[step.kind], owner, step.key)
-        return self._note((id(owner), step.kind, repr(step.key)), read)
+    def _look_up(self, owner: Any, lookup: Lookup) -> Any:
+        read = partial(_LOOKING_UP[lookup.kind], owner, lookup.key)
+        return self._note((id(owner), lookup.kind, repr(lookup.key)), read)
 
-    def _whole(self, value: Any) -> None:
+    def _watch_whole(self, value: Any) -> None:
         """Watch all that code could read from `value`."""
         kind = type(value)
         if kind is MethodType:
-            self._call(value.__func__, [value.__self__], {})
+            self._watch_call(value.__func__, [value.__self__], {})
         elif kind is FunctionType:
-            self._call(value, [], {})
+            self._watch_call(value, [], {})
         elif isinstance(value, ModuleType):
-            self._module(value)
+            self._watch_module(value)
         elif isinstance(value, type):
-            self._class(value)
+            self._watch_class(value)
         elif package_of(kind.__module__) in ("tilewright", "logging"):
             # Only the functions that one holds can matter, as a `tw.jit` function's or a reducer's do.
             self._pending += filter(callable, getattr(value, "__dict__", {}).values())
         elif kind in (partial, property, staticmethod, classmethod):
             self._pending += gc.get_referents(value)
         elif is_written_in_c(kind) and (callable(value) or hasattr(kind, "__get__")):
-            self._native_function(value)
+            self._watch_native_function(value)
         else:
-            self._instance(value)
+            self._watch_instance(value)
 
-    def _module(self, module: ModuleType) -> None:
+    def _watch_module(self, module: ModuleType) -> None:
         if is_pure(module.__name__):
             return
         if package_of(module.__name__) == "numpy":  # Its random generators load at their first use.
             raise _CannotWatch
-        self._namespace(module)
+        self._watch_namespace(module)
 
-    def _class(self, kind: type) -> None:
+    def _watch_class(self, kind: type) -> None:
         for base in kind.__mro__:
             if is_pure_class(base):
                 continue
             if is_written_in_c(base):
                 raise _CannotWatch
-            self._namespace(base)
+            self._watch_namespace(base)
         self._pending.append(type(kind))
 
-    def _namespace(self, owner: Any) -> None:
+    def _watch_namespace(self, owner: Any) -> None:
         """Of a module or a class, less Python's own bookkeeping."""
         self._note((id(owner), "members"), partial(_members, owner), len(vars(owner)) // _ITEMS_PER_COMPARISON)
         for name, member in list(vars(owner).items()):
-            if callable(member) or not (str(name).startswith("__") and str(name).endswith("__") or name == "_abc_impl"):
+            if callable(member) or not _BOOKKEEPING.fullmatch(str(name)):
                 self._pending.append(member)
 
-    def _native_function(self, function: Any) -> None:
+    def _watch_native_function(self, function: Any) -> None:
         """Or a descriptor, such as a slot's."""
         owner = getattr(function, "__self__", None)
         if type(function).__module__ == "functools" and hasattr(function, "cache_info"):
@@ -227,21 +230,21 @@ class _Survey:
             if not (is_pure(module, getattr(function, "__name__", "")) and is_numpys_own):
                 raise _CannotWatch
 
-    def _instance(self, value: Any) -> None:
+    def _watch_instance(self, value: Any) -> None:
         kind = type(value)
         if any(is_written_in_c(base) and base not in _TRANSPARENT for base in kind.__mro__):
             raise _CannotWatch
         if kind not in _TRANSPARENT:
-            self._pending.append(self._step(value, Step("attribute", "__class__")))
+            self._pending.append(self._look_up(value, Lookup("attribute", "__class__")))
             members = (member for base in kind.__mro__ for member in vars(base).values())
             slots = [member for member in members if type(member) is MemberDescriptorType]
-            self._pending += [self._step(value, Step("attribute", slot.__name__)) for slot in slots]
+            self._pending += [self._look_up(value, Lookup("attribute", slot.__name__)) for slot in slots]
         if hasattr(value, "__dict__"):
             cost = len(vars(value)) // _ITEMS_PER_COMPARISON
             self._pending += self._note((id(value), "members"), partial(_members, value), cost)
-        self._contents(value)
+        self._watch_contents(value)
 
-    def _contents(self, value: Any) -> None:
+    def _watch_contents(self, value: Any) -> None:
         key = id(value), "contents"
         if isinstance(value, tuple | frozenset):
             self._pending += value
@@ -252,16 +255,24 @@ class _Survey:
         elif isinstance(value, (np.ndarray, *_BUFFERS)):
             if np.asarray(value).dtype.hasobject:
                 raise _CannotWatch
-            self._note(key, partial(_data, value), np.asarray(value).nbytes // _BYTES_PER_COMPARISON)
+            self._note(key, partial(_buffer_state, value), np.asarray(value).nbytes // _BYTES_PER_COMPARISON)
 
 
-def _can_take(owner: Any, step: Step) -> bool:
-    """Not a step that makes a new view of an array each time, nor an index that could run any code or add a key."""
+def _bind(code: CodeType, arguments: Sequence[Any], named: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """The arguments by their parameters' names, and those that go into `*args` or `**kwargs`."""
+    positional = code.co_varnames[: code.co_argcount]
+    keywords = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+    given = dict(zip(positional, arguments, strict=False)) | {name: named[name] for name in named if name in keywords}
+    return given, [*arguments[len(positional) :], *(named[name] for name in named if name not in keywords)]
+
+
+def _can_look_up(owner: Any, lookup: Lookup) -> bool:
+    """Not a lookup that makes a new view of an array each time, nor an index that could run any code or add a key."""
     if type(owner) is np.ndarray:
-        if step.kind == "attribute":
-            return step.key in _ARRAY_FACTS
-        return is_constant(_attempt(partial(operator.getitem, owner, step.key)))
-    return step.kind != "item" or type(owner) in _PLAINLY_INDEXED
+        if lookup.kind == "attribute":
+            return lookup.key in _ARRAY_FACTS
+        return is_constant(_attempt(partial(operator.getitem, owner, lookup.key)))
+    return lookup.kind != "item" or type(owner) in _PLAINLY_INDEXED
 
 
 def _attempt(read: Read) -> Any:
@@ -272,7 +283,7 @@ def _attempt(read: Read) -> Any:
         return _MISSING
 
 
-def _parts(function: FunctionType) -> tuple[Any, ...]:
+def _function_state(function: FunctionType) -> tuple[Any, ...]:
     return function.__code__, function.__defaults__, function.__kwdefaults__, *vars(function).values()
 
 
@@ -284,6 +295,6 @@ def _members(owner: object) -> tuple[Any, ...]:
     return _entries(vars(owner))
 
 
-def _data(buffer: Any) -> tuple[Any, ...]:
+def _buffer_state(buffer: Any) -> tuple[Any, ...]:
     view = np.asarray(buffer)
     return view.shape, view.dtype, view.tobytes()

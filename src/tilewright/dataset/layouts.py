@@ -52,7 +52,7 @@ class _Build(NamedTuple):
 
 
 def layout_graph(model: Model, target: Target) -> Task:
-    return Definition.of_graph(model.specialize()).task(target)
+    return Definition.of_formulas(model.specialize()).task(target)
 
 
 def layout_rows(
@@ -66,7 +66,7 @@ def layout_rows(
         return
     builder, definition = _Builder(graph), graph.to_json()
     [default] = builder.build([{}])
-    rig = _Rig(graph, Definition.of_graph(model.specialize()).arrays, default.artifact)
+    rig = _Rig(graph, Definition.of_formulas(model.specialize()).arrays, default.artifact)
     for start in range(0, len(new), COMPILED_TOGETHER):
         batch = new[start : start + COMPILED_TOGETHER]
         for draw, build in zip(batch, builder.build([draw.configuration for draw in batch]), strict=True):

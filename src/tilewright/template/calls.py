@@ -16,10 +16,24 @@ Parameters = ParamSpec("Parameters")
 
 
 def template(function: Callable[Concatenate[Knobs, Parameters], Schedule]) -> Callable[Parameters, Any]:
-    """Make an operator of `function(knobs, ...)`, which defines a tensor from its arguments and returns its schedule.
+    """Make an operator that brings its own search space. ::
 
-    The operator is called without `knobs`, and returns the tensor. `tw.build` then uses the best record or the
-    knobs' defaults, and `tw.tune` searches the knobs, wherever in a computation or a model the tensor is.
+        @tw.template
+        def doubled(knobs, x):
+            y = te.compute(x.shape, lambda i: 2 * x[i])
+            s = te.create_schedule(y)
+            outer, inner = knobs.split("width", s[y], y.op.axis[0], default=8)
+            s[y].vectorize(inner)
+            return s
+
+        y = doubled(te.placeholder((100,)))
+
+    Wherever in a computation or a model the tensor is, its stages become one task. `tw.tune` searches the knobs, and
+    `tw.build` uses the best record, or else the knobs' defaults.
+
+    :param function: It takes `Knobs` and then the operator's arguments, defines one output, and returns that output's
+        schedule. It runs again for each candidate. A knob may change the stages, but not the output's shape or dtype.
+    :return: The operator. It is called without `knobs`, and returns the tensor, or a tuple if the output has several.
     """
 
     @functools.wraps(function)

@@ -16,7 +16,10 @@ _LONGEST = 4096  # Of the lengths offered when a split lists none.
 
 
 class Knobs:
-    """Each method returns its default until the search, or a record, asks for something else."""
+    """The decisions that a template leaves to the search. It is the first argument of a `tw.template` function.
+
+    Each knob has a `name` of its own, and takes its default until the search, or a record, asks for something else.
+    """
 
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
@@ -46,9 +49,8 @@ class Knobs:
         inner: list[Axis] = []
         for level, usual in reversed(list(enumerate(defaults))):
             lengths = sorted({usual, *(_lengths(loop) if listed is None else listed)})
-            loop, piece = stage.split(
-                loop, self.choice(f"{name}.{level}" if len(defaults) > 1 else name, lengths, usual)
-            )
+            knob = f"{name}.{level}" if len(defaults) > 1 else name
+            loop, piece = stage.split(loop, self.choice(knob, lengths, usual))
             inner.insert(0, piece)
         return loop, *inner
 
@@ -70,4 +72,5 @@ def _lengths(loop: Axis) -> list[int]:
     extent = loop.extent.value if loop.extent.is_const else 0
     longest = min(loop.extent.hi, _LONGEST)
     rounded = [factor << shift for shift in range(_LONGEST.bit_length()) for factor in (1, 3)]
-    return [n for n in rounded if n <= longest] + [n for n in range(1, min(extent, _LONGEST) + 1) if extent % n == 0]
+    divisors = [length for length in range(1, min(extent, _LONGEST) + 1) if extent % length == 0]
+    return [length for length in rounded if length <= longest] + divisors
