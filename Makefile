@@ -4,9 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: test gpu-check fuzz faults lint demo bench ranker install-check lowest system-packages constraints clean
+.PHONY: test docs gpu-check fuzz faults lint demo bench ranker install-check lowest system-packages constraints clean
 
-test: lint system-packages
+test: lint docs system-packages
 	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/dev-installed
@@ -14,6 +14,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Any warning fails it, such as one for a broken link. The site starts at build/site/docs/index.html.
+docs: .venv/dev-installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 # For other seeds or counts: make fuzz FUZZ="--first 50000 --cases 500"
 fuzz: .venv/installed

@@ -1,4 +1,4 @@
-"""What using the tuner costs, and how plain products compare with NumPy's BLAS. It takes about two minutes.
+"""What using the tuner costs. It takes about a minute.
 
 Each part's figures are stored beside those of compare.py, and a part that has figures is skipped.
 """
@@ -10,24 +10,19 @@ import sys
 import tempfile
 import threading
 import time
-import timeit
-from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import workloads
 from suite import FOLDER, contest, figures
-from suite.case import Case, Peer, random_arrays
+from suite.case import Case
 from suite.results import Results
 
 import tilewright as tw
-from tilewright import ops, te
 
-PRODUCTS = [(512, 512, 512), (1024, 1024, 1024), (257, 509, 1021)]
 MILLISECOND = (400, 400, 400)  # a product that takes about that long on two cores
 WORKLOADS = {
     "matmul": (257, 509, 1021),
@@ -70,22 +65,7 @@ def overheads(_seconds: float, _scratch: Path) -> dict:
         tensors, start = workloads.matmul(*(size + 8 + extra for size in MILLISECOND)), time.perf_counter()
         tw.build(tensors)
         builds.append(time.perf_counter() - start)
-    a, b = te.placeholder((4, 4), name="a"), te.placeholder((4, 4), name="b")
-    kernel, (x, y, z) = tw.build([a, b, ops.add(a, b)]), random_arrays(*[(4, 4)] * 3)
-    calls = timeit.repeat(lambda: kernel(x, y, out=z), number=2000, repeat=25)
-    return {"build": statistics.median(builds), "call": statistics.median(calls) / 2000}
-
-
-def products(seconds: float, scratch: Path) -> list[dict]:
-    def measure(m: int, n: int, k: int) -> dict:
-        a, b, out = random_arrays((m, k), (k, n), (m, n))
-        blas = Peer("NumPy", "matmul", lambda: np.matmul(a, b, out=out))
-        case = Case(workloads.matmul(m, n, k), [a, b], a.astype(np.float64) @ b, [blas])
-        tuned = contest.tune(case, seconds, scratch / "product")
-        result = contest.compete("core", f"matmul:{m},{n},{k}", case, tuned.kernel, rounds=11, screenings=0)
-        return asdict(replace(result, seconds=seconds, trials=tuned.trials))
-
-    return [measure(*sizes) for sizes in PRODUCTS]
+    return {"build": statistics.median(builds)}
 
 
 def ten_workloads(seconds: float, scratch: Path) -> dict:
@@ -99,7 +79,7 @@ def ten_workloads(seconds: float, scratch: Path) -> dict:
     return {"seconds": seconds / 10, "errors": errors}
 
 
-PARTS = {"rate": trial_rate, "overheads": overheads, "products": products, "workloads": ten_workloads}
+PARTS = {"rate": trial_rate, "overheads": overheads, "workloads": ten_workloads}
 
 
 def main() -> None:

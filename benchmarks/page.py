@@ -12,8 +12,12 @@ from suite.results import TUNER, Result, Results
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-CORE_PARTS = ("rate", "overheads", "products", "workloads")
+CORE_PARTS = ("rate", "overheads", "workloads")
 WIN, LOSS, UNTUNED = "#2b6cb0", "#c05621", "#1a202c"
+TUNER_SECTION = """## Against MetaSchedule
+
+Here a speed-up is against MetaSchedule's best kernel. It uses its default rules and cost model, is told the CPU and the
+number of cores, and may choose the filter's layout. Its authors recommend more trials than it gets here."""
 
 
 def parts(results: Results, chart: Path) -> dict[str, str]:
@@ -25,7 +29,7 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
         draw(suites, chart)
         texts["summary"] = f"{figures.summary_table(suites)}\n\n![Each row's speed-up]({chart.name})"
     if raced := [row for row in rows if TUNER in row.samples]:
-        texts["tuners"] = figures.tuner_table(raced)
+        texts["tuners"] = f"{TUNER_SECTION}\n\n{figures.tuner_table(raced)}"
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
         texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
     if "machine" in facts:
@@ -75,7 +79,8 @@ def main() -> None:
     texts = parts(results, options.page.with_suffix(".svg"))
 
     def rewritten(part: re.Match) -> str:
-        return f"{part[1]}\n{texts.get(part[2], 'Not measured.')}\n\n{part[3]}"
+        body = f"\n{texts[part[2]]}\n\n" if part[2] in texts else ""
+        return part[1] + body + part[3]
 
     if not texts:
         sys.exit(f"{results.path} has no results: run `make bench`")

@@ -29,19 +29,7 @@ def core(part: str, facts: Any) -> list[tuple[str, str]]:
                 ("Peak resident memory of all its processes", f"{facts['bytes'] / 1e6:.0f} MB"),
             ]
         case "overheads":
-            return [
-                ("`tw.build` of such a product, once imported", format_seconds(facts["build"])),
-                ("A call from Python with three small arrays", format_seconds(facts["call"])),
-            ]
-        case "products":
-            return [
-                (
-                    f"`{result.name}` against NumPy's BLAS",
-                    f"{ratio(result, 'untuned')} untuned, {ratio(result, 'tuned')} after {result.seconds:g} s"
-                    + (", on a busy machine" if result.busy else ""),
-                )
-                for result in (Result(**each) for each in facts)
-            ]
+            return [("`tw.build` of such a product, once imported", format_seconds(facts["build"]))]
     what = f"The {len(facts['errors'])} kernels of `tests/workloads.py`, each tuned for {facts['seconds']:g} s"
     return [(what, f"match NumPy to {max(facts['errors'].values()):.0e} of the largest element")]
 

@@ -238,7 +238,7 @@ def test_without_dask_the_extra_is_named(cluster, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="makes its certificate with openssl")
 def test_the_command_line_over_tls(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/cluster.md").read_text()
     set_up = manual.split("```sh\n")[1].partition("```")[0]
     subprocess.run(["sh", "-ec", set_up], env={**os.environ, "HOME": str(tmp_path)}, check=True, capture_output=True)
     folder = tmp_path / ".config/dask"

@@ -16,7 +16,7 @@ TARGETS = ["llvm", "llvm -mcpu=x86-64"] if resolve_target().architecture == "x86
 EDGES = [0.0, 1e-45, 1e-39, 1.1754944e-38, 1e-10, 0.5, 1, 1.5, 2, 2.5, 3, 4, 10, 88.72283, 88.72284, 103.9, 104, 200]
 EDGES = [sign * x for x in [*EDGES, 2**20, 2**23 + 1, 2**24, 3.4028235e38, math.inf, math.nan] for sign in (1, -1)]
 
-# The bounds in docs/numerics.md.
+# The bounds in docs/reference/numerics.md.
 BOUNDS = {
     "exp": (np.exp, 1.5),
     "expm1": (np.expm1, 2),

@@ -1,4 +1,4 @@
-"""Something far past each limit in docs/limits.md, by the words that start its row there.
+"""Something far past each limit in docs/reference/limits.md, by the words that start its row there.
 
 `python -m faults.limits` tries each in a process of its own, under a cap on memory and on processor time,
 and prints the refusals as JSON.

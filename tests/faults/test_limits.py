@@ -24,6 +24,6 @@ def test_each_limit_is_a_quick_refusal_in_little_memory(endings):
 
 
 def test_each_stated_limit_is_tried():
-    refused = (TESTS.parent / "docs" / "limits.md").read_text().partition("## Thresholds")[0]
+    refused = (TESTS.parent / "docs/reference/limits.md").read_text().partition("## Thresholds")[0]
     rows = set(re.findall(r"^\| (.+?) \|", refused, re.MULTILINE)) - {"What"}
     assert rows == set(CASES)

@@ -23,7 +23,7 @@ def test_generated_code(operator):
 
 
 def test_the_manual_lists_every_operator():
-    manual = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/onnx.md").read_text(encoding="utf-8")
     table = manual.partition("## Operators")[2].partition("\n#")[0]
     rows = "".join(line for line in table.splitlines() if line.startswith("|"))
     assert sorted(re.findall(r"`(\w+)`", rows)) == BUILTIN

@@ -1,4 +1,4 @@
-"""The listings in docs/schedules.md are the golden loop nests. Run this file as a script to rewrite them."""
+"""The listings in docs/reference/schedules.md are the golden loop nests. Run this file as a script to rewrite them."""
 
 import re
 from functools import partial
@@ -10,7 +10,7 @@ import pytest
 import tilewright as tw
 from tilewright.schedule import Schedule, Stage
 
-PAGE = Path(__file__).parents[2] / "docs" / "schedules.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/schedules.md"
 EXAMPLE = re.compile(r"```python\n([^`]*)```\n\n```text\n([^`]*)```")
 TEXT = PAGE.read_text()
 DEFINITIONS = re.search(r"```python\n([^`]*)```", TEXT)[1]

@@ -1,4 +1,4 @@
-"""A DAG under TpuGraphs' keys for nodes and edges. docs/datasets.md says where the columns differ."""
+"""A DAG under TpuGraphs' keys for nodes and edges. docs/reference/datasets.md says where the columns differ."""
 
 import math
 from collections.abc import Sequence

@@ -45,7 +45,7 @@ class Artifact:
     """Compiled code that is not loaded yet, and what a caller must know to run it.
 
     For a CPU, `code` is an object file that defines tw_main and, if `has_setup`, tw_setup.
-    Both are `void (ptr arguments, ptr workspace, ptr pool)`: see docs/runtime.md.
+    Both are `void (ptr arguments, ptr workspace, ptr pool)`: see docs/reference/formats.md.
     `listings` makes the readable forms ("loops", "llvm", "asm") on demand.
     """
 

@@ -1,4 +1,4 @@
-"""The .twk file: a kernel with its constants. docs/export.md describes the layout."""
+"""The .twk file: a kernel with its constants. docs/reference/formats.md describes the layout."""
 
 import hashlib
 import json

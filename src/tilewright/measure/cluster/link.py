@@ -94,5 +94,7 @@ def _connect(cluster: Any) -> Any:
     except Exception as error:  # Dask raises OSError, ValueError, TypeError or RuntimeError, by what is wrong
         cause = f"{error} ({error.__cause__})" if str(error.__cause__ or "") else error
         if "ssl_context" in str(error):
-            cause = "TLS needs a certificate in Dask's configuration, and there is none; docs/cluster.md makes one"
+            cause = (
+                "TLS needs a certificate in Dask's configuration, and there is none; docs/how-to/cluster.md makes one"
+            )
         raise TuningError(f"cannot reach a Dask scheduler at {cluster!r}: {cause}") from error

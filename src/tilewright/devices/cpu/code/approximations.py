@@ -1,4 +1,4 @@
-"""float32 transcendentals as straight-line vector code. docs/numerics.md has their measured errors."""
+"""float32 transcendentals as straight-line vector code. docs/reference/numerics.md has their measured errors."""
 
 import math
 

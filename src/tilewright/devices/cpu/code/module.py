@@ -20,7 +20,7 @@ class ModuleText(NamedTuple):
 
 
 def emit_module(function: Function, target: Target) -> ModuleText:
-    """Defines tw_main, and tw_setup if there is anything to prepare, as docs/runtime.md describes them."""
+    """Defines tw_main, and tw_setup if there is anything to prepare, as docs/reference/formats.md describes them."""
     module = _Module(target)
     buffers = [buffer for buffer, _ in function.parameters]
     entries = {"tw_main": function.body} | ({"tw_setup": function.setup} if function.setup else {})
