@@ -202,7 +202,7 @@ def test_a_cluster_measures_the_same_configurations(tmp_path):
         ({"collection": "fusion"}, "the collections are"),
         ({"collection": "layout"}, "product is a kernel"),
         ({"sources": "model.onnx"}, "a source is"),
-        ({"sources": Source("loose", workloads.matmul(te.var("m"), 4, 4))}, "symbolic sizes"),
+        ({"sources": Source("loose", workloads.matmul(te.var("m"), 4, 4))}, "loose: only fixed sizes"),
     ],
 )
 def test_mistakes_are_named(tmp_path, options, message):

@@ -8,8 +8,9 @@ from onnx_models import assert_matches_runtime, model_of, normal
 
 import tilewright as tw
 from tilewright.dataset import layouts as collection
-from tilewright.dataset.arrays import graph_arrays
-from tilewright.dataset.layouts import layout_arrays, layout_graph, layout_rows, layout_schedule
+from tilewright.dataset.arrays import graph_arrays, layout_arrays
+from tilewright.dataset.draws import draw_layouts
+from tilewright.dataset.layouts import layout_graph, layout_rows, layout_schedule
 from tilewright.dataset.networks import FAMILIES, standard_networks
 from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.store import Dataset
@@ -93,7 +94,7 @@ def test_a_graph_without_a_choice_gives_no_rows():
 def test_draws_are_seeded_and_more_rows_only_add():
     nodes = configurable_nodes(layout_graph(standard_networks(1)[0].load(), TARGET).dag)
     few, many, other = (
-        list(collection._draws(nodes, SamplingPlan(n), Random(seed))) for n, seed in [(9, 0), (99, 0), (9, 1)]
+        list(draw_layouts(nodes, SamplingPlan(n), Random(seed))) for n, seed in [(9, 0), (99, 0), (9, 1)]
     )
     assert few == many[:9] != other
     assert len({json.dumps(draw.configuration) for draw in many}) == 99
@@ -117,6 +118,6 @@ def test_the_corpus_is_varied_and_small():
 def test_the_corpus_matches_onnx_runtime_under_random_layouts(network):
     model = network.load()
     nodes = configurable_nodes(layout_graph(model, TARGET).dag)
-    [draw] = collection._draws(nodes, SamplingPlan(1, "random"), Random(network.name))
+    [draw] = draw_layouts(nodes, SamplingPlan(1, "random"), Random(network.name))
     feeds = {"x": normal(*model.inputs[0].shape)}
     assert_matches_runtime(network.proto(), feeds, tw.build(model, layouts=draw.configuration).run(feeds))

@@ -14,6 +14,7 @@ from tilewright import te
 from tilewright.cli.options import Db, TargetName
 from tilewright.cost.learned import shipped_ranker
 from tilewright.cost.trees import load_lightgbm
+from tilewright.devices import device_of
 from tilewright.errors import Error, TargetError
 from tilewright.ir import Dag, Tensor
 from tilewright.measure import Measurer, measure_ceilings
@@ -84,7 +85,7 @@ def _measuring(target: str | None) -> str:
 
 
 def _cost_model(target: str | None) -> str:
-    if resolve_target(target).kind == "llvm":
+    if device_of(resolve_target(target)).describes_nests:
         return f"the shipped ranker has {len(shipped_ranker().trees.roots)} trees"
     return f"lightgbm {load_lightgbm().__version__}"
 

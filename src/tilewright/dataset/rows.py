@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any, Literal
 
-from tilewright.errors import CallError
+from tilewright.errors import CallError, ScheduleError, StorageError
+from tilewright.graph.layout.stages import Order, configurable_nodes, resolve_layouts
 from tilewright.measure.paired import NOISY, Attempt
 from tilewright.records import Candidate, Timing, versions
 from tilewright.records.trial import Status
@@ -101,6 +102,17 @@ class Row:
     def task(self) -> Task:
         """What was measured: the definition, with its target."""
         return _task(self.definition)
+
+    @property
+    def layouts(self) -> dict[int, Order]:
+        """Of a layout row. A stored definition has lost its nodes' names, so they are matched by their order."""
+        nodes = configurable_nodes(self.task.dag)
+        try:
+            pairs = zip(nodes, self.configuration.values(), strict=True)
+            return resolve_layouts(self.task.dag, {node.position: order for node, order in pairs})
+        except (ValueError, ScheduleError) as error:
+            message = f"a row of {self.name} does not give a layout to each of its {len(nodes)} nodes"
+            raise StorageError(message) from error
 
     @property
     def candidate(self) -> Candidate:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tilewright.api.building import partition
 from tilewright.errors import CallError
 from tilewright.frontend import Model
-from tilewright.ir import Dag, Tensor
+from tilewright.ir import Tensor
 from tilewright.machine import Target
-from tilewright.program.choose import default_program
 from tilewright.task import Task
 
 
@@ -45,17 +45,11 @@ class NamedTask(NamedTuple):
 
 def tasks_of(source: Source, machine: Target) -> Iterator[NamedTask]:
     """Those that tuning it would search."""
-    if isinstance(source.definition, Model):
-        graph = source.definition.specialize()
-        dag, weights = Dag(graph.tensors), set(graph.constants)
-    else:
-        dag, weights = Dag(source.definition), set(source.constants)
-    if dag.sizes:
-        raise CallError(f"{source.name} has symbolic sizes, and a data set needs fixed ones")
-    if not weights <= set(dag.inputs):
-        raise CallError(f"the constants of {source.name} must be placeholders in its list of tensors")
-    constants = [position for position, tensor in enumerate(dag.arguments) if tensor in weights]
-    parts = default_program(dag, constants, source.target(machine)).tunable
+    target = source.target(machine)
+    try:
+        parts = partition(source.definition, constants=source.constants, layouts="auto", target=target).program.tunable
+    except CallError as error:
+        raise CallError(f"cannot collect from {source.name}: {error}") from error
     for part in parts:
         name = source.name if len(parts) == 1 else f"{source.name}/{part.name}"
-        yield NamedTask(name, source.family or source.name, part.task(source.target(machine)), source.share)
+        yield NamedTask(name, source.family or source.name, part.task(target), source.share)
