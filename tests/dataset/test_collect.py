@@ -20,7 +20,7 @@ from tilewright.dataset.corpus import FAMILIES, standard_corpus
 from tilewright.dataset.draws import draw_schedules
 from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.sources import tasks_of
-from tilewright.dataset.tiles import tile_rows
+from tilewright.dataset.tiles import TileCollector
 from tilewright.measure import LocalWorkers, Measurer
 from tilewright.measure.paired import FEWEST_PAIRS, MOST_ATTEMPTS, MOST_PAIRS, NOISY, USUAL_PAIRS, time_pairs
 from tilewright.measure.wire import failure
@@ -165,7 +165,7 @@ def test_failures_are_kept_and_a_task_without_a_default_is_skipped():
     broken = Source("broken", workloads.matmul(4, 8, 8))
     tasks, skipped = [named for each in (broken, product()) for named in tasks_of(each, resolve_target())], {}
     with Measurer(resolve_target(), Faulty()) as measurer:
-        [(_, rows)] = tile_rows(tasks, SamplingPlan(4), measurer, lambda _: set(), skipped)
+        [(_, rows)] = TileCollector(SamplingPlan(4), measurer, lambda _: set(), skipped).rows(tasks)
     assert list(skipped) == ["broken"]
     assert [row.status for row in rows] == ["ok", "wrong", "timeout", "ok"]
     assert "elements differ" in rows[1].error and not rows[1].attempts and not rows[1].noisy
@@ -179,9 +179,8 @@ def test_a_faulty_space_is_skipped_and_the_rest_is_measured(monkeypatch):
     monkeypatch.setattr(tiles, "task_space", lambda task: (broken if task.key == first.task.key else task_space)(task))
     skipped = {}
     with Measurer(resolve_target(), LocalWorkers(1)) as measurer:
-        [(position, [row])] = tile_rows(
-            [first._replace(name="bad"), second], SamplingPlan(1), measurer, lambda _: (), skipped
-        )
+        collector = TileCollector(SamplingPlan(1), measurer, lambda _: (), skipped)
+        [(position, [row])] = collector.rows([first._replace(name="bad"), second])
     assert position == 1 and row.ok and "ZeroDivisionError" in skipped["bad"]
 
 

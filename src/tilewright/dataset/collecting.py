@@ -15,7 +15,7 @@ from tilewright.dataset.rows import Collection, Row, check_collection
 from tilewright.dataset.sampling import SamplingPlan
 from tilewright.dataset.sources import NamedTask, Source, tasks_of
 from tilewright.dataset.store import Dataset
-from tilewright.dataset.tiles import tile_rows
+from tilewright.dataset.tiles import TileCollector
 from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
 from tilewright.graph.layout.stages import configurable_nodes
@@ -121,7 +121,8 @@ class _Run:
         for source in sources:
             for named in tasks_of(source, measurer.target):
                 distinct.setdefault(_place(named.task), named)
-        for position, rows in tile_rows(distinct.values(), self._plan, measurer, self._known, self._result.skipped):
+        collector = TileCollector(self._plan, measurer, self._known, self._result.skipped)
+        for position, rows in collector.rows(distinct.values()):
             yield position / len(distinct), rows
 
     def layouts(self, sources: Sequence[Source], machine: Target) -> Batches:

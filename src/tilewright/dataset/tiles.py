@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,55 +28,49 @@ class Batch(NamedTuple):
     draws: list[Draw]
 
 
-def tile_rows(
-    tasks: Iterable[NamedTask],
-    plan: SamplingPlan,
-    measurer: Measurer,
-    known: Callable[[Task], Set[object]],
-    skipped: dict[str, str],
-) -> Iterator[tuple[int, list[Row]]]:
-    """A few new rows at a time, with their task's position. A task whose default or space fails goes into `skipped`."""
-    failed: set[int] = set()
-    batches = _batches(tasks, plan, measurer, known, skipped, failed)
-    batch, bench = next(batches, None), None
-    with ThreadPoolExecutor(1) as drawing:
-        while batch:
-            position, named, draws = batch
-            if bench is None or bench.task is not named.task:
-                try:
-                    bench = measurer.open(named.task, default_candidate(named.task))
-                except TuningError as error:
-                    skipped[named.name] = str(error)
-                    failed.add(position)
-                    batch = next(batches, None)
-                    continue
-            candidates = [draw.point.candidate for draw in draws]
-            upcoming = drawing.submit(next, batches, None)  # drawn while these compile, and never beside a timing
-            builds = bench.compile(candidates)
-            batch = upcoming.result()
-            for start in range(0, len(draws), step := STORED_TOGETHER * measurer.hosts):
-                some = slice(start, start + step)
-                outcomes = bench.time_pairs(candidates[some], builds[some])
-                yield position, _rows(named, draws[some], outcomes, plan)
+@dataclass(frozen=True)
+class TileCollector:
+    plan: SamplingPlan
+    measurer: Measurer
+    known: Callable[[Task], Set[object]]  # The identities of a task's rows that are stored already.
+    skipped: dict[str, str]  # It gets each task whose default or space fails, with the reason.
 
+    def rows(self, tasks: Iterable[NamedTask]) -> Iterator[tuple[int, list[Row]]]:
+        """A few new rows at a time, with their task's position."""
+        failed: set[int] = set()
+        batches = self._batches(tasks, failed)
+        batch, bench = next(batches, None), None
+        with ThreadPoolExecutor(1) as drawing:
+            while batch:
+                position, named, draws = batch
+                if bench is None or bench.task is not named.task:
+                    try:
+                        bench = self.measurer.open(named.task, default_candidate(named.task))
+                    except TuningError as error:
+                        self.skipped[named.name] = str(error)
+                        failed.add(position)
+                        batch = next(batches, None)
+                        continue
+                candidates = [draw.point.candidate for draw in draws]
+                upcoming = drawing.submit(next, batches, None)  # drawn while these compile, and never beside a timing
+                builds = bench.compile(candidates)
+                batch = upcoming.result()
+                step = STORED_TOGETHER * self.measurer.hosts
+                for start in range(0, len(draws), step):
+                    some = slice(start, start + step)
+                    outcomes = bench.time_pairs(candidates[some], builds[some])
+                    yield position, _rows(named, draws[some], outcomes, self.plan)
 
-def _batches(
-    tasks: Iterable[NamedTask],
-    plan: SamplingPlan,
-    measurer: Measurer,
-    known: Callable[[Task], Set[object]],
-    skipped: dict[str, str],
-    failed: Set[int],
-) -> Iterator[Batch]:
-    for position, named in enumerate(tasks):
-        stored = known(named.task)
-        draws = draw_schedules(named.task, task_space, plan.scaled(named.share))
-        new = (draw for draw in draws if (_schedules(draw), draw.point.candidate.variant) not in stored)
-        try:
-            while position not in failed and (some := list(islice(new, COMPILED_TOGETHER * measurer.hosts))):
-                yield Batch(position, named, some)
-        except Exception as error:  # one faulty space must not end a run of hours
-            skipped[named.name] = f"its space fails with {type(error).__name__}: {error}"
+    def _batches(self, tasks: Iterable[NamedTask], failed: Set[int]) -> Iterator[Batch]:
+        for position, named in enumerate(tasks):
+            stored = self.known(named.task)
+            draws = draw_schedules(named.task, task_space, self.plan.scaled(named.share))
+            new = (draw for draw in draws if (_schedules(draw), draw.point.candidate.variant) not in stored)
+            try:
+                while position not in failed and (some := list(islice(new, COMPILED_TOGETHER * self.measurer.hosts))):
+                    yield Batch(position, named, some)
+            except Exception as error:  # one faulty space must not end a run of hours
+                self.skipped[named.name] = f"its space fails with {type(error).__name__}: {error}"
 
 
 def _schedules(draw: Draw) -> tuple[str]:
