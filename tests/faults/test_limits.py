@@ -24,6 +24,7 @@ def test_each_limit_is_a_quick_refusal_in_little_memory(endings):
 
 
 def test_each_stated_limit_is_tried():
-    refused = (TESTS.parent / "docs/reference/limits.md").read_text().partition("## Thresholds")[0]
+    page = (TESTS.parent / "docs/reference/limits.md").read_text()
+    refused = page[page.index("## Definitions and calls") : page.index("## Thresholds")]
     rows = set(re.findall(r"^\| (.+?) \|", refused, re.MULTILINE)) - {"What"}
     assert rows == set(CASES)
