@@ -1,11 +1,12 @@
-"""Rough sizes of expressions and ranges, shared by the sketch rules and the formula."""
+"""What each operation costs, and rough sizes of expressions and ranges: for rules, cost formulas and passes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.ir import Expr, Op, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import Rewriter, postorder
+from tilewright.lower.nests import Nest
 
 UNKNOWN_EXTENT = 16  # For a range that depends on data.
 
@@ -14,10 +15,24 @@ _CHEAP_CALLS = ("abs", "floor", "ceil", "trunc", "nearbyint", "popcount")
 _COSTS = {Op.DIV: 8, Op.FLOORDIV: 16, Op.FLOORMOD: 16, Op.CALL: 16, Op.MIN: 2, Op.MAX: 2, Op.CONST: 0, Op.VAR: 0}
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def typical_extent(extent: Expr) -> int:
     if extent.reads_data or extent.hi == math.inf:
         return UNKNOWN_EXTENT
     return int(extent.value if extent.is_const else (max(extent.lo, 0) + extent.hi + 1) // 2)
+
+
+def copies(node: Expr, extents: Mapping[Expr, int]) -> int:
+    """How many times it is computed while these variables take their values."""
+    return math.prod(extents.get(variable, 1) for variable in node.vars)
+
+
+def operation_cost(node: Expr) -> int:
+    """In vector instructions, its operands aside."""
+    return 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
 
 
 def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -> float:
@@ -28,16 +43,19 @@ def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -
         test = node.args[0] if node.op is Op.SELECT else node
         decided = test.dtype == dt.BOOL and not test.reads_data and test.vars <= unrolled.keys()
         if not fused and not decided:
-            each = 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
-            total += each * math.prod(unrolled.get(variable, 1) for variable in node.vars)
+            total += operation_cost(node) * copies(node, unrolled)
     return total
+
+
+def step_values(nest: Nest) -> Sequence[Expr]:
+    """What one step computes, with the update of its reduction."""
+    return nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values
 
 
 def is_padding(value: Expr) -> bool:
     """Whether it is a read in some places and a constant in the others."""
-    return (
-        value.op is Op.SELECT and not value.args[0].reads_data and {x.op for x in value.args[1:]} == {Op.LOAD, Op.CONST}
-    )
+    is_by_place = value.op is Op.SELECT and not value.args[0].reads_data
+    return is_by_place and {branch.op for branch in value.args[1:]} == {Op.LOAD, Op.CONST}
 
 
 def away_from_borders(values: Iterable[Expr]) -> list[Expr]:
@@ -72,7 +90,7 @@ def reach(subscript: Expr, extents: Mapping[Expr, int], nesting: int = 4) -> int
             if nesting and term.op in (Op.FLOORDIV, Op.FLOORMOD, Op.MIN, Op.MAX) and term.args[1].is_const:
                 divisor = term.args[1].value if term.op is Op.FLOORDIV else 1
                 span = reach(term.args[0], extents, nesting - 1)  # Whole multiples are taken to be aligned.
-                whole = min(whole, span // divisor - 1 if span % divisor == 0 else -(-(span - 1) // divisor))
+                whole = min(whole, span // divisor - 1 if span % divisor == 0 else ceil_div(span - 1, divisor))
             width += abs(factor) * whole
     return width + 1
 

@@ -4,11 +4,11 @@ A profile names stages by number and loops by position, so one serves every sche
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
-from tilewright.ir import ComputeOp, Expr, Op, Tensor, const
+from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Tensor, UpdateOp, const
 from tilewright.ir.walk import Substitution, postorder, reads
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
@@ -37,6 +37,14 @@ class Operand:
 
     def uses(self, loop: int | None) -> bool:
         return loop is not None and self.strides[loop] != 0
+
+    def runs_on(self, outer: int, inner: int, length: int) -> bool:
+        """Whether each step of `outer` takes up where `length` steps of `inner` end."""
+        stride = self.strides[inner]
+        return stride is not None and self.strides[outer] == stride * length
+
+    def tensor_in(self, schedule: Schedule) -> Tensor:
+        return schedule.numbered(self.source).origin_op.output(self.output)
 
     @property
     def bytes(self) -> int:
@@ -78,12 +86,33 @@ class Profile:
         return self.rank == len(self.output.shape)
 
     @property
+    def spatial(self) -> range:
+        return range(self.rank)
+
+    @property
     def reductions(self) -> range:
         return range(self.rank, len(self.extents))
 
+    @property
+    def results(self) -> int:
+        return math.prod(self.extents[: self.rank])
+
+    @property
+    def terms(self) -> int:
+        """In each result."""
+        return math.prod(self.extents[self.rank :])
+
+    def long(self, loops: Iterable[int]) -> list[int]:
+        """Those of more than one step."""
+        return [loop for loop in loops if self.extents[loop] > 1]
+
+    def lanes(self, vector_bytes: int) -> int:
+        return max(vector_bytes // self.lane_bytes, 1)
+
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
-        return tuple({(x.source, x.subscripts): x for each in self.inputs for x in each.operands}.values())
+        distinct = {(read.source, read.subscripts): read for each in self.inputs for read in each.operands}
+        return tuple(distinct.values())
 
     def work(self, extents: Sequence[int]) -> float:
         """In scalar operations."""
@@ -92,14 +121,13 @@ class Profile:
     def weight_reuse(self, extents: Sequence[int], cache_bytes: int) -> float:
         """How many results share each read of a constant too large for the cache, at worst."""
         weights = [x for x in self.operands if x.constant and x.bytes > cache_bytes and self.reduces]
-        return min(
-            (math.prod(extents[n] for n in range(self.rank) if not x.uses(n)) for x in weights), default=math.inf
-        )
+        reuses = (math.prod(extents[loop] for loop in self.spatial if not read.uses(loop)) for read in weights)
+        return min(reuses, default=math.inf)
 
     def region(self, operand: Operand, extents: Sequence[int]) -> list[int]:
         """The part of `operand` that is read while the loops take these extents."""
         spans = dict(zip(self.variables, extents, strict=True))
-        return [min(reach(x, spans), size) for x, size in zip(operand.subscripts, operand.shape, strict=True)]
+        return [min(reach(place, spans), size) for place, size in zip(operand.subscripts, operand.shape, strict=True)]
 
 
 def profile_stages(schedule: Schedule, constants: Collection[Tensor]) -> dict[int, Profile]:
@@ -126,10 +154,8 @@ def _profile(
         tensor, source = load.value, schedule[load.value]
         offset = row_major(list(zip(load.args, tensor.shape, strict=True)))
         strides = tuple(stride_along(offset, variable) for variable in variables)
-        constant = source in fixed
-        return Operand(
-            source.number, tensor.value_index, tensor.shape, tensor.dtype.bytes, load.args, strides, constant
-        )
+        which = source.number, tensor.value_index
+        return Operand(*which, tensor.shape, tensor.dtype.bytes, load.args, strides, constant=source in fixed)
 
     written = [bind(formulas.own(stage, value)) for value in op.expressions]
     direct = reads(written)
@@ -149,6 +175,7 @@ def _profile(
     varying = {root for loop in loops for root in stage.varying_roots(loop)}
     varying |= {root for root in op.reduce_axis if not root.extent.is_const or not root.begin.is_const}
     extents = [typical_extent(loop.extent) for loop in loops]
+    operations = arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
     return Profile(
         number=stage.number,
         variables=variables,
@@ -156,8 +183,7 @@ def _profile(
         rank=sum(not loop.reduces for loop in loops),
         output=operand(stage.tensor.load([positions[axis] for axis in op.axis])),
         inputs=inputs,
-        operations=arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
-        / math.prod(periods.values()),
+        operations=operations / math.prod(periods.values()),
         lane_bytes=lane_bytes(op),
         reorderable=op.is_reorderable,
         pinned=frozenset(n for n, loop in enumerate(loops) if stage.origins[loop] & varying),
@@ -177,12 +203,19 @@ def readers_of(profiles: Mapping[int, Profile]) -> dict[int, list[tuple[Profile,
 
 def matching_loops(reader: Profile, operand: Operand, producer: Profile) -> list[int | None] | None:
     """For each spatial loop of `producer`, the reader's loop that is the same, if it is read element by element."""
-    loops = {variable: n for n, variable in enumerate(reader.variables)}
+    loops = {variable: loop for loop, variable in enumerate(reader.variables)}
     matches = [loops.get(subscript) for subscript in operand.subscripts]
     if reader.reduces or len(matches) != producer.rank:
         return None
-    same = all(
-        (1 if n is None else reader.extents[n]) == size for n, size in zip(matches, producer.extents, strict=False)
-    )
-    found = sorted(n for n in matches if n is not None and reader.extents[n] > 1)
-    return matches if same and found == [n for n, size in enumerate(reader.extents) if size > 1] else None
+    extents = tuple(1 if loop is None else reader.extents[loop] for loop in matches)
+    covered = sorted(reader.long(loop for loop in matches if loop is not None))
+    return matches if extents == producer.extents[: producer.rank] and covered == reader.long(reader.spatial) else None
+
+
+def needed_whole(schedule: Schedule) -> set[int]:
+    """The stages that cannot run inside another: the outputs, and what scans and updates read."""
+    found: set[Stage] = set()
+    for stage in reversed(schedule.stages):
+        if isinstance(stage.op, ScanOp | UpdateOp) or (stage.inlined and stage in found):
+            found.update(schedule[tensor] for tensor in stage.inputs)
+    return {stage.number for stage in found} | {schedule[op].number for op in schedule.outputs}

@@ -13,7 +13,7 @@ from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
 from tilewright.schedule.relations import row_major
 from tilewright.space.estimate import Estimate
-from tilewright.space.operations import arithmetic_cost, typical_extent
+from tilewright.space.operations import arithmetic_cost, step_values, typical_extent
 from tilewright.task import Task
 
 # Round figures for recent devices. Only the ratios between schedules matter.
@@ -124,8 +124,7 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
     rolled = max((n + 1 for n, loop in enumerate(loops) if loop.kind in ("serial", "parallel")), default=0)
     straight = [loop for n, loop in enumerate(loops) if n >= rolled or loop.kind == "vthread"]
     runs, unrolled = _steps(loops), _steps(straight)
-    values = nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values
-    launch.arithmetic += runs * arithmetic_cost(values)
+    launch.arithmetic += runs * arithmetic_cost(step_values(nest))
     launch.loop_steps += runs / unrolled
     launch.guards += sum(
         runs / _steps([x for x in straight if x.var not in g.vars]) for g in (*nest.guards, *nest.reduce_guards)

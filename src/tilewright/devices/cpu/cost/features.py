@@ -4,15 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from tilewright.devices.cpu.cost.cycles import (
-    BYTES_PER_CYCLE,
-    CROSSING_BYTES_PER_CYCLE,
-    FORK_CYCLES,
-    LATENCY,
-    PORTS,
-    WINDOW,
-)
-from tilewright.devices.cpu.cost.instructions import Instructions, Tile
+from tilewright.devices.cpu.core import Core, core_of
+from tilewright.devices.cpu.cost.instructions import Instructions, TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
@@ -42,23 +35,23 @@ class NestCost:
     cycles: float  # For the busiest thread.
     forks: int
     outline: Outline
-    tile: Tile
+    tile: TileWork
     instructions: Instructions
     traffic: Traffic
 
 
 def describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list[float]]:
     """A row of `NEST_FEATURES` for each nest."""
-    target = task.target
-    ideal = max(task.dag.flops, 1) / (2 * PORTS * target.vector_bytes / 4 * target.threads)
+    target, core = task.target, core_of(task.target)
+    ideal = max(task.dag.flops, 1) / (2 * core.ports * target.vector_bytes / 4 * target.threads)
     rows = []
     for cost in costs:
         found = {
             "share": cost.cycles / cycles,
-            "forks": cost.cycles / FORK_CYCLES,
-            "parallel_forks": sum(each.forks for each in costs) * FORK_CYCLES / cycles,
+            "forks": cost.cycles / core.fork_cycles,
+            "parallel_forks": sum(each.forks for each in costs) * core.fork_cycles / cycles,
             "over_ideal": cost.cycles / ideal,
-            **_shares(cost),
+            **_shares(cost, core),
             **_registers(cost.outline, cost.tile, target),
             **_loops(cost, target),
             **_data(cost.outline, cost.traffic, target),
@@ -67,18 +60,18 @@ def describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list[
     return rows
 
 
-def _shares(cost: NestCost) -> dict[str, float]:
-    cycles = max(cost.cycles, 1)
-    shares = {f"{name}_share": n / cost.outline.speed_up / cycles for name, n in vars(cost.instructions).items()}
+def _shares(cost: NestCost, core: Core) -> dict[str, float]:
+    cycles, speed_up = max(cost.cycles, 1), cost.outline.speed_up
+    shares = {f"{name}_share": part / speed_up / cycles for name, part in vars(cost.instructions).items()}
     for kind in _TRAFFIC:
-        for cache, size, rate in zip(_CACHES, getattr(cost.traffic, kind), BYTES_PER_CYCLE, strict=True):
+        for cache, size, rate in zip(_CACHES, getattr(cost.traffic, kind), core.bytes_per_cycle, strict=True):
             shares[f"{cache}_{kind}_share"] = size / rate / cycles
-    shares["crossing_share"] = cost.traffic.crossing / CROSSING_BYTES_PER_CYCLE / cycles
-    return shares | {"fork_share": cost.forks * FORK_CYCLES / cycles}
+    shares["crossing_share"] = cost.traffic.crossing / core.crossing_bytes_per_cycle / cycles
+    return shares | {"fork_share": cost.forks * core.fork_cycles / cycles}
 
 
-def _registers(outline: Outline, tile: Tile, target: Target) -> dict[str, float]:
-    registers, lane = target.vector_registers, outline.lane
+def _registers(outline: Outline, tile: TileWork, target: Target) -> dict[str, float]:
+    core, registers, lane = core_of(target), target.vector_registers, outline.lane
     filled = outline.share(()) / outline.share([lane.var]) if lane else 1
     vectors = outline.count(loop for loop in outline.unrolled if loop.in_lanes)
     rows = outline.count(loop for loop in outline.unrolled if not loop.in_lanes and not loop.reduces)
@@ -94,7 +87,7 @@ def _registers(outline: Outline, tile: Tile, target: Target) -> dict[str, float]
         "rows": rows / registers,
         "live": (tile.accumulators + min(vectors, rows) + 1) / registers,
         "hoisted": tile.hoisted / registers,
-        "chains": tile.accumulators / (LATENCY * PORTS),
+        "chains": tile.accumulators / (core.latency * core.ports),
         "overlap": tile.overlap,
         "unrolled_steps": tile.updates / (vectors * rows),
     }
@@ -102,32 +95,33 @@ def _registers(outline: Outline, tile: Tile, target: Target) -> dict[str, float]
 
 def _loops(cost: NestCost, target: Target) -> dict[str, float]:
     outline, tile, nest = cost.outline, cost.tile, cost.outline.nest
-    op = nest.stage.op
+    core, op = core_of(target), nest.stage.op
     axes = (*op.axis, *op.reduce_axis) if isinstance(op, ComputeOp) else ()
     needed = math.prod(typical_extent(axis.extent) for axis in axes)
     read = {access.tensor for access in outline.reads}
-    hinted = [n for n, loop in enumerate(outline.serial) if any(tensor in read for tensor, _ in loop.lookaheads)]
+    hinted = [level for level, loop in enumerate(outline.serial) if any(hint in read for hint, _ in loop.lookaheads)]
     return {
         "operations": tile.operations / tile.updates,
-        "tile_size": tile.size / WINDOW,
-        "code_size": tile.size * len(tile.shapes) * (1 + (tile.at_border > 0)) / WINDOW,
-        "loop_size": tile.size * tile.trips / WINDOW,
+        "tile_size": tile.size / core.window,
+        "code_size": tile.size * len(tile.shapes) * (1 + (tile.at_border > 0)) / core.window,
+        "loop_size": tile.size * tile.trips / core.window,
         "trips": tile.trips,
-        "result_size": tile.size * tile.steps_per_result / WINDOW,
+        "result_size": tile.size * tile.steps_per_result / core.window,
         "rounds": tile.rounds,
         "repeats": outline.count(outline.path) * outline.share(()) / max(needed, 1) if axes else 1,
         "busy": outline.speed_up / target.threads if outline.parallel else 0,
         "blocks": outline.blocks / target.threads if outline.parallel else 0,
-        "block_forks": cost.cycles * outline.speed_up / outline.blocks / FORK_CYCLES,
+        "block_forks": cost.cycles * outline.speed_up / outline.blocks / core.fork_cycles,
         "attached": bool(nest.outer) + 2 * any(loop.attached for loop in nest.loops),
-        "visit_size": cost.instructions.cycles / outline.count(outline.path[: outline.depth]) / WINDOW,
+        "visit_size": cost.instructions.cycles / outline.count(outline.path[: outline.depth]) / core.window,
         "hints": len(hinted),
         "hint_reach": cost.traffic.sizes[hinted[0] + 1] / target.l2_bytes if hinted else 0,
     }
 
 
 def _data(outline: Outline, traffic: Traffic, target: Target) -> dict[str, float]:
-    step, loop, outer = [*traffic.sizes[:1] * 2, *traffic.sizes][:-4:-1]
+    call = traffic.sizes[0]
+    outer, loop, step = [call, call, *traffic.sizes][-3:]  # The call stands in for loops that are lacking.
     inner = [each.var for each in outline.serial[-1:]]
     jumps = [abs(access.stride(variable) or 0) * access.element for access in outline.reads for variable in inner]
     pitches = [  # Unrolled rows that are far apart each want a register for their address.
@@ -142,8 +136,8 @@ def _data(outline: Outline, traffic: Traffic, target: Target) -> dict[str, float
         "outer_l1": outer / target.l1_bytes,
         "outer_l2": outer / target.l2_bytes,
         "block_l2": traffic.sizes[:2][-1] / target.l2_bytes,
-        "call_l2": traffic.sizes[0] / target.l2_bytes,
-        "call_l3": traffic.sizes[0] * target.threads / max(target.l3_bytes, target.l2_bytes),
+        "call_l2": call / target.l2_bytes,
+        "call_l3": call * target.threads / max(target.l3_bytes, target.l2_bytes),
         "own_l2": traffic.fetched / target.l2_bytes,
         "buffer_l1": outline.writes[0].storage.buffer.bytes / target.l1_bytes,
         "crowding": traffic.crowding,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tilewright.devices.cpu.cost.cycles import BYTES_PER_CYCLE, CROSSING_BYTES_PER_CYCLE, CYCLES_PER_SECOND, FORK_CYCLES
+from tilewright.devices.cpu.core import core_of
 from tilewright.devices.cpu.cost.features import NEST_FEATURES, NestCost, describe
-from tilewright.devices.cpu.cost.instructions import Tile
+from tilewright.devices.cpu.cost.instructions import TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
 from tilewright.devices.cpu.lowering import CpuLowering
@@ -37,19 +37,20 @@ def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
     costs.sort(key=lambda cost: -cost.cycles)
     cycles = sum(cost.cycles for cost in costs) + _CALL_CYCLES
     table = np.array(describe(costs, cycles, task), dtype=np.float32).reshape(len(costs), len(NEST_FEATURES))
-    features = (cycles, *table[:1].sum(axis=0).tolist(), *(table[:, :1] * table).sum(axis=0).tolist())
-    return Estimate(cycles / CYCLES_PER_SECOND, features, table)
+    slowest, shares = table[:1].sum(axis=0), table[:, :1]
+    features = (cycles, *slowest.tolist(), *(shares * table).sum(axis=0).tolist())
+    return Estimate(cycles / core_of(target).cycles_per_second, features, table)
 
 
 def _cost(outline: Outline, traffic: Traffic, target: Target) -> NestCost:
-    tile = Tile(outline, target)
+    core, tile = core_of(target), TileWork(outline, target)
     instructions = tile.instructions()
     compute = instructions.cycles / outline.speed_up
-    sizes = [_L1_FELT * traffic.missed[0], *(traffic.missed[n] + traffic.scattered[n] for n in (1, 2))]
-    memory = sum(size / rate for size, rate in zip(sizes, BYTES_PER_CYCLE, strict=True))
-    memory += traffic.crossing / CROSSING_BYTES_PER_CYCLE
+    sizes = [_L1_FELT * traffic.missed[0], *(traffic.missed[cache] + traffic.scattered[cache] for cache in (1, 2))]
+    memory = sum(size / rate for size, rate in zip(sizes, core.bytes_per_cycle, strict=True))
+    memory += traffic.crossing / core.crossing_bytes_per_cycle
     forks = 0
     if outline.parallel in outline.nest.loops:
         forks = outline.count(outline.path[: outline.path.index(outline.parallel)])
-    cycles = max(compute, memory) + _EXPOSED * min(compute, memory) + forks * FORK_CYCLES
+    cycles = max(compute, memory) + _EXPOSED * min(compute, memory) + forks * core.fork_cycles
     return NestCost(cycles, forks, outline, tile, instructions, traffic)

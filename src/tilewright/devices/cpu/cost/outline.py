@@ -4,12 +4,12 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilewright.devices.cpu.cost.cycles import PAGE_BYTES
+from tilewright.devices.cpu.core import PAGE_BYTES
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.ir import Expr, Op, Tensor, index
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.storage import Storage
-from tilewright.space.operations import reach, typical_extent
+from tilewright.space.operations import ceil_div, copies, reach, typical_extent
 
 Extents = Mapping[Expr, int]
 
@@ -20,7 +20,7 @@ class Footprint(NamedTuple):
     crowded: float  # The cache that it takes. Rows a power of two apart compete for a few sets.
 
 
-class Access:
+class AccessGroup:
     """A nest's write, or those of its reads of one tensor that lie a constant apart."""
 
     def __init__(self, tensor: Tensor, storage: Storage, places: Sequence[Sequence[Expr]], writes: bool) -> None:
@@ -44,10 +44,7 @@ class Access:
         return None if variable in self.uneven else self.terms.get(variable, 0)
 
     def footprint(self, running: Extents) -> Footprint:
-        moves = [
-            (abs(factor), running.get(term, 1) if term.op is Op.VAR else _values_of(term, running))
-            for term, factor in self.terms.items()
-        ]
+        moves = [(abs(factor), _count_values(term, running)) for term, factor in self.terms.items()]
         run = 1
         rows: list[list[int]] = []  # Pitch and count, innermost first.
         for stride, count in sorted(move for move in (*moves, *self._spreads) if move[0] and move[1] > 1):
@@ -59,15 +56,15 @@ class Access:
                 rows.append([stride, count])
         period = math.gcd(rows[0][0] * self.element, PAGE_BYTES) if rows else CACHE_LINE
         length = run * self.element
-        length = -(-length // CACHE_LINE) * CACHE_LINE if period >= CACHE_LINE else length + CACHE_LINE - period
+        length = ceil_div(length, CACHE_LINE) * CACHE_LINE if period >= CACHE_LINE else length + CACHE_LINE - period
         whole = self.storage.buffer.bytes
         size = min(length * math.prod(count for _, count in rows), whole)
         competing = math.prod(count for pitch, count in rows if pitch * self.element % period == 0)
         return Footprint(size, max(min(length, whole), 1), max(size, min(competing * period, whole)))
 
 
-def _values_of(term: Expr, running: Extents) -> int:
-    return min(reach(term, running), math.prod(running.get(variable, 1) for variable in term.vars))
+def _count_values(term: Expr, running: Extents) -> int:
+    return running.get(term, 1) if term.op is Op.VAR else min(reach(term, running), copies(term, running))
 
 
 class Outline:
@@ -87,19 +84,19 @@ class Outline:
         self.guards = (*nest.guards, *nest.reduce_guards)
         self.steps = self.count(self.serial) * self.share(self.tile)
 
-        groups: dict[object, list[Expr]] = {}
+        groups: dict[tuple[Tensor, object], list[Sequence[Expr]]] = {}
         for load in nest.loads:
             moving = tuple(frozenset(index.terms_of(subscript)[0].items()) for subscript in load.args)
-            groups.setdefault((load.value, moving), []).append(load)
-        self.reads = [Access(x[0].value, storages[x[0].value], [y.args for y in x], False) for x in groups.values()]
-        self.writes = [Access(tensor, storages[tensor], [nest.subscripts], True) for tensor in nest.tensors]
+            groups.setdefault((load.value, moving), []).append(load.args)
+        self.reads = [AccessGroup(tensor, storages[tensor], places, False) for (tensor, _), places in groups.items()]
+        self.writes = [AccessGroup(tensor, storages[tensor], [nest.subscripts], True) for tensor in nest.tensors]
 
         self.parallel = next((loop for loop in path if loop.kind == "parallel"), None) if threads > 1 else None
         self.blocks, self.speed_up = 1, 1.0
         self.own_extents = self.extents  # For the busiest thread.
         if self.parallel:
             self.blocks = self.extents[self.parallel.var]
-            self.own_extents = self.extents | {self.parallel.var: -(-self.blocks // threads)}
+            self.own_extents = self.extents | {self.parallel.var: ceil_div(self.blocks, threads)}
             self.speed_up = self._speed_up(self.parallel.var, threads)
 
     def count(self, loops: Iterable[Loop]) -> int:

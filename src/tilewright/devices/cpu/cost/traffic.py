@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilewright.devices.cpu.cost.outline import Access, Footprint, Outline
+from tilewright.devices.cpu.cost.outline import AccessGroup, Footprint, Outline
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.lower.nests import Loop
 from tilewright.lower.storage import Storage
@@ -55,7 +55,8 @@ def cache_traffic(outlines: Sequence[Outline], target: Target) -> list[Traffic]:
         for cache, capacity in enumerate(caches):
             for usable in _USABLE:
                 # The data of one iteration stays for the next, so the loop around it fetches each byte once.
-                level = next((n for n, size in enumerate(traffic.sizes) if size <= usable * capacity), len(scopes))
+                fitting = (level for level, size in enumerate(traffic.sizes) if size <= usable * capacity)
+                level = next(fitting, len(scopes))
                 repeats = math.prod(outline.own_extents[loop.var] for loop in outline.serial[: max(level - 1, 0)])
                 for access, prints in found.items() if level else ():
                     private = access.storage in writers and writers[access.storage].depth >= level
@@ -74,7 +75,7 @@ def cache_traffic(outlines: Sequence[Outline], target: Target) -> list[Traffic]:
     return results
 
 
-def _footprints(outline: Outline, access: Access) -> list[Footprint]:
+def _footprints(outline: Outline, access: AccessGroup) -> list[Footprint]:
     """For one thread, in a call and in one iteration of each serial loop."""
     running = {variable: outline.extents[variable] for variable in outline.tile}
     found = [access.footprint(running)]
@@ -89,7 +90,7 @@ def _moving(prints: Sequence[Footprint]) -> Footprint:
     return next((each for each in reversed(prints) if each.bytes > prints[-1].bytes + _NEAR_BYTES), prints[0])
 
 
-def _described(outline: Outline, found: dict[Access, list[Footprint]], sizes: list[float]) -> Traffic:
+def _described(outline: Outline, found: dict[AccessGroup, list[Footprint]], sizes: list[float]) -> Traffic:
     inner = max(len(outline.serial) - 1, 0)
     loop = {access: prints[inner] for access, prints in found.items()}
     block = outline.serial.index(outline.parallel) + 1 if outline.parallel else 0
@@ -103,14 +104,15 @@ def _described(outline: Outline, found: dict[Access, list[Footprint]], sizes: li
     )
 
 
-def _foreign(writer: Outline, reader: Outline, access: Access, threads: int) -> float:
+def _foreign(writer: Outline, reader: Outline, access: AccessGroup, threads: int) -> float:
     """The part of what a thread reads that other threads wrote."""
-    if writer.parallel is reader.parallel or _divided(writer, writer.writes[0]) == _divided(reader, access) != ():
+    written = _divided(writer, writer.writes[0])
+    if writer.parallel is reader.parallel or (written and written == _divided(reader, access)):
         return 0.0
     return (threads - 1) / threads if writer.parallel else 1.0
 
 
-def _divided(outline: Outline, access: Access) -> tuple[int, ...]:
+def _divided(outline: Outline, access: AccessGroup) -> tuple[int, ...]:
     """The dimensions of which each thread has only a part."""
     parts = ((reach(x, outline.own_extents), reach(x, outline.extents)) for x in access.subscripts)
     return tuple(n for n, (own, whole) in enumerate(parts) if own < whole) if outline.parallel else ()

@@ -6,7 +6,7 @@ results from scratch, so running it twice does no harm.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.ir import ONE, Expr, Op
@@ -14,6 +14,7 @@ from tilewright.ir.walk import postorder
 from tilewright.lower.loops import Block, For, If, map_blocks, statements
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import Target
+from tilewright.space.operations import operation_cost, step_values
 
 _LEAST_EXTREMES = 96  # Vectors' worth in one attempt, to pay for a call and for reading the flag twice.
 _LEAST_SHARE = 0.25  # Of an attempt's operations, to pay for compiling it twice.
@@ -45,12 +46,13 @@ def as_attempt(block: Block) -> Block:
 
 def _gains(nest: Nest) -> bool:
     members = list(nest.descendants())
-    counts = [_count(list(_operations(each))) for each in members]
+    counts = [_count(member) for member in members]
     if nest.prologue or not any(extremes for extremes, _ in counts):
         return False
     running = [loop for loop in nest.loops if not loop.is_unit]
     shared = running[:1] if running and running[0].kind == "parallel" and not running[0].reduces else []
-    if any(loop.kind == "parallel" and not loop.is_unit and loop not in shared for x in members for loop in x.loops):
+    others = (loop for member in members for loop in member.loops if loop not in shared)
+    if any(loop.kind == "parallel" and not loop.is_unit for loop in others):
         return False
     if shared and any(loop.attached or loop.lookaheads for loop in nest.loops[: nest.loops.index(shared[0])]):
         return False
@@ -63,16 +65,16 @@ def _gains(nest: Nest) -> bool:
     return extremes >= max(_LEAST_EXTREMES, _LEAST_SHARE * total)
 
 
-def _operations(nest: Nest) -> Iterator[Expr]:
-    values = nest.reducer.apply(nest.reducer.so_far, nest.values) if nest.reducer else nest.values
-    nodes = postorder(values, lambda node: node.op is not Op.LOAD)
-    return (node for node in nodes if node.args and node.op is not Op.LOAD and node.dtype.is_float)
-
-
-def _count(operations: Sequence[Expr]) -> tuple[int, int]:
-    """The extremes that need care, which one with a constant does not, and the rough cost of all."""
-    extremes = sum(x.op in (Op.MIN, Op.MAX) and not any(arg.is_const for arg in x.args) for x in operations)
-    return extremes, sum(16 if x.op is Op.CALL else 1 for x in operations)
+def _count(nest: Nest) -> tuple[int, int]:
+    """The extremes that need care, which one with a constant does not, and the cost of all in an attempt."""
+    extremes = cost = 0
+    for node in postorder(step_values(nest), lambda node: node.op is not Op.LOAD):
+        if node.op in (Op.MIN, Op.MAX) and node.dtype.is_float:
+            extremes += not any(arg.is_const for arg in node.args)
+            cost += 1
+        elif node.op is not Op.LOAD and node.dtype.is_float:
+            cost += operation_cost(node)
+    return extremes, cost
 
 
 def _length(extent: Expr) -> float:

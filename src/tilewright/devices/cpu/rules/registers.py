@@ -1,19 +1,21 @@
 """Chooses the register tile of a reduction, by a count of cycles for each way to fill the vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.devices.cpu.cost.cycles import BYTES_PER_CYCLE, GATHER_CYCLES, LATENCY, PORTS, load_slots
+from tilewright.devices.cpu.core import core_of
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.devices.cpu.rules.packing import packed_dimension
 from tilewright.machine import Target
 from tilewright.space.choices import Choices
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Input, Operand, Profile
 
-_TILE_OVERHEAD = 12  # Cycles to enter and leave the reduction loops.
-_FOLD_CYCLES = 8  # To fold one vector's lanes.
 _BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
+_LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.
+_WORTHWHILE = 3  # The search is spared the loops whose best tile takes this many times as long as the best of all.
+_MOST_VECTORS = 8
 _NO_LOOP = -1
 
 
@@ -35,23 +37,13 @@ class Tile:
 class TileChooser:
     def __init__(self, profile: Profile, extents: Sequence[int], target: Target, threads: int) -> None:
         self._profile, self._extents, self._target, self._threads = profile, extents, target, threads
-        self._lanes = max(target.vector_bytes // profile.lane_bytes, 1)
+        self._core = core_of(target)
         self._registers = target.vector_registers - (1 if profile.operations <= 1 and not profile.tested else 4)
-        spatial = [n for n in range(profile.rank) if extents[n] > 1 and n not in profile.pinned][::-1]
-        movable = [n for n in profile.reductions if n not in profile.pinned or n == profile.reductions[-1]]
-        reducing = [n for n in movable if extents[n] > 1 and profile.reorderable][::-1]
-        contiguous = [n for n in reducing if any(x.strides[n] == 1 for x in profile.operands)]
-        self._costs = {
-            tile: self._cycles(tile)
-            for vector_loop in (*spatial, *contiguous, None)
-            for row_loop in tuple(n for n in spatial if n != vector_loop) or (None,)
-            for tile in self._tiles(vector_loop, row_loop)
-        }
-        self._ranked = sorted(self._costs, key=self._costs.__getitem__)
-        # The search is spared the loops that no tile makes good.
-        worthwhile = 3 * self._costs[self._ranked[0]]
-        pairs = {(tile.vector_loop, tile.row_loop) for tile in self._ranked if self._costs[tile] <= worthwhile}
-        self._ranked = [tile for tile in self._ranked if (tile.vector_loop, tile.row_loop) in pairs]
+        cycles = {tile: self._cycles(tile) for loops in self._loop_pairs() for tile in self._tiles(*loops)}
+        ranked = sorted(cycles, key=cycles.__getitem__)
+        limit = _WORTHWHILE * cycles[ranked[0]]
+        good_pairs = {(tile.vector_loop, tile.row_loop) for tile in ranked if cycles[tile] <= limit}
+        self._ranked = [tile for tile in ranked if (tile.vector_loop, tile.row_loop) in good_pairs]
 
     def choose(self, choices: Choices) -> Tile:
         """Each decision defaults to the best tile that the ones before it leave."""
@@ -62,15 +54,30 @@ class TileChooser:
             tiles = [tile for tile, its in zip(tiles, values, strict=True) if its == value] or tiles
         return tiles[0]
 
+    def _loop_pairs(self) -> Iterator[tuple[int | None, int | None]]:
+        """The loops that vectors and rows may run along, innermost first."""
+        profile = self._profile
+        long = [loop for loop in reversed(range(len(self._extents))) if self._extents[loop] > 1]
+        spatial = [loop for loop in long if loop in profile.spatial and loop not in profile.pinned]
+        for vector_loop in (*spatial, *filter(self._can_sum_in_lanes, long), None):
+            for row_loop in [loop for loop in spatial if loop != vector_loop] or (None,):
+                yield vector_loop, row_loop
+
+    def _can_sum_in_lanes(self, loop: int) -> bool:
+        profile = self._profile
+        if loop in profile.spatial or not profile.reorderable:
+            return False
+        movable = loop not in profile.pinned or loop == profile.reductions[-1]
+        return movable and any(read.strides[loop] == 1 for read in profile.operands)
+
+    def _extent(self, loop: int | None) -> int:
+        return 1 if loop is None else self._extents[loop]
+
     def _tiles(self, vector_loop: int | None, row_loop: int | None) -> list[Tile]:
-        lanes = 1 if vector_loop is None else self._lanes
-        most_vectors = 1 if vector_loop is None else min(-(-self._extents[vector_loop] // lanes), 8)
-        shares_loads = any(x.uses(vector_loop) and not x.uses(row_loop) for x in self._profile.operands)
-        most_rows = (
-            1
-            if row_loop is None
-            else min(self._extents[row_loop], self._target.vector_registers // 2 if shares_loads else 4)
-        )
+        lanes = 1 if vector_loop is None else self._profile.lanes(self._target.vector_bytes)
+        most_vectors = min(ceil_div(self._extent(vector_loop), lanes), _MOST_VECTORS)
+        shares_loads = any(read.uses(vector_loop) and not read.uses(row_loop) for read in self._profile.operands)
+        most_rows = min(self._extent(row_loop), self._target.vector_registers // 2 if shares_loads else 4)
         return [
             Tile(vector_loop, row_loop, rows, vectors, lanes)
             for vectors in range(1, most_vectors + 1)
@@ -79,48 +86,61 @@ class TileChooser:
         ]
 
     def _cycles(self, tile: Tile) -> float:
-        profile, extents, vector_loop = self._profile, self._extents, tile.vector_loop
-        others = [n for n in range(len(extents)) if n not in (vector_loop, tile.row_loop)]
-        repeats = math.prod(extents[n] for n in others if n < profile.rank)
-        steps = math.prod(extents[n] for n in others if n >= profile.rank)
-        vector_count = 1 if vector_loop is None else -(-extents[vector_loop] // tile.lanes)
-        columns = _pieces(vector_count, tile.vectors)
+        """For the whole stage, with its tails, borders, copies and idle threads."""
+        profile, extents = self._profile, self._extents
+        sizes = {tile.row_loop: tile.rows, tile.vector_loop: tile.width}
+        repeats = math.prod(extents[loop] for loop in profile.spatial if loop not in sizes)
+        steps = math.prod(extents[loop] for loop in profile.reductions if loop not in sizes)
+        columns = _pieces(ceil_div(self._extent(tile.vector_loop), tile.lanes), tile.vectors)
         packed = [each for each in profile.inputs if self._gains_by_packing(each, tile)]
         total = 0.0
-        for rows, row_count in _pieces(1 if tile.row_loop is None else extents[tile.row_loop], tile.rows):
-            loops = [count * steps * self._step(replace(tile, rows=rows, vectors=n), packed) for n, count in columns]
-            if vector_loop is not None and vector_loop >= profile.rank:
-                ends = _TILE_OVERHEAD + rows * (_FOLD_CYCLES + tile.vectors)
+        for rows, row_count in _pieces(self._extent(tile.row_loop), tile.rows):
+            shapes = [(replace(tile, rows=rows, vectors=vectors), count) for vectors, count in columns]
+            loops = sum(count * steps * self._step(shape, packed) for shape, count in shapes)
+            if tile.vector_loop in profile.reductions:  # Its columns follow one another in the same accumulators.
+                ends = self._ends(replace(tile, rows=rows))
             else:
-                store = 1 if vector_loop is None or profile.output.strides[vector_loop] == 1 else 2 * tile.lanes
-                ends = sum(count * (_TILE_OVERHEAD + rows * n * store) for n, count in columns)
-            total += repeats * row_count * (sum(loops) + ends)
-        copies = sum(math.prod(profile.region(x.direct, extents)) for x in packed if not x.direct.constant)
-        sizes = {tile.row_loop: tile.rows, vector_loop: tile.width}
-        tiles = math.prod(-(-extents[n] // sizes.get(n, 1)) for n in range(profile.rank))
+                ends = sum(count * self._ends(shape) for shape, count in shapes)
+            total += repeats * row_count * (loops + ends)
         for loop in profile.tested & sizes.keys():  # Its first and last tiles test each read.
             total *= 1 + _BORDER_COST * min(2 * sizes[loop] / extents[loop], 1)
-        return (total + copies * GATHER_CYCLES) * (self._threads * -(-tiles // self._threads) / tiles)
+        copied = sum(math.prod(profile.region(each.direct, extents)) for each in packed if not each.direct.constant)
+        tiles = math.prod(ceil_div(extents[loop], sizes.get(loop, 1)) for loop in profile.spatial)
+        imbalance = self._threads * ceil_div(tiles, self._threads) / tiles
+        return (total + copied * self._core.gather_cycles) * imbalance
 
     def _gains_by_packing(self, each: Input, tile: Tile) -> bool:
         loop = tile.vector_loop
-        if loop is None or loop >= self._profile.rank or all(x.strides[loop] in (0, 1) for x in each.operands):
+        if loop is None or loop >= self._profile.rank or all(read.strides[loop] in (0, 1) for read in each.operands):
             return False
         return packed_dimension(self._profile, each, loop, tile.width, self._extents) is not None
 
+    def _ends(self, tile: Tile) -> int:
+        """The cycles to enter and leave two reduction loops, and to fold and store the results."""
+        core, loop = self._core, tile.vector_loop
+        if loop in self._profile.reductions:
+            row = core.fold_latency + tile.vectors
+        elif loop is None or self._profile.output.strides[loop] == 1:
+            row = tile.vectors
+        else:
+            row = tile.width * core.scatter_latency
+        return 2 * core.loop_cycles + tile.rows * row
+
     def _step(self, tile: Tile, packed: Sequence[Input]) -> float:
-        slots = vectors = 0.0
+        """The cycles for one step of the reduction."""
+        core, slots, vectors_from_l2 = self._core, 0.0, 0.0
         for each in self._profile.inputs:
-            for operand in [each.direct] if each in packed else each.operands:
-                stride = 0 if tile.vector_loop is None else 1 if each in packed else operand.strides[tile.vector_loop]
-                count = (tile.rows if operand.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
-                slots += count * load_slots(stride, tile.lanes)
-                if stride != 0 and operand.bytes > self._target.l1_bytes // 2:
-                    vectors += count * (self._lines_wasted(tile, operand) if each not in packed else 1)
+            is_packed = each in packed
+            for read in [each.direct] if is_packed else each.operands:
+                stride = 0 if tile.vector_loop is None else read.strides[tile.vector_loop]
+                stride = 1 if is_packed else stride
+                count = (tile.rows if read.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
+                slots += count * core.load_slots(stride, tile.lanes)
+                if stride != 0 and read.bytes > self._target.l1_bytes // 2:
+                    vectors_from_l2 += count * (1 if is_packed else self._lines_wasted(tile, read))
         operations = tile.rows * tile.vectors * self._profile.operations
-        from_l2 = vectors * self._target.vector_bytes / BYTES_PER_CYCLE[0]
-        # The last terms prefer less traffic among tiles that are bound by arithmetic.
-        return max(operations / PORTS, slots / PORTS, from_l2, LATENCY * 1.15) + 0.2 + 0.03 * slots + 0.1 * from_l2
+        fetched = vectors_from_l2 * self._target.vector_bytes
+        return core.choosing.cycles(core.bounds(operations, slots, core.latency * _LATENCY_MARGIN, fetched=fetched))
 
     def _lines_wasted(self, tile: Tile, operand: Operand) -> float:
         """A tile narrower than a cache line fetches all of the line in each of its rows."""

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from tilewright.devices.cpu.cost.cycles import load_slots
+from tilewright.devices.cpu.core import core_of
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.devices.cpu.rules.blocks import cut, ordered
 from tilewright.devices.cpu.rules.nest import Nest
@@ -20,12 +20,12 @@ _MAX_UNROLLED_OPERATIONS = 64
 def schedule_map(nest: Nest) -> None:
     """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
     profile, extents, stage = nest.profile, nest.extents, nest.stage
-    lanes = max(nest.target.vector_bytes // profile.lane_bytes, 1)
+    core, lanes = core_of(nest.target), profile.lanes(nest.target.vector_bytes)
     long = [n for n in range(profile.rank) if extents[n] > 1]
 
     def cost(loop: int) -> float:
-        slots = sum(load_slots(x.strides[loop], lanes) for x in profile.operands)
-        slots += 2 * load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
+        slots = sum(core.load_slots(x.strides[loop], lanes) for x in profile.operands)
+        slots += 2 * core.load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
         return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
 
     run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from tilewright.devices.cpu.core import PAGE_BYTES
 from tilewright.devices.cpu.rules.blocks import Levels, block_shape, block_sizes, cut, fitting_size, ordered
 from tilewright.devices.cpu.rules.nest import Nest
 from tilewright.devices.cpu.rules.packing import pack_operand, packed_dimension
@@ -11,7 +12,6 @@ from tilewright.ir import Axis, Tensor
 from tilewright.schedule import Stage
 from tilewright.space.profile import Input, Operand
 
-_PAGE_BYTES = 4096
 _STREAMS = 8
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
@@ -250,7 +250,7 @@ class Tiling:
         nest, tile = self._nest, self._tile
         if tile.row_loop is None or tile.vector_loop is None or tile.rows == 1:
             return False
-        apart = (operand.strides[tile.row_loop] or 0) * operand.element_bytes >= _PAGE_BYTES // 2
+        apart = (operand.strides[tile.row_loop] or 0) * operand.element_bytes >= PAGE_BYTES // 2
         return apart and operand.bytes > nest.target.l2_bytes and nest.extents[tile.vector_loop] >= 16 * tile.width
 
     def _prefetch(self, position: int, weights: Tensor, steps: Axis) -> None:

@@ -1,0 +1,36 @@
+"""The rules, the cost formula and the pass read one description of a core and of its operations."""
+
+import pytest
+from workloads import matmul, min_plus
+
+import tilewright as tw
+from tilewright.devices.cpu import core
+from tilewright.ir import Op
+from tilewright.search import default_schedule, estimate
+from tilewright.space import operations
+from tilewright.target import resolve_target
+from tilewright.task import Task
+
+TARGET = "llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=znver3"
+
+
+def test_a_step_takes_its_largest_bound_and_what_the_others_leave_exposed():
+    bounds = core.Core().bounds(operations=8, loads=6, latency=0, fetched=48)
+    assert (bounds.arithmetic, bounds.loads, bounds.fetch) == (4, 3, 2)
+    assert core.Core().choosing.cycles(bounds) == pytest.approx(4 + 0.2 + 0.18 + 0.2)
+    assert core.Overlap(2, 0, 0, 0).cycles(bounds._replace(fetch=0)) == 5
+
+
+def test_the_rules_and_the_formula_follow_the_same_core(monkeypatch):
+    task = Task(tw.Dag(matmul(64, 64, 64)), resolve_target(TARGET, threads=1))
+    schedule = default_schedule(task)
+    seconds = estimate(task, schedule).seconds
+    monkeypatch.setattr(core, "_COMMON", core.Core(latency=40))
+    assert default_schedule(task).steps != schedule.steps
+    assert estimate(task, schedule).seconds > 2 * seconds
+
+
+def test_the_pass_weighs_extremes_against_the_cost_of_the_other_operations(monkeypatch):
+    assert "attempt" in tw.lower(min_plus(64), "default", target=TARGET)
+    monkeypatch.setitem(operations._COSTS, Op.ADD, 8)
+    assert "attempt" not in tw.lower(min_plus(64), "default", target=TARGET)
