@@ -103,7 +103,8 @@ def _survey(root: Nest, device: GpuLimits) -> _Launch:
     sizes: dict[str, int] = {}
     for loop in (loop for nest in nests for loop in nest.loops if "Idx" in loop.kind):
         sizes[loop.kind] = max(sizes.get(loop.kind, 1), typical_extent(loop.extent))
-    launch.blocks, launch.threads = (math.prod(n for tag, n in sizes.items() if tag[0] == level) for level in "bt")
+    launch.blocks = math.prod(size for tag, size in sizes.items() if tag.startswith("block"))
+    launch.threads = math.prod(size for tag, size in sizes.items() if tag.startswith("thread"))
     homes = {tensor: nest for nest in nests[1:] for tensor in nest.tensors}
     outside: set[Tensor] = set(root.tensors)
     for nest in nests:
@@ -120,15 +121,15 @@ def _survey(root: Nest, device: GpuLimits) -> _Launch:
 
 def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor, Nest]) -> None:
     stage, is_shared = nest.stage, nest.stage.scope == "shared"
-    loops = [x for x in path if "Idx" not in x.kind and not (is_shared and x.kind == "vthread") and not x.is_unit]
-    rolled = max((n + 1 for n, loop in enumerate(loops) if loop.kind in ("serial", "parallel")), default=0)
-    straight = [loop for n, loop in enumerate(loops) if n >= rolled or loop.kind == "vthread"]
+    loops = [loop for loop in path if "Idx" not in loop.kind and not loop.is_unit]
+    loops = [loop for loop in loops if not (is_shared and loop.kind == "vthread")]
+    rolled = max((depth for depth, loop in enumerate(loops, 1) if loop.kind in ("serial", "parallel")), default=0)
+    straight = [loop for depth, loop in enumerate(loops) if depth >= rolled or loop.kind == "vthread"]
     runs, unrolled = _steps(loops), _steps(straight)
     launch.arithmetic += runs * arithmetic_cost(step_values(nest))
     launch.loop_steps += runs / unrolled
-    launch.guards += sum(
-        runs / _steps([x for x in straight if x.var not in g.vars]) for g in (*nest.guards, *nest.reduce_guards)
-    )
+    guards = (*nest.guards, *nest.reduce_guards)
+    launch.guards += sum(runs / _steps([loop for loop in straight if loop.var not in each.vars]) for each in guards)
     launch.unrolled = max(launch.unrolled, unrolled)
     virtual = _steps([loop for loop in path if loop.kind == "vthread"])
     launch.virtual_threads = max(launch.virtual_threads, virtual)
@@ -154,9 +155,8 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
         if home and home.stage.scope != "shared":
             continue
         writes = position >= len(nest.loads)
-        count = runs / _steps(
-            [x for x in loops if x.var not in access.vars and (x in straight or (writes and x.reduces))]
-        )
+        still = [loop for loop in loops if loop.var not in access.vars]
+        count = runs / _steps([loop for loop in still if loop in straight or (writes and loop.reduces)])
         lanes, nbytes = _lanes(access, straight, home), access.dtype.bytes
         if home:
             launch.shared_accesses += count / lanes
@@ -178,10 +178,11 @@ def _lanes(access: Expr, straight: Sequence[Loop], home: Nest | None) -> int:
     order = list(range(len(access.args)))
     if home and home.stage.layout:
         order = [home.stage.roots.index(axis) for axis in home.stage.layout.dimensions if axis in set(home.stage.roots)]
-    last = next((access.args[n] for n in reversed(order) if access.value.shape[n] > 1), ZERO)
+    last = next((access.args[place] for place in reversed(order) if access.value.shape[place] > 1), ZERO)
     factors = index.terms_of(last)[0]
     for loop in reversed(straight):
-        follows = factors.get(loop.var) == 1 or any(t.op is Op.FLOORMOD and loop.var in t.vars for t in factors)
+        wraps = any(term.op is Op.FLOORMOD and loop.var in term.vars for term in factors)
+        follows = wraps or factors.get(loop.var) == 1
         if follows and (home or loop.kind == "vectorize"):
             return math.gcd(typical_extent(loop.extent), max(16 // access.dtype.bytes, 1))
     return 1
@@ -192,9 +193,7 @@ def _bytes_moved(access: Expr, path: Sequence[Loop], width: int) -> float:
     thread = next((loop.var for loop in reversed(path) if loop.kind == "threadIdx.x" and loop.extent.hi > 1), None)
     if thread is None or any(subscript.reads_data for subscript in access.args):
         return _SECTOR_BYTES
-    offset, origin = (
-        row_major(list(zip(access.args, access.value.shape, strict=True))),
-        dict.fromkeys(access.vars, ZERO),
-    )
+    offset = row_major(list(zip(access.args, access.value.shape, strict=True)))
+    origin = dict.fromkeys(access.vars, ZERO)
     step = index.sub(Substitution(origin | {thread: ONE})(offset), Substitution(origin)(offset))
     return float(min(abs(step.hi) * access.dtype.bytes, _SECTOR_BYTES)) or width / 8

@@ -1,11 +1,12 @@
 """Cuts loops into blocks, which threads share out and caches hold, and blocks into tiles."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
+from tilewright.space.operations import ceil_div
 
 PARALLEL_WORK = 100_000  # Scalar operations below which waking other threads does not pay.
 
@@ -14,8 +15,8 @@ def block_sizes(counts: Sequence[int]) -> list[int]:
     """Sizes of block on offer for loops with these extents: some inner loops whole, and an even part of the next."""
     sizes, inner = {1}, 1
     for count in reversed(counts):
-        parts = [n * 2**power for power in range(count.bit_length()) for n in (1, 3)]
-        sizes.update(inner * -(-count // n) for n in parts if n <= count)
+        divisions = [odd * 2**power for power in range(count.bit_length()) for odd in (1, 3)]
+        sizes.update(inner * ceil_div(count, parts) for parts in divisions if parts <= count)
         inner *= max(count, 1)
     return sorted(sizes)
 
@@ -29,8 +30,13 @@ def block_shape(counts: Sequence[int], size: int) -> list[int]:
     return shape[::-1]
 
 
+def block_extents(loops: Sequence[int], shape: Sequence[int], tiles: Mapping[int, int]) -> dict[int, int]:
+    """In elements, for a block whose `shape` counts tiles."""
+    return {loop: count * tiles.get(loop, 1) for loop, count in zip(loops, shape, strict=True)}
+
+
 def block_count(counts: Sequence[int], size: int) -> int:
-    return math.prod(-(-count // part) for count, part in zip(counts, block_shape(counts, size), strict=True))
+    return math.prod(ceil_div(count, part) for count, part in zip(counts, block_shape(counts, size), strict=True))
 
 
 def fitting_size(counts: Sequence[int], most: float, threads: int, others: int = 1, least: int = 1) -> int:
@@ -39,8 +45,9 @@ def fitting_size(counts: Sequence[int], most: float, threads: int, others: int =
     total = max(math.prod(counts) * others, 1)
 
     def busy(size: int) -> float:
-        rounds = -(-block_count(counts, size) * others // threads)
-        return total / max(min(rounds * size, -(-total // threads) + size) * threads, 1) if threads > 1 else 1.0
+        rounds = ceil_div(block_count(counts, size) * others, threads)
+        longest = min(rounds * size, ceil_div(total, threads) + size)
+        return total / max(longest * threads, 1) if threads > 1 else 1.0
 
     fitting = [size for size in sizes if size <= max(most, 2 * least)] or sizes[:1]
     good = min(0.96, max(map(busy, fitting)))
@@ -77,5 +84,5 @@ def cut(
     return levels
 
 
-def ordered(level: Mapping[int, Axis], order: Sequence[int | None]) -> list[Axis]:
+def ordered(level: Mapping[int, Axis], order: Iterable[int | None]) -> list[Axis]:
     return [level[position] for position in order if position is not None and position in level]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tilewright.ir import Axis
 from tilewright.machine import Target
 from tilewright.schedule import Stage
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Operand, Profile
 
 Readers = Mapping[int, Sequence[tuple[Profile, Operand]]]
@@ -36,10 +37,10 @@ def needed_extents(profile: Profile, readers: Readers, extents: Mapping[int, Seq
     regions = [reader.region(operand, extents[reader.number]) for reader, operand in readers[profile.number]]
     shifts = [operand.subscripts for _, operand in readers[profile.number]]
     spatial = []
-    for n in range(profile.rank):
-        lows = [subscripts[n].lo for subscripts in shifts]
+    for loop in profile.spatial:
+        lows = [subscripts[loop].lo for subscripts in shifts]
         spread = max(lows) - min(lows) if all(map(math.isfinite, lows)) else 0
-        spatial.append(min(max(region[n] for region in regions) + spread, profile.extents[n]))
+        spatial.append(min(max(region[loop] for region in regions) + spread, profile.extents[loop]))
     return [*spatial, *profile.extents[profile.rank :]]
 
 
@@ -67,18 +68,18 @@ def survey_producers(
         return bool(member.cases) or member.work(member.extents) >= _HEAVY_SHARE * total
 
     costly = list(filter(is_costly, members))
-    long = [loop for loop in range(root.rank) if root.extents[loop] > 1]
+    long = root.long(root.spatial)
     repeats = [_repeats_if_halved(root, loop, members, readers) for loop in long]
-    cuttable = [x for x in costly if any(each[x] < TOLERATED_REPEATS for each in repeats)]
-    worst = [max((each[x] for x in cuttable), default=math.inf) for each in repeats]
+    cuttable = [member for member in costly if any(factors[member] < TOLERATED_REPEATS for factors in repeats)]
+    worst = [max((factors[member] for member in cuttable), default=math.inf) for factors in repeats]
     if all(factor >= TOLERATED_REPEATS for factor in worst):
         return Producers()
     return Producers(
         whole=frozenset(loop for loop, factor in zip(long, worst, strict=True) if factor >= TOLERATED_REPEATS),
-        bytes=sum(x.output.bytes for x in cuttable),
-        overlap=any(1 < each[x] < TOLERATED_REPEATS for each in repeats for x in cuttable),
-        work=sum(x.work(x.extents) for x in cuttable),
-        least_share=WEIGHT_REUSE / min(x.weight_reuse(x.extents, target.l1_bytes) for x in cuttable),
+        bytes=sum(member.output.bytes for member in cuttable),
+        overlap=any(1 < factors[member] < TOLERATED_REPEATS for factors in repeats for member in cuttable),
+        work=sum(member.work(member.extents) for member in cuttable),
+        least_share=WEIGHT_REUSE / min(member.weight_reuse(member.extents, target.l1_bytes) for member in cuttable),
     )
 
 
@@ -95,7 +96,9 @@ def _possible_members(
     pending = [operand.source for operand in root.operands]
     while pending and len(members) < _MAX_MEMBERS:
         member = profiles.get(pending.pop(0))
-        if not member or member.number in members or any(x.number not in members for x, _ in readers[member.number]):
+        if not member or member.number in members:
+            continue
+        if any(reader.number not in members for reader, _ in readers[member.number]):
             continue
         starved = member.weight_reuse(member.extents, target.l1_bytes) < WEIGHT_REUSE * target.threads
         if member.has_plain_loops and (member is shared or not starved) and not (root.reduces and member.cases):
@@ -107,8 +110,10 @@ def _possible_members(
 def _repeats_if_halved(root: Profile, loop: int, members: Sequence[Profile], readers: Readers) -> dict[Profile, float]:
     """How often each member's elements would be computed, were the root cut in two along `loop`."""
     period, length = root.cases.get(loop, 1), root.extents[loop]
-    half = min(-(-length // (2 * period)) * period, length)
+    half = min(ceil_div(length, 2 * period) * period, length)
     extents: dict[int, Sequence[int]] = {root.number: [*root.extents[:loop], half, *root.extents[loop + 1 :]]}
+    repeats = {}
     for member in members:
-        extents[member.number] = needed_extents(member, readers, extents)
-    return {x: length * math.prod(extents[x.number]) / max(half * math.prod(x.extents), 1) for x in members}
+        extents[member.number] = needed = needed_extents(member, readers, extents)
+        repeats[member] = length * math.prod(needed) / max(half * math.prod(member.extents), 1)
+    return repeats

@@ -1,15 +1,16 @@
 """One stage while it is given its loops, and the decisions that every shape of nest makes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.devices.cpu.rules.blocks import block_shape, block_sizes, fitting_size
+from tilewright.devices.cpu.rules.blocks import block_extents, block_shape, block_sizes, fitting_size
 from tilewright.devices.cpu.rules.groups import Producers
 from tilewright.ir import Axis
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
 from tilewright.space.choices import Choices, Option
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Profile
 
 _LONG_FORMULA = 14  # Instructions.
@@ -17,7 +18,7 @@ _STRIP_VECTORS = 64
 
 
 @dataclass
-class Nest:
+class NestDraft:
     """One stage to be given its loops."""
 
     schedule: Schedule
@@ -50,32 +51,34 @@ class Nest:
         if self.parallel:
             stage.parallel(self.block_loop)
 
-    def row_blocks(self, order: Sequence[int], tiles: dict[int, int]) -> dict[int, int]:
+    def tile_counts(self, loops: Sequence[int], tiles: Mapping[int, int]) -> list[int]:
+        return [ceil_div(self.extents[loop], tiles.get(loop, 1)) for loop in loops]
+
+    def row_blocks(self, order: Sequence[int], tiles: Mapping[int, int]) -> dict[int, int]:
         """Blocks of whole inner loops, small enough for the producers' parts to stay in the cache."""
-        counts = [-(-self.extents[n] // tiles.get(n, 1)) for n in order]
+        counts = self.tile_counts(order, tiles)
         total = math.prod(counts)
         strips = 1
         if self.producers.overlap and len(order) > 1 and order[-1] not in self.producers.whole:
             # Squarer blocks share less of their border with their neighbours.
             strip = self.pick("strip", block_sizes(counts[-1:]), _STRIP_VECTORS)
-            strips, counts[-1] = -(-counts[-1] // strip), strip
+            strips, counts[-1] = ceil_div(counts[-1], strip), strip
         size = math.prod(counts)
         if self.parallel or self.producers.bytes:
             room = self.target.l2_bytes // 2 if self.producers.overlap else self.target.l1_bytes // 4
-            data = self.profile.output.bytes + (
-                self.producers.bytes or sum({x.source: x.bytes for x in self.profile.operands}.values())
-            )
-            first_whole = min((k for k, n in enumerate(order) if n in self.producers.whole), default=len(order))
+            operand_bytes = sum({read.source: read.bytes for read in self.profile.operands}.values())
+            data = self.profile.output.bytes + (self.producers.bytes or operand_bytes)
+            first_whole = min(map(order.index, self.producers.whole.intersection(order)), default=len(order))
             least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
             default = fitting_size(counts, total * room / max(data, 1), self.threads, strips, least)
             size = self.pick("block", block_sizes(counts), default)
-        return {n: count * tiles.get(n, 1) for n, count in zip(order, block_shape(counts, size), strict=True)}
+        return block_extents(order, block_shape(counts, size), tiles)
 
     def interleave(self, profile: Profile, vectors: int) -> None:
         """One long chain of dependent instructions leaves most of the core idle."""
         if profile.operations >= _LONG_FORMULA and vectors > 1:
-            options = [n for n in (1, 2, 4) if n <= vectors]
-            default = max(n for n in options if vectors % n == 0 or vectors > 4 * n)
+            options = [count for count in (1, 2, 4) if count <= vectors]
+            default = max(count for count in options if vectors % count == 0 or vectors > 4 * count)
             if (count := self.choices.pick(f"{profile.number}.interleave", options, default)) > 1:
                 self.schedule.numbered(profile.number).interleave(count)
 

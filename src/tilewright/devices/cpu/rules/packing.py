@@ -10,9 +10,9 @@ from tilewright.space.profile import Input, Profile
 def packed_dimension(profile: Profile, each: Input, loop: int, width: int, extents: Sequence[int]) -> int | None:
     """The dimension that can be cut into panels of `width` along `loop`, if the operand is worth copying at all."""
     operand, variable = each.direct, profile.variables[loop]
-    reused = operand.constant or any(extents[n] > 1 and not operand.uses(n) for n in range(profile.rank))
-    summed = any(operand.uses(n) for n in profile.reductions)
-    holders = [n for n, subscript in enumerate(operand.subscripts) if variable in subscript.vars]
+    reused = operand.constant or any(extents[other] > 1 and not operand.uses(other) for other in profile.spatial)
+    summed = any(map(operand.uses, profile.reductions))
+    holders = [place for place, subscript in enumerate(operand.subscripts) if variable in subscript.vars]
     if not (each.read_once and reused and summed and len(holders) == 1) or profile.pinned:
         return None
     if any(subscript.reads_data for subscript in operand.subscripts):
@@ -20,18 +20,17 @@ def packed_dimension(profile: Profile, each: Input, loop: int, width: int, exten
     terms, constant = index.terms_of(operand.subscripts[holders[0]])
     if terms.pop(variable, 0) != 1 or any(variable in term.vars for term in terms):
         return None
-    return holders[0] if all(n % width == 0 for n in (constant, *terms.values())) else None
+    return holders[0] if all(factor % width == 0 for factor in (constant, *terms.values())) else None
 
 
 def pack_operand(schedule: Schedule, reader: Stage, profile: Profile, each: Input, dimension: int, width: int) -> Stage:
     """Panels lie outside the dimensions that the reduction walks, so that a tile reads one unbroken stream."""
     operand = each.direct
-    source = schedule.numbered(operand.source).origin_op.output(operand.output)
-    copy = schedule[schedule.cache_read(source, "global", [reader])]
+    copy = schedule[schedule.cache_read(operand.tensor_in(schedule), "global", [reader])]
     loops = list(copy.leaf_iter_vars)
     panels, within = copy.split(loops[dimension], width)
     depths = {
-        loop: max((n for n in profile.reductions if profile.variables[n] in subscript.vars), default=0)
+        loop: max((depth for depth in profile.reductions if profile.variables[depth] in subscript.vars), default=0)
         for loop, subscript in zip(loops, operand.subscripts, strict=True)
         if loop is not loops[dimension]
     }

@@ -1,7 +1,6 @@
 """Changes to the stages themselves, made before any loop is tiled."""
 
 import itertools
-import math
 from collections.abc import Collection, Mapping, Sequence
 
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
@@ -64,14 +63,16 @@ def _separate(schedule: Schedule, stage: Stage, profile: Profile, choices: Choic
     first, subscripts = profile.reductions[0], profile.operands[0].subscripts
     tap, length = profile.variables[first], profile.extents[first]
     # One loop may count the taps of several rows, each `width` long.
-    width = next((n for x in subscripts for term in (x, *x.args) if (n := _modulus(term, tap))), 1)
-    row, rows, taps = index.floordiv(tap, width), length // width, math.prod(profile.extents[profile.rank :])
-    shifted = [x for x in subscripts if any(x is index.add(axis, row) for axis in profile.variables[: profile.rank])]
+    moduli = (_modulus(term, tap) for subscript in subscripts for term in (subscript, *subscript.args))
+    width = next(filter(None, moduli), 1)
+    row, rows, taps = index.floordiv(tap, width), length // width, profile.terms
+    sliding = {index.add(profile.variables[loop], row) for loop in profile.spatial}
+    shifted = [subscript for subscript in subscripts if subscript in sliding]
     if len(shifted) != 1 or length % width or not 1 < rows < taps:
         return False
-    within_row = index.floormod(tap, width)
-    rest = [substitute(x, {within_row: ZERO}) if width > 1 else x for x in subscripts if x is not shifted[0]]
-    if any(x.vars & shifted[0].vars for x in rest):
+    first_in_row = {index.floormod(tap, width): ZERO} if width > 1 else {}
+    rest = [substitute(subscript, first_in_row) for subscript in subscripts if subscript is not shifted[0]]
+    if any(subscript.vars & shifted[0].vars for subscript in rest):
         return False
     if not choices.pick(f"{profile.number}.separate", (False, True), taps >= 2 * (rows + taps // rows)):
         return False
@@ -87,17 +88,15 @@ def _modulus(term: Expr, variable: Expr) -> int | None:
 
 def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, target: Target, choices: Choices) -> bool:
     """Cut a long reduction with few results into parts, one or more for each thread."""
-    results = math.prod(profile.extents[: profile.rank])
     if not profile.reorderable or target.threads == 1 or profile.work(profile.extents) < PARALLEL_WORK:
         return False
     longest = next((n for n in profile.reductions if profile.extents[n] >= 4 * target.threads), None)
-    if longest is None or results >= 64 * target.threads:
+    if longest is None or profile.results >= 64 * target.threads:
         return False
-    rows_apart = all(
-        x.strides[n] not in (0, 1) for x in profile.operands for n in range(profile.rank) if profile.extents[n] > 1
-    )
-    default = 1 if rows_apart and results >= target.threads else 4 * target.threads
-    parts = choices.pick(f"{profile.number}.parts", [1, *(target.threads * n for n in (1, 2, 4))], default)
+    long = profile.long(profile.spatial)
+    rows_apart = all(read.strides[loop] not in (0, 1) for read in profile.operands for loop in long)
+    default = 1 if rows_apart and profile.results >= target.threads else 4 * target.threads
+    parts = choices.pick(f"{profile.number}.parts", [1, *(target.threads * each for each in (1, 2, 4))], default)
     if parts > 1:
         schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], nparts=parts)[0])
     return parts > 1
@@ -105,22 +104,20 @@ def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, targ
 
 def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
     """Adjacent loops that the same operands use, such as an image's rows and columns, to tile as one. Last first."""
-    long = [n for n in range(profile.rank) if profile.extents[n] > 1]
+    long = profile.long(profile.spatial)
     runs = []
     for users, group in itertools.groupby(long, lambda n: tuple(x.uses(n) for x in profile.operands)):
         if len(run := list(group)) == 1 or all(users) or not any(users):
             continue
         contiguous = all(
-            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * profile.extents[inner]
+            x.runs_on(outer, inner, profile.extents[inner])
             for x in profile.operands
             for outer, inner in itertools.pairwise(run)
         )
         in_lanes = run[-1] == long[-1]
         if contiguous or not in_lanes:
             # Across rows, neighbouring windows no longer share loads, which only a deep reduction can afford.
-            wanted = contiguous or (
-                profile.extents[run[-1]] < _SHORT_ROW and math.prod(profile.extents[profile.rank :]) > 64
-            )
+            wanted = contiguous or (profile.extents[run[-1]] < _SHORT_ROW and profile.terms > 64)
             if choices.pick(f"{profile.number}.span{run[0]}", (False, True), wanted and profile.tested.isdisjoint(run)):
                 runs.append(list(range(run[0], run[-1] + 1)))
     return runs[::-1]

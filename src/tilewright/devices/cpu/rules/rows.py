@@ -7,34 +7,36 @@ from collections.abc import Sequence
 from tilewright.devices.cpu.core import core_of
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.devices.cpu.rules.blocks import cut, ordered
-from tilewright.devices.cpu.rules.nest import Nest
+from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import index
 from tilewright.ir.walk import Substitution
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Profile
 
 LONGEST_RUN = 16  # Vectors. Longer rows lose too little in their tails to be run together.
 _MAX_UNROLLED_OPERATIONS = 64
 
 
-def schedule_map(nest: Nest) -> None:
+def schedule_map(nest: NestDraft) -> None:
     """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
     profile, extents, stage = nest.profile, nest.extents, nest.stage
     core, lanes = core_of(nest.target), profile.lanes(nest.target.vector_bytes)
-    long = [n for n in range(profile.rank) if extents[n] > 1]
+    long = [n for n in profile.spatial if extents[n] > 1]
 
     def cost(loop: int) -> float:
         slots = sum(core.load_slots(x.strides[loop], lanes) for x in profile.operands)
         slots += 2 * core.load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
-        return (slots + profile.operations) * -(-extents[loop] // lanes) / extents[loop]
+        return (slots + profile.operations) * ceil_div(extents[loop], lanes) / extents[loop]
 
     run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
     ranked = sorted([n for n in reversed(long) if n not in profile.cases] or long, key=cost)
     options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
     vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
-    order = list(range(profile.rank))
+    order = list(profile.spatial)
     tiles = {} if vector_loop is None else {vector_loop: lanes}
-    candidates = [n for n in reversed(long) if n not in (run if len(run) > 1 else tiles) and extents[n] >= 4]
+    in_lanes = run if len(run) > 1 else [vector_loop]
+    candidates = [n for n in reversed(long) if n not in in_lanes and extents[n] >= 4]
     rows = {}
     if vector_loop is not None and not profile.cases:
         rows = _stencil_rows(nest, vector_loop, candidates) or _transposed_rows(nest, vector_loop, candidates)
@@ -57,7 +59,7 @@ def schedule_map(nest: Nest) -> None:
     nest.note_blocks(blocks)
 
 
-def _stencil_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
+def _stencil_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
     """The loop along which neighbouring results read the same vectors, and how many of its steps to unroll."""
     profile = nest.profile
     reads = {(x.source, x.subscripts) for x in profile.operands if x.uses(vector_loop)}
@@ -66,12 +68,12 @@ def _stencil_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> di
         step = Substitution({variable: index.add(variable, 1)})
         next_reads = {(x.source, tuple(map(step, x.subscripts))) for x in profile.operands if x.uses(loop)}
         if reads & next_reads:
-            options = [n for n in (1, 2, 3, 4) if n == 1 or n * profile.operations <= _MAX_UNROLLED_OPERATIONS]
+            options = [1, *(rows for rows in (2, 3, 4) if rows * profile.operations <= _MAX_UNROLLED_OPERATIONS)]
             return {loop: rows} if (rows := nest.pick("rows", options, options[-1])) > 1 else {}
     return {}
 
 
-def _transposed_rows(nest: Nest, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
+def _transposed_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
     """The same, where each lane reads a cache line of its own, whose other elements the next rows want."""
     profile = nest.profile
     if 4 * profile.operations > _MAX_UNROLLED_OPERATIONS:
@@ -90,26 +92,19 @@ def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[in
     operands = profile.operands if profile.reduces else (*profile.operands, profile.output)
     for outer in reversed(loops[:-1]):
         inner, length = run[0], math.prod(extents[n] for n in run)
-        nested = all(
-            x.strides[inner] is not None and x.strides[outer] == (x.strides[inner] or 0) * extents[inner]
-            for x in operands
-        )
-        if (
-            not nested
-            or length % lanes == 0
-            or length > LONGEST_RUN * lanes
-            or {outer, inner} & (profile.tested | profile.pinned)
-        ):
+        nested = all(operand.runs_on(outer, inner, extents[inner]) for operand in operands)
+        has_short_tail = length % lanes != 0 and length <= LONGEST_RUN * lanes
+        if not (nested and has_short_tail) or {outer, inner} & (profile.tested | profile.pinned):
             break
         run.insert(0, outer)
     return run
 
 
-def schedule_dot(nest: Nest, tile: Tile) -> None:
+def schedule_dot(nest: NestDraft, tile: Tile) -> None:
     """A reduction whose lanes hold partial results, for a few rows at a time."""
     profile, extents, stage = nest.profile, nest.extents, nest.stage
     assert tile.vector_loop is not None
-    loops, order = list(stage.leaf_iter_vars), list(range(profile.rank))
+    loops, order = list(stage.leaf_iter_vars), list(profile.spatial)
     tiles = {} if tile.row_loop is None else {tile.row_loop: tile.rows}
     blocks = nest.row_blocks(order, tiles)
     levels = cut(stage, extents, blocks, tiles)
@@ -117,11 +112,10 @@ def schedule_dot(nest: Nest, tile: Tile) -> None:
     run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
     steps, within = stage.split(stage.fuse(*(loops[n] for n in run)), tile.width)
     summed = [*(loops[n] for n in profile.reductions if n not in run), steps]
-    stage.reorder(
-        *ordered(levels.blocks, order), *ordered(levels.tiles, order), *summed, *levels.within.values(), within
-    )
+    block_loops = ordered(levels.blocks, order)
+    stage.reorder(*block_loops, *ordered(levels.tiles, order), *summed, *levels.within.values(), within)
     for loop in levels.within.values():
         stage.unroll(loop)
     stage.vectorize(within)
-    nest.share_blocks(stage, ordered(levels.blocks, order))
+    nest.share_blocks(stage, block_loops)
     nest.note_blocks(blocks)

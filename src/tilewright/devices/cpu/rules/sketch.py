@@ -5,6 +5,8 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from cachetools import LRUCache
+
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
 from tilewright.devices.cpu.rules.groups import (
     TOLERATED_REPEATS,
@@ -15,16 +17,16 @@ from tilewright.devices.cpu.rules.groups import (
     needed_extents,
     survey_producers,
 )
-from tilewright.devices.cpu.rules.nest import Nest
+from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.registers import Tile, TileChooser
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
-from tilewright.ir import ScanOp, UpdateOp
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
-from tilewright.space.profile import Profile, matching_loops, profile_stages, readers_of
+from tilewright.space.operations import ceil_div
+from tilewright.space.profile import Profile, matching_loops, needed_whole, profile_stages, readers_of
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
 from tilewright.task import Task
@@ -47,7 +49,7 @@ class _Analysis:
 class CpuSpace:
     def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
         self._task, self._rules = task, rules
-        self._analyses: dict[tuple[Step, ...], _Analysis] = {}
+        self._analyses: LRUCache[tuple[Step, ...], _Analysis] = LRUCache(_MAX_CACHED)
 
     def __call__(self, choices: Choices) -> Schedule:
         schedule = self._task.schedule()
@@ -62,8 +64,6 @@ class CpuSpace:
 
     def _analyse(self, schedule: Schedule) -> _Analysis:
         if (steps := schedule.steps) not in self._analyses:
-            if len(self._analyses) >= _MAX_CACHED:
-                self._analyses.clear()
             self._analyses[steps] = _Analysis(profile_stages(schedule, self._task.constant_tensors))
         return self._analyses[steps]
 
@@ -75,10 +75,7 @@ class _Sketch:
         self._target, self._schedule, self._choices, self._analysis = task.target, schedule, choices, analysis
         self._done = {stage.number for stage in taken}
         self._groups: dict[int, Group] = {}
-        self._at_root = {schedule[op].number for op in schedule.outputs}
-        for stage in schedule.stages:
-            if isinstance(stage.op, ScanOp | UpdateOp):
-                self._at_root.update(_computed_inputs(schedule, stage))
+        self._at_root = needed_whole(schedule)
 
     def apply(self) -> None:
         for profile in self._analysis.profiles.values():
@@ -91,11 +88,11 @@ class _Sketch:
         """A block that takes several passes would leave memory idle after the first, so they fetch the next block."""
         members = [self._analysis.profiles[number] for number in group.extents]
         streamed = {
-            self._schedule.numbered(x.source).origin_op.output(x.output): None
+            x.tensor_in(self._schedule): None
             for member in members
             for x in member.operands
             if x.source not in group.extents and x.bytes > self._target.l2_bytes and not x.constant
-            if all(x.uses(n) for n in range(member.rank) if member.extents[n] > 1)
+            if all(map(x.uses, member.long(member.spatial)))
         }
         from_memory = sum(tensor.size * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
         possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
@@ -105,9 +102,9 @@ class _Sketch:
 
     def _schedule_stage(self, profile: Profile) -> None:
         stage = self._schedule.numbered(profile.number)
-        group, extents = self._place(profile)
+        group, extents = self._place(profile) or (None, profile.extents)
         choices = Choices() if profile.output.constant else self._choices  # What runs once is not worth a search.
-        nest = Nest(self._schedule, choices, self._target, profile, extents)
+        nest = NestDraft(self._schedule, choices, self._target, profile, extents)
         epilogue = None
         if fusable := self._fusable_reduction(profile):
             work, matches = fusable
@@ -129,40 +126,37 @@ class _Sketch:
         members = {nest.profile.number: nest.extents if group else nest.block_extents}
         if epilogue:
             sizes = dict(zip(epilogue[1], members[nest.profile.number], strict=False))
-            members[profile.number] = [sizes.get(n, 1) for n in range(profile.rank)]
+            members[profile.number] = [sizes.get(n, 1) for n in profile.spatial]
         if group is None:
             assert nest.block_loop is not None
-            blocks = math.prod(-(-whole // part) for whole, part in zip(nest.extents, nest.block_extents, strict=True))
+            blocks = math.prod(map(ceil_div, nest.extents, nest.block_extents))
             group = Group(stage, nest.block_loop, blocks)
         group.extents.update(members)
         self._groups.update(dict.fromkeys(members, group))
         self._done.update(members)
 
-    def _place(self, profile: Profile) -> tuple[Group | None, Sequence[int]]:
-        """Run inside the readers' block if that repeats little work."""
+    def _place(self, profile: Profile) -> tuple[Group, Sequence[int]] | None:
+        """Run inside the readers' block if that repeats little work. Returns the block's group, and its part there."""
         readers = self._analysis.readers
-        group = self._groups.get(readers[profile.number][0][0].number) if readers[profile.number] else None
-        if (
-            group is None
-            or profile.number in self._at_root
-            or profile.output.constant
-            or not group.can_hold(profile, readers)
-        ):
-            return None, profile.extents
-        if profile.in_scan != readers[profile.number][0][0].in_scan or not profile.has_plain_loops:
-            return None, profile.extents
+        if not readers[profile.number] or profile.number in self._at_root or profile.output.constant:
+            return None
+        reader, _ = readers[profile.number][0]
+        group = self._groups.get(reader.number)
+        if group is None or not group.can_hold(profile, readers):
+            return None
+        if profile.in_scan != reader.in_scan or not profile.has_plain_loops:
+            return None
         extents = needed_extents(profile, readers, group.extents)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
         repeats *= math.prod(period / min(extents[n], period) for n, period in profile.cases.items())
         cheap = is_copy(profile)
         if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
-            return None, profile.extents
+            return None
         fed = profile.weight_reuse(extents, self._target.l1_bytes) >= WEIGHT_REUSE / 2
         options = (False, True) if group.blocks > 1 else (True,)
-        if not self._choices.pick(
-            f"{profile.number}.in_block", options, repeats <= (2.1 if cheap else TOLERATED_REPEATS) and fed
-        ):
-            return None, profile.extents
+        default = fed and repeats <= (2.1 if cheap else TOLERATED_REPEATS)
+        if not self._choices.pick(f"{profile.number}.in_block", options, default):
+            return None
         self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
         self._align_rows(profile, extents)
         return group, extents
@@ -175,7 +169,7 @@ class _Sketch:
             stage = self._schedule.numbered(profile.number)
             stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
 
-    def _prepare_root(self, nest: Nest, root: Profile, matches: Sequence[int | None] | None) -> None:
+    def _prepare_root(self, nest: NestDraft, root: Profile, matches: Sequence[int | None] | None) -> None:
         analysis, shared = self._analysis, nest.profile if matches else None
         if (root.number, shared) not in analysis.surveys:
             analysis.surveys[root.number, shared] = survey_producers(
@@ -216,14 +210,3 @@ class _Sketch:
 
 def _is_spatial(tile: Tile, profile: Profile) -> bool:
     return tile.vector_loop is None or tile.vector_loop < profile.rank
-
-
-def _computed_inputs(schedule: Schedule, stage: Stage) -> set[int]:
-    """The stages that `stage` reads, seen through inlined ones."""
-    seen, pending = set(), [stage]
-    while pending:
-        for source in (schedule[tensor] for tensor in pending.pop().inputs):
-            if source.number not in seen:
-                seen.add(source.number)
-                pending += [source] if source.inlined else []
-    return seen

@@ -1,15 +1,24 @@
 """Nests for reductions whose vectors run along a spatial loop, as in a matrix product or a convolution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.devices.cpu.core import PAGE_BYTES
-from tilewright.devices.cpu.rules.blocks import Levels, block_shape, block_sizes, cut, fitting_size, ordered
-from tilewright.devices.cpu.rules.nest import Nest
+from tilewright.devices.cpu.rules.blocks import (
+    Levels,
+    block_extents,
+    block_shape,
+    block_sizes,
+    cut,
+    fitting_size,
+    ordered,
+)
+from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.packing import pack_operand, packed_dimension
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import Axis, Tensor
 from tilewright.schedule import Stage
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Input, Operand
 
 _STREAMS = 8
@@ -23,18 +32,18 @@ class Tiling:
     With an `epilogue`, that stage takes the outer loops, and the reduction runs inside them.
     """
 
-    def __init__(self, nest: Nest, tile: Tile, epilogue: tuple[Stage, Sequence[int | None]] | None) -> None:
+    def __init__(self, nest: NestDraft, tile: Tile, epilogue: tuple[Stage, Sequence[int | None]] | None) -> None:
         self._nest, self._tile, self._epilogue = nest, tile, epilogue
         profile, vector_loop = nest.profile, tile.vector_loop
         self._panels = [x for x in profile.operands if x.uses(vector_loop) and not x.uses(tile.row_loop)]
-        rest = [n for n in range(profile.rank) if n != vector_loop]
+        rest = [n for n in profile.spatial if n != vector_loop]
         # Loops that change the panels, such as a batch, go outside those that reuse them.
-        self._batch = [
-            n for n in rest if n != tile.row_loop and (any(x.uses(n) for x in self._panels) or n in profile.pinned)
-        ]
+        changing = profile.pinned | {loop for loop in rest if any(read.uses(loop) for read in self._panels)}
+        self._batch = [loop for loop in rest if loop != tile.row_loop and loop in changing]
         self._rows = [n for n in rest if n not in self._batch]
         self._columns = [] if vector_loop is None else [vector_loop]
-        self._tiles = {n: size for n, size in ((tile.row_loop, tile.rows), (vector_loop, tile.width)) if n is not None}
+        sizes = {tile.row_loop: tile.rows, vector_loop: tile.width}
+        self._tiles = {loop: size for loop, size in sizes.items() if loop is not None}
 
     def apply(self) -> None:
         nest, stage = self._nest, self._nest.stage
@@ -48,14 +57,14 @@ class Tiling:
 
         if self._epilogue:
             self._cut_epilogue(blocks, outer, inner, in_rounds)
-            sizes = nest.block_extents if in_rounds else [self._tiles.get(n, 1) for n in range(nest.profile.rank)]
+            sizes = nest.block_extents if in_rounds else [self._tiles.get(n, 1) for n in nest.profile.spatial]
             levels = cut(stage, sizes, {n: sizes[n] for n in inner}, self._tiles)
         else:
             levels = cut(stage, nest.extents, blocks, self._tiles)
         rounds, steps = self._cut_reduction(reducing, depth)
-        within = ordered(levels.within, [self._tile.row_loop, self._tile.vector_loop])
+        within = ordered(levels.within, list(self._tiles))
         stage.reorder(*ordered(levels.blocks, outer), *rounds, *ordered(levels.tiles, inner), *steps, *within)
-        self._mark_tile(stage, levels)
+        _mark_tile(stage, levels, self._tile.row_loop, self._tile.vector_loop)
         innermost = self._unroll_steps(stage, steps)
         if not self._epilogue:
             nest.share_blocks(stage, ordered(levels.blocks, outer))
@@ -81,14 +90,15 @@ class Tiling:
         nest, loops = self._nest, self._nest.profile.reductions
         counts = [nest.extents[n] for n in loops]
         size = total = math.prod(counts)
-        reused = self._reuses_panels()
-        if self._panels and reused and not nest.profile.pinned and self._panel_bytes(total) > nest.target.l1_bytes // 2:
-            options = [n for n in block_sizes(counts) if self._panel_bytes(n) >= nest.target.l1_bytes // 8]
-            fitting = [n for n in options if self._panel_bytes(n) <= nest.target.l2_bytes // 3]
-            size = nest.pick("depth", options, max(fitting, default=options[0]))
-        elif self._is_streamed() and not reused and not nest.profile.pinned:
-            # Read once, so read in its own order: a few long rows at a time, not short pieces of them all.
-            size = nest.pick("depth", [*(n for n in block_sizes(counts) if 4 <= n <= 32), total], _STREAMS)
+        if self._panels and not nest.profile.pinned:
+            reused = self._reuses_panels()
+            if reused and self._panel_bytes(total) > nest.target.l1_bytes // 2:
+                options = [size for size in block_sizes(counts) if self._panel_bytes(size) >= nest.target.l1_bytes // 8]
+                fitting = [size for size in options if self._panel_bytes(size) <= nest.target.l2_bytes // 3]
+                size = nest.pick("depth", options, max(fitting, default=options[0]))
+            elif not reused and self._is_streamed():
+                # Read once, so read in its own order: a few long rows at a time, not short pieces of them all.
+                size = nest.pick("depth", [*(few for few in block_sizes(counts) if 4 <= few <= 32), total], _STREAMS)
         return dict(zip(loops, block_shape(counts, size), strict=True))
 
     def _blocks(self, depth: int) -> tuple[dict[int, int], bool]:
@@ -97,8 +107,7 @@ class Tiling:
         if not self._panels:
             return nest.row_blocks([*self._batch, *self._rows, *self._columns], self._tiles), False
         rows = [*self._batch, *self._rows]
-        counts = [-(-nest.extents[n] // self._tiles.get(n, 1)) for n in rows]
-        panels = -(-nest.extents[self._columns[0]] // self._tile.width)
+        *counts, panels = nest.tile_counts([*rows, *self._columns], self._tiles)
         # Constants that overflow L2 leave room there for the next block's, which are prefetched.
         streamed = sum(x.bytes for x in self._panels if x.constant) > nest.target.l2_bytes // 2
         fit = nest.target.l2_bytes / (4 if streamed else 2) / self._panel_bytes(depth)
@@ -110,58 +119,43 @@ class Tiling:
         panel_bytes = sum(x.bytes for x in self._panels) * (0.75 if all(x.constant for x in self._panels) else 4)
         by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
         default = fitting_size([panels], fit, nest.threads if by_columns else 1, batches)
-        columns = nest.pick(
-            "columns", block_sizes([panels]), panels if self._columns[0] in nest.producers.whole else default
-        )
-        column_blocks = -(-panels // columns)
+        default = panels if self._columns[0] in nest.producers.whole else default
+        columns = nest.pick("columns", block_sizes([panels]), default)
+        column_blocks = ceil_div(panels, columns)
 
-        most = per_batch if by_columns else max(per_batch * nest.target.l2_bytes / 4 / self._row_bytes(batches), 1)
-        size = fitting_size(
-            counts,
-            min(most, per_batch) if not nest.producers.bytes else self._most_rows(counts),
-            nest.threads,
-            column_blocks,
-        )
-        size = nest.pick("block", block_sizes(counts), size)
-        blocks = {n: count * self._tiles.get(n, 1) for n, count in zip(rows, block_shape(counts, size), strict=True)}
+        most: float = per_batch
+        if nest.producers.bytes:
+            most = math.prod(counts) * nest.target.l2_bytes / 8 / nest.producers.bytes
+        elif not by_columns:
+            most = min(max(per_batch * nest.target.l2_bytes / 4 / self._row_bytes(batches), 1), per_batch)
+        size = nest.pick("block", block_sizes(counts), fitting_size(counts, most, nest.threads, column_blocks))
+        blocks = block_extents([*rows, *self._columns], [*block_shape(counts, size), columns], self._tiles)
         columns_first = column_blocks > 1 and size < per_batch and nest.pick("columns_first", (False, True), by_columns)
-        return blocks | {self._columns[0]: columns * self._tile.width}, columns_first
+        return blocks, columns_first
 
     def _row_bytes(self, batches: int) -> float:
         profile = self._nest.profile
         return max(profile.output.bytes + sum(x.bytes for x in profile.operands if x not in self._panels), 1) / batches
 
-    def _most_rows(self, counts: Sequence[int]) -> float:
-        return math.prod(counts) * self._nest.target.l2_bytes / 8 / self._nest.producers.bytes
-
     def _cut_epilogue(self, blocks: dict[int, int], outer: list[int], inner: list[int], in_rounds: bool) -> None:
         assert self._epilogue
-        nest, (epilogue, matches) = self._nest, self._epilogue
-        theirs = {n: match for n, match in enumerate(matches) if match is not None}
-        units = [loop for n, loop in enumerate(epilogue.leaf_iter_vars) if n not in theirs.values()]
-        extents = {theirs[n]: nest.extents[n] for n in theirs}
-        tiles = {n: blocks[n] for n in self._columns} if in_rounds else self._tiles
-        found = cut(epilogue, extents, {theirs[n]: blocks[n] for n in theirs}, {theirs[n]: tiles[n] for n in tiles})
-        levels = Levels(
-            *(
-                {n: level[m] for n, m in theirs.items() if m in level}
-                for level in (found.blocks, found.tiles, found.within)
-            )
-        )
-        block_loops, tile_loops = [*units, *ordered(levels.blocks, outer)], ordered(levels.tiles, inner)
-        epilogue.reorder(
-            *block_loops, *tile_loops, *ordered(levels.within, [self._tile.row_loop, self._tile.vector_loop])
-        )
-        self._mark_tile(epilogue, levels)
+        nest, tile, (epilogue, matches) = self._nest, self._tile, self._epilogue
+        theirs = {loop: match for loop, match in enumerate(matches) if match is not None}
+        units = [axis for loop, axis in enumerate(epilogue.leaf_iter_vars) if loop not in theirs.values()]
+
+        def renumbered(sizes: Mapping[int, int]) -> dict[int, int]:
+            return {match: sizes[loop] for loop, match in theirs.items() if loop in sizes}
+
+        tiles = {loop: blocks[loop] for loop in self._columns} if in_rounds else self._tiles
+        levels = cut(epilogue, renumbered(dict(enumerate(nest.extents))), renumbered(blocks), renumbered(tiles))
+        block_loops = [*units, *ordered(levels.blocks, map(theirs.get, outer))]
+        tile_loops = ordered(levels.tiles, map(theirs.get, inner))
+        rows, vectors = (None if loop is None else matches[loop] for loop in (tile.row_loop, tile.vector_loop))
+        epilogue.reorder(*block_loops, *tile_loops, *ordered(levels.within, [rows, vectors]))
+        _mark_tile(epilogue, levels, rows, vectors)
         nest.share_blocks(epilogue, block_loops)
         assert nest.block_loop is not None
         nest.stage.compute_at(epilogue, nest.block_loop if in_rounds or not tile_loops else tile_loops[-1])
-
-    def _mark_tile(self, stage: Stage, levels: Levels) -> None:
-        if self._tile.row_loop in levels.within:
-            stage.unroll(levels.within[self._tile.row_loop])
-        if self._tile.vector_loop in levels.within:
-            stage.vectorize(levels.within[self._tile.vector_loop])
 
     def _cut_reduction(self, loops: Sequence[Axis], depth: dict[int, int]) -> tuple[list[Axis], list[Axis]]:
         rounds: list[Axis] = []
@@ -183,7 +177,7 @@ class Tiling:
         if not steps or self._nest.profile.pinned:
             return None
         updates = self._tile.rows * self._tile.vectors
-        options = [n for n in _UNROLLS if n == 1 or n * updates <= _MAX_UNROLLED_UPDATES]
+        options = [count for count in _UNROLLS if count == 1 or count * updates <= _MAX_UNROLLED_UPDATES]
         last, operands = self._nest.profile.reductions[-1], self._nest.profile.operands
         # A window's taps overlap between rows, and uneven subscripts become constants.
         whole = steps[-1].extent.hi < 8 or any(x.strides[last] is None for x in operands)
@@ -208,32 +202,13 @@ class Tiling:
         if (dimension := packed_dimension(nest.profile, each, loop, width, nest.extents)) is None:
             return
         contiguous = all(x.strides[loop] in (0, 1) for x in each.operands)
-        if operand.constant:
-            place = nest.pick(
-                f"pack{position}",
-                ("root", "nowhere") if contiguous and operand.bytes <= nest.target.l2_bytes else ("root",),
-            )
-        elif not in_lanes:
-            place = nest.pick(f"pack{position}", ("nowhere", "block", "root"))
-        else:
-            unused = [n for n in range(nest.profile.rank) if not operand.uses(n)]
-            reuse = math.prod(nest.block_extents[n] for n in unused)
-            repeats = math.prod(nest.profile.extents[n] for n in unused) / reuse
-            size = (
-                math.prod(nest.profile.region(operand, nest.extents))
-                * operand.element_bytes
-                / math.prod(nest.extents[n] for n in self._batch)
-            )
-            as_it_is = contiguous and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * tile.rows)
-            default = "nowhere" if as_it_is else "block" if repeats <= 2 or reuse >= 256 else "root"
-            place = nest.pick(f"pack{position}", ("block", "root", "nowhere"), default)
-        if place == "nowhere":
+        if (place := self._place_copy(f"pack{position}", operand, contiguous)) == "nowhere":
             return
         copy = pack_operand(nest.schedule, nest.stage, nest.profile, each, dimension, width)
         *loops, within = copy.leaf_iter_vars
         if contiguous and not operand.constant:  # Read the source in its own order.
-            panels = next(x for x in loops if copy.origins[x] == copy.origins[within])
-            loops = [*(x for x in loops if x is not panels), panels]
+            panels = next(axis for axis in loops if copy.origins[axis] == copy.origins[within])
+            loops = [*(axis for axis in loops if axis is not panels), panels]
             copy.reorder(*loops)
         copy.vectorize(within)
         if place == "block":
@@ -244,6 +219,23 @@ class Tiling:
                 copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
         if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 2:
             self._prefetch(position, copy.tensor, steps)
+
+    def _place_copy(self, name: str, operand: Operand, contiguous: bool) -> str:
+        """Where an operand is packed: once at the "root", in each "block", or "nowhere"."""
+        nest, profile = self._nest, self._nest.profile
+        if operand.constant:
+            can_stay = contiguous and operand.bytes <= nest.target.l2_bytes
+            return nest.pick(name, ("root", "nowhere") if can_stay else ("root",))
+        if not operand.uses(self._tile.vector_loop):
+            return nest.pick(name, ("nowhere", "block", "root"))
+        unused = [loop for loop in profile.spatial if not operand.uses(loop)]
+        reuse = math.prod(nest.block_extents[loop] for loop in unused)
+        repeats = math.prod(profile.extents[loop] for loop in unused) / reuse
+        batches = math.prod(nest.extents[loop] for loop in self._batch)
+        size = math.prod(profile.region(operand, nest.extents)) * operand.element_bytes / batches
+        as_it_is = contiguous and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * self._tile.rows)
+        default = "nowhere" if as_it_is else "block" if repeats <= 2 or reuse >= 256 else "root"
+        return nest.pick(name, ("block", "root", "nowhere"), default)
 
     def _rows_collide(self, operand: Operand) -> bool:
         """Whether a tile's rows of a large operand lie pages apart, and enough tiles read them to repay a copy."""
@@ -261,3 +253,10 @@ class Tiling:
             (self._epilogue[0] if self._epilogue else nest.stage).prefetch(weights, nest.block_loop, 1)
         elif how == "steps":
             nest.stage.prefetch(weights, steps, 16)
+
+
+def _mark_tile(stage: Stage, levels: Levels, row_loop: int | None, vector_loop: int | None) -> None:
+    if row_loop in levels.within:
+        stage.unroll(levels.within[row_loop])
+    if vector_loop in levels.within:
+        stage.vectorize(levels.within[vector_loop])

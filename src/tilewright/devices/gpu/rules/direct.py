@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tilewright.devices.gpu.rules.site import (
     VECTOR_BYTES,
     Site,
-    long_loops,
     next_power_of_two,
     powers_of_two,
-    results,
     saturating_threads,
     split,
-    terms,
+    split_each,
     unroll,
     vector_widths,
 )
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Operand, Profile
 
 _MAX_HELD = 160  # Elements of one stage in a thread's registers.
@@ -26,33 +26,41 @@ _MAX_UNROLLED = 2048
 _UNROLL_STEPS = (16, 64, 256, 1024)
 
 
+class _Member(NamedTuple):
+    """A reduction of which each element is needed by just one thread."""
+
+    profile: Profile
+    reader: Profile
+    read: Operand
+
+
 def schedule_direct(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[Profile]:
     """Returns the producers that it took in."""
     host = site.host
     members = [] if host.in_scan else _members(site, wants_own_launch)
-    regular = not host.in_scan and not any(each.pinned for each in (host, *(member for member, _, _ in members)))
+    producers = [member.profile for member in members]
+    regular = not host.in_scan and not any(profile.pinned for profile in (host, *producers))
     if regular and (host.reduces or members):
         _schedule_tiles(site, members)
     else:
         thread = _schedule_flat(site, vectors=not host.reduces and not members)
-        for member, _, _ in members:
-            site.stage(member).compute_at(site.stage(host), thread)
-    return [member for member, _, _ in members]
+        for producer in producers:
+            site.stage(producer).compute_at(site.stage(host), thread)
+    return producers
 
 
-def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[tuple[Profile, Profile, Operand]]:
-    """(reduction, reader, read) for the reductions of which each element is needed by just one thread."""
+def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[_Member]:
     found, pending = [], [(site.host, 1)]
     while pending:
         reader, held = pending.pop()
-        loops = {reader.variables[n] for n in long_loops(reader, range(len(reader.extents)))}
-        if not 0 < (held := held * terms(reader)) <= _MAX_FUSED_TERMS or reader.pinned:
+        loops = {reader.variables[n] for n in reader.long(range(len(reader.extents)))}
+        if not 0 < (held := held * reader.terms) <= _MAX_FUSED_TERMS or reader.pinned:
             continue
         for producer, read in site.producers(reader):
             varying = [subscript for subscript in read.subscripts if subscript.lo < subscript.hi]
             once = len(site.readers[producer.number]) == 1 and len(varying) == len(loops) and set(varying) == loops
             if once and producer.reduces and not wants_own_launch(producer):
-                found.append((producer, reader, read))
+                found.append(_Member(producer, reader, read))
                 pending.append((producer, held))
     return found
 
@@ -67,19 +75,19 @@ def _pick_threads(site: Site, count: int) -> int:
 def _schedule_flat(site: Site, vectors: bool) -> Axis:
     """Neighbouring threads take neighbouring results. Returns the loop over threads."""
     host, stage = site.host, site.stage(site.host)
-    count, lanes, repeats = results(host), 1, 1
+    count, lanes, repeats = host.results, 1, 1
     if vectors:
         widest = max(operand.element_bytes for operand in (host.output, *host.operands))
-        innermost = long_loops(host, range(host.rank))[-1:]
+        innermost = host.long(host.spatial)[-1:]
         along = all(x.strides[n] in (0, 1) for x in host.operands for n in innermost)
         same = all(x.strides == host.output.strides for x in host.operands)
-        aligned = (
-            vector_widths(host.extents[innermost[0]], widest)[-1] if innermost and not same else VECTOR_BYTES // widest
-        )
+        aligned = VECTOR_BYTES // widest
+        if innermost and not same:
+            aligned = vector_widths(host.extents[innermost[0]], widest)[-1]
         plenty = count >= 4 * saturating_threads(site.device)
         lanes = site.pick("lanes", powers_of_two(VECTOR_BYTES // widest), aligned if along and plenty else 1)
         repeats = site.pick("repeats", (1, 2, 4))
-    threads = _pick_threads(site, -(-count // lanes))
+    threads = _pick_threads(site, ceil_div(count, lanes))
     flat = stage.fuse(*stage.leaf_iter_vars[: host.rank])
     block, repeat, thread, lane = split(stage, flat, repeats, threads, lanes)
     stage.bind(block, "blockIdx.x")
@@ -89,20 +97,19 @@ def _schedule_flat(site: Site, vectors: bool) -> Axis:
     return thread
 
 
-def _schedule_tiles(site: Site, members: Sequence[tuple[Profile, Profile, Operand]]) -> None:
+def _schedule_tiles(site: Site, members: Sequence[_Member]) -> None:
     """Each thread takes a small tile, so that it reads what neighbouring results have in common just once."""
     host, stage = site.host, site.stage(site.host)
-    tile = _pick_tile(site, members)
+    tile = _pick_tile(site, [member.profile for member in members])
     working = [(host, site.write_locally(host), [*tile, *host.extents[host.rank :]])] if host.reduces else []
     extents = {host: [*tile, *host.extents[host.rank :]]}
     for member, reader, read in members:
         extents[member] = [*reader.region(read, extents[reader]), *member.extents[member.rank :]]
         working.append((member, site.stage(member), extents[member]))
 
-    pairs = [stage.split(loop, size) for loop, size in zip(list(stage.leaf_iter_vars), tile, strict=True)]
-    outer, inner = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    outer, inner = split_each(stage, list(stage.leaf_iter_vars), tile)
     stage.reorder(*outer, *inner)
-    block, thread = stage.split(stage.fuse(*outer), _pick_threads(site, results(host) // math.prod(tile)))
+    block, thread = stage.split(stage.fuse(*outer), _pick_threads(site, host.results // math.prod(tile)))
     stage.bind(block, "blockIdx.x")
     stage.bind(thread, "threadIdx.x")
     _in_registers(stage, inner, tile)
@@ -119,21 +126,18 @@ def _schedule_tiles(site: Site, members: Sequence[tuple[Profile, Profile, Operan
             _unroll_reduction(work, reducing, steps // math.prod(sizes[: profile.rank]))
 
 
-def _pick_tile(site: Site, members: Sequence[tuple[Profile, Profile, Operand]]) -> list[int]:
+def _pick_tile(site: Site, producers: Sequence[Profile]) -> list[int]:
     """Vector lanes along the innermost loop, and rows along the next."""
     host, tile = site.host, [1] * site.host.rank
     # A producer that is read under a guard may be smaller than the host, and still takes a register for each result.
-    room = _MAX_HELD // max([1, *(results(member) // results(host) for member, _, _ in members)])
-    spare = results(host) // saturating_threads(site.device)
-    reductions = [profile for profile in (host, *(member for member, _, _ in members)) if profile.reduces]
-    overlap = any(math.prod(x.shape) < results(each) * terms(each) for each in reductions for x in each.operands)
-    for name, loop in zip(("lanes", "rows"), reversed(long_loops(host, range(host.rank))), strict=False):
+    room = _MAX_HELD // max([1, *(producer.results // host.results for producer in producers)])
+    spare = host.results // saturating_threads(site.device)
+    reductions = [profile for profile in (host, *producers) if profile.reduces]
+    overlap = any(math.prod(x.shape) < each.results * each.terms for each in reductions for x in each.operands)
+    for name, loop in zip(("lanes", "rows"), reversed(host.long(host.spatial)), strict=False):
         extent = host.extents[loop]
-        sizes = (
-            vector_widths(extent, max(host.output.element_bytes, 4))
-            if name == "lanes"
-            else powers_of_two(min(extent, 8))
-        )
+        widths = vector_widths(extent, max(host.output.element_bytes, 4))
+        sizes = widths if name == "lanes" else powers_of_two(min(extent, 8))
         sizes = [size for size in sizes if size <= max(room, 1)]
         tile[loop] = site.pick(name, sizes, max(min(spare, 4), 1) if overlap else 1)
         room, spare = room // tile[loop], spare // tile[loop]
@@ -162,17 +166,18 @@ def _hold_windows(site: Site, profile: Profile, work: Stage, sizes: Sequence[int
     held, reducing = False, set(profile.variables[profile.rank :])
 
     def slides(operand: Operand) -> bool:
-        mixed = any(x.vars & reducing and x.vars - reducing for x in operand.subscripts)
+        mixed = any(place.vars & reducing and place.vars - reducing for place in operand.subscripts)
         small = math.prod(profile.region(operand, sizes)) <= min(_MAX_HELD, math.prod(sizes) // 2)
         return mixed and small and not any(subscript.reads_data for subscript in operand.subscripts)
 
     for number, each in enumerate(profile.inputs if math.prod(sizes) <= _MAX_UNROLLED else ()):
         # An inlined stage that only rearranges its input may hide the windows.
-        operand = next(filter(slides, [each.direct, *each.operands[: len(each.operands) == 1]]), None)
+        reads = [each.direct, *each.operands] if len(each.operands) == 1 else [each.direct]
+        operand = next(filter(slides, reads), None)
         alone = operand and each.read_once and sum(x.source == operand.source for x in profile.operands) <= 1
-        readers = site.naming(site.tensor(operand), [work]) if operand and alone else []
+        readers = site.naming(operand.tensor_in(site.schedule), [work]) if operand and alone else []
         if operand and readers and site.pick(f"window{profile.number}.{number}", (True, False)):
-            patch = site.schedule[site.schedule.cache_read(site.tensor(operand), "local", readers)]
+            patch = site.schedule[site.schedule.cache_read(operand.tensor_in(site.schedule), "local", readers)]
             patch.compute_at(site.stage(site.host), thread)
             unroll(patch, list(patch.leaf_iter_vars))
             held = True

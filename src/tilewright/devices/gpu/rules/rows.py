@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from tilewright.devices.gpu.rules.site import (
     Site,
-    long_loops,
     next_power_of_two,
     powers_of_two,
     saturating_threads,
@@ -20,6 +19,7 @@ from tilewright.devices.gpu.rules.site import (
 from tilewright.devices.gpu.rules.tiled import has_reuse
 from tilewright.ir import Axis, Expr
 from tilewright.schedule import Stage
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Operand, Profile
 
 _MAX_HELD = 32  # Elements of one row in a thread's registers.
@@ -30,7 +30,7 @@ Loops = tuple[int, ...]
 
 
 def _columns(profile: Profile, rows: Loops) -> list[int]:
-    return [loop for loop in long_loops(profile, range(len(profile.extents))) if loop not in rows]
+    return [loop for loop in profile.long(range(len(profile.extents))) if loop not in rows]
 
 
 def _width(profile: Profile, rows: Loops) -> int:
@@ -43,19 +43,23 @@ def _can_share(profile: Profile) -> bool:
 
 def _positions(reader: Profile, loops: Sequence[int], read: Operand) -> Loops | None:
     """The dimension that each loop is the whole subscript of."""
-    dimensions: dict[Expr, int] = {subscript: n for n, subscript in enumerate(read.subscripts)}
+    dimensions: dict[Expr, int] = {subscript: place for place, subscript in enumerate(read.subscripts)}
     found = tuple(dimensions.get(reader.variables[loop], -1) for loop in loops)
-    return (
-        found if all(n >= 0 and read.shape[n] == reader.extents[x] for n, x in zip(found, loops, strict=True)) else None
-    )
+    if -1 in found or [read.shape[place] for place in found] != [reader.extents[loop] for loop in loops]:
+        return None
+    return found
+
+
+def _rows_and_columns(reader: Profile, rows: Loops, read: Operand) -> tuple[Loops | None, Loops | None]:
+    return _positions(reader, rows, read), _positions(reader, _columns(reader, rows), read)
 
 
 def _reads_whole_row(reader: Profile, rows: Loops, read: Operand) -> bool:
     """Whether each thread reads just its own columns of its own row."""
-    own_rows, columns = (_positions(reader, loops, read) for loops in (rows, _columns(reader, rows)))
+    own_rows, columns = _rows_and_columns(reader, rows, read)
     if own_rows is None or columns is None:
         return False
-    return list(columns) == [n for n, size in enumerate(read.shape) if size > 1 and n not in own_rows]
+    return list(columns) == [place for place, size in enumerate(read.shape) if size > 1 and place not in own_rows]
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ def find_team(site: Site) -> Team | None:
     host = site.host
     if not _can_share(host):
         return None
-    spatial = long_loops(host, range(host.rank))
+    spatial = host.long(host.spatial)
     reads = [] if host.reduces else [read for _, read in site.producers(host)]
     candidates = {tuple(loop for loop in spatial if read.uses(loop)) for read in reads} | {tuple(spatial)}
     for loops in sorted(candidates, key=lambda loops: (len(loops), loops)):
@@ -95,7 +99,9 @@ def _gather(site: Site, host_rows: Loops) -> dict[Profile, Loops]:
     while pending and len(rows) < _MAX_MEMBERS:
         producer = pending.pop(0)
         reads = site.readers[producer.number]
-        if producer in rows or not _can_share(producer) or has_reuse(producer) or any(r not in rows for r, _ in reads):
+        if producer in rows or not _can_share(producer) or has_reuse(producer):
+            continue
+        if any(reader not in rows for reader, _ in reads):
             continue
         own, *others = {_positions(reader, rows[reader], read) for reader, read in reads}
         if own is None or others:
@@ -150,7 +156,7 @@ def schedule_rows(site: Site, team: Team) -> list[Profile]:
         stage.compute_at(host, row)
         share(stage, [stage.leaf_iter_vars[n] for n in _columns(member, team.rows[member])])
     for read, dimensions, readers in inputs:
-        copy = site.schedule[site.schedule.cache_read(site.tensor(read), "local", readers)]
+        copy = site.schedule[site.schedule.cache_read(read.tensor_in(site.schedule), "local", readers)]
         copy.compute_at(host, row)
         share(copy, [copy.leaf_iter_vars[n] for n in dimensions])
     return team.members
@@ -164,8 +170,8 @@ def _pick_shape(site: Site, team: Team, must_fit: bool) -> tuple[int, int, int]:
         widest = max(operand.element_bytes for each in team.rows for operand in each.operands or (each.output,))
         widths = vector_widths(math.gcd(*last), max(min(widest, 8), 4))
         lanes = site.pick("lanes", widths, widths[-1])
-    steps = next_power_of_two(-(-team.width // lanes))
-    least = next_power_of_two(-(-team.width // _MAX_HELD)) if must_fit else 1
+    steps = next_power_of_two(ceil_div(team.width, lanes))
+    least = next_power_of_two(ceil_div(team.width, _MAX_HELD)) if must_fit else 1
     most = max(min(steps, device.max_threads), least)
     size = max(min(steps, device.warp_size), steps // 4) if team.along else 1
     while size < (256 if team.along else 32) and team.count * size < saturating_threads(device):
@@ -183,13 +189,11 @@ def _inputs_read_again(site: Site, team: Team) -> list[tuple[Operand, Loops, lis
             uses.setdefault((read.source, read.output), []).append((profile, read))
     found, numbers = [], {profile.number for profile in team.rows}
     for (source, _), reads in uses.items():
-        places = {
-            (_positions(x, team.rows[x], read), _positions(x, _columns(x, team.rows[x]), read)) for x, read in reads
-        }
+        places = {_rows_and_columns(reader, team.rows[reader], read) for reader, read in reads}
         whole = all(_reads_whole_row(reader, team.rows[reader], read) for reader, read in reads)
         if source in numbers or len(reads) < 2 or len(places) > 1 or not whole or not (columns := places.pop()[1]):
             continue
-        tensor = site.tensor(reads[0][1])
-        readers = site.naming(tensor, [site.stage(profile) for profile in team.rows])
-        found += [(reads[0][1], columns, readers)] if readers else []
+        _, read = reads[0]
+        if readers := site.naming(read.tensor_in(site.schedule), [site.stage(profile) for profile in team.rows]):
+            found.append((read, columns, readers))
     return found[:2]

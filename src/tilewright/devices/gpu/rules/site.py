@@ -1,19 +1,15 @@
 """What the GPU sketches share: the stages' profiles, and small moves on loops."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tilewright.ir import Axis, Op, Tensor, index
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule, Stage
-from tilewright.space.choices import Choices
+from tilewright.space.choices import Choices, Option
 from tilewright.space.profile import Operand, Profile
 
 VECTOR_BYTES = 16
-
-Option = TypeVar("Option")
 
 
 @dataclass(frozen=True)
@@ -33,9 +29,6 @@ class Site:
 
     def stage(self, profile: Profile) -> Stage:
         return self.schedule.numbered(profile.number)
-
-    def tensor(self, operand: Operand) -> Tensor:
-        return self.schedule.numbered(operand.source).origin_op.output(operand.output)
 
     def producers(self, profile: Profile) -> list[tuple[Profile, Operand]]:
         """The movable stages that `profile` reads."""
@@ -61,24 +54,12 @@ def saturating_threads(device: GpuLimits) -> int:
     return device.multiprocessors * device.resident_threads // 2
 
 
-def results(profile: Profile) -> int:
-    return math.prod(profile.extents[: profile.rank])
-
-
-def terms(profile: Profile) -> int:
-    return math.prod(profile.extents[profile.rank :])
-
-
-def long_loops(profile: Profile, loops: range) -> list[int]:
-    return [loop for loop in loops if profile.extents[loop] > 1]
-
-
 def is_affine(operand: Operand) -> bool:
     return all(term.op is Op.VAR for subscript in operand.subscripts for term in index.terms_of(subscript)[0])
 
 
 def powers_of_two(most: int, least: int = 1) -> list[int]:
-    return [1 << n for n in range(most.bit_length()) if 1 << n >= least]
+    return [2**power for power in range(most.bit_length()) if 2**power >= least]
 
 
 def next_power_of_two(count: int) -> int:
@@ -97,6 +78,12 @@ def split(stage: Stage, loop: Axis, *lengths: int) -> list[Axis]:
         loop, inner = stage.split(loop, length)
         parts.insert(0, inner)
     return [loop, *parts]
+
+
+def split_each(stage: Stage, loops: Sequence[Axis], lengths: Sequence[int]) -> tuple[list[Axis], list[Axis]]:
+    """The outer parts, and the inner ones."""
+    pairs = [stage.split(loop, length) for loop, length in zip(loops, lengths, strict=True)]
+    return [outer for outer, _ in pairs], [inner for _, inner in pairs]
 
 
 def unroll(stage: Stage, loops: Sequence[Axis]) -> None:

@@ -5,19 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from cachetools import LRUCache
+
 from tilewright.devices.gpu.rules.direct import schedule_direct
 from tilewright.devices.gpu.rules.rows import find_team, prefers_team, schedule_rows
-from tilewright.devices.gpu.rules.site import Site, powers_of_two, results, saturating_threads, terms
+from tilewright.devices.gpu.rules.site import Site, powers_of_two, saturating_threads
 from tilewright.devices.gpu.rules.tiled import find_product, has_reuse, schedule_tiled
-from tilewright.ir import Expr, Op, ScanOp, UpdateOp
+from tilewright.ir import Expr, Op
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.machine import GpuLimits
-from tilewright.schedule import Schedule, Stage, Step
+from tilewright.schedule import Schedule, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
-from tilewright.space.operations import arithmetic_cost
-from tilewright.space.profile import Profile, profile_stages, readers_of
+from tilewright.space.operations import arithmetic_cost, ceil_div
+from tilewright.space.profile import Profile, needed_whole, profile_stages, readers_of
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
 from tilewright.task import Task
@@ -28,7 +30,7 @@ _MAX_CACHED = 64
 class GpuSpace:
     def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
         self._task, self._rules = task, rules
-        self._profiles: dict[tuple[Step, ...], dict[int, Profile]] = {}
+        self._profiles: LRUCache[tuple[Step, ...], dict[int, Profile]] = LRUCache(_MAX_CACHED)
 
     def __call__(self, choices: Choices) -> Schedule:
         schedule, device = self._task.schedule(), self._task.target.gpu
@@ -41,9 +43,9 @@ class GpuSpace:
             if profile.number not in taken:
                 _cut_long_reduction(schedule, profile, device, choices)
         profiles = self._profile(schedule)
-        readers, movable = readers_of(profiles), _movable(schedule, profiles) - taken
+        readers, movable = readers_of(profiles), _movable(profiles) - needed_whole(schedule) - taken
         for host in profiles.values():
-            if host.number not in taken and results(host):
+            if host.number not in taken and host.results:
                 movable.discard(host.number)
                 site = Site(schedule, choices, device, profiles, readers, movable, host)
                 taken.update(member.number for member in _schedule_launch(site))
@@ -51,8 +53,6 @@ class GpuSpace:
 
     def _profile(self, schedule: Schedule) -> dict[int, Profile]:
         if (steps := schedule.steps) not in self._profiles:
-            if len(self._profiles) >= _MAX_CACHED:
-                self._profiles.clear()
             self._profiles[steps] = profile_stages(schedule, self._task.constant_tensors)
         return self._profiles[steps]
 
@@ -83,46 +83,28 @@ def _schedule_launch(site: Site) -> Sequence[Profile]:
 
 def _cut_long_reduction(schedule: Schedule, profile: Profile, device: GpuLimits, choices: Choices) -> None:
     """Where there are too few results to fill the device, a first launch makes partial ones."""
-    if not profile.reorderable or profile.pinned or profile.in_scan or not results(profile):
+    if not profile.reorderable or profile.pinned or profile.in_scan or not profile.results:
         return
     longest = max(profile.reductions, key=lambda loop: profile.extents[loop], default=None)
     if longest is None:
         return
     if has_reuse(profile):
-        threads, least_share = results(profile) // 32, 96  # A thread's tile holds about that many results.
+        threads, least_share = profile.results // 32, 96  # A thread's tile holds about that many results.
     else:
-        across = any(
-            x.strides[loop] == 1
-            for x in profile.operands
-            for loop in range(profile.rank)
-            if profile.extents[loop] > 1 and x.uses(longest)
-        )
-        threads, least_share = results(profile) * (32 if across else 512), 256 if across else 8192
-    most = min(terms(profile) * 4 // least_share, profile.extents[longest] // 2, 1024)
+        summed = [read for read in profile.operands if read.uses(longest)]
+        across = any(read.strides[loop] == 1 for read in summed for loop in profile.long(profile.spatial))
+        threads, least_share = profile.results * (32 if across else 512), 256 if across else 8192
+    most = min(profile.terms * 4 // least_share, profile.extents[longest] // 2, 1024)
     if most < 2 or threads >= 2 * saturating_threads(device):
         return
-    usual = max(min(saturating_threads(device) // max(threads, 1), terms(profile) // least_share), 1)
+    usual = max(min(saturating_threads(device) // max(threads, 1), profile.terms // least_share), 1)
     if (parts := choices.pick(f"{profile.number}.parts", powers_of_two(most), usual)) > 1:
         stage, extent = schedule.numbered(profile.number), profile.extents[longest]
-        whole_vectors = math.gcd(16, 1 << (extent // parts).bit_length() - 1)
-        share = -(-extent // (parts * whole_vectors)) * whole_vectors
+        whole_vectors = math.gcd(16, 2 ** ((extent // parts).bit_length() - 1))
+        share = ceil_div(extent, parts * whole_vectors) * whole_vectors
         schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], share)[0])
 
 
-def _movable(schedule: Schedule, profiles: Mapping[int, Profile]) -> set[int]:
-    fixed = {schedule[op] for op in schedule.outputs} | _read_whole(schedule)
-    return {
-        number
-        for number, profile in profiles.items()
-        if schedule.numbered(number) not in fixed
-        and not (profile.in_scan or profile.output.constant)
-        and all(profile.extents)
-    }
-
-
-def _read_whole(schedule: Schedule) -> set[Stage]:
-    found: set[Stage] = set()
-    for stage in reversed(schedule.stages):
-        if isinstance(stage.op, ScanOp | UpdateOp) or (stage.inlined and stage in found):
-            found.update(schedule[tensor] for tensor in stage.inputs)
-    return found
+def _movable(profiles: Mapping[int, Profile]) -> set[int]:
+    running = (profile for profile in profiles.values() if all(profile.extents) and not profile.output.constant)
+    return {profile.number for profile in running if not profile.in_scan}

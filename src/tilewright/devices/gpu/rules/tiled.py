@@ -12,10 +12,9 @@ from tilewright.devices.gpu.rules.site import (
     VECTOR_BYTES,
     Site,
     is_affine,
-    long_loops,
-    results,
+    powers_of_two,
     split,
-    terms,
+    split_each,
     unroll,
     vector_widths,
 )
@@ -23,6 +22,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import Axis
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Stage
+from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Operand, Profile, matching_loops
 
 _MAX_UNROLLED = 1024  # Updates in one step's straight code.
@@ -51,8 +51,8 @@ class Cut(NamedTuple):
 
 def _sides(work: Profile) -> list[list[int]]:
     """The spatial loops along which one large operand stands still, and those along which another does."""
-    moving = [x for x in work.operands if any(x.uses(loop) for loop in long_loops(work, work.reductions))]
-    still = [[loop for loop in long_loops(work, range(work.rank)) if not x.uses(loop)] for x in moving]
+    moving = [x for x in work.operands if any(x.uses(loop) for loop in work.long(work.reductions))]
+    still = [[loop for loop in work.long(work.spatial) if not x.uses(loop)] for x in moving]
     still.sort(key=lambda loops: -math.prod(work.extents[loop] for loop in loops))
     other = next((loops for loops in still[1:] if loops and set(loops).isdisjoint(still[0])), None)
     return sorted([still[0], other], key=max) if other else []
@@ -60,7 +60,7 @@ def _sides(work: Profile) -> list[list[int]]:
 
 def has_reuse(work: Profile) -> bool:
     """Whether sharing operands between threads can pay."""
-    if not work.reduces or work.pinned or work.in_scan or terms(work) < 16:
+    if not work.reduces or work.pinned or work.in_scan or work.terms < 16:
         return False
     sides = _sides(work)
     return bool(sides) and all(math.prod(work.extents[loop] for loop in side) >= 8 for side in sides)
@@ -69,7 +69,7 @@ def has_reuse(work: Profile) -> bool:
 def find_product(site: Site) -> tuple[Profile, Sequence[int | None]] | None:
     """The host itself, or a reduction that only it reads, element by element; with the host's loop for each of its."""
     if site.host.reduces:
-        return (site.host, range(site.host.rank)) if has_reuse(site.host) else None
+        return (site.host, site.host.spatial) if has_reuse(site.host) else None
     found = [
         (work, matches)
         for work, read in site.producers(site.host)
@@ -77,12 +77,12 @@ def find_product(site: Site) -> tuple[Profile, Sequence[int | None]] | None:
         and len(site.readers[work.number]) == 1
         and (matches := matching_loops(site.host, read, work))
     ]
-    return max(found, key=lambda pair: results(pair[0]) * terms(pair[0]), default=None)
+    return max(found, key=lambda pair: pair[0].results * pair[0].terms, default=None)
 
 
 def _fit(extent: int, most: int) -> int:
     """A length up to `most` that is long and leaves little of the last part empty."""
-    return max(range(1, min(most, extent) + 1), key=lambda n: n * (extent / (-(-extent // n) * n)) ** 4)
+    return max(range(1, min(most, extent) + 1), key=lambda size: size * (extent / (ceil_div(extent, size) * size)) ** 4)
 
 
 def _fill(work: Profile, side: Sequence[int], threads: int, share: int) -> dict[int, Cut]:
@@ -92,8 +92,9 @@ def _fill(work: Profile, side: Sequence[int], threads: int, share: int) -> dict[
         run = vector_widths(extent, VECTOR_BYTES // min(share, 4))[-1] if extent < 16 * share else min(share, 4)
         run = extent if run == 1 and extent <= share else run
         run = run if loop == side[-1] else 1
-        across = min(threads, -(-extent // run)) if extent >= 4 * threads * run else _fit(-(-extent // run), threads)
-        cuts[loop] = Cut(_fit(-(-extent // (run * across)), share // run), across, run)
+        runs = ceil_div(extent, run)
+        across = min(threads, runs) if extent >= 4 * threads * run else _fit(runs, threads)
+        cuts[loop] = Cut(_fit(ceil_div(runs, across), share // run), across, run)
         threads, share = threads // across, share // (run * cuts[loop].pieces)
         share = 1 << (share.bit_length() - 1)
     return cuts
@@ -104,24 +105,28 @@ def _usual_cuts(work: Profile, device: GpuLimits) -> list[Cut]:
     slow, fast = _sides(work)
 
     def cycles(cuts: Sequence[Cut]) -> float:
-        blocks = math.prod(-(-extent // cut.size) for extent, cut in zip(work.extents, cuts, strict=False))
+        blocks = math.prod(ceil_div(extent, cut.size) for extent, cut in zip(work.extents, cuts, strict=False))
         shares = [math.prod(cuts[loop].pieces * cuts[loop].run for loop in side) for side in (slow, fast)]
         edges = sum(math.prod(cuts[loop].size for loop in side) for side in (slow, fast))
-        warps = -(-math.prod(cut.threads for cut in cuts) // device.warp_size)
+        warps = ceil_div(math.prod(cut.threads for cut in cuts), device.warp_size)
         step = max(math.prod(shares), 4 * sum(shares)) + sum(shares) + 2 + edges / warps / 2
-        return max(-(-blocks // device.multiprocessors) * warps, 8) * step
+        return max(ceil_div(blocks, device.multiprocessors) * warps, 8) * step
 
     def cuts_for(shape: tuple[int, int, int, int]) -> list[Cut]:
         chosen = _fill(work, slow, *shape[:2]) | _fill(work, fast, *shape[2:])
-        return [chosen.get(loop, Cut()) for loop in range(work.rank)]
+        return [chosen.get(loop, Cut()) for loop in work.spatial]
 
-    most = _MAX_ACCUMULATORS * 2 // work.output.element_bytes
-    shapes = [x for x in _SHAPES if x[0] * x[2] <= device.max_threads and x[1] * x[3] <= most] or [(1, 1, 1, 1)]
+    def fits(shape: tuple[int, int, int, int]) -> bool:
+        threads, results = math.prod(shape[::2]), math.prod(shape[1::2])
+        return threads <= device.max_threads and results * work.output.element_bytes <= 2 * _MAX_ACCUMULATORS
+
+    shapes = list(filter(fits, _SHAPES)) or [(1, 1, 1, 1)]
     return min(map(cuts_for, shapes), key=cycles)
 
 
 def _lengths(extent: int, most: int, usual: int) -> list[int]:
-    return sorted({usual} | {n for n in range(1, min(extent, most) + 1) if extent % n == 0 or n & (n - 1) == 0})
+    most = min(extent, most)
+    return sorted({usual, *powers_of_two(most), *(size for size in range(1, most + 1) if extent % size == 0)})
 
 
 def _pick_cuts(site: Site, work: Profile) -> list[Cut]:
@@ -129,11 +134,10 @@ def _pick_cuts(site: Site, work: Profile) -> list[Cut]:
     for loop, usual in enumerate(_usual_cuts(work, site.device)):
         extent = work.extents[loop]
         run = site.pick(f"run{loop}", _lengths(extent, 8, usual.run), usual.run)
-        threads = site.pick(f"threads{loop}", _lengths(-(-extent // run), 64, usual.threads), usual.threads)
-        most = min(-(-extent // (run * threads)), 8)
-        cuts.append(
-            Cut(site.pick(f"pieces{loop}", _lengths(most, most, min(usual.pieces, most)), usual.pieces), threads, run)
-        )
+        threads = site.pick(f"threads{loop}", _lengths(ceil_div(extent, run), 64, usual.threads), usual.threads)
+        most = min(ceil_div(extent, run * threads), 8)
+        pieces = site.pick(f"pieces{loop}", _lengths(most, most, min(usual.pieces, most)), usual.pieces)
+        cuts.append(Cut(pieces, threads, run))
     threads = math.prod(cut.threads for cut in cuts)
     registers = math.prod(cut.pieces * cut.run for cut in cuts) * max(work.output.element_bytes // 4, 1)
     if registers > min(_MAX_ACCUMULATORS, site.device.registers // threads * 3 // 4):
@@ -147,11 +151,10 @@ def _pick_steps(site: Site, work: Profile, block: Sequence[int], shared: Sequenc
     if not work.reorderable:
         return [*[1] * (len(extents) - 1), site.pick("step", _lengths(extents[-1], 64, 1), 8)]
     across = {variable for variable, size in zip(work.variables, block, strict=False) if size > 1}
-    sliding = {v for x in shared for subscript in x.subscripts if subscript.vars & across for v in subscript.vars}
-    usual = [
-        extent if v in sliding and extent <= 7 else 1
-        for extent, v in zip(extents, work.variables[work.rank :], strict=True)
-    ]
+    subscripts = [subscript for read in shared for subscript in read.subscripts]
+    sliding = {variable for subscript in subscripts if subscript.vars & across for variable in subscript.vars}
+    windows = [loop for loop in work.reductions if work.variables[loop] in sliding and work.extents[loop] <= 7]
+    usual = [work.extents[loop] if loop in windows else 1 for loop in work.reductions]
     longest = max(range(len(extents)), key=lambda n: extents[n] // usual[n])
     usual[longest] = max(usual[longest], _fit(extents[longest], 16 if math.prod(usual) == 1 else 8))
 
@@ -169,22 +172,20 @@ def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> 
     """Returns the producer that it took in, if any."""
     cuts, host = _pick_cuts(site, work), site.stage(site.host)
     block = [cut.size for cut in cuts]
-    shared = [
-        each.direct for each in work.inputs if each.read_once and _is_worth_sharing(site, work, each.direct, block)
-    ]
+    reads = [each.direct for each in work.inputs if each.read_once]
+    shared = [read for read in reads if _is_worth_sharing(site, work, read, block)]
     steps = _pick_steps(site, work, block, shared)
     stage = site.write_locally(work) if work is site.host else site.stage(work)
     thread = _tile_host(site, host, work, {n: cut for n, cut in zip(matches, cuts, strict=True) if n is not None})
 
     stage.compute_at(host, thread)
     spatial = stage.leaf_iter_vars[: work.rank]
-    pairs = [stage.split(loop, size) for loop, size in zip(stage.leaf_iter_vars[work.rank :], steps, strict=True)]
-    outer, inner = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    outer, inner = split_each(stage, stage.leaf_iter_vars[work.rank :], steps)
     if work.reorderable:
         stage.reorder(*outer, *inner, *spatial)
         step = stage.fuse(*outer)
     else:
-        stage.reorder(*(loop for pair in pairs for loop in pair), *spatial)
+        stage.reorder(*(loop for pair in zip(outer, inner, strict=True) for loop in pair), *spatial)
         step = outer[-1]
     unroll(stage, spatial)
     updates = math.prod(cut.pieces * cut.run for cut in cuts)
@@ -194,7 +195,7 @@ def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> 
 
     overlapped = bool(shared) and site.pick("double_buffer", (True, False))
     for number, operand in enumerate(shared):
-        tile = site.schedule[site.schedule.cache_read(site.tensor(operand), "shared", [stage])]
+        tile = site.schedule[site.schedule.cache_read(operand.tensor_in(site.schedule), "shared", [stage])]
         tile.compute_at(stage, step)
         region = work.region(operand, [*block, *steps])
         _lay_out(site, f"turn{number}", tile, work, operand, cuts, region)
@@ -219,7 +220,8 @@ def _tile_host(site: Site, host: Stage, work: Profile, cuts: dict[int, Cut]) -> 
     # A warp that covers a rectangle of results reads fewer distinct operands than one that covers a line.
     if len(spread := [n for n, cut in enumerate(ordered) if cut.threads > 1]) > 1:
         slow = spread[-2]
-        if (tall := site.pick("warp_rows", [n for n in (1, 2, 4, 8) if ordered[slow].threads % n == 0], 4)) > 1:
+        heights = [rows for rows in (1, 2, 4, 8) if ordered[slow].threads % rows == 0]
+        if (tall := site.pick("warp_rows", heights, 4)) > 1:
             threads[slow], fastest = host.split(threads[slow], tall)
             threads.append(fastest)
     host.reorder(*blocks, *pieces, *threads, *runs)
@@ -238,17 +240,17 @@ def _lay_out(
     site: Site, name: str, tile: Stage, work: Profile, operand: Operand, cuts: Sequence[Cut], region: Sequence[int]
 ) -> None:
     """Store a tile whose rows run along the reduction turned round, or padded, to keep threads in distinct banks."""
-    axes, long = list(tile.leaf_iter_vars), [n for n, size in enumerate(region) if size > 1]
+    axes, long = list(tile.leaf_iter_vars), [place for place, size in enumerate(region) if size > 1]
     at_one_step = work.region(operand, [*(cut.size for cut in cuts), *[1] * len(work.reductions)])
-    stepped = [n for n in long if at_one_step[n] == 1]
+    stepped = [place for place in long if at_one_step[place] == 1]
     if not stepped or stepped[-1] != long[-1] or len(stepped) == len(long):
         return
-    kept = [n for n in range(len(axes)) if n not in stepped]
-    last = max(n for n in kept if n in long)
-    in_runs = any(cut.run > 1 and operand.subscripts[last] is v for cut, v in zip(cuts, work.variables, strict=False))
+    kept = [place for place in range(len(axes)) if place not in stepped]
+    last = max(place for place in kept if place in long)
+    in_runs = any(cut.run > 1 and operand.subscripts[last] is work.variables[loop] for loop, cut in enumerate(cuts))
     lanes = VECTOR_BYTES // operand.element_bytes
     if site.pick(name, (False, True), in_runs):
-        tile.reorder(*(axes[n] for n in (*stepped, *kept)))
+        tile.reorder(*(axes[place] for place in (*stepped, *kept)))
         tile.pack()
         tile.reorder(*axes)
         tile.storage_align(axes[stepped[-1]], 2 * lanes, lanes)
@@ -258,7 +260,7 @@ def _lay_out(
 
 def _fetch_together(site: Site, name: str, tile: Stage, operand: Operand, region: Sequence[int], threads: int) -> None:
     """All the block's threads copy the tile, neighbours taking neighbouring vectors."""
-    last = max((n for n, size in enumerate(operand.shape) if size > 1), default=0)
+    last = max((place for place, size in enumerate(operand.shape) if size > 1), default=0)
     widths = vector_widths(math.gcd(region[last], operand.shape[last]), operand.element_bytes)
     lanes = site.pick(name, widths, max(math.prod(region) // threads, 1))
     serial, thread, lane = split(tile, tile.fuse(*tile.leaf_iter_vars), threads, lanes)
