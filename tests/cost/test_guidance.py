@@ -14,10 +14,9 @@ from tilewright import te
 from tilewright.cost.correction import CorrectedRanker
 from tilewright.cost.learned import SHIPPED, shipped_ranker
 from tilewright.cost.provenance import Provenance, ProvenanceWarning
-from tilewright.devices.cpu.cost.features import NEST_FEATURES
-from tilewright.devices.cpu.cost.formula import FEATURES
 from tilewright.search import Choices, automatic_space, default_schedule, estimate
 from tilewright.search.points import Explorer
+from tilewright.space.estimate import FEATURES, NEST_FEATURES
 from tilewright.target import resolve_target
 from tilewright.task import Task
 

@@ -11,8 +11,7 @@ import tilewright as tw
 from tilewright.cost.learned import LearnedRanker, train_ranker
 from tilewright.cost.provenance import Provenance, ProvenanceWarning
 from tilewright.cost.trees import Trees
-from tilewright.devices.cpu.cost.features import NEST_FEATURES
-from tilewright.space.estimate import Estimate
+from tilewright.space.estimate import NEST_FEATURES, Estimate
 from tilewright.target import resolve_target
 
 

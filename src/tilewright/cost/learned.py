@@ -14,10 +14,9 @@ from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
-from tilewright.devices.cpu.cost.features import NEST_FEATURES
 from tilewright.errors import CallError, StorageError
 from tilewright.files.protection import FileName
-from tilewright.space.estimate import Estimate
+from tilewright.space.estimate import NEST_FEATURES, Estimate
 
 FORMAT = "tilewright-ranker"
 SHIPPED = Path(__file__).with_name("ranker.json")

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from cachetools import FIFOCache
+
 from tilewright.errors import TuningError
 from tilewright.measure.inputs import Samples, given_arrays
 from tilewright.measure.overlap import overlapped
@@ -58,7 +60,7 @@ class Bench:
         self.task, self._workers, self._cold = task, workers, cold
         self._id, self._definition = os.urandom(8).hex(), task.to_json()
         self._given = given_arrays(task, inputs, constants)
-        self._outcomes: dict[bytes, Trial] = {}  # by the digest of the binary
+        self._outcomes: FIFOCache[bytes, Trial] = FIFOCache(KEPT_OUTCOMES)  # by the digest of the binary
         self._kept: dict[object, _Verified] = {}  # by the candidate's identity
         self._failures = 0
         self._remembering = threading.Lock()  # overlapping batches end in threads of their own
@@ -78,6 +80,7 @@ class Bench:
 
     @property
     def incumbent(self) -> Trial:
+        """The trial of the fastest verified candidate so far."""
         return self._incumbent.trial
 
     @property
@@ -143,7 +146,7 @@ class Bench:
             )
             results.append(_Verified(trial, entrant.artifact))
         self.baseline = results[0].trial
-        results.sort(key=_speed)
+        results.sort(key=lambda result: result.trial.slowness)
         if self.incumbent.identity in finalists:
             self._incumbent = results[0]
         return [result.trial for result in results] + failed
@@ -157,10 +160,11 @@ class Bench:
         """Check each and time it beside the baseline. Unlike `measure`, this times a known binary again."""
         built = [position for position, build in enumerate(builds) if build.ok]
         requests = [
-            Message(self._fields("pairs", **_form(candidates[n])), (builds[n].blobs[0], self._baseline_artifact))
-            for n in built
+            Message(self._fields("pairs", **_form(candidate)), (build.blobs[0], self._baseline_artifact))
+            for candidate, build in zip(candidates, builds, strict=True)
+            if build.ok
         ]
-        replies = {built[n]: reply for n, reply in self._workers.time(requests, self._context, math.inf)}
+        replies = {built[sent]: reply for sent, reply in self._workers.time(requests, self._context, math.inf)}
         return [_paired(build, replies.get(position)) for position, build in enumerate(builds)]
 
     def _measure_batch(self, batch: Sequence[Candidate], deadline: float, finalists: bool) -> Iterator[Trial]:
@@ -169,7 +173,7 @@ class Bench:
         for position, reply in sorted(replies.items()):
             if not reply.ok:
                 yield _outcome(batch[position], status=reply["status"], error=f"compiling: {reply['error']}")
-            elif (known := self._outcomes.get(_digest(reply.blobs[0]))) and not finalists:
+            elif not finalists and (known := self._recall(reply.blobs[0])):
                 yield self._remember(_repeated(known, batch[position]), reply.blobs[0])
             else:
                 builds.setdefault(reply.blobs[0], []).append(batch[position])
@@ -196,16 +200,19 @@ class Bench:
     def _promote(self, winner: _Verified, beaten: Trial) -> None:
         """Another host may have replaced the incumbent while the winner was beating it."""
         with self._remembering:
-            if beaten is self.incumbent or _speed(winner) < _speed(self._incumbent):
+            if beaten is self.incumbent or winner.trial.slowness < self.incumbent.slowness:
                 self._incumbent = winner
+
+    def _recall(self, artifact: bytes) -> Trial | None:
+        with self._remembering:
+            return self._outcomes.get(_digest(artifact))
 
     def _remember(self, trial: Trial, artifact: bytes) -> Trial:
         with self._remembering:
             self._outcomes[_digest(artifact)] = _repeated(trial, Candidate())  # its steps would be most of its size
-            if len(self._outcomes) > KEPT_OUTCOMES:
-                del self._outcomes[next(iter(self._outcomes))]
             if trial.verified:
-                self._kept = dict(sorted(self._kept.items(), key=lambda item: _speed(item[1]))[:KEPT_KERNELS])
+                fastest = sorted(self._kept.values(), key=lambda kept: kept.trial.slowness)[:KEPT_KERNELS]
+                self._kept = {kept.trial.identity: kept for kept in fastest}
                 self._kept[trial.identity] = _Verified(trial, artifact)
         return trial
 
@@ -271,10 +278,6 @@ def _repeated(trial: Trial, candidate: Candidate) -> Trial:
     return dataclasses.replace(
         trial, steps=candidate.steps, variant=candidate.variant, choices=candidate.choices, created=time.time()
     )
-
-
-def _speed(entry: _Verified) -> float:
-    return entry.trial.relative or math.inf
 
 
 def _digest(artifact: bytes) -> bytes:

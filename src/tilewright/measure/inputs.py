@@ -48,9 +48,8 @@ def given_arrays(task: Task, inputs: Samples, constants: Samples) -> dict[int, A
 
 
 def _places(task: Task) -> tuple[list[int], list[int]]:
-    constants = {task.dag.arguments[position] for position in task.constants}
-    places = list(enumerate(task.dag.inputs))
-    return [n for n, tensor in places if tensor not in constants], [n for n, tensor in places if tensor in constants]
+    constants = [place for place, tensor in enumerate(task.dag.inputs) if tensor in task.constant_tensors]
+    return sorted(set(range(len(task.dag.inputs))).difference(constants)), constants
 
 
 def random_arrays(dag: Dag, given: dict[int, Array], positive: bool = False) -> list[Array]:

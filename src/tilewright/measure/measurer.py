@@ -16,7 +16,10 @@ from tilewright.task import Task
 
 
 class Measurer:
-    """Serves any number of tasks. Make it early: its workers start while the caller goes on."""
+    """Owns the processes that compile, check and time candidates, for any number of tasks. Use it in a `with`.
+
+    Make it early: its workers start while the caller goes on. They are `LocalWorkers` unless others are given.
+    """
 
     def __init__(self, target: Target, workers: Workers | None = None) -> None:
         self.target = target
@@ -44,6 +47,7 @@ class Measurer:
         self.close()
 
     def close(self) -> None:
+        """End the workers."""
         self._workers.close()
 
     def open(

@@ -48,7 +48,8 @@ class Workers(Protocol):
     def time(self, requests: Iterable[Message], context: Callable[[], Message], deadline: float) -> Replies:
         """Serve each request on an otherwise idle host, sending `context()` first to a worker that lacks it."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the workers, and free what they hold."""
 
 
 def hosts_of(workers: Workers) -> int:
@@ -57,7 +58,7 @@ def hosts_of(workers: Workers) -> int:
 
 
 class LocalWorkers:
-    """All workers compile. The oldest also times, so that only one holds the tasks' arrays.
+    """`count` processes on this machine. All compile; the oldest also times, so only one holds the tasks' arrays.
 
     A request whose worker is killed from outside is probably not to blame, so it gets one more try.
     """

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import time
 import traceback
-from collections import OrderedDict
 from collections.abc import Sequence
 
 import numpy as np
+from cachetools import LRUCache
 
 from tilewright.compiler import compile_schedule
 from tilewright.devices import DeviceFault
@@ -47,7 +48,7 @@ _variant = functools.lru_cache(maxsize=8)(Dag.from_json)
 
 class Service:
     def __init__(self) -> None:
-        self._rigs: OrderedDict[str, Rig] = OrderedDict()
+        self._rigs: LRUCache[str, Rig] = LRUCache(math.inf, lambda rig: rig.nbytes)  # `_open` makes room first
         self._rival = functools.lru_cache(maxsize=3)(_sampler)  # the incumbent and the baseline stay loaded
 
     def handle(self, request: Message) -> Message:
@@ -73,14 +74,13 @@ class Service:
             return benchless[request["do"]](request)
         if request["bench"] not in self._rigs:
             return failure("unopened", "the worker lacks the task's arrays")
-        self._rigs.move_to_end(request["bench"])
         actions = {"baseline": _baseline, "trial": self._trial, "compare": _compare, "pairs": self._pairs}
         return actions[request["do"]](self._rigs[request["bench"]], request)
 
     def _open(self, request: Message) -> Message:
         self._rival.cache_clear()
-        while sum(rig.nbytes for rig in self._rigs.values()) > CACHED_BYTES:
-            self._rigs.popitem(last=False)
+        while self._rigs.currsize > CACHED_BYTES:
+            self._rigs.popitem()
         task = _task(request["task"])
         given = _arrays(task, request["given"], request.blobs[1:])
         with time_limit(BASELINE_SECONDS):

@@ -46,7 +46,10 @@ class Hint:
 
 
 class Database:
-    """An SQLite file of trials, which several processes may share. Only writing creates it."""
+    """An SQLite file of trials, which several processes may share. Only writing creates it.
+
+    Without a `path`, it is `$TILEWRIGHT_DB`, or else a file in the user's data folder.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         if not isinstance(path, str | os.PathLike | None):
@@ -63,6 +66,7 @@ class Database:
         self.close()
 
     def close(self) -> None:
+        """Let go of the file. The next use opens it again."""
         if self._connection is not None:
             self._connection.close()
         self._connection, self._writable = None, False
@@ -91,6 +95,7 @@ class Database:
         return self._trials(task, "status != 'imported' ORDER BY created, id")
 
     def count(self, task: Task | StoredTask) -> int:
+        """How many trials are stored for the task, imported ones included."""
         stored = self._find(task)
         return self._query("SELECT count(*) FROM trials WHERE task = ?", stored.id)[0][0] if stored else 0
 
@@ -153,6 +158,7 @@ class Database:
         return hints + imported[:limit]
 
     def tasks(self) -> list[StoredTask]:
+        """Every task in the file, on any machine and with any thread count, oldest first."""
         return self._tasks("TRUE")
 
     def merge(self, path: str | os.PathLike[str]) -> int:
@@ -250,4 +256,4 @@ class Database:
 
 def _size_distance(first: tuple[tuple[int, ...], ...], second: tuple[tuple[int, ...], ...]) -> float:
     pairs = zip(sum(first, ()), sum(second, ()), strict=False)
-    return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in pairs)
+    return sum(abs(math.log(max(ours, 1) / max(theirs, 1))) for ours, theirs in pairs)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -77,6 +78,11 @@ class Trial(Candidate):
     def confirmed(self) -> bool:
         """Whether it was timed in a final round, interleaved with the other finalists."""
         return self.final_round is not None
+
+    @property
+    def slowness(self) -> float:
+        """What trials are sorted by: `relative`, or infinity if it has none."""
+        return self.relative or math.inf
 
     @property
     def is_default(self) -> bool:

@@ -77,7 +77,8 @@ class Breeder:
         self._pool = self._rank([*self._pool, *points])[:_POOL]
 
     def _rank(self, points: Iterable[Point]) -> list[Point]:
-        new = list({x.candidate.digest: x for x in points if x.candidate.digest not in self._tried}.values())
+        distinct = {point.candidate.digest: point for point in points}
+        new = [point for digest, point in distinct.items() if digest not in self._tried]
         scores = self._model.predict(new) if new else []
         return [new[position] for position in sorted(range(len(new)), key=scores.__getitem__)]
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
+from cachetools import FIFOCache
+
 from tilewright.errors import CallError, ScheduleError, TuningError
 from tilewright.ir import Dag
 from tilewright.records import Candidate
@@ -48,15 +50,13 @@ class Point:
 class Explorer:
     def __init__(self, task: Task, spaces: Sequence[Space], random: Random) -> None:
         self._task, self._spaces, self._random = task, spaces, random
-        self._seen: dict[str, Point | None] = {}
+        self._seen: FIFOCache[str, Point | None] = FIFOCache(_MAX_REMEMBERED)
         self._refusal: ScheduleError | None = None
         self._found_any = False
 
     def at(self, wanted: Mapping[str, Any]) -> Point | None:
         """The point that these choices lead to, or None if its schedule is illegal."""
         if (key := json.dumps(wanted, sort_keys=True)) not in self._seen:
-            if len(self._seen) >= _MAX_REMEMBERED:
-                del self._seen[next(iter(self._seen))]
             self._seen[key] = self._build(Choices(wanted))
         return self._seen[key]
 
@@ -112,9 +112,10 @@ class Explorer:
 
     def cross(self, first: Point, second: Point) -> Point | None:
         """Each decision from one parent or the other."""
-        names = dict.fromkeys((*first.choices, *second.choices))
-        parents = {name: self._random.choice([x for x in (first, second) if name in x.choices]) for name in names}
-        return self.at({name: parent.choices[name] for name, parent in parents.items()})
+        wanted = {}
+        for name in {**first.choices, **second.choices}:
+            wanted[name] = self._random.choice([each.choices[name] for each in (first, second) if name in each.choices])
+        return self.at(wanted)
 
     def neighbours(self, point: Point) -> Iterator[Point | None]:
         """One step along each decision. The first one shapes the most, so it comes first."""
@@ -129,4 +130,4 @@ def _adjacent(decision: Decision, distance: int) -> list[Any]:
     position = decision.options.index(decision.value)
     distance = distance if len(decision.options) > 4 else 3
     near = range(max(position - distance, 0), min(position + distance + 1, len(decision.options)))
-    return [decision.options[n] for n in near if n != position]
+    return [decision.options[other] for other in near if other != position]

@@ -4,7 +4,9 @@ import math
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from random import Random
+from typing import NamedTuple
 
 from tilewright.cost.correction import CorrectedRanker
 from tilewright.cost.learned import LearnedRanker, shipped_ranker
@@ -27,10 +29,17 @@ _SHARED_THINKING = 0.5  # The same with several hosts, which do not wait for it.
 _FIRST_TRIAL_SECONDS = 0.15  # A guess, for one host.
 _OPENING = 48  # A task's first trials, which a trained ranker chooses alone.
 _OPENING_STEP = 4  # Trials between its corrections.
-_OPENING_THINKING = (0.5, 1.0)  # If the budget is in seconds, and if it is only in trials.
+_OPENING_THINKING = 0.5  # Twice as much if the budget is only in trials, and twice again before the first.
 _PATIENCE = 300  # Fruitless attempts after which a space counts as exhausted.
 _RESUMED = 128  # Stored trials that a new search learns from.
 _REMEMBERED = 1000  # Measured points that the model learns from: the fastest few and the latest.
+
+_slowness = attrgetter("slowness")
+
+
+class _Measured(NamedTuple):
+    point: Point
+    slowness: float
 
 
 class TaskTuner:
@@ -56,7 +65,7 @@ class TaskTuner:
         self.exhausted = False
         self.trials = 0
         self._tried: set[bytes] = {bench.baseline.digest}
-        self._measured: list[tuple[Point, float]] = []
+        self._measured: list[_Measured] = []
         self._contenders: dict[object, Trial] = {}  # Verified, and faster than the default for all that is known.
         self._breeder = Breeder(self._explorer, self._model, self._tried, self._random)
         self._trial_seconds = 0.0
@@ -72,17 +81,17 @@ class TaskTuner:
         known = {trial.digest: trial for trial in stored if trial.status != "imported"}
         self._db.add(self.task, self._bench.baseline)
         self._learn(self._bench.baseline, self._explorer.of(self._bench.baseline))
-        for trial in sorted(known.values(), key=_speed)[:_RESUMED]:
+        for trial in sorted(known.values(), key=_slowness)[:_RESUMED]:
             if trial.digest not in self._tried:
                 self._learn(trial, self._explorer.of(trial))
         self._tried.update(known)
 
         record = next(self._db.winners(self.task), None)
         self._enter(_promising(stored, record))
-        leader = record or min((trial for trial in known.values() if trial.verified), key=_speed, default=None)
+        leader = record or min((trial for trial in known.values() if trial.verified), key=_slowness, default=None)
         if leader and leader.identity != self._bench.baseline.identity:
             self._tried.discard(leader.digest)  # It has to be timed here to become the incumbent.
-        starts = [leader and self._explorer.of(leader), self._explorer.at({})]
+        starts = [self._explorer.of(leader) if leader else None, self._explorer.at({})]
         starts += [self._explorer.at(candidate.choices) for candidate in similar]
         for hint in self._db.hints(self.task, limit=4):
             trial = hint.trial
@@ -95,9 +104,9 @@ class TaskTuner:
 
     def _learn(self, trial: Trial, point: Point | None) -> None:
         if point:
-            self._measured.append((point, _speed(trial)))
+            self._measured.append(_Measured(point, trial.slowness))
         if len(self._measured) > _REMEMBERED:
-            fastest = sorted(self._measured, key=lambda entry: entry[1])[:_RESUMED]
+            fastest = sorted(self._measured, key=_slowness)[:_RESUMED]
             self._measured.remove(next(entry for entry in self._measured if entry not in fastest))
 
     def round(self, count: int, deadline: float = math.inf, hosts: int = 1) -> Iterator[Trial]:
@@ -131,7 +140,8 @@ class TaskTuner:
                 if hosts == 1 or len(points) >= count:
                     return
                 self._tried.update(point.candidate.digest for point in fresh.values())
-                points.update(fresh := self._propose(min(step, count - len(points)), deadline, hosts))
+                fresh = self._propose(min(step, count - len(points)), deadline, hosts)
+                points.update(fresh)
 
         for trial in self._bench.measure(candidates(), deadline):
             self._db.add(self.task, trial)
@@ -145,10 +155,11 @@ class TaskTuner:
     def _enter(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             self._contenders.pop(trial.identity, None)
-            is_ahead = not trial.comparison.is_loss if trial.confirmed else _speed(trial) < 1
+            is_ahead = not trial.comparison.is_loss if trial.confirmed else trial.slowness < 1
             if trial.verified and is_ahead and not trial.is_default:
                 self._contenders[trial.identity] = trial
-        self._contenders = dict(sorted(self._contenders.items(), key=lambda item: _speed(item[1]))[:FINALISTS])
+        fastest = sorted(self._contenders.values(), key=_slowness)[:FINALISTS]
+        self._contenders = {trial.identity: trial for trial in fastest}
 
     def finalists(self) -> list[Trial]:
         """What the next final round is to time beside the default: the record, and the best few of the rest."""
@@ -165,37 +176,53 @@ class TaskTuner:
         return results
 
     def _propose(self, count: int, deadline: float, hosts: int) -> dict[object, Point]:
+        """Up to `count` untried points, by identity: those that are waiting, then bred ones, else random ones."""
         chosen: dict[object, Point] = {}
-
-        def take(points: Iterable[Point], limit: int) -> None:
-            for point in points:
-                if len(chosen) >= limit:
-                    break
-                if point.candidate.digest not in self._tried:
-                    chosen.setdefault(point.candidate.identity, point)
-
-        take(self._first, count)
+        self._fill(chosen, self._first, count)
         self._first = [point for point in self._first if point.candidate.digest not in self._tried]
-        if len(chosen) == count:
-            return chosen
-        self._model.fit([point for point, _ in self._measured], [speed for _, speed in self._measured])
-        ranked = sorted((entry for entry in self._measured if entry[0].decisions), key=lambda entry: entry[1])
-        fastest = [point for point, _ in ranked] or [x for x in [self._explorer.at({})] if x]
-
-        def thinking(share: float) -> float:
-            measuring = count * (self._trial_seconds if self.trials else _FIRST_TRIAL_SECONDS / hosts)
-            return min(deadline, time.monotonic() + (share if hosts == 1 else _SHARED_THINKING) * measuring)
-
-        if fastest and (guide := self._guide):
-            share = _OPENING_THINKING[deadline == math.inf] * (1 if self.trials else 2)
-            take(self._breeder.climb(guide, fastest, count, thinking(share)), count)
-        elif fastest:
-            take(self._breeder.neighbours(fastest[0], count, thinking(_THINKING), self.progress >= DESCENT_FROM), count)
-            if len(chosen) < count:
-                take(self._breeder.evolve(fastest, count, thinking(_THINKING), list(chosen.values())), count)
+        if len(chosen) < count:
+            self._model.fit([each.point for each in self._measured], [each.slowness for each in self._measured])
+            self._breed(chosen, count, deadline, hosts)
         if not chosen:  # Everything near has been tried, or even the defaults are illegal.
-            take(before(deadline, self._explorer.at_random(), _PATIENCE), count)
+            self._fill(chosen, before(deadline, self._explorer.at_random(), _PATIENCE), count)
         return chosen
+
+    def _fill(self, chosen: dict[object, Point], points: Iterable[Point], count: int) -> None:
+        for point in points:
+            if len(chosen) >= count:
+                break
+            if point.candidate.digest not in self._tried:
+                chosen.setdefault(point.candidate.identity, point)
+
+    def _breed(self, chosen: dict[object, Point], count: int, deadline: float, hosts: int) -> None:
+        if not (parents := self._parents()):
+            return
+        seconds = self._thinking_seconds(count, deadline, hosts)
+        until = min(time.monotonic() + seconds, deadline)
+        if guide := self._guide:
+            self._fill(chosen, self._breeder.climb(guide, parents, count, until), count)
+            return
+        descending = self.progress >= DESCENT_FROM
+        self._fill(chosen, self._breeder.neighbours(parents[0], count, until, descending), count)
+        if len(chosen) < count:
+            until = min(time.monotonic() + seconds, deadline)
+            self._fill(chosen, self._breeder.evolve(parents, count, until, list(chosen.values())), count)
+
+    def _parents(self) -> list[Point]:
+        """The measured points that lie in a space, fastest first; or else the space's default."""
+        if measured := [each.point for each in sorted(self._measured, key=_slowness) if each.point.decisions]:
+            return measured
+        default = self._explorer.at({})
+        return [default] if default else []
+
+    def _thinking_seconds(self, count: int, deadline: float, hosts: int) -> float:
+        """For one stage of breeding `count` points."""
+        share = _THINKING
+        if hosts > 1:
+            share = _SHARED_THINKING
+        elif self._guide:
+            share = _OPENING_THINKING * (2 if deadline == math.inf else 1) * (1 if self.trials else 2)
+        return share * count * (self._trial_seconds if self.trials else _FIRST_TRIAL_SECONDS / hosts)
 
 
 def _promising(stored: Sequence[Trial], record: Trial | None) -> list[Trial]:
@@ -206,11 +233,7 @@ def _promising(stored: Sequence[Trial], record: Trial | None) -> list[Trial]:
             timed.setdefault(trial.digest, []).append(trial)
         elif trial.status in ("wrong", "illegal"):
             timed.pop(trial.digest, None)
-    typical = {digest: statistics.median(map(_speed, trials)) for digest, trials in timed.items()}
+    typical = {digest: statistics.median(trial.slowness for trial in trials) for digest, trials in timed.items()}
     bar = min(typical.get(record.digest, 1.0), 1.0) if record else 1.0
     faster = sorted((digest for digest in timed if typical[digest] < bar), key=typical.__getitem__)
-    return [min(timed[digest], key=_speed) for digest in faster[:_STORED_FINALISTS]]
-
-
-def _speed(trial: Trial) -> float:
-    return trial.relative or math.inf
+    return [min(timed[digest], key=_slowness) for digest in faster[:_STORED_FINALISTS]]

@@ -29,7 +29,8 @@ def inline_cheap_stages(
     any_padding: bool = False,
 ) -> None:
     """Stages in `taken` are left alone. With `any_padding`, padding is on offer however often it is read."""
-    updates = {t.op for stage in schedule.stages if isinstance(stage.op, ScanOp) for t in stage.op.update}
+    scans = [stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)]
+    updates = {tensor.op for scan in scans for tensor in scan.update}
     uses: dict[Stage, _Use] = {}
     for stage in reversed(schedule.stages):
         if isinstance(op := stage.op, UpdateOp):
@@ -56,7 +57,8 @@ def _points(op: ComputeOp) -> int:
 
 
 def _note_reads(schedule: Schedule, stage: Stage, op: ComputeOp, use: _Use, uses: dict[Stage, _Use]) -> None:
-    for source, count in Counter(schedule[stage.redirects.get(x.value, x.value)] for x in op.loads).items():
+    sources = Counter(schedule[stage.redirects.get(load.value, load.value)] for load in op.loads)
+    for source, count in sources.items():
         before = uses.get(source, _Use(0, 0, 0))
         uses[source] = _Use(
             before.evaluations + use.evaluations * count,

@@ -61,7 +61,7 @@ def is_padding(value: Expr) -> bool:
 def away_from_borders(values: Iterable[Expr]) -> list[Expr]:
     """Padding is free there, as the borders get code of their own."""
     unpadded = Rewriter(
-        lambda node: next(x for x in node.args[1:] if x.op is Op.LOAD) if is_padding(node) else None,
+        lambda node: next(arg for arg in node.args[1:] if arg.op is Op.LOAD) if is_padding(node) else None,
         lambda node: node.reads_data and node.op is not Op.LOAD,
     )
     return [unpadded(value) for value in values]

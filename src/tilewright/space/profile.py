@@ -120,7 +120,7 @@ class Profile:
 
     def weight_reuse(self, extents: Sequence[int], cache_bytes: int) -> float:
         """How many results share each read of a constant too large for the cache, at worst."""
-        weights = [x for x in self.operands if x.constant and x.bytes > cache_bytes and self.reduces]
+        weights = [read for read in self.operands if read.constant and read.bytes > cache_bytes and self.reduces]
         reuses = (math.prod(extents[loop] for loop in self.spatial if not read.uses(loop)) for read in weights)
         return min(reuses, default=math.inf)
 
@@ -186,9 +186,9 @@ def _profile(
         operations=operations / math.prod(periods.values()),
         lane_bytes=lane_bytes(op),
         reorderable=op.is_reorderable,
-        pinned=frozenset(n for n, loop in enumerate(loops) if stage.origins[loop] & varying),
-        tested=frozenset(n for n, variable in enumerate(variables) if variable in tested),
-        cases={n: periods[variable] for n, variable in enumerate(variables) if variable in periods},
+        pinned=frozenset(place for place, loop in enumerate(loops) if stage.origins[loop] & varying),
+        tested=frozenset(loop for loop, variable in enumerate(variables) if variable in tested),
+        cases={loop: periods[variable] for loop, variable in enumerate(variables) if variable in periods},
         in_scan=in_scan,
     )
 

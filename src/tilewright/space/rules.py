@@ -15,7 +15,9 @@ def apply_rules(rules: Sequence[Rule], schedule: Schedule, choices: Choices) -> 
         if isinstance(stage.op, ComputeOp) and stage not in taken:
             if any(rule(schedule, stage, choices) for rule in rules):
                 taken.add(stage)
-            taken.update(
-                x for x in schedule.stages if x.relations or x.marks or x.inlined or x.attachment or x.attached
-            )
+            taken.update(filter(_is_touched, schedule.stages))
     return taken | set(schedule.stages).difference(original)
+
+
+def _is_touched(stage: Stage) -> bool:
+    return bool(stage.relations or stage.marks or stage.inlined or stage.attachment or stage.attached)

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.dataset.rows import Row
-from tilewright.devices.cpu.cost.features import NEST_FEATURES
 from tilewright.errors import Error, StorageError
 from tilewright.machine.affinity import unpinned
 from tilewright.machine.host import available_threads
 from tilewright.records import Candidate
 from tilewright.schedule import steps_from_json
 from tilewright.search import estimate
-from tilewright.space.estimate import Estimate
+from tilewright.space.estimate import NEST_FEATURES, Estimate
 from tilewright.task import Task
 
 ROWS_FOR_A_PROCESS = 200  # Fewer do not repay its start.

@@ -14,10 +14,10 @@ from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.dataset.learn import boosting
 from tilewright.dataset.learn.graphs import ConfigurableGraph, Sample
 from tilewright.dataset.rows import COLLECTIONS
-from tilewright.devices.cpu.cost.formula import FEATURES
 from tilewright.errors import CallError, StorageError
 from tilewright.extras import require
 from tilewright.files.protection import FileName
+from tilewright.space.estimate import FEATURES
 
 FORMAT = "tilewright-predictor"
 LEARNERS = {"trees": "lightgbm", "network": "torch"}  # With the package that each trains with.

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from tilewright.errors import CallError, TuningError
+from tilewright.extras import importing
 
 CONNECT_SECONDS = 5.0
 GREETING_SECONDS = 30.0  # Dask's greeting imports libraries to learn their versions, which can be slow
@@ -20,11 +21,9 @@ class Link:
     """Its methods return at once, and any thread may use them. A client that the caller gave is left open."""
 
     def __init__(self, cluster: Any) -> None:
-        try:
+        with importing("distributed", "measuring on a cluster", TuningError):
             from distributed import Client
             from distributed.deploy.cluster import Cluster
-        except ImportError:
-            raise TuningError("measuring on a cluster needs Dask: install Tilewright's cluster extra") from None
         self._is_ours = not isinstance(cluster, Client)
         is_address = isinstance(cluster, str) and cluster.strip()
         if self._is_ours and not is_address and not isinstance(cluster, Cluster):

@@ -78,8 +78,9 @@ class ClusterWorkers:
 
     def compile(self, requests: Sequence[Message], deadline: float) -> dict[int, Message]:
         step = self._roster.chosen.width
-        errands = {n: self._send(requests[n : n + step], None, deadline) for n in range(0, len(requests), step)}
-        return {first + n: reply for first, errand in errands.items() for n, reply in errand.result().items()}
+        firsts = range(0, len(requests), step)
+        errands = {first: self._send(requests[first : first + step], None, deadline) for first in firsts}
+        return {first + place: reply for first, errand in errands.items() for place, reply in errand.result().items()}
 
     def time(self, requests: Iterable[Message], context: Callable[[], Message], deadline: float) -> Replies:
         waiting = enumerate(requests)
@@ -89,7 +90,8 @@ class ClusterWorkers:
                 running[self._send([request], context, deadline)] = position
             if not running:
                 return
-            for errand in sorted(wait(running, return_when=FIRST_COMPLETED).done, key=lambda x: bool(x.exception())):
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            for errand in sorted(done, key=lambda errand: bool(errand.exception())):
                 position = running.pop(errand)
                 yield from ((position, reply) for reply in errand.result().values())
 

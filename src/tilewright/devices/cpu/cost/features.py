@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from tilewright.devices.cpu.core import Core, core_of
 from tilewright.devices.cpu.cost.instructions import Instructions, TileWork
@@ -11,23 +11,9 @@ from tilewright.devices.cpu.cost.traffic import Traffic
 from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.ir import ComputeOp
 from tilewright.machine import Target
+from tilewright.space.estimate import CACHES, NEST_FEATURES, TRAFFIC
 from tilewright.space.operations import typical_extent
 from tilewright.task import Task
-
-_CACHES = ("l1", "l2", "l3")
-_TRAFFIC = ("missed", "scattered", "written", "hinted")
-NEST_FEATURES = (
-    *("share", "forks", "parallel_forks", "over_ideal"),
-    *(f"{field.name}_share" for field in fields(Instructions)),
-    *(f"{cache}_{kind}_share" for kind in _TRAFFIC for cache in _CACHES),
-    *("crossing_share", "fork_share"),
-    *("reduces", "lanes_reduce", "lanes_used", "side_by_side", "partial_vectors", "at_border"),
-    *("accumulators", "vectors", "rows", "live", "hoisted", "chains", "overlap", "unrolled_steps"),
-    *("operations", "tile_size", "code_size", "loop_size", "trips", "result_size", "rounds", "repeats"),
-    *("busy", "blocks", "block_forks", "attached", "visit_size", "hints", "hint_reach"),
-    *("step_l1", "loop_l1", "outer_l1", "outer_l2", "block_l2", "call_l2", "call_l3", "own_l2", "buffer_l1"),
-    *("crowding", "streams", "shortest_run", "written_run", "widest_step", "pitches"),
-)
 
 
 @dataclass(frozen=True)
@@ -63,8 +49,8 @@ def describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list[
 def _shares(cost: NestCost, core: Core) -> dict[str, float]:
     cycles, speed_up = max(cost.cycles, 1), cost.outline.speed_up
     shares = {f"{name}_share": part / speed_up / cycles for name, part in vars(cost.instructions).items()}
-    for kind in _TRAFFIC:
-        for cache, size, rate in zip(_CACHES, getattr(cost.traffic, kind), core.bytes_per_cycle, strict=True):
+    for kind in TRAFFIC:
+        for cache, size, rate in zip(CACHES, getattr(cost.traffic, kind), core.bytes_per_cycle, strict=True):
             shares[f"{cache}_{kind}_share"] = size / rate / cycles
     shares["crossing_share"] = cost.traffic.crossing / core.crossing_bytes_per_cycle / cycles
     return shares | {"fork_share": cost.forks * core.fork_cycles / cycles}

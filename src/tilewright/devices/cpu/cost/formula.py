@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.devices.cpu.core import core_of
-from tilewright.devices.cpu.cost.features import NEST_FEATURES, NestCost, describe
+from tilewright.devices.cpu.cost.features import NestCost, describe
 from tilewright.devices.cpu.cost.instructions import TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
@@ -12,11 +12,9 @@ from tilewright.lower.nests import Nest
 from tilewright.lower.storage import plain_storage, stage_storage
 from tilewright.machine import Target
 from tilewright.schedule import Schedule
-from tilewright.space.estimate import Estimate
+from tilewright.space.estimate import NEST_FEATURES, Estimate
 from tilewright.task import Task
 
-# Those of `Estimate.features`: the slowest nest's, and the means over all nests by their shares.
-FEATURES = ("cycles", *(f"{which}_{name}" for which in ("slowest", "mean") for name in NEST_FEATURES))
 _CALL_CYCLES = 10
 _L1_FELT = 0.4  # Of the time to fetch from L2. The instructions in flight hide the rest.
 _EXPOSED = 0.4  # Of the shorter of computing and fetching, as the two overlap only in part.

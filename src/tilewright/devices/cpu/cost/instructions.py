@@ -59,7 +59,7 @@ class TileWork:
         self._outline, self._target, self._core = outline, target, core_of(target)
         nest, lane = outline.nest, outline.lane
         self.lanes = outline.extents[lane.var] if lane else 1
-        self.lane_bytes = max(x.dtype.widened.bytes for x in (*nest.values, *nest.loads))
+        self.lane_bytes = max(value.dtype.widened.bytes for value in (*nest.values, *nest.loads))
         self.side_by_side = min(ceil_div(self.lanes * self.lane_bytes, target.vector_bytes), self.lanes)
         self._extents = {loop.var: outline.extents[loop.var] for loop in outline.unrolled}
         self.updates = math.prod(self._extents.values())
@@ -83,7 +83,7 @@ class TileWork:
         lanes = [lane.var] if lane else []
         partial = [passing(guard, lanes) for guard in outline.guards if not guard.vars.isdisjoint(lanes)]
         self.partial_vectors = 1 - math.prod(min(every / some, 1) for some, every in partial)
-        self._masked = self.at_border * any(not x.vars.isdisjoint(lanes) for x in self._conditions)
+        self._masked = self.at_border * any(not test.vars.isdisjoint(lanes) for test in self._conditions)
         self.shapes = self._shapes()
         # `instructions` finds these three, for a whole tile:
         self.overlap = 1.0  # Reads as written, for each distinct one. The distinct ones then stay in registers.
@@ -150,7 +150,7 @@ class TileWork:
         assert self._outline.lane
         size = min(self.lanes * access.element, self._target.vector_bytes)
         others = [factor for term, factor in access.terms.items() if term is not self._outline.lane.var]
-        grain = math.gcd(size, *(n * access.element for n in others))
+        grain = math.gcd(size, *(factor * access.element for factor in others))
         odd = sum(shift * access.element % grain != 0 for shift in access.shifts) / len(access.shifts)
         return (size - grain + odd * grain) / CACHE_LINE
 

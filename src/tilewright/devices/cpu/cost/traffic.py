@@ -97,7 +97,7 @@ def _described(outline: Outline, found: dict[AccessGroup, list[Footprint]], size
     return Traffic(
         fetched=sum(prints[0].bytes for prints in found.values()),
         sizes=sizes,
-        crowding=sum(x.crowded for x in loop.values()) / max(sum(x.bytes for x in loop.values()), 1),
+        crowding=sum(each.crowded for each in loop.values()) / max(sum(each.bytes for each in loop.values()), 1),
         streams=sum(prints[-1].bytes / prints[-1].run for prints in found.values() if prints[inner] is not prints[-1]),
         shortest_run=min((_moving(found[access]).run for access in outline.reads), default=0),
         written_run=found[outline.writes[0]][block].run,
@@ -114,5 +114,5 @@ def _foreign(writer: Outline, reader: Outline, access: AccessGroup, threads: int
 
 def _divided(outline: Outline, access: AccessGroup) -> tuple[int, ...]:
     """The dimensions of which each thread has only a part."""
-    parts = ((reach(x, outline.own_extents), reach(x, outline.extents)) for x in access.subscripts)
-    return tuple(n for n, (own, whole) in enumerate(parts) if own < whole) if outline.parallel else ()
+    parts = ((reach(place, outline.own_extents), reach(place, outline.extents)) for place in access.subscripts)
+    return tuple(dimension for dimension, (own, whole) in enumerate(parts) if own < whole) if outline.parallel else ()

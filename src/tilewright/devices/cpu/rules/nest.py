@@ -83,4 +83,4 @@ class NestDraft:
                 self.schedule.numbered(profile.number).interleave(count)
 
     def note_blocks(self, blocks: dict[int, int]) -> None:
-        self.block_extents = [min(blocks.get(n, extent), extent) for n, extent in enumerate(self.extents)]
+        self.block_extents = [min(blocks.get(loop, extent), extent) for loop, extent in enumerate(self.extents)]

@@ -49,7 +49,7 @@ def restructure(
 
 def _fuse_runs(schedule: Schedule, stage: Stage, runs: Sequence[Sequence[int]]) -> None:
     for run in runs:
-        stage.fuse(*(stage.leaf_iter_vars[n] for n in run))
+        stage.fuse(*(stage.leaf_iter_vars[loop] for loop in run))
     if runs and stage.origin_op not in schedule.outputs:
         # Regions are boxes, so a tile across rows needs a tensor in which they are one dimension.
         schedule.cache_write(stage.tensor, "local")
@@ -90,7 +90,7 @@ def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, targ
     """Cut a long reduction with few results into parts, one or more for each thread."""
     if not profile.reorderable or target.threads == 1 or profile.work(profile.extents) < PARALLEL_WORK:
         return False
-    longest = next((n for n in profile.reductions if profile.extents[n] >= 4 * target.threads), None)
+    longest = next((loop for loop in profile.reductions if profile.extents[loop] >= 4 * target.threads), None)
     if longest is None or profile.results >= 64 * target.threads:
         return False
     long = profile.long(profile.spatial)
@@ -106,12 +106,12 @@ def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
     """Adjacent loops that the same operands use, such as an image's rows and columns, to tile as one. Last first."""
     long = profile.long(profile.spatial)
     runs = []
-    for users, group in itertools.groupby(long, lambda n: tuple(x.uses(n) for x in profile.operands)):
+    for users, group in itertools.groupby(long, lambda loop: tuple(read.uses(loop) for read in profile.operands)):
         if len(run := list(group)) == 1 or all(users) or not any(users):
             continue
         contiguous = all(
-            x.runs_on(outer, inner, profile.extents[inner])
-            for x in profile.operands
+            read.runs_on(outer, inner, profile.extents[inner])
+            for read in profile.operands
             for outer, inner in itertools.pairwise(run)
         )
         in_lanes = run[-1] == long[-1]
@@ -141,8 +141,8 @@ def _align_epilogue(schedule: Schedule, work: Profile, reader: Profile, operand:
         return
     runs = []
     for run in _row_runs(work, choices):
-        theirs = [n for position in run if (n := matches[position]) is not None]
+        theirs = [match for loop in run if (match := matches[loop]) is not None]
         if theirs == list(range(theirs[0], theirs[0] + len(theirs))):
-            epilogue.fuse(*(loops[n] for n in theirs))
+            epilogue.fuse(*(loops[loop] for loop in theirs))
             runs.append(run)
     _fuse_runs(schedule, stage, runs)

@@ -22,36 +22,36 @@ def schedule_map(nest: NestDraft) -> None:
     """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
     profile, extents, stage = nest.profile, nest.extents, nest.stage
     core, lanes = core_of(nest.target), profile.lanes(nest.target.vector_bytes)
-    long = [n for n in profile.spatial if extents[n] > 1]
+    long = [loop for loop in profile.spatial if extents[loop] > 1]
 
     def cost(loop: int) -> float:
-        slots = sum(core.load_slots(x.strides[loop], lanes) for x in profile.operands)
+        slots = sum(core.load_slots(read.strides[loop], lanes) for read in profile.operands)
         slots += 2 * core.load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
         return (slots + profile.operations) * ceil_div(extents[loop], lanes) / extents[loop]
 
     run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
-    ranked = sorted([n for n in reversed(long) if n not in profile.cases] or long, key=cost)
-    options = [n for n in ranked if cost(n) <= 2 * cost(ranked[0])]
+    ranked = sorted([loop for loop in reversed(long) if loop not in profile.cases] or long, key=cost)
+    options = [loop for loop in ranked if cost(loop) <= 2 * cost(ranked[0])]
     vector_loop = run[-1] if len(run) > 1 else nest.pick("vector_loop", options) if long else None
     order = list(profile.spatial)
     tiles = {} if vector_loop is None else {vector_loop: lanes}
     in_lanes = run if len(run) > 1 else [vector_loop]
-    candidates = [n for n in reversed(long) if n not in in_lanes and extents[n] >= 4]
+    candidates = [loop for loop in reversed(long) if loop not in in_lanes and extents[loop] >= 4]
     rows = {}
     if vector_loop is not None and not profile.cases:
         rows = _stencil_rows(nest, vector_loop, candidates) or _transposed_rows(nest, vector_loop, candidates)
     blocks = nest.row_blocks(order, {**profile.cases, **rows, **tiles})
     # Cases share their reads and arithmetic, so they are unrolled around a single vector.
-    sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **{n: blocks[n] for n in tiles}}
+    sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **{loop: blocks[loop] for loop in tiles}}
     levels = cut(stage, extents, blocks, sizes)
-    together = [levels.within.pop(n) for n in rows if n in levels.within]
-    cases = [levels.within.pop(n) for n in profile.cases if n != vector_loop and n in levels.within]
+    together = [levels.within.pop(loop) for loop in rows if loop in levels.within]
+    cases = [levels.within.pop(loop) for loop in profile.cases if loop != vector_loop and loop in levels.within]
     for loop in (*cases, *together):
         stage.unroll(loop)
     inner = [*ordered(levels.tiles, order), *cases, *levels.within.values()]
     stage.reorder(*ordered(levels.blocks, order), *inner, *together)
     if vector_loop in levels.within:
-        whole = list(itertools.takewhile(lambda n: blocks[n] > 1, reversed(run)))
+        whole = list(itertools.takewhile(lambda loop: blocks[loop] > 1, reversed(run)))
         stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
         if not profile.cases and not together:
             nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
@@ -62,11 +62,11 @@ def schedule_map(nest: NestDraft) -> None:
 def _stencil_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
     """The loop along which neighbouring results read the same vectors, and how many of its steps to unroll."""
     profile = nest.profile
-    reads = {(x.source, x.subscripts) for x in profile.operands if x.uses(vector_loop)}
+    reads = {(read.source, read.subscripts) for read in profile.operands if read.uses(vector_loop)}
     for loop in candidates:
         variable = profile.variables[loop]
         step = Substitution({variable: index.add(variable, 1)})
-        next_reads = {(x.source, tuple(map(step, x.subscripts))) for x in profile.operands if x.uses(loop)}
+        next_reads = {(read.source, tuple(map(step, read.subscripts))) for read in profile.operands if read.uses(loop)}
         if reads & next_reads:
             options = [1, *(rows for rows in (2, 3, 4) if rows * profile.operations <= _MAX_UNROLLED_OPERATIONS)]
             return {loop: rows} if (rows := nest.pick("rows", options, options[-1])) > 1 else {}
@@ -78,10 +78,10 @@ def _transposed_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int
     profile = nest.profile
     if 4 * profile.operations > _MAX_UNROLLED_OPERATIONS:
         return {}
-    for x in profile.operands:
-        apart = (x.strides[vector_loop] or 0) * x.element_bytes >= CACHE_LINE // 2
-        loop = next((n for n in candidates if x.strides[n] == 1), None)
-        if apart and loop is not None and x.bytes > nest.target.l1_bytes:
+    for read in profile.operands:
+        apart = (read.strides[vector_loop] or 0) * read.element_bytes >= CACHE_LINE // 2
+        loop = next((loop for loop in candidates if read.strides[loop] == 1), None)
+        if apart and loop is not None and read.bytes > nest.target.l1_bytes:
             return {loop: rows} if (rows := nest.pick("rows", (1, 4, 8, 16), 8)) > 1 else {}
     return {}
 
@@ -91,7 +91,7 @@ def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[in
     run = list(loops[-1:])
     operands = profile.operands if profile.reduces else (*profile.operands, profile.output)
     for outer in reversed(loops[:-1]):
-        inner, length = run[0], math.prod(extents[n] for n in run)
+        inner, length = run[0], math.prod(extents[loop] for loop in run)
         nested = all(operand.runs_on(outer, inner, extents[inner]) for operand in operands)
         has_short_tail = length % lanes != 0 and length <= LONGEST_RUN * lanes
         if not (nested and has_short_tail) or {outer, inner} & (profile.tested | profile.pinned):
@@ -110,8 +110,8 @@ def schedule_dot(nest: NestDraft, tile: Tile) -> None:
     levels = cut(stage, extents, blocks, tiles)
     last = tile.vector_loop == profile.reductions[-1]
     run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
-    steps, within = stage.split(stage.fuse(*(loops[n] for n in run)), tile.width)
-    summed = [*(loops[n] for n in profile.reductions if n not in run), steps]
+    steps, within = stage.split(stage.fuse(*(loops[loop] for loop in run)), tile.width)
+    summed = [*(loops[loop] for loop in profile.reductions if loop not in run), steps]
     block_loops = ordered(levels.blocks, order)
     stage.reorder(*block_loops, *ordered(levels.tiles, order), *summed, *levels.within.values(), within)
     for loop in levels.within.values():

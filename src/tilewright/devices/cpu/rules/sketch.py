@@ -88,11 +88,11 @@ class _Sketch:
         """A block that takes several passes would leave memory idle after the first, so they fetch the next block."""
         members = [self._analysis.profiles[number] for number in group.extents]
         streamed = {
-            x.tensor_in(self._schedule): None
+            read.tensor_in(self._schedule): None
             for member in members
-            for x in member.operands
-            if x.source not in group.extents and x.bytes > self._target.l2_bytes and not x.constant
-            if all(map(x.uses, member.long(member.spatial)))
+            for read in member.operands
+            if read.source not in group.extents and read.bytes > self._target.l2_bytes and not read.constant
+            if all(map(read.uses, member.long(member.spatial)))
         }
         from_memory = sum(tensor.size * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
         possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
@@ -108,7 +108,7 @@ class _Sketch:
         epilogue = None
         if fusable := self._fusable_reduction(profile):
             work, matches = fusable
-            inner = [*(1 if n is None else extents[n] for n in matches), *work.extents[work.rank :]]
+            inner = [*(1 if loop is None else extents[loop] for loop in matches), *work.extents[work.rank :]]
             if _is_spatial(tile := self._tile(work, inner), work):
                 nest.profile, nest.extents, epilogue = work, inner, (stage, matches)
         if group is None:
@@ -126,7 +126,7 @@ class _Sketch:
         members = {nest.profile.number: nest.extents if group else nest.block_extents}
         if epilogue:
             sizes = dict(zip(epilogue[1], members[nest.profile.number], strict=False))
-            members[profile.number] = [sizes.get(n, 1) for n in profile.spatial]
+            members[profile.number] = [sizes.get(loop, 1) for loop in profile.spatial]
         if group is None:
             assert nest.block_loop is not None
             blocks = math.prod(map(ceil_div, nest.extents, nest.block_extents))
@@ -148,7 +148,7 @@ class _Sketch:
             return None
         extents = needed_extents(profile, readers, group.extents)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
-        repeats *= math.prod(period / min(extents[n], period) for n, period in profile.cases.items())
+        repeats *= math.prod(period / min(extents[loop], period) for loop, period in profile.cases.items())
         cheap = is_copy(profile)
         if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
             return None
@@ -177,7 +177,7 @@ class _Sketch:
             )
         nest.producers = survey = analysis.surveys[root.number, shared]
         if matches:
-            whole = frozenset(n for n, match in enumerate(matches) if match in survey.whole)
+            whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
             nest.producers = replace(survey, whole=whole)
         work = nest.profile.work(nest.extents) + survey.work
         if self._target.threads > 1 and work >= PARALLEL_WORK / 8 and math.prod(nest.extents[: nest.profile.rank]) > 1:
@@ -191,8 +191,8 @@ class _Sketch:
             if work is None or not work.reduces or work.number in self._done or work.number in self._at_root:
                 continue
             alone = all(
-                reader is profile and all(map(operator.is_, x.subscripts, operand.subscripts))
-                for reader, x in self._analysis.readers[work.number]
+                reader is profile and all(map(operator.is_, read.subscripts, operand.subscripts))
+                for reader, read in self._analysis.readers[work.number]
             )
             movable = alone and not work.output.constant and work.in_scan == profile.in_scan and all(work.extents)
             if movable and (matches := matching_loops(profile, operand, work)):

@@ -35,12 +35,12 @@ class Tiling:
     def __init__(self, nest: NestDraft, tile: Tile, epilogue: tuple[Stage, Sequence[int | None]] | None) -> None:
         self._nest, self._tile, self._epilogue = nest, tile, epilogue
         profile, vector_loop = nest.profile, tile.vector_loop
-        self._panels = [x for x in profile.operands if x.uses(vector_loop) and not x.uses(tile.row_loop)]
-        rest = [n for n in profile.spatial if n != vector_loop]
+        self._panels = [read for read in profile.operands if read.uses(vector_loop) and not read.uses(tile.row_loop)]
+        rest = [loop for loop in profile.spatial if loop != vector_loop]
         # Loops that change the panels, such as a batch, go outside those that reuse them.
         changing = profile.pinned | {loop for loop in rest if any(read.uses(loop) for read in self._panels)}
         self._batch = [loop for loop in rest if loop != tile.row_loop and loop in changing]
-        self._rows = [n for n in rest if n not in self._batch]
+        self._rows = [loop for loop in rest if loop not in self._batch]
         self._columns = [] if vector_loop is None else [vector_loop]
         sizes = {tile.row_loop: tile.rows, vector_loop: tile.width}
         self._tiles = {loop: size for loop, size in sizes.items() if loop is not None}
@@ -53,12 +53,12 @@ class Tiling:
         reducing = list(stage.leaf_iter_vars)[nest.profile.rank :]
         outer = [*self._batch, *(self._columns + self._rows if columns_first else self._rows + self._columns)]
         inner = [*self._batch, *self._rows, *self._columns]
-        in_rounds = any(depth[n] < nest.extents[n] for n in depth)
+        in_rounds = any(depth[loop] < nest.extents[loop] for loop in depth)
 
         if self._epilogue:
             self._cut_epilogue(blocks, outer, inner, in_rounds)
-            sizes = nest.block_extents if in_rounds else [self._tiles.get(n, 1) for n in nest.profile.spatial]
-            levels = cut(stage, sizes, {n: sizes[n] for n in inner}, self._tiles)
+            sizes = nest.block_extents if in_rounds else [self._tiles.get(loop, 1) for loop in nest.profile.spatial]
+            levels = cut(stage, sizes, {loop: sizes[loop] for loop in inner}, self._tiles)
         else:
             levels = cut(stage, nest.extents, blocks, self._tiles)
         rounds, steps = self._cut_reduction(reducing, depth)
@@ -74,21 +74,21 @@ class Tiling:
             self._pack(position, each, (stage, rounds[-1]) if rounds else (host, nest.block_loop), innermost)
 
     def _panel_bytes(self, depth: int) -> int:
-        return max(sum(x.element_bytes for x in self._panels), 1) * self._tile.width * depth
+        return max(sum(read.element_bytes for read in self._panels), 1) * self._tile.width * depth
 
     def _reuses_panels(self) -> bool:
-        return any(self._nest.extents[n] > self._tiles.get(n, 1) for n in self._rows)
+        return any(self._nest.extents[loop] > self._tiles.get(loop, 1) for loop in self._rows)
 
     def _is_streamed(self) -> bool:
         """Whether an operand that is too large for the cache has rows much longer than a tile."""
         nest, last = self._nest, self._nest.profile.reductions[-1]
-        large = [x for x in self._panels if not x.constant and x.bytes > nest.target.l2_bytes]
-        return any((x.strides[last] or 0) > 4 * self._tile.width for x in large) and nest.extents[last] > 32
+        large = [read for read in self._panels if not read.constant and read.bytes > nest.target.l2_bytes]
+        return any((read.strides[last] or 0) > 4 * self._tile.width for read in large) and nest.extents[last] > 32
 
     def _depth(self) -> dict[int, int]:
         """How much of each reduction loop one round takes: a few panels of that depth should fit in L2."""
         nest, loops = self._nest, self._nest.profile.reductions
-        counts = [nest.extents[n] for n in loops]
+        counts = [nest.extents[loop] for loop in loops]
         size = total = math.prod(counts)
         if self._panels and not nest.profile.pinned:
             reused = self._reuses_panels()
@@ -109,14 +109,15 @@ class Tiling:
         rows = [*self._batch, *self._rows]
         *counts, panels = nest.tile_counts([*rows, *self._columns], self._tiles)
         # Constants that overflow L2 leave room there for the next block's, which are prefetched.
-        streamed = sum(x.bytes for x in self._panels if x.constant) > nest.target.l2_bytes // 2
+        streamed = sum(read.bytes for read in self._panels if read.constant) > nest.target.l2_bytes // 2
         fit = nest.target.l2_bytes / (4 if streamed else 2) / self._panel_bytes(depth)
         batches = math.prod(counts[: len(self._batch)])
         per_batch = math.prod(counts[len(self._batch) :])
 
         # Threads divide whichever side is larger. Shared constants cost little, as no core ever writes them;
         # rows that stay with one core are still in its cache for the next layer.
-        panel_bytes = sum(x.bytes for x in self._panels) * (0.75 if all(x.constant for x in self._panels) else 4)
+        weight = 0.75 if all(read.constant for read in self._panels) else 4
+        panel_bytes = weight * sum(read.bytes for read in self._panels)
         by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
         default = fitting_size([panels], fit, nest.threads if by_columns else 1, batches)
         default = panels if self._columns[0] in nest.producers.whole else default
@@ -135,7 +136,8 @@ class Tiling:
 
     def _row_bytes(self, batches: int) -> float:
         profile = self._nest.profile
-        return max(profile.output.bytes + sum(x.bytes for x in profile.operands if x not in self._panels), 1) / batches
+        rows = [read for read in (profile.output, *profile.operands) if read not in self._panels]
+        return max(sum(read.bytes for read in rows), 1) / batches
 
     def _cut_epilogue(self, blocks: dict[int, int], outer: list[int], inner: list[int], in_rounds: bool) -> None:
         assert self._epilogue
@@ -160,7 +162,7 @@ class Tiling:
     def _cut_reduction(self, loops: Sequence[Axis], depth: dict[int, int]) -> tuple[list[Axis], list[Axis]]:
         rounds: list[Axis] = []
         steps: list[Axis] = []
-        in_rounds = any(size < self._nest.extents[n] for n, size in depth.items())
+        in_rounds = any(size < self._nest.extents[loop] for loop, size in depth.items())
         for loop, (position, size) in zip(loops, depth.items(), strict=True):
             if size == 1 and in_rounds and not steps:
                 rounds.append(loop)
@@ -180,7 +182,7 @@ class Tiling:
         options = [count for count in _UNROLLS if count == 1 or count * updates <= _MAX_UNROLLED_UPDATES]
         last, operands = self._nest.profile.reductions[-1], self._nest.profile.operands
         # A window's taps overlap between rows, and uneven subscripts become constants.
-        whole = steps[-1].extent.hi < 8 or any(x.strides[last] is None for x in operands)
+        whole = steps[-1].extent.hi < 8 or any(read.strides[last] is None for read in operands)
         light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
         budget = self._nest.pick("unroll", options, _UNROLLS[-1] if whole else 4 if light else 1)
         for loop in reversed(steps):
@@ -201,7 +203,7 @@ class Tiling:
             return
         if (dimension := packed_dimension(nest.profile, each, loop, width, nest.extents)) is None:
             return
-        contiguous = all(x.strides[loop] in (0, 1) for x in each.operands)
+        contiguous = all(read.strides[loop] in (0, 1) for read in each.operands)
         if (place := self._place_copy(f"pack{position}", operand, contiguous)) == "nowhere":
             return
         copy = pack_operand(nest.schedule, nest.stage, nest.profile, each, dimension, width)
@@ -214,7 +216,7 @@ class Tiling:
         if place == "block":
             copy.compute_at(*site)
         else:
-            nest.read_outside.update(x.source for x in each.operands)
+            nest.read_outside.update(read.source for read in each.operands)
             if nest.target.threads > 1 and operand.bytes > nest.target.l1_bytes and not nest.profile.in_scan:
                 copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
         if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 2:

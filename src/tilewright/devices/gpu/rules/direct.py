@@ -53,7 +53,7 @@ def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[_M
     found, pending = [], [(site.host, 1)]
     while pending:
         reader, held = pending.pop()
-        loops = {reader.variables[n] for n in reader.long(range(len(reader.extents)))}
+        loops = {reader.variables[loop] for loop in reader.long(range(len(reader.extents)))}
         if not 0 < (held := held * reader.terms) <= _MAX_FUSED_TERMS or reader.pinned:
             continue
         for producer, read in site.producers(reader):
@@ -79,8 +79,8 @@ def _schedule_flat(site: Site, vectors: bool) -> Axis:
     if vectors:
         widest = max(operand.element_bytes for operand in (host.output, *host.operands))
         innermost = host.long(host.spatial)[-1:]
-        along = all(x.strides[n] in (0, 1) for x in host.operands for n in innermost)
-        same = all(x.strides == host.output.strides for x in host.operands)
+        along = all(read.strides[loop] in (0, 1) for read in host.operands for loop in innermost)
+        same = all(read.strides == host.output.strides for read in host.operands)
         aligned = VECTOR_BYTES // widest
         if innermost and not same:
             aligned = vector_widths(host.extents[innermost[0]], widest)[-1]
@@ -133,7 +133,7 @@ def _pick_tile(site: Site, producers: Sequence[Profile]) -> list[int]:
     room = _MAX_HELD // max([1, *(producer.results // host.results for producer in producers)])
     spare = host.results // saturating_threads(site.device)
     reductions = [profile for profile in (host, *producers) if profile.reduces]
-    overlap = any(math.prod(x.shape) < each.results * each.terms for each in reductions for x in each.operands)
+    overlap = any(math.prod(read.shape) < each.results * each.terms for each in reductions for read in each.operands)
     for name, loop in zip(("lanes", "rows"), reversed(host.long(host.spatial)), strict=False):
         extent = host.extents[loop]
         widths = vector_widths(extent, max(host.output.element_bytes, 4))
@@ -174,7 +174,7 @@ def _hold_windows(site: Site, profile: Profile, work: Stage, sizes: Sequence[int
         # An inlined stage that only rearranges its input may hide the windows.
         reads = [each.direct, *each.operands] if len(each.operands) == 1 else [each.direct]
         operand = next(filter(slides, reads), None)
-        alone = operand and each.read_once and sum(x.source == operand.source for x in profile.operands) <= 1
+        alone = operand and each.read_once and sum(read.source == operand.source for read in profile.operands) <= 1
         readers = site.naming(operand.tensor_in(site.schedule), [work]) if operand and alone else []
         if operand and readers and site.pick(f"window{profile.number}.{number}", (True, False)):
             patch = site.schedule[site.schedule.cache_read(operand.tensor_in(site.schedule), "local", readers)]

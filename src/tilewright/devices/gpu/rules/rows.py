@@ -144,7 +144,7 @@ def schedule_rows(site: Site, team: Team) -> list[Profile]:
 
     host, host_rows = site.stage(site.host), team.rows[site.host]
     loops = list(host.leaf_iter_vars)
-    columns = [loops[n] for n in _columns(site.host, host_rows)]
+    columns = [loops[loop] for loop in _columns(site.host, host_rows)]
     leading = [loop for loop in loops if not loop.reduces and loop not in set(columns)]
     host.reorder(*leading, *(loop for loop in loops if loop not in set(leading)))
     block, row = host.split(host.fuse(*leading), teams)
@@ -154,11 +154,11 @@ def schedule_rows(site: Site, team: Team) -> list[Profile]:
     for member in team.members:
         stage = site.stage(member)
         stage.compute_at(host, row)
-        share(stage, [stage.leaf_iter_vars[n] for n in _columns(member, team.rows[member])])
+        share(stage, [stage.leaf_iter_vars[loop] for loop in _columns(member, team.rows[member])])
     for read, dimensions, readers in inputs:
         copy = site.schedule[site.schedule.cache_read(read.tensor_in(site.schedule), "local", readers)]
         copy.compute_at(host, row)
-        share(copy, [copy.leaf_iter_vars[n] for n in dimensions])
+        share(copy, [copy.leaf_iter_vars[place] for place in dimensions])
     return team.members
 
 
@@ -166,7 +166,7 @@ def _pick_shape(site: Site, team: Team, must_fit: bool) -> tuple[int, int, int]:
     """A thread's vector lanes, the threads in a team, and the teams in a block."""
     device, lanes = site.device, 1
     if team.along:
-        last = [each.extents[n] for each, rows in team.rows.items() for n in _columns(each, rows)[-1:]]
+        last = [each.extents[loop] for each, rows in team.rows.items() for loop in _columns(each, rows)[-1:]]
         widest = max(operand.element_bytes for each in team.rows for operand in each.operands or (each.output,))
         widths = vector_widths(math.gcd(*last), max(min(widest, 8), 4))
         lanes = site.pick("lanes", widths, widths[-1])

@@ -32,7 +32,7 @@ class Site:
 
     def producers(self, profile: Profile) -> list[tuple[Profile, Operand]]:
         """The movable stages that `profile` reads."""
-        return [(self.profiles[x.source], x) for x in profile.operands if x.source in self.movable]
+        return [(self.profiles[read.source], read) for read in profile.operands if read.source in self.movable]
 
     def naming(self, tensor: Tensor, stages: Sequence[Stage]) -> list[Stage]:
         """Those that read `tensor` among `stages` and the stages inlined into them alone."""

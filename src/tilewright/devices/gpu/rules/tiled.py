@@ -51,8 +51,8 @@ class Cut(NamedTuple):
 
 def _sides(work: Profile) -> list[list[int]]:
     """The spatial loops along which one large operand stands still, and those along which another does."""
-    moving = [x for x in work.operands if any(x.uses(loop) for loop in work.long(work.reductions))]
-    still = [[loop for loop in work.long(work.spatial) if not x.uses(loop)] for x in moving]
+    moving = [read for read in work.operands if any(read.uses(loop) for loop in work.long(work.reductions))]
+    still = [[loop for loop in work.long(work.spatial) if not read.uses(loop)] for read in moving]
     still.sort(key=lambda loops: -math.prod(work.extents[loop] for loop in loops))
     other = next((loops for loops in still[1:] if loops and set(loops).isdisjoint(still[0])), None)
     return sorted([still[0], other], key=max) if other else []
@@ -155,7 +155,7 @@ def _pick_steps(site: Site, work: Profile, block: Sequence[int], shared: Sequenc
     sliding = {variable for subscript in subscripts if subscript.vars & across for variable in subscript.vars}
     windows = [loop for loop in work.reductions if work.variables[loop] in sliding and work.extents[loop] <= 7]
     usual = [work.extents[loop] if loop in windows else 1 for loop in work.reductions]
-    longest = max(range(len(extents)), key=lambda n: extents[n] // usual[n])
+    longest = max(range(len(extents)), key=lambda loop: extents[loop] // usual[loop])
     usual[longest] = max(usual[longest], _fit(extents[longest], 16 if math.prod(usual) == 1 else 8))
 
     def padded_bytes(operand: Operand) -> int:
@@ -163,9 +163,9 @@ def _pick_steps(site: Site, work: Profile, block: Sequence[int], shared: Sequenc
         return math.prod(rows) * (row * operand.element_bytes + 2 * VECTOR_BYTES)
 
     while 2 * sum(map(padded_bytes, shared)) > min(_DEFAULT_SHARED_BYTES, site.device.shared_bytes) and max(usual) > 1:
-        shrunk = longest if usual[longest] > 4 else next(n for n, size in enumerate(usual) if size > 1)
+        shrunk = longest if usual[longest] > 4 else next(loop for loop, size in enumerate(usual) if size > 1)
         usual[shrunk] = _fit(extents[shrunk], usual[shrunk] // 2)
-    return [site.pick(f"step{n}", _lengths(extents[n], 64, size), size) for n, size in enumerate(usual)]
+    return [site.pick(f"step{loop}", _lengths(extents[loop], 64, size), size) for loop, size in enumerate(usual)]
 
 
 def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> list[Profile]:
@@ -176,7 +176,7 @@ def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> 
     shared = [read for read in reads if _is_worth_sharing(site, work, read, block)]
     steps = _pick_steps(site, work, block, shared)
     stage = site.write_locally(work) if work is site.host else site.stage(work)
-    thread = _tile_host(site, host, work, {n: cut for n, cut in zip(matches, cuts, strict=True) if n is not None})
+    thread = _tile_host(site, host, dict(zip(matches, cuts, strict=True)))
 
     stage.compute_at(host, thread)
     spatial = stage.leaf_iter_vars[: work.rank]
@@ -212,13 +212,13 @@ def _is_worth_sharing(site: Site, work: Profile, operand: Operand, block: Sequen
     return reused and moves and is_affine(operand) and least * len(work.inputs) * 3 <= site.device.shared_bytes
 
 
-def _tile_host(site: Site, host: Stage, work: Profile, cuts: dict[int, Cut]) -> Axis:
+def _tile_host(site: Site, host: Stage, cuts: dict[int | None, Cut]) -> Axis:
     """Returns the loop over threads."""
-    ordered = [cuts.get(n, Cut()) for n in range(len(host.leaf_iter_vars))]
+    ordered = [cuts.get(loop, Cut()) for loop in range(len(host.leaf_iter_vars))]
     parts = [split(host, loop, *cut) for loop, cut in zip(list(host.leaf_iter_vars), ordered, strict=True)]
     blocks, pieces, threads, runs = ([part[level] for part in parts] for level in range(4))
     # A warp that covers a rectangle of results reads fewer distinct operands than one that covers a line.
-    if len(spread := [n for n, cut in enumerate(ordered) if cut.threads > 1]) > 1:
+    if len(spread := [loop for loop, cut in enumerate(ordered) if cut.threads > 1]) > 1:
         slow = spread[-2]
         heights = [rows for rows in (1, 2, 4, 8) if ordered[slow].threads % rows == 0]
         if (tall := site.pick("warp_rows", heights, 4)) > 1:
