@@ -1,29 +1,52 @@
 """What a layer needs, beyond the public names, to run scripts that were written for another tool.
 
-Such a layer imports `tilewright`, `te`, `ops`, `errors` and this package, and nothing else of Tilewright. So when the
-inside changes, only this package has to follow.
+Such a layer imports `tilewright`, `te`, `ops`, `errors`, the other documented names and this package, and nothing
+else. So when the inside changes, only this package has to follow.
 """
 
 # fmt: off
 # isort: off
+from tilewright.adapter.arrays import copied_array, shared_array
 from tilewright.adapter.dialect import Dialect
+from tilewright.adapter.files import appending, check_output, write_file
 from tilewright.adapter.formulas import apply_operator, check_stage, folded_in_own_type, formula_of, unchecked_stage
-from tilewright.adapter.schedules import default_steps, with_whole_arguments
+from tilewright.adapter.procedures import Procedure, compile_source
+from tilewright.adapter.requests import Request
+from tilewright.adapter.schedules import with_whole_arguments
+from tilewright.adapter.trials import Outcome, Trials
+from tilewright.adapter.tuning import Tuning
+from tilewright.adapter.workloads import Workload, import_trials, preferring
+from tilewright.export.linking import link_library
+from tilewright.files.protection import Role, protect
 from tilewright.ir import Axis, Expr, Op, Operation
+from tilewright.ir.dag import operation_flops
 from tilewright.ir.define import broadcast_read, broadcast_shape
 from tilewright.ir.dtype import DType
 from tilewright.ir.operand import Operand
-from tilewright.ops.arguments import some_axes
+from tilewright.ir.order import producers_first
+from tilewright.ir.printer import format_op
 from tilewright.ir.row_major import ravel, unravel
+from tilewright.ir.walk import postorder
+from tilewright.ops.arguments import some_axes
+from tilewright.records import Candidate
+from tilewright.schedule import steps
+from tilewright.schedule.python_text import schedule_statements
+from tilewright.schedule.relations import FuseRelation
+from tilewright.space.choices import Choices
 
 __all__ = [
-    # What `te` hands out, for a layer to annotate, inspect and extend.
-    "Axis", "DType", "Expr", "Op", "Operand", "Operation",
     # Defining stages by the other tool's rules.
     "Dialect", "apply_operator", "check_stage", "folded_in_own_type", "formula_of", "unchecked_stage",
+    # Building and calling.
+    "Procedure", "compile_source", "copied_array", "shared_array", "with_whole_arguments",
+    # Tuning for a log of the other tool's.
+    "Outcome", "Request", "Trials", "Tuning", "Workload", "import_trials", "preferring",
+    # Files.
+    "Role", "appending", "check_output", "link_library", "protect", "write_file",
+    # What definitions and schedules are made of, and how to read them, for writing them in the other tool's notation.
+    "Axis", "Candidate", "Choices", "DType", "Expr", "FuseRelation", "Op", "Operand", "Operation", "steps",
+    "format_op", "operation_flops", "postorder", "producers_first", "schedule_statements",
     # The arithmetic of shapes.
     "broadcast_read", "broadcast_shape", "ravel", "some_axes", "unravel",
-    # Schedules.
-    "default_steps", "with_whole_arguments",
 ]
 # fmt: on

@@ -1,18 +1,10 @@
-"""Whole schedules: the default one, and one that is made fit to build."""
+"""Other tools let a schedule inline or attach an argument. Here the caller gets every argument whole."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tilewright.ir import Dag, Tensor
-from tilewright.machine import Target
-from tilewright.schedule import Schedule, Stage, Step, steps
-from tilewright.search import default_schedule
-from tilewright.task import Task
-
-
-def default_steps(dag: Dag, target: Target) -> tuple[Step, ...]:
-    """The steps of the default schedule for the whole of `dag`, which `Schedule.apply` takes."""
-    return default_schedule(Task(dag, target)).steps
+from tilewright.ir import Tensor
+from tilewright.schedule import Schedule, Stage, steps
 
 
 def with_whole_arguments(schedule: Schedule, arguments: Iterable[object]) -> Schedule:

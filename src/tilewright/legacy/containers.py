@@ -1,4 +1,4 @@
-"""TVM's boxed numbers and arrays, as Python's own types with the few members that scripts use."""
+"""TVM's boxed numbers, arrays and registries, as Python's own types with the few members that scripts use."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.adapter import Expr, Operand
+from tilewright.legacy.error import RegistryError
 
 
 def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,3 +89,26 @@ def box(value: Any) -> Any:
     if type(value) is int:
         return IntImm("int32", value)
     return FloatImm("float32", value) if type(value) is float else value
+
+
+def boxed_range(bounds: Any) -> Any:
+    """An axis's `dom` with its numbers boxed."""
+    return type(bounds)(*box(bounds))
+
+
+class Registry(dict[str, Any]):
+    """Functions by name. One that is given no name goes by its attribute `named_by`."""
+
+    def __init__(self, noun: str, named_by: str = "__name__") -> None:
+        self._noun, self._named_by = noun, named_by
+
+    def register(self, func_name: Any, f: Any = None, override: bool = False) -> Any:
+        """Takes a name and a function, or decorates: bare, or with a name."""
+        if callable(func_name):
+            return self.register(getattr(func_name, self._named_by), func_name, override)
+        if f is None:
+            return lambda function: self.register(func_name, function, override)
+        if func_name in self and not override:
+            raise RegistryError(f"the {self._noun} {func_name!r} has been registered already; pass override=True")
+        self[func_name] = f
+        return f

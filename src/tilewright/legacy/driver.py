@@ -1,21 +1,17 @@
 """`tvm.build` and `tvm.lower`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import tilewright as tw
-from tilewright.adapter import with_whole_arguments
+from tilewright import ProgramSchedule, te
+from tilewright.adapter import steps, with_whole_arguments
 from tilewright.errors import CallError
-from tilewright.ir import PlaceholderOp, ScanOp, Tensor
-from tilewright.legacy.runtime.function import Function
-from tilewright.legacy.runtime.module import Module
+from tilewright.legacy.runtime.module import Function, Module
 from tilewright.legacy.target import Target, chosen_target
 from tilewright.legacy.transform import PassContext
 from tilewright.legacy.unsupported import refuse
-from tilewright.program import ProgramSchedule
-from tilewright.schedule import Schedule, steps
+from tilewright.te import PlaceholderOp, ScanOp, Schedule, Tensor
 
 
 class Lowered:
@@ -31,8 +27,9 @@ class Lowered:
         self.spare: list[Tensor] = []  # Outputs that are not arguments.
         self.unlisted: list[Tensor] = []  # Inputs that are not, which can be printed but not built.
         if isinstance(schedule, Schedule):
-            scalar = PassContext.current().config.get("tir.disable_vectorize")
-            kept = [x for x in schedule.steps if not (scalar and isinstance(x, steps.Mark) and x.kind == "vectorize")]
+            kept = list(schedule.steps)
+            if PassContext.current().config.get("tir.disable_vectorize"):
+                kept = [step for step in kept if not (isinstance(step, steps.Mark) and step.kind == "vectorize")]
             self.schedule = Schedule.replay(schedule.outputs, kept)
             self.arguments = [_unread(x) if isinstance(x, Tensor) and x not in schedule else x for x in args]
             ops = [stage.origin_op for stage in schedule.stages]
@@ -61,14 +58,14 @@ class Lowered:
 
 def _unread(tensor: Tensor) -> Tensor:
     """An argument that the schedule does not know is neither read nor written, however it was defined."""
-    return PlaceholderOp(tensor.name, tensor.shape, tensor.dtype).output()
+    return te.placeholder(tensor.shape, tensor.dtype, tensor.name)
 
 
 class IRModule:
     def __init__(self, lowered: Lowered) -> None:
         self.lowered, self._text = lowered, lowered.loops()
 
-    def __getitem__(self, name: str) -> IRModule:
+    def __getitem__(self, name: str) -> Self:
         if name not in ("main", self.lowered.name):
             raise CallError(f"the lowered function is called {self.lowered.name!r}, not {name!r}")
         return self

@@ -10,8 +10,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from tilewright.adapter import Role, protect
 from tilewright.errors import CallError
-from tilewright.files.protection import Role, protect
 from tilewright.legacy.modules import GATHERED, MOVED
 from tilewright.legacy.unsupported import LeftOut, advice_for, find_left_out
 

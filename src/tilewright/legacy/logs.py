@@ -1,15 +1,15 @@
-"""Reading and appending to the one-record-a-line logs of Ansor and AutoTVM."""
+"""The one-record-a-line logs of Ansor and AutoTVM. A record is a pair of an input and a result."""
 
 import json
+import math
 import os
+import statistics
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TextIO, TypeVar
 
+from tilewright.adapter import Role, appending, protect, write_file
 from tilewright.errors import Error, StorageError
-from tilewright.files.protection import Role, protect, refuse_protected
-from tilewright.files.writing import make_folder, write_text
 
 MAX_LINE = 1 << 24
 
@@ -96,9 +96,7 @@ def _short_lines(file: TextIO) -> Iterator[str]:
 def append_lines(path: FileName, lines: Iterable[str], role: Role = Role.LOG) -> None:
     """A last line without its newline gets one; if it is torn, it becomes a comment, so that the log stays readable."""
     try:
-        refuse_protected(path, role)
-        make_folder(Path(path).parent)
-        with open(path, "ab+") as file:
+        with appending(path, role) as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.seek(0)
@@ -108,10 +106,39 @@ def append_lines(path: FileName, lines: Iterable[str], role: Role = Role.LOG) ->
                     file.write(b"# cut short: " + last)
                 file.write(b"\n")
             file.write("".join(f"{line.rstrip()}\n" for line in lines).encode())
-        protect(path, role)
     except OSError as error:
         raise StorageError(f"cannot write the log {os.fspath(path)}: {error.strerror}") from error
 
 
 def rewrite_lines(path: FileName, lines: Iterable[str], role: Role = Role.LOG) -> None:
-    write_text(path, "".join(f"{line.rstrip()}\n" for line in lines), role)
+    write_file(path, "".join(f"{line.rstrip()}\n" for line in lines), role)
+
+
+def records_in(source: Any, load: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """Those of a record, of a log's name or an open log, which `load` reads, or of a list of any of these."""
+    if isinstance(source, str | os.PathLike) or hasattr(source, "readline"):
+        yield from load(source)
+    elif isinstance(source, tuple | list) and len(source) == 2 and hasattr(source[1], "costs"):
+        yield source
+    else:
+        for entry in source or ():
+            yield from records_in(entry, load)
+
+
+def check_costs(costs: Sequence[float], error_no: int) -> None:
+    if not error_no and not (costs and all(0 <= cost < math.inf for cost in costs)):
+        raise ValueError(f"its times are {list(costs)}")
+
+
+def mean_cost(result: Any) -> float:
+    return math.inf if result.error_no else statistics.fmean(result.costs)
+
+
+def fastest_by(records: Iterable[Any], places_of: Callable[[Any], Iterable[object]]) -> dict[object, Any]:
+    """The fastest valid record for each of the places that its input competes for."""
+    best: dict[object, Any] = {}
+    for inp, result in records:
+        for place in () if result.error_no else places_of(inp):
+            if place not in best or mean_cost(result) < mean_cost(best[place][1]):
+                best[place] = inp, result
+    return best

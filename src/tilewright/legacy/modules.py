@@ -14,6 +14,9 @@ MOVED = {
     "topi.sparse": "topi.testing",
     "topi.sparse.utils": "topi.testing",
     "contrib.util": "contrib.utils",
+    "autotvm.task.dispatcher": "autotvm.task",
+    "autotvm.task.space": "autotvm.space",
+    "autotvm.task.task": "autotvm.templates",
     "autotvm.tuner.callback": "autotvm.callback",
     # Before TVM 0.7.
     "ndarray": "runtime.ndarray",

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
+import tilewright as tw
 from tilewright.errors import TargetError
-from tilewright.machine import Target as NativeTarget
 from tilewright.target import resolve_target
 
 _CPU_KINDS = ("llvm", "c", "stackvm")
@@ -72,8 +72,8 @@ class Target:
         except (ValueError, RecursionError) as error:
             raise TargetError(f"cannot read the target {target!r}: {error}") from error
         self.kind: TargetKind = TargetKind(fields.pop("kind", ""))
-        host, listed = fields.pop("host", None) if host is None else host, fields.pop("keys", ())
-        fields.pop("host", None)
+        own_host, listed = fields.pop("host", None), fields.pop("keys", ())
+        host = own_host if host is None else host
         self.host: Target | None = Target(host) if host else None
         if not from_log and self.kind.name not in _KINDS:
             raise TargetError(f"unknown target {target!r}; the kinds are llvm, c, cuda and opencl")
@@ -113,7 +113,7 @@ class Target:
 
     __repr__ = __str__
 
-    def to_native(self) -> NativeTarget:
+    def to_native(self) -> tw.Target:
         """An llvm or c target that names no CPU and no other architecture is this machine."""
         if self.kind.name in ("cuda", "opencl"):
             return resolve_target(f"{self.kind.name} -arch={self.arch}" if self.arch else self.kind.name)
@@ -121,12 +121,14 @@ class Target:
             raise TargetError(f"Tilewright has no {self.kind.name} back end; it has llvm, cuda and opencl")
         here = resolve_target()
         triple = self.attrs.get("mtriple", here.triple)
-        words = ["llvm", *([] if triple.partition("-")[0] == here.triple.partition("-")[0] else [f"-mtriple={triple}"])]
-        words += [f"-mcpu={self.mcpu}"] if self.mcpu else []
-        words += [f"-mattr={','.join(self.mattr)}"] if self.mattr else []
-        asked = os.environ.get("TVM_NUM_THREADS", "")
-        threads = min(max(self.attrs.get("num-cores", 0), 0) or here.threads, here.threads)
-        return resolve_target(" ".join(words), int(asked) if asked.isdecimal() and int(asked) else threads)
+        is_foreign = triple.partition("-")[0] != here.triple.partition("-")[0]
+        options = {"mtriple": triple if is_foreign else "", "mcpu": self.mcpu, "mattr": ",".join(self.mattr)}
+        words = [f"-{key}={value}" for key, value in options.items() if value]
+        cores = self.attrs.get("num-cores", 0)
+        threads = min(cores, here.threads) if cores > 0 else here.threads
+        if (asked := os.environ.get("TVM_NUM_THREADS", "")).isdecimal():
+            threads = int(asked) or threads
+        return resolve_target(" ".join(["llvm", *words]), threads)
 
 
 create, current_target = Target, Target.current

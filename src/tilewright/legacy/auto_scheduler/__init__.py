@@ -5,18 +5,15 @@
 # ruff: noqa: F401
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tilewright.legacy.auto_scheduler.cost_model import RandomModel, XGBModel
-from tilewright.legacy.auto_scheduler.measure import (
-    LocalBuilder, LocalRPCMeasureContext, LocalRunner, MeasureInput, MeasureResult,
-)
+from tilewright.legacy.auto_scheduler.entries import HardwareParams, MeasureInput, MeasureResult
+from tilewright.legacy.auto_scheduler.measure import LocalBuilder, LocalRPCMeasureContext, LocalRunner
 from tilewright.legacy.auto_scheduler.measure_record import (
     RecordReader, RecordToFile, load_best_record, load_records, save_records,
 )
 from tilewright.legacy.auto_scheduler.models import ApplyHistoryBest, extract_tasks
 from tilewright.legacy.auto_scheduler.search_policy import (
-    EmptyPolicy, PreloadCustomSketchRule, PreloadMeasuredStates, SketchPolicy,
+    EmptyPolicy, PreloadCustomSketchRule, PreloadMeasuredStates, SketchPolicy, TuningOptions,
 )
-from tilewright.legacy.auto_scheduler.search_task import (
-    HardwareParams, SearchTask, TuningOptions, register_task_input_check_func,
-)
+from tilewright.legacy.auto_scheduler.search_task import SearchTask, register_task_input_check_func
 from tilewright.legacy.auto_scheduler.task_scheduler import TaskScheduler
 from tilewright.legacy.auto_scheduler.workload_registry import make_workload_key, register_workload

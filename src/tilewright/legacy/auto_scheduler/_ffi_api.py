@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tilewright.ir import ComputeOp
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.containers import box
+from tilewright.te import ComputeOp
 
 
 class _Map(dict[Any, Any]):
@@ -37,11 +37,8 @@ def SearchPolicyUtilsIsElementwiseMatch(task: Any, state: StateObject, stage_id:
     stage, goal = stages[int(stage_id)], stages[int(target_stage_id)]
     while stage is not goal:
         readers = [other for other in stages if stage.tensor in other.inputs]
-        if (
-            len(readers) != 1
-            or not isinstance(op := readers[0].op, ComputeOp)
-            or op.output().shape != stage.tensor.shape
-        ):
+        op = readers[0].op if len(readers) == 1 else None
+        if not isinstance(op, ComputeOp) or op.output().shape != stage.tensor.shape:
             return False
         reads = [load for load in op.loads if readers[0].redirects.get(load.value, load.value) is stage.tensor]
         if not all(at is axis.var for load in reads for at, axis in zip(load.args, op.axis, strict=True)):

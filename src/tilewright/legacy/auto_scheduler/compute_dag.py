@@ -1,29 +1,20 @@
 """Ansor's `ComputeDAG`: a native DAG, and the way from states to schedules and back."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
-import tilewright as tw
-from tilewright.adapter import with_whole_arguments
-from tilewright.caching import cached_property
+from tilewright import Dag, ProgramSchedule
+from tilewright.adapter import Candidate, Workload, operation_flops, schedule_statements, with_whole_arguments
 from tilewright.errors import DefinitionError, StorageError
-from tilewright.ir import ComputeOp, Dag, PlaceholderOp, ScanOp, Tensor
-from tilewright.ir.dag import operation_flops
 from tilewright.legacy.auto_scheduler.dag_text import dag_lines
 from tilewright.legacy.auto_scheduler.layout import pack_layout_free_weights
 from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
 from tilewright.legacy.auto_scheduler.steps import Replay, stage_order
 from tilewright.legacy.auto_scheduler.workload_registry import workload_key_to_tensors
-from tilewright.legacy.programs import describe_parts, restore_parts, restore_program
 from tilewright.legacy.te.operation import check_used
-from tilewright.program import Program, ProgramSchedule
-from tilewright.records import Candidate
-from tilewright.schedule import Schedule
-from tilewright.schedule.python_text import schedule_statements
+from tilewright.te import ComputeOp, PlaceholderOp, ScanOp, Schedule, Tensor
 
 MAX_STAGES = 32  # A DAG with more computed stages is cut into tasks.
 
@@ -34,9 +25,11 @@ _VARIANT, _PROGRAM = "tilewright.variant$", "tilewright.program$"
 class LayoutRewriteOption:
     NO_REWRITE, INSERT_TRANSFORM_STAGE, REWRITE_FOR_PRE_TRANSFORMED = range(3)
 
-    @staticmethod
-    def get_target_default(target: Any, in_relay_integration: bool = False) -> int:
-        return 0 if target.kind.name != "llvm" else 2 if in_relay_integration else 1
+    @classmethod
+    def get_target_default(cls, target: Any, in_relay_integration: bool = False) -> int:
+        if target.kind.name != "llvm":
+            return cls.NO_REWRITE
+        return cls.REWRITE_FOR_PRE_TRANSFORMED if in_relay_integration else cls.INSERT_TRANSFORM_STAGE
 
 
 def _payload(state: State | StateObject, prefix: str) -> str | None:
@@ -57,6 +50,8 @@ class ComputeDAG:
             raise DefinitionError("auto_scheduler takes fixed sizes and no scan; tilewright.build and tune take both")
         self.ops = stage_order(self.tensors)
         self.init_state = StateObject((), self)
+        #: What is tuned. A small DAG stays whole, so that its records are plain steps.
+        self.workload = Workload(self.dag, whole=sum(isinstance(op, ComputeOp) for op in self.ops) <= MAX_STAGES)
 
     def __reduce__(self) -> Any:
         return _from_json, (self.dag.to_json(),)
@@ -79,12 +74,6 @@ class ComputeDAG:
         digest = hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
         return json.dumps([digest, *(list(tensor.shape) for tensor in self.tensors)])
 
-    @cached_property
-    def program(self) -> Program:
-        """What is tuned. A small DAG stays whole, so that its records are plain steps."""
-        is_deep = sum(isinstance(op, ComputeOp) for op in self.ops) > MAX_STAGES
-        return tw.partition(self.tensors, cuts=None if is_deep else ()).program
-
     def replay(self, state: State | StateObject) -> Replay:
         steps = state.transform_steps
         variant, program = _payload(state, _VARIANT), _payload(state, _PROGRAM)
@@ -95,9 +84,9 @@ class ComputeDAG:
         return replay
 
     def state_of(self, candidates: Sequence[Candidate]) -> StateObject:
-        """The state for one candidate of each of the program's parts."""
-        if self.program.cuts:
-            text = json.dumps(describe_parts(self.program.parts, candidates), separators=(",", ":"))
+        """The state for one candidate of each of the workload's tasks."""
+        if self.workload.is_cut:
+            text = json.dumps(self.workload.dump(candidates), separators=(",", ":"))
             return StateObject((("PR", 0, 0, _PROGRAM + text),), self)
         (candidate,) = candidates
         replay = self.replay(StateObject((("PR", 0, 0, _VARIANT + candidate.variant),) if candidate.variant else ()))
@@ -107,13 +96,13 @@ class ComputeDAG:
 
     def candidates_of(self, state: State | StateObject, layout_rewrite: int = 0) -> list[Candidate]:
         """The inverse of `state_of`; empty for steps on the whole of a DAG that is tuned in parts."""
-        if self.program.cuts:
-            return restore_parts(self.program.parts, _parsed(text)) if (text := _payload(state, _PROGRAM)) else []
+        if self.workload.is_cut:
+            return self.workload.load(_parsed(text)) if (text := _payload(state, _PROGRAM)) else []
         return [Candidate(self.apply_steps_from_state(state, layout_rewrite)[0].steps, _payload(state, _VARIANT))]
 
     def apply_steps_from_state(self, state: State | StateObject, layout_rewrite: int = 0) -> tuple[Any, list[Tensor]]:
         if text := _payload(state, _PROGRAM):
-            return restore_program(self.tensors, _parsed(text)), list(self.tensors)
+            return self.workload.schedule(self.workload.load(_parsed(text))), list(self.tensors)
         replay = self.replay(state)
         schedule = with_whole_arguments(replay.schedule, replay.tensors)
         if layout_rewrite and state.transform_steps:
@@ -134,7 +123,7 @@ class ComputeDAG:
     def infer_bound_from_state(self, state: State | StateObject) -> State:
         return State(StateObject(state.transform_steps), self)
 
-    def rewrite_layout_from_state(self, state: State | StateObject) -> ComputeDAG:
+    def rewrite_layout_from_state(self, state: State | StateObject) -> Self:
         """Arguments keep their shapes: packing is a stage of the schedule."""
         return self
 

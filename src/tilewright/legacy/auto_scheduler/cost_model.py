@@ -1,30 +1,24 @@
 """Ansor's cost models. `XGBModel` is the native ranking model, and one of the user's takes its place in the search."""
 
-from __future__ import annotations
-
 import itertools
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from tilewright.cost.ranker import Ranker
+from tilewright.adapter import Request, Role, check_output
 from tilewright.errors import ScheduleError
-from tilewright.files.protection import refuse_same
-from tilewright.legacy.auto_scheduler.measure import MAX_FLOAT, MeasureInput, MeasureResult
-from tilewright.legacy.auto_scheduler.measure_record import Record, dump_record_to_string, load_records, mean_cost
-from tilewright.legacy.auto_scheduler.search_task import SearchTask
-from tilewright.legacy.logs import FileName, rewrite_lines
-from tilewright.records import Candidate
-from tilewright.search import Point, estimate
+from tilewright.legacy.auto_scheduler.entries import MAX_FLOAT, LoggedTask, MeasureInput, MeasureResult, Record
+from tilewright.legacy.auto_scheduler.measure_record import dump_record_to_string, load_records
+from tilewright.legacy.logs import FileName, mean_cost, rewrite_lines
+from tilewright.legacy.measuring import MeasureErrorNo
 
 
 class PythonBasedModel:
     def update(self, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
         raise NotImplementedError
 
-    def predict(self, task: SearchTask, states: Sequence[Any]) -> Sequence[float]:
+    def predict(self, task: LoggedTask, states: Sequence[Any]) -> Sequence[float]:
         """Higher is better."""
         raise NotImplementedError
 
@@ -38,7 +32,7 @@ class RandomModel(PythonBasedModel):
     def update(self, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
         pass
 
-    def predict(self, task: SearchTask, states: Sequence[Any]) -> list[float]:
+    def predict(self, task: LoggedTask, states: Sequence[Any]) -> list[float]:
         return [random.random() for _ in states]
 
 
@@ -60,27 +54,22 @@ class XGBModel(PythonBasedModel):
         self._logs.append(file_name)
 
     def save(self, file_name: FileName) -> None:
-        refuse_same(file_name, *self._logs)
+        check_output(file_name, Role.LOG, self._logs)
         rewrite_lines(file_name, itertools.starmap(dump_record_to_string, self.records))
 
     def load(self, file_name: FileName) -> None:
         self.records += load_records(file_name)
 
-    def predict(self, task: SearchTask, states: Sequence[Any]) -> list[float]:
+    def predict(self, task: LoggedTask, states: Sequence[Any]) -> list[float]:
         own = [(inp.state, result) for inp, result in self.records if inp.task.workload_key == task.workload_key]
-        known = [(point, mean_cost(result)) for state, result in own if (point := _point(task, state))]
-        ranker = Ranker(self._seed)
-        ranker.fit([point for point, _ in known], [seconds for _, seconds in known])
-        points = [_point(task, state) for state in states]
-        scores = iter(ranker.predict([point for point in points if point]))
-        return [-next(scores) if point else float("-inf") for point in points]
+        timed = [(_schedule(task, state), mean_cost(result)) for state, result in own]
+        request = Request(task.compute_dag.workload, task.target.to_native(), self._seed)
+        return [-cost for cost in request.rank([_schedule(task, state) for state in states], timed)]
 
 
-def _point(task: SearchTask, state: Any) -> Point | None:
-    whole = replace(task.compute_dag.program.parts[0].task(task.target.to_native()), dag=task.compute_dag.dag)
+def _schedule(task: LoggedTask, state: Any) -> Any:
     try:
-        schedule, _ = task.compute_dag.apply_steps_from_state(state)
-        return Point(whole, Candidate(schedule.steps), estimate(whole, schedule), {})
+        return task.compute_dag.apply_steps_from_state(state)[0]
     except ScheduleError:
         return None
 
@@ -88,17 +77,21 @@ def _point(task: SearchTask, state: Any) -> Point | None:
 class UsersModel:
     """A `PythonBasedModel` as a native cost model. Its costs are ratios to the default schedule's time."""
 
-    def __init__(self, model: PythonBasedModel, task: SearchTask) -> None:
+    def __init__(self, model: PythonBasedModel, task: LoggedTask) -> None:
         self._model, self._task, self._told = model, task, 0
 
-    def _state(self, point: Point) -> Any:
+    def _state(self, point: Any) -> Any:
         return self._task.compute_dag.state_of([point.candidate])
 
-    def fit(self, points: Sequence[Point], relative_times: Sequence[float]) -> None:
-        times = relative_times[self._told :]
-        results = [MeasureResult([min(t, MAX_FLOAT)], 8 * (t > MAX_FLOAT), "", 0.0, time.time()) for t in times]
+    def fit(self, points: Sequence[Any], relative_times: Sequence[float]) -> None:
+        results = list(map(_result, relative_times[self._told :]))
         self._model.update([MeasureInput(self._task, self._state(point)) for point in points[self._told :]], results)
         self._told = len(points)
 
-    def predict(self, points: Sequence[Point]) -> list[float]:
+    def predict(self, points: Sequence[Any]) -> list[float]:
         return [-float(score) for score in self._model.predict(self._task, [self._state(point) for point in points])]
+
+
+def _result(cost: float) -> MeasureResult:
+    number = MeasureErrorNo.UNKNOWN_ERROR if cost > MAX_FLOAT else MeasureErrorNo.NO_ERROR
+    return MeasureResult([min(cost, MAX_FLOAT)], number, "", 0.0, time.time())

@@ -1,19 +1,15 @@
 """Ansor's custom sketch rules, as one native rule."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tilewright.adapter import with_whole_arguments
-from tilewright.ir import ComputeOp
+from tilewright.adapter import Choices, with_whole_arguments
 from tilewright.legacy.auto_scheduler._ffi_api import readers_of
 from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
 from tilewright.legacy.auto_scheduler.steps import AnsorStep, Replay
-from tilewright.schedule import Schedule, Stage
-from tilewright.search import Choices, Rule
+from tilewright.te import ComputeOp, Schedule, Stage
 
 _LONGEST_LENGTH = 64
 
@@ -29,7 +25,7 @@ class PreloadCustomSketchRule:
     APPLY_AND_SKIP_REST: ClassVar[int] = 2
 
 
-def native_rule(policy: Any, rules: Sequence[PreloadCustomSketchRule]) -> Rule:
+def native_rule(policy: Any, rules: Sequence[PreloadCustomSketchRule]) -> Callable[..., bool]:
     """Ansor's rules reach from one stage to its consumers, so all of them run at the first call, before any other."""
 
     def rule(schedule: Schedule, stage: Stage, choices: Choices) -> bool:
@@ -57,10 +53,8 @@ def _sketch(policy: Any, rules: Sequence[PreloadCustomSketchRule], choices: Choi
                 break
         else:
             outcomes.append(None)  # The built-in rules.
-        outcome = (
-            outcomes and outcomes[choices.pick(f"rule.{number}.{len(state.transform_steps)}", range(len(outcomes)))]
-        )
-        if outcome:
+        decision = f"rule.{number}.{len(state.transform_steps)}"
+        if outcomes and (outcome := outcomes[choices.pick(decision, range(len(outcomes)))]):
             state, number, applied = StateObject(outcome[0].transform_steps, dag), int(outcome[1]), True
         else:
             state, number = _inlined_if_plain(State(state, dag), number), number - 1

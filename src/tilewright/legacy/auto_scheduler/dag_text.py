@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tilewright.ir import ComputeOp, Expr, Op, Operation
-from tilewright.ir import dtype as dt
-from tilewright.ir.walk import postorder
+from tilewright.adapter import Expr, Op, Operation, postorder
+from tilewright.te import ComputeOp
 
 _INFIX = {Op.ADD: " + ", Op.SUB: " - ", Op.MUL: "*", Op.DIV: "/", Op.LT: " < ", Op.LE: " <= ", Op.GT: " > "}
 _INFIX |= {Op.GE: " >= ", Op.EQ: " == ", Op.NE: " != "}
 _LOGICAL = {Op.AND: " && ", Op.OR: " || "}
 _FOLDS = {Op.ADD: "+=", Op.MAX: "max=", Op.MIN: "min="}
+_PLAIN_INTEGERS = {"int32", "index"}
 _SHOWN = 128  # Characters at each end of a long line.
 _LONGEST = 4096  # Shared subexpressions could make the text exponentially long; past this, its middle is a digest.
 
@@ -54,9 +54,9 @@ def _node_text(node: Expr, args: Sequence[str], name_of: Callable[[Any], str]) -
     listed = ", ".join(args)
     match node.op:
         case Op.CONST if node.dtype.is_float:
-            return f"{node.value:g}{'f' * (node.dtype == dt.FLOAT32)}"
+            return f"{node.value:g}f" if node.dtype == "float32" else f"{node.value:g}"
         case Op.CONST:
-            return f"{'' if node.dtype in (dt.INT32, dt.INDEX) else f'({node.dtype})'}{int(node.value)}"
+            return str(int(node.value)) if node.dtype in _PLAIN_INTEGERS else f"({node.dtype}){int(node.value)}"
         case Op.VAR:
             return node.name
         case Op.LOAD:
@@ -64,12 +64,12 @@ def _node_text(node: Expr, args: Sequence[str], name_of: Callable[[Any], str]) -
         case Op.LINEAR:
             return _sum_text(args, *node.value)
         case Op.CAST:
-            return listed if {node.dtype, node.args[0].dtype} == {dt.INT32, dt.INDEX} else f"{node.dtype}({listed})"
+            return listed if {node.dtype, node.args[0].dtype} == _PLAIN_INTEGERS else f"{node.dtype}({listed})"
         case Op.CALL | Op.SELECT:
             return f"tir.{node.value or 'if_then_else'}({listed})"
         case Op.NOT | Op.NEG:
             return f"{'!' if node.op is Op.NOT else '-'}{listed}"
-    symbol = _INFIX.get(node.op) or (node.dtype == dt.BOOL and _LOGICAL.get(node.op))
+    symbol = _INFIX.get(node.op) or (node.dtype == "bool" and _LOGICAL.get(node.op))
     return f"({symbol.join(args)})" if symbol else f"{node.op.name.lower()}({listed})"
 
 

@@ -1,8 +1,7 @@
 """Ansor's layout rewrite, as native steps: a weight is copied, in the order of its reader's loops."""
 
-from tilewright.ir import Axis, ComputeOp, Expr, PlaceholderOp, Tensor
-from tilewright.schedule import Schedule, Stage
-from tilewright.schedule.relations import FuseRelation
+from tilewright.adapter import Axis, Expr, FuseRelation
+from tilewright.te import ComputeOp, PlaceholderOp, Schedule, Stage, Tensor
 
 
 def pack_layout_free_weights(schedule: Schedule) -> None:

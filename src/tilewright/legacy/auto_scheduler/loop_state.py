@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from tilewright.caching import cached_property
+from tilewright.adapter import Axis, FuseRelation, Operation
 from tilewright.errors import ScheduleError
-from tilewright.ir import Axis, Operation, PlaceholderOp
-from tilewright.ir.tensor import Range
 from tilewright.legacy.auto_scheduler.steps import ANNOTATIONS, AnsorStep, Replay, known_extent
-from tilewright.legacy.containers import box
-from tilewright.schedule import Stage as NativeStage
-from tilewright.schedule.relations import FuseRelation
+from tilewright.legacy.containers import boxed_range
+from tilewright.te import PlaceholderOp
+from tilewright.te import Stage as NativeStage
 
-if TYPE_CHECKING:
-    from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
+
+class Replayer(Hashable, Protocol):
+    """What a state needs of its `ComputeDAG`."""
+
+    def replay(self, state: State | StateObject) -> Replay: ...
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,25 @@ class StateObject:
     """A state that cannot change. One from a log has no DAG, and so no stages."""
 
     transform_steps: tuple[AnsorStep, ...] = ()
-    dag: ComputeDAG | None = field(default=None, compare=False, repr=False)
+    dag: Replayer | None = field(default=None, compare=False, repr=False)
 
-    @cached_property
+    @property
     def stages(self) -> list[Stage]:
-        return State(self, self.dag).stages if self.dag else []
+        return _stages_after(self.transform_steps, self.dag) if self.dag else []
 
     def __str__(self) -> str:
         return str(State(self, self.dag)) if self.dag else "\n".join(map(str, self.transform_steps))
 
 
+@functools.lru_cache(8)  # A custom rule asks at every stage.
+def _stages_after(steps: tuple[AnsorStep, ...], dag: Replayer) -> list[Stage]:
+    return State(StateObject(steps), dag).stages
+
+
 @dataclass(frozen=True)
 class Iterator:
     name: str = field(compare=False)  # A later split renumbers it.
-    range: Range | None
+    range: Any  # None where the attachment decides it.
     iter_kind: int
     annotation: int = field(compare=False)
     serial: tuple[int, int, str]  # The stage, and which of its loops; the same in every replay.
@@ -52,19 +59,20 @@ class Stage:
 
 def _loop_names(stage: NativeStage) -> dict[Axis, str]:
     """The pieces of an axis are NAME.0, NAME.1, ... from the outside in, and a fused loop is a@b@."""
-    pieces = {axis: [axis] for axis in stage.roots}
-    owners, names = {axis: axis for axis in stage.roots}, {axis: axis.name for axis in stage.roots}
-    fusions = [relation for relation in stage.relations if isinstance(relation, FuseRelation)]
+    pieces = {axis: [axis] for axis in stage.roots}  # What has become of each axis and each fused loop, in order.
     for relation in stage.relations:
         if isinstance(relation, FuseRelation):
-            pieces[relation.fused], owners[relation.fused] = [relation.fused], relation.fused
+            pieces[relation.fused] = [relation.fused]
         else:
-            owner = owners[relation.outer] = owners[relation.inner] = owners[relation.parent]
-            new = [relation.outer, relation.inner]
-            pieces[owner] = [x for piece in pieces[owner] for x in (new if piece is relation.parent else [piece])]
-    for owner, parts in [*((axis, ()) for axis in stage.roots), *((each.fused, each.parts) for each in fusions)]:
-        names.setdefault(owner, "".join(f"{names[part]}@" for part in parts) or "singleton")
-        names |= {piece: f"{names[owner]}.{n}" for n, piece in enumerate(pieces[owner]) if piece is not owner}
+            loops = next(loops for loops in pieces.values() if relation.parent in loops)
+            position = loops.index(relation.parent)
+            loops[position : position + 1] = relation.outer, relation.inner
+    fused_from = {each.fused: each.parts for each in stage.relations if isinstance(each, FuseRelation)}
+    names = {axis: axis.name for axis in stage.roots}
+    for whole, loops in pieces.items():
+        if whole in fused_from:
+            names[whole] = "".join(f"{names[part]}@" for part in fused_from[whole]) or "singleton"
+        names |= {loop: f"{names[whole]}.{n}" for n, loop in enumerate(loops) if loop is not whole}
     return names
 
 
@@ -74,7 +82,7 @@ def _iterators(stage: NativeStage) -> list[Iterator]:
     return [
         Iterator(
             names[loop],
-            Range(*box(loop.dom)) if loop.extent.is_const and (loop.reduces or not stage.attachment) else None,
+            boxed_range(loop.dom) if loop.extent.is_const and (loop.reduces or not stage.attachment) else None,
             int(loop.reduces),
             ANNOTATIONS.index(stage.marks.get(loop, "none")),
             serials[loop],
@@ -84,7 +92,7 @@ def _iterators(stage: NativeStage) -> list[Iterator]:
 
 
 class State:
-    def __init__(self, state_object: StateObject, dag: ComputeDAG) -> None:
+    def __init__(self, state_object: StateObject, dag: Replayer) -> None:
         self.compute_dag = dag
         self._replay: Replay = dag.replay(state_object)
 

@@ -1,7 +1,5 @@
 """Ansor's measuring, for scripts that build and time states themselves."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import time
@@ -11,30 +9,23 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import Error, ScheduleError
-from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
+from tilewright.legacy.auto_scheduler.entries import (
+    MAX_FLOAT,
+    MeasureCallback,
+    MeasureInput,
+    MeasureResult,
+    PythonBasedMeasureCallback,
+)
+from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.auto_scheduler.search_task import SearchTask, register_task_input_check_func
-from tilewright.legacy.containers import box
 from tilewright.legacy.contrib.utils import TempDirectory
 from tilewright.legacy.measuring import MeasureErrorNo
 from tilewright.legacy.runtime.module import sample_times
-from tilewright.measure import sample_inputs
-from tilewright.runtime.arrays import allocator
-from tilewright.task import Task
 
-__all__ = ["MeasureErrorNo", "register_task_input_check_func"]
+__all__ = ["MeasureCallback", "MeasureErrorNo", "PythonBasedMeasureCallback", "register_task_input_check_func"]
 
-MAX_FLOAT = 1e10
 _folder = functools.cache(TempDirectory)
 _serials = itertools.count()
-
-
-class MeasureInput:
-    def __init__(self, task: Any, state: State | StateObject) -> None:
-        self.task = task
-        self.state = state.state_object if isinstance(state, State) else state
-
-    def __repr__(self) -> str:
-        return f"MeasureInput({self.task.workload_key}, {len(self.state.transform_steps)} steps)"
 
 
 @dataclass
@@ -44,26 +35,6 @@ class BuildResult:
     error_no: int
     error_msg: str | None
     time_cost: float  # Of compiling, not of running.
-
-
-@dataclass
-class MeasureResult:
-    costs: Sequence[Any]
-    error_no: int
-    error_msg: str | None
-    all_cost: float
-    timestamp: float
-
-    def __post_init__(self) -> None:
-        self.costs, self.error_msg = box([float(cost) for cost in self.costs]), self.error_msg or ""
-
-
-class PythonBasedMeasureCallback:
-    def callback(self, policy: Any, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
-        raise NotImplementedError
-
-
-MeasureCallback = PythonBasedMeasureCallback
 
 
 def recover_measure_input(inp: MeasureInput, rebuild_state: bool = False) -> MeasureInput:
@@ -143,13 +114,11 @@ class LocalRunner(ProgramRunner):
         costs, number, message = [MAX_FLOAT], built.error_no, built.error_msg
         if number == MeasureErrorNo.NO_ERROR:
             task, kernel = recover_measure_input(inp).task, tw.load(str(built.filename))
-            dag = task.compute_dag.dag
-            arrays, _ = sample_inputs(Task(dag, kernel.target), [task.samples.get(tensor) for tensor in dag.inputs])
-            bound = kernel.bind(arrays, [allocator(output)() for output in kernel.outputs])
+            bound = task.compute_dag.workload.bind(kernel, task.samples)
             if (seconds := bound.time(1)) > self.timeout:
                 number, message = MeasureErrorNo.RUN_TIMEOUT, f"one call took {seconds:.3g} s"
             else:
-                costs = sample_times(bound, self.number, self.repeat, self.min_repeat_ms)
+                costs = sample_times(bound.time, self.number, self.repeat, self.min_repeat_ms)
         return MeasureResult(costs, number, message, time.monotonic() - start, time.time())
 
 

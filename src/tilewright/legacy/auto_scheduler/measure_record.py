@@ -1,30 +1,39 @@
 """Ansor's logs, of every version."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import json
 import math
 import os
-import statistics
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.files.protection import refuse_same
-from tilewright.files.writing import make_folder
+from tilewright.adapter import Role, check_output
 from tilewright.legacy.auto_scheduler.compute_dag import LayoutRewriteOption
+from tilewright.legacy.auto_scheduler.entries import (
+    HardwareParams,
+    LoggedTask,
+    MeasureCallback,
+    MeasureInput,
+    MeasureResult,
+    Record,
+)
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
-from tilewright.legacy.auto_scheduler.measure import MeasureCallback, MeasureInput, MeasureResult
-from tilewright.legacy.auto_scheduler.search_task import HardwareParams, LoggedTask
 from tilewright.legacy.auto_scheduler.steps import parse_step
 from tilewright.legacy.auto_scheduler.workload_registry import decode_workload_key
-from tilewright.legacy.logs import FileName, append_lines, parse_line, read_log, rewrite_lines
+from tilewright.legacy.logs import (
+    FileName,
+    append_lines,
+    check_costs,
+    fastest_by,
+    mean_cost,
+    parse_line,
+    read_log,
+    rewrite_lines,
+)
 from tilewright.legacy.target import Target
-
-Record = tuple[MeasureInput, MeasureResult]
 
 
 @functools.lru_cache
@@ -45,8 +54,7 @@ def decode_record(data: Any) -> Record:
     hardware = HardwareParams(*hardware) if hardware else None
     task = LoggedTask(key, target, hardware, _target(host) if host else None, int(layout), list(names))
     result = MeasureResult(costs, int(error_no), "", float(all_cost), float(timestamp))
-    if not result.error_no and not (result.costs and all(0 <= cost < math.inf for cost in result.costs)):
-        raise ValueError(f"its times are {costs}")
+    check_costs(result.costs, result.error_no)
     if not math.isfinite(result.timestamp):
         raise ValueError(f"its timestamp is {timestamp}")
     return MeasureInput(task, StateObject(tuple(map(parse_step, steps)))), result
@@ -92,12 +100,9 @@ class RecordReader:
         return self._records
 
     def read_lines(self, max_lines: int | None = None, skip_lines: int = 0) -> tuple[list[Any], list[Any]]:
-        records = list(itertools.islice(self, skip_lines, skip_lines + max_lines if (max_lines or 0) > 0 else None))  # type: ignore[operator]
+        end = skip_lines + max_lines if max_lines and max_lines > 0 else None
+        records = list(itertools.islice(self, skip_lines, end))
         return [inp for inp, _ in records], [result for _, result in records]
-
-
-def mean_cost(result: MeasureResult) -> float:
-    return math.inf if result.error_no else statistics.fmean(result.costs)
 
 
 def _scale(wanted: str, logged: str, include_compatible: bool) -> float:
@@ -114,12 +119,13 @@ def _scale(wanted: str, logged: str, include_compatible: bool) -> float:
 
 
 def best_of(records: Iterable[Record], workload_key: str | None, target: Any, include_compatible: bool) -> Any:
-    best, lowest, kind = (None, None), math.inf, target and Target(target, from_log=True).kind
+    best: Any = None, None
+    lowest, kind = math.inf, target and Target(target, from_log=True).kind
     for inp, result in records:
         if not target or inp.task.target.kind == kind:
             scale = _scale(workload_key, inp.task.workload_key, include_compatible) if workload_key else 1.0
             if (cost := scale * mean_cost(result)) < lowest:
-                best, lowest = (inp, result), cost  # type: ignore[assignment]
+                best, lowest = (inp, result), cost
     return best
 
 
@@ -130,12 +136,10 @@ def load_best_record(
 
 
 def distill_record_file(in_file: FileName, out_file: FileName) -> None:
-    refuse_same(out_file, in_file)
-    best: dict[object, Record] = {}
-    for inp, result in [*load_records(in_file), *(load_records(out_file) if Path(out_file).exists() else ())]:
-        for key in inp.task.target.keys:
-            place = (key, decode_workload_key(inp.task.workload_key))
-            if mean_cost(result) < (mean_cost(best[place][1]) if place in best else math.inf):
-                best[place] = (inp, result)
-    make_folder(Path(out_file).parent)
+    def places_of(inp: MeasureInput) -> list[object]:
+        return [(key, decode_workload_key(inp.task.workload_key)) for key in inp.task.target.keys]
+
+    check_output(out_file, Role.LOG, [in_file], make_folder=True)
+    kept = load_records(out_file) if Path(out_file).exists() else ()
+    best = fastest_by([*load_records(in_file), *kept], places_of)
     rewrite_lines(out_file, dict.fromkeys(itertools.starmap(dump_record_to_string, best.values())))

@@ -1,35 +1,30 @@
 """Ansor on whole models, with a model from `tilewright.load_onnx` in place of Relay's."""
 
-from __future__ import annotations
-
 import itertools
 import json
-import os
 from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any, Self
 
 import tilewright as tw
-from tilewright.api.preference import preferring
-from tilewright.ir import ComputeOp
+from tilewright.adapter import Candidate, Workload, preferring
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
-from tilewright.legacy.auto_scheduler.measure_record import Record, best_of, load_records
+from tilewright.legacy.auto_scheduler.entries import Record
+from tilewright.legacy.auto_scheduler.measure_record import best_of, load_records
 from tilewright.legacy.auto_scheduler.search_task import SearchTask
 from tilewright.legacy.auto_scheduler.workload_registry import register_workload_tensors
-from tilewright.legacy.programs import part_key
+from tilewright.legacy.logs import records_in
 from tilewright.legacy.unsupported import refuse
-from tilewright.machine import Target
-from tilewright.program import Part, Program
-from tilewright.records import Candidate
+from tilewright.te import ComputeOp
 
 
-def _key(part: Part) -> str:
-    return json.dumps([f"tilewright.{part_key(part)}", *(list(tensor.shape) for tensor in part.dag.arguments)])
+def _key(workload: Workload) -> str:
+    return json.dumps([f"tilewright.{workload.key}", *(list(tensor.shape) for tensor in workload.dag.arguments)])
 
 
-def _dag(part: Part) -> ComputeDAG:
-    dag = ComputeDAG(part.dag.arguments)
-    dag.program = Program(dag.dag, part.constants, ())
+def _dag(workload: Workload) -> ComputeDAG:
+    dag = ComputeDAG(workload.dag.arguments)
+    dag.workload = workload
     return dag
 
 
@@ -46,17 +41,14 @@ def extract_tasks(
     """A task for each distinct fused group that has a reduction, and how often each occurs."""
     if not isinstance(mod, tw.Model):
         refuse("relay")
-    parts = [
-        part
-        for part in tw.partition(mod).program.tunable
-        if include_simple_tasks or any(isinstance(op, ComputeOp) and op.reducer for op in part.dag.ops)
-    ]
-    keys = [register_workload_tensors(_key(part), part.dag.arguments) for part in parts]
-    tasks = [
-        SearchTask(None, None, _dag(part), key, target, target_host, hardware_params, 0, desc=part.name)
-        for part, key in zip(parts, keys, strict=True)
-    ]
-    return tasks, [part.count for part in parts]
+    tasks, counts = [], []
+    for workload, name, count in Workload.tasks_of(mod):
+        if include_simple_tasks or any(isinstance(op, ComputeOp) and op.reducer for op in workload.dag.ops):
+            key = register_workload_tensors(_key(workload), workload.dag.arguments)
+            task = SearchTask(None, None, _dag(workload), key, target, target_host, hardware_params, 0, desc=name)
+            tasks.append(task)
+            counts.append(count)
+    return tasks, counts
 
 
 class ApplyHistoryBest:
@@ -68,14 +60,12 @@ class ApplyHistoryBest:
         self.load(records, n_lines)
 
     def load(self, records: Any, n_lines: int | None = None) -> None:
-        sources = [records] if isinstance(records, str | os.PathLike) else records or ()
-        pairs = (load_records(entry) if isinstance(entry, str | os.PathLike) else [entry] for entry in sources)
-        for inp, result in itertools.islice(itertools.chain.from_iterable(pairs), n_lines):
+        for inp, result in itertools.islice(records_in(records, load_records), n_lines):
             self._records[inp.task.workload_key].append((inp, result))
 
-    def _best(self, part: Part, target: Target) -> Candidate | None:
-        best, _ = best_of(self._records.get(_key(part), ()), None, target.kind, False)
-        return _dag(part).candidates_of(best.state)[0] if best else None
+    def _best(self, workload: Workload, target: tw.Target) -> Candidate | None:
+        best, _ = best_of(self._records.get(_key(workload), ()), None, target.kind, False)
+        return _dag(workload).candidates_of(best.state)[0] if best else None
 
     def __enter__(self) -> Self:
         self._entered.append(ExitStack())

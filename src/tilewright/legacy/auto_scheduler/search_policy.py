@@ -1,29 +1,39 @@
-"""Ansor's search policies, which say how the native search is to be set up for a task."""
+"""Ansor's search policies, which say how the native search is set up for a task, and the runs that they make."""
 
-from __future__ import annotations
-
+import contextlib
 import itertools
 import math
 import secrets
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from random import Random
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
+from tilewright import Timing, adapter
+from tilewright.errors import Error
 from tilewright.legacy.auto_scheduler.cost_model import RandomModel, UsersModel, XGBModel
 from tilewright.legacy.auto_scheduler.custom_rules import PreloadCustomSketchRule, native_rule
+from tilewright.legacy.auto_scheduler.entries import MAX_FLOAT, LoggedTask, MeasureInput, MeasureResult, Record
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
-from tilewright.legacy.auto_scheduler.measure_record import Record, load_records
-from tilewright.legacy.auto_scheduler.search_task import SearchTask, TuningOptions
-from tilewright.legacy.auto_scheduler.tuning import Tuning
+from tilewright.legacy.auto_scheduler.measure_record import load_records
 from tilewright.legacy.error import UnsupportedError
-from tilewright.legacy.logs import FileName
-from tilewright.program.job import Search
-from tilewright.search import Point, automatic_space
-from tilewright.search.points import Explorer
-from tilewright.task import Task
+from tilewright.legacy.logs import FileName, mean_cost
+from tilewright.legacy.measuring import LapTimer, error_number
 
 __all__ = ["EmptyPolicy", "PreloadCustomSketchRule", "PreloadMeasuredStates", "SketchPolicy"]
+
+
+@dataclass
+class TuningOptions:
+    """Trials are built and timed by Tilewright's own workers, so `builder` and `runner` change nothing."""
+
+    num_measure_trials: int = 0
+    early_stopping: int | None = None
+    num_measures_per_round: int = 64
+    verbose: int = 1
+    builder: Any = "local"
+    runner: Any = "local"
+    measure_callbacks: Sequence[Any] | None = field(default_factory=list)
 
 
 @dataclass
@@ -48,11 +58,10 @@ class SketchPolicy:
         "max_vectorize_size": 16,
         "disable_change_compute_location": 0,
     }
-    logs_default = True
 
     def __init__(
         self,
-        task: SearchTask,
+        task: Any,
         program_cost_model: Any = None,
         params: Mapping[str, Any] | None = None,
         seed: int | None = None,
@@ -74,15 +83,17 @@ class SketchPolicy:
     def set_verbose(self, verbose: int) -> None:
         """`TuningOptions.verbose` alone decides what is printed."""
 
-    def native_search(self, task: Task) -> Search:
+    def request(self) -> adapter.Request:
+        task = self.search_task
         is_users = self.model is not None and type(self.model) not in (RandomModel, XGBModel)
-        if (is_users or self._rules) and self.search_task.compute_dag.program.cuts:
+        if (is_users or self._rules) and task.compute_dag.workload.is_cut:
             raise UnsupportedError(
                 "a DAG this deep is tuned in parts, which Ansor's custom rules and cost models cannot address; "
                 "pass rules= or cost_model= to tilewright.tune"
             )
         rules = [native_rule(self, self._rules)] if self._rules else []
-        return Search(self._seed, (), rules, UsersModel(self.model, self.search_task) if is_users else None)
+        model = UsersModel(self.model, task) if is_users else None
+        return adapter.Request(task.compute_dag.workload, task.target.to_native(), self._seed, rules, model)
 
     def continue_search_one_round(self, num_measure: int, measurer: Any) -> tuple[list[Any], list[Any]]:
         before = len(self.measured)
@@ -91,14 +102,7 @@ class SketchPolicy:
 
     def _sample(self, count: int) -> list[StateObject]:
         """The default schedule, then others at random."""
-        dag, columns = self.search_task.compute_dag, []
-        for part in dag.program.parts:
-            search = self.native_search(task := part.task(self.search_task.target.to_native()))
-            explorer = Explorer(task, search.spaces or [automatic_space(task, search.rules)], Random(self._seed))
-            tries = itertools.chain([explorer.at({})], itertools.islice(explorer.at_random(), 4 * count))
-            points: list[Point] = list(itertools.islice(filter(None, tries), count))
-            columns.append([point.candidate for point in points])
-        return list(dict.fromkeys(map(dag.state_of, zip(*columns, strict=False))))
+        return list(dict.fromkeys(map(self.search_task.compute_dag.state_of, self.request().draw(count))))
 
     def generate_sketches(self, print_for_debug: bool = False) -> list[StateObject]:
         """The native space is not a list of sketches; this gives its default schedule."""
@@ -118,10 +122,47 @@ class SketchPolicy:
 
 
 class EmptyPolicy(SketchPolicy):
-    logs_default = False
-
-    def __init__(self, task: SearchTask, init_search_callbacks: Sequence[Any] | None = None) -> None:
+    def __init__(self, task: Any, init_search_callbacks: Sequence[Any] | None = None) -> None:
         super().__init__(task, init_search_callbacks=init_search_callbacks)
 
-    def native_search(self, task: Task) -> Search:
-        return Search(spaces=[lambda choices: task.schedule()])
+    def request(self) -> adapter.Request:
+        task = self.search_task
+        return adapter.Request(task.compute_dag.workload, task.target.to_native(), is_naive=True)
+
+
+class Tuning:
+    """One run for some policies, in which each trial becomes one of Ansor's records."""
+
+    def __init__(self, policies: Sequence[SketchPolicy], options: TuningOptions, patience: int | None = None) -> None:
+        self._policies, self._options, self._timer = policies, options, LapTimer()
+        requests = list(map(_resumed, policies))
+        self.native = adapter.Tuning(requests, self._report, options.early_stopping or 0, patience or 0)
+
+    def run(self, **steering: Any) -> None:
+        self.native.run(self._options.num_measure_trials, **steering)
+
+    def _report(self, position: int, outcome: adapter.Outcome, is_best: bool) -> None:
+        policy, verbose = self._policies[position], self._options.verbose
+        task = LoggedTask(**{each.name: getattr(policy.search_task, each.name) for each in fields(LoggedTask)})
+        task.layout_rewrite_option = 0  # Packing is among the logged steps.
+        inp = MeasureInput(task, task.compute_dag.state_of(outcome.candidates))
+        cost = min(outcome.seconds, MAX_FLOAT)
+        result = MeasureResult([cost], error_number(outcome), outcome.error, self._timer.lap(), time.time())
+        policy.measured.append((inp, result))
+        if hasattr(policy.model, "records"):
+            policy.model.update([inp], [result])
+        for callback in self._options.measure_callbacks or ():
+            callback.callback(policy, [inp], [result])
+        if verbose > 1 or (verbose and is_best and len(self._policies) == 1):
+            line = f"Trial {sum(self.native.trials)}: {result.error_msg if result.error_no else Timing((cost,))}"
+            print(f"{line}\n{inp.state}" if verbose > 1 else line, flush=True)
+
+
+def _resumed(policy: SketchPolicy) -> adapter.Request:
+    """The policy's request, with its task's inputs and the records so far."""
+    earlier = []
+    for inp, result in policy.measured:
+        with contextlib.suppress(Error):  # A trial that failed, or one from before the workload was edited.
+            if candidates := policy.search_task.compute_dag.candidates_of(inp.state, inp.task.layout_rewrite_option):
+                earlier.append((candidates, mean_cost(result)))
+    return replace(policy.request(), samples=policy.search_task.samples, earlier=earlier)

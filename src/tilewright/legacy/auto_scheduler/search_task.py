@@ -1,88 +1,29 @@
-"""Ansor's `SearchTask`, and the options for tuning one."""
+"""Ansor's `SearchTask`."""
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-from tilewright.caching import cached_property
 from tilewright.errors import CallError
-from tilewright.ir import Tensor
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
+from tilewright.legacy.auto_scheduler.entries import HardwareParams, LoggedTask
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
+from tilewright.legacy.auto_scheduler.measure_record import load_best_record, load_records
+from tilewright.legacy.auto_scheduler.search_policy import SketchPolicy, Tuning, TuningOptions
 from tilewright.legacy.auto_scheduler.workload_registry import ONLY_A_HASH, is_hash, make_workload_key
+from tilewright.legacy.containers import Registry
 from tilewright.legacy.driver import build
 from tilewright.legacy.error import ArgumentError, RegistryError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.target import Target
-from tilewright.runtime.arrays import Array
+from tilewright.te import Tensor
 
-_input_finders: dict[str, Callable[[Sequence[Tensor]], Mapping[Tensor, str]]] = {}
-_task_inputs: dict[str, dict[str, Array]] = {}  # By workload key, since a task from a log has only their names.
+_input_finders = Registry("function")
+_task_inputs: dict[str, dict[str, Any]] = {}  # By workload key, since a task from a log has only their names.
 
 
 def register_task_input_check_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
     """Register a function from a workload's tensors to the names of the `task_inputs` that some of them take."""
-
-    def register(function: Any) -> Any:
-        _input_finders[getattr(func_name, "__name__", func_name)] = function
-        return function
-
-    return register(func_name) if callable(func_name) else register if f is None else register(f)
-
-
-class _Hardware(NamedTuple):
-    num_cores: int
-    vector_unit_bytes: int
-    cache_line_bytes: int
-    max_shared_memory_per_block: int
-    max_local_memory_per_block: int
-    max_threads_per_block: int
-    max_vthread_extent: int
-    warp_size: int
-
-
-def HardwareParams(*values: int | None, target: Any = None, target_host: Any = None, **named: int | None) -> _Hardware:
-    """Written to logs. The search itself goes by the native description of the machine."""
-    given = {
-        name: n for name, n in (dict(zip(_Hardware._fields, values, strict=False)) | named).items() if n is not None
-    }
-    if len(given) == len(_Hardware._fields):
-        return _Hardware(**given)
-    spoken = Target(target or "llvm")
-    machine = spoken.to_native()
-    if spoken.kind.name in ("cuda", "opencl"):
-        gpu = machine.gpu
-        usual = _Hardware(-1, 16, 64, gpu.shared_bytes, 2**31 - 1, gpu.max_threads, gpu.warp_size // 4, gpu.warp_size)
-        return usual._replace(**given)
-    return _Hardware(machine.threads, 64, 64, 0, 0, 0, 0, 0)._replace(**given)
-
-
-@dataclass
-class TuningOptions:
-    """Trials are built and timed by Tilewright's own workers, so `builder` and `runner` change nothing."""
-
-    num_measure_trials: int = 0
-    early_stopping: int | None = None
-    num_measures_per_round: int = 64
-    verbose: int = 1
-    builder: Any = "local"
-    runner: Any = "local"
-    measure_callbacks: Sequence[Any] | None = field(default_factory=list)
-
-
-@dataclass
-class LoggedTask:
-    """What a log says of a task."""
-
-    workload_key: str
-    target: Target
-    hardware_params: Any
-    target_host: Target | None
-    layout_rewrite_option: int
-    task_input_names: list[str]
-    compute_dag: Any = None
+    return _input_finders.register(func_name, f, override=True)
 
 
 class SearchTask(LoggedTask):
@@ -117,8 +58,8 @@ class SearchTask(LoggedTask):
             arrays.update({name: x.numpy() for name, x in task_inputs.items()})
         self._inputs = {name: arrays[name] for name in self.task_input_names if name in arrays}
 
-    @cached_property
-    def samples(self) -> dict[Tensor, Array]:
+    @property
+    def samples(self) -> dict[Tensor, Any]:
         """The `task_inputs` by placeholder: as a registered function says, else by name, else by shape and dtype."""
         inputs = self.compute_dag.dag.inputs
         names = {tensor: tensor.name for tensor in inputs}
@@ -134,15 +75,10 @@ class SearchTask(LoggedTask):
         return found
 
     def tune(self, tuning_options: TuningOptions, search_policy: Any = None, adaptive_training: bool = False) -> None:
-        from tilewright.legacy.auto_scheduler.search_policy import SketchPolicy
-        from tilewright.legacy.auto_scheduler.tuning import Tuning
-
         Tuning([search_policy or SketchPolicy(self)], tuning_options).run()
 
     def _best(self, log_file: FileName, include_compatible: bool) -> tuple[StateObject, bool]:
         """The state, and whether it was timed with its weights repacked."""
-        from tilewright.legacy.auto_scheduler.measure_record import load_best_record, load_records
-
         best, _ = load_best_record(log_file, self.workload_key, self.target, include_compatible)
         best = best or load_best_record(log_file, self.workload_key, None, include_compatible)[0]
         if best is None:

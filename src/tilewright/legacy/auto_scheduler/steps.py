@@ -4,39 +4,54 @@ A native step that Ansor lacks is written as a pragma whose text starts with "ti
 Ansor's format.
 """
 
+import dataclasses
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_type_hints
 
+from tilewright import te
+from tilewright.adapter import Axis, Operation, producers_first
+from tilewright.adapter import steps as native
 from tilewright.errors import ScheduleError
-from tilewright.ir import Axis, Operation, PlaceholderOp, Tensor
-from tilewright.ir.order import producers_first
 from tilewright.legacy.te.schedule import Schedule
 from tilewright.legacy.unsupported import refuse
-from tilewright.schedule import Schedule as NativeSchedule
-from tilewright.schedule import Stage
-from tilewright.schedule import steps as native
+from tilewright.te import PlaceholderOp, Stage, Tensor
 
 AnsorStep = tuple[Any, ...]
 
-ANNOTATIONS = ("none", "unroll", "vectorize", "parallel", "vthread")
-ANNOTATIONS += (*(f"{level}.{axis}" for axis in "xyz" for level in ("blockIdx", "threadIdx")), "tensorize")  # type: ignore[assignment]
+_GPU_INDICES = [f"{level}.{axis}" for axis in "xyz" for level in ("blockIdx", "threadIdx")]
+ANNOTATIONS = ("none", "unroll", "vectorize", "parallel", "vthread", *_GPU_INDICES, "tensorize")
 
 # The fields after the code and the stage: i is an integer, l a list of them, and s a string.
 _FIELDS = {"SP": "iili", "FSP": "iii", "FFSP": "ilii", "RE": "l", "FU": "l", "AN": "ii", "PR": "is", "SA": "iii"}
 _FIELDS |= {"CA": "ii", "CI": "", "CR": "", "CHR": "sl", "CHW": "s", "RF": "ii"}
 
+#: The native steps that are written as pragmas. A loop or a dimension is the pragma's position, the rest its values.
+_PRAGMAS: dict[str, Any] = {
+    "tilewright.align": native.StorageAlign,
+    "tilewright.double_buffer": native.DoubleBuffer,
+    "tilewright.interleave": native.Interleave,
+    "tilewright.pack": native.Pack,
+    "tilewright.scope": native.SetScope,
+    "tilewright.separate": native.Separate,
+    "tilewright.skip_zeros": native.SkipZeros,
+    "tilewright.winograd": native.Winograd,
+}
+_POSITIONS = ("loop", "dimension")
+
 
 def parse_step(row: Any) -> AnsorStep:
     if not isinstance(row, list) or not row or row[0] not in _FIELDS:
         raise ValueError(f"{row!r} is not a step; the codes are {', '.join(_FIELDS)}")
-    kinds = "".join(
-        "l" if type(x) is list and all(type(n) is int for n in x) else {int: "i", bool: "i", str: "s"}.get(type(x), "?")
-        for x in row[1:]
-    )
-    if kinds != "i" + _FIELDS[row[0]]:
+    if "".join(map(_kind_of, row[1:])) != "i" + _FIELDS[row[0]]:
         raise ValueError(f"the step {row!r} has the wrong fields")
     return tuple(tuple(x) if type(x) is list else x for x in row)
+
+
+def _kind_of(field: object) -> str:
+    if isinstance(field, list) and all(type(entry) is int for entry in field):
+        return "l"
+    return {int: "i", bool: "i", str: "s"}.get(type(field), "?")
 
 
 def stage_order(tensors: Sequence[Tensor]) -> list[Operation]:
@@ -66,16 +81,14 @@ def stage_order(tensors: Sequence[Tensor]) -> list[Operation]:
 class Replay:
     """A native schedule, its stages by Ansor's ids, and Ansor's spelling of the steps taken so far."""
 
-    def __init__(self, tensors: Sequence[Tensor], steps: Iterable[AnsorStep] = ()) -> None:
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.tensors = tensors
         ops = stage_order(tensors)
         # For Ansor, a returned tensor that another operation reads is no output, and may be inlined or attached.
         read = {tensor.op for op in ops for tensor in op.input_tensors}
-        self.schedule: NativeSchedule = Schedule([tensor for tensor in tensors if tensor.op not in read])
+        self.schedule: te.Schedule = Schedule([tensor for tensor in tensors if tensor.op not in read])
         self.stages = [self.schedule[op] for op in ops]
         self.steps: list[AnsorStep] = []
-        for step in steps:
-            self.apply(step)
 
     def stage(self, number: int) -> Stage:
         if not 0 <= number < len(self.stages):
@@ -83,11 +96,16 @@ class Replay:
         return self.stages[number]
 
     def apply(self, step: AnsorStep) -> None:
+        count = len(self.schedule.stages)
         try:
             self._apply(self.stage(step[1]), step)
         except ScheduleError as error:
             raise ScheduleError(f"step {len(self.steps)}, {list(step)}, does not fit the workload: {error}") from error
         self.steps.append(step)
+        if added := [self.schedule.numbered(number) for number in range(count, len(self.schedule.stages))]:
+            # A copy comes after its source. Other new stages take over the id, and the ids from there on move up.
+            place = step[1] + 1 if isinstance(self.schedule.steps[-1], native.CacheRead) else step[1]
+            self.stages[place:place] = added
 
     def _apply(self, stage: Stage, step: AnsorStep) -> None:
         def loop(position: int) -> Axis:
@@ -119,55 +137,36 @@ class Replay:
             case ("CR", _):
                 if stage.attachment or stage.inlined:
                     stage.compute_root()
-            case ("CHR", number, scope, readers):
-                copy = self.schedule.cache_read(stage.tensor, scope, [self.stage(reader) for reader in readers])
-                self.stages.insert(number + 1, self.schedule[copy])
-            case ("CHW", number, scope):
-                self.stages.insert(number, self.schedule[self.schedule.cache_write(stage.tensor, scope)])
-            case ("RF", number, position, factor_axis):
-                partial = self.schedule.apply(native.Rfactor(stage.number, position, factor_axis))
-                self.stages.insert(number, self.schedule[partial[0]])
+            case ("CHR", _, scope, readers):
+                self.schedule.cache_read(stage.tensor, scope, [self.stage(reader) for reader in readers])
+            case ("CHW", _, scope):
+                self.schedule.cache_write(stage.tensor, scope)
+            case ("RF", _, position, factor_axis):
+                self.schedule.apply(native.Rfactor(stage.number, position, factor_axis))
 
     def _lengths(self, source: int) -> list[int]:
         if not 0 <= source < len(self.steps) or self.steps[source][0] != "SP":
             raise ScheduleError(f"it follows step {source}, which is not an earlier split")
         return [length or 1 for length in self.steps[source][4]]
 
-    def _pragma(self, stage: Stage, position: int, name: str, *values: str) -> None:
-        numbers = [int(value) for value in values if value.isdecimal()]
-        match name, numbers:
-            case "auto_unroll_max_step", [limit]:
+    def _pragma(self, stage: Stage, position: int, name: str, *words: str) -> None:
+        values = [int(word) if word.isdecimal() else word for word in words]
+        match name, values:
+            case "auto_unroll_max_step", [int(limit)]:
                 if position < len(stage.leaf_iter_vars):
                     self.schedule.apply(native.AutoUnroll(stage.number, position, limit))
-            case "tilewright.pack", []:
-                stage.pack()
-            case "tilewright.double_buffer", []:
-                stage.double_buffer()
-            case "tilewright.interleave", [vectors]:
-                stage.interleave(vectors)
-            case "tilewright.skip_zeros", []:
-                stage.skip_zeros()
-            case "tilewright.separate", []:
-                self._add_before(stage, self.schedule.apply(native.Separate(stage.number, position))[:1])
-            case "tilewright.winograd", [size]:
-                self._add_before(stage, self.schedule.apply(native.Winograd(stage.number, size)))
-            case "tilewright.scope", []:
-                stage.set_scope("".join(values))
-            case "tilewright.align", [factor, offset]:
-                self.schedule.apply(native.StorageAlign(stage.number, position, factor, offset))
-            case "tilewright.prefetch", [source, distance]:
+            case "tilewright.prefetch", [int(source), int(distance)]:
                 self.schedule.apply(native.Prefetch(stage.number, position, self.stage(source).number, distance))
-            case "tilewright.cache_output", [output, *readers]:
-                users = tuple(self.stage(reader).number for reader in readers)
-                copy = self.schedule.apply(native.CacheRead(stage.number, output, values[0], users))
-                self.stages.insert(self.stages.index(stage) + 1, self.schedule[copy])
+            case "tilewright.cache_output", [str(scope), int(output), *readers] if all(map(str.isdecimal, words[2:])):
+                users = tuple(self.stage(int(reader)).number for reader in readers)
+                self.schedule.apply(native.CacheRead(stage.number, output, scope, users))
             case _ if name != "debug_skip_region":
-                raise ScheduleError(f"the pragma {name!r} is unknown, or has the wrong values")
-
-    def _add_before(self, stage: Stage, added: Sequence[Tensor]) -> None:
-        """As with Ansor's own steps, new stages take over the id of `stage`, and the ids from there on move up."""
-        number = self.stages.index(stage)
-        self.stages[number:number] = [self.schedule[tensor] for tensor in added]
+                fields = get_type_hints(_PRAGMAS[name]) if name in _PRAGMAS else {}
+                place = [position] if fields.keys() & _POSITIONS else []
+                arguments = [stage.number, *place, *values]
+                if list(map(type, arguments)) != list(fields.values()):
+                    raise ScheduleError(f"the pragma {name!r} is unknown, or has the wrong values")
+                self.schedule.apply(_PRAGMAS[name](*arguments))
 
     def apply_native(self, step: native.Step) -> None:
         self.apply(self._spelled(step))
@@ -178,19 +177,13 @@ class Replay:
 
         number, stage = id_of(step.stage), self.schedule.numbered(step.stage)
 
-        def extension(name: str, *values: object, position: int = 0) -> AnsorStep:
-            return "PR", number, position, "$".join([f"tilewright.{name}", *map(str, values)])
+        def pragma(name: str, position: int, *values: object) -> AnsorStep:
+            return "PR", number, position, "$".join([name, *map(str, values)])
 
         match step:
             case native.Split():
-                return (
-                    "SP",
-                    number,
-                    step.loop,
-                    known_extent(stage, step.loop),
-                    (step.length,),
-                    int(not step.fixes_outer),
-                )
+                extent = known_extent(stage, step.loop)
+                return "SP", number, step.loop, extent, (step.length,), int(not step.fixes_outer)
             case native.Fuse():
                 return "FU", number, tuple(range(step.loop, step.loop + step.count))
             case native.Reorder():
@@ -198,7 +191,7 @@ class Replay:
             case native.Mark():
                 return "AN", number, step.loop, ANNOTATIONS.index(step.kind)
             case native.AutoUnroll():
-                return "PR", number, step.loop, f"auto_unroll_max_step${max(step.max_steps, 0)}"
+                return pragma("auto_unroll_max_step", step.loop, max(step.max_steps, 0))
             case native.ComputeAt():
                 return "CA", number, id_of(step.target), step.loop
             case native.ComputeInline():
@@ -208,29 +201,18 @@ class Replay:
             case native.CacheRead(output=0):
                 return "CHR", number, step.scope, tuple(map(id_of, step.readers))
             case native.CacheRead():
-                return extension("cache_output", step.scope, step.output, *map(id_of, step.readers))
+                return pragma("tilewright.cache_output", 0, step.scope, step.output, *map(id_of, step.readers))
             case native.CacheWrite():
                 return "CHW", number, step.scope
             case native.Rfactor():
                 return "RF", number, step.loop, step.position
-            case native.StorageAlign():
-                return extension("align", step.factor, step.offset, position=step.dimension)
-            case native.Pack():
-                return extension("pack")
-            case native.DoubleBuffer():
-                return extension("double_buffer")
-            case native.SetScope():
-                return extension("scope", step.scope)
             case native.Prefetch():
-                return extension("prefetch", id_of(step.source), step.distance, position=step.loop)
-            case native.Interleave():
-                return extension("interleave", step.vectors)
-            case native.SkipZeros():
-                return extension("skip_zeros")
-            case native.Separate():
-                return extension("separate", position=step.loop)
-            case native.Winograd():
-                return extension("winograd", step.size)
+                return pragma("tilewright.prefetch", step.loop, id_of(step.source), step.distance)
+        for name, kind in _PRAGMAS.items():
+            if isinstance(step, kind):
+                fields = dataclasses.asdict(step)
+                _, *values = fields.values()
+                return pragma(name, *values) if fields.keys() & _POSITIONS else pragma(name, 0, *values)
         raise AssertionError(f"{step} has no spelling in a log")
 
 

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.files.protection import Role
-from tilewright.legacy.auto_scheduler.search_policy import PreloadMeasuredStates, SketchPolicy
-from tilewright.legacy.auto_scheduler.search_task import SearchTask, TuningOptions
-from tilewright.legacy.auto_scheduler.tuning import TaskRun, Tuning
+from tilewright.adapter import Role
+from tilewright.legacy.auto_scheduler.search_policy import PreloadMeasuredStates, SketchPolicy, Tuning, TuningOptions
+from tilewright.legacy.auto_scheduler.search_task import SearchTask
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName, append_lines, rewrite_lines
 
@@ -67,9 +66,9 @@ class TaskScheduler:
         weights = [1] * len(tasks) if task_weights is None else task_weights
         self.tasks, self.strategy, self.load_log_file = list(tasks), strategy, load_log_file
         self.objective_func = objective_func or (lambda costs: sum(c * w for c, w in zip(costs, weights, strict=True)))
-        self.callbacks = (
-            [PrintTableInfo(), LogEstimatedLatency("total_latency.tsv")] if callbacks is None else callbacks
-        )
+        if callbacks is None:
+            callbacks = [PrintTableInfo(), LogEstimatedLatency("total_latency.tsv")]
+        self.callbacks = callbacks
         self.best_costs, self.task_cts = [math.inf] * len(tasks), [0] * len(tasks)
         self.ct, self.tic, self.tune_option = 0, time.time(), TuningOptions()
 
@@ -93,29 +92,24 @@ class TaskScheduler:
                 SketchPolicy(task, None, search_policy_params, init_search_callbacks=preload) for task in self.tasks
             ]
         tuning = Tuning(policies, tune_option, per_task_early_stopping)
-
-        def note() -> None:
-            self.best_costs, self.task_cts = [run.best_cost for run in tuning.runs], [run.trials for run in tuning.runs]
-
-        def weigh() -> list[float]:
-            """The objective's slope along each task's time."""
-            note()
-            self._call("pre_tune", 0)
-            costs = self.best_costs
-            doubled = [self.objective_func([*costs[:n], 2 * c, *costs[n + 1 :]]) for n, c in enumerate(costs)]
-            return [(score - self.cur_score) / cost for score, cost in zip(doubled, costs, strict=True)]
-
-        def after_trial(run: TaskRun) -> None:
-            if tune_option.num_measure_trials > tuning.trials >= self.ct + tune_option.num_measures_per_round:
-                note()
-                self.ct = tuning.trials
-                self._call("post_tune", tuning.runs.index(run))
-                self._call("pre_tune", tuning.runs.index(run))
-
-        tuning.run(weigh, self.strategy == "round-robin", after_trial)
-        note()
-        self.ct = tuning.trials
+        self.best_costs, self.task_cts = tuning.native.best_seconds, tuning.native.trials  # The run keeps them current.
+        tuning.run(weigh=self._slopes, in_turns=self.strategy == "round-robin", after_trial=self._end_round_if_due)
+        self.ct = sum(self.task_cts)
         self._call("post_tune", len(self.tasks) - 1)
+
+    def _slopes(self) -> list[float]:
+        """Of the objective, along each task's time. The first round starts when they are asked for."""
+        self._call("pre_tune", 0)
+        costs = self.best_costs
+        doubled = [self.objective_func([*costs[:n], 2 * cost, *costs[n + 1 :]]) for n, cost in enumerate(costs)]
+        return [(score - self.cur_score) / cost for score, cost in zip(doubled, costs, strict=True)]
+
+    def _end_round_if_due(self, task_id: int) -> None:
+        trials, options = sum(self.task_cts), self.tune_option
+        if self.ct + options.num_measures_per_round <= trials < options.num_measure_trials:
+            self.ct = trials
+            self._call("post_tune", task_id)
+            self._call("pre_tune", task_id)
 
     def _call(self, event: str, task_id: int) -> None:
         for callback in self.callbacks:

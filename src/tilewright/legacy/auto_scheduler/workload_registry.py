@@ -7,25 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.ir import Tensor
+from tilewright.legacy.containers import Registry
 from tilewright.legacy.error import ArgumentError, RegistryError
 from tilewright.legacy.te.operation import placeholder
+from tilewright.te import Tensor
 
 #: Functions by name, and ready tensors by their whole key.
-WORKLOAD_FUNC_REGISTRY: dict[str, Any] = {}
+WORKLOAD_FUNC_REGISTRY = Registry("workload", named_by="__qualname__")
+register_workload = WORKLOAD_FUNC_REGISTRY.register
 
 ONLY_A_HASH = "its key holds only a hash of the computation, which Relay made and which cannot be rebuilt from a hash"
-
-
-def register_workload(func_name: Any, f: Any = None, override: bool = False) -> Any:
-    def register(function: Any) -> Any:
-        name = func_name.__qualname__ if callable(func_name) else func_name
-        if name in WORKLOAD_FUNC_REGISTRY and not override:
-            raise RegistryError(f"the workload {name!r} has been registered already; pass override=True to replace it")
-        WORKLOAD_FUNC_REGISTRY[name] = function
-        return function
-
-    return register(func_name) if callable(func_name) else register if f is None else register(f)
 
 
 def register_workload_tensors(workload_key: str, tensors: Sequence[Tensor], override: bool = True) -> str:

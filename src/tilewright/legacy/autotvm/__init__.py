@@ -4,10 +4,11 @@
 from types import SimpleNamespace
 
 from tilewright.legacy.autotvm import callback, measure, record, task, tuner
+from tilewright.legacy.autotvm.contexts import DispatchContext, FallbackContext
 from tilewright.legacy.autotvm.measure import LocalBuilder, LocalRunner, MeasureInput, MeasureResult, measure_option
-from tilewright.legacy.autotvm.task.dispatcher import ApplyHistoryBest, DispatchContext, FallbackContext
-from tilewright.legacy.autotvm.task.space import ConfigEntity, ConfigSpace
-from tilewright.legacy.autotvm.task.task import get_config, register_topi_compute, register_topi_schedule, template
+from tilewright.legacy.autotvm.record import ApplyHistoryBest
+from tilewright.legacy.autotvm.space import ConfigEntity, ConfigSpace
+from tilewright.legacy.autotvm.templates import get_config, register_topi_compute, register_topi_schedule, template
 from tilewright.legacy.measuring import MeasureErrorNo
 
 apply_history_best = ApplyHistoryBest

@@ -1,13 +1,12 @@
 """Functions that an AutoTVM tuner calls after each batch, as `f(tuner, inputs, results)`."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright.legacy.autotvm import record
 from tilewright.legacy.error import ArgumentError
-from tilewright.legacy.logs import append_lines
+from tilewright.legacy.logs import append_lines, mean_cost
 
 Callback = Callable[[Any, Sequence[Any], Sequence[Any]], None]
 _PREFIXES = "yzafpn\u00b5m kMGTPEZY"
@@ -20,7 +19,7 @@ def scaled(value: float, si_prefix: str) -> float:
 
 
 def flops_of(inp: Any, result: Any) -> float:
-    return 0.0 if result.error_no else float(inp.task.flop / statistics.fmean(result.costs))
+    return float(inp.task.flop / mean_cost(result))
 
 
 def log_to_file(file_out: Any, protocol: str = "json") -> Callback:

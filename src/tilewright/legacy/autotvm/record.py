@@ -1,20 +1,29 @@
-"""AutoTVM's logs, of versions 0.1 and 0.2."""
+"""AutoTVM's logs, of versions 0.1 and 0.2, and the best configs in them."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tilewright.files.protection import refuse_same
+from tilewright.adapter import Role, check_output
+from tilewright.legacy.autotvm.contexts import DispatchContext
 from tilewright.legacy.autotvm.measure import MeasureInput, MeasureResult, Record
-from tilewright.legacy.autotvm.task.dispatcher import best_records
-from tilewright.legacy.autotvm.task.space import ConfigEntity
-from tilewright.legacy.autotvm.task.task import Task
+from tilewright.legacy.autotvm.space import ConfigEntity
+from tilewright.legacy.autotvm.templates import Task
 from tilewright.legacy.error import UnsupportedError
-from tilewright.legacy.logs import FileName, parse_line, parse_lines, read_log, rewrite_lines
-from tilewright.legacy.target import Target
+from tilewright.legacy.logs import (
+    FileName,
+    check_costs,
+    fastest_by,
+    mean_cost,
+    parse_line,
+    parse_lines,
+    read_log,
+    records_in,
+    rewrite_lines,
+)
+from tilewright.legacy.target import Target, chosen_target
 
 _FAILED_COST = 1e9
 _WRITER = f"tilewright {version('tilewright')}"
@@ -34,11 +43,11 @@ def decode_record(data: Any) -> Record:
         (target, name, args, _, _, old), result = data["i"], data["r"]
         config = {"index": old["i"], "code_hash": old["c"], "entity": old["e"]}
     costs, error_no, all_cost, timestamp = result
-    if not error_no and not (costs and all(0 <= cost < math.inf for cost in costs)):
-        raise ValueError(f"its times are {costs}")
+    check_costs(costs, error_no)
     inp = MeasureInput(Target(target, from_log=True), Task(str(name), list(args)), ConfigEntity.from_json_dict(config))
-    inp.config.cost = math.inf if error_no else sum(costs) / len(costs)
-    return inp, MeasureResult(tuple(costs), int(error_no), float(all_cost), float(timestamp))
+    measured = MeasureResult(tuple(costs), int(error_no), float(all_cost), float(timestamp))
+    inp.config.cost = mean_cost(measured)
+    return inp, measured
 
 
 def decode(row: str, protocol: str = "json") -> Record:
@@ -67,10 +76,37 @@ def load_from_buffer(file: Iterable[str]) -> Iterator[Record]:
 def pick_best(in_file: FileName, out_file: Any) -> None:
     is_open = hasattr(out_file, "write")
     if not is_open:
-        refuse_same(out_file, in_file)
+        check_output(out_file, Role.LOG, [in_file])
     kept = load_from_file(out_file) if not is_open and Path(out_file).is_file() else ()
-    lines = dict.fromkeys(encode(*record) for record in best_records([*load_from_file(in_file), *kept]).values())
+    lines = dict.fromkeys(encode(*record) for record in _fastest([*load_from_file(in_file), *kept]).values())
     if is_open:
         out_file.writelines(f"{line}\n" for line in lines)
     else:
         rewrite_lines(out_file, lines)
+
+
+def _fastest(records: Iterable[Record]) -> dict[object, Record]:
+    """For each workload, by each target model and each target key."""
+    return fastest_by(records, lambda inp: _places(inp.target, inp.task.workload))
+
+
+def _places(target: Target, workload: Any) -> list[object]:
+    models = [] if target.model == "unknown" else [("model", target.model, workload)]
+    return [*models, *(("key", key, workload) for key in target.keys)]
+
+
+def _load(log: Any) -> Iterator[Record]:
+    return load_from_buffer(log) if hasattr(log, "readline") else load_from_file(log)
+
+
+class ApplyHistoryBest(DispatchContext):
+    def __init__(self, records: Any) -> None:
+        super().__init__()
+        self._best = _fastest(records_in(records, _load))
+
+    def load(self, records: Any) -> None:
+        self._best = _fastest([*self._best.values(), *records_in(records, _load)])
+
+    def _query_inside(self, target: Any, workload: Any) -> ConfigEntity | None:
+        found = [self._best[place] for place in _places(chosen_target(target), workload) if place in self._best]
+        return found[0][0].config if found else None

@@ -1,25 +1,22 @@
 """AutoTVM's tuners. Grid and random search only list indices; the guided ones are the native search."""
 
-from __future__ import annotations
-
 import logging
 import math
 import random
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tilewright.adapter import Choices, Trials
 from tilewright.legacy.autotvm import callback
 from tilewright.legacy.autotvm.measure import ConfigBench, Record, scheduled
-from tilewright.legacy.autotvm.task.space import ConfigEntity, InstantiationError
-from tilewright.legacy.autotvm.task.task import Task
-from tilewright.legacy.measuring import tuning_session
-from tilewright.records import Candidate, Database
-from tilewright.schedule import Schedule
-from tilewright.search import Choices, TaskTuner
+from tilewright.legacy.autotvm.space import ConfigEntity, InstantiationError
+from tilewright.legacy.autotvm.templates import Task
+from tilewright.legacy.logs import mean_cost
+from tilewright.te import Schedule
 
 BATCH = 8
 _HISTORY = 4  # The best earlier configs, which a guided search tries first.
+_TRIAL_LINE = "No: %d\t%sFLOPS: %.2f/%.2f\tresult: %s\t%s"
 
 logger = logging.getLogger("autotvm")
 
@@ -48,8 +45,11 @@ class Tuner:
     def load_history(self, data_set: Iterable[Record], min_seed_records: int = 500) -> None:
         """Only the guided tuners use earlier records."""
 
-    def _round(self, bench: ConfigBench, db: Database, count: int, progress: float) -> list[Record]:
-        return list(bench.measure(self.next_batch(count)))
+    def _trials(self) -> Trials:
+        return Trials(self.task.target.to_native())
+
+    def _round(self, bench: ConfigBench, count: int, progress: float) -> list[Record]:
+        return bench.measure(self.next_batch(count))
 
     def tune(
         self,
@@ -61,20 +61,19 @@ class Tuner:
     ) -> None:
         done = improved_at = 0
         patience = early_stopping if early_stopping and early_stopping > 0 else math.inf
-        with tuning_session(self.task.target) as (measurer, db):
-            bench = ConfigBench(self.task, measurer)
+        with self._trials() as trials:
+            bench = ConfigBench(self.task, trials)
             while done < n_trial and done - improved_at < patience and self.has_next():
-                if not (records := self._round(bench, db, min(BATCH, n_trial - done), done / n_trial)):
+                if not (records := self._round(bench, min(BATCH, n_trial - done), done / n_trial)):
                     break
                 for inp, result in records:
                     done += 1
-                    if not result.error_no and (cost := statistics.fmean(result.costs)) < self._best_cost:
+                    flops = callback.flops_of(inp, result)
+                    if (cost := mean_cost(result)) < self._best_cost:
                         self.best_config, self.best_measure_pair, self._best_cost = inp.config, (inp, result), cost
-                        self.best_flops, self.best_iter, improved_at = callback.flops_of(inp, result), done - 1, done
-                    speeds = (callback.scaled(x, si_prefix) for x in (callback.flops_of(inp, result), self.best_flops))
-                    logger.debug(
-                        "No: %d\t%sFLOPS: %.2f/%.2f\tresult: %s\t%s", done, si_prefix, *speeds, result, inp.config
-                    )
+                        self.best_flops, self.best_iter, improved_at = flops, done - 1, done
+                    speeds = (callback.scaled(each, si_prefix) for each in (flops, self.best_flops))
+                    logger.debug(_TRIAL_LINE, done, si_prefix, *speeds, result, inp.config)
                 inputs, results = map(list, zip(*records, strict=True))
                 self.update(inputs, results)
                 for each in callbacks:
@@ -121,13 +120,12 @@ class XGBTuner(RandomTuner):
 
     def __init__(self, task: Task, *_: Any, **__: Any) -> None:
         super().__init__(task)
-        self._history: list[Candidate] = []
-        self._search: tuple[ConfigBench, TaskTuner] | None = None
+        self._history: list[dict[str, int]] = []
 
     def load_history(self, data_set: Iterable[Record], min_seed_records: int = 500) -> None:
         own = [(inp, result) for inp, result in data_set if inp.task.name == self.task.name and not result.error_no]
-        own.sort(key=lambda record: (record[0].task.args != self.task.args, statistics.fmean(record[1].costs)))
-        self._history = [Candidate(choices=self._positions(inp.config)) for inp, _ in own[:_HISTORY]]
+        own.sort(key=lambda record: (record[0].task.args != self.task.args, mean_cost(record[1])))
+        self._history = [self._positions(inp.config) for inp, _ in own[:_HISTORY]]
 
     def _positions(self, config: ConfigEntity) -> dict[str, int]:
         knobs = [(name, knob.entities) for name, knob in self.space.space_map.items() if name in config]
@@ -143,25 +141,20 @@ class XGBTuner(RandomTuner):
         except Exception as error:  # Templates turn configs down with assertions too.
             raise InstantiationError(str(error)) from error
 
-    def _round(self, bench: ConfigBench, db: Database, count: int, progress: float) -> list[Record]:
-        if bench.bench is None:
-            return super()._round(bench, db, 1, progress)
-        if self._search is None or self._search[0] is not bench:
-            seed = random.getrandbits(31)
-            native = TaskTuner(
-                bench.bench.task, bench.bench, db, spaces=[self._space], seed=seed, similar=self._history
-            )
-            self._search = bench, native
-        native = self._search[1]
+    def _trials(self) -> Trials:
+        return Trials(self.task.target.to_native(), self._space, random.getrandbits(31), self._history)
+
+    def _round(self, bench: ConfigBench, count: int, progress: float) -> list[Record]:
+        if not bench.trials.has_baseline:
+            return super()._round(bench, 1, progress)
         records: list[Record] = []
-        native.progress = progress
-        while not records and not native.exhausted:
-            for trial in native.round(count):
-                if (index := self.space.index_at(trial.choices)) not in self._visited:
+        while not records and not bench.trials.is_exhausted:
+            for outcome in bench.trials.search(count, progress):
+                if (index := self.space.index_at(outcome.candidates[0].choices)) not in self._visited:
                     self._visited.add(index)
-                    records.append(bench.record_of(self.space.get(index), trial))
+                    records.append(bench.record_of(self.space.get(index), outcome))
         # What the search leaves out is illegal or repeats a schedule, but TVM's tuners stop only at the space's end.
-        return records or super()._round(bench, db, count, progress)
+        return records or super()._round(bench, count, progress)
 
 
 GATuner = DropletTuner = XGBTuner

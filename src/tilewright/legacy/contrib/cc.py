@@ -3,9 +3,8 @@
 import shutil
 from collections.abc import Sequence
 
+from tilewright.adapter import Role, check_output, link_library
 from tilewright.errors import StorageError
-from tilewright.export.linking import link_library
-from tilewright.files.protection import Role, refuse_same
 
 
 def create_shared(
@@ -14,5 +13,5 @@ def create_shared(
     listed = [objects] if isinstance(objects, str) else objects
     if shutil.which(compiler := cc or "cc") is None:
         raise StorageError(f"cannot run {compiler}, as it is not on the path; a .tar or a .o needs no compiler")
-    refuse_same(output, *listed)
+    check_output(output, Role.MODULE, listed)
     link_library(output, [compiler, "-shared", "-fPIC", *map(str, listed), *(options or ())], Role.MODULE)

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.devices import DEVICES
+from tilewright.adapter import compile_source, write_file
 from tilewright.errors import TargetError
-from tilewright.files.writing import replacing
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.ndarray import compute_version_of
@@ -35,12 +34,11 @@ def compile_cuda(
     if shutil.which("nvcc"):
         result = _run_nvcc(code, [f"--{form}", "-O3", *([f"-arch={arch}"] if isinstance(arch, str) else arch), *flags])
     elif isinstance(arch, str) and form != "fatbin" and not flags:
-        result = DEVICES["cuda"].compile_source(code, {"arch": arch.replace("compute_", "sm_")}, assembly=form == "ptx")
+        result = compile_source("cuda", code, assembly=form == "ptx", arch=arch.replace("compute_", "sm_"))
     else:
         raise TargetError("options, a list of architectures and fatbin need nvcc, which is not on the path")
     if path_target:
-        with replacing(path_target) as file:
-            file.write(result)
+        write_file(path_target, result)
     return bytearray(result)
 
 

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from tilewright.adapter import FuseRelation, format_op, write_file
 from tilewright.errors import StorageError
-from tilewright.files.writing import write_text
-from tilewright.ir import ComputeOp
-from tilewright.ir.printer import format_op
-from tilewright.schedule import Schedule
-from tilewright.schedule.relations import FuseRelation
+from tilewright.te import ComputeOp, Schedule
 
 _LONGEST_FORMULA = 200
 
@@ -61,7 +58,7 @@ def _view(title: str, statements: Callable[[Schedule], Iterator[str]]) -> Callab
         text = f'digraph "{title}" {{\n' + "".join(f"  {line}\n" for line in statements(sch)) + "}\n"
         if dot_file_path:
             try:
-                write_text(dot_file_path, text)
+                write_file(dot_file_path, text)
             except StorageError as error:  # TVM prints this too, and goes on.
                 print(f"Cannot open file: {error}")
         if show_svg:

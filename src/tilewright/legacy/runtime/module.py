@@ -4,8 +4,6 @@ A saved module is an object file whose data is the definition and the schedule, 
 only at a call. `load_module` finds that data in a .o, or in any .so or .tar that holds it, and compiles it again.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json
@@ -16,18 +14,17 @@ import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from tilewright.devices import DEVICES
-from tilewright.errors import StorageError
-from tilewright.files.protection import Role, protect, refuse_same
-from tilewright.files.writing import check_output, replacing, write_text
+from tilewright import adapter
+from tilewright.adapter import Role, check_output, protect, write_file
+from tilewright.errors import CallError, StorageError
 from tilewright.legacy.contrib import cc
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
-from tilewright.legacy.runtime.function import Function
-from tilewright.legacy.runtime.ndarray import device
-from tilewright.runtime import Bound
+from tilewright.legacy.runtime.ndarray import NDArray, device
+from tilewright.legacy.target import Target
+from tilewright.te import Tensor
 
 VERSION = 1
 _MARKER = b"tilewright legacy module\n"
@@ -50,17 +47,30 @@ class BenchmarkResult:
         return f"BenchmarkResult({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
 
 
-def sample_times(bound: Bound, number: int, repeat: int, min_repeat_ms: float) -> list[float]:
+def sample_times(timer: Callable[[int], float], number: int, repeat: int, min_repeat_ms: float) -> list[float]:
     """`repeat` means of `number` calls, where `number` grows until they last `min_repeat_ms`."""
     samples: list[float] = []
     number = max(number, 1)
     while len(samples) < max(repeat, 1):
-        seconds = bound.time(number)
+        seconds = timer(number)
         if seconds * number * 1e3 >= min_repeat_ms:
             samples.append(seconds)
         else:
             number = max(math.ceil(1.1e-3 * min_repeat_ms / max(seconds, 1e-9)), number + 1)
     return samples
+
+
+class Function(adapter.Procedure):
+    def __init__(self, arguments: Sequence[Any], spare: int, schedule: Any, target: Target) -> None:
+        super().__init__(arguments, spare, schedule, target.to_native())
+        self.target, self._device_type = target, device(target.kind.name).device_type
+
+    def array_of(self, tensor: Tensor, value: Any) -> Any:
+        if not isinstance(value, NDArray):
+            raise CallError(f"{tensor.name!r} must be a tvm.nd.array, not {type(value).__name__}")
+        if value.device.device_type != self._device_type:
+            raise CallError(f"{tensor.name!r} is on {value.device}, but the target is {self.target.kind.name}")
+        return value.data
 
 
 class Module:
@@ -70,9 +80,9 @@ class Module:
         self._functions = functions
         self.entry_func = next(iter(functions.values()))
         kind = self.entry_func.target.kind.name
-        on_gpu = kind in ("cuda", "opencl")
-        self.type_key = "llvm" if on_gpu and not is_device_code else kind
-        self.imported_modules = [Module(functions, True)] if on_gpu and not is_device_code else []
+        launches = kind in ("cuda", "opencl") and not is_device_code
+        self.type_key = "llvm" if launches else kind
+        self.imported_modules = [Module(functions, is_device_code=True)] if launches else []
 
     def __call__(self, *arguments: Any) -> None:
         self.entry_func(*arguments)
@@ -84,7 +94,7 @@ class Module:
 
     __getitem__ = get_function
 
-    def import_module(self, module: Module | None) -> None:
+    def import_module(self, module: Self | None) -> None:
         """The host module already holds its device code."""
         if module:
             self._functions = module._functions | self._functions
@@ -105,7 +115,7 @@ class Module:
         def evaluate(*arguments: Any) -> BenchmarkResult:
             bound = function.bind(arguments)
             bound.run()
-            return BenchmarkResult(sample_times(bound, number, repeat, min_repeat_ms))
+            return BenchmarkResult(sample_times(bound.time, number, repeat, min_repeat_ms))
 
         return evaluate
 
@@ -118,27 +128,26 @@ class Module:
     def save(self, file_name: FileName, fmt: str = "") -> None:
         fmt = fmt or Path(file_name).suffix[1:]
         if fmt in ("o", "obj"):
-            with replacing(file_name, Role.MODULE) as file:
-                file.write(self._object())
+            write_file(file_name, self._object(), Role.MODULE)
         else:
-            write_text(file_name, self.get_source("" if fmt in _DEVICE_FORMATS else fmt), Role.MODULE)
+            write_file(file_name, self.get_source("" if fmt in _DEVICE_FORMATS else fmt), Role.MODULE)
 
     def _object(self) -> bytes:
-        functions = {name: function.describe() for name, function in self._functions.items()}
+        functions = {name: each.dump() | {"target": str(each.target)} for name, each in self._functions.items()}
         data = _MARKER + json.dumps({"version": VERSION, "functions": functions}).encode() + b"\0"
         symbol, escaped = hashlib.sha256(data).hexdigest()[:16], "".join(f"\\{byte:02X}" for byte in data)
-        return DEVICES["llvm"].compile_source(f'@tilewright_{symbol} = constant [{len(data)} x i8] c"{escaped}"', {})
+        return adapter.compile_source("llvm", f'@tilewright_{symbol} = constant [{len(data)} x i8] c"{escaped}"')
 
     def export_library(
         self, file_name: FileName, fcompile: Any = None, addons: Any = None, workspace_dir: Any = None, **options: Any
     ) -> None:
-        check_output(file_name, Role.MODULE)
-        refuse_same(file_name, *(addons or ()))
+        check_output(file_name, Role.MODULE, addons or ())
         if fcompile is None and Path(file_name).suffix == ".tar":
             member, code = tarfile.TarInfo("lib0.o"), self._object()
             member.size = len(code)
-            with replacing(file_name, Role.MODULE) as file, tarfile.open(fileobj=file, mode="w") as archive:
+            with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
                 archive.addfile(member, io.BytesIO(code))
+            write_file(file_name, packed.getvalue(), Role.MODULE)
             return
         with tempfile.TemporaryDirectory() as folder:
             self.save(object_file := Path(folder, "lib0.o"))
@@ -156,7 +165,8 @@ def load_module(path: FileName, fmt: str = "") -> Module | None:
         for text in re.findall(re.escape(_MARKER) + rb"([^\0]*)\0", Path(path).read_bytes()):
             if (saved := json.loads(text))["version"] != VERSION:
                 raise ValueError(f"it has format version {saved['version']}, and this release reads version {VERSION}")
-            functions |= {name: Function.described(entry) for name, entry in saved["functions"].items()}
+            for name, dumped in saved["functions"].items():
+                functions[name] = Function(*Function.load(dumped), Target(dumped["target"]))
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise StorageError(f"cannot read the module {path}: {error}") from error
     if not functions:

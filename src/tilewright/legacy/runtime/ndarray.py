@@ -7,22 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from tilewright.adapter import DType, copied_array, shared_array
 from tilewright.errors import CallError, TargetError
-from tilewright.ir import dtype as dt
-from tilewright.ir.values import is_negated, with_sign
 from tilewright.legacy.error import ArgumentError
-from tilewright.runtime.arrays import aligned_copy
 from tilewright.target import is_present, resolve_target
 
 _NAMES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm"}
-_CODES = {name: code for code, name in _NAMES.items()} | {
-    "llvm": 1,
-    "c": 1,
-    "stackvm": 1,
-    "gpu": 2,
-    "nvptx": 2,
-    "cl": 4,
-}
+_SYNONYMS = {"llvm": 1, "c": 1, "stackvm": 1, "gpu": 2, "nvptx": 2, "cl": 4}
+_CODES = {name: code for code, name in _NAMES.items()} | _SYNONYMS
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,9 +65,11 @@ _HOST = Device(1)
 
 class NDArray:
     def __init__(self, data: np.ndarray, device: Device) -> None:
+        if not isinstance(device, Device):
+            raise CallError(f"a device is one such as tvm.cpu(), not {device!r}")
         self.data, self.device = data, device
         self.ctx = self.context = device  # Its names up to TVM 0.7.
-        self.shape, self.dtype = data.shape, dt.parse(data.dtype)
+        self.shape, self.dtype = data.shape, DType(data.dtype.name)
 
     def numpy(self) -> np.ndarray:
         return self.data.copy()
@@ -83,7 +77,7 @@ class NDArray:
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> Self:
-        source = np.asarray(source_array.data if isinstance(source_array, NDArray) else with_sign(source_array))
+        source = source_array.data if isinstance(source_array, NDArray) else copied_array(source_array, self.dtype)
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
         self.data[...] = source
@@ -114,19 +108,14 @@ class NDArray:
 
 
 def array(arr: Any, device: Device = _HOST, mem_scope: Any = None, ctx: Device | None = None) -> NDArray:
-    if not isinstance(device, Device):
-        raise CallError(f"a device is one such as tvm.cpu(), not {device!r}")
-    data = np.asarray(arr.data if isinstance(arr, NDArray) else with_sign(arr))
-    return NDArray(aligned_copy(data.astype(dt.parse(data.dtype).numpy, copy=False)), ctx or device)
+    return NDArray(copied_array(arr.data if isinstance(arr, NDArray) else arr), ctx or device)
 
 
 def empty(
     shape: Any, dtype: Any = "float32", device: Device = _HOST, mem_scope: Any = None, ctx: Device | None = None
 ) -> NDArray:
-    return array(np.zeros(shape, dt.parse(dtype).numpy), ctx or device)
+    return NDArray(copied_array(np.broadcast_to(0.0, shape), dtype), ctx or device)
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
-    if is_negated(dltensor):
-        raise CallError("an NDArray cannot share the memory of a negated view; pass tensor.resolve_neg()")
-    return NDArray(np.from_dlpack(dltensor), _HOST)
+    return NDArray(shared_array(dltensor), _HOST)

@@ -13,7 +13,7 @@ import numpy as np
 from tilewright import adapter, te
 from tilewright.adapter import Axis, Expr, Op, Operation
 from tilewright.errors import DefinitionError
-from tilewright.legacy.containers import Array, box
+from tilewright.legacy.containers import Array, box, boxed_range
 from tilewright.legacy.te.types import TVM
 from tilewright.te import ComputeOp, PlaceholderOp, ScanOp, Tensor
 
@@ -28,8 +28,7 @@ class BoxedAxis(Axis):
 
     @property
     def dom(self) -> Any:
-        bounds = super().dom
-        return type(bounds)(*box(bounds))
+        return boxed_range(super().dom)
 
 
 class BoxedTensor(Tensor):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright import Dag, te
-from tilewright.adapter import default_steps
-from tilewright.legacy.autotvm.task.task import register_topi_compute, register_topi_schedule
+from tilewright.adapter import Workload
+from tilewright.legacy.autotvm.templates import register_topi_compute, register_topi_schedule
 from tilewright.legacy.target import Target
 from tilewright.legacy.te.schedule import AutoInlineInjective, Schedule, create_schedule
 
@@ -25,7 +25,8 @@ def default_schedule(kind: str, outs: Any) -> Schedule:
         return inlined(outs)
     current = Target.current()
     target = current if current and Target(kind).keys[-1] in current.keys else Target(kind)
-    for step in default_steps(dag, target.to_native()):
+    (default,) = Workload(dag).defaults(target.to_native())
+    for step in default.steps:
         schedule.apply(step)
     return schedule
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from tilewright.ir import Axis
+from tilewright.adapter import Axis
 from tilewright.legacy.error import ArgumentError
-from tilewright.schedule import Schedule
+from tilewright.te import Schedule
 
 
 def _loop_at(loops: Sequence[Axis], position: object) -> Axis:

@@ -1,22 +1,18 @@
 """AutoTVM's templates, and the tasks made from them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilewright.ir import ComputeOp, PlaceholderOp, Tensor
-from tilewright.ir.dag import operation_flops
-from tilewright.ir.order import producers_first
+from tilewright.adapter import operation_flops, producers_first
 from tilewright.legacy.auto_scheduler.workload_registry import with_placeholders
-from tilewright.legacy.autotvm.task.dispatcher import ApplyConfig, DispatchContext
-from tilewright.legacy.autotvm.task.space import ConfigSpace
+from tilewright.legacy.autotvm.contexts import ApplyConfig, DispatchContext
+from tilewright.legacy.autotvm.space import ConfigSpace
 from tilewright.legacy.error import ArgumentError, RegistryError
 from tilewright.legacy.target import Target, chosen_target
-from tilewright.schedule import Schedule
+from tilewright.te import ComputeOp, PlaceholderOp, Schedule, Tensor
 
 #: For each task name, its "template", or its "compute" and "schedule".
 TASK_TABLE: dict[str, dict[str, Callable[..., Any]]] = {}
@@ -53,9 +49,12 @@ def _registering(role: str, name: str, wrap: Callable[..., Any], function: Any) 
     def register(function: Any) -> Any:
         if role in TASK_TABLE.setdefault(name, {}):
             raise ArgumentError(f"a {role} is already registered for the task {name!r}")
-        TASK_TABLE[name][role] = wrapper = functools.wraps(function)(
-            lambda *args, **named: wrap(function, *args, **named)
-        )
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **named: Any) -> Any:
+            return wrap(function, *args, **named)
+
+        TASK_TABLE[name][role] = wrapper
         return wrapper
 
     return register if function is None else register(function)
@@ -97,8 +96,7 @@ def register_topi_schedule(task_name: str, func: Any = None) -> Any:
 
 
 def compute_flop(sch: Schedule) -> float:
-    count = sum(operation_flops(op) for op in producers_first(sch.outputs) if isinstance(op, ComputeOp))
-    return float(count)
+    return float(sum(operation_flops(op) for op in producers_first(sch.outputs) if isinstance(op, ComputeOp)))
 
 
 def _instantiate(name: str, args: Sequence[Any]) -> tuple[Schedule, list[Tensor]]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.adapter import Axis
 from tilewright.errors import ScheduleError
-from tilewright.ir import Axis
-from tilewright.legacy.autotvm.task.entities import (
+from tilewright.legacy.autotvm.entities import (
     AnnotateEntity,
     OtherOptionEntity,
     ReorderEntity,
@@ -69,23 +69,29 @@ def _splits(extent: int, policy: str, count: int, max_factor: float, no_tail: bo
     return [[-1, *inner] for inner in sizes]
 
 
-def _orders(axes: Sequence[Any], policy: str, options: Mapping[str, Any]) -> Iterable[Sequence[int]]:
+def _orders(axes: Sequence[Any], policy: str, options: Mapping[str, Any]) -> Iterator[Sequence[int]]:
     positions = range(len(axes))
-    if policy in ("identity", "all", "interval_all"):
-        begin, end = options["interval"] if policy == "interval_all" else (0, len(axes) if policy == "all" else 0)
-        return ([*positions[:begin], *part, *positions[end:]] for part in itertools.permutations(positions[begin:end]))
-    if policy != "candidate":
+    if policy == "identity":
+        yield positions
+    elif policy in ("all", "interval_all"):
+        begin, end = options["interval"] if policy == "interval_all" else (0, len(axes))
+        for middle in itertools.permutations(positions[begin:end]):
+            yield [*positions[:begin], *middle, *positions[end:]]
+    elif policy == "candidate":
+        identities = list(map(id, axes))
+        yield from ([identities.index(id(axis)) for axis in order] for order in options["candidate"])
+    else:
         raise ArgumentError(f"the reorder policies are identity, all, interval_all and candidate; not {policy!r}")
-    return ([[x is axis for x in axes].index(True) for axis in order] for order in options["candidate"])
 
 
-def _marks(count: int, policy: str, options: Mapping[str, Any]) -> Iterable[Sequence[Any]]:
-    if policy == "locate_cache":
-        return itertools.combinations(range(count), options["num_anchor"])
+def _marks(count: int, policy: str, options: Mapping[str, Any]) -> Iterator[Sequence[Any]]:
     words = ["none" if word == "try" else word for word in policy.split("_")]
-    if not set(words) <= {"none", "unroll", "vec"}:
+    if policy == "locate_cache":
+        yield from itertools.combinations(range(count), options["num_anchor"])
+    elif set(words) <= {"none", "unroll", "vec"}:
+        yield from (marks for marks in itertools.product(words, repeat=count) if marks.count("vec") <= 1)
+    else:
         raise ArgumentError(f"an annotate policy is locate_cache, or joins try, unroll and vec with _; not {policy!r}")
-    return (marks for marks in itertools.product(words, repeat=count) if marks.count("vec") <= 1)
 
 
 class ConfigSpace:
@@ -110,16 +116,16 @@ class ConfigSpace:
     reduce_axis = axis
 
     def _define(self, name: str, kind: type, knob: Callable[[], Knob]) -> None:
+        """`knob` is a function, so that a config, which is made for every trial, need not list the values."""
         self.space_map[name] = made = knob()
         if not made.entities:
             raise ArgumentError(f"the knob {name!r} has no values")
-        self._entity_map.setdefault(name, decode_entity(*_copied(made[0])))
+        self._entity_map.setdefault(name, _copied(made[0]))
 
     def define_knob(self, name: str, candidate: Iterable[Any]) -> None:
         values = list(candidate)
-        self._define(
-            name, OtherOptionEntity, lambda: Knob(f"OtherOption({values})", list(map(OtherOptionEntity, values)))
-        )
+        title = f"OtherOption({values})"
+        self._define(name, OtherOptionEntity, lambda: Knob(title, list(map(OtherOptionEntity, values))))
 
     def define_split(self, name: str, axis: Any, policy: str = "factors", **kwargs: Any) -> list[VirtualAxis]:
         if "num_outputs" not in kwargs:
@@ -137,19 +143,14 @@ class ConfigSpace:
         return [VirtualAxis() for _ in range(count)]
 
     def define_reorder(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
-        title = f"Reorder(policy={policy})"
-        self._define(
-            name, ReorderEntity, lambda: Knob(title, [ReorderEntity(list(x)) for x in _orders(axes, policy, kwargs)])
-        )
-        return [VirtualAxis() for _ in axes]
+        return self._define_over(axes, name, ReorderEntity, f"Reorder(policy={policy})", _orders(axes, policy, kwargs))
 
     def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
-        title = f"Annotate(policy={policy})"
-        self._define(
-            name,
-            AnnotateEntity,
-            lambda: Knob(title, [AnnotateEntity(list(x)) for x in _marks(len(axes), policy, kwargs)]),
-        )
+        marks = _marks(len(axes), policy, kwargs)
+        return self._define_over(axes, name, AnnotateEntity, f"Annotate(policy={policy})", marks)
+
+    def _define_over(self, axes: Sequence[Any], name: str, kind: type, title: str, values: Iterable[Any]) -> list[Any]:
+        self._define(name, kind, lambda: Knob(title, [kind(list(value)) for value in values]))
         return [VirtualAxis() for _ in axes]
 
     def multi_filter(self, filter: Callable[[ConfigSpace], bool]) -> None:
@@ -194,9 +195,8 @@ class ConfigSpace:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._entity_map:
-            raise _UnknownKnob(
-                f"the config has no knob {name!r}; it has {', '.join(map(str, self._entity_map)) or 'none'}"
-            )
+            known = ", ".join(map(str, self._entity_map)) or "none"
+            raise _UnknownKnob(f"the config has no knob {name!r}; it has {known}")
         return self._entity_map[name]
 
     def __contains__(self, name: str) -> bool:
@@ -211,9 +211,9 @@ class _UnknownKnob(ScheduleError, KeyError):
     __str__ = ScheduleError.__str__
 
 
-def _copied(entity: Any) -> tuple[str, Any]:
+def _copied(entity: Any) -> Any:
     code, value = encode_entity(entity)
-    return code, value if code == "ot" else list(value)
+    return decode_entity(code, value if code == "ot" else list(value))
 
 
 class ConfigEntity(ConfigSpace):

@@ -1,0 +1,131 @@
+"""Kernels that are called as in C: with every argument, outputs included, and with no result."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilewright import te
+from tilewright.adapter.workloads import Workload, dump_candidates
+from tilewright.api.building import build, lower
+from tilewright.api.specializing import KEPT_KERNELS, Symbolic
+from tilewright.devices import DEVICES
+from tilewright.errors import CallError
+from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.symbolic import Signature
+from tilewright.machine import Target
+from tilewright.program import ProgramSchedule
+from tilewright.records import Candidate
+from tilewright.runtime import Bound, Kernel
+from tilewright.schedule import Schedule, steps_from_json, steps_to_json
+
+_SHOWN_SIZE = 1024
+Sizes = tuple[tuple[Expr, int], ...]
+
+
+class Procedure:
+    """A scheduled computation that takes an array for each tensor, and a number for each scalar, in `arguments`.
+
+    The last `spare` of them are outputs that the caller does not pass. An input may share memory with an output.
+    """
+
+    def __init__(
+        self, arguments: Sequence[Tensor | Expr], spare: int, schedule: Schedule | ProgramSchedule, target: Target
+    ) -> None:
+        self._signature, self._schedule, self._target = Signature(list(arguments)), schedule, target
+        self._passed = self._signature.arguments[: len(arguments) - spare]
+        self._kernel_at = lru_cache(KEPT_KERNELS)(self._compile)
+        self._latest: Sizes = ()
+        if self._signature.is_symbolic:
+            lower(self._signature.arguments, schedule, target=target)  # Refuses what is illegal.
+        else:
+            self._kernel_at(())
+
+    def _compile(self, sizes: Sizes) -> Kernel:
+        tensors: Sequence[Tensor | Expr] = self._signature.arguments
+        schedule: Schedule | ProgramSchedule | None = self._schedule
+        if isinstance(schedule, Schedule) and self._signature.is_symbolic:
+            definition, schedule = Symbolic(self._signature, {}).at(dict(sizes), schedule)
+            tensors = definition.dag.arguments
+        is_plain = isinstance(schedule, Schedule) and not schedule.steps  # Then equal stages can share their code.
+        kernel: Kernel = build(tensors, "naive" if is_plain else schedule, target=self._target)
+        return kernel
+
+    @property
+    def kernel(self) -> Kernel:
+        """The code for the sizes of the latest call, or for 1024 before the first."""
+        symbols = [size for size in self._signature.dag.sizes if size.dtype == dt.INDEX]
+        return self._kernel_at(self._latest or tuple((size, _SHOWN_SIZE) for size in symbols))
+
+    def array_of(self, tensor: Tensor, value: Any) -> Any:
+        """The NumPy array in what a call gives for `tensor`. A subclass may take arrays of another type."""
+        return value
+
+    def __call__(self, *values: Any) -> None:
+        kernel, inputs, outputs = self._prepare(values)
+        kernel(*inputs, out=outputs)
+
+    def bind(self, values: Sequence[Any]) -> Bound:
+        """The call with these values, to be run or timed."""
+        kernel, inputs, outputs = self._prepare(values)
+        return kernel.bind(inputs, outputs)
+
+    def _prepare(self, values: Sequence[Any]) -> tuple[Kernel, list[Any], list[Any]]:
+        if len(values) != len(self._passed):
+            names = ", ".join(entry.name for entry in self._passed)
+            raise CallError(f"expected {len(self._passed)} arguments ({names}), outputs included, not {len(values)}")
+        inputs, results = [], {}
+        for entry, value in zip(self._passed, values, strict=True):
+            if isinstance(entry, Expr):
+                inputs.append(value)
+            elif isinstance(entry.op, PlaceholderOp):
+                inputs.append(self.array_of(entry, value))
+            else:
+                results[entry] = self.array_of(entry, value)
+        sizes: Sizes = ()
+        if self._signature.is_symbolic:
+            shapes = {tensor: array.shape for tensor, array in results.items()}
+            self._latest = sizes = tuple(self._signature.sizes_for(inputs, shapes).items())
+        kernel, outputs = self._kernel_at(sizes), list(results.values())
+        inputs = [
+            array.copy() if any(np.may_share_memory(array, output) for output in outputs) else array
+            for array in self._signature.arrays(inputs)
+        ]
+        outputs += [np.empty(spare.shape, spare.dtype.numpy) for spare in kernel.outputs[len(outputs) :]]
+        return kernel, inputs, outputs
+
+    def dump(self) -> dict[str, Any]:
+        """The definition and the schedule, as JSON data."""
+        arguments, schedule = self._signature.arguments, self._schedule
+        scalars = [position for position, entry in enumerate(arguments) if isinstance(entry, Expr)]
+        # A DAG lists only tensors, so each scalar parameter travels as a rank-0 tensor that holds it.
+        tensors = [te.compute((), lambda x=x: x) if isinstance(x, Expr) else x for x in arguments]
+        dumped = {"dag": Dag(tensors).to_json(), "scalars": scalars, "spare": len(arguments) - len(self._passed)}
+        if isinstance(schedule, ProgramSchedule):
+            return dumped | {"parts": dump_candidates(schedule.tasks, map(_candidate_of, schedule.schedules))}
+        outputs = [tensors.index(op.output()) for op in schedule.outputs]
+        return dumped | {"outputs": outputs, "steps": json.loads(steps_to_json(schedule.steps))}
+
+    @staticmethod
+    def load(dumped: Mapping[str, Any]) -> tuple[list[Any], int, Schedule | ProgramSchedule]:
+        """The `arguments`, `spare` and `schedule` that `dump` wrote."""
+        arguments: list[Any] = list(Dag.from_json(dumped["dag"]).arguments)
+        for position in dumped["scalars"]:
+            (arguments[position],) = arguments[position].op.body[0].vars
+        if "parts" in dumped:
+            workload = Workload(Dag(arguments), whole=False)
+            return arguments, dumped["spare"], workload.schedule(workload.load(dumped["parts"]))
+        outputs = [arguments[position] for position in dumped["outputs"]]
+        return arguments, dumped["spare"], Schedule.replay(outputs, steps_from_json(json.dumps(dumped["steps"])))
+
+
+def _candidate_of(schedule: Schedule) -> Candidate:
+    return Candidate(schedule.steps, Dag(schedule.arguments).to_json() if schedule.arguments else None)
+
+
+def compile_source(kind: str, source: str, assembly: bool = False, **options: str) -> bytes:
+    """Machine code, or its assembly, for text in a device's own language. `options` are those of its target strings."""
+    return DEVICES[kind].compile_source(source, options, assembly)
