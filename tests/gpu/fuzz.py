@@ -18,7 +18,8 @@ from property.definitions import random_definition, random_inputs
 from property.schedules import Scheduler
 
 from tilewright.compiler import compile_schedule, lower_task
-from tilewright.devices.gpu.code.module import emit_plan
+from tilewright.devices.gpu.code.dialects import CudaCpp, OpenClC
+from tilewright.devices.gpu.code.module import emit_module
 from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag
 from tilewright.loading import load_artifact
@@ -63,10 +64,16 @@ class GpuScheduler(Scheduler):
             self.schedule = type(self.schedule).replay(self.schedule.outputs, before)
 
 
+def emit(task, schedule):
+    """As far as the source, since NVRTC would take most of the time."""
+    dialect = CudaCpp(task.target.gpu.arch) if task.target.kind == "cuda" else OpenClC()
+    emit_module(lower_task(task, schedule), task.target, dialect)
+
+
 def any_schedule(rng, task):
     """Loops tiled at random and then bound at random, less the steps that the compiler refuses."""
     tensors = list(task.dag.arguments)
-    scheduler = GpuScheduler(rng, tensors, lambda schedule: emit_plan(lower_task(task, schedule), task.target))
+    scheduler = GpuScheduler(rng, tensors, lambda schedule: emit(task, schedule))
     for stage in reversed(scheduler.computed()):
         scheduler.attempt(scheduler.arrange, stage.number)
     for stage in reversed(scheduler.computed()):
@@ -84,7 +91,7 @@ def point_of_the_space(rng, task):
         with suppress(ScheduleError):
             schedule = space(Choices(random=rng))
             estimate(task, schedule)
-            emit_plan(lower_task(task, schedule), task.target)
+            emit(task, schedule)
             return schedule
     estimate(task, schedule := space(Choices()))
     return schedule

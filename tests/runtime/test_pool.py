@@ -208,7 +208,7 @@ def test_a_kernel_made_for_more_threads_keeps_to_the_affinity_mask():
 @linux_only
 def test_fork_and_exit_while_another_thread_is_calling():
     run_script(
-        "from tilewright.target import available_threads",
+        "from tilewright.machine.host import available_threads",
         """
 def forever():
     while True: check()
