@@ -147,6 +147,8 @@ def test_a_program_that_was_tuned_as_defined_stays_so_only_if_that_makes_it_fast
             return Chooser(AVX2, db).program(plain.dag, plain.constants).layouts
 
         assert Chooser(AVX2, db).program(plain.dag, plain.constants).layouts == moved.layouts != {}
+        insisting = Chooser(AVX2, db, lambda part, target: default_candidate(part.task(target)))
+        assert insisting.program(plain.dag, plain.constants).layouts == {}
         assert layouts_after_tuning(plain, 0.95) == moved.layouts
         assert layouts_after_tuning(plain, 0.05) == {}
         assert layouts_after_tuning(moved, 0.9) == {}

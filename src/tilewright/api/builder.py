@@ -68,7 +68,7 @@ class Builder:
         schedule = self._schedule(whole)
         scheduled = schedule.scheduled_tasks(self.target)
         functions = [plain_loops(task, steps) for task, steps in scheduled]
-        return format_function(link(schedule.program, functions) if schedule.cuts else functions[0])
+        return format_function(link(schedule.program, functions))
 
     def _schedule(self, whole: Task, from_nearest: bool = False) -> ProgramSchedule:
         dag, constants = whole.dag, whole.constants

@@ -92,7 +92,7 @@ class _Builder:
             for configuration in configurations:
                 program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, configuration))
                 functions = [self._lower(part) for part in program.parts]
-                whole = link(program, functions) if program.cuts else functions[0]
+                whole = link(program, functions)
                 pending.append((program, llvm.submit(emit_function(whole, graph.target))))
         return [_Build(program, compiled.result()) for program, compiled in pending]
 

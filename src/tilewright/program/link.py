@@ -16,7 +16,7 @@ from tilewright.runtime import Artifact
 def compile_program(schedule: ProgramSchedule, target: Target) -> Artifact:
     program, functions = schedule.program, _lowered(schedule, target)
     if (check := program.check()) is None:
-        return compile_function(link(program, functions) if program.cuts else functions[0], target)
+        return compile_function(link(program, functions), target)
     functions += _lowered(schedule_program(check.program, target), target)
     return replace(compile_function(link(program, functions, check), target), checks=check.checks)
 
@@ -26,10 +26,9 @@ def _lowered(schedule: ProgramSchedule, target: Target) -> list[Function]:
 
 
 def link(program: Program, functions: Sequence[Function], check: Check | None = None) -> Function:
-    """`functions` are the lowered parts, and then the check's.
-
-    A buffer is allocated where it is first written, so that its life is short.
-    """
+    """`functions` are the lowered parts, and then the check's. A single kernel is left as it is."""
+    if not program.cuts and check is None:
+        return functions[0]
     programs = [program, check.program] if check else [program]
     parts = (part for each in programs for part in each.parts)
     callees = {part: _Callee(part.name, function) for part, function in zip(parts, functions, strict=True)}
@@ -106,6 +105,7 @@ def _invocation(routine: Routine, actual: dict[Buffer, Buffer]) -> list[Invoke]:
 
 
 def _allocating(calls: Sequence[Invoke], parameters: dict[Buffer, Role]) -> Block:
+    """A buffer is allocated where it is first written, so that its life is short."""
     known = set(parameters)
     block: list[Allocate | Invoke] = []
     for call in calls:
