@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.storage import heading, load_model, save_model
-from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
+from tilewright.cost.trees import Trees
 from tilewright.errors import CallError, StorageError
 from tilewright.files.protection import FileName
 from tilewright.space.estimate import NEST_FEATURES, Estimate
@@ -25,11 +25,7 @@ _SHARE = NEST_FEATURES.index("share")
 _LEAST_SHARE = 0.002  # Quicker nests keep the formula's time.
 _MOST_CORRECTION = 6.0
 _PAIR_SCALE = 0.35
-_PARAMETERS = BOOSTING | {
-    "num_leaves": 48,
-    "min_data_in_leaf": 20,
-    "feature_fraction": 0.2,
-}
+_PARAMETERS = {"num_leaves": 48, "min_data_in_leaf": 20, "feature_fraction": 0.2}
 
 Group = tuple[Sequence[Estimate], Sequence[float]]  # One task's schedules, and their times in any one unit.
 
@@ -95,10 +91,8 @@ def train_ranker(
         gradient, curvature = loss(scores, data)
         return gradient[nests.owners] * shares, curvature[nests.owners] * shares
 
-    lightgbm = load_lightgbm()
-    data = lightgbm.Dataset(nests.table, np.zeros(len(nests.table)))
-    booster = lightgbm.train(_PARAMETERS | {"seed": seed, "objective": objective}, data, rounds)
-    return LearnedRanker(Trees.of(booster), NEST_FEATURES, provenance or Provenance())
+    trees = Trees.train(nests.table, objective, rounds, _PARAMETERS | {"seed": seed})
+    return LearnedRanker(trees, NEST_FEATURES, provenance or Provenance())
 
 
 class _Nests:

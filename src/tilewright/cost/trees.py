@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -12,7 +13,7 @@ from tilewright.extras import importing
 
 MAX_DEPTH = 256
 # What LightGBM is told for every model that is stored. Each adds the size of its trees.
-BOOSTING = {
+_BOOSTING = {
     "learning_rate": 0.1,
     "lambda_l2": 1.0,
     "max_bin": 63,
@@ -23,6 +24,9 @@ BOOSTING = {
 }
 _LEAF = -1
 _CELLS = 1 << 18  # Rows times trees that are walked at once.
+
+#: From each row's score so far, and LightGBM's data, to each row's gradient and curvature.
+Objective = Callable[[np.ndarray, object], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,13 @@ class Trees:
     number: np.ndarray  # A split's threshold, up to which rows go to its first child; or a leaf's value.
     child: np.ndarray
     missing_first: np.ndarray  # Whether NaN goes to the first child.
+
+    @staticmethod
+    def train(table: np.ndarray, objective: Objective, rounds: int, parameters: dict[str, Any]) -> Trees:
+        """Grow `rounds` trees with LightGBM. The objective knows the labels, so LightGBM is given none."""
+        lightgbm = load_lightgbm()
+        data = lightgbm.Dataset(table, np.zeros(len(table)))
+        return Trees.of(lightgbm.train(_BOOSTING | parameters | {"objective": objective}, data, rounds))
 
     @staticmethod
     def of(booster: Any) -> Trees:

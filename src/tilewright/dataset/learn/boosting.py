@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.cost.pairs import PairLoss
-from tilewright.cost.trees import BOOSTING, Trees, load_lightgbm
+from tilewright.cost.trees import Trees
 from tilewright.dataset.learn.graphs import ConfigurableGraph, Sample
 from tilewright.dataset.learn.tables import LayoutTable, TileTable, node_names
 from tilewright.errors import StorageError
@@ -19,11 +19,7 @@ ROUNDS = 400
 MAX_ROWS = 200_000  # Shared equally among the graphs.
 _NAMED_COLUMNS = 640
 _RANK_SPREAD = 1.0  # The gap between a graph's fastest and slowest, in the units of log time that the loss expects.
-_PARAMETERS = BOOSTING | {
-    "num_leaves": 31,
-    "min_data_in_leaf": 10,
-    "feature_fraction": 0.4,
-}
+_PARAMETERS = {"num_leaves": 31, "min_data_in_leaf": 10, "feature_fraction": 0.4}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +35,8 @@ class Boosted:
         named = _common_nodes(samples)
         table = np.concatenate([part for sample in samples for part in _table(sample.graph, sample.rows, named)])
         starts = np.concatenate([_start(sample.graph, sample.rows) for sample in samples])
-        targets = [_target(sample) for sample in samples]
-        lightgbm = load_lightgbm()
-        parameters = _PARAMETERS | {"seed": seed, "objective": PairLoss(targets, starts, seed)}
-        booster = lightgbm.train(parameters, lightgbm.Dataset(table, np.concatenate(targets)), rounds)
-        return Boosted(Trees.of(booster), named)
+        loss = PairLoss([_target(sample) for sample in samples], starts, seed)
+        return Boosted(Trees.train(table, loss, rounds, _PARAMETERS | {"seed": seed}), named)
 
     def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
         corrections = []

@@ -44,16 +44,6 @@ class _Scorer(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
-@dataclass(frozen=True)
-class _Ranker:
-    """The search's own ranker, whose file `tw.tune` takes."""
-
-    ranker: learned.LearnedRanker
-
-    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
-        return self.ranker.scores(graph.estimates(rows))
-
-
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """A trained model, which orders the configurations of graphs like those it learned from. `train` makes one."""
@@ -62,7 +52,7 @@ class Predictor:
     kind: Kind
     widths: tuple[int, int] | None  # None for the search's ranker, which finds its features by name.
     provenance: Provenance
-    _scorer: _Scorer | _Ranker
+    _scorer: _Scorer | learned.LearnedRanker  # The second is the search's own, whose file `tw.tune` takes.
 
     def takes(self, graph: ConfigurableGraph) -> bool:
         return Kind.of(graph) == self.kind and (self.widths is None or self.widths == graph.widths)
@@ -75,6 +65,8 @@ class Predictor:
         if not len(rows) or rows[0] < 0 or rows[-1] >= graph.count or (np.diff(rows) < 0).any():
             raise CallError(f"rows of {graph.name} must ascend, within 0 to {graph.count - 1}")
         self.provenance.warn(graph.provenance)
+        if isinstance(self._scorer, learned.LearnedRanker):
+            return self._scorer.scores(graph.estimates(rows))
         return self._scorer.scores(graph, rows)
 
     def __str__(self) -> str:
@@ -82,8 +74,8 @@ class Predictor:
 
     def save(self, path: FileName) -> None:
         """Write it as one JSON file. That of trees on Tilewright's tile data is what `tw.tune(cost_model=)` takes."""
-        if isinstance(self._scorer, _Ranker):
-            self._scorer.ranker.save(path)
+        if isinstance(self._scorer, learned.LearnedRanker):
+            self._scorer.save(path)
             return
         data = heading(FORMAT) | {"learner": self.learner, **self.kind._asdict(), "widths": self.widths}
         data |= {"provenance": self.provenance.to_json(), "model": self._scorer.to_json()}
@@ -148,7 +140,7 @@ def _alike(graphs: Sequence[ConfigurableGraph]) -> ConfigurableGraph:
 
 
 def _ranking(ranker: learned.LearnedRanker) -> Predictor:
-    return Predictor("trees", _SCHEDULES, None, ranker.provenance, _Ranker(ranker))
+    return Predictor("trees", _SCHEDULES, None, ranker.provenance, ranker)
 
 
 def _parsed(data: Any) -> Predictor:
