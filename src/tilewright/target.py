@@ -1,4 +1,4 @@
-"""Target strings, and whether this machine can run a target's code."""
+"""Target strings, and which devices this machine has."""
 
 import dataclasses
 import re
@@ -21,11 +21,6 @@ def resolve_target(target: str | Target | None = None, threads: int | None = Non
     elif not isinstance(target, Target):
         raise TargetError(f"a target is a string such as 'llvm' or a Target, not {type(target).__name__}")
     return target if threads is None else dataclasses.replace(target, threads=checked_threads(threads))
-
-
-def why_not_runnable(target: Target) -> str | None:
-    """Why this machine cannot run the target's code, as far as that is known before a call."""
-    return device_of(target).why_not_runnable(target)
 
 
 def is_present(kind: str) -> bool:

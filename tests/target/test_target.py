@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
+from tilewright.devices import device_of
 from tilewright.errors import StorageError, TargetError
 from tilewright.machine import Target
 from tilewright.machine.host import cpu_quota, linux_caches
-from tilewright.target import resolve_target, why_not_runnable
+from tilewright.target import resolve_target
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"
 ARM = "llvm -mtriple=aarch64-linux-gnu"
@@ -23,7 +24,7 @@ def write_files(root, files):
 def test_every_spelling_of_the_host_is_one_target():
     host = resolve_target()
     assert {resolve_target(text) for text in ("llvm", "cpu", " llvm  -mcpu=native", host)} == {host}
-    assert why_not_runnable(host) is None
+    assert device_of(host).why_not_runnable(host) is None
     assert host.l1_bytes <= host.l2_bytes <= host.l3_bytes
 
 
@@ -58,7 +59,7 @@ def test_options_change_the_target_but_not_the_machine():
 
 def test_another_architecture_is_not_runnable():
     other = resolve_target(ARM if resolve_target().architecture == "x86_64" else X86)
-    assert other.triple in why_not_runnable(other)
+    assert other.triple in device_of(other).why_not_runnable(other)
 
 
 @pytest.mark.parametrize(

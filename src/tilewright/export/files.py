@@ -29,7 +29,10 @@ class ExportedFiles:
 @needing_memory("to export the kernel")
 @delaying_forks()
 def export_c(kernel: Kernel, folder: str | os.PathLike[str], prefix: str = "kernel") -> ExportedFiles:
-    """Write PREFIX.h, PREFIX.o and libPREFIX.so into `folder`. Every symbol in them starts with PREFIX_."""
+    """Write a CPU kernel, with its constants, as files that a C program can use without Python.
+
+    They are `PREFIX.h`, `PREFIX.o` and `libPREFIX.so`, in `folder`. Every symbol in them starts with `PREFIX_`.
+    """
     if not isinstance(kernel, Kernel):
         raise CallError(f"only a Kernel of fixed shapes can be exported, not a {type(kernel).__name__}")
     if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", prefix):

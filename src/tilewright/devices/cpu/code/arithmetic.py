@@ -37,9 +37,8 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
         case Op.CAST:
             return _cast(out, args[0], node.args[0].dtype, node.dtype, target)
         case Op.CALL if node.value in ("abs", "popcount"):
-            return out.call(
-                f"llvm.{'fabs' if node.value == 'abs' else 'ctpop'}.{args[0].suffix}", args[0].element, *args
-            )
+            intrinsic = "fabs" if node.value == "abs" else "ctpop"
+            return out.call(f"llvm.{intrinsic}.{args[0].suffix}", args[0].element, *args)
         case Op.CALL:
             return _library(out, node.value, node.dtype, args, target)
     if not node.args[0].dtype.is_float:
@@ -119,10 +118,8 @@ def _cast(out: Writer, value: Value, source: DType, dtype: DType, target: Target
     if source.is_float and dtype.is_float:
         return out.convert("fpext" if dtype == dt.FLOAT64 else "fptrunc", value, element)
     if source.is_float:
-        result = Value("", element, value.lanes)
-        return out.call(
-            f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{result.suffix}.{value.suffix}", element, value
-        )
+        result, opcode = Value("", element, value.lanes), "fptosi" if dtype.is_signed else "fptoui"
+        return out.call(f"llvm.{opcode}.sat.{result.suffix}.{value.suffix}", element, value)
     if dtype.is_float:
         return out.convert("sitofp" if source.is_signed else "uitofp", value, element)
     return out.resize(value, element, source.is_signed)

@@ -70,14 +70,14 @@ class Memory:
     def load_strided(self, pointer: Value, lanes: int, stride: int) -> Value:
         """Two overlapping loads span the lanes exactly, so nothing past the last one is touched."""
         span = abs(stride) * (lanes - 1) + 1
-        first = self.advance(pointer, min(stride * (lanes - 1), 0))
+        lowest = min(stride * (lanes - 1), 0)
+        first = self.advance(pointer, lowest)
         width = 1 << (span - 1).bit_length() - 1
         low, high = self._plain_load(first, width), self._plain_load(self.advance(first, span - width), width)
-        places = [stride * lane - min(stride * (lanes - 1), 0) for lane in range(lanes)]
+        places = [stride * lane - lowest for lane in range(lanes)]
         picks = ", ".join(f"i32 {place if place < width else place + 2 * width - span}" for place in places)
-        return self._from_memory(
-            self._out.emit(f"shufflevector {low}, {high}, <{lanes} x i32> <{picks}>", self._element, lanes)
-        )
+        picked = self._out.emit(f"shufflevector {low}, {high}, <{lanes} x i32> <{picks}>", self._element, lanes)
+        return self._from_memory(picked)
 
     def store(self, pointer: Value, value: Value) -> None:
         self._out.do(f"store {self._to_memory(value)}, {pointer}, align {self._align}")

@@ -45,9 +45,8 @@ class _Module:
                 slot = body.out.advance(Value("%arguments", "ptr"), "ptr", constant(position, "i64"))
                 body.evaluate.pointers[buffer] = body.out.emit(f"load ptr, {slot}", "ptr")
         body.block(block)
-        self.definitions.append(
-            f"define void @{symbol}(ptr %arguments, {SCRATCH}, {POOL}) nounwind {{\n{body.text()}\n}}"
-        )
+        head = f"define void @{symbol}(ptr %arguments, {SCRATCH}, {POOL}) nounwind"
+        self.definitions.append(f"{head} {{\n{body.text()}\n}}")
         return body.arena.size
 
     def routine(self, routine: Routine) -> Callee:
@@ -79,10 +78,8 @@ class _Module:
             lines.append(f"  {value.name}.at = getelementptr i64, ptr %closure, i64 {position}")
             lines.append(f"  {value.name} = load {value.type}, ptr {value.name}.at")
         lines.append(f"  {SCRATCH.name} = getelementptr [{callee.scratch_bytes} x i8], ptr %parts, i64 %thread")
-        lines.append(
-            f"  call void @{callee.symbol}({', '.join(map(str, (*captured, _BEGIN, _END, SCRATCH)))}, ptr null)"
-        )
-        lines += ["  br label %done", "done:", "  ret void"]
+        arguments = ", ".join(map(str, (*captured, _BEGIN, _END, SCRATCH)))
+        lines += [f"  call void @{callee.symbol}({arguments}, ptr null)", "  br label %done", "done:", "  ret void"]
         return self._define(f"ptr %closure, {_BEGIN}, {_END}, i64 %thread", "\n".join(lines))
 
     def _bind(self, body: FunctionBody, buffers: Sequence[Buffer], variables: Sequence[Expr]) -> list[str]:

@@ -65,7 +65,7 @@ class Dialect(ABC):
         return None
 
 
-_SIZED = {dt.FLOAT32: "float", dt.FLOAT64: "double", dt.INT16: "short", dt.INT32: "int", dt.BOOL: dt.BOOL}
+_SIZED = {dt.FLOAT32: "float", dt.FLOAT64: "double", dt.INT16: "short", dt.INT32: "int", dt.BOOL: "bool"}
 
 
 class CudaCpp(Dialect):

@@ -72,10 +72,8 @@ class Scalars:
 
     def cast(self, value: str, source: DType, dtype: DType) -> str:
         if source == dt.FLOAT64 and dtype.is_narrow_float:
-            value, source = (
-                self._helper("rounded_to_odd", dt.FLOAT32, source, [value], self._rounding_to_odd()),
-                dt.FLOAT32,
-            )
+            value = self._helper("rounded_to_odd", dt.FLOAT32, source, [value], self._rounding_to_odd())
+            source = dt.FLOAT32
         if source.is_narrow_float or dtype.is_narrow_float:
             return self._helper(f"{source}_to_{dtype}", dtype, source, [value], self._half_conversion(source, dtype))
         if dtype == dt.BOOL:
