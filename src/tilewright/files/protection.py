@@ -44,6 +44,7 @@ _protected: dict[str, Role] = {}  # by real path
 
 
 def protect(path: FileName, role: Role) -> None:
+    """Note that a file has been read, so that no output of another role replaces it."""
     real = os.path.realpath(path)
     for suffix in ("", *_SQLITE_SUFFIXES) if role is Role.DATABASE else ("",):
         _protected[real + suffix] = role
