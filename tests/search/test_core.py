@@ -1,9 +1,11 @@
 """The rules, the cost formula and the pass read one description of a core and of its operations."""
 
+import numpy as np
 import pytest
 from workloads import matmul, min_plus
 
 import tilewright as tw
+from tilewright import te
 from tilewright.devices.cpu import core
 from tilewright.ir import Op
 from tilewright.search import default_schedule, estimate
@@ -34,3 +36,12 @@ def test_the_pass_weighs_extremes_against_the_cost_of_the_other_operations(monke
     assert "attempt" in tw.lower(min_plus(64), "default", target=TARGET)
     monkeypatch.setitem(operations._COSTS, Op.ADD, 8)
     assert "attempt" not in tw.lower(min_plus(64), "default", target=TARGET)
+
+
+def test_a_cheap_function_leaves_a_maximum_worth_attempting_and_nan_still_shows():
+    x, k = te.placeholder((4, 4096)), te.reduce_axis((0, 4096))
+    tensors = [x, te.compute((4,), lambda i: te.max(te.abs(x[i, k]), axis=k))]
+    assert "attempt" in tw.lower(tensors, "default", target=TARGET)
+    data = np.random.default_rng(0).normal(size=(4, 4096)).astype(np.float32)
+    data[1, 77] = np.nan
+    np.testing.assert_array_equal(tw.build(tensors, "default")(data), np.abs(data).max(axis=1))

@@ -93,12 +93,10 @@ class Service:
 
         The request holds the candidate, the incumbent, and the baseline if that is another kernel.
         """
-        artifact = Artifact.from_bytes(request.blobs[0])
-        slack = rig.slack(_form(request))
+        artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
         with time_limit(_limit(TRIAL_LIMIT, rig)):
             rival = self._rival(rig, request.blobs[1])
-            loaded = rig.load(artifact)
-            first_run = _checked_run(rig, loaded, slack)
+            loaded, first_run = _checked_run(rig, artifact, form)
             if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
                 return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False, anchor=None)
 
@@ -113,7 +111,7 @@ class Service:
                 others = [self._rival(rig, blob) for blob in request.blobs[2:]]
                 ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
                 anchor = ratios(ours, baseline[0]).median if baseline else None
-            sharp = rig.sharp_probes(_form(request))
+            sharp = rig.sharp_probes(form)
             verified = not sharp or contender or request["finalist"]
             if verified:
                 rig.verify(artifact, sharp)
@@ -121,16 +119,14 @@ class Service:
 
     def _pairs(self, rig: Rig, request: Message) -> Message:
         """Check a candidate and time it beside the baseline, however it looks. The request holds the two."""
-        artifact = Artifact.from_bytes(request.blobs[0])
-        slack = rig.slack(_form(request))
+        artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
         with time_limit(_limit(TRIAL_LIMIT, rig)):
             baseline = self._rival(rig, request.blobs[1])
-            loaded = rig.load(artifact)
-            first_run = _checked_run(rig, loaded, slack)
+            loaded, first_run = _checked_run(rig, artifact, form)
             if first_run > _limit(TIMED_ONCE, rig):
                 return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
             attempts = time_pairs(loaded.bound.time_again, baseline.timer)
-            rig.verify(artifact, rig.sharp_probes(_form(request)))
+            rig.verify(artifact, rig.sharp_probes(form))
         return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
 
 
@@ -146,12 +142,13 @@ def _form(request: Message) -> Form:
     return Form(request["variant"] and _variant(request["variant"]), request["winograd"])
 
 
-def _checked_run(rig: Rig, loaded: Loaded, slack: float) -> float:
-    """The seconds of a candidate's first run, once its output has matched."""
+def _checked_run(rig: Rig, artifact: Artifact, form: Form) -> tuple[Loaded, float]:
+    """A candidate and the seconds of its first run, once its output has matched."""
+    loaded = rig.load(artifact)
     with time_limit(_limit(RUN_LIMIT, rig)):
         seconds = rig.run(loaded)
-    rig.check(rig.realistic, slack)
-    return seconds
+    rig.check(rig.realistic, rig.slack(form))
+    return loaded, seconds
 
 
 def _sampler(rig: Rig, artifact: bytes) -> Sampler:

@@ -1,9 +1,10 @@
 """The automatic space for CPUs. Rules look at structure, and decide stage by stage, so spaces never multiply."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from cachetools import LRUCache
 
@@ -12,7 +13,6 @@ from tilewright.devices.cpu.rules.groups import (
     TOLERATED_REPEATS,
     WEIGHT_REUSE,
     Group,
-    Producers,
     is_copy,
     needed_extents,
     survey_producers,
@@ -22,6 +22,7 @@ from tilewright.devices.cpu.rules.registers import Tile, TileChooser
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
+from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
@@ -34,16 +35,15 @@ from tilewright.task import Task
 _MAX_CACHED = 64
 
 
-@dataclass
 class _Analysis:
-    """Of the stages as some first steps leave them."""
+    """Of the stages as some first steps leave them. It serves every schedule that starts with those."""
 
-    profiles: dict[int, Profile]
-    choosers: dict[tuple[int, tuple[int, ...]], TileChooser] = field(default_factory=dict)
-    surveys: dict[tuple[int, Profile | None], Producers] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.readers = readers_of(self.profiles)
+    def __init__(self, profiles: dict[int, Profile], target: Target) -> None:
+        self.profiles, self.readers = profiles, readers_of(profiles)
+        self.chooser = functools.cache(functools.partial(TileChooser, target=target))
+        self.survey = functools.cache(
+            functools.partial(survey_producers, profiles=profiles, readers=self.readers, target=target)
+        )
 
 
 class CpuSpace:
@@ -64,7 +64,7 @@ class CpuSpace:
 
     def _analyse(self, schedule: Schedule) -> _Analysis:
         if (steps := schedule.steps) not in self._analyses:
-            self._analyses[steps] = _Analysis(profile_stages(schedule, self._task.constant_tensors))
+            self._analyses[steps] = _Analysis(profile_stages(schedule, self._task.constant_tensors), self._task.target)
         return self._analyses[steps]
 
 
@@ -170,12 +170,7 @@ class _Sketch:
             stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
 
     def _prepare_root(self, nest: NestDraft, root: Profile, matches: Sequence[int | None] | None) -> None:
-        analysis, shared = self._analysis, nest.profile if matches else None
-        if (root.number, shared) not in analysis.surveys:
-            analysis.surveys[root.number, shared] = survey_producers(
-                root, analysis.profiles, analysis.readers, shared, self._target
-            )
-        nest.producers = survey = analysis.surveys[root.number, shared]
+        nest.producers = survey = self._analysis.survey(root, shared=nest.profile if matches else None)
         if matches:
             whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
             nest.producers = replace(survey, whole=whole)
@@ -200,12 +195,9 @@ class _Sketch:
         return max(found, key=lambda pair: pair[0].work(pair[0].extents), default=None)
 
     def _tile(self, profile: Profile, extents: Sequence[int]) -> Tile:
-        key = (profile.number, tuple(extents))
-        if key not in self._analysis.choosers:
-            shared_out = key[1] == profile.extents and profile.work(extents) >= PARALLEL_WORK
-            threads = self._target.threads if shared_out else 1
-            self._analysis.choosers[key] = TileChooser(profile, extents, self._target, threads)
-        return self._analysis.choosers[key].choose(Choices() if profile.output.constant else self._choices)
+        shared_out = tuple(extents) == profile.extents and profile.work(extents) >= PARALLEL_WORK
+        chooser = self._analysis.chooser(profile, tuple(extents), threads=self._target.threads if shared_out else 1)
+        return chooser.choose(Choices() if profile.output.constant else self._choices)
 
 
 def _is_spatial(tile: Tile, profile: Profile) -> bool:
