@@ -76,8 +76,7 @@ def until(condition, seconds=90):
 
 
 def _be_a_worker(address, *quirks):
-    from tilewright import target as resolve
-    from tilewright.devices.cpu.machine import features
+    from tilewright.devices.cpu.machine import description, features
     from tilewright.measure.cluster import agent, machines
     from tilewright.measure.pool import LocalWorkers
 
@@ -103,10 +102,10 @@ def _be_a_worker(address, *quirks):
     if "old" in quirks:
         agent.versions = lambda: ("0.0.1", "9.0.0")
     if "plain" in quirks:
-        triple = resolve._host_cpu()[0]
+        triple = description._host_cpu()[0]
         cpu = features.BASELINE_CPU[features.architecture(triple)]
         facts = triple, cpu, features.expand_features(triple, cpu, "")
-        resolve._host_cpu = lambda: facts
+        description._host_cpu = lambda: facts
 
     async def serve():
         async with distributed.Worker(address, nthreads=1, dashboard=False, silence_logs=50, **LOOPBACK) as worker:

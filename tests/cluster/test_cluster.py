@@ -23,8 +23,7 @@ from measure.measure_helpers import Swapping, handwritten, product, split, task_
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright import target as resolve
-from tilewright.devices.cpu.machine import features
+from tilewright.devices.cpu.machine import description, features
 from tilewright.errors import TargetError, TuningError
 from tilewright.measure import Measurer
 from tilewright.measure.cluster import ClusterWorkers, link, roster
@@ -164,7 +163,9 @@ def test_an_abandoned_run_leaves_no_processes(cluster):
 def test_a_desk_that_cannot_run_the_code_times_nothing_itself(cluster, monkeypatch):
     hosts = resolve_target(threads=1)
     desk = "aarch64" if platform.machine() == "x86_64" else "x86_64"
-    monkeypatch.setattr(resolve, "_host_cpu", lambda: (f"{desk}-unknown-linux-gnu", features.BASELINE_CPU[desk], ""))
+    monkeypatch.setattr(
+        description, "_host_cpu", lambda: (f"{desk}-unknown-linux-gnu", features.BASELINE_CPU[desk], "")
+    )
     x, v, w = te.placeholder((32, 48)), te.placeholder((48, 64)), te.placeholder((64, 32))
     tensors = [x, v, w, ops.matmul(ops.matmul(x, v), w)]
     result = tune(tensors, trials=4, cluster=cluster.address, constants={v: np.ones(v.shape, "f")})
