@@ -157,3 +157,27 @@ def test_a_models_tasks_are_tuned_and_its_build_honours_the_log(capsys):
     assert "factor=13" not in tw.build(model).source("schedule")
     x = random.integers(-1, 2, (16, 96)).astype("float32")
     np.testing.assert_array_equal(kernel.run({"v0": x})["v3"], x @ weights[0] @ weights[1] @ weights[2])
+
+
+def test_the_task_schedulers_callbacks_see_each_round(task):
+    events = []
+
+    class Callback(auto_scheduler.task_scheduler.TaskSchedulerCallback):
+        def pre_tune(self, scheduler, task_id):
+            events.append(("pre", scheduler.ct, sum(scheduler.task_cts)))
+
+        def post_tune(self, scheduler, task_id):
+            events.append(("post", scheduler.ct, sum(scheduler.task_cts)))
+
+    tasks = [task, auto_scheduler.SearchTask(squared, (24,), target="llvm")]
+    scheduler = auto_scheduler.TaskScheduler(tasks, strategy="round-robin", callbacks=[Callback()])
+    scheduler.tune(options(6, num_measures_per_round=4))
+    assert events == [("pre", 0, 2), ("post", 4, 4), ("pre", 4, 4), ("post", 6, 6)]
+    assert scheduler.task_cts == [3, 3]
+    best = [auto_scheduler.load_best_record("a/log", each.workload_key)[1].costs[0] for each in tasks]
+    assert scheduler.best_costs == pytest.approx(best, rel=1e-4)
+
+
+def test_an_empty_policy_logs_the_plain_loops(task):
+    task.tune(options(3), auto_scheduler.EmptyPolicy(task))
+    assert [inp.state.transform_steps for inp in logged()] == [()]

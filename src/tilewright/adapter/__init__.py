@@ -17,6 +17,7 @@ from tilewright.adapter.trials import Outcome, Trials
 from tilewright.adapter.tuning import Tuning
 from tilewright.adapter.workloads import Workload, import_trials, preferring
 from tilewright.export.linking import link_library
+from tilewright.extras import importing
 from tilewright.files.protection import Role, protect
 from tilewright.ir import Axis, Expr, Op, Operation
 from tilewright.ir.dag import operation_flops
@@ -41,8 +42,8 @@ __all__ = [
     "Procedure", "compile_source", "copied_array", "shared_array", "with_whole_arguments",
     # Tuning for a log of the other tool's.
     "Outcome", "Request", "Trials", "Tuning", "Workload", "import_trials", "preferring",
-    # Files.
-    "Role", "appending", "check_output", "link_library", "protect", "write_file",
+    # Files, and packages that a plain install lacks.
+    "Role", "appending", "check_output", "importing", "link_library", "protect", "write_file",
     # What definitions and schedules are made of, and how to read them, for writing them in the other tool's notation.
     "Axis", "Candidate", "Choices", "DType", "Expr", "FuseRelation", "Op", "Operand", "Operation", "steps",
     "format_op", "operation_flops", "postorder", "producers_first", "schedule_statements",

@@ -1,5 +1,7 @@
 """The task scheduler, for a caller that keeps a log of its own and so must hear of every trial."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +12,6 @@ from tilewright.adapter.trials import Outcome, outcome_of, steady_seconds, worke
 from tilewright.measure import Measurer
 from tilewright.program import Part
 from tilewright.program.budget import Budget
-from tilewright.program.choose import default_candidate
 from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Trial
@@ -19,7 +20,7 @@ from tilewright.records import Candidate, Database, Trial
 class Tuning:
     """Spends one budget on several requests. The trials also go to the user's records, unless those are read-only.
 
-    `report` hears of each trial: the position of its request, its outcome, and whether it is that request's best so
+    `report` hears of each trial: the number of its request, its outcome, and whether it is that request's best so
     far. A request's first trial is its default schedule, whatever the budget. The run ends after `patience` trials
     without a gain, and leaves a request after `patience_each` of its own; 0 is no limit.
     """
@@ -33,52 +34,75 @@ class Tuning:
     ) -> None:
         self._requests, self._report = requests, report
         self._patience, self._patience_each = patience, patience_each
-        #: For each request.
+        #: How many have been reported for each request.
         self.trials = [0] * len(requests)
+        #: The least of each request, counting its earlier trials.
         self.best_seconds = [min((seconds for _, seconds in each.earlier), default=math.inf) for each in requests]
         self._in_vain, self._in_vain_each = 0, [0] * len(requests)  # Trials since the last gain.
+        self._defaults = [request.workload.defaults(request.target) for request in requests]
+        self._jobs: list[list[_ReportingJob]] = []  # One for each task that runs in a call.
 
     def run(
         self,
         trials: int,
         weigh: Callable[[], Sequence[float]] = lambda: [1.0],
         in_turns: bool = False,
-        after_trial: Callable[[int], None] = lambda position: None,
+        after_trial: Callable[[int], None] = lambda number: None,
     ) -> None:
         """Tune until there have been so many trials, spent where they promise most, or else evenly if `in_turns`.
 
         Once every default has been timed, `weigh` gives the weights of the requests. From then on, `after_trial` is
-        called with a request's position whenever the work on it has moved on.
+        called with a request's number whenever the work on it has moved on.
         """
         with workers_and_scratch(self._requests[0].target) as (measurer, scratch), Database() as kept:
             kept.copy_if_read_only()  # The caller asked only for its log.
-            runs = [_Run(self, position, request, scratch, kept) for position, request in enumerate(self._requests)]
-            for run in runs:
-                run.start(measurer)
-            for run, weight in zip(runs, weigh(), strict=True):
-                for job in run.jobs.values():
+            for number, request in enumerate(self._requests):
+                parts = request.workload.program.tunable
+                self._jobs.append([_ReportingJob(self, number, part, scratch, kept) for part in parts])
+            for number in range(len(self._requests)):
+                self._start(number, measurer)
+            for jobs, weight in zip(self._jobs, weigh(), strict=True):
+                for job in jobs:
                     job.part.count = job.calls * weight  # type: ignore[assignment]
             spent = sum(self.trials)
             budget = Budget(None, max(trials - spent, 0 if spent else 1))
-            jobs = [job for run in runs for job in run.jobs.values()]
+            jobs = [job for jobs in self._jobs for job in jobs]
 
             def changed(job: Any) -> None:
-                after_trial(job.owner.position)
+                after_trial(job.number)
 
             scheduler = (_InTurns if in_turns else TaskScheduler)(jobs, measurer, Search(), budget, None, changed)
             scheduler.run(lambda: 0.0, interim_rounds=False)  # They would move the unit of the reported seconds.
 
-    def _note(self, position: int, outcome: Outcome) -> None:
-        self.trials[position] += 1
-        self._in_vain += 1
-        self._in_vain_each[position] += 1
-        if is_best := outcome.seconds < self.best_seconds[position]:
-            self.best_seconds[position] = outcome.seconds
-            self._in_vain = self._in_vain_each[position] = 0
-        self._report(position, outcome, is_best)
+    def _start(self, number: int, measurer: Measurer) -> None:
+        request, jobs = self._requests[number], self._jobs[number]
+        for job in jobs:
+            job.open(measurer, Search(), ())
+        was_reported = any(
+            all(candidates[job.position].identity == job.leader.identity for job in jobs)
+            for candidates, _ in request.earlier
+        )
+        if not (was_reported or request.is_naive):
+            self._note(jobs[0], jobs[0].leader)
 
-    def _has_stalled(self, position: int) -> bool:
-        return 0 < self._patience <= self._in_vain or 0 < self._patience_each <= self._in_vain_each[position]
+    def _note(self, tried_by: _ReportingJob, trial: Trial) -> None:
+        """A trial of one task is reported with the best of its request's other tasks."""
+        number = tried_by.number
+        candidates, seconds = list(self._defaults[number]), 0.0
+        for job in self._jobs[number]:
+            candidates[job.position] = chosen = trial if job is tried_by else job.leader
+            seconds += job.seconds(chosen)
+        outcome = outcome_of(trial, candidates, seconds)
+        self.trials[number] += 1
+        self._in_vain += 1
+        self._in_vain_each[number] += 1
+        if is_best := outcome.seconds < self.best_seconds[number]:
+            self.best_seconds[number] = outcome.seconds
+            self._in_vain = self._in_vain_each[number] = 0
+        self._report(number, outcome, is_best)
+
+    def _has_stalled(self, number: int) -> bool:
+        return 0 < self._patience <= self._in_vain or 0 < self._patience_each <= self._in_vain_each[number]
 
 
 class _InTurns(TaskScheduler):
@@ -86,60 +110,30 @@ class _InTurns(TaskScheduler):
         return min((job for job in self.jobs if not job.exhausted), key=lambda job: job.trials, default=None)
 
 
-class _Run:
-    """One request. It has a job for each task, and a trial of one is reported with the best of the others."""
-
-    def __init__(self, tuning: Tuning, position: int, request: Request, scratch: Database, kept: Database) -> None:
-        self._tuning, self.position, self.request = tuning, position, request
-        self._parts = request.workload.program.parts
-        self.jobs = {part: _ReportingJob(self, part, scratch, kept) for part in self._parts if not part.runs_once}
-        self._fixed = {part: default_candidate(part.task(request.target)) for part in self._parts if part.runs_once}
-
-    @property
-    def has_stalled(self) -> bool:
-        return self._tuning._has_stalled(self.position)
-
-    def start(self, measurer: Measurer) -> None:
-        jobs = list(self.jobs.values())
-        for job in jobs:
-            job.open(measurer, Search(), ())
-        was_reported = any(
-            all(candidates[job.position].identity == job.leader.identity for job in jobs)
-            for candidates, _ in self.request.earlier
-        )
-        if not (was_reported or self.request.is_naive):
-            self.report(jobs[0].leader, jobs[0])
-
-    def report(self, trial: Trial, tried_by: Job) -> None:
-        chosen = {part: trial if job is tried_by else job.leader for part, job in self.jobs.items()}
-        seconds = sum(self.jobs[part].seconds(each) for part, each in chosen.items())
-        candidates = [chosen.get(part) or self._fixed[part] for part in self._parts]
-        self._tuning._note(self.position, outcome_of(trial, candidates, seconds))
-
-
 class _ReportingJob(Job):
     """Searches in the scratch records, and copies its trials to the user's own, which are `kept`."""
 
-    def __init__(self, owner: _Run, part: Part, scratch: Database, kept: Database) -> None:
-        request, program = owner.request, owner.request.workload.program
-        self.owner, self.position, self.calls, self._kept = owner, program.parts.index(part), part.count, kept
+    def __init__(self, tuning: Tuning, number: int, part: Part, scratch: Database, kept: Database) -> None:
+        self._tuning, self._kept, self.number, self.calls = tuning, kept, number, part.count
+        self._request = request = tuning._requests[number]
+        self.position = request.workload.program.parts.index(part)
         self._earlier: dict[Any, float] = {}  # The least seconds, by a candidate's identity.
         for candidates, seconds in request.earlier:
             identity = candidates[self.position].identity
             self._earlier[identity] = min(seconds, self._earlier.get(identity, math.inf))
         self._preload(part, scratch)
-        arguments = enumerate(zip(part.dag.arguments, program.arguments_of(part), strict=True))
+        arguments = enumerate(zip(part.dag.arguments, request.workload.program.arguments_of(part), strict=True))
         passed = [tensor for n, (own, tensor) in arguments if own in part.dag.inputs and n not in part.constants]
         inputs = [request.samples.get(tensor) for tensor in passed]
         super().__init__(dataclasses.replace(part), request.target, scratch, inputs, None)
 
     def _preload(self, part: Part, scratch: Database) -> None:
-        """A log lacks the decisions behind a schedule, from which the search breeds; the user's records may not."""
-        task = part.task(self.owner.request.target)
+        """A log lacks the decisions behind its steps, which the search breeds; the user's records may have them."""
+        task = part.task(self._request.target)
         decisions = {trial.identity: trial.choices for trial in self._kept.trials(task)}
         timed = {identity: seconds for identity, seconds in self._earlier.items() if seconds < math.inf}
         lowest = min(timed.values(), default=math.inf)
-        unit = timed.get(default_candidate(task).identity, lowest)
+        unit = timed.get(self._tuning._defaults[self.number][self.position].identity, lowest)
         trials = []
         for (steps, variant), seconds in timed.items():
             if seconds > 0:
@@ -151,7 +145,7 @@ class _ReportingJob(Job):
 
     @property
     def exhausted(self) -> bool:
-        return super().exhausted or self.owner.has_stalled
+        return super().exhausted or self._tuning._has_stalled(self.number)
 
     @property
     def leader(self) -> Trial:
@@ -165,15 +159,15 @@ class _ReportingJob(Job):
     def open(self, measurer: Measurer, search: Search, similar: Iterable[Candidate]) -> None:
         if not self.is_open:
             best = self._kept.best(self.task)
-            super().open(measurer, self.owner.request.search_of(self.task), [best] if best else [])
+            super().open(measurer, self._request.search_of(self.task), [best] if best else [])
 
     def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
         for trial in super().round(count, deadline, progress, similar):
             self._kept.add(self.task, trial)
             if trial.identity not in self._earlier:  # The best of those is timed again, but not reported twice.
-                self.owner.report(trial, self)
+                self._tuning._note(self, trial)
                 yield trial
-            if self.owner.has_stalled:
+            if self._tuning._has_stalled(self.number):
                 return
 
     def final_round(self, finalists: Sequence[Trial], seconds: float) -> list[Trial]:

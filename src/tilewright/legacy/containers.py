@@ -14,21 +14,23 @@ def _boxed(operation: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, other: box(operation(self, other))
 
 
-class IntImm(int):
+class _Number:
     dtype: str
 
+    def __getnewargs__(self) -> Any:
+        return self.dtype, self.value
+
+    @property
+    def value(self: Any) -> Any:
+        return self.real  # A plain int or float.
+
+
+class IntImm(_Number, int):
     def __new__(cls, dtype: str, value: int) -> IntImm:
         kind: type[IntImm] = cls if dtype == "int32" else _TypedInt
         number = int.__new__(kind, value)
         number.dtype = dtype
         return number
-
-    def __getnewargs__(self) -> Any:
-        return self.dtype, int(self)
-
-    @property
-    def value(self) -> int:
-        return int(self)
 
     def astype(self, dtype: Any) -> Expr:
         return te.const(int(self), dtype)
@@ -37,21 +39,12 @@ class IntImm(int):
     __mul__, __rmul__, __floordiv__, __mod__ = map(_boxed, (int.__mul__, int.__rmul__, int.__floordiv__, int.__mod__))
 
 
-class FloatImm(float):
-    dtype: str
-
+class FloatImm(_Number, float):
     def __new__(cls, dtype: str, value: float) -> FloatImm:
         kind: type[FloatImm] = cls if dtype == "float32" else _TypedFloat
         number = float.__new__(kind, value)
         number.dtype = dtype
         return number
-
-    def __getnewargs__(self) -> Any:
-        return self.dtype, float(self)
-
-    @property
-    def value(self) -> float:
-        return float(self)
 
 
 class _Typed(Operand):

@@ -15,7 +15,7 @@ from tilewright.te import PlaceholderOp, ScanOp, Schedule, Tensor
 
 
 class Lowered:
-    """What `lower` returns: a copy of the schedule as it stood, which prints as its loops."""
+    """A copy of a schedule as it stood, with its arguments."""
 
     def __init__(self, schedule: Any, args: Sequence[Any] | None, name: str, binds: Any) -> None:
         if binds:
@@ -37,16 +37,13 @@ class Lowered:
             self.spare = [tensor for op in schedule.outputs for tensor in op.outputs if tensor not in known]
             self.unlisted = [op.output() for op in ops if isinstance(op, PlaceholderOp) and op.output() not in known]
 
-    def _moved(self) -> set[Tensor]:
-        """The arguments that are inlined or attached."""
-        if not isinstance(schedule := self.schedule, Schedule):
-            return set()
-        stages = {x: schedule[x] for x in self.arguments if isinstance(x, Tensor) and x in schedule}
-        return {tensor for tensor, stage in stages.items() if stage.inlined or stage.attachment}
+    def _is_moved(self, argument: Any) -> bool:
+        if isinstance(self.schedule, Schedule) and isinstance(argument, Tensor) and argument in self.schedule:
+            return bool(self.schedule[argument].inlined or self.schedule[argument].attachment)
+        return False
 
     def loops(self) -> str:
-        moved = self._moved()
-        arguments = [_unread(x) if x in moved else x for x in self.arguments]
+        arguments = [_unread(each) if self._is_moved(each) else each for each in self.arguments]
         return tw.lower([*arguments, *self.unlisted, *self.spare], self.schedule)
 
     def function(self, target: Target) -> Function:
@@ -62,6 +59,8 @@ def _unread(tensor: Tensor) -> Tensor:
 
 
 class IRModule:
+    """What `lower` returns, which prints as its loops."""
+
     def __init__(self, lowered: Lowered) -> None:
         self.lowered, self._text = lowered, lowered.loops()
 

@@ -78,7 +78,8 @@ class ComputeDAG:
         steps = state.transform_steps
         variant, program = _payload(state, _VARIANT), _payload(state, _PROGRAM)
         replay = Replay(Dag.from_json(variant).arguments if variant else self.tensors)
-        replay.steps += steps[:1] if variant or program else ()
+        if variant or program:
+            replay.steps.append(steps[0])
         for step in steps[len(replay.steps) :]:
             replay.apply(step)
         return replay

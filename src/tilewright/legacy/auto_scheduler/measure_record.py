@@ -112,10 +112,14 @@ def _scale(wanted: str, logged: str, include_compatible: bool) -> float:
     (name, ours), (other, theirs) = decode_workload_key(wanted), decode_workload_key(logged)
     if name != other or len(ours) != len(theirs):
         return math.inf
-    differing = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
-    if all(include_compatible and type(a) is type(b) is int and a and b and a % b == 0 for a, b in differing):
-        return float(math.prod(a // b for a, b in differing))
-    return math.inf
+    scale = 1.0
+    for size, smaller in zip(ours, theirs, strict=True):
+        if size != smaller:
+            are_sizes = type(size) is type(smaller) is int and size and smaller
+            if not (include_compatible and are_sizes and size % smaller == 0):
+                return math.inf
+            scale *= size // smaller
+    return scale
 
 
 def best_of(records: Iterable[Record], workload_key: str | None, target: Any, include_compatible: bool) -> Any:

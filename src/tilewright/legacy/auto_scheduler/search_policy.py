@@ -118,7 +118,8 @@ class SketchPolicy:
         """The best by the cost model of these states and some new ones."""
         states = list(dict.fromkeys([*init_populations, *self._sample(4 * out_size)]))
         scores = dict(zip(states, (self.model or XGBModel()).predict(self.search_task, states), strict=True))
-        return sorted((state for state in states if scores[state] > -math.inf), key=lambda x: -scores[x])[:out_size]
+        legal = [state for state in states if scores[state] > -math.inf]
+        return sorted(legal, key=lambda state: -scores[state])[:out_size]
 
 
 class EmptyPolicy(SketchPolicy):

@@ -4,7 +4,6 @@ A native step that Ansor lacks is written as a pragma whose text starts with "ti
 Ansor's format.
 """
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, get_type_hints
@@ -37,7 +36,7 @@ _PRAGMAS: dict[str, Any] = {
     "tilewright.skip_zeros": native.SkipZeros,
     "tilewright.winograd": native.Winograd,
 }
-_POSITIONS = ("loop", "dimension")
+_POSITIONS = {"loop", "dimension"}
 
 
 def parse_step(row: Any) -> AnsorStep:
@@ -74,7 +73,8 @@ def stage_order(tensors: Sequence[Tensor]) -> list[Operation]:
             outputs.append(op)
         for reader in readers[op]:
             waiting[reader] -= 1
-            ready += [] if waiting[reader] else [reader]
+            if not waiting[reader]:
+                ready.append(reader)
     return producers_first(outputs)
 
 
@@ -210,9 +210,8 @@ class Replay:
                 return pragma("tilewright.prefetch", step.loop, id_of(step.source), step.distance)
         for name, kind in _PRAGMAS.items():
             if isinstance(step, kind):
-                fields = dataclasses.asdict(step)
-                _, *values = fields.values()
-                return pragma(name, *values) if fields.keys() & _POSITIONS else pragma(name, 0, *values)
+                _, *values = vars(step).values()
+                return pragma(name, *values) if vars(step).keys() & _POSITIONS else pragma(name, 0, *values)
         raise AssertionError(f"{step} has no spelling in a log")
 
 

@@ -1,24 +1,15 @@
 """`tvm.te`: the native expression language, with TVM's leniency and its extra names."""
 
+# fmt: off
+# isort: off
 # ruff: noqa: F401, F403
 from typing import Any
 
 from tilewright import te as _native
 from tilewright.legacy.te import operation, schedule
 from tilewright.te import *
-
-# isort: split
 from tilewright.legacy.te.operation import (  # type: ignore[assignment]
-    comm_reducer,
-    compute,
-    max,
-    min,
-    placeholder,
-    prod,
-    reduce_axis,
-    scan,
-    sum,
-    tag_scope,
+    comm_reducer, compute, max, min, placeholder, prod, reduce_axis, scan, sum, tag_scope,
 )
 from tilewright.legacy.te.schedule import Schedule, Stage, create_schedule, thread_axis  # type: ignore[assignment]
 

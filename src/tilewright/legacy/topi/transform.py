@@ -72,7 +72,7 @@ def strided_slice(
     key = [slice(None)] * a.ndim
     for n, (axis, first, last) in enumerate(zip(axes or range(a.ndim), begin, end, strict=False)):
         if slice_mode == "size":
-            key[axis] = slice(first, None if last < 0 else first + last or None)
+            key[axis] = slice(first, None if last < 0 or first + last == 0 else first + last)
         else:
             key[axis] = slice(first, last, strides[n] if strides and n < len(strides) else 1)
     return _renamed(ops.strided_slice(a, tuple(key)), "T_strided_slice")

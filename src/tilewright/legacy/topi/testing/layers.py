@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.adapter import importing
+
 
 def dense(x: Any, y: Any, bias: Any, use_bias: bool = False, use_relu: bool = False, out_dtype: Any = None) -> Any:
     dtype = out_dtype or x.dtype
@@ -28,7 +30,8 @@ def log_softmax_python(a_np: Any, axis: int = 1) -> Any:
 
 
 def random_bsr_matrix(m: int, n: int, bs_r: int, bs_c: int, density: float, dtype: Any) -> Any:
-    from scipy.sparse import bsr_matrix
+    with importing("scipy", "random_bsr_matrix"):
+        from scipy.sparse import bsr_matrix
 
     count = (m // bs_r) * (n // bs_c)
     kept = (np.random.permutation(count) <= density * count).reshape(m // bs_r, n // bs_c)
