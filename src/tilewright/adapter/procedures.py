@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from tilewright import te
 from tilewright.adapter.workloads import Workload, dump_candidates
 from tilewright.api.building import build, lower
-from tilewright.api.specializing import KEPT_KERNELS, Symbolic
 from tilewright.devices import DEVICES
 from tilewright.errors import CallError
 from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor
@@ -23,7 +21,6 @@ from tilewright.runtime import Bound, Kernel
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 
 _SHOWN_SIZE = 1024
-Sizes = tuple[tuple[Expr, int], ...]
 
 
 class Procedure:
@@ -35,30 +32,19 @@ class Procedure:
     def __init__(
         self, arguments: Sequence[Tensor | Expr], spare: int, schedule: Schedule | ProgramSchedule, target: Target
     ) -> None:
-        self._signature, self._schedule, self._target = Signature(list(arguments)), schedule, target
+        self._signature, self._schedule = Signature(list(arguments)), schedule
         self._passed = self._signature.arguments[: len(arguments) - spare]
-        self._kernel_at = lru_cache(KEPT_KERNELS)(self._compile)
-        self._latest: Sizes = ()
-        if self._signature.is_symbolic:
-            lower(self._signature.arguments, schedule, target=target)  # Refuses what is illegal.
-        else:
-            self._kernel_at(())
-
-    def _compile(self, sizes: Sizes) -> Kernel:
-        tensors: Sequence[Tensor | Expr] = self._signature.arguments
-        schedule: Schedule | ProgramSchedule | None = self._schedule
-        if isinstance(schedule, Schedule) and self._signature.is_symbolic:
-            definition, schedule = Symbolic(self._signature, {}).at(dict(sizes), schedule)
-            tensors = definition.dag.arguments
         is_plain = isinstance(schedule, Schedule) and not schedule.steps  # Then equal stages can share their code.
-        kernel: Kernel = build(tensors, "naive" if is_plain else schedule, target=self._target)
-        return kernel
+        if is_plain and self._signature.is_symbolic:
+            lower(self._signature.arguments, schedule, target=target)  # Refuses now what a first call would.
+        self._built = build(self._signature.arguments, "naive" if is_plain else schedule, target=target)
+        self._latest: Kernel | None = None if self._signature.is_symbolic else self._built
 
     @property
     def kernel(self) -> Kernel:
         """The code for the sizes of the latest call, or for 1024 before the first."""
         symbols = [size for size in self._signature.dag.sizes if size.dtype == dt.INDEX]
-        return self._kernel_at(self._latest or tuple((size, _SHOWN_SIZE) for size in symbols))
+        return self._latest or self._built.build_at(dict.fromkeys(symbols, _SHOWN_SIZE))
 
     def array_of(self, tensor: Tensor, value: Any) -> Any:
         """The NumPy array in what a call gives for `tensor`. A subclass may take arrays of another type."""
@@ -77,23 +63,19 @@ class Procedure:
         if len(values) != len(self._passed):
             names = ", ".join(entry.name for entry in self._passed)
             raise CallError(f"expected {len(self._passed)} arguments ({names}), outputs included, not {len(values)}")
-        inputs, results = [], {}
+        inputs, outputs = [], []
         for entry, value in zip(self._passed, values, strict=True):
             if isinstance(entry, Expr):
                 inputs.append(value)
             elif isinstance(entry.op, PlaceholderOp):
                 inputs.append(self.array_of(entry, value))
             else:
-                results[entry] = self.array_of(entry, value)
-        sizes: Sizes = ()
+                outputs.append(self.array_of(entry, value))
+        kernel = self._built
         if self._signature.is_symbolic:
-            shapes = {tensor: array.shape for tensor, array in results.items()}
-            self._latest = sizes = tuple(self._signature.sizes_for(inputs, shapes).items())
-        kernel, outputs = self._kernel_at(sizes), list(results.values())
-        inputs = [
-            array.copy() if any(np.may_share_memory(array, output) for output in outputs) else array
-            for array in self._signature.arrays(inputs)
-        ]
+            kernel, inputs = self._built.kernel_for(inputs, outputs)
+            self._latest = kernel
+        inputs = [each.copy() if any(np.may_share_memory(each, out) for out in outputs) else each for each in inputs]
         outputs += [np.empty(spare.shape, spare.dtype.numpy) for spare in kernel.outputs[len(outputs) :]]
         return kernel, inputs, outputs
 

@@ -37,7 +37,7 @@ class Specializing(ABC):
         self._kernels = Recent[Kernel](kept)
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
-        kernel, arrays = self._bind(self._counted(inputs), out)
+        kernel, arrays = self.kernel_for(self._counted(inputs), out)
         return kernel(*arrays, out=out)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
@@ -45,12 +45,12 @@ class Specializing(ABC):
         if not isinstance(inputs, Mapping) or inputs.keys() != set(self._input_names):
             given = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
             raise CallError(f"the kernel takes the inputs {self._input_names}, but was given {given}")
-        kernel, arrays = self._bind([inputs[name] for name in self._input_names], None)
+        kernel, arrays = self.kernel_for([inputs[name] for name in self._input_names], None)
         return kernel.run({parameter.name: array for parameter, array in zip(kernel.inputs, arrays, strict=True)})
 
     def specialize(self, *inputs: object) -> Kernel:
         """The kernel of fixed sizes that a call with these inputs would run. It can be printed, timed and saved."""
-        return self._bind(self._counted(inputs), None)[0]
+        return self.kernel_for(self._counted(inputs), None)[0]
 
     def source(self, kind: str = "llvm") -> str:
         if kind not in self._listings:
@@ -77,7 +77,7 @@ class Specializing(ABC):
         return inputs
 
     @abstractmethod
-    def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+    def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         """The kernel for a call, and what to pass to it."""
 
 
@@ -121,15 +121,15 @@ class SymbolicKernel(Specializing):
             listings |= {"loops": lambda: loops, "schedule": self._by_hand.to_python}
         super().__init__(symbolic.input_names, KEPT_KERNELS, listings)
 
-    def _build(self, sizes: Mapping[Expr, int]) -> Kernel:
+    def build_at(self, sizes: Mapping[Expr, int]) -> Kernel:
         definition, schedule = self._symbolic.at(sizes, self._by_hand)
         builder = replace(self._builder, wanted=schedule) if schedule else self._builder
         return builder.kernel(definition, from_nearest=True)
 
-    def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+    def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
         key = (*map(_sizing, self._symbolic.inputs, inputs), _shapes(out))
-        kernel = self._kernels.get(key, lambda: self._build(self._symbolic.sizes(inputs, out)))
+        kernel = self._kernels.get(key, lambda: self.build_at(self._symbolic.sizes(inputs, out)))
         return kernel, self._symbolic.arrays(inputs)
 
 
@@ -150,7 +150,7 @@ class ModelKernel(Specializing):
             return super().run(inputs)
         return self._kernel(self._model.bind(inputs)).run(inputs)
 
-    def _bind(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+    def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
         feeds = dict(zip(self._input_names, inputs, strict=True))
         formulas = self._model.bind(feeds)
         return self._kernel(formulas), [feeds[name] for name in formulas.inputs]
