@@ -16,6 +16,7 @@ from tilewright import ops
 from tilewright.errors import CallError, ModelImportError, StorageError
 from tilewright.files.writing import check_output
 from tilewright.frontend import Value, load_onnx, operator, registry
+from tilewright.ir import Dag
 
 X, W = normal(2, 8), normal(8, 300)
 
@@ -214,9 +215,12 @@ def test_an_input_that_decides_a_shape():
         assert_array_equal(through_build(model, {"x": X, "n": ints(n)})["y"], X.reshape(2 * ints(n)))
 
 
-def test_operators_of_the_users_own(monkeypatch):
+@pytest.fixture
+def own_registry(monkeypatch):
     monkeypatch.setattr(registry, "_converters", {key: list(each) for key, each in registry._converters.items()})
 
+
+def test_operators_of_the_users_own(own_registry):
     @operator("Scale", domain="mine")
     def scale(x: Value, *, by: float = 2.0, how: Literal["multiply"] = "multiply"):
         return x.like(ops.multiply(x.stored, by))
@@ -227,6 +231,32 @@ def test_operators_of_the_users_own(monkeypatch):
     assert_array_equal(through_reference(load_onnx(model_of(body, {"x": X}, 13)), {"x": X})["y"], np.maximum(4 * X, 0))
     with pytest.raises(ModelImportError, match="(?s)how='add' is not supported.*'offset' is not supported"):
         load_onnx(model_of('y = mine.Scale<how="add", offset=1>(x)', {"x": X}))
+
+
+def test_a_users_operator_keeps_layouts_reads_constants_and_makes_them(own_registry):
+    @operator("Roll", domain="mine")
+    def roll(x: Value, by: Value):
+        axis, count = x.position(0), by.number()
+        return [x.like(ops.concatenate(ops.split(x.stored, [count], axis)[::-1], axis)), ints(x.shape[::-1])]
+
+    body = "t = Transpose(x) m = Neg(n) r, back = mine.Roll(t, m) u = Transpose(r) y = Reshape(u, back)"
+    model = load_onnx(model_of(body, {"x": X, "n": ints(0)}))
+    feeds = {"x": X, "n": ints(-3)}
+    assert_array_equal(through_reference(model, feeds)["y"], np.roll(X, -3, 1))
+    assert "transpose" not in [op.name for op in Dag(model.bind(feeds).tensors).ops]
+
+
+def test_a_users_operator_may_take_subgraphs(own_registry):
+    operator("Second", domain="mine")(lambda *, first, second: second()[0].tensor())
+    branches = "first = a () => (float[] t) { t = Relu(x) }, second = b () => (float[] e) { e = Neg(x) }"
+    model = load_onnx(model_of(f"y = mine.Second<{branches}>()", {"x": X}))
+    assert_array_equal(through_reference(model, {"x": X})["y"], -X)
+
+
+def test_a_users_operator_that_forgets_its_layout_is_named(own_registry):
+    operator("Careless", domain="mine")(lambda x: ops.abs(x.stored))
+    with pytest.raises(ModelImportError, match="how its operands are stored: at 'slip'"):
+        load_onnx(model_of("t = Transpose(x) [slip] y = mine.Careless(t)", {"x": X}))
 
 
 def test_the_package_imports_without_onnx():

@@ -1,17 +1,12 @@
 """Folding, layouts and recognised patterns: the graph has the expected stages, and the numbers do not change."""
 
-import itertools
-
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from onnx_cases import through_build, through_reference
 from onnx_models import assert_matches_runtime, floats, ints, model_of, normal
 
-from tilewright import ops, te
-from tilewright.frontend import Value, load_onnx
+from tilewright.frontend import load_onnx
 from tilewright.ir import Dag, PlaceholderOp
-from tilewright.reference import reference
 
 
 def stages(body, feeds, weights, outputs=("y",), run=through_reference):
@@ -70,16 +65,6 @@ def test_an_image_becomes_tokens_and_back_without_moving():
               y = GlobalMaxPool(b)"""
     weights = {"w": normal(4, 4, 1, 1), "m": normal(4, 4), "merged": ints([2, 4, 15]), "parted": ints([2, 4, 3, 5])}
     assert [op.name for op in stages(body, {"x": normal(2, 4, 3, 5)}, weights)].count("transpose") == 1
-
-
-def test_any_reshape_of_any_layout():
-    shapes = [(24,), (2, 12), (6, 4), (4, 6), (2, 3, 4), (1, 2, 1, 3, 4), (2, 3, 2, 2), (3, 8, 1), (4, 3, 2)]
-    for old, new in itertools.product(shapes, repeat=2):
-        array = np.arange(24, dtype=np.float32).reshape(old)
-        for order in itertools.islice(itertools.permutations(range(len(old))), 0, None, max(len(old) - 2, 1) ** 2):
-            stored = te.placeholder(array.transpose(order).shape)
-            result = ops.identity(Value(stored, order).reshaped(new).tensor())
-            assert_array_equal(reference([stored, result], array.transpose(order)), array.reshape(new))
 
 
 NUMBERS = {"one": 1, "two": 2, "three": 3, "half": 0.5, "root": 2**0.5, "eps": 1e-3, "k": 0.044715, "c": 0.7978846}

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tilewright.dataset.rows import Sampling
 from tilewright.dataset.sampling import SamplingPlan
-from tilewright.graph.layout.stages import ConfigurableNode, Order
+from tilewright.graph.layout.stages import ConfigurableNode
+from tilewright.graph.layout.stored import Order
 from tilewright.search import Point, Space
 from tilewright.search.points import Explorer
 from tilewright.task import Task

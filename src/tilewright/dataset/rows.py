@@ -7,7 +7,8 @@ from functools import cache, lru_cache
 from typing import Any, Literal
 
 from tilewright.errors import CallError, ScheduleError, StorageError
-from tilewright.graph.layout.stages import Order, configurable_nodes, resolve_layouts
+from tilewright.graph.layout.stages import configurable_nodes, resolve_layouts
+from tilewright.graph.layout.stored import Order
 from tilewright.measure.paired import NOISY, Attempt
 from tilewright.records import Candidate, Timing, versions
 from tilewright.records.trial import Status

@@ -10,13 +10,15 @@ from tilewright.forking import delaying_forks
 from tilewright.frontend import operators  # noqa: F401  (registers the built-in operators before any of the user's)
 from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.registry import operator, supported_operators
-from tilewright.frontend.value import Value
+from tilewright.graph.layout.stored import StoredValue
 from tilewright.ir.dtype import DType
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 __all__ = ["DType", "Input", "Model", "Value", "load_onnx", "operator", "supported_operators"]
+
+Value = StoredValue
 
 
 @needing_memory("to load the model")

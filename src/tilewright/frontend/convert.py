@@ -1,32 +1,25 @@
-"""Turns a model's nodes into tensors, folding whatever is constant on the way."""
+"""Translates a model's nodes into the operator graph, gathering every problem on the way."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tilewright import ops, te
+from tilewright import ops
 from tilewright.errors import CallError, DefinitionError, ModelImportError
-from tilewright.frontend.model import Array, Input, ValuesNeeded
+from tilewright.frontend.model import Input, ValuesNeeded
 from tilewright.frontend.nodes import Body, Node, Problems
-from tilewright.frontend.patterns import Matcher
 from tilewright.frontend.registry import OUTPUT_COUNT
-from tilewright.frontend.value import NotConstant, Value, contents
-from tilewright.graph.formulas import Formulas
-from tilewright.ir import PlaceholderOp, ScanOp, Tensor
-from tilewright.ir.order import producers_first
-from tilewright.reference import reference
+from tilewright.graph import Formulas, Graph, Value, call, constant, credit, placeholder, to_formulas
+from tilewright.graph.folding import InputsNeeded, evaluate
+from tilewright.graph.lowering import MISFITS, NodeError
+from tilewright.graph.values import NotConstant, as_list
+from tilewright.ops.sources import Array
 
-MAX_FOLDED_ELEMENTS = 1 << 20  # A constant that would grow past this and past its sources is computed at each call.
 MAX_DECIDING_ELEMENTS = 64  # An input that decides shapes is a list of sizes, not data.
-
-# A converter raises these when a node's shapes or attribute values do not fit together.
-_MISFITS = (CallError, DefinitionError, ModelImportError, ValueError, LookupError, ArithmeticError, MemoryError)
 
 
 class _Blocked(Exception):
@@ -40,95 +33,79 @@ def convert(
     shapes: Mapping[str, tuple[int, ...]],
     values: Mapping[str, Array],
 ) -> Formulas:
-    """The graph at these input shapes. `values` holds the inputs whose contents decide other shapes.
+    """The model at these input shapes. `values` holds the inputs whose contents decide other shapes.
 
     An input that has an initializer is a constant, unless it is given a shape.
     """
     dtypes = {entry.name: entry.dtype for entry in inputs}
     body = replace(body, initializers={name: array for name, array in body.initializers.items() if name not in shapes})
     try:
-        placeholders = {name: te.placeholder(shape, dtypes[name], name) for name, shape in shapes.items()}
+        placeholders = {name: placeholder(shape, dtypes[name], name) for name, shape in shapes.items()}
     except DefinitionError as error:
         raise CallError(str(error)) from error
-    conversion = _Conversion({placeholders[name]: value for name, value in values.items()}, problems.copy())
-    scope = conversion.run(body, ChainMap({name: Value(tensor, name=name) for name, tensor in placeholders.items()}))
-    conversion.problems.raise_if_any()
-    if conversion.wanted:
-        raise ValuesNeeded(list(conversion.wanted))
-    producers = {name: node.name for node in body.nodes for name in node.outputs}
-    outputs: dict[str, Tensor] = {}
-    for name in dict.fromkeys(body.outputs):
-        tensor = scope[name].tensor()
-        if isinstance(tensor.op, PlaceholderOp) or tensor in outputs.values():
-            tensor = ops.identity(tensor)
-        tensor.op.name = name
-        _label([tensor], producers.get(name, name))
-        outputs[name] = tensor
-    constants = {leaf: np.asarray(contents[leaf], order="C") for leaf in _leaves(outputs.values()) if leaf in contents}
-    return Formulas(placeholders, constants, outputs)
+    problems = problems.copy()
+    translation = _Translation({placeholders[name]: array for name, array in values.items()}, problems)
+    scope = translation.run(body, ChainMap(placeholders))
+    problems.raise_if_any()
+    if translation.wanted:
+        raise ValuesNeeded(list(translation.wanted))
+    try:
+        return to_formulas(Graph(placeholders, {name: scope[name] for name in body.outputs}))
+    except NodeError as error:
+        problems.add(error.reason, error.origin)
+        raise problems.error() from error
 
 
-class _Conversion:
-    def __init__(self, known: Mapping[Tensor, Array], problems: Problems) -> None:
-        self._known = known
-        self.problems = problems
-        self.wanted: dict[str, None] = {}
+class _Translation:
+    def __init__(self, known: Mapping[Value, Array], problems: Problems) -> None:
+        self._known, self._problems = known, problems
+        self.wanted: dict[str, None] = {}  # The inputs whose contents it needs, and was not given.
 
     def run(self, body: Body, outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
         """Every value of `body` that can be made. A node with a problem, and all after it, are skipped."""
-        scope = outer.new_child({name: Value(array, name=name) for name, array in body.initializers.items()})
-        matcher = Matcher(body, scope)
+        scope = outer.new_child({name: constant(array, name) for name, array in body.initializers.items()})
         for node in body.nodes:
             if node.converter and all(name in scope for name in node.reads):
                 try:
-                    scope.update(self._node(node, scope, matcher))
+                    scope.update(self._node(node, scope))
                 except ValuesNeeded as needed:
                     self.wanted.update(dict.fromkeys(needed.names))
-                except _MISFITS as error:
-                    self.problems.add(f"{node.op_type}: {error}", node.name)
+                except MISFITS as error:
+                    self._problems.add(f"{node.op_type}: {error}", node.name)
                 except _Blocked:
                     continue
         return scope
 
-    def _node(self, node: Node, scope: ChainMap[str, Value], matcher: Matcher) -> dict[str, Value]:
+    def _node(self, node: Node, scope: ChainMap[str, Value]) -> dict[str, Value]:
         _check_types(node, scope)
-        match = matcher.match(node)
-        made = [match.value] if match else self._call(node, scope)
+        sources = {scope[name] for name in node.reads}
+        while True:
+            try:
+                made = self._call(node, scope)
+                break
+            except NotConstant as demand:
+                if demand.value not in sources:
+                    raise ModelImportError("its converter asks for the contents of a value of its own making") from None
+                self._make_constant(demand.value)
         if len(made) < len(node.outputs):
             raise ModelImportError(f"only {len(made)} of its {len(node.outputs)} outputs are supported")
-        sources = [scope[name] for name in node.reads]
-        foldable = all(source.array is not None for source in sources)
-        limit = max(MAX_FOLDED_ELEMENTS, sum(source.size for source in sources))
-        results = {}
-        for name, result in zip(node.outputs, made, strict=False):
-            if not name:
-                continue
-            value = result if isinstance(result, Value) else Value(result)
-            if value.array is None and foldable and value.size <= limit:
-                value = Value(self._evaluate(value))
-            elif value.array is None:
-                _label([value.stored], node.name, [each.name for each in match.absorbed] if match else ())
-            if not any(value is source for source in sources):
+        made = [call(ops.identity, value) if value in sources else value for value in made]
+        credit(made, node.name)
+        results = {name: value for name, value in zip(node.outputs, made, strict=False) if name}
+        for name, value in results.items():
+            if value not in sources:
                 value.name = name
-            results[name] = value
         return results
 
-    def _call(self, node: Node, scope: ChainMap[str, Value]) -> Sequence[Any]:
+    def _call(self, node: Node, scope: ChainMap[str, Value]) -> list[Value]:
         assert node.converter
-        keywords = {
-            name: partial(self._branch, value, scope) if isinstance(value, Body) else value
-            for name, value in node.attributes.items()
+        keywords: dict[str, Any] = {
+            name: partial(self._branch, attribute, scope) if isinstance(attribute, Body) else attribute
+            for name, attribute in node.attributes.items()
         }
         if OUTPUT_COUNT in node.converter.attributes:
             keywords[OUTPUT_COUNT] = len(node.outputs)
-        while True:
-            try:
-                made = node.converter.function(*(scope[name] if name else None for name in node.inputs), **keywords)
-                return made if isinstance(made, list | tuple) else [made]
-            except NotConstant as demand:
-                if not any(demand.value is scope[name] for name in node.reads):
-                    raise ModelImportError("its converter asks for the contents of a value of its own making") from None
-                demand.value.array = self._evaluate(demand.value)
+        return as_list(node.converter.translate([scope[name] if name else None for name in node.inputs], keywords))
 
     def _branch(self, body: Body, outer: ChainMap[str, Value]) -> list[Value]:
         scope = self.run(body, outer)
@@ -136,17 +113,14 @@ class _Conversion:
             raise _Blocked
         return [scope[name] for name in body.outputs]
 
-    def _evaluate(self, value: Value) -> Array:
-        tensor = value.tensor()
-        leaves = _leaves([tensor])
-        missing = [leaf for leaf in leaves if leaf not in contents and leaf not in self._known]
-        if data := [leaf.name for leaf in missing if leaf.size > MAX_DECIDING_ELEMENTS or leaf.ndim > 1]:
-            raise ModelImportError(f"{value.name!r} must be known at import, but depends on the data in {data}")
-        if missing:
-            raise ValuesNeeded([leaf.name for leaf in missing])
-        arrays = [contents[leaf] if leaf in contents else self._known[leaf] for leaf in leaves]
-        result: Array = arrays[0] if tensor in leaves else reference([*leaves, tensor], *arrays)
-        return result
+    def _make_constant(self, value: Value) -> None:
+        try:
+            evaluate(value, self._known)
+        except InputsNeeded as needed:
+            if data := [each.name for each in needed.inputs if each.size > MAX_DECIDING_ELEMENTS or each.ndim > 1]:
+                message = f"{value.name!r} must be known at import, but depends on the data in {data}"
+                raise ModelImportError(message) from None
+            raise ValuesNeeded([each.name for each in needed.inputs]) from None
 
 
 def _check_types(node: Node, scope: Mapping[str, Value]) -> None:
@@ -158,20 +132,3 @@ def _check_types(node: Node, scope: Mapping[str, Value]) -> None:
             raise ModelImportError(f"its input {name!r} cannot be {dtype}, only {', '.join(sorted(rule.dtypes))}")
         if (other := shared.setdefault(rule.label, dtype)) != dtype:
             raise ModelImportError(f"its inputs must have one type, not {other} and {dtype}")
-
-
-def _leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """The placeholders that `tensors` read, other than the states of scans."""
-    found = producers_first(tensor.op for tensor in tensors)
-    states = {state for op in found if isinstance(op, ScanOp) for state in op.state}
-    return [op.output() for op in found if isinstance(op, PlaceholderOp) and op.output() not in states]
-
-
-def _label(tensors: Sequence[Tensor], node: str, absorbed: Sequence[str] = ()) -> None:
-    """Credit `node` with the operations behind `tensors` that no other node has made."""
-    pending = [tensor.op for tensor in tensors]
-    while pending:
-        op = pending.pop()
-        if "node" not in op.attrs and not isinstance(op, PlaceholderOp):
-            op.attrs = {**op.attrs, "node": node, **({"absorbed": tuple(absorbed)} if absorbed else {})}
-            pending += [tensor.op for tensor in op.input_tensors]

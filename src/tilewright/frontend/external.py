@@ -10,8 +10,8 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from tilewright.files.protection import Role, protect
 from tilewright.frontend.functions import subgraphs_of, with_subgraphs
-from tilewright.frontend.model import Array
 from tilewright.ir.dtype import DType
+from tilewright.ops.sources import Array
 
 
 def protect_files(path: Path, proto: ModelProto) -> None:

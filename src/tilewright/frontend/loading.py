@@ -14,11 +14,12 @@ from tilewright.errors import ModelImportError
 from tilewright.frontend.convert import convert
 from tilewright.frontend.external import protect_files, read_external
 from tilewright.frontend.functions import FlatGraph, FlatNode, expand_functions
-from tilewright.frontend.model import Array, Input, Model, Shapes
+from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.nodes import Body, Node, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
 from tilewright.ir.dtype import DType
+from tilewright.ops.sources import Array
 
 MAX_FILE_BYTES = 2**31
 

@@ -1,4 +1,4 @@
-"""An imported model, and the tensor graph that it becomes once its input shapes are known."""
+"""An imported model, and the formulas that it becomes once its input shapes are known."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright import display
 from tilewright.caching import Recent
 from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
-from tilewright.graph.formulas import Formulas
+from tilewright.graph import Formulas
 from tilewright.ir import Tensor
 from tilewright.ir.dtype import DType
 from tilewright.ir.values import with_sign
+from tilewright.ops.sources import Array
 
-Array = NDArray[Any]
 Shapes = Mapping[str, Sequence[int] | int]
 
-_KEPT_GRAPHS = 8  # Each may hold its own folded copy of the weights.
+_KEPT_CONVERSIONS = 8  # Each may hold its own folded copy of the weights.
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,12 @@ class ValuesNeeded(CallError):
         self.names = names
 
 
+#: From the inputs' shapes, and the contents of those that it asked for with `ValuesNeeded`.
 Converter = Callable[[Mapping[str, tuple[int, ...]], Mapping[str, Array]], Formulas]
 
 
 class Model:
-    """`convert(shapes, values)` makes the graph; `values` holds the inputs that it asked for with `ValuesNeeded`."""
+    """An imported model, as `tw.load_onnx` returns it. Give it to `tw.build` or `tw.tune`."""
 
     def __init__(
         self,
@@ -62,13 +62,14 @@ class Model:
         optional_inputs: Sequence[Input] = (),
     ) -> None:
         self.name = name
+        #: What a call must give: the `name`, `dtype` and `shape` of each input. An open size is a name or None.
         self.inputs = _narrowed(inputs, shapes)
         #: The inputs that have an initializer. Each is a constant, except in a call that gives it.
         self.optional_inputs = tuple(optional_inputs)
         self.output_names = tuple(output_names)
         self._convert = convert
         self._deciding: dict[str, None] = {}
-        self._graphs = Recent[Formulas](_KEPT_GRAPHS)
+        self._conversions = Recent[Formulas](_KEPT_CONVERSIONS)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -104,14 +105,14 @@ class Model:
         return [entry for entry in self.optional_inputs if entry.name in given]
 
     def specialize(self, shapes: Shapes | None = None) -> Formulas:
-        """The graph for these shapes, given by the name of an input or of a dimension."""
+        """The model as `te` tensors at these shapes, given by the name of an input or of a dimension."""
         inputs = _narrowed(self.inputs, shapes or {})
         if loose := [str(entry) for entry in inputs if not _is_fixed(entry)]:
             raise CallError(f"the shapes of {', '.join(loose)} are not fixed; give them with shapes= or --shape")
-        return self._graph(inputs, {})
+        return self._formulas(inputs, {})
 
     def bind(self, feeds: Mapping[str, Any]) -> Formulas:
-        """The graph for a call with these arrays. Calls that can share a graph get the same object."""
+        """The formulas for a call with these arrays. Calls that can share them get the same object."""
         taken = [*self.inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
         if not isinstance(feeds, Mapping) or set(feeds) != {entry.name for entry in taken}:
             names = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
@@ -129,11 +130,11 @@ class Model:
             deciding = [name for name in list(self._deciding) if name in feeds]  # Another thread may be adding to it.
             values = {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in deciding}
             try:
-                return self._graph(inputs, values)
+                return self._formulas(inputs, values)
             except ValuesNeeded as needed:
                 self._deciding.update(dict.fromkeys(needed.names))
 
-    def _graph(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Formulas:
+    def _formulas(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Formulas:
         key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
         shapes: dict[str, Any] = {entry.name: entry.shape for entry in inputs}
 
@@ -142,7 +143,7 @@ class Model:
         def convert() -> Formulas:
             return self._convert(shapes, values)
 
-        return self._graphs.get(key, convert)
+        return self._conversions.get(key, convert)
 
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(repr, self.output_names))

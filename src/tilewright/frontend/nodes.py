@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.errors import ModelImportError
-from tilewright.frontend.model import Array
 from tilewright.frontend.registry import Converter
 from tilewright.ir.dtype import DType
+from tilewright.ops.sources import Array
 
 _NAMES_SHOWN = 8
 
@@ -38,11 +38,6 @@ class Node:
         bodies = [body for body in self.attributes.values() if isinstance(body, Body)]
         return [name for name in self.inputs if name] + [name for body in bodies for name in body.free]
 
-    def attribute(self, name: str) -> Any:
-        """Its value, or else the default in this node's opset; None if that opset has no such attribute."""
-        parameter = self.converter.attributes.get(name) if self.converter else None
-        return self.attributes.get(name, parameter and parameter.default)
-
 
 @dataclass(frozen=True, eq=False)
 class Body:
@@ -68,9 +63,12 @@ class Problems:
         return Problems(self.model, {reason: dict(places) for reason, places in self.places.items()})
 
     def raise_if_any(self) -> None:
+        if self.places:
+            raise self.error()
+
+    def error(self) -> ModelImportError:
         lines = []
         for reason, places in self.places.items():
             more = f" and {len(places) - _NAMES_SHOWN} more" if len(places) > _NAMES_SHOWN else ""
             lines.append(f"  {reason}: at {', '.join(map(repr, list(places)[:_NAMES_SHOWN]))}{more}")
-        if lines:
-            raise ModelImportError("\n".join([f"the model {self.model!r} cannot be imported:", *lines]))
+        return ModelImportError("\n".join([f"the model {self.model!r} cannot be imported:", *lines]))

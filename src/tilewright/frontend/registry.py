@@ -2,11 +2,13 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tilewright.caching import cached_property
+from tilewright.graph import Value, call_several
+from tilewright.graph.layout.calls import LayoutAware
 from tilewright.ir.dtype import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,10 +20,20 @@ OUTPUT_COUNT = "outputs"  # The keyword through which a converter learns how man
 class Converter:
     function: Callable[..., Any]
     since: int
+    is_builtin: bool  # A built-in one makes calls in the graph. A user's writes formulas, and is one call there.
 
-    @property
-    def is_builtin(self) -> bool:
-        return self.function.__module__.startswith("tilewright.")
+    def translate(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Value | list[Value]:
+        if self.is_builtin:
+            made: Value | list[Value] = self.function(*inputs, **attributes)
+            return made
+        # An attribute that is a subgraph is a function that gives its outputs. Those become operands too.
+        subgraphs = {name: attribute() for name, attribute in attributes.items() if callable(attribute)}
+
+        def write_formulas(stored_inputs: list[Any], *stored_outputs: list[Any]) -> Any:
+            getters = {name: outputs.copy for name, outputs in zip(subgraphs, stored_outputs, strict=True)}
+            return self.function(*stored_inputs, **{**attributes, **getters})
+
+        return call_several(LayoutAware(write_formulas), list(inputs), *subgraphs.values())
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -49,11 +61,20 @@ def operator(op_type: str, *, domain: str = "", since: int = 1) -> Callable[[Fun
 
     Its positional parameters take the node's inputs, each a `Value`, or None if omitted. Its keyword-only
     parameters take the attributes: a node with any other, or with a value outside a `Literal` annotation, is
-    refused. It returns a `Value`, a tensor or an array, or a list of them.
+    refused. It returns a `Value`, a tensor or an array, or a list of them. It is called more than once for a node,
+    first to learn the shapes of the results, so it should have no other effect.
     """
+    return _registering(standard_name(domain), op_type, since, is_builtin=False)
 
+
+def translation(op_type: str, *, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
+    """As `operator`, for a built-in converter. That takes and returns values of the graph, and knows no layouts."""
+    return _registering(domain, op_type, since, is_builtin=True)
+
+
+def _registering(domain: str, op_type: str, since: int, is_builtin: bool) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        _converters.setdefault((standard_name(domain), op_type), []).append(Converter(function, since))
+        _converters.setdefault((domain, op_type), []).append(Converter(function, since, is_builtin))
         return function
 
     return register
@@ -68,4 +89,5 @@ def find_converter(domain: str, op_type: str, opset: int) -> Converter | None:
 
 
 def supported_operators(domain: str = "") -> list[str]:
+    """The names of the operators that have a converter in `domain`; by default, in ONNX's own."""
     return sorted(op_type for each, op_type in _converters if each == standard_name(domain))

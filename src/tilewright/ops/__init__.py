@@ -2,29 +2,34 @@
 
 # fmt: off
 # isort: off
+from tilewright.ops.activations import (
+    elu, gelu, hard_sigmoid, hard_swish, leaky_relu, mish, relu, sigmoid, silu, softplus,
+)
 from tilewright.ops.convolution import (
     conv, conv1d, conv2d, conv3d, conv_transpose, conv_transpose1d, conv_transpose2d, conv_transpose3d, depthwise_conv,
     depthwise_conv1d, depthwise_conv2d, depthwise_conv3d,
 )
-from tilewright.ops.linear import attention, batch_matmul, dense, einsum, softmax_matmul
+from tilewright.ops.indexing import take, take_along_axis
+from tilewright.ops.linear import batch_matmul, dense, einsum
 from tilewright.ops.normalization import (
     batch_norm, group_norm, instance_norm, layer_norm, log_softmax, rms_norm, softmax,
 )
 from tilewright.ops.pointwise import (
-    abs, acos, acosh, add, arange, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_not, bitwise_or, bitwise_xor,
-    cast, ceil, clip, cos, cosh, divide, elementwise, elu, equal, erf, exp, expm1, floor, floor_divide, fmod, full,
-    gelu, greater, greater_equal, hard_sigmoid, hard_swish, identity, isfinite, isinf, isnan, leaky_relu, left_shift,
-    less, less_equal, log, log10, log1p, log2, logical_and, logical_not, logical_or, logical_xor, maximum, minimum,
-    mish, mod, multiply, negative, not_equal, power, reciprocal, relu, right_shift, round, rsqrt, sigmoid, sign, silu,
-    sin, sinh, softplus, sqrt, square, subtract, tan, tanh, trunc, where,
+    abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, cast,
+    ceil, clip, cos, cosh, divide, elementwise, equal, erf, exp, expm1, floor, floor_divide, fmod, greater,
+    greater_equal, identity, isfinite, isinf, isnan, left_shift, less, less_equal, log, log10, log1p, log2, logical_and,
+    logical_not, logical_or, logical_xor, maximum, minimum, mod, multiply, negative, not_equal, power, reciprocal,
+    right_shift, round, rsqrt, sign, sin, sinh, sqrt, square, subtract, tan, tanh, trunc, where,
 )
 from tilewright.ops.pooling import adaptive_avg_pool, avg_pool, global_avg_pool, global_max_pool, max_pool
 from tilewright.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
 from tilewright.ops.running import cumprod, cumsum
 from tilewright.ops.shapes import (
     broadcast_to, concatenate, expand_dims, flatten, flip, pad, repeat, reshape, split, squeeze, stack, strided_slice,
-    take, take_along_axis, tile, transpose, tril, triu,
+    tile, transpose, tril, triu,
 )
+from tilewright.ops.sources import arange, full
+from tilewright.ops.transformers import attention, softmax_matmul
 from tilewright.te.products import matmul
 
 __all__ = [

@@ -13,7 +13,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_shape, edge_pairs, is_integer, is_negative, per_dimension
 from tilewright.ops.shapes import reshape
 from tilewright.ops.stages import ranges, stage
-from tilewright.ops.windows import Layout, image_parts, slide, space_names
+from tilewright.ops.windows import ImageOrder, Window, image_parts, slide, space_names
 from tilewright.te.products import Products
 from tilewright.te.tensors import check_tensors
 
@@ -42,21 +42,21 @@ class _Groups:
     def pack(self, channel: Expr) -> list[Any]:
         return [channel] if len(self.axes) == 1 else [channel // self.outputs, channel % self.outputs]
 
-    def total(self, layout: Layout, taps: Sequence[int], products: Products, term: Callable[..., Any]) -> Any:
+    def total(self, order: ImageOrder, taps: Sequence[int], products: Products, term: Callable[..., Any]) -> Any:
         """The sum of `term(input of the group, taps)`, in the order of the data. Ranges of one are left out."""
-        names = layout.join(None, ["rc"], [f"r{name}" for name in space_names(len(taps))])[1:]
-        axes = ranges(layout.join(None, [self.inputs], taps)[1:], names)
+        names = order.join(None, ["rc"], [f"r{name}" for name in space_names(len(taps))])[1:]
+        axes = ranges(order.join(None, [self.inputs], taps)[1:], names)
         long = [axis for axis in axes if axis.dom.extent != 1]
-        _, (channel,), offsets = layout.split([None, *(axis.var if axis in long else 0 for axis in axes)])
+        _, (channel,), offsets = order.split([None, *(axis.var if axis in long else 0 for axis in axes)])
         return products.total(term(channel, offsets), long)
 
 
-def _filter_parts(name: str, x: Tensor, weight: Tensor, layout: Layout) -> tuple[Any, Any, Sequence[Any]]:
+def _filter_parts(name: str, x: Tensor, weight: Tensor, order: ImageOrder) -> tuple[Any, Any, Sequence[Any]]:
     """The sizes that come first and second in a channels-first filter, and the taps."""
     check_tensors(name, weight)
     if weight.ndim != x.ndim:
         raise DefinitionError(f"{name!r} needs a filter with the {x.ndim} dimensions of its input, not {weight.shape}")
-    if layout.channels_last:
+    if order.channels_last:
         return weight.shape[-1], weight.shape[-2], weight.shape[:-2]
     return weight.shape[0], weight.shape[1], weight.shape[2:]
 
@@ -68,11 +68,37 @@ def _products(x: Tensor, weight: Tensor, terms: Any, dtype: Any) -> Products:
     return Products(dt.FLOAT32) if dtype is None and mixed and products.dtype == dt.FLOAT64 else products
 
 
-def _finished(result: Tensor, bias: Tensor | None, products: Products, layout: Layout, name: str) -> Tensor:
+def _finished(result: Tensor, bias: Tensor | None, products: Products, order: ImageOrder, name: str) -> Tensor:
     if bias is None:
         return products.rounded(result)
-    check_shape(name, "bias", bias, layout.split(result.shape)[1])
-    return stage(result.shape, lambda *i: products.plus(result(*i), bias(*layout.split(i)[1])), name)
+    check_shape(name, "bias", bias, order.split(result.shape)[1])
+    return stage(result.shape, lambda *i: products.plus(result(*i), bias(*order.split(i)[1])), name)
+
+
+def _geometry(
+    name: str, x: Tensor, weight: Tensor, order: ImageOrder, groups: int, stride: Any, padding: Any, dilation: Any
+) -> tuple[_Groups, list[Window]]:
+    _, channels, space = image_parts(name, x, order)
+    outputs, inputs, taps = _filter_parts(name, x, weight, order)
+    if not is_integer(groups) or groups < 1 or channels != inputs * groups or outputs % groups != 0:
+        raise DefinitionError(
+            f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
+            f"{weight.shape} that makes {outputs} outputs from {inputs} inputs each"
+        )
+    return _Groups(groups, inputs, outputs // groups), slide(name, space, taps, stride, padding, dilation)
+
+
+def conv_result(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, channels_last: bool, dtype: Any, name: str, **sliding: Any
+) -> Tensor:
+    """A placeholder with the shape and type that `conv` gives. It takes a tenth of the time that the formula does."""
+    order = ImageOrder(channels_last)
+    grouping, windows = _geometry(name, x, weight, order, **sliding)
+    outputs = grouping.count * grouping.outputs
+    check_shape(name, "bias", bias, [outputs])
+    summed = _products(x, weight, grouping.inputs * math.prod(window.taps for window in windows), dtype).dtype
+    shape = order.join(x.shape[0], [outputs], [window.positions for window in windows])
+    return te.placeholder(shape, summed if bias is None else dt.promote(summed, bias.dtype), name)
 
 
 def conv(
@@ -92,41 +118,34 @@ def conv(
 
     With `channels_last`, they are (batch, *space, channels) and (*taps, channels / groups, outputs).
     """
-    layout = Layout(channels_last)
-    batch, channels, space = image_parts(name, x, layout)
-    outputs, inputs, taps = _filter_parts(name, x, weight, layout)
-    if not is_integer(groups) or groups < 1 or channels != inputs * groups or outputs % groups != 0:
-        raise DefinitionError(
-            f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
-            f"{weight.shape} that makes {outputs} outputs from {inputs} inputs each"
-        )
-    grouping = _Groups(groups, inputs, outputs // groups)
-    windows = slide(name, space, taps, stride, padding, dilation)
-    padded = layout.padded(x, [(window.before, window.after) for window in windows], 0, name)
+    order = ImageOrder(channels_last)
+    grouping, windows = _geometry(name, x, weight, order, groups, stride, padding, dilation)
+    batch, (outputs, inputs, taps) = x.shape[0], _filter_parts(name, x, weight, order)
+    padded = order.padded(x, [(window.before, window.after) for window in windows], 0, name)
     products = _products(x, weight, inputs * math.prod(taps), dtype)
 
     def element(*i: Expr) -> Any:
-        n, channel, position = layout.split(i, len(grouping.axes))
+        n, channel, position = order.split(i, len(grouping.axes))
         g, f = grouping.unpack(channel)
 
         def term(c: Any, offsets: Sequence[Any]) -> Any:
             at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]
             output = g * grouping.outputs + f
             factor = weight(*offsets, c, output) if channels_last else weight(output, c, *offsets)
-            return products.times(padded(*layout.join(n, [g * inputs + c], at)), factor)
+            return products.times(padded(*order.join(n, [g * inputs + c], at)), factor)
 
-        return grouping.total(layout, taps, products, term)
+        return grouping.total(order, taps, products, term)
 
     positions = [window.positions for window in windows]
     merged = name if bias is None else f"{name}.sum"
-    shape = layout.join(batch, list(grouping.axes.values()), positions)
-    axes = layout.join("n", list(grouping.axes), space_names(len(space)))
+    shape = order.join(batch, list(grouping.axes.values()), positions)
+    axes = order.join("n", list(grouping.axes), space_names(len(taps)))
     if len(grouping.axes) == 1:
-        return _finished(stage(shape, element, merged, axes), bias, products, layout, name)
-    by_group = stage(shape, element, f"{name}.groups", axes)
-    return _finished(
-        reshape(by_group, layout.join(batch, [outputs], positions), name=merged), bias, products, layout, name
-    )
+        sums = stage(shape, element, merged, axes)
+    else:
+        by_group = stage(shape, element, f"{name}.groups", axes)
+        sums = reshape(by_group, order.join(batch, [outputs], positions), name=merged)
+    return _finished(sums, bias, products, order, name)
 
 
 @dataclass(frozen=True)
@@ -203,9 +222,9 @@ def conv_transpose(
     With `channels_last` it is (*taps, outputs / groups, channels). `padding` crops the result and
     `output_padding` extends its end.
     """
-    layout = Layout(channels_last)
-    batch, channels, space = image_parts(name, x, layout)
-    inputs, outputs, taps = _filter_parts(name, x, weight, layout)
+    order = ImageOrder(channels_last)
+    batch, channels, space = image_parts(name, x, order)
+    inputs, outputs, taps = _filter_parts(name, x, weight, order)
     if not is_integer(groups) or groups < 1 or channels != inputs or channels % groups != 0:
         raise DefinitionError(
             f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
@@ -222,12 +241,12 @@ def conv_transpose(
     sizes = [(dim.size - 1) * dim.stride + dim.surplus for dim in dims]
     if any(map(is_negative, sizes)):
         raise DefinitionError(f"the padding {padding} of {name!r} crops more than its whole result")
-    padded = layout.padded(x, [dim.margins for dim in dims], 0, name)
+    padded = order.padded(x, [dim.margins for dim in dims], 0, name)
     products = _products(x, weight, grouping.inputs * math.prod(taps), dtype)
 
     def phase_sums(runs: Sequence[tuple[range, int]]) -> Tensor:
         def element(*i: Expr) -> Any:
-            n, channel, rest = layout.split(i, len(grouping.axes))
+            n, channel, rest = order.split(i, len(grouping.axes))
             g, f = grouping.unpack(channel)
 
             def term(c: Any, steps: Sequence[Any]) -> Any:
@@ -237,34 +256,34 @@ def conv_transpose(
                 tap = [phases[d] + steps[d] * dims[d].period for d in range(count)]
                 source = g * grouping.inputs + c
                 factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
-                product = products.times(padded(*layout.join(n, [source], at)), factor)
+                product = products.times(padded(*order.join(n, [source], at)), factor)
                 # The padding is ours, so it may make no NaN. Schedules drop this guard, and test the filter instead.
                 inside = [dim.holds(position) for dim, position in zip(dims, at, strict=True)]
                 return te.if_then_else(te.all(*inside), product, te.const(0, product.dtype))
 
-            return grouping.total(layout, [length for _, length in runs], products, term)
+            return grouping.total(order, [length for _, length in runs], products, term)
 
         extents = [dim.positions for dim in dims]
-        shape = layout.join(batch, list(grouping.axes.values()), [*(len(phases) for phases, _ in runs), *extents])
-        axes = layout.join("n", list(grouping.axes), [f"{kind}{axis}" for kind in "pq" for axis in space_names(count)])
+        shape = order.join(batch, list(grouping.axes.values()), [*(len(phases) for phases, _ in runs), *extents])
+        axes = order.join("n", list(grouping.axes), [f"{kind}{axis}" for kind in "pq" for axis in space_names(count)])
         return stage(shape, element, f"{name}.phases", axes)
 
     pieces = [(runs, phase_sums(runs)) for runs in itertools.product(*(dim.runs for dim in dims))]
 
     def interleave(*i: Expr) -> Expr:
-        n, (channel,), position = layout.split(i)
+        n, (channel,), position = order.split(i)
         located = [dim.locate(p) for dim, p in zip(dims, position, strict=True)]
         result = te.const(0, pieces[0][1].dtype)
         for runs, piece in pieces:
             at = [phase - phases.start for (_, phase), (phases, _) in zip(located, runs, strict=True)]
             inside = [(v >= 0) & (v < len(phases)) for v, (phases, _) in zip(at, runs, strict=True)]
             at += [p // dim.stride for p, dim in zip(position, dims, strict=True)]
-            element = piece(*layout.join(n, grouping.pack(channel), at))
+            element = piece(*order.join(n, grouping.pack(channel), at))
             result = te.if_then_else(te.all(*(reached for reached, _ in located), *inside), element, result)
         return result
 
-    result = stage(layout.join(batch, [outputs * groups], sizes), interleave, name if bias is None else f"{name}.sum")
-    return _finished(result, bias, products, layout, name)
+    result = stage(order.join(batch, [outputs * groups], sizes), interleave, name if bias is None else f"{name}.sum")
+    return _finished(result, bias, products, order, name)
 
 
 def _of_rank(function: Callable[..., Tensor], dimensions: int) -> Callable[..., Tensor]:
@@ -298,9 +317,9 @@ def depthwise_conv(
     name: str = "depthwise_conv",
 ) -> Tensor:
     """`conv` with one group a channel. `weight` is (channels, multiplier, *taps) or (*taps, channels, multiplier)."""
-    layout = Layout(channels_last)
-    channels = image_parts(name, x, layout)[1]
-    first, second, taps = _filter_parts(name, x, weight, layout)
+    order = ImageOrder(channels_last)
+    channels = image_parts(name, x, order)[1]
+    first, second, taps = _filter_parts(name, x, weight, order)
     if (second if channels_last else first) != channels:
         raise DefinitionError(f"{name!r} has {channels} channels, which does not fit a filter of shape {weight.shape}")
     shape = (*taps, 1, first * second) if channels_last else (first * second, 1, *taps)

@@ -10,10 +10,8 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, define
 from tilewright.ir import dtype as dt
-from tilewright.ops.arguments import check_float, check_shape
-from tilewright.ops.normalization import shifted_exponentials
-from tilewright.ops.pointwise import elementwise
-from tilewright.ops.reductions import Folding
+from tilewright.ops.arguments import check_shape
+from tilewright.ops.pointwise import as_dtype, elementwise
 from tilewright.ops.stages import ranges, stage
 from tilewright.te.products import Products, matmul, wide_matmul
 from tilewright.te.tensors import check_tensors
@@ -42,6 +40,38 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, dtype: Any = No
         return matmul(x, weight, transpose_b=True, dtype=dtype, name=name)
     sums, products = wide_matmul(x, weight, False, True, dtype, f"{name}.sum")
     return elementwise(products.plus, sums, bias, name=name)
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    *,
+    name: str = "gemm",
+) -> Tensor:
+    """`alpha * a @ b + beta * c`, in the type of `a`. With whole factors, integers never pass through a float."""
+    is_whole = float(alpha).is_integer() and float(beta).is_integer()
+
+    def scaled(x: Any, factor: float) -> Any:
+        if a.dtype.is_float:
+            return x if factor == 1 else x * factor
+        if is_whole:
+            return te.cast(x, a.dtype) * te.const(a.dtype.convert(int(factor)), a.dtype)
+        return te.cast(x, dt.FLOAT64) * factor
+
+    result = product = matmul(a, b, transpose_a, transpose_b, a.dtype.arithmetic)
+    if c is not None and beta != 0:
+        wide = as_dtype(c, c.dtype.widened, "cast")
+        result = elementwise(lambda v, addend: scaled(v, alpha) + scaled(addend, beta), product, wide, name=name)
+        if result.shape != product.shape:
+            raise DefinitionError(f"C has shape {c.shape}, which does not broadcast to {product.shape}")
+    elif alpha != 1:
+        result = elementwise(lambda v: scaled(v, alpha), product, name=name)
+    return as_dtype(result, a.dtype, name)
 
 
 def einsum(equation: str, *operands: Tensor, dtype: Any = None, name: str = "einsum") -> Tensor:
@@ -113,60 +143,3 @@ def _contract(
         return products.total(first * rest[0] if rest else first, axes)
 
     return stage([sizes[label] for label in result], element, name, result)
-
-
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None = None,
-    causal: bool = False,
-    scale: float | None = None,
-    safe: bool = False,
-    *,
-    name: str = "attention",
-) -> Tensor:
-    """softmax(query @ key.T * scale + mask) @ value, over the last two dimensions.
-
-    A bool `mask` is true where a query may see a key. `causal` hides the keys after a query's own position.
-    `scale` defaults to 1 / sqrt(features). `safe` is as in `softmax_matmul`.
-    """
-    check_float(name, query, min_rank=2)
-    check_tensors(name, key, value, min_rank=2)
-    wide = dt.promote(query.dtype.arithmetic, key.dtype)
-    products = matmul(query, key, transpose_b=True, dtype=wide, name=f"{name}.qk")
-    if mask is not None:
-        check_tensors(name, mask)
-        if define.broadcast_shape([mask.shape, products.shape], name) != products.shape:
-            raise DefinitionError(f"the mask of {name!r} has shape {mask.shape}, but the scores have {products.shape}")
-    factor: Any = scale
-    if scale is None:
-        features = query.shape[-1]
-        factor = max(features, 1) ** -0.5 if isinstance(features, int) else te.rsqrt(te.cast(features, wide))
-
-    def score(*i: Expr) -> Any:
-        result = products(*i) * te.cast(factor, wide)
-        if mask is not None:
-            entry = define.broadcast_read(mask, i)
-            result = te.if_then_else(entry, result, -math.inf) if mask.dtype == dt.BOOL else result + entry
-        return te.if_then_else(i[-1] <= i[-2], result, -math.inf) if causal else result
-
-    return softmax_matmul(stage(products.shape, score, f"{name}.scores"), value, safe, name=name)
-
-
-def softmax_matmul(scores: Tensor, value: Tensor, safe: bool = False, *, name: str = "softmax_matmul") -> Tensor:
-    """softmax(scores) @ value. If `safe`, a row whose softmax is NaN, as when all of it is masked, gives zeros."""
-    check_float(name, scores, min_rank=2)
-    check_float(name, value, min_rank=2)
-    # Dividing after the product saves a pass over the scores. Weights that add up to at most 1 keep it finite.
-    keys = scores.shape[-1]
-    share = 0.5 ** (keys - 1).bit_length() if isinstance(keys, int) else 1.0 / te.max(keys, 1)
-    powers, total = shifted_exponentials(Folding(name, scores, -1), name, share)
-    mixed = matmul(powers, value, name=f"{name}.mix")
-
-    def element(*i: Expr) -> Expr:
-        row_total = define.broadcast_read(total, i[:-1])
-        result = mixed(*i) * (1 / row_total)
-        return te.cast(te.if_then_else(te.isnan(row_total), 0, result) if safe else result, value.dtype)
-
-    return stage(mixed.shape, element, name)

@@ -1,16 +1,18 @@
 """Softmax and the norms. 16-bit floats are widened for the whole operator and rounded once at its end."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
+from tilewright.ir.row_major import ravel
+from tilewright.ops import pointwise, reductions
 from tilewright.ops.arguments import Axes, check_float, check_shape, is_integer, one_axis, replaced
 from tilewright.ops.pointwise import elementwise
 from tilewright.ops.reductions import Folding
-from tilewright.ops.shapes import reshape
+from tilewright.ops.shapes import pad, reshape
 from tilewright.ops.stages import stage
 
 
@@ -27,6 +29,7 @@ def shifted_exponentials(folding: Folding, name: str, factor: Any = None) -> tup
 
 
 def softmax(x: Tensor, axis: Axes = -1, *, name: str = "softmax") -> Tensor:
+    """`exp(x) / sum(exp(x))` over `axis`, without overflow on the way."""
     check_float(name, x)
     folding = Folding(name, x, axis)
     powers, total = shifted_exponentials(folding, name)
@@ -34,6 +37,7 @@ def softmax(x: Tensor, axis: Axes = -1, *, name: str = "softmax") -> Tensor:
 
 
 def log_softmax(x: Tensor, axis: Axes = -1, *, name: str = "log_softmax") -> Tensor:
+    """The logarithm of `softmax`, which keeps its digits where that is near 0 or 1."""
     check_float(name, x)
     folding = Folding(name, x, axis)
     largest = folding.fold(te.max, folding.wide, f"{name}.max")
@@ -48,12 +52,22 @@ def log_softmax(x: Tensor, axis: Axes = -1, *, name: str = "log_softmax") -> Ten
     return stage(x.shape, lambda *i: te.cast(shifted(*i) - folding.read(offset, i), x.dtype), name)
 
 
+def hardmax(x: Tensor, axis: Axes = -1, *, name: str = "hardmax") -> Tensor:
+    """1 for the first largest element over `axis`, and 0 for the others."""
+    folding, first = Folding(name, x, axis), reductions.argmax(x, axis)
+
+    def element(*i: Expr) -> Expr:
+        return te.cast(ravel([i[n] for n in folding.axes], folding.sizes) == folding.read(first, i), x.dtype)
+
+    return stage(x.shape, element, name)
+
+
 def _inverse_root(variance: Tensor, eps: float, name: str) -> Tensor:
     wide = dt.promote(variance.dtype, dt.FLOAT32)
     return elementwise(lambda v: te.rsqrt(te.cast(v, wide) + te.cast(eps, wide)), variance, name=f"{name}.rstd")
 
 
-def standard_scores(folding: Folding, eps: float, name: str) -> tuple[Callable[..., Expr], Tensor, Tensor]:
+def _standard_scores(folding: Folding, eps: float, name: str) -> tuple[Callable[..., Expr], Tensor, Tensor]:
     """(x - mean) / sqrt(variance + eps) as a function of an index, then the mean and the inverse of that root."""
     centre = folding.average(folding.wide, f"{name}.mean")
     inverse = _inverse_root(folding.variance(centre, f"{name}.var"), eps, name)
@@ -74,6 +88,37 @@ def _affine(
     return stage(x.shape, element, name)
 
 
+def standardize(x: Tensor, axis: Axes, eps: float, *, name: str = "layer_norm") -> list[Tensor]:
+    """A layer norm before its weight and its rounding, then its mean and its inverse deviation."""
+    score, centre, inverse = _standard_scores(Folding(name, x, axis, keepdims=True), eps, name)
+    return [stage(x.shape, score, f"{name}.scores"), centre, inverse]
+
+
+def mean_variance_norm(x: Tensor, axis: Axes, eps: float, *, name: str = "standardize") -> Tensor:
+    """Unlike a layer norm, it adds `eps` to the deviation itself."""
+    statistics = reductions.mean(x, axis, keepdims=True), reductions.std(x, axis, keepdims=True)
+    return elementwise(lambda v, centre, spread: (v - centre) / (spread + eps), x, *statistics, name=name)
+
+
+def lp_normalize(x: Tensor, axis: Axes, p: Literal[1, 2], *, name: str = "lp_norm") -> Tensor:
+    """`x` over its `p`-norm. Zeros stay zeros."""
+
+    def element(v: Expr, total: Expr) -> Expr:
+        return te.if_then_else(total == 0, 0, v / (total if p == 1 else te.sqrt(total)))
+
+    powers = pointwise.abs(x) if p == 1 else pointwise.square(x)
+    return elementwise(element, x, reductions.sum(powers, axis, keepdims=True), name=name)
+
+
+def local_response_norm(x: Tensor, axis: int, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    """Divides each element by a power of the mean square of the `size` channels around it."""
+    axis = one_axis("lrn", axis, x.ndim)
+    padded = pad(x, replaced([0] * x.ndim, axis, ((size - 1) // 2, size // 2)), name="lrn.pad")
+    k = te.reduce_axis((0, size), "k")
+    squares = stage(x.shape, lambda *i: te.sum(padded(*replaced(i, axis, i[axis] + k)) ** 2, axis=k), "lrn.sum")
+    return elementwise(lambda v, total: v * te.power(bias + alpha / size * total, -beta), x, squares, name="lrn")
+
+
 def layer_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -86,7 +131,7 @@ def layer_norm(
     """Zero mean and unit variance over `axis`. `weight` and `bias` have the sizes of those axes."""
     check_float(name, x)
     folding = Folding(name, x, axis)
-    return _affine(x, standard_scores(folding, eps, name)[0], weight, bias, folding.axes, name)
+    return _affine(x, _standard_scores(folding, eps, name)[0], weight, bias, folding.axes, name)
 
 
 def rms_norm(
@@ -133,7 +178,7 @@ def instance_norm(
     check_float(name, x, min_rank=3)
     axis = _channel_axis(name, x, axis)
     folding = Folding(name, x, [n for n in range(1, x.ndim) if n != axis])
-    return _affine(x, standard_scores(folding, eps, name)[0], weight, bias, [axis], name)
+    return _affine(x, _standard_scores(folding, eps, name)[0], weight, bias, [axis], name)
 
 
 def group_norm(
@@ -154,7 +199,7 @@ def group_norm(
     width = x.shape[axis] // groups
     grouped = reshape(x, replaced(x.shape, axis, groups, width), name=f"{name}.groups")
     folding = Folding(name, grouped, [n for n in range(1, grouped.ndim) if n != axis])
-    _, centre, inverse = standard_scores(folding, eps, name)
+    _, centre, inverse = _standard_scores(folding, eps, name)
     # Spreading the statistics over the channels first keeps the division out of the large stage.
     shape = (x.shape[0], x.shape[axis])
     shift = stage(shape, lambda n, c: centre(n, c // width), f"{name}.shift")

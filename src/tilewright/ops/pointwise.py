@@ -1,19 +1,14 @@
 """Functions of corresponding elements, with NumPy's broadcasting. Any operand but one may be a number."""
 
-import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
 
 from tilewright import te
-from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Op, Tensor, arith, define, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
-from tilewright.ops.arguments import is_integer
-from tilewright.ops.stages import stage
 
 
 class Unary(Protocol):
@@ -29,22 +24,29 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str = "eleme
     return define.broadcast(function, *operands, name=name)
 
 
-def _unary(default: str, function: Callable[[Any], Any]) -> Unary:
+def unary(default: str, function: Callable[[Any], Any], meaning: str) -> Unary:
     def operator(x: Tensor, *, name: str = default) -> Tensor:
         return elementwise(function, x, name=name)
 
     operator.__name__ = operator.__qualname__ = default
+    operator.__doc__ = f"{meaning}, for each element."
     return operator
 
 
-def _binary(default: str, function: Op | Callable[[Any, Any], Any]) -> Binary:
+def _binary(default: str, function: Op | Callable[[Any, Any], Any], meaning: str) -> Binary:
     def operator(a: Any, b: Any, *, name: str = default) -> Tensor:
         if isinstance(function, Op):
             return elementwise(lambda x, y: arith.binary(function, x, y), a, b, name=name)
         return elementwise(function, a, b, name=name)
 
     operator.__name__ = operator.__qualname__ = default
+    operator.__doc__ = f"{meaning}, for corresponding elements. Shapes broadcast, and either operand may be a number."
     return operator
+
+
+def _mapped(name: str) -> Unary:
+    """The function of single values that `te` has under the same name."""
+    return unary(name, getattr(te, name), f"`te.{name}`")
 
 
 def _true_divide(a: Any, b: Any) -> Any:
@@ -75,16 +77,6 @@ def _signs_differ(rest: Expr, divisor: Any) -> Expr:
     return te.all(rest != 0, (rest < 0) ^ arith.binary(Op.LT, divisor, 0))
 
 
-def _in_floats(function: Callable[[Expr], Any]) -> Callable[[Any], Expr]:
-    """An activation. Its constants and all its steps have at least 32 bits, whatever the type of its result."""
-
-    def formula(x: Any) -> Expr:
-        dtype = promotion.NUMPY.function_type(arith.operands(x))
-        return te.cast(function(te.cast(x, dtype.arithmetic)), dtype)
-
-    return formula
-
-
 def _square(x: Any) -> Any:
     return te.power(x, np.int8(2) if arith.as_expr(x).dtype == dt.BOOL else 2)
 
@@ -94,80 +86,47 @@ def _sign(x: Expr) -> Expr:
     return te.if_then_else(x > 0, one, te.if_then_else(x < 0, -one, x))
 
 
-def _softplus(x: Expr) -> Any:
-    return te.max(x, 0.0) + te.log1p(te.exp(-te.abs(x)))
-
-
 def _truth(x: Any) -> Expr:
     return te.cast(x, dt.BOOL)
 
 
-add, subtract, multiply = _binary("add", Op.ADD), _binary("subtract", Op.SUB), _binary("multiply", Op.MUL)
-divide, floor_divide = _binary("divide", _true_divide), _binary("floor_divide", _floor_divide)
-mod, fmod, power = _binary("mod", _mod), _binary("fmod", te.truncmod), _binary("power", te.power)
-minimum, maximum, atan2 = _binary("minimum", Op.MIN), _binary("maximum", Op.MAX), _binary("atan2", te.atan2)
-equal, not_equal = _binary("equal", Op.EQ), _binary("not_equal", Op.NE)
-less, less_equal = _binary("less", Op.LT), _binary("less_equal", Op.LE)
-greater, greater_equal = _binary("greater", Op.GT), _binary("greater_equal", Op.GE)
-bitwise_and, bitwise_or = _binary("bitwise_and", Op.AND), _binary("bitwise_or", Op.OR)
-bitwise_xor, bitwise_not = _binary("bitwise_xor", Op.XOR), _unary("bitwise_not", lambda x: ~x)
-left_shift, right_shift = _binary("left_shift", Op.SHL), _binary("right_shift", Op.SHR)
-logical_and = _binary("logical_and", lambda a, b: _truth(a) & _truth(b))
-logical_or = _binary("logical_or", lambda a, b: _truth(a) | _truth(b))
-logical_xor = _binary("logical_xor", lambda a, b: _truth(a) ^ _truth(b))
-logical_not = _unary("logical_not", lambda x: ~_truth(x))
+add, subtract = _binary("add", Op.ADD, "`a + b`"), _binary("subtract", Op.SUB, "`a - b`")
+multiply, divide = _binary("multiply", Op.MUL, "`a * b`"), _binary("divide", _true_divide, "`a / b`")
+floor_divide = _binary("floor_divide", _floor_divide, "`a / b` rounded down")
+truncated_divide = _binary("divide", te.truncdiv, "`a / b`, which for integers is rounded toward zero")
+mod = _binary("mod", _mod, "The remainder of `a / b` that has the sign of `b`")
+fmod = _binary("fmod", te.truncmod, "The remainder of `a / b` that has the sign of `a`")
+power, atan2 = _binary("power", te.power, "`a ** b`"), _binary("atan2", te.atan2, "The angle of the point `(b, a)`")
+minimum, maximum = _binary("minimum", Op.MIN, "The smaller one"), _binary("maximum", Op.MAX, "The larger one")
+equal, not_equal = _binary("equal", Op.EQ, "`a == b`"), _binary("not_equal", Op.NE, "`a != b`")
+less, less_equal = _binary("less", Op.LT, "`a < b`"), _binary("less_equal", Op.LE, "`a <= b`")
+greater, greater_equal = _binary("greater", Op.GT, "`a > b`"), _binary("greater_equal", Op.GE, "`a >= b`")
+bitwise_and, bitwise_or = _binary("bitwise_and", Op.AND, "`a & b`"), _binary("bitwise_or", Op.OR, "`a | b`")
+bitwise_xor, bitwise_not = _binary("bitwise_xor", Op.XOR, "`a ^ b`"), unary("bitwise_not", lambda x: ~x, "`~x`")
+left_shift, right_shift = _binary("left_shift", Op.SHL, "`a << b`"), _binary("right_shift", Op.SHR, "`a >> b`")
+logical_and = _binary("logical_and", lambda a, b: _truth(a) & _truth(b), "Whether both are nonzero")
+logical_or = _binary("logical_or", lambda a, b: _truth(a) | _truth(b), "Whether either is nonzero")
+logical_xor = _binary("logical_xor", lambda a, b: _truth(a) ^ _truth(b), "Whether exactly one is nonzero")
+logical_not = unary("logical_not", lambda x: ~_truth(x), "Whether `x` is zero")
 
-identity, negative, sign = _unary("identity", lambda x: x), _unary("negative", lambda x: -x), _unary("sign", _sign)
-abs, square = _unary("abs", te.abs), _unary("square", _square)
-sqrt, rsqrt = _unary("sqrt", te.sqrt), _unary("rsqrt", te.rsqrt)
-reciprocal, erf = _unary("reciprocal", lambda x: 1.0 / x), _unary("erf", te.erf)
-exp, expm1 = _unary("exp", te.exp), _unary("expm1", te.expm1)
-log, log1p = _unary("log", te.log), _unary("log1p", te.log1p)
-log2, log10 = _unary("log2", te.log2), _unary("log10", te.log10)
-sin, cos, tan = _unary("sin", te.sin), _unary("cos", te.cos), _unary("tan", te.tan)
-asin, acos, atan = _unary("asin", te.asin), _unary("acos", te.acos), _unary("atan", te.atan)
-sinh, cosh, tanh = _unary("sinh", te.sinh), _unary("cosh", te.cosh), _unary("tanh", te.tanh)
-asinh, acosh, atanh = _unary("asinh", te.asinh), _unary("acosh", te.acosh), _unary("atanh", te.atanh)
-floor, ceil, trunc = _unary("floor", te.floor), _unary("ceil", te.ceil), _unary("trunc", te.trunc)
-round = _unary("round", te.nearbyint)  # Halves go to the even neighbour, as in NumPy.
-isnan, isinf, isfinite = _unary("isnan", te.isnan), _unary("isinf", te.isinf), _unary("isfinite", te.isfinite)
-
-relu, sigmoid = _unary("relu", lambda x: te.max(x, 0)), _unary("sigmoid", te.sigmoid)
-silu, softplus = _unary("silu", _in_floats(lambda x: x * te.sigmoid(x))), _unary("softplus", _in_floats(_softplus))
-mish = _unary("mish", _in_floats(lambda x: x * te.tanh(_softplus(x))))
-hard_swish = _unary("hard_swish", _in_floats(lambda x: x * te.max(te.min(x * (1 / 6) + 0.5, 1.0), 0.0)))
-
-
-def leaky_relu(x: Tensor, slope: Tensor | float = 0.01, *, name: str = "leaky_relu") -> Tensor:
-    if isinstance(slope, float | np.floating):
-        return elementwise(_in_floats(lambda v: te.if_then_else(v < 0, v * float(slope), v)), x, name=name)
-    return elementwise(lambda v, s: te.if_then_else(v < 0, v * s, v), x, slope, name=name)
-
-
-def elu(x: Tensor, alpha: float = 1.0, *, name: str = "elu") -> Tensor:
-    return elementwise(_in_floats(lambda v: te.if_then_else(v < 0, alpha * te.expm1(v), v)), x, name=name)
-
-
-def hard_sigmoid(x: Tensor, alpha: float = 1 / 6, beta: float = 0.5, *, name: str = "hard_sigmoid") -> Tensor:
-    return elementwise(_in_floats(lambda v: te.max(te.min(v * alpha + beta, 1.0), 0.0)), x, name=name)
-
-
-def gelu(x: Tensor, approximate: str = "none", *, name: str = "gelu") -> Tensor:
-    """`x` times the normal distribution function of `x`; or, with `approximate="tanh"`, the usual fit to it."""
-    if approximate == "none":
-        return elementwise(_in_floats(lambda v: v * (0.5 * te.erf(v * math.sqrt(0.5)) + 0.5)), x, name=name)
-    if approximate != "tanh":
-        raise DefinitionError(f"{name!r} takes approximate='none' or 'tanh', not {approximate!r}")
-    scale = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 u).
-    return elementwise(_in_floats(lambda v: v * te.sigmoid(v * (scale + scale * 0.044715 * (v * v)))), x, name=name)
+identity, negative = unary("identity", lambda x: x, "A copy of `x`"), unary("negative", lambda x: -x, "`-x`")
+square, reciprocal = unary("square", _square, "`x * x`"), unary("reciprocal", lambda x: 1.0 / x, "`1 / x`")
+sign = unary("sign", _sign, "-1, 0 or 1 as `x` is negative, zero or positive")
+round = unary("round", te.nearbyint, "The nearest whole number, with halves going to the even one")
+abs, sqrt, rsqrt, erf = map(_mapped, ["abs", "sqrt", "rsqrt", "erf"])
+exp, expm1, log, log1p, log2, log10 = map(_mapped, ["exp", "expm1", "log", "log1p", "log2", "log10"])
+sin, cos, tan, asin, acos, atan = map(_mapped, ["sin", "cos", "tan", "asin", "acos", "atan"])
+sinh, cosh, tanh, asinh, acosh, atanh = map(_mapped, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
+floor, ceil, trunc, isnan, isinf, isfinite = map(_mapped, ["floor", "ceil", "trunc", "isnan", "isinf", "isfinite"])
 
 
 def where(condition: Any, a: Any, b: Any, *, name: str = "where") -> Tensor:
+    """`a` where `condition` holds, and elsewhere `b`."""
     return elementwise(te.if_then_else, condition, a, b, name=name)
 
 
 def clip(x: Tensor, low: Any = None, high: Any = None, *, name: str = "clip") -> Tensor:
-    """Where the limits cross, `high` wins, as in NumPy."""
+    """`x` kept between two limits, either of which may be None. Where they cross, `high` wins, as in NumPy."""
     limits = [(op, limit) for op, limit in ((Op.MAX, low), (Op.MIN, high)) if limit is not None]
 
     def limited(value: Expr, *bounds: Any) -> Expr:
@@ -180,7 +139,12 @@ def clip(x: Tensor, low: Any = None, high: Any = None, *, name: str = "clip") ->
 
 
 def cast(x: Tensor, dtype: Any, *, name: str = "cast") -> Tensor:
+    """`x` in another type: an integer wraps, and a float made an integer truncates and saturates."""
     return elementwise(lambda v: te.cast(v, dtype), x, name=name)
+
+
+def cast_like(x: Tensor, other: Tensor) -> Tensor:
+    return cast(x, other.dtype)
 
 
 def as_dtype(x: Tensor, dtype: DType, name: str) -> Tensor:
@@ -188,23 +152,8 @@ def as_dtype(x: Tensor, dtype: DType, name: str) -> Tensor:
     return x if x.dtype == dtype else cast(x, dtype, name=name)
 
 
-def full(shape: Any, value: float, dtype: Any = None, *, name: str = "full") -> Tensor:
-    return stage(shape, lambda *_: te.const(value, dtype), name)
-
-
-def arange(
-    start: float, stop: float | None = None, step: float = 1, dtype: Any = None, *, name: str = "arange"
-) -> Tensor:
-    start, stop = (0, start) if stop is None else (start, stop)
-    if not step or not all(map(math.isfinite, (start, stop, step))):
-        raise DefinitionError(f"{name!r} cannot count from {start} to {stop} in steps of {step}")
-    if not all(map(is_integer, (start, stop, step))):
-        count = math.ceil((stop - start) / step)
-        return stage(max(count, 0), lambda i: te.cast(te.cast(i, dt.FLOAT64) * step + start, dtype or dt.FLOAT32), name)
-    values = range(int(start), int(stop), int(step))
-    ends = [values[0], values[-1]] if values else [0]
-    dtype = dtype or reduce(dt.promote, (te.const(end).dtype for end in ends))
-    for end in ends:
-        te.const(end, dtype)  # Refuses a type that is too narrow.
-    first, stride = te.cast(values.start, dt.INT64), te.cast(values.step, dt.INT64)
-    return stage(len(values), lambda i: te.cast(te.cast(i, dt.INT64) * stride + first, dtype), name)
+def scale_and_shift(x: Tensor, gain: Tensor, shift: Tensor | None, dtype: DType, *, name: str) -> Tensor:
+    """The end of a norm, rounded to `dtype` once."""
+    if shift is None:
+        return elementwise(lambda v, factor: te.cast(v * factor, dtype), x, gain, name=name)
+    return elementwise(lambda v, factor, addend: te.cast(v * factor + addend, dtype), x, gain, shift, name=name)

@@ -11,7 +11,7 @@ from tilewright.ir import Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.row_major import ravel
 from tilewright.ops.arguments import Axes, check_float, some_axes
-from tilewright.ops.pointwise import as_dtype, elementwise
+from tilewright.ops.pointwise import as_dtype, cast, elementwise, floor_divide, mod
 from tilewright.ops.stages import ranges
 from tilewright.te.tensors import check_tensors
 
@@ -32,9 +32,8 @@ class Folding:
         folded = ranges(self.sizes, [f"k{n}" for n in self.axes])
 
         def element(*i: Expr) -> Any:
-            at = dict(zip(self._dimensions, i, strict=True)) | {
-                n: k.var for n, k in zip(self.axes, folded, strict=True)
-            }
+            at = dict(zip(self._dimensions, i, strict=True))
+            at.update(zip(self.axes, [axis.var for axis in folded], strict=True))
             return reducer(term(*(at[n] for n in range(self.x.ndim))), axis=folded)
 
         return te.compute(self.shape, element, name)
@@ -63,26 +62,32 @@ def _reduce(reducer: Callable[..., Any], x: Tensor, axis: Axes, keepdims: bool, 
 
 
 def sum(x: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, name: str = "sum") -> Tensor:
+    """The sum over `axis`, or over all axes. Integers add up in 64 bits unless `dtype` names another type."""
     return _reduce(partial(te.sum, dtype=dtype), x, axis, keepdims, name)
 
 
 def prod(x: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, name: str = "prod") -> Tensor:
+    """The product over `axis`, or over all axes. Types are as in `sum`."""
     return _reduce(partial(te.prod, dtype=dtype), x, axis, keepdims, name)
 
 
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "min") -> Tensor:
+    """The smallest element along `axis`, or of all. NaN wins."""
     return _reduce(te.min, x, axis, keepdims, name)
 
 
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "max") -> Tensor:
+    """The largest element along `axis`, or of all. NaN wins."""
     return _reduce(te.max, x, axis, keepdims, name)
 
 
 def all(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "all") -> Tensor:
+    """Whether every element along `axis`, or of the whole tensor, is nonzero."""
     return _reduce(lambda v, axis: te.min(te.cast(v, dt.BOOL), axis=axis), x, axis, keepdims, name)
 
 
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "any") -> Tensor:
+    """Whether some element along `axis`, or of the whole tensor, is nonzero."""
     return _reduce(lambda v, axis: te.max(te.cast(v, dt.BOOL), axis=axis), x, axis, keepdims, name)
 
 
@@ -92,15 +97,33 @@ def _like(x: Tensor, result: Tensor) -> Tensor:
 
 
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "mean") -> Tensor:
+    """The average over `axis`, or over all axes. That of integers is float64."""
     folding = Folding(name, x, axis, keepdims)
     return _like(x, folding.average(folding.wide, name))
 
 
+def truncated_mean(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "mean") -> Tensor:
+    """The exact mean of integers, rounded toward zero."""
+    count = Folding(name, x, axis).count
+    if x.dtype.bytes < 8:
+        return elementwise(te.truncdiv, sum(cast(x, dt.INT64), axis, keepdims), count, name=name)
+    # A sum of 64-bit integers may overflow where their mean does not, so each is divided first.
+    quotients, remainders = sum(floor_divide(x, count), axis, keepdims), sum(mod(x, count), axis, keepdims)
+
+    def toward_zero(whole: Expr, rest: Expr) -> Any:
+        floor = whole + rest // count
+        return floor + te.cast(te.all(floor < 0, rest % count != 0), x.dtype)
+
+    return elementwise(toward_zero, quotients, remainders, name=name)
+
+
 def var(x: Tensor, axis: Axes = None, keepdims: bool = False, ddof: float = 0, *, name: str = "var") -> Tensor:
+    """The variance over `axis`: the squared deviations, divided by their count less `ddof`."""
     return _like(x, _wide_variance(x, axis, keepdims, ddof, name))
 
 
 def std(x: Tensor, axis: Axes = None, keepdims: bool = False, ddof: float = 0, *, name: str = "std") -> Tensor:
+    """The standard deviation: the square root of `var`."""
     return _like(x, elementwise(te.sqrt, _wide_variance(x, axis, keepdims, ddof, f"{name}.var"), name=name))
 
 
@@ -110,6 +133,7 @@ def _wide_variance(x: Tensor, axis: Axes, keepdims: bool, ddof: float, name: str
 
 
 def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "logsumexp") -> Tensor:
+    """`log(sum(exp(x)))` over `axis`, without overflow on the way."""
     check_float(name, x)
     folding = Folding(name, x, axis, keepdims)
     largest = folding.fold(te.max, folding.wide, f"{name}.max")

@@ -10,8 +10,9 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, arith, define, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.ranges import from_end, vouched_for
+from tilewright.ir.ranges import vouched_for
 from tilewright.ir.row_major import ravel, unravel
+from tilewright.ir.tensor import Shape
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
@@ -30,9 +31,8 @@ from tilewright.te.tensors import check_tensors
 _FUSIBLE_PARTS = 4  # With so few, a formula that its readers can inline beats a copy of each part.
 
 
-def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:
-    """The same elements in row-major order. One size may be -1."""
-    check_tensors(name, x)
+def shape_after_reshape(name: str, x: Any, shape: Any) -> Shape:
+    """`shape` with its -1 worked out. It must hold as many elements as `x`."""
     sizes = listed(shape)
     free = [n for n, size in enumerate(sizes) if is_integer(size) and size == -1]
     if len(free) == 1:
@@ -41,6 +41,13 @@ def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:
     new = define.parse_shape(sizes, name) if not any(map(is_negative, sizes)) else None
     if new is None or (is_integer(x.size - math.prod(new)) and x.size != math.prod(new)):
         raise DefinitionError(f"{name!r} cannot give {x.name!r}, of shape {x.shape}, the shape {tuple(listed(shape))}")
+    return new
+
+
+def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:
+    """The same elements in row-major order. One size may be -1."""
+    check_tensors(name, x)
+    new = shape_after_reshape(name, x, shape)
     # Symbolic sizes that turn out not to agree make every read leave `x`, which is refused once they are known.
     misfit = te.if_then_else(index.equal(x.size, math.prod(new)), 0, x.size)
     return stage(new, lambda *i: x(*unravel(ravel(i, new) + misfit, x.shape)), name, tag="reshape")
@@ -56,6 +63,7 @@ def flatten(x: Tensor, start: int = 0, end: int = -1, *, name: str = "flatten") 
 
 
 def expand_dims(x: Tensor, axis: int | Sequence[int], *, name: str = "expand_dims") -> Tensor:
+    """`x` with a dimension of size 1 at each `axis` of the result."""
     check_tensors(name, x)
     rank = x.ndim + len(listed(axis))
     new, old = some_axes(name, axis, rank), iter(x.shape)
@@ -63,6 +71,7 @@ def expand_dims(x: Tensor, axis: int | Sequence[int], *, name: str = "expand_dim
 
 
 def squeeze(x: Tensor, axis: Axes = None, *, name: str = "squeeze") -> Tensor:
+    """`x` without the dimensions of size 1 that `axis` names, or without all of them."""
     check_tensors(name, x)
     ones = [n for n, size in enumerate(x.shape) if size == 1]
     dropped = ones if axis is None else some_axes(name, axis, x.ndim)
@@ -71,16 +80,22 @@ def squeeze(x: Tensor, axis: Axes = None, *, name: str = "squeeze") -> Tensor:
     return reshape(x, [size for n, size in enumerate(x.shape) if n not in dropped], name=name)
 
 
+def transposition(name: str, axes: Sequence[int] | None, rank: int) -> list[int]:
+    order = list(reversed(range(rank))) if axes is None else some_axes(name, axes, rank)
+    if len(order) != rank:
+        raise DefinitionError(f"{name!r} needs an order of all {rank} dimensions, not {axes}")
+    return order
+
+
 def transpose(x: Tensor, axes: Sequence[int] | None = None, *, name: str = "transpose") -> Tensor:
     """Dimension n of the result is dimension `axes[n]` of `x`. By default they are reversed."""
     check_tensors(name, x)
-    order = list(reversed(range(x.ndim))) if axes is None else some_axes(name, axes, x.ndim)
-    if len(order) != x.ndim:
-        raise DefinitionError(f"{name!r} needs an order of all {x.ndim} dimensions, not {axes}")
+    order = transposition(name, axes, x.ndim)
     return stage([x.shape[n] for n in order], lambda *i: x(*(i[order.index(n)] for n in range(x.ndim))), name)
 
 
 def broadcast_to(x: Tensor, shape: Any, *, name: str = "broadcast_to") -> Tensor:
+    """`x` repeated along new leading dimensions, and along those of size 1, until it has `shape`."""
     check_tensors(name, x)
     sizes = define.parse_shape(shape, name)
     if define.broadcast_shape([x.shape, sizes], name) != sizes:
@@ -89,6 +104,7 @@ def broadcast_to(x: Tensor, shape: Any, *, name: str = "broadcast_to") -> Tensor
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "concatenate") -> Tensor:
+    """The tensors one after another along `axis`."""
     parts = _parts(name, tensors)
     axis = one_axis(name, axis, parts[0].ndim)
     if any(
@@ -103,6 +119,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "concat
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "stack") -> Tensor:
+    """Tensors of one shape, joined along a new `axis`."""
     return concatenate(
         [expand_dims(part, axis, name=f"{name}.part") for part in _parts(name, tensors)], axis, name=name
     )
@@ -164,12 +181,14 @@ def _known_size(name: str, x: Tensor, axis: int) -> int:
 
 
 def flip(x: Tensor, axis: Axes = None, *, name: str = "flip") -> Tensor:
+    """`x` reversed along `axis`, or along all axes."""
     check_tensors(name, x)
     axes = some_axes(name, axis, x.ndim)
     return stage(x.shape, lambda *i: x(*(x.shape[n] - 1 - v if n in axes else v for n, v in enumerate(i))), name)
 
 
 def tile(x: Tensor, reps: int | Sequence[int], *, name: str = "tile") -> Tensor:
+    """The whole of `x`, `reps` times along each dimension."""
     check_tensors(name, x)
     counts = per_dimension(name, "repeats", reps, len(listed(reps)), least=0)
     extra = len(counts) - x.ndim
@@ -204,18 +223,22 @@ def pad(x: Tensor, widths: Any, value: Any = 0, mode: str = "constant", *, name:
     pairs = edge_pairs(name, widths, x.ndim)
     shape = [size + before + after for size, (before, after) in zip(x.shape, pairs, strict=True)]
 
+    kept = [size + min(before, 0) + min(after, 0) for size, (before, after) in zip(x.shape, pairs, strict=True)]
+
     def element(*i: Expr) -> Expr:
         subscripts, inside = [], [True]
-        for position, size, (before, after) in zip(i, x.shape, pairs, strict=True):
-            cropped, kept, offset = max(-before, 0), size + min(before, 0) + min(after, 0), position - max(before, 0)
-            subscripts.append(cropped + (_FOLDS[mode](offset, kept) if before > 0 or after > 0 else offset))
-            inside += [offset >= 0] * (before > 0) + [offset < kept] * (after > 0)
+        for position, size, (before, after) in zip(i, kept, pairs, strict=True):
+            cropped, offset = max(-before, 0), position - max(before, 0)
+            subscripts.append(cropped + (_FOLDS[mode](offset, size) if before > 0 or after > 0 else offset))
+            if before > 0:
+                inside.append(offset >= 0)
+            if after > 0:
+                inside.append(offset < size)
         if mode != "constant":
             return x(*subscripts)
         return te.if_then_else(te.all(*inside), x(*subscripts), arith.fitted(value, x.dtype, f"in {name!r}, the value"))
 
     result = stage(shape, element, name)
-    kept = [size + min(before, 0) + min(after, 0) for size, (before, after) in zip(x.shape, pairs, strict=True)]
     mirrors = mode == "reflect" and all(is_integer(size) and size > 0 for size in kept)
     return vouched_for(result) if mirrors else result
 
@@ -230,19 +253,3 @@ def triu(x: Tensor, k: int = 0, *, name: str = "triu") -> Tensor:
     """Zero below diagonal `k` of the last two dimensions."""
     check_tensors(name, x, min_rank=2)
     return stage(x.shape, lambda *i: te.if_then_else(i[-1] - i[-2] >= k, x(*i), te.const(0, x.dtype)), name)
-
-
-def take(x: Tensor, indices: Tensor, axis: int = 0, *, name: str = "take") -> Tensor:
-    """Negative indices count from the end. One that is out of range is an error of the call."""
-    check_tensors(name, x, indices)
-    axis = one_axis(name, axis, x.ndim)
-    end = axis + indices.ndim
-    shape = replaced(x.shape, axis, *indices.shape)
-    return stage(shape, lambda *i: x(*i[:axis], from_end(indices(*i[axis:end]), x.shape[axis]), *i[end:]), name)
-
-
-def take_along_axis(x: Tensor, indices: Tensor, axis: int, *, name: str = "take_along_axis") -> Tensor:
-    """The result has the shape of `indices`, which are treated as in `take`."""
-    check_tensors(name, x, indices)
-    axis = one_axis(name, axis, x.ndim)
-    return stage(indices.shape, lambda *i: x(*replaced(i, axis, from_end(indices(*i), x.shape[axis]))), name)

@@ -12,7 +12,7 @@ from tilewright.te.tensors import check_tensors
 
 
 @dataclass(frozen=True)
-class Layout:
+class ImageOrder:
     """Images are (batch, channels, *space) or (batch, *space, channels)."""
 
     channels_last: bool
@@ -62,11 +62,11 @@ class Window:
 
 
 def slide(
-    name: str, space: Sequence[Any], taps: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool = False
+    name: str, space: Sequence[Any], window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool = False
 ) -> list[Window]:
     """`padding` may also be "valid", or "same": size / stride positions rounded up, the odd element after."""
     count = len(space)
-    taps, strides = per_dimension(name, "window", taps, count), per_dimension(name, "stride", stride, count)
+    taps, strides = per_dimension(name, "window", window, count), per_dimension(name, "stride", stride, count)
     dilations = per_dimension(name, "dilation", dilation, count)
     reaches = [(k - 1) * d + 1 for k, d in zip(taps, dilations, strict=True)]
     if isinstance(padding, str) and padding in ("same", "valid"):
@@ -97,8 +97,8 @@ def same_padding(name: str, size: Any, reach: int, stride: int) -> int:
     return max(reach - 1 - ((size - 1) % stride if stride > 1 else 0), 0)
 
 
-def image_parts(name: str, x: Tensor, layout: Layout) -> tuple[Any, Any, Sequence[Any]]:
+def image_parts(name: str, x: Tensor, order: ImageOrder) -> tuple[Any, Any, Sequence[Any]]:
     """The batch size, the channel count and the sizes in space."""
     check_tensors(name, x, min_rank=3)
-    batch, (channels,), space = layout.split(x.shape)
+    batch, (channels,), space = order.split(x.shape)
     return batch, channels, space

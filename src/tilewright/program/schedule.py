@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from tilewright import display
 from tilewright.errors import ScheduleError
-from tilewright.graph.layout.stages import Order, configurable_nodes
+from tilewright.graph.layout.stages import configurable_nodes
+from tilewright.graph.layout.stored import Order
 from tilewright.ir import Dag
 from tilewright.machine import Target
 from tilewright.program.program import Part, Program

@@ -1,6 +1,6 @@
-"""Converters for ONNX's standard operators. Where an opset changes a rule, the later form is registered later."""
+"""Translations of ONNX's standard operators. Where an opset changes a rule, the later form is registered later."""
 
-from tilewright.frontend.operators import (
+from tilewright.frontend.operators import (  # noqa: F401  (each registers its operators)
     attention,
     indexing,
     linear,
@@ -13,17 +13,3 @@ from tilewright.frontend.operators import (
     sources,
     spatial,
 )
-
-__all__ = [
-    "attention",
-    "indexing",
-    "linear",
-    "normalization",
-    "pointwise",
-    "power",
-    "reductions",
-    "resize",
-    "shapes",
-    "sources",
-    "spatial",
-]

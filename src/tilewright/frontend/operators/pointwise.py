@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, activations and casts. All keep the layout of their input."""
+"""Arithmetic, comparisons, activations and casts."""
 
 import functools
 import math
@@ -9,20 +9,22 @@ import numpy as np
 
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
-from tilewright.frontend.registry import operator
-from tilewright.frontend.value import Value, broadcasting
-from tilewright.ir import Expr, Tensor
+from tilewright.frontend.registry import translation
+from tilewright.graph import Value, call
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
+from tilewright.ops import activations, pointwise
+from tilewright.ops.sources import ones_like
 
 # fmt: off
 _UNARY = {
     "Abs": ops.abs, "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": ops.atan,
     "Atanh": ops.atanh, "BitwiseNot": ops.bitwise_not, "Ceil": ops.ceil, "Cos": ops.cos, "Cosh": ops.cosh,
-    "Exp": ops.exp, "Expm1": ops.expm1, "Floor": ops.floor, "HardSwish": ops.hard_swish, "IsNaN": ops.isnan,
-    "Log": ops.log, "Log1p": ops.log1p, "Mish": ops.mish, "Neg": ops.negative, "Not": ops.logical_not,
-    "Reciprocal": ops.reciprocal, "Relu": ops.relu, "Round": ops.round, "Sigmoid": ops.sigmoid, "Sign": ops.sign,
-    "Sin": ops.sin, "Sinh": ops.sinh, "Softplus": ops.softplus, "Sqrt": ops.sqrt, "Tan": ops.tan, "Tanh": ops.tanh,
+    "Exp": ops.exp, "Expm1": ops.expm1, "Floor": ops.floor, "HardSwish": ops.hard_swish, "Identity": ops.identity,
+    "IsNaN": ops.isnan, "Log": ops.log, "Log1p": ops.log1p, "Mish": ops.mish, "Neg": ops.negative,
+    "Not": ops.logical_not, "Reciprocal": ops.reciprocal, "Relu": ops.relu, "Round": ops.round, "Sigmoid": ops.sigmoid,
+    "Sign": ops.sign, "Sin": ops.sin, "Sinh": ops.sinh, "Softplus": ops.softplus, "Softsign": activations.softsign,
+    "Sqrt": ops.sqrt, "Tan": ops.tan, "Tanh": ops.tanh,
 }
 _BINARY = {
     "Add": ops.add, "And": ops.logical_and, "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or,
@@ -33,19 +35,19 @@ _BINARY = {
 # fmt: on
 
 
-def _register_unary(op_type: str, function: Callable[[Tensor], Tensor]) -> None:
-    operator(op_type)(lambda x: x.like(function(x.stored)))
+def _register_unary(op_type: str, op: Callable[..., Any]) -> None:
+    translation(op_type)(lambda x: call(op, x))
 
 
-def _register_binary(op_type: str, function: Callable[..., Tensor]) -> None:
-    operator(op_type)(lambda a, b: broadcasting(function, a, b))
+def _register_binary(op_type: str, op: Callable[..., Any]) -> None:
+    translation(op_type)(lambda a, b: call(op, a, b))
 
 
 def _register_variadic(op_type: str, function: Callable[..., Any]) -> None:
     def fold(*elements: Any) -> Any:
         return functools.reduce(function, elements)
 
-    operator(op_type)(lambda first, *rest: formula(op_type.lower(), fold, first, *rest))
+    translation(op_type)(lambda first, *rest: formula(op_type.lower(), fold, first, *rest))
 
 
 for _op_type, _unary in _UNARY.items():
@@ -57,13 +59,18 @@ for _op_type, _variadic in (("Sum", te.sum), ("Min", te.min), ("Max", te.max)):
 
 
 def formula(name: str, function: Callable[..., Any], *values: Value) -> Value:
-    """`function` of corresponding elements."""
-    return broadcasting(lambda *tensors: ops.elementwise(function, *tensors, name=name), *values)
+    """`function` of corresponding elements, for a meaning that only ONNX has."""
+    return call(ops.elementwise, function, *values, name=name)
+
+
+def scalar(x: Value | None) -> Value | None:
+    """Exporters give a single number any rank."""
+    return x and call(ops.reshape, x, shape=())
 
 
 def wide(x: Value) -> Value:
     """A 16-bit float as float32."""
-    return cast(x, to=dt.FLOAT32) if x.dtype.is_narrow_float else x
+    return cast(x, to=x.dtype.widened)
 
 
 def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
@@ -76,166 +83,146 @@ def widening(converter: Callable[..., Value]) -> Callable[..., Value]:
     return widened
 
 
-@operator("Div")
+@translation("Div")
 def div(a: Value, b: Value) -> Value:
-    return formula("divide", te.truncdiv, a, b)
+    return call(ops.divide if a.dtype.is_float else pointwise.truncated_divide, a, b)
 
 
-@operator("Mod")
+@translation("Mod")
 def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
-    return broadcasting(ops.fmod if fmod else ops.mod, a, b)
+    return call(ops.fmod if fmod else ops.mod, a, b)
 
 
-@operator("Mean")
+@translation("Mean")
 @widening
 def mean(first: Value, *rest: Value) -> Value:
-    return formula("mean", lambda *xs: sum(xs[1:], xs[0]) / len(xs), first, *rest)
+    return formula("mean", lambda *terms: sum(terms[1:], terms[0]) / len(terms), first, *rest)
 
 
-@operator("BitShift")
+@translation("BitShift")
 def bit_shift(x: Value, y: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
-    return broadcasting(ops.left_shift if direction == "LEFT" else ops.right_shift, x, y)
+    return call(ops.left_shift if direction == "LEFT" else ops.right_shift, x, y)
 
 
-@operator("Where")
+@translation("Where")
 def where(condition: Value, a: Value, b: Value) -> Value:
-    return broadcasting(ops.where, condition, a, b)
+    return call(ops.where, condition, a, b)
 
 
-@operator("Erf")
+@translation("Erf")
 def erf(x: Value) -> Value:
-    return formula("erf", lambda v: te.cast(te.erf(te.cast(v, dt.promote(x.dtype, dt.FLOAT32))), x.dtype), x)
+    if x.dtype.is_float:
+        return call(ops.erf, x)
+    return formula("erf", lambda v: te.cast(te.erf(te.cast(v, dt.promote(v.dtype, dt.FLOAT32))), v.dtype), x)
 
 
-@operator("IsInf")
+@translation("IsInf")
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    wanted = [-math.inf] * bool(detect_negative) + [math.inf] * bool(detect_positive)
+    wanted = [infinity for infinity, detect in ((-math.inf, detect_negative), (math.inf, detect_positive)) if detect]
     return formula("isinf", lambda v: te.any(False, *(v == infinity for infinity in wanted)), x)
 
 
-@operator("Clip")
+@translation("Clip")
 @widening
 def clip_6(x: Value, *, min: float = float(np.finfo("f").min), max: float = float(np.finfo("f").max)) -> Value:
-    return x.like(ops.clip(x.stored, min, max))
+    return call(ops.clip, x, low=min, high=max)
 
 
-@operator("Clip", since=11)
+@translation("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    return x.like(ops.clip(x.stored, low and low.operand(), high and high.operand()))
+    return call(ops.clip, x, scalar(low), scalar(high))
 
 
-@operator("LeakyRelu")
+@translation("LeakyRelu")
 @widening
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return x.like(ops.leaky_relu(x.stored, alpha))
+    return call(ops.leaky_relu, x, slope=alpha)
 
 
-@operator("ThresholdedRelu")
+@translation("ThresholdedRelu")
 @widening
 def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
-    return formula("thresholded_relu", lambda v: te.if_then_else(v > alpha, v, 0), x)
+    return call(activations.thresholded_relu, x, threshold=alpha)
 
 
-@operator("Elu")
+@translation("Elu")
 @widening
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return x.like(ops.elu(x.stored, alpha))
+    return call(ops.elu, x, alpha=alpha)
 
 
-@operator("Selu")
+@translation("Selu")
 @widening
 def selu(x: Value, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> Value:
-    return formula("selu", lambda v: gamma * te.if_then_else(v < 0, alpha * te.expm1(v), v), x)
+    return call(activations.selu, x, alpha=alpha, gamma=gamma)
 
 
-@operator("Celu")
+@translation("Celu")
 @widening
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return formula("celu", lambda v: te.if_then_else(v < 0, alpha * te.expm1(v / alpha), v), x)
+    return call(activations.celu, x, alpha=alpha)
 
 
-@operator("HardSigmoid")
+@translation("HardSigmoid")
 @widening
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return x.like(ops.hard_sigmoid(x.stored, alpha, beta))
+    return call(ops.hard_sigmoid, x, alpha=alpha, beta=beta)
 
 
-@operator("Softsign")
-def softsign(x: Value) -> Value:
-    return formula("softsign", lambda v: v / (1 + te.abs(v)), x)
-
-
-@operator("Shrink")
+@translation("Shrink")
 @widening
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    def of_a_float(v: Expr) -> Expr:
-        return te.if_then_else(v < -lambd, v + bias, te.if_then_else(v > lambd, v - bias, 0))
-
-    def shifted(v: Expr, by: float) -> Any:
-        """In integers, since no float holds every int64. A fraction is cut off toward zero."""
-        total = v + te.const(x.dtype.convert(math.floor(by)), x.dtype)
-        return total if by == math.floor(by) else total + te.cast(total < 0, x.dtype)
-
-    def of_an_integer(v: Expr) -> Expr:
-        level = te.cast(v, dt.FLOAT64)
-        return te.if_then_else(level < -lambd, shifted(v, bias), te.if_then_else(level > lambd, shifted(v, -bias), 0))
-
-    return formula("shrink", of_a_float if x.dtype.is_float else of_an_integer, x)
+    return call(activations.shrink, x, threshold=lambd, bias=bias)
 
 
-@operator("Gelu")
+@translation("Gelu")
 @widening
 def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    return x.like(ops.gelu(x.stored, approximate))
+    return call(ops.gelu, x, approximate=approximate)
 
 
-@operator("Swish")
+@translation("Swish")
 @widening
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    return formula("swish", lambda v: v * te.sigmoid(alpha * v), x)
+    return call(activations.swish, x, alpha=alpha)
 
 
-@operator("GeGLU")
+@translation("GeGLU")
 @widening
 def geglu(gate: Value, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    return broadcasting(ops.multiply, gelu(gate, approximate=approximate), x)
+    return call(ops.multiply, gelu(gate, approximate=approximate), x)
 
 
-@operator("SwiGLU")
+@translation("SwiGLU")
 @widening
 def swiglu(gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
-    return formula("swiglu", lambda g, v: g * te.sigmoid(alpha * g) * v, gate, x)
+    return call(activations.swiglu, gate, x, alpha=alpha)
 
 
-@operator("Cast")
+@translation("Cast")
 def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Value:
     """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
-    return x if x.dtype == to else x.like(ops.cast(x.stored, to))
+    return call(ops.cast, x, dtype=to)
 
 
-@operator("CastLike")
+@translation("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, to=like.dtype)
+    return x if x.dtype == like.dtype else call(pointwise.cast_like, x, like)
 
 
-@operator("Identity")
-def identity(x: Value) -> Value:
-    return x
-
-
-@operator("Dropout")
-def dropout_7(x: Value, *, ratio: float = 0.5) -> list[Any]:
+@translation("Dropout")
+def dropout_7(x: Value, *, ratio: float = 0.5) -> list[Value]:
     """At inference nothing is dropped, whatever the ratio."""
-    return [x, ops.full(x.shape, 1, x.dtype)]
+    return [x, call(ones_like, x, dtype=x.dtype)]
 
 
-@operator("Dropout", since=10)
-def dropout_10(x: Value, *, ratio: float = 0.5) -> list[Any]:
-    return [x, ops.full(x.shape, True)]
+@translation("Dropout", since=10)
+def dropout_10(x: Value, *, ratio: float = 0.5) -> list[Value]:
+    return [x, call(ones_like, x, dtype=dt.BOOL)]
 
 
-@operator("Dropout", since=12)
-def dropout(x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0) -> list[Any]:
+@translation("Dropout", since=12)
+def dropout(x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0) -> list[Value]:
     if training and training.number() and (ratio is None or ratio.number()):
         raise ModelImportError("training mode, which drops elements at random, is not supported")
     return dropout_10(x)

@@ -4,15 +4,15 @@ from typing import Any
 
 from tilewright import ops, te
 from tilewright.frontend.operators.pointwise import cast, formula, widening
-from tilewright.frontend.registry import operator
-from tilewright.frontend.value import Value, broadcasting
+from tilewright.frontend.registry import translation
+from tilewright.graph import Value, call
 from tilewright.ir import Expr
 from tilewright.ir import dtype as dt
 
 _PERIOD = 2**62  # Modulo 2**64, the powers of a number repeat after so many, once they have started to.
 
 
-@operator("Pow")
+@translation("Pow")
 @widening
 def power(x: Value, y: Value) -> Value:
     if x.dtype.is_float:
@@ -33,8 +33,8 @@ def _literal(x: Value, y: Value) -> Any:
 def _raised(x: Value, y: Value) -> Value:
     """For an exponent that the base's type holds."""
     if (number := _literal(x, y)) is not None:
-        return x.like(ops.power(x.stored, number if x.dtype.is_float else te.const(number, x.dtype)))
-    return broadcasting(ops.power, x, cast(y, to=x.dtype))
+        return call(ops.power, x, number if x.dtype.is_float else te.const(number, x.dtype))
+    return call(ops.power, x, cast(y, to=x.dtype))
 
 
 def _of_a_float(x: Value, y: Value) -> Value:
@@ -58,12 +58,12 @@ def _of_an_integer_by_a_float(x: Value, y: Value) -> Value:
     rough = _raised(cast(x, to=dt.FLOAT64), y)
     count = formula("exponent", lambda e: te.cast(te.max(te.min(e, 63.0), 0.0), dt.INT8), y)
     exact = _raised(cast(x, to=dt.INT64), count)
-    lowest, highest = x.dtype.limits
+    dtype, (lowest, highest) = x.dtype, x.dtype.limits
 
     def chosen(estimate: Expr, whole: Expr, exponent: Expr, used: Expr) -> Expr:
         # A power that has wrapped around is far from its estimate.
         agrees = te.abs(te.cast(whole, dt.FLOAT64) - estimate) < 1e-9 * te.abs(estimate)
         fits = te.all(exponent == te.cast(used, dt.FLOAT64), agrees, whole >= lowest, whole <= highest)
-        return te.if_then_else(fits, te.cast(whole, x.dtype), te.cast(estimate, x.dtype))
+        return te.if_then_else(fits, te.cast(whole, dtype), te.cast(estimate, dtype))
 
     return formula("power", chosen, rough, exact, y, count)

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright import ops
 from tilewright.errors import ModelImportError
-from tilewright.frontend.registry import operator
-from tilewright.frontend.value import Value
+from tilewright.frontend.operators.pointwise import scalar
+from tilewright.frontend.registry import translation
+from tilewright.graph import Value, call
 from tilewright.ir import define
 from tilewright.ops.arguments import one_axis, some_axes
 
@@ -16,91 +17,95 @@ PadMode = Literal["constant", "reflect", "edge", "wrap"]
 BlockMode = Literal["DCR", "CRD"]
 
 
-@operator("Reshape")
+def reshaped(x: Value, *shape: Any) -> Value:
+    return call(ops.reshape, x, shape=shape)
+
+
+def transposed(x: Value, *axes: int) -> Value:
+    return call(ops.transpose, x, axes=axes)
+
+
+@translation("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = [x.shape[n] if size == 0 and not allowzero else size for n, size in enumerate(shape.numbers())]
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = x.size // rest
     if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
         raise ModelImportError(f"a value of shape {x.shape} cannot take the shape {shape.numbers()}")
-    return x.reshaped(sizes)
+    return reshaped(x, *sizes)
 
 
-@operator("Flatten")
+@translation("Flatten")
 def flatten(x: Value, *, axis: int = 1) -> Value:
     cut = axis if axis == x.ndim else one_axis(x.name, axis, x.ndim)
-    return x.reshaped((math.prod(x.shape[:cut]), math.prod(x.shape[cut:])))
+    return reshaped(x, math.prod(x.shape[:cut]), math.prod(x.shape[cut:]))
 
 
-@operator("Squeeze")
+@translation("Squeeze")
 def squeeze_1(x: Value, *, axes: Sequence[int] | None = None) -> Value:
     ones = [n for n, size in enumerate(x.shape) if size == 1]
     dropped = ones if axes is None else some_axes(x.name, axes, x.ndim)
     if not set(dropped) <= set(ones):
         raise ModelImportError(f"the axes {axes} of the shape {x.shape} do not all have size 1")
-    return x.reshaped([size for n, size in enumerate(x.shape) if n not in dropped])
+    return reshaped(x, *(size for n, size in enumerate(x.shape) if n not in dropped))
 
 
-@operator("Squeeze", since=13)
+@translation("Squeeze", since=13)
 def squeeze(x: Value, axes: Value | None = None) -> Value:
     return squeeze_1(x, axes=axes.numbers() if axes else None)
 
 
-@operator("Unsqueeze")
+@translation("Unsqueeze")
 def unsqueeze_1(x: Value, *, axes: Sequence[int]) -> Value:
     rank, old = x.ndim + len(axes), iter(x.shape)
     new = some_axes(x.name, axes, rank)
-    return x.reshaped([1 if n in new else next(old) for n in range(rank)])
+    return reshaped(x, *(1 if n in new else next(old) for n in range(rank)))
 
 
-@operator("Unsqueeze", since=13)
+@translation("Unsqueeze", since=13)
 def unsqueeze(x: Value, axes: Value) -> Value:
     return unsqueeze_1(x, axes=axes.numbers())
 
 
-@operator("Transpose")
+@translation("Transpose")
 def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
-    return x.transposed(range(x.ndim)[::-1] if perm is None else perm)
+    return call(ops.transpose, x, axes=perm)
 
 
-@operator("Expand")
+@translation("Expand")
 def expand(x: Value, shape: Value) -> Value:
     sizes = define.broadcast_shape([x.shape, define.parse_shape(shape.numbers(), x.name)], x.name)
-    x = x.reshaped((1,) * (len(sizes) - x.ndim) + x.shape)
-    return x if x.shape == sizes else x.like(ops.broadcast_to(x.stored, x.arranged(sizes)))
+    return call(ops.broadcast_to, x, shape=sizes)
 
 
-@operator("Tile")
+@translation("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    return x.like(ops.tile(x.stored, x.arranged(repeats.numbers())))
+    if repeats.size != x.ndim:
+        raise ModelImportError(f"{x.name!r} has {x.ndim} dimensions, but there are {repeats.size} repeats")
+    return call(ops.tile, x, reps=repeats.numbers())
 
 
-@operator("Concat")
+@translation("Concat")
 def concat(first: Value, *rest: Value, axis: int) -> Value:
     parts = [first, *rest]
     if any((part.ndim, part.dtype) != (first.ndim, first.dtype) for part in rest):
         raise ModelImportError(f"its inputs differ in rank or type: {[(part.shape, part.dtype) for part in parts]}")
-    leader = max(parts, key=lambda part: (part.array is None, part.size))
-    return leader.like(ops.concatenate([part.tensor(leader.order) for part in parts], leader.position(axis)))
+    return call(ops.concatenate, parts, axis=axis)
 
 
 def _sliced(x: Value, cuts: dict[int, slice]) -> Value:
-    key = [cuts.get(n, slice(None)) for n in range(x.ndim)]
-    if all(range(size)[cut] == range(size) for cut, size in zip(key, x.shape, strict=True)):
-        return x
-    return x.like(ops.strided_slice(x.stored, x.arranged(key)))
+    return call(ops.strided_slice, x, key=tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim)))
 
 
-@operator("Slice")
+@translation("Slice")
 def slice_1(x: Value, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None) -> Value:
     return _slice(x, starts, ends, axes, None)
 
 
-@operator("Slice", since=10)
+@translation("Slice", since=10)
 def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
-    return _slice(
-        x, starts.numbers(), ends.numbers(), axes.numbers() if axes else None, steps.numbers() if steps else None
-    )
+    listed_axes, listed_steps = (each.numbers() if each else None for each in (axes, steps))
+    return _slice(x, starts.numbers(), ends.numbers(), listed_axes, listed_steps)
 
 
 def _slice(
@@ -115,7 +120,7 @@ def _slice(
     return _sliced(x, {n: slice(max(start, -x.shape[n]), end, step) for n, start, end, step in cuts})
 
 
-@operator("Split")
+@translation("Split")
 def split_2(x: Value, *, outputs: int, axis: int = 0, split: Sequence[int] | None = None) -> list[Value]:
     axis = one_axis(x.name, axis, x.ndim)
     sizes = list(split or [x.shape[axis] // outputs] * outputs)
@@ -124,7 +129,7 @@ def split_2(x: Value, *, outputs: int, axis: int = 0, split: Sequence[int] | Non
     return [_sliced(x, {axis: slice(*span)}) for span in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
-@operator("Split", since=13)
+@translation("Split", since=13)
 def split(x: Value, sizes: Value | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Value]:
     if sizes and num_outputs:
         raise ModelImportError("it cannot have both a list of sizes and num_outputs")
@@ -134,19 +139,20 @@ def split(x: Value, sizes: Value | None = None, *, outputs: int, axis: int = 0, 
         raise ModelImportError(f"num_outputs is {num_outputs}, but it has {outputs} outputs")
     total = x.shape[one_axis(x.name, axis, x.ndim)]
     each = -(-total // outputs)
-    return split_2(x, outputs=outputs, axis=axis, split=[max(min(each, total - n * each), 0) for n in range(outputs)])
+    lengths = [len(range(total)[n * each : (n + 1) * each]) for n in range(outputs)]  # The last ones may be shorter.
+    return split_2(x, outputs=outputs, axis=axis, split=lengths)
 
 
-@operator("Pad")
+@translation("Pad")
 def pad_2(x: Value, *, pads: Sequence[int], mode: PadMode = "constant", value: float = 0.0) -> Value:
     return _pad(x, pads, range(x.ndim), x.dtype.convert(value), mode)
 
 
-@operator("Pad", since=11)
+@translation("Pad", since=11)
 def pad(
     x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: PadMode = "constant"
 ) -> Value:
-    fill = value.operand() if value and value.size else 0
+    fill = scalar(value) if value and value.size else 0
     return _pad(x, pads.numbers(), some_axes(x.name, axes.numbers() if axes else None, x.ndim), fill, mode)
 
 
@@ -154,31 +160,29 @@ def _pad(x: Value, pads: Sequence[int], axes: Sequence[int], fill: object, mode:
     if len(pads) != 2 * len(axes):
         raise ModelImportError(f"it needs {2 * len(axes)} pads, not {list(pads)}")
     pairs = {axis: (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
-    return (
-        x.like(ops.pad(x.stored, x.arranged([pairs.get(n, 0) for n in range(x.ndim)]), fill, mode)) if any(pads) else x
-    )
+    return call(ops.pad, x, [pairs.get(axis, 0) for axis in range(x.ndim)], fill, mode=mode)
 
 
-@operator("Trilu")
+@translation("Trilu")
 def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    return Value((ops.triu if upper else ops.tril)(x.tensor(), k.operand() if k else 0))
+    return call(ops.triu if upper else ops.tril, x, scalar(k) or 0)
 
 
-@operator("DepthToSpace")
+@translation("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: BlockMode = "DCR") -> Value:
-    (n, channels, height, width), b = x.shape, blocksize
-    c = channels // (b * b)
-    pixels = x.transposed((0, 2, 3, 1))
+    batch, depth, height, width = x.shape
+    pixels, channels = transposed(x, 0, 2, 3, 1), depth // blocksize**2
     if mode == "DCR":
-        blocks = pixels.reshaped((n, height, width, b, b, c)).transposed((0, 1, 3, 2, 4, 5))
+        blocks = transposed(reshaped(pixels, batch, height, width, blocksize, blocksize, channels), 0, 1, 3, 2, 4, 5)
     else:
-        blocks = pixels.reshaped((n, height, width, c, b, b)).transposed((0, 1, 4, 2, 5, 3))
-    return blocks.reshaped((n, height * b, width * b, c)).transposed((0, 3, 1, 2))
+        blocks = transposed(reshaped(pixels, batch, height, width, channels, blocksize, blocksize), 0, 1, 4, 2, 5, 3)
+    return transposed(reshaped(blocks, batch, height * blocksize, width * blocksize, channels), 0, 3, 1, 2)
 
 
-@operator("SpaceToDepth")
+@translation("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: BlockMode = "DCR") -> Value:
-    (n, c, height, width), b = x.shape, blocksize
-    blocks = x.transposed((0, 2, 3, 1)).reshaped((n, height // b, b, width // b, b, c))
-    blocks = blocks.transposed((0, 1, 3, 2, 4, 5) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return blocks.reshaped((n, height // b, width // b, c * b * b)).transposed((0, 3, 1, 2))
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = reshaped(transposed(x, 0, 2, 3, 1), batch, rows, blocksize, columns, blocksize, channels)
+    blocks = transposed(blocks, 0, 1, 3, 2, 4, 5) if mode == "DCR" else transposed(blocks, 0, 1, 3, 5, 2, 4)
+    return transposed(reshaped(blocks, batch, rows, columns, channels * blocksize**2), 0, 3, 1, 2)

@@ -7,7 +7,8 @@ estimate sees what it breaks or saves there.
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from tilewright.devices import device_of
-from tilewright.graph.layout.stages import ConfigurableNode, Layouts, Order, configurable_nodes
+from tilewright.graph.layout.stages import ConfigurableNode, Layouts, configurable_nodes
+from tilewright.graph.layout.stored import Order
 from tilewright.ir import Dag, Operation
 from tilewright.ir.structure import iterations
 from tilewright.machine import Target

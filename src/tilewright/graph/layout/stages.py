@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
+from tilewright.graph.layout.stored import Order
 from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.ir.dag import scan_members
 from tilewright.ir.order import UniqueNames
@@ -21,7 +22,6 @@ from tilewright.ir.tensor import Axis
 from tilewright.ir.transform import copy_operations, rewritten
 from tilewright.ir.walk import Rewriter
 
-Order = tuple[int, ...]  # Stored dimension n is dimension order[n] of the definition, so the fastest comes last.
 Layouts = Mapping[int, Order]  # By a node's position in `dag.ops`. A node that is left out stays as defined.
 Named = Literal["defined", "channels_first", "channels_last"]
 Wish = Literal["auto"] | Named | Mapping[Any, Named | Sequence[int]]  # By a node's name or position.

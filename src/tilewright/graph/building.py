@@ -1,0 +1,92 @@
+"""Adds calls to a graph. A call's results get their shapes and types at once, and their contents if those are known."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from tilewright import ops
+from tilewright.caching import Recent
+from tilewright.graph.folding import changes_nothing, fold
+from tilewright.graph.layout.calls import LayoutAware, lay_out
+from tilewright.graph.layout.stored import stand_in
+from tilewright.graph.values import Node, NotConstant, Value, as_list, converted, values_behind
+from tilewright.ir import PlaceholderOp
+from tilewright.ir.dtype import DType
+from tilewright.ir.tensor import Shape
+from tilewright.ops.convolution import conv_result
+
+Type = tuple[Shape, DType]
+
+_types = Recent[list[Type]](256)  # A model repeats its layers, so most calls have been seen before.
+
+
+def call(op: Callable[..., Any], /, *arguments: Any, **attributes: Any) -> Value:
+    """The result of a function of `ops`. Give its tensors by position, as values, and its settings by keyword."""
+    (result,) = call_several(op, *arguments, **attributes)
+    return result
+
+
+def call_several(op: Callable[..., Any], /, *arguments: Any, **attributes: Any) -> list[Value]:
+    """`call` for a function with any number of results."""
+    if isinstance(op, LayoutAware):
+        node = Node(op, arguments, attributes)
+        results = _results_by_trial(node)
+    else:
+        node = Node(op, arguments, _defaults(op, len(arguments)) | attributes)
+        name = node.attributes.get("name", op.__name__)
+        results = [Value(*each, name, node=node, result=n) for n, each in enumerate(_result_types(node))]
+    if changes_nothing(node, results):
+        return node.operands[:1]
+    fold(node, results)
+    return results
+
+
+def credit(values: Iterable[Value], origin: str) -> None:
+    """Say that the model's node `origin` made those calls behind `values` that no other node has claimed."""
+    for value in values_behind(values, lambda value: value.node is not None and not value.node.origin):
+        assert value.node
+        value.node.origin = origin
+
+
+@lru_cache(maxsize=1024)
+def _defaults(op: Callable[..., Any], given: int) -> dict[str, Any]:
+    """A node lists all its settings, so that patterns and layout rules need not know which were left out."""
+    parameters = inspect.signature(op).parameters.values()
+    unfilled = [each for n, each in enumerate(parameters) if n >= given or each.kind is each.KEYWORD_ONLY]
+    return {each.name: each.default for each in unfilled if each.default is not each.empty}
+
+
+def _result_types(node: Node) -> list[Type]:
+    """Found by calling the function on placeholders, so that an operator needs no second description."""
+
+    def infer() -> list[Type]:
+        tensors = converted(node.arguments, lambda value: PlaceholderOp(value.name, value.shape, value.dtype).output())
+        op = conv_result if node.op is ops.conv else node.op  # The one formula that is both slow to write and common.
+        return [(tensor.shape, tensor.dtype) for tensor in as_list(op(*tensors, **node.attributes))]
+
+    return _types.get((node.op, _key(node.arguments), _key(list(node.attributes.items()))), infer)
+
+
+def _key(argument: Any) -> object:
+    if isinstance(argument, Value):
+        return argument.shape, argument.dtype
+    if isinstance(argument, list | tuple):
+        return tuple(map(_key, argument))
+    if isinstance(argument, slice):
+        return slice, argument.start, argument.stop, argument.step
+    return type(argument), argument  # 1, 1.0 and True are equal, but give different types.
+
+
+def _results_by_trial(node: Node) -> list[Value]:
+    """A `LayoutAware` function may ask what its operands hold, and may return constants."""
+    stand_ins = {operand: stand_in(operand) for operand in node.operands}
+    try:
+        made = lay_out(node, stand_ins)
+    except NotConstant as demand:
+        wanted = (operand for operand, stored in stand_ins.items() if stored is demand.value)
+        raise NotConstant(next(wanted, demand.value)) from None
+    return [
+        Value(each.shape, each.dtype, each.name, each.array, node if each.array is None else None, n)
+        for n, each in enumerate(made)
+    ]

@@ -1,0 +1,98 @@
+"""Operators whose positions come from data. A negative index counts from the end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import Expr, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ir.ranges import from_end
+from tilewright.ops.arguments import is_integer, one_axis, replaced
+from tilewright.ops.sources import Array, full
+from tilewright.ops.stages import stage
+from tilewright.te.tensors import check_tensors
+
+
+def are_in_range(indices: Array, size: Any) -> bool:
+    return not indices.size or (is_integer(size) and bool(-size <= indices.min() <= indices.max() < size))
+
+
+def take(x: Tensor, indices: Tensor, axis: int = 0, *, name: str = "take") -> Tensor:
+    """The slices of `x` at `indices` along `axis`.
+
+    Negative indices count from the end. One that is out of range is an error of the call.
+    """
+    check_tensors(name, x, indices)
+    axis = one_axis(name, axis, x.ndim)
+    end = axis + indices.ndim
+    shape = replaced(x.shape, axis, *indices.shape)
+    return stage(shape, lambda *i: x(*i[:axis], from_end(indices(*i[axis:end]), x.shape[axis]), *i[end:]), name)
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int, *, name: str = "take_along_axis") -> Tensor:
+    """The result has the shape of `indices`, which are treated as in `take`."""
+    check_tensors(name, x, indices)
+    axis = one_axis(name, axis, x.ndim)
+    return stage(indices.shape, lambda *i: x(*_moved_along(axis, x, indices, i)), name)
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0, *, name: str = "gather_nd") -> Tensor:
+    """Each row of `indices` picks a slice of `x`. The first `batch_dims` dimensions are common to both."""
+    *outer, depth = indices.shape
+    shape = (*outer, *x.shape[batch_dims + depth :])
+    return stage(shape, lambda *i: x(*i[:batch_dims], *_picked(x.shape[batch_dims:], indices, i)), name)
+
+
+def one_hot(indices: Tensor, off_on: Tensor, classes: int, axis: int = -1, *, name: str = "one_hot") -> Tensor:
+    axis = one_axis(name, axis, indices.ndim + 1)
+
+    def element(*i: Expr) -> Expr:
+        is_hot = from_end(te.cast(indices(*replaced(i, axis)), dt.INT64), classes) == i[axis]
+        return te.if_then_else(is_hot, off_on(1), off_on(0))
+
+    return stage((*indices.shape[:axis], classes, *indices.shape[axis:]), element, name)
+
+
+def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: str | None = None) -> Tensor:
+    """Writes where `take_along_axis` would read. `combine` is "mean", or as in `te.update`."""
+    axis = one_axis("scatter", axis, x.ndim)
+    _check_fit(indices.ndim == x.ndim and indices.shape == updates.shape, x, indices, updates)
+    return _scatter(x, updates, lambda *i: _moved_along(axis, x, indices, i), combine)
+
+
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
+    """Writes where `gather_nd` would read."""
+    *outer, depth = indices.shape
+    _check_fit(updates.shape == (*outer, *x.shape[depth:]), x, indices, updates)
+    return _scatter(x, updates, lambda *i: _picked(x.shape, indices, i), combine)
+
+
+def _moved_along(axis: int, x: Tensor, indices: Tensor, subscripts: Sequence[Expr]) -> Sequence[Expr]:
+    return replaced(subscripts, axis, from_end(indices(*subscripts), x.shape[axis]))
+
+
+def _picked(sizes: Sequence[Any], indices: Tensor, subscripts: Sequence[Expr]) -> Sequence[Expr]:
+    """The row of `indices` that the first subscripts name, followed by the other subscripts."""
+    row, rest = subscripts[: indices.ndim - 1], subscripts[indices.ndim - 1 :]
+    return [*(from_end(indices(*row, n), sizes[n]) for n in range(indices.shape[-1])), *rest]
+
+
+def _check_fit(fits: bool, x: Tensor, indices: Tensor, updates: Tensor) -> None:
+    if not fits:
+        raise DefinitionError(f"indices {indices.shape} and updates {updates.shape} do not fit the data {x.shape}")
+
+
+def _scatter(x: Tensor, updates: Tensor, place: Callable[..., Sequence[Expr]], combine: Any) -> Tensor:
+    if updates.size == 0:
+        return x
+    if combine != "mean":
+        return te.update(x, updates.shape, lambda *i: (place(*i), updates(*i)), combine, "scatter")
+    total = _scatter(x, updates, place, "add")
+    counts = te.update(full(x.shape, 1, dt.INT64), updates.shape, lambda *i: (place(*i), 1), "add", "count")
+
+    def mean(*i: Expr) -> Expr:
+        count = te.cast(counts(*i), x.dtype.arithmetic)
+        return te.cast(total(*i) / count if x.dtype.is_float else total(*i) // count, x.dtype)
+
+    return stage(x.shape, mean, "scatter_mean")

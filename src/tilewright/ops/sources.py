@@ -1,0 +1,59 @@
+"""Tensors that read no others."""
+
+import math
+from functools import reduce
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from numpy.typing import NDArray
+
+from tilewright import te
+from tilewright.errors import DefinitionError
+from tilewright.ir import PlaceholderOp, Tensor
+from tilewright.ir import dtype as dt
+from tilewright.ops.arguments import is_integer
+from tilewright.ops.stages import stage
+
+Array = NDArray[Any]
+
+#: What each placeholder that `table` made holds.
+contents: WeakKeyDictionary[Tensor, Array] = WeakKeyDictionary()
+
+
+def table(array: Array, name: str) -> Tensor:
+    """A placeholder that stands for `array`. It becomes one of the constants of the graph that reads it."""
+    tensor = PlaceholderOp(name, array.shape, dt.parse(array.dtype)).output()
+    contents[tensor] = array
+    return tensor
+
+
+def full(shape: Any, value: float, dtype: Any = None, *, name: str = "full") -> Tensor:
+    """A tensor whose elements are all `value`."""
+    return stage(shape, lambda *_: te.const(value, dtype), name)
+
+
+def ones_like(x: Tensor, dtype: Any) -> Tensor:
+    return full(x.shape, 1, dtype)
+
+
+def eye_like(x: Tensor, dtype: Any, diagonal: int = 0, *, name: str = "eye") -> Tensor:
+    return stage(x.shape, lambda i, j: te.cast(j - i == diagonal, dtype), name)
+
+
+def arange(
+    start: float, stop: float | None = None, step: float = 1, dtype: Any = None, *, name: str = "arange"
+) -> Tensor:
+    """The numbers from `start` up to but not including `stop`. With one argument, it counts from 0."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not step or not all(map(math.isfinite, (start, stop, step))):
+        raise DefinitionError(f"{name!r} cannot count from {start} to {stop} in steps of {step}")
+    if not all(map(is_integer, (start, stop, step))):
+        count = math.ceil((stop - start) / step)
+        return stage(max(count, 0), lambda i: te.cast(te.cast(i, dt.FLOAT64) * step + start, dtype or dt.FLOAT32), name)
+    values = range(int(start), int(stop), int(step))
+    ends = [values[0], values[-1]] if values else [0]
+    dtype = dtype or reduce(dt.promote, (te.const(end).dtype for end in ends))
+    for end in ends:
+        te.const(end, dtype)  # Refuses a type that is too narrow.
+    first, stride = te.cast(values.start, dt.INT64), te.cast(values.step, dt.INT64)
+    return stage(len(values), lambda i: te.cast(te.cast(i, dt.INT64) * stride + first, dtype), name)
