@@ -233,16 +233,17 @@ def test_operators_of_the_users_own(own_registry):
         load_onnx(model_of('y = mine.Scale<how="add", offset=1>(x)', {"x": X}))
 
 
-def test_a_users_operator_keeps_layouts_reads_constants_and_makes_them(own_registry):
+@pytest.mark.parametrize(("count", "shift"), [("m", -3), ("n", 3)])
+def test_a_users_operator_keeps_layouts_reads_constants_and_makes_them(own_registry, count, shift):
     @operator("Roll", domain="mine")
     def roll(x: Value, by: Value):
         axis, count = x.position(0), by.number()
         return [x.like(ops.concatenate(ops.split(x.stored, [count], axis)[::-1], axis)), ints(x.shape[::-1])]
 
-    body = "t = Transpose(x) m = Neg(n) r, back = mine.Roll(t, m) u = Transpose(r) y = Reshape(u, back)"
+    body = f"t = Transpose(x) m = Neg(n) r, back = mine.Roll(t, {count}) u = Transpose(r) y = Reshape(u, back)"
     model = load_onnx(model_of(body, {"x": X, "n": ints(0)}))
     feeds = {"x": X, "n": ints(-3)}
-    assert_array_equal(through_reference(model, feeds)["y"], np.roll(X, -3, 1))
+    assert_array_equal(through_reference(model, feeds)["y"], np.roll(X, shift, 1))
     assert "transpose" not in [op.name for op in Dag(model.bind(feeds).tensors).ops]
 
 

@@ -80,9 +80,8 @@ def test_a_value_is_worked_out_on_demand_from_inputs():
 def test_only_calls_that_change_nothing_are_dropped():
     x = placeholder((3, 4), "float32", "x")
     assert call(ops.cast, x, dtype="float32") is call(ops.reshape, x, shape=(-1, 4)) is x
-    assert call(ops.strided_slice, x, key=np.s_[:9, :]) is call(ops.pad, x, 0) is x
+    assert call(ops.strided_slice, x, key=np.s_[:9, :]) is call(ops.squeeze, x) is x
     assert call(ops.strided_slice, x, key=np.s_[::-1, :]) is not x
-    assert call(ops.pad, x, [(1, -1), 0]) is not x
 
 
 def test_a_call_with_several_results_is_made_once_and_dead_ones_vanish():

@@ -40,6 +40,8 @@ CALLS = [
     (ops.strided_slice, [], {"key": np.s_[..., None, 1]}, False),
     (ops.take, [np.array([3, -1])], {"axis": 1}, True),
     (ops.take, [np.array(-2)], {"axis": 2}, True),
+    (ops.flatten, [], {"start": 2}, True),
+    (ops.expand_dims, [], {"axis": 1}, True),
     (ops.triu, [], {}, False),
 ]
 

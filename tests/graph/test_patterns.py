@@ -51,6 +51,10 @@ def test_a_scalar_that_adds_dimensions_spoils_a_pattern():
     assert "layer_norm" not in calls
 
 
+def test_integers_are_left_alone():
+    assert "layer_norm" not in rewritten(lambda call, _, x: layer_norm(call, x)[0], x=np.arange(24).reshape(2, 3, 4))
+
+
 def test_log_softmax():
     def model(call, _, x):
         shifted = call(ops.subtract, x, call(ops.max, x, axis=0, keepdims=True))

@@ -11,7 +11,7 @@ from typing import Any
 from tilewright import ops
 from tilewright.errors import CallError, DefinitionError, ModelImportError
 from tilewright.frontend.model import Input, ValuesNeeded
-from tilewright.frontend.nodes import Body, Node, Problems
+from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT
 from tilewright.graph import Formulas, Graph, Value, call, constant, credit, placeholder, to_formulas
 from tilewright.graph.folding import InputsNeeded, evaluate
@@ -76,7 +76,7 @@ class _Translation:
                     continue
         return scope
 
-    def _node(self, node: Node, scope: ChainMap[str, Value]) -> dict[str, Value]:
+    def _node(self, node: OnnxNode, scope: ChainMap[str, Value]) -> dict[str, Value]:
         _check_types(node, scope)
         sources = {scope[name] for name in node.reads}
         while True:
@@ -97,7 +97,7 @@ class _Translation:
                 value.name = name
         return results
 
-    def _call(self, node: Node, scope: ChainMap[str, Value]) -> list[Value]:
+    def _call(self, node: OnnxNode, scope: ChainMap[str, Value]) -> list[Value]:
         assert node.converter
         keywords: dict[str, Any] = {
             name: partial(self._branch, attribute, scope) if isinstance(attribute, Body) else attribute
@@ -123,7 +123,7 @@ class _Translation:
             raise ValuesNeeded([each.name for each in needed.inputs]) from None
 
 
-def _check_types(node: Node, scope: Mapping[str, Value]) -> None:
+def _check_types(node: OnnxNode, scope: Mapping[str, Value]) -> None:
     shared: dict[str, str] = {}
     for name, rule in zip(node.inputs, node.type_rules, strict=False):
         if not name:

@@ -15,7 +15,7 @@ from tilewright.frontend.convert import convert
 from tilewright.frontend.external import protect_files, read_external
 from tilewright.frontend.functions import FlatGraph, FlatNode, expand_functions
 from tilewright.frontend.model import Input, Model, Shapes
-from tilewright.frontend.nodes import Body, Node, Problems
+from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
 from tilewright.ir.dtype import DType
@@ -122,7 +122,7 @@ class _Reader:
                 self._problems.add("the graph has a cycle", _label(nodes[position], position))
         return list(order)
 
-    def _node(self, node: FlatNode, position: int) -> Node:
+    def _node(self, node: FlatNode, position: int) -> OnnxNode:
         name, domain, op_type, opset = _label(node, position), node.domain, node.op_type, node.opset
         inputs, outputs = _trimmed(node.inputs), _trimmed(node.outputs)
         converter = find_converter(domain, op_type, opset)
@@ -141,9 +141,9 @@ class _Reader:
         for reason in reasons:
             self._problems.add(f"{domain + '.' if domain else ''}{op_type}: {reason}", name)
         if reasons:
-            return Node(name, op_type, inputs, outputs, attributes, None)
+            return OnnxNode(name, op_type, inputs, outputs, attributes, None)
         rules = type_rules(op_type, opset, len(inputs)) if not domain else ()
-        return Node(name, op_type, inputs, outputs, attributes, converter, rules)
+        return OnnxNode(name, op_type, inputs, outputs, attributes, converter, rules)
 
     def _attribute(self, node: FlatNode, name: str, converter: Converter | None) -> Any:
         if converter and (name not in converter.attributes or name == OUTPUT_COUNT):

@@ -23,7 +23,7 @@ class TypeRule:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class OnnxNode:
     name: str
     op_type: str
     inputs: Sequence[str]  # An omitted one is "".
@@ -43,7 +43,7 @@ class Node:
 class Body:
     """A graph or a subgraph. `nodes` are those that the outputs need, producers first."""
 
-    nodes: Sequence[Node]
+    nodes: Sequence[OnnxNode]
     initializers: Mapping[str, Array]
     outputs: Sequence[str]
     free: Sequence[str]  # Names that it reads and does not define: inputs, or values of an enclosing graph.

@@ -1,16 +1,18 @@
 """Adds calls to a graph. A call's results get their shapes and types at once, and their contents if those are known."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from tilewright import ops
 from tilewright.caching import Recent
 from tilewright.graph.folding import changes_nothing, fold
 from tilewright.graph.layout.calls import LayoutAware, lay_out
 from tilewright.graph.layout.stored import stand_in
-from tilewright.graph.values import Node, NotConstant, Value, as_list, converted, values_behind
+from tilewright.graph.values import Node, NotConstant, Op, Value, as_list, converted, values_behind
 from tilewright.ir import PlaceholderOp
 from tilewright.ir.dtype import DType
 from tilewright.ir.tensor import Shape
@@ -21,13 +23,13 @@ Type = tuple[Shape, DType]
 _types = Recent[list[Type]](256)  # A model repeats its layers, so most calls have been seen before.
 
 
-def call(op: Callable[..., Any], /, *arguments: Any, **attributes: Any) -> Value:
+def call(op: Op, /, *arguments: Any, **attributes: Any) -> Value:
     """The result of a function of `ops`. Give its tensors by position, as values, and its settings by keyword."""
     (result,) = call_several(op, *arguments, **attributes)
     return result
 
 
-def call_several(op: Callable[..., Any], /, *arguments: Any, **attributes: Any) -> list[Value]:
+def call_several(op: Op, /, *arguments: Any, **attributes: Any) -> list[Value]:
     """`call` for a function with any number of results."""
     if isinstance(op, LayoutAware):
         node = Node(op, arguments, attributes)
@@ -36,6 +38,8 @@ def call_several(op: Callable[..., Any], /, *arguments: Any, **attributes: Any) 
         node = Node(op, arguments, _defaults(op, len(arguments)) | attributes)
         name = node.attributes.get("name", op.__name__)
         results = [Value(*each, name, node=node, result=n) for n, each in enumerate(_result_types(node))]
+    if op in (ops.reshape, ops.squeeze, ops.expand_dims, ops.flatten):  # The passes need know only one of them.
+        node.op, node.arguments, node.attributes = ops.reshape, arguments[:1], {"shape": results[0].shape}
     if changes_nothing(node, results):
         return node.operands[:1]
     fold(node, results)
@@ -50,7 +54,7 @@ def credit(values: Iterable[Value], origin: str) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _defaults(op: Callable[..., Any], given: int) -> dict[str, Any]:
+def _defaults(op: Op, given: int) -> dict[str, Any]:
     """A node lists all its settings, so that patterns and layout rules need not know which were left out."""
     parameters = inspect.signature(op).parameters.values()
     unfilled = [each for n, each in enumerate(parameters) if n >= given or each.kind is each.KEYWORD_ONLY]
@@ -71,7 +75,7 @@ def _result_types(node: Node) -> list[Type]:
 def _key(argument: Any) -> object:
     if isinstance(argument, Value):
         return argument.shape, argument.dtype
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, list | tuple | np.ndarray):
         return tuple(map(_key, argument))
     if isinstance(argument, slice):
         return slice, argument.start, argument.stop, argument.step

@@ -3,21 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 from tilewright import ops
+from tilewright.errors import DefinitionError
 from tilewright.graph.layout.stored import StoredValue
 from tilewright.graph.lowering import lower, placeholders_behind
 from tilewright.graph.values import Node, Value, constant
 from tilewright.ir import Tensor
-from tilewright.ops.arguments import edge_pairs
 from tilewright.ops.sources import Array, contents
 from tilewright.reference import reference
 
 MAX_FOLDED_ELEMENTS = 1 << 20  # A constant that would grow past this and past its sources is computed at each call.
 
 
-class InputsNeeded(Exception):
+class InputsNeeded(DefinitionError):
     """A value cannot be worked out without the contents of these inputs."""
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__(f"the contents of {[tensor.name for tensor in inputs]} are not known")
         self.inputs = inputs
 
 
@@ -50,7 +51,7 @@ def changes_nothing(node: Node, results: Sequence[Value]) -> bool:
     """Whether a call gives back its first operand. An identity is kept, since it holds the place of a model's node."""
     if node.op is ops.identity:
         return node.operands[0].array is not None
-    if node.op not in (ops.cast, ops.reshape, ops.broadcast_to, ops.strided_slice, ops.pad):
+    if node.op not in (ops.cast, ops.reshape, ops.broadcast_to, ops.strided_slice):
         return False
     source, (result,) = node.operands[0], results
     if (result.shape, result.dtype) != (source.shape, source.dtype):
@@ -58,6 +59,4 @@ def changes_nothing(node: Node, results: Sequence[Value]) -> bool:
     if node.op is ops.strided_slice:
         cuts = node.attributes["key"]
         return isinstance(cuts, tuple) and all(isinstance(cut, slice) and (cut.step or 1) > 0 for cut in cuts)
-    if node.op is ops.pad:
-        return all(pair == (0, 0) for pair in edge_pairs(source.name, node.arguments[1], source.ndim))
     return True

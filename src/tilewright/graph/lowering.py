@@ -27,7 +27,7 @@ def lower(roots: Sequence[Value], inputs: Mapping[Value, StoredValue]) -> list[S
     results: dict[Node, list[StoredValue]] = {}
     for value in values_behind(roots):
         if (node := value.node) is None:
-            stored[value] = inputs[value] if value in inputs else stand_in(value)
+            stored[value] = inputs[value] if value in inputs and value.array is None else stand_in(value)
             continue
         try:
             if node not in results:

@@ -10,17 +10,18 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilewright import ops
-from tilewright.graph.values import Graph, Node, Value, values_behind
+from tilewright.errors import DefinitionError
+from tilewright.graph.values import Graph, Node, Op, Value, values_behind
+from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import some_axes
 
 _MAX_CALLS = 32  # No pattern is longer, so a match gives up here, and a long chain of products takes linear time.
 _MAX_SCALE = 2.0**8  # Moving a factor changes which values overflow or vanish, so an extreme one stays where it is.
-
-Op = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,15 @@ class Match:
         if isinstance(pattern, Pattern):
             yield from pattern.matches(subject, self)
         elif not isinstance(pattern, str):
-            yield from [self] if _scalar(subject) == pattern else []
+            if _scalar(subject) == pattern:
+                yield self
         elif self.captured.get(pattern, subject) == subject:
             yield replace(self, captured={**self.captured, pattern: subject})
 
-    def is_self_contained(self) -> bool:
-        """Whether nothing outside needs a result that a replacement would skip."""
+    def is_replaceable(self) -> bool:
+        """Whether no call of the match rounds to integers, and nothing outside needs a result that would be skipped."""
+        if not all(value.dtype.is_float or value.dtype == dt.BOOL for value in self.taken):
+            return False
         nodes = {value.node for value in self.taken}
         return all(value is self.root or nodes.issuperset(self.readers[value]) for value in self.taken)
 
@@ -223,45 +227,39 @@ def _scalar(subject: Any) -> float | None:
     return float(subject) if isinstance(subject, int | float) else None
 
 
-@dataclass(frozen=True)
-class Rule:
-    """`replacement` takes what `pattern` captured, by keyword. It returns an equal value, or None to decline."""
-
-    pattern: Pattern
-    replacement: Callable[..., Value | None]
+#: A pattern, and a function of what it captures, by keyword. That returns an equal value, or None to decline.
+Rule = tuple[Pattern, Callable[..., Value | None]]
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule]) -> None:
-    """One pass from the inputs on. Each float value gets the first replacement that fits it."""
+    """One pass from the inputs on, in which each value gets the first replacement that fits it."""
     values = graph.values()
     readers: dict[Value, set[Node | None]] = defaultdict(set, {output: {None} for output in graph.outputs.values()})
     for value in values:
         for operand in value.node.operands if value.node else ():
             readers[operand].add(value.node)
-    old = set(values)
     for value in values:
-        if value.node and value.dtype.is_float and (found := _replacement(Match(value, readers), rules)):
-            match, replacement = found
-            absorbed = _other_origins(match)
-            for new in values_behind([replacement], lambda each: each not in old):
-                old.add(new)
-                if new.node:
-                    new.node.origin, new.node.absorbed = value.node.origin, absorbed
-            value.become(replacement)
+        candidates = [(pattern, build) for pattern, build in rules if value.node and value.node.op in pattern.ends]
+        if found := next(_replacements(Match(value, readers), candidates), None):
+            _substitute(*found)
 
 
-def _replacement(start: Match, rules: Sequence[Rule]) -> tuple[Match, Value] | None:
+def _replacements(start: Match, rules: Sequence[Rule]) -> Iterator[tuple[Match, Value]]:
+    """Patterns do not spell out shapes and types, so a replacement that refuses or changes them is passed over."""
     root = start.root
-    for rule in rules:
-        for match in rule.pattern.matches(root, start) if root.node and root.node.op in rule.pattern.ends else ():
-            made = rule.replacement(**match.captured) if match.is_self_contained() else None
-            # A scalar of high rank, or a wider operand, changes a result in a way that patterns do not spell out.
-            if made and (made.shape, made.dtype) == (root.shape, root.dtype):
-                return match, made
-    return None
+    for pattern, build in rules:
+        for match in filter(Match.is_replaceable, pattern.matches(root, start)):
+            with suppress(DefinitionError):
+                made = build(**match.captured)
+                if made and (made.shape, made.dtype) == (root.shape, root.dtype):
+                    yield match, made
 
 
-def _other_origins(match: Match) -> tuple[str, ...]:
-    nodes = [value.node for value in match.taken if value.node]
-    origins = dict.fromkeys(origin for node in nodes for origin in (node.origin, *node.absorbed))
-    return tuple(origin for origin in origins if origin != nodes[0].origin)
+def _substitute(match: Match, replacement: Value) -> None:
+    """The new calls take the origin of the match's last one, and note those of the others."""
+    last, *others = (value.node for value in match.taken if value.node)
+    origins = dict.fromkeys(origin for node in others for origin in (node.origin, *node.absorbed))
+    for new in values_behind([replacement], lambda value: value not in match.readers):
+        if new.node:
+            new.node.origin, new.node.absorbed = last.origin, tuple(each for each in origins if each != last.origin)
+    match.root.become(replacement)

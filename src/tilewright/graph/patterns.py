@@ -7,21 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilewright import ops
+from tilewright.graph import matching
 from tilewright.graph.building import call
-from tilewright.graph.matching import (
-    About,
-    Call,
-    Copied,
-    Either,
-    Named,
-    Pattern,
-    Product,
-    Reduction,
-    Rule,
-    Scalar,
-    Sum,
-    Widened,
-)
+from tilewright.graph.matching import About, Call, Copied, Either, Named, Product, Reduction, Scalar, Sum, Widened
 from tilewright.graph.values import Value, constant
 from tilewright.ops.arguments import listed
 from tilewright.ops.sources import Array
@@ -30,11 +18,11 @@ from tilewright.ops.transformers import keeping_nan
 _MAX_NORM_FACTOR = 2.0**16  # A larger one would change which values overflow.
 _MAX_NORM_OFFSET = 2.0**10  # In deviations. A folded batch norm subtracts it after scaling, and loses so many bits.
 
-RULES: list[Rule] = []
+RULES: list[matching.Rule] = []
 
 
-def _replaces(pattern: Pattern) -> Callable[[Callable[..., Value | None]], None]:
-    return lambda replacement: RULES.append(Rule(pattern, replacement))
+def _replaces(pattern: matching.Pattern) -> Callable[[Callable[..., Value | None]], None]:
+    return lambda replacement: RULES.append((pattern, replacement))
 
 
 _centred = Call(ops.subtract, "x", Reduction(ops.mean, "x"))
@@ -68,11 +56,11 @@ def _tanh_gelu(x: Value) -> Value:
     return call(ops.gelu, x, approximate="tanh")
 
 
-def _matmul(left: Any, right: Any) -> Pattern:
+def _matmul(left: Any, right: Any) -> Call:
     return Call(ops.matmul, left, right, transpose_a=False, transpose_b=False)
 
 
-def _weighted_values(scores: Any) -> Pattern:
+def _weighted_values(scores: Any) -> Call:
     """softmax(scores) @ values. The weights may have their NaNs made zero, as for a row that is all masked."""
     weights = Call(ops.softmax, scores, axis="axis")
     without_nan = Named("safe", Call(ops.where, Call(ops.isnan, weights), 0, weights))
@@ -95,9 +83,8 @@ def _attention(
     safe: Value | None = None,
 ) -> Value | None:
     """Scales on the query and the key stay before their product, which they may be there to keep finite."""
-    if not _weighs_rows(scores, axis, values) or products.shape != scores.shape or min(query.ndim, key.ndim) < 2:
-        return None
-    if not query.dtype.is_float or not (mask is None or (isinstance(mask, Value) and mask.dtype.is_float)):
+    is_added = mask is None or (isinstance(mask, Value) and mask.dtype.is_float)  # `attention` selects by a bool one.
+    if not (_weighs_rows(scores, axis, values) and products.shape == scores.shape and is_added):
         return None
     keys = call(ops.transpose, key, axes=[*range(key.ndim - 2), -1, -2])
     result = call(ops.attention, query, keys, values, mask, scale=scale, safe=bool(safe))
@@ -114,9 +101,7 @@ def _softmax_matmul(scores: Value, values: Value, axis: Any, safe: Value | None 
 
 def _weighs_rows(scores: Value, axis: Any, values: Value) -> bool:
     """Whether the softmax runs along the axis that the product sums over, and that has any elements."""
-    if min(scores.ndim, values.ndim) < 2 or not values.dtype.is_float:
-        return False
-    return listed(axis) in ([-1], [scores.ndim - 1]) and bool(scores.shape[-1] == values.shape[-2] != 0)
+    return listed(axis) in ([-1], [scores.ndim - 1]) and bool(scores.shape[-1] != 0)
 
 
 _convolution = Either(

@@ -16,6 +16,8 @@ from tilewright.ir.dtype import DType
 from tilewright.ir.tensor import Shape
 from tilewright.ops.sources import Array
 
+Op = Callable[..., Any]  # A function of `ops`.
+
 
 class NotConstant(Exception):
     """Something needs the contents of a value that has not been folded."""
@@ -70,7 +72,7 @@ class Value:
 class Node:
     """The call `op(*arguments, **attributes)` of a function of `ops`, with a value in place of each tensor."""
 
-    op: Callable[..., Any]
+    op: Op
     arguments: tuple[Any, ...]
     attributes: Mapping[str, Any]
     origin: str = ""  # The model's name for the node that it came from.

@@ -114,9 +114,10 @@ def conv(
     *,
     name: str = "conv",
 ) -> Tensor:
-    """`x` is (batch, channels, *space) and `weight` (outputs, channels / groups, *taps).
+    """Slides a filter over `x`, which is `(batch, channels, *space)`.
 
-    With `channels_last`, they are (batch, *space, channels) and (*taps, channels / groups, outputs).
+    `weight` is `(outputs, channels / groups, *taps)`. With `channels_last`, the two are `(batch, *space, channels)` and
+    `(*taps, channels / groups, outputs)`.
     """
     order = ImageOrder(channels_last)
     grouping, windows = _geometry(name, x, weight, order, groups, stride, padding, dilation)
@@ -126,13 +127,13 @@ def conv(
 
     def element(*i: Expr) -> Any:
         n, channel, position = order.split(i, len(grouping.axes))
-        g, f = grouping.unpack(channel)
+        group, output = grouping.unpack(channel)
 
-        def term(c: Any, offsets: Sequence[Any]) -> Any:
+        def term(source: Any, offsets: Sequence[Any]) -> Any:
             at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]
-            output = g * grouping.outputs + f
-            factor = weight(*offsets, c, output) if channels_last else weight(output, c, *offsets)
-            return products.times(padded(*order.join(n, [g * inputs + c], at)), factor)
+            made = group * grouping.outputs + output
+            factor = weight(*offsets, source, made) if channels_last else weight(made, source, *offsets)
+            return products.times(padded(*order.join(n, [group * inputs + source], at)), factor)
 
         return grouping.total(order, taps, products, term)
 
@@ -217,9 +218,9 @@ def conv_transpose(
     *,
     name: str = "conv_transpose",
 ) -> Tensor:
-    """The adjoint of `conv` with the same filter, which is thus (channels, outputs / groups, *taps).
+    """The adjoint of `conv` with the same filter, which is thus `(channels, outputs / groups, *taps)`.
 
-    With `channels_last` it is (*taps, outputs / groups, channels). `padding` crops the result and
+    With `channels_last` it is `(*taps, outputs / groups, channels)`. `padding` crops the result and
     `output_padding` extends its end.
     """
     order = ImageOrder(channels_last)
@@ -247,16 +248,17 @@ def conv_transpose(
     def phase_sums(runs: Sequence[tuple[range, int]]) -> Tensor:
         def element(*i: Expr) -> Any:
             n, channel, rest = order.split(i, len(grouping.axes))
-            g, f = grouping.unpack(channel)
+            group, output = grouping.unpack(channel)
 
-            def term(c: Any, steps: Sequence[Any]) -> Any:
-                phases = [rest[d] + runs[d][0].start for d in range(count)]
-                starts = [dim.first(phase) + dim.margins[0] for dim, phase in zip(dims, phases, strict=True)]
-                at = [starts[d] + rest[count + d] - steps[d] * dims[d].shift for d in range(count)]
-                tap = [phases[d] + steps[d] * dims[d].period for d in range(count)]
-                source = g * grouping.inputs + c
-                factor = weight(*tap, f, source) if channels_last else weight(source, f, *tap)
-                product = products.times(padded(*order.join(n, [source], at)), factor)
+            def term(source: Any, steps: Sequence[Any]) -> Any:
+                at, tap = [], []
+                for axis, (dim, (phases, _), step) in enumerate(zip(dims, runs, steps, strict=True)):
+                    phase, position = phases.start + rest[axis], rest[count + axis]
+                    at.append(dim.first(phase) + dim.margins[0] + position - step * dim.shift)
+                    tap.append(phase + step * dim.period)
+                read = group * grouping.inputs + source
+                factor = weight(*tap, output, read) if channels_last else weight(read, output, *tap)
+                product = products.times(padded(*order.join(n, [read], at)), factor)
                 # The padding is ours, so it may make no NaN. Schedules drop this guard, and test the filter instead.
                 inside = [dim.holds(position) for dim, position in zip(dims, at, strict=True)]
                 return te.if_then_else(te.all(*inside), product, te.const(0, product.dtype))
@@ -316,7 +318,10 @@ def depthwise_conv(
     *,
     name: str = "depthwise_conv",
 ) -> Tensor:
-    """`conv` with one group a channel. `weight` is (channels, multiplier, *taps) or (*taps, channels, multiplier)."""
+    """`conv` with one group a channel.
+
+    `weight` is `(channels, multiplier, *taps)`, or with `channels_last` `(*taps, channels, multiplier)`.
+    """
     order = ImageOrder(channels_last)
     channels = image_parts(name, x, order)[1]
     first, second, taps = _filter_parts(name, x, weight, order)

@@ -12,7 +12,6 @@ from tilewright.ir import Expr, Tensor, arith, define, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import vouched_for
 from tilewright.ir.row_major import ravel, unravel
-from tilewright.ir.tensor import Shape
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,
@@ -31,8 +30,9 @@ from tilewright.te.tensors import check_tensors
 _FUSIBLE_PARTS = 4  # With so few, a formula that its readers can inline beats a copy of each part.
 
 
-def shape_after_reshape(name: str, x: Any, shape: Any) -> Shape:
-    """`shape` with its -1 worked out. It must hold as many elements as `x`."""
+def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:
+    """The same elements in row-major order. One size may be -1."""
+    check_tensors(name, x)
     sizes = listed(shape)
     free = [n for n, size in enumerate(sizes) if is_integer(size) and size == -1]
     if len(free) == 1:
@@ -41,13 +41,6 @@ def shape_after_reshape(name: str, x: Any, shape: Any) -> Shape:
     new = define.parse_shape(sizes, name) if not any(map(is_negative, sizes)) else None
     if new is None or (is_integer(x.size - math.prod(new)) and x.size != math.prod(new)):
         raise DefinitionError(f"{name!r} cannot give {x.name!r}, of shape {x.shape}, the shape {tuple(listed(shape))}")
-    return new
-
-
-def reshape(x: Tensor, shape: Any, *, name: str = "reshape") -> Tensor:
-    """The same elements in row-major order. One size may be -1."""
-    check_tensors(name, x)
-    new = shape_after_reshape(name, x, shape)
     # Symbolic sizes that turn out not to agree make every read leave `x`, which is refused once they are known.
     misfit = te.if_then_else(index.equal(x.size, math.prod(new)), 0, x.size)
     return stage(new, lambda *i: x(*unravel(ravel(i, new) + misfit, x.shape)), name, tag="reshape")

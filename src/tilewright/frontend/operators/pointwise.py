@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-import numpy as np
-
 from tilewright import ops, te
 from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import translation
@@ -124,7 +122,7 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 @translation("Clip")
 @widening
-def clip_6(x: Value, *, min: float = float(np.finfo("f").min), max: float = float(np.finfo("f").max)) -> Value:
+def clip_6(x: Value, *, min: float = dt.FLOAT32.limits[0], max: float = dt.FLOAT32.limits[1]) -> Value:
     return call(ops.clip, x, low=min, high=max)
 
 
@@ -133,46 +131,21 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value
     return call(ops.clip, x, scalar(low), scalar(high))
 
 
-@translation("LeakyRelu")
-@widening
-def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return call(ops.leaky_relu, x, slope=alpha)
+_SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 
-
-@translation("ThresholdedRelu")
-@widening
-def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
-    return call(activations.thresholded_relu, x, threshold=alpha)
-
-
-@translation("Elu")
-@widening
-def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return call(ops.elu, x, alpha=alpha)
-
-
-@translation("Selu")
-@widening
-def selu(x: Value, *, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> Value:
-    return call(activations.selu, x, alpha=alpha, gamma=gamma)
-
-
-@translation("Celu")
-@widening
-def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return call(activations.celu, x, alpha=alpha)
-
-
-@translation("HardSigmoid")
-@widening
-def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return call(ops.hard_sigmoid, x, alpha=alpha, beta=beta)
-
-
-@translation("Shrink")
-@widening
-def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    return call(activations.shrink, x, threshold=lambd, bias=bias)
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Celu": lambda x, *, alpha=1.0: call(activations.celu, x, alpha=alpha),
+    "Elu": lambda x, *, alpha=1.0: call(ops.elu, x, alpha=alpha),
+    "HardSigmoid": lambda x, *, alpha=0.2, beta=0.5: call(ops.hard_sigmoid, x, alpha=alpha, beta=beta),
+    "LeakyRelu": lambda x, *, alpha=0.01: call(ops.leaky_relu, x, slope=alpha),
+    "Selu": lambda x, *, alpha=_SELU_ALPHA, gamma=_SELU_GAMMA: call(activations.selu, x, alpha=alpha, gamma=gamma),
+    "Shrink": lambda x, *, bias=0.0, lambd=0.5: call(activations.shrink, x, threshold=lambd, bias=bias),
+    "SwiGLU": lambda gate, x, *, alpha=1.0: call(activations.swiglu, gate, x, alpha=alpha),
+    "Swish": lambda x, *, alpha=1.0: call(activations.swish, x, alpha=alpha),
+    "ThresholdedRelu": lambda x, *, alpha=1.0: call(activations.thresholded_relu, x, threshold=alpha),
+}
+for _op_type, _activation in _ACTIVATIONS.items():
+    translation(_op_type)(widening(_activation))
 
 
 @translation("Gelu")
@@ -181,22 +154,10 @@ def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return call(ops.gelu, x, approximate=approximate)
 
 
-@translation("Swish")
-@widening
-def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    return call(activations.swish, x, alpha=alpha)
-
-
 @translation("GeGLU")
 @widening
 def geglu(gate: Value, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return call(ops.multiply, gelu(gate, approximate=approximate), x)
-
-
-@translation("SwiGLU")
-@widening
-def swiglu(gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
-    return call(activations.swiglu, gate, x, alpha=alpha)
 
 
 @translation("Cast")

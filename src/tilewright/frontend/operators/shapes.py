@@ -43,11 +43,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @translation("Squeeze")
 def squeeze_1(x: Value, *, axes: Sequence[int] | None = None) -> Value:
-    ones = [n for n, size in enumerate(x.shape) if size == 1]
-    dropped = ones if axes is None else some_axes(x.name, axes, x.ndim)
-    if not set(dropped) <= set(ones):
-        raise ModelImportError(f"the axes {axes} of the shape {x.shape} do not all have size 1")
-    return reshaped(x, *(size for n, size in enumerate(x.shape) if n not in dropped))
+    return call(ops.squeeze, x, axis=axes)
 
 
 @translation("Squeeze", since=13)
@@ -57,9 +53,7 @@ def squeeze(x: Value, axes: Value | None = None) -> Value:
 
 @translation("Unsqueeze")
 def unsqueeze_1(x: Value, *, axes: Sequence[int]) -> Value:
-    rank, old = x.ndim + len(axes), iter(x.shape)
-    new = some_axes(x.name, axes, rank)
-    return reshaped(x, *(1 if n in new else next(old) for n in range(rank)))
+    return call(ops.expand_dims, x, axis=axes)
 
 
 @translation("Unsqueeze", since=13)
@@ -160,7 +154,7 @@ def _pad(x: Value, pads: Sequence[int], axes: Sequence[int], fill: object, mode:
     if len(pads) != 2 * len(axes):
         raise ModelImportError(f"it needs {2 * len(axes)} pads, not {list(pads)}")
     pairs = {axis: (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
-    return call(ops.pad, x, [pairs.get(axis, 0) for axis in range(x.ndim)], fill, mode=mode)
+    return call(ops.pad, x, [pairs.get(axis, 0) for axis in range(x.ndim)], fill, mode=mode) if any(pads) else x
 
 
 @translation("Trilu")

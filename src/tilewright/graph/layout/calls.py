@@ -10,14 +10,12 @@ from typing import Any
 
 from tilewright import ops
 from tilewright.graph.layout.stored import Order, StoredValue
-from tilewright.graph.values import Node, Value, as_list, converted, values_in
+from tilewright.graph.values import Node, Op, Value, as_list, converted, values_in
 from tilewright.ir import index
 from tilewright.ir.ranges import vouched_for
 from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing
 from tilewright.ops.arguments import edge_pairs, is_integer, listed, one_axis, replaced, some_axes
-from tilewright.ops.shapes import shape_after_reshape, transposition
-
-Op = Callable[..., Any]
+from tilewright.ops.shapes import transposition
 
 _rules: dict[Op, Op] = {}
 
@@ -150,8 +148,8 @@ def _transposing(op: Op, x: StoredValue, axes: Any, name: str) -> StoredValue:
 
 
 @_rule_of(ops.reshape)
-def _reshaping(op: Op, x: StoredValue, shape: Any, name: str) -> StoredValue:
-    return x.reshaped(shape_after_reshape(name, x, shape))
+def _reshaping(op: Op, x: StoredValue, shape: Any) -> StoredValue:
+    return x.reshaped(shape)
 
 
 @_rule_of(ops.broadcast_to)

@@ -52,7 +52,7 @@ class ConfigurableNode:
 
     @property
     def _past_batch(self) -> range:
-        return range(len(self.shape) > 2, len(self.shape))
+        return range(1 if len(self.shape) > 2 else 0, len(self.shape))
 
     def order(self, wanted: object) -> Order:
         """A named or listed order, in the one spelling that equal orders share."""
@@ -61,7 +61,8 @@ class ConfigurableNode:
             channels = self.channels
             others = [n for n in self._past_batch if n not in channels]
             moved = channels + others if wanted == "channels_first" else others + channels
-            return _settled(dimensions if wanted == "defined" else [*range(self._past_batch.start), *moved], self.shape)
+            batch = range(self._past_batch.start)
+            return _settled(dimensions if wanted == "defined" else [*batch, *moved], self.shape)
         if isinstance(wanted, tuple | list) and all(type(n) is int for n in wanted) and sorted(wanted) == [*dimensions]:
             return _settled(wanted, self.shape)
         raise ScheduleError(
@@ -97,7 +98,8 @@ def resolve_layouts(dag: Dag, wanted: Wish) -> dict[int, Order]:
     nodes = configurable_nodes(dag)
     known: dict[object, ConfigurableNode] = {key: node for node in nodes for key in (node.name, node.position)}
     orders = {}
-    for key, layout in wanted.items() if isinstance(wanted, Mapping) else [(node.position, wanted) for node in nodes]:
+    by_node = wanted if isinstance(wanted, Mapping) else {node.position: wanted for node in nodes}
+    for key, layout in by_node.items():
         if key not in known:
             listed = [node.name for node in nodes[:NODES_LISTED]]
             more = f" and {len(nodes) - NODES_LISTED} more" if len(nodes) > NODES_LISTED else ""
@@ -178,8 +180,8 @@ def _pinned(dag: Dag) -> set[Operation]:
 def _sliding(op: ComputeOp) -> set[Expr]:
     """The variables that move a window: they share a subscript with one that is reduced."""
     reduced = {axis.var for axis in op.reduce_axis}
-    windows = [x for load in op.loads for x in load.args if not reduced.isdisjoint(x.vars)]
-    return {variable for x in windows for variable in x.vars} - reduced
+    windows = [subscript for load in op.loads for subscript in load.args if not reduced.isdisjoint(subscript.vars)]
+    return {variable for subscript in windows for variable in subscript.vars} - reduced
 
 
 def _lines_up(view: ComputeOp, reader: Operation) -> bool:
@@ -201,8 +203,9 @@ def _inherited(op: ComputeOp, orders: Mapping[Operation, Order], positions: Mapp
     leader = max(whole, key=lambda load: positions[load.value.op], default=None)
     if leader is None or leader.value.op not in orders:
         return None
-    depths = {x: depth for depth, n in enumerate(orders[leader.value.op]) for x in leader.args[n].vars}
-    return _settled([long[x] for x in sorted(long, key=depths.__getitem__)], op.output().shape)
+    subscripts = [leader.args[n] for n in orders[leader.value.op]]
+    depths = {variable: depth for depth, subscript in enumerate(subscripts) for variable in subscript.vars}
+    return _settled([long[variable] for variable in sorted(long, key=depths.__getitem__)], op.output().shape)
 
 
 def _settled(order: Iterable[int], shape: Sequence[int]) -> Order:
