@@ -46,7 +46,8 @@ def _binary(default: str, function: Op | Callable[[Any, Any], Any], meaning: str
 
 def _mapped(name: str) -> Unary:
     """The function of single values that `te` has under the same name."""
-    return unary(name, getattr(te, name), f"`te.{name}`")
+    function = getattr(te, name)
+    return unary(name, function, (function.__doc__ or name).rstrip("."))
 
 
 def _true_divide(a: Any, b: Any) -> Any:
