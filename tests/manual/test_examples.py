@@ -4,12 +4,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import typer
 from manual.pages import PAGES, ROOT, blocks, run
 
 from tilewright.cli.app import app
+from tilewright.devices import DEVICES
 from tilewright.records import Database
 
 OPERATOR_TUTORIAL = "docs/tutorials/operator.md"
@@ -23,6 +25,8 @@ def _readers_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     exec(blocks("docs/tutorials/model.md")[0].code, {})
+    with mock.patch.dict(DEVICES):  # CONTRIBUTING.md registers one.
+        yield
 
 
 @pytest.mark.usefixtures("_readers_folder")
@@ -67,6 +71,14 @@ def test_what_cannot_run_is_well_formed(page):
             for line in block.code.splitlines():
                 if line.startswith("tilewright "):
                     parse_command(shlex.split(line, comments=True)[1:])
+
+
+def test_quoted_source_is_current():
+    quotes = [block for page in PAGES for block in blocks(page) if block.why_not_run.startswith("quoted from ")]
+    assert quotes
+    for block in quotes:
+        source = (ROOT / "src/tilewright" / block.why_not_run.removeprefix("quoted from ")).read_text(encoding="utf-8")
+        assert " ".join(block.code.split()) in " ".join(source.split())
 
 
 def test_no_block_escapes_by_its_language():
