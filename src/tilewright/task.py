@@ -18,6 +18,8 @@ VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A `Dag` with fixed sizes, for one target. It is what a schedule is tuned for, and what records belong to."""
+
     dag: Dag
     target: Target
     constants: frozenset[int] = frozenset()  # Positions in `dag.arguments`.

@@ -7,39 +7,57 @@ import re
 import pytest
 from manual.pages import ROOT
 from sphinx.cmd.build import build_main
+from sphinx.pycode import ModuleAnalyzer
 
 import tilewright as tw
 from tilewright import ops, te
 
 API = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/api/*.md"))
-ENTRY = re.compile(r"^\.\. auto(?:function|class|exception):: (\S+)(?:\n +:members: (.+))?", re.MULTILINE)
+ENTRY = re.compile(r"^\.\. auto(function|class|exception|method|property):: ([\w.]+).*(?:\n +:members: (.+))?", re.M)
 
 
-def public_objects():
-    """Everything that the API reference shows, by its full name."""
+def resolve(name):
+    """The last part is an attribute, also where a module has the same name, as `tilewright.lower` does."""
+    module, _, attribute = name.rpartition(".")
+    return pkgutil.resolve_name(f"{module}:{attribute}")
+
+
+def description(value):
+    """Its docstring. A dataclass with none gets its signature as one."""
+    text = value.__doc__ or ""
+    return "" if inspect.isclass(value) and text.startswith(f"{value.__name__}(") else text
+
+
+def member_description(owner, name):
+    """A field is described by a `#:` comment."""
+    comments = ModuleAnalyzer.for_module(owner.__module__).find_attr_docs()
+    member = inspect.getattr_static(owner, name, None)
+    is_field = not hasattr(member, "__get__")
+    return comments.get((owner.__name__, name)) if is_field else description(member)
+
+
+def descriptions():
+    """Of everything that the API reference shows, by its full name."""
     found = {}
-    for name, members in ENTRY.findall(API):
-        module, _, attribute = name.rpartition(".")
-        found[name] = getattr(pkgutil.resolve_name(f"{module}:"), attribute)
+    for kind, name, members in ENTRY.findall(API):
+        if kind in ("method", "property"):
+            name, _, members = name.rpartition(".")
+        found[name] = description(resolve(name))
         for member in re.findall(r"\w+", members):
-            found[f"{name}.{member}"] = inspect.getattr_static(found[name], member)
+            found[f"{name}.{member}"] = member_description(resolve(name), member)
     left_out = re.findall(r"\w+", re.search(r":exclude-members: (.+)", API)[1])
     for module in (te, ops):
-        found |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__ if name not in left_out}
+        for name in set(module.__all__).difference(left_out):
+            found[f"{module.__name__}.{name}"] = description(getattr(module, name))
     return found
 
 
-def has_docstring(name, value):
-    """A dataclass with none gets its signature as one."""
-    return bool(value.__doc__) and not value.__doc__.startswith(f"{name.rpartition('.')[2]}(")
-
-
 def test_every_public_name_has_a_docstring():
-    assert [name for name, value in public_objects().items() if not has_docstring(name, value)] == []
+    assert [name for name, text in descriptions().items() if not text] == []
 
 
 def test_the_reference_has_every_name_of_the_package():
-    assert {f"tilewright.{name}" for name in tw.__all__} - set(public_objects()) == {"tilewright.te", "tilewright.ops"}
+    assert {f"tilewright.{name}" for name in tw.__all__} - set(descriptions()) == {"tilewright.te", "tilewright.ops"}
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:myst_parser")

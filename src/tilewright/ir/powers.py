@@ -13,6 +13,7 @@ _MULTIPLIED = (1, 2, 3, 4)  # Exponents for which multiplying is far quicker tha
 
 
 def power(base: Any, exponent: Any) -> Expr:
+    """`base` to the power `exponent`, as `**` gives it. Powers of integers are exact."""
     values = arith.operands(base, exponent)
     if (dtype := promotion.rules().common_type(values)).is_float:
         return _of_floats(values[0], values[1], dtype)
