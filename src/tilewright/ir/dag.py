@@ -129,6 +129,7 @@ def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:
 
 
 def operation_flops(op: ComputeOp) -> int:
+    """The arithmetic on data that one operation does, as its formula spells it."""
     values = [*op.body, *(op.reducer.combined if op.reducer else ())]
     nodes = postorder(values, lambda node: node.dtype != dt.INDEX and node.op is not Op.LOAD)
     per_point = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, dt.BOOL) for node in nodes)

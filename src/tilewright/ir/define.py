@@ -60,6 +60,8 @@ def parse_shape(shape: Any, name: str) -> Shape:
 
 
 def _parse_size(entry: Any, name: str) -> Any:
+    if type(entry) is int and 0 <= entry <= MAX_ELEMENTS:
+        return entry
     if isinstance(entry, float | np.floating) and float(entry).is_integer():
         entry = int(entry)
     size = arith.as_expr(entry) if arith.is_scalar(entry) else None
@@ -163,6 +165,7 @@ def broadcast_shape(shapes: Sequence[Shape], name: str) -> Shape:
 
 
 def broadcast_read(tensor: Tensor, subscripts: Sequence[Expr]) -> Expr:
+    """The element of `tensor` at these subscripts of a shape to which it broadcasts."""
     trailing = zip(subscripts[len(subscripts) - tensor.ndim :], tensor.shape, strict=True)
     return tensor(*(ZERO if isinstance(size, int) and size == 1 else subscript for subscript, size in trailing))
 

@@ -25,6 +25,8 @@ from tilewright.ir.truth import NotAPythonValue, Symbols
 
 
 class Op(enum.IntEnum):
+    """What a node of an expression does."""
+
     CONST = enum.auto()  # value: the number
     VAR = enum.auto()  # value: the name, a label only
     LOAD = enum.auto()  # value: a Tensor; args: one subscript for each dimension

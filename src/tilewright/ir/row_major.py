@@ -9,6 +9,7 @@ from tilewright.ir.expr import Expr
 
 
 def ravel(subscripts: Sequence[Any], shape: Sequence[Any]) -> Expr:
+    """The row-major position of the element at these subscripts."""
     position: Any = index.as_index(0)
     for subscript, size in zip(subscripts, shape, strict=True):
         position = position * size + subscript
@@ -16,6 +17,7 @@ def ravel(subscripts: Sequence[Any], shape: Sequence[Any]) -> Expr:
 
 
 def unravel(position: Expr, shape: Sequence[Any]) -> list[Expr]:
+    """The subscripts of the element at a row-major position."""
     subscripts = []
     for axis, size in enumerate(shape):
         steps = position // math.prod(shape[axis + 1 :])

@@ -18,6 +18,8 @@ class SplitRelation:
 
 @dataclass(frozen=True, eq=False)
 class FuseRelation:
+    """The loop `fused` runs through all of `parts`."""
+
     parts: tuple[Axis, ...]  # Outermost first. With none, the fused loop runs once.
     fused: Axis
 
