@@ -1,7 +1,7 @@
 import pytest
+from tilewright.legacy.autotvm.task.space import ConfigSpace, FallbackConfigEntity
 
 from tilewright.legacy import autotvm, te
-from tilewright.legacy.autotvm.task.space import ConfigSpace, FallbackConfigEntity
 
 
 def values(define, *arguments, **named):

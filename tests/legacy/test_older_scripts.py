@@ -11,6 +11,7 @@ import pytest
 import tilewright as tw
 import tilewright.legacy as tvm
 from tilewright.legacy import auto_scheduler, autotvm, te, topi
+from tilewright.legacy.auto_scheduler import _ffi_api
 from tilewright.legacy.contrib import nvcc
 
 SCRIPT = """
@@ -74,6 +75,10 @@ def test_a_projects_own_topi_comes_first():
         ("topi.testing.dense", "dense", topi.testing.dense),
         ("topi.x86.dense", "dense_nopack", topi.nn.dense),
         ("topi.broadcast", "add", topi.add),
+        ("topi.tag", "is_injective", topi.tag.is_injective),
+        ("topi.generic.nn", "schedule_reduce", topi.generic.schedule_reduce),
+        ("contrib.cc", "create_shared", tvm.contrib.cc.create_shared),
+        ("auto_scheduler._ffi_api", "SearchPolicyUtilsGetConsumers", _ffi_api.SearchPolicyUtilsGetConsumers),
     ],
 )
 def test_a_name_can_be_imported_from_the_module_that_tvm_had_it_in(module, name, ours):

@@ -12,7 +12,7 @@ from types import ModuleType
 
 from tilewright.adapter import Role, protect
 from tilewright.errors import CallError
-from tilewright.legacy.modules import GATHERED, MOVED
+from tilewright.legacy.modules import ELSEWHERE
 from tilewright.legacy.unsupported import LeftOut, advice_for, find_left_out
 
 _PACKAGE = "tilewright.legacy"
@@ -28,7 +28,7 @@ class _Aliases(MetaPathFinder, Loader):
         name = module.__name__  # Before TVM 0.7, topi was a package beside tvm.
         sys.modules[name] = _served(name.removeprefix("tvm").lstrip("."))
         if name == "topi":
-            sys.modules.update({name: module for name, module in _gathered().items() if name.startswith("topi.")})
+            sys.modules.update({each: _served(each) for each in ELSEWHERE if each.startswith("topi.")})
 
 
 def _has_another_topi() -> bool:
@@ -39,14 +39,10 @@ def _has_another_topi() -> bool:
     return found is not None and found.origin is not None
 
 
-def _gathered() -> dict[str, ModuleType]:
-    return {f"{parent}.{name}": _served(parent) for parent, names in GATHERED.items() for name in names.split()}
-
-
 def _served(name: str) -> ModuleType:
     if advice_for(name):
         return LeftOut(name)
-    ours = f"{_PACKAGE}.{MOVED.get(name, name)}".rstrip(".")
+    ours = f"{_PACKAGE}.{ELSEWHERE.get(name, name)}".rstrip(".")
     try:
         return importlib.import_module(ours)
     except ModuleNotFoundError as error:
@@ -60,8 +56,8 @@ def complete_modules() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{_PACKAGE}."):
             vars(module).setdefault("__getattr__", functools.partial(find_left_out, name))
-    sys.modules.update({f"{_PACKAGE}.{name}": _served(name) for name in MOVED})
-    for name, module in ({name: _served(name) for name in MOVED} | _gathered()).items():
+    for name in ELSEWHERE:
+        module = sys.modules[f"{_PACKAGE}.{name}"] = _served(name)
         parent, _, last = name.rpartition(".")
         vars(_served(parent)).setdefault("__path__", [])  # Only a package can be imported from.
         vars(_served(parent)).setdefault(last, module)
@@ -77,7 +73,7 @@ def install() -> None:
     if not any(isinstance(finder, _Aliases) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Aliases())
     # Many have the name of a function in their parent, which loading them on demand would overwrite.
-    sys.modules.update({f"tvm.{name}": module for name, module in _gathered().items()})
+    sys.modules.update({f"tvm.{name}": _served(name) for name in ELSEWHERE})
 
 
 def run_script(script: Path, arguments: Sequence[str] = (), name: str = "__main__") -> None:

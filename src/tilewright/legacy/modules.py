@@ -1,7 +1,7 @@
 """Where the contents of TVM's modules are in this package, for those that have no module of the same name."""
 
 #: Each is one of ours under another name.
-MOVED = {
+_MOVED = {
     "nd": "runtime.ndarray",
     "driver.build_module": "driver",
     "testing.utils": "testing",
@@ -13,7 +13,11 @@ MOVED = {
     "topi.nn.utils": "topi.windows",
     "topi.sparse": "topi.testing",
     "topi.sparse.utils": "topi.testing",
+    "topi.tag": "topi.utils",
+    "contrib.cc": "runtime.module",
+    "contrib.pickle_memoize": "testing",
     "contrib.util": "contrib.utils",
+    "auto_scheduler._ffi_api": "auto_scheduler.custom_rules",
     "autotvm.task.dispatcher": "autotvm.task",
     "autotvm.task.space": "autotvm.space",
     "autotvm.task.task": "autotvm.templates",
@@ -29,7 +33,7 @@ MOVED = {
 _SCHEDULES = "batch_matmul conv2d dense depthwise_conv2d injective nn pooling reduction softmax"
 
 #: Modules of ours that gather several of TVM's, with the names that those had inside it.
-GATHERED = {
+_GATHERED = {
     "auto_scheduler.cost_model": "cost_model xgb_model",
     "autotvm.measure": "measure measure_methods",
     "autotvm.tuner": "droplet_tuner ga_tuner gridsearch_tuner index_based_tuner tuner xgboost_tuner",
@@ -47,3 +51,5 @@ GATHERED = {
         "depthwise_conv2d_python dilate_python poolnd_python resize_python softmax_python"
     ),
 }
+
+ELSEWHERE = _MOVED | {f"{ours}.{name}": ours for ours, names in _GATHERED.items() for name in names.split()}

@@ -1,5 +1,6 @@
 """`tvm.testing`. The marks need pytest, which is loaded only when one is used."""
 
+import inspect
 import sys
 from typing import Any
 
@@ -19,6 +20,11 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 
 def install_request_hook(depth: int) -> None:
     """Nothing to do: it redirected the downloads of TVM's tutorials while their pages were built."""
+
+
+def memoize(key: str, save_at_exit: bool = False) -> Any:
+    """TVM's tests kept their reference data in pickles. Reading one can run code, so here it is computed each time."""
+    return lambda function: function
 
 
 def device_enabled(target: Any) -> bool:
@@ -50,8 +56,6 @@ def requires_gpu(function: Any) -> Any:
 
 def parametrize_targets(*targets: Any) -> Any:
     """Gives a test's `target`, and its `dev` if it has one. It decorates bare, or with the targets to try."""
-    import inspect
-
     import pytest
 
     if len(targets) == 1 and callable(targets[0]):

@@ -1,4 +1,4 @@
-"""Ansor's custom sketch rules, as one native rule."""
+"""Ansor's custom sketch rules, as one native rule, and the two functions of TVM's `_ffi_api` that such rules call."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tilewright.adapter import Choices, with_whole_arguments
-from tilewright.legacy.auto_scheduler._ffi_api import readers_of
-from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
+from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.auto_scheduler.steps import AnsorStep, Replay
+from tilewright.legacy.containers import box
 from tilewright.te import ComputeOp, Schedule, Stage
 
 _LONGEST_LENGTH = 64
@@ -57,17 +57,17 @@ def _sketch(policy: Any, rules: Sequence[PreloadCustomSketchRule], choices: Choi
         if outcomes and (outcome := outcomes[choices.pick(decision, range(len(outcomes)))]):
             state, number, applied = StateObject(outcome[0].transform_steps, dag), int(outcome[1]), True
         else:
-            state, number = _inlined_if_plain(State(state, dag), number), number - 1
+            state, number = StateObject(_inlined_if_plain(dag.replay(state), number), dag), number - 1
     steps = [_filled(step, position, choices) for position, step in enumerate(state.transform_steps)]
     return dag.replay(StateObject(tuple(steps))) if applied else None
 
 
-def _inlined_if_plain(state: State, number: int) -> StateObject:
-    """Rules count on Ansor having inlined the elementwise stages after theirs."""
-    op, touched = state[number].op, any(step[1] == number for step in state.transform_steps)
-    if isinstance(op, ComputeOp) and not op.reducer and not touched and readers_of(state.state_object, number):
-        state.compute_inline(number)
-    return state.state_object
+def _inlined_if_plain(replay: Replay, number: int) -> tuple[AnsorStep, ...]:
+    """The steps, with the stage inlined if it is elementwise: rules count on that for the stages after theirs."""
+    op, touched = replay.stage(number).op, any(step[1] == number for step in replay.steps)
+    if isinstance(op, ComputeOp) and not op.reducer and not touched and _readers(replay.stages, number):
+        replay.apply(("CI", number))
+    return tuple(replay.steps)
 
 
 def _filled(step: AnsorStep, position: int, choices: Choices) -> AnsorStep:
@@ -92,3 +92,41 @@ def _annotate(stage: Stage, choices: Choices) -> None:
         stage.parallel(first)
     if limit := choices.pick(f"{stage.number}.rule.unroll", (0, 16, 64, 512)):
         stage.pragma(first, "auto_unroll_max_step", limit)
+
+
+class _Map(dict[Any, Any]):
+    def items(self) -> Any:
+        return list(super().items())
+
+
+def _readers(stages: Sequence[Stage], number: int) -> list[int]:
+    """The stages that read one, seen through those that are inlined."""
+    sources, readers = {stages[number].origin_op}, []
+    for position, stage in enumerate(stages):
+        if any(tensor.op in sources for tensor in stage.inputs):
+            if stage.inlined:
+                sources.add(stage.origin_op)
+            else:
+                readers.append(position)
+    return readers
+
+
+def SearchPolicyUtilsGetConsumers(task: Any, state: StateObject, stage_id: int) -> _Map:
+    readers = _readers(task.compute_dag.replay(state).stages, int(stage_id))
+    return _Map((box(reader), box(reader)) for reader in readers)
+
+
+def SearchPolicyUtilsIsElementwiseMatch(task: Any, state: StateObject, stage_id: int, target_stage_id: int) -> bool:
+    """Whether a chain of sole readers, each reading the element at its own index, leads from one stage to the other."""
+    stages = task.compute_dag.replay(state).stages
+    stage, goal = stages[int(stage_id)], stages[int(target_stage_id)]
+    while stage is not goal:
+        readers = [other for other in stages if stage.tensor in other.inputs]
+        op = readers[0].op if len(readers) == 1 else None
+        if not isinstance(op, ComputeOp) or op.output().shape != stage.tensor.shape:
+            return False
+        reads = [load for load in op.loads if readers[0].redirects.get(load.value, load.value) is stage.tensor]
+        if not all(at is axis.var for load in reads for at, axis in zip(load.args, op.axis, strict=True)):
+            return False
+        stage = readers[0]
+    return True

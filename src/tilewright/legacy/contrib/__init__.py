@@ -1,4 +1,4 @@
 """`tvm.contrib`."""
 
 # ruff: noqa: F401
-from tilewright.legacy.contrib import cc, nvcc, pickle_memoize, tedd, utils
+from tilewright.legacy.contrib import nvcc, tedd, utils

@@ -9,6 +9,7 @@ import io
 import json
 import math
 import re
+import shutil
 import statistics
 import tarfile
 import tempfile
@@ -17,9 +18,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from tilewright import adapter
-from tilewright.adapter import Role, check_output, protect, write_file
+from tilewright.adapter import Role, check_output, link_library, protect, write_file
 from tilewright.errors import CallError, StorageError
-from tilewright.legacy.contrib import cc
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.logs import FileName
 from tilewright.legacy.runtime.ndarray import NDArray, device
@@ -151,7 +151,18 @@ class Module:
             return
         with tempfile.TemporaryDirectory() as folder:
             self.save(object_file := Path(folder, "lib0.o"))
-            (fcompile or cc.create_shared)(str(file_name), [str(object_file), *(addons or ())], **options)
+            (fcompile or create_shared)(str(file_name), [str(object_file), *(addons or ())], **options)
+
+
+def create_shared(
+    output: str, objects: str | Sequence[str], options: Sequence[str] | None = None, cc: str | None = None
+) -> None:
+    """Link a library with the system's C compiler."""
+    listed = [objects] if isinstance(objects, str) else objects
+    if shutil.which(compiler := cc or "cc") is None:
+        raise StorageError(f"cannot run {compiler}, as it is not on the path; a .tar or a .o needs no compiler")
+    check_output(output, Role.MODULE, listed)
+    link_library(output, [compiler, "-shared", "-fPIC", *map(str, listed), *(options or ())], Role.MODULE)
 
 
 def load_module(path: FileName, fmt: str = "") -> Module | None:

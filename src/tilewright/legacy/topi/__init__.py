@@ -3,7 +3,7 @@
 # fmt: off
 # isort: off
 # ruff: noqa: F401
-from tilewright.legacy.topi import cuda, generic, image, nn, tag, testing, utils, x86
+from tilewright.legacy.topi import cuda, generic, image, nn, testing, utils, x86
 from tilewright.legacy.topi.pointwise import (
     abs, add, cast, ceil, clip, cos, divide, elemwise_sum, equal, erf, exp, floor, floor_divide, floor_mod, full,
     full_like, greater, greater_equal, identity, left_shift, less, less_equal, log, logical_and, logical_not,

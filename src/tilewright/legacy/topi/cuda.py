@@ -1,7 +1,7 @@
 """`tvm.topi.cuda`. Its AutoTVM tasks have no knobs: `tilewright.tune` searches a larger space than they had."""
 
+from tilewright.legacy.topi.generic import default_schedule, every_schedule_is, register_task
 from tilewright.legacy.topi.nn import convolution, layers
-from tilewright.legacy.topi.schedules import default_schedule, every_schedule_is, register_task
 
 conv2d_nchw = register_task("conv2d_nchw.cuda", convolution.target_conv2d_nchw, "cuda")
 depthwise_conv2d_nchw = register_task("depthwise_conv2d_nchw.cuda", convolution.depthwise_conv2d_nchw, "cuda")

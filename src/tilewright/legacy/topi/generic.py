@@ -1,7 +1,53 @@
-"""`tvm.topi.generic`."""
+"""`tvm.topi.generic`, whose schedules are the plain loops. Those of `x86` and `cuda` are the `default_schedule`."""
 
-from tilewright.legacy.te.schedule import create_schedule
-from tilewright.legacy.topi.schedules import every_schedule_is, inlined
+from collections.abc import Callable
+from typing import Any
+
+from tilewright import Dag, te
+from tilewright.adapter import Workload
+from tilewright.legacy.autotvm.templates import register_topi_compute, register_topi_schedule
+from tilewright.legacy.target import Target
+from tilewright.legacy.te.schedule import AutoInlineInjective, Schedule, create_schedule
+
+
+def inlined(outs: Any) -> Schedule:
+    AutoInlineInjective(schedule := create_schedule(outs))
+    return schedule
+
+
+def default_schedule(kind: str, outs: Any) -> Schedule:
+    schedule = create_schedule(outs)
+    ops = [stage.op for stage in schedule.stages]
+    states = {state.op for op in ops if isinstance(op, te.ScanOp) for state in op.state}
+    inputs = [op for op in ops if isinstance(op, te.PlaceholderOp) and op not in states]
+    dag = Dag(tensor for op in (*inputs, *schedule.outputs) for tensor in op.outputs)
+    if dag.sizes:  # The default schedule is worked out from sizes.
+        return inlined(outs)
+    current = Target.current()
+    target = current if current and Target(kind).keys[-1] in current.keys else Target(kind)
+    (default,) = Workload(dag).defaults(target.to_native())
+    for step in default.steps:
+        schedule.apply(step)
+    return schedule
+
+
+def every_schedule_is(schedule: Callable[[Any], Schedule]) -> Callable[[str], Any]:
+    """A module-level `__getattr__` that serves schedule_dense, schedule_softmax and the rest."""
+
+    def find(name: str) -> Any:
+        if not name.startswith("schedule_"):
+            raise AttributeError(f"this part of topi has schedules but no {name!r}; use the operators in topi.nn")
+        return lambda outs, layout=None: schedule(outs)  # Those for pooling are told the layout.
+
+    return find
+
+
+def register_task(name: str, operator: Callable[..., Any], kind: str) -> Callable[..., Any]:
+    """Make `operator` known to `autotvm.task.create`, and return it."""
+    register_topi_compute(name, lambda cfg, *args: operator(*args))
+    register_topi_schedule(name, lambda cfg, outs: default_schedule(kind, outs))
+    return operator
+
 
 schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = inlined
 __getattr__ = every_schedule_is(create_schedule)

@@ -1,4 +1,4 @@
-"""Helpers that hand-written schedules use."""
+"""Helpers that hand-written schedules use, and the tags by which they tell kinds of stage apart."""
 
 import math
 import operator
@@ -7,10 +7,19 @@ from typing import Any
 
 from tilewright.adapter import Expr, Operation
 from tilewright.legacy.error import ArgumentError
-from tilewright.legacy.topi import tag
 from tilewright.te import ComputeOp, Schedule
 
 prod = math.prod
+ELEMWISE, BROADCAST, INJECTIVE = "elemwise", "broadcast", "injective"
+COMM_REDUCE, COMM_REDUCE_IDX = "comm_reduce", "comm_reduce_idx"
+
+
+def is_broadcast(tag: str) -> bool:
+    return tag.startswith((ELEMWISE, BROADCAST))
+
+
+def is_injective(tag: str) -> bool:
+    return tag.startswith((ELEMWISE, BROADCAST, INJECTIVE))
 
 
 def get_const_int(expr: Any) -> int:
@@ -39,7 +48,7 @@ def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Operat
         elif op not in seen:
             seen.add(op)
             pending.append((op, True))
-            if tag.is_injective(op.tag):
+            if is_injective(op.tag):
                 if op not in s.outputs:
                     s[op].compute_inline()
                 pending += [(t.op, False) for t in reversed(op.input_tensors) if isinstance(t.op, ComputeOp)]
