@@ -2,7 +2,8 @@
 
 from tilewright.schedule.schedule import Schedule, create_schedule
 from tilewright.schedule.stage import Stage, ThreadAxis, thread_axis
-from tilewright.schedule.steps import Step, steps_from_json, steps_to_json
+from tilewright.schedule.state import Step
+from tilewright.schedule.step_json import steps_from_json, steps_to_json
 
 __all__ = [
     "Schedule",

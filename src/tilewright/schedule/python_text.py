@@ -1,5 +1,6 @@
 """A schedule as the Python source that rebuilds it."""
 
+import json
 import keyword
 import re
 import textwrap
@@ -8,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from tilewright.ir import Axis, Dag, Tensor
 from tilewright.ir.order import UniqueNames
 from tilewright.schedule import steps
-from tilewright.schedule.applying import apply_step
 from tilewright.schedule.state import THREAD_TAGS, ScheduleState, StageState
 
 _LONGEST_NAME = 48
@@ -33,7 +33,7 @@ def variant_statements(arguments: Sequence[Tensor]) -> list[str]:
 
 def schedule_statements(schedule: ScheduleState[StageState]) -> list[str]:
     """Statements that apply the steps to a fresh schedule `s`. They find stages by position, never by name."""
-    writer = _Writer(ScheduleState(schedule.outputs, StageState))
+    writer = _Writer(ScheduleState(schedule.outputs))
     for step in schedule.steps:
         writer.write(step)
     return [*writer.lookups, *writer.lines]
@@ -79,17 +79,14 @@ class _Writer:
 
     def write(self, step: steps.Step) -> None:
         stage = self._schedule.numbered(step.stage)
-        call = self._call(stage, step)
-        made = apply_step(self._schedule, step)
-        if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Separate | steps.Winograd | steps.SkipZeros):
+        call, op, count = self._call(stage, step), stage.op, len(self._schedule.stages)
+        made = self._schedule.apply(step)
+        if stage.op is not op:
             self._loops.pop(stage, None)
-        if isinstance(step, steps.CacheWrite | steps.Rfactor | steps.Separate):
-            call += "[0]" if not isinstance(step, steps.CacheWrite) and len(made) > 1 else ""
-            made = made[0]
-        if isinstance(made, Tensor) or isinstance(step, steps.Winograd):
-            added = [self._schedule[tensor] for tensor in (made if isinstance(made, tuple) else [made])]
+        if added := [self._schedule.numbered(number) for number in range(count, len(self._schedule.stages))]:
             self._variables.update({each: self._fresh(each.name) for each in added})
-            call = f"{', '.join(self._variables[each] for each in added)} = {call}"
+            first = "[0]" if isinstance(step, steps.Rfactor | steps.Separate) and len(made) > 1 else ""
+            call = f"{', '.join(self._variables[each] for each in added)} = {call}{first}"
         elif made is not None:
             call = f"{', '.join(self._name_loops(stage, made if isinstance(made, tuple) else [made]))} = {call}"
         self.lines.append(call)
@@ -134,11 +131,9 @@ class _Writer:
                 target = self._schedule.numbered(step.target)
                 return f"compute_at(s[{self._tensor(target)}], {self._leaves(target)[step.loop]})"
             case steps.StorageAlign():
-                return (
-                    f"storage_align(s[{self._tensor(stage)}].op.axis[{step.dimension}], {step.factor}, {step.offset})"
-                )
-            case steps.Interleave():
-                return f"interleave({step.vectors})"
-            case steps.SetScope():
-                return f'set_scope("{step.scope}")'
-        return re.sub(r"(?<=.)(?=[A-Z])", "_", type(step).__name__).lower() + "()"
+                axis = f"s[{self._tensor(stage)}].op.axis[{step.dimension}]"
+                return f"storage_align({axis}, {step.factor}, {step.offset})"
+        # Any other step is the method of its name, given its fields.
+        method = re.sub(r"(?<=.)(?=[A-Z])", "_", type(step).__name__).lower()
+        _, *values = vars(step).values()
+        return f"{method}({', '.join(map(json.dumps, values))})"

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from tilewright import display
 from tilewright.errors import ScheduleError
 from tilewright.ir import Axis, ComputeOp, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.schedule import python_text, steps
-from tilewright.schedule.applying import apply_step
 from tilewright.schedule.outline import outline
 from tilewright.schedule.stage import Stage
-from tilewright.schedule.state import ScheduleState
-from tilewright.schedule.steps import Step
+from tilewright.schedule.state import ScheduleState, Step
 
 Scheduled = Tensor | Operation | Stage
 
@@ -35,7 +32,7 @@ class Schedule(ScheduleState[Stage]):
         computed = [op for op in ops if isinstance(op, ComputeOp | ScanOp | UpdateOp)]
         if not computed:
             raise ScheduleError(f"a schedule needs a computed tensor or its op, not {outputs!r}")
-        super().__init__(list(dict.fromkeys(computed)), partial(self.stage_class, self))
+        super().__init__(list(dict.fromkeys(computed)))
 
     @classmethod
     def replay(cls, outputs: Tensor | Operation | Iterable[Any], recorded: Iterable[Step]) -> Schedule:
@@ -44,10 +41,6 @@ class Schedule(ScheduleState[Stage]):
         for step in recorded:
             schedule.apply(step)
         return schedule
-
-    def apply(self, step: Step) -> Any:
-        """Carry out a step and return what it made. A refused step changes nothing."""
-        return apply_step(self, step)
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Scheduled | Sequence[Scheduled]) -> Tensor:
         """A copy of `tensor` that `readers` read instead. Reorder and `pack` it to change the layout."""

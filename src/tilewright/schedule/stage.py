@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.ir import Axis, ComputeOp, Operation, Tensor
-from tilewright.schedule import loop_steps, steps
-from tilewright.schedule.applying import apply_step
-from tilewright.schedule.state import ScheduleState, StageState
+from tilewright.ir import Axis, ComputeOp, Tensor
+from tilewright.schedule import steps
+from tilewright.schedule.state import StageState, Step
 
 
 @dataclass(frozen=True)
@@ -27,21 +25,9 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> ThreadAxis:
 class Stage(StageState):
     """The loops that compute one tensor. `leaf_iter_vars` lists them as they now stand, outermost first."""
 
-    def __init__(self, schedule: ScheduleState[Stage], name: str, op: Operation) -> None:
-        super().__init__(name, op)
-        self._schedule = schedule
-
-    def _apply(self, step: steps.Step) -> Any:
-        return apply_step(self._schedule, step)
-
-    def position_of(self, loop: Any, action: str) -> int:
-        for position, leaf in enumerate(self.leaf_iter_vars):
-            if leaf is loop:
-                return position
-        if not isinstance(loop, Axis):
-            raise self.refuse(action, f"expected one of its loops, not {loop!r}; {self.describe_loops()}")
-        cause = "it was split or fused" if loop in self.origins else "it is not a loop of this stage"
-        raise self.refuse(f"{action} {loop.name!r}", f"{cause}; {self.describe_loops()}")
+    def _apply(self, step: Step) -> Any:
+        """A stage without a number is no part of its schedule, so nothing records its steps."""
+        return self.schedule.apply(step) if self.number >= 0 else step.apply(self)
 
     def whole_number(self, value: Any, action: str) -> int:
         try:
@@ -51,26 +37,21 @@ class Stage(StageState):
 
     def split(self, parent: Axis, factor: int | None = None, nparts: int | None = None) -> tuple[Axis, Axis]:
         """Replace a loop by an outer and an inner one. The length need not divide the extent."""
-        outer, inner = self._apply(self._split_step(parent, factor, nparts))
-        return outer, inner
-
-    def _split_step(self, parent: Axis, factor: int | None, nparts: int | None = None) -> steps.Split:
         if (factor is None) == (nparts is None):
             raise self.refuse("split", "give exactly one of factor and nparts")
         length = self.whole_number(factor if nparts is None else nparts, "split")
-        return steps.Split(self.number, self.position_of(parent, "split"), length, nparts is not None)
+        step = steps.Split(self.number, self.position_of(parent, "split"), length, nparts is not None)
+        outer, inner = self._apply(step)
+        return outer, inner
 
     def tile(self, x_parent: Axis, y_parent: Axis, x_factor: int, y_factor: int) -> tuple[Axis, Axis, Axis, Axis]:
         """Split two loops, and order them (x.outer, y.outer, x.inner, y.inner)."""
         if self.position_of(x_parent, "tile") == self.position_of(y_parent, "tile"):
             raise self.refuse("tile", "it takes two different loops")
-        rehearsal = self.detached_copy()  # It takes three steps, and a refusal of any must leave none applied.
-        x_outer, x_inner = loop_steps.split(rehearsal, rehearsal._split_step(x_parent, x_factor))
-        y_outer, y_inner = loop_steps.split(rehearsal, rehearsal._split_step(y_parent, y_factor))
-        loop_steps.reorder(rehearsal, rehearsal._reorder_step([x_outer, y_outer, x_inner, y_inner]))
-        x_outer, x_inner = self.split(x_parent, x_factor)
-        y_outer, y_inner = self.split(y_parent, y_factor)
-        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        for stage in (self.detached_copy(), self):  # A rehearsal, so that a refusal of any step leaves none applied.
+            x_outer, x_inner = stage.split(x_parent, x_factor)
+            y_outer, y_inner = stage.split(y_parent, y_factor)
+            stage.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
     def fuse(self, *loops: Axis) -> Axis:
@@ -88,16 +69,12 @@ class Stage(StageState):
 
     def reorder(self, *loops: Axis) -> None:
         """Put these loops in this order, in the places that they hold between them."""
-        step = self._reorder_step(loops)
-        if list(step.order) != sorted(step.order):
-            self._apply(step)
-
-    def _reorder_step(self, loops: Sequence[Axis]) -> steps.Reorder:
         positions = [self.position_of(loop, "reorder") for loop in loops]
         if len(set(positions)) < len(positions):
             raise self.refuse("reorder", "a loop is listed twice")
-        moved = dict(zip(sorted(positions), positions, strict=True))
-        return steps.Reorder(self.number, tuple(moved.get(n, n) for n in range(len(self.leaf_iter_vars))))
+        if positions != sorted(positions):
+            moved = dict(zip(sorted(positions), positions, strict=True))
+            self._apply(steps.Reorder(self.number, tuple(moved.get(n, n) for n in range(len(self.leaf_iter_vars)))))
 
     def _mark(self, loop: Axis, kind: str) -> None:
         self._apply(steps.Mark(self.number, self.position_of(loop, kind), kind))
@@ -137,11 +114,11 @@ class Stage(StageState):
     def prefetch(self, tensor: Tensor, var: Axis, offset: int) -> None:
         """Ask the CPU for the elements of `tensor` that will be read `offset` iterations of `var` later."""
         position, distance = self.position_of(var, "prefetch at"), self.whole_number(offset, "prefetch")
-        self._apply(steps.Prefetch(self.number, position, self._schedule[tensor].number, distance))
+        self._apply(steps.Prefetch(self.number, position, self.schedule[tensor].number, distance))
 
     def compute_at(self, parent: Stage, scope: Axis) -> None:
         """Run inside a loop of a consumer, computing just what one iteration of it reads."""
-        target = self._schedule[parent]
+        target = self.schedule[parent]
         self._apply(steps.ComputeAt(self.number, target.number, target.position_of(scope, "compute at")))
 
     def compute_inline(self) -> None:

@@ -1,20 +1,36 @@
-"""What the steps so far have made of each operation, and of the whole list of them."""
+"""What a step is, and what the steps so far have made of each operation and of the whole list of them."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import TRUE, Axis, ComputeOp, Operation, ScanOp, Tensor
+from tilewright.ir import TRUE, Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.schedule.relations import Relation
-from tilewright.schedule.steps import Step
 
 THREAD_TAGS = (*(f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"), "vthread")
 SCOPES = ("global", "local", "shared")
+
+
+@dataclass_transform(frozen_default=True)
+@dataclass(frozen=True)
+class Step:
+    """One change to a schedule, as data. Each subclass is a frozen dataclass too."""
+
+    stage: int  # The DAG's operations are numbered in order, and then added stages as they are made.
+
+    takes_placeholders = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+    def apply(self, stage: StageState) -> Any:
+        """Check everything, and only then change `stage`. Returns the loops or tensors that this made."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +50,8 @@ class Lookahead(NamedTuple):
 
 
 class StageState:
-    def __init__(self, name: str, op: Operation) -> None:
+    def __init__(self, schedule: ScheduleState[StageState], name: str, op: Operation) -> None:
+        self.schedule = schedule
         self.number = -1  # Steps name the stage by this, once its schedule has given it one.
         self.name = name  # Unique in the schedule.
         self.origin_op = op  # Readers know the stage by this operation's outputs, whatever `op` becomes.
@@ -74,7 +91,7 @@ class StageState:
         """A stage on which loop steps can be tried out, leaving this one and those attached to it as they are."""
         twin = copy.copy(self)
         vars(twin).update({name: held.copy() for name, held in vars(self).items() if isinstance(held, list | dict)})
-        twin.attached = []
+        twin.number, twin.attached = -1, []
         return twin
 
     @property
@@ -99,6 +116,15 @@ class StageState:
             raise self.refuse(step, f"it has no loop {position}; {self.describe_loops()}")
         return self.leaf_iter_vars[position]
 
+    def position_of(self, loop: Any, action: str) -> int:
+        for position, leaf in enumerate(self.leaf_iter_vars):
+            if leaf is loop:
+                return position
+        if not isinstance(loop, Axis):
+            raise self.refuse(action, f"expected one of its loops, not {loop!r}; {self.describe_loops()}")
+        cause = "it was split or fused" if loop in self.origins else "it is not a loop of this stage"
+        raise self.refuse(f"{action} {loop.name!r}", f"{cause}; {self.describe_loops()}")
+
     def describe_loops(self) -> str:
         if not self.leaf_iter_vars:
             return "it has no loops"
@@ -117,14 +143,15 @@ AnyStage = TypeVar("AnyStage", bound=StageState, covariant=True)
 
 
 class ScheduleState(Generic[AnyStage]):
-    def __init__(self, outputs: Sequence[Operation], make_stage: Callable[[str, Operation], AnyStage]) -> None:
+    stage_class: type[Any] = StageState
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
         self.outputs = tuple(outputs)
         #: Set by a space whose schedule is for a definition of its own: the arguments of that definition.
         self.arguments: Sequence[Tensor] | None = None
         #: The stages, with each producer before its consumers.
         self.stages: list[AnyStage] = []
         self.history: list[Step] = []
-        self._make_stage = make_stage
         self._names: UniqueNames[Operation] = UniqueNames()
         self._numbered: list[AnyStage] = []
         self._stage_of: dict[Operation, AnyStage] = {}
@@ -135,6 +162,17 @@ class ScheduleState(Generic[AnyStage]):
     def steps(self) -> tuple[Step, ...]:
         """The steps applied so far, which `Schedule.replay` can apply again."""
         return tuple(self.history)
+
+    def apply(self, step: Step) -> Any:
+        """Carry out a step and return what it made. A refused step changes nothing."""
+        stage = self.numbered(step.stage)
+        if isinstance(stage.op, PlaceholderOp) and not step.takes_placeholders:
+            raise stage.refuse("schedule anything", "it is a placeholder; cache_read makes a stage that copies it")
+        if (scope := getattr(step, "scope", "global")) not in SCOPES:
+            raise stage.refuse(f"use the scope {scope!r}", f"the scopes are {', '.join(SCOPES)}")
+        made = step.apply(stage)
+        self.history.append(step)
+        return made
 
     def __getitem__(self, key: Tensor | Operation | StageState) -> AnyStage:
         op = key.op if isinstance(key, Tensor) else key.origin_op if isinstance(key, StageState) else key
@@ -152,7 +190,8 @@ class ScheduleState(Generic[AnyStage]):
 
     def insert(self, position: int, op: Operation, numbered: bool = True) -> AnyStage:
         """Add a stage. No step can name it until it is numbered."""
-        stage = self._stage_of[op] = self._make_stage(self._names(op, op.name), op)
+        stage: AnyStage = self.stage_class(self, self._names(op, op.name), op)
+        self._stage_of[op] = stage
         self.stages.insert(position, stage)
         if numbered:
             self.give_number(op)

@@ -4,7 +4,7 @@ import math
 
 from tilewright.ir import Axis, ComputeOp, index
 from tilewright.machine import Target
-from tilewright.schedule import Stage, loop_steps, steps
+from tilewright.schedule import Stage
 
 # Fewer of these do not pay for waking other threads.
 _PARALLEL_ELEMENTS = 50_000
@@ -23,13 +23,12 @@ def arrange_write(stage: Stage, write: ComputeOp, free: list[int]) -> None:
     leading = next((n for n in range(len(extents)) if n not in free), len(extents))
     shared_out = leading > 0 and math.prod(extents) >= _PARALLEL_ELEMENTS
     if last in free:
-        loop_steps.mark(stage, steps.Mark(stage.number, last, "vectorize"))
+        stage.vectorize(write.axis[last])
         if shared_out and leading > last:
-            loop_steps.split(stage, steps.Split(stage.number, last, _BLOCK_ELEMENTS))
+            stage.split(write.axis[last], _BLOCK_ELEMENTS)
             leading = last + 1
     if shared_out:
-        loop_steps.fuse(stage, steps.Fuse(stage.number, 0, leading))
-        loop_steps.mark(stage, steps.Mark(stage.number, 0, "parallel"))
+        stage.parallel(stage.fuse(*stage.leaf_iter_vars[:leading]))
 
 
 def arrange_safeguard(stage: Stage, target: Target) -> None:

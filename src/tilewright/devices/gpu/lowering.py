@@ -10,7 +10,7 @@ from tilewright.lower.loops import Block, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Context
-from tilewright.schedule import Stage, loop_steps, steps
+from tilewright.schedule import Stage
 
 _WRITING_THREADS = 128
 _TESTING_THREADS = 256
@@ -46,11 +46,10 @@ class GpuLowering(Lowering):
     def arrange_write(self, stage: Stage, write: ComputeOp, free: list[int]) -> None:
         """A thread for each point of the free loops, which runs the others in order."""
         order = (*free, *(position for position in range(len(write.axis)) if position not in free))
-        loop_steps.reorder(stage, steps.Reorder(stage.number, order))
-        loop_steps.fuse(stage, steps.Fuse(stage.number, 0, len(free)))
-        loop_steps.split(stage, steps.Split(stage.number, 0, _WRITING_THREADS))
-        loop_steps.mark(stage, steps.Mark(stage.number, 0, "blockIdx.x"))
-        loop_steps.mark(stage, steps.Mark(stage.number, 1, "threadIdx.x"))
+        stage.reorder(*(write.axis[position] for position in order))
+        blocks, threads = stage.split(stage.fuse(*stage.leaf_iter_vars[: len(free)]), _WRITING_THREADS)
+        stage.bind(blocks, "blockIdx.x")
+        stage.bind(threads, "threadIdx.x")
 
     def arrange_safeguard(self, stage: Stage) -> None:
         """A thread for each result, which the passes arrange by themselves; or a block for each long test."""
