@@ -1,5 +1,8 @@
 """Python cannot decide a condition that only the kernel can."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -106,3 +109,32 @@ def test_pythons_other_operators():
 def test_numpys_functions_point_to_ours(call):
     with pytest.raises(tw.DefinitionError, match="functions of ops"):
         eval(call)
+
+
+COLLECTING = """
+import contextlib, gc
+from tilewright import Error, te
+
+n = te.var("n")
+x = te.placeholder((n,))
+padding = []
+
+def look_up(phase, facts):  # As the table of nodes does, when it drops a dead one.
+    with contextlib.suppress(Error):
+        hash(n)
+
+def formula(i):
+    padding.extend([] for _ in range(count))  # Moves the next collection along, an allocation at a time.
+    return x[i]
+
+gc.callbacks.append(look_up)
+for threshold in range(1, 20):
+    gc.set_threshold(threshold)
+    for count in range(20):
+        te.compute((n,), formula)
+        hash(n)
+"""
+
+
+def test_a_collection_as_a_formula_returns_leaves_no_guard_behind():
+    subprocess.run([sys.executable, "-c", COLLECTING], check=True)  # Failing is a crash.

@@ -149,13 +149,15 @@ def refusing_keys(function: Callable[..., Any], arguments: Sequence[Any]) -> Ite
         yield
         return
     nodes: list[Expr] = []
-    token = _guarded.set(nodes)
+    outer = _guarded.get()
+    _guarded.set(nodes)
     try:
         for argument in arguments:
             _guard(argument)
         yield
     finally:
-        _guarded.reset(token)
+        # Not `reset`: if the collector hashes a node during it, CPython 3.11 keeps the freed list as the value.
+        _guarded.set(outer)
         for node in nodes:
             node.__class__ = Expr
 
