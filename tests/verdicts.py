@@ -77,9 +77,9 @@ class Host(Stopwatch):
     def ceilings(self, target):
         return None
 
-    def time_task(self, task, kernels, inputs, constants, seconds, cold=False):
+    def time_task(self, conditions, kernels, seconds):
         if isinstance(kernels[0], Artifact):  # only wholes come loaded
-            return super().time_task(task, kernels, inputs, constants, seconds, cold)
+            return super().time_task(conditions, kernels, seconds)
         self.spend(seconds)
         self.wholes.append(self.elapsed)
         tuned = self.whole(kernels[-1]) if callable(self.whole) else self.whole

@@ -10,7 +10,7 @@ from rich.console import Console
 import tilewright as tw
 from tilewright import display, ops, te
 from tilewright.api import status_line
-from tilewright.api.timing import TaskTimer
+from tilewright.measure.stopwatch import Stopwatch
 
 NAME = "<script>alert(1)</script> & $x$"
 TAGS = {"div", "strong", "table", "thead", "tbody", "tr", "th", "td", "details", "summary", "pre"}
@@ -54,7 +54,7 @@ def test_a_model():
 def test_a_result_shows_what_is_known_and_measures_nothing(monkeypatch):
     result = tw.tune(two_products(), trials=0, inputs=[np.ones((96, 96), np.float32), None])
     with monkeypatch.context() as patch:
-        patch.delattr(TaskTimer, "default_and_best")
+        patch.delattr(Stopwatch, "time_task")
         assert f"default|{result.default}|1.00x" in shown(result)
         assert "naive" not in shown(result)
         assert f"{NAME}|1|0" in shown(result.tasks[0])

@@ -6,7 +6,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import te
-from tilewright.api.preference import preferring
+from tilewright.api.builder import preferring
 from tilewright.records import Candidate
 
 ONES = np.ones(100, np.float32)

@@ -14,6 +14,7 @@ from tilewright import te
 from tilewright.errors import CallError, TuningError
 from tilewright.loading import load_artifact
 from tilewright.measure import LocalWorkers, Measurer, sample_inputs, time_interleaved, time_kernels
+from tilewright.measure.inputs import Conditions
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.measure.timing import Sampler, take_turns
 from tilewright.measure.wire import success
@@ -220,7 +221,7 @@ def test_a_sampler_keeps_to_its_number_of_calls_and_warms_up_even_after_a_stall(
 def test_the_stopwatch_takes_loaded_kernels_and_artifacts_alike():
     task = task_of(product(), constants=[1])
     kernels = [load_artifact(naive(task), sample_inputs(task)[1]), naive(task)]
-    warm, cold = Stopwatch().time_task(task, kernels, None, None, seconds=0.01, cold=True)
+    warm, cold = Stopwatch().time_task(Conditions.of(task, cold=True), kernels, seconds=0.01)
     assert len(warm.samples) == len(cold.samples) and min(warm.samples + cold.samples) > 0
 
 

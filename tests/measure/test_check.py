@@ -6,13 +6,14 @@ from measure.measure_helpers import naive, product, task_of
 
 from tilewright import te
 from tilewright.measure import sample_inputs
-from tilewright.measure.rig import Rig, WrongOutputError
+from tilewright.measure.inputs import Conditions
+from tilewright.measure.rig import Form, Rig, WrongOutputError
 
 
-def verdict(definition, other, given=None):
+def verdict(definition, other, inputs=None):
     """Whether naive code for `other` passes for `definition`."""
     task = task_of(definition)
-    rig, artifact = Rig(task, naive(task), given or {}, cold=False), naive(task_of(other))
+    rig, artifact = Rig(Conditions.of(task, inputs), naive(task), Form()), naive(task_of(other))
     rig.verify_baseline()
     try:
         for probe in filter(None, (rig.realistic, rig.whole)):
@@ -60,7 +61,7 @@ def test_one_dropped_term_fails_and_another_order_passes(case):
 
 
 def test_nans_must_be_where_the_definition_has_them():
-    samples = {0: np.where(np.eye(24, 48), np.nan, 1).astype(np.float32)}
+    samples = [np.where(np.eye(24, 48), np.nan, 1).astype(np.float32), None]
     samples[0][5:] = 1
     assert verdict(product(), product(), samples)
     assert not verdict(product(), product(finish=lambda x: te.if_then_else(x == x, x, 0.0)), samples)
@@ -68,10 +69,10 @@ def test_nans_must_be_where_the_definition_has_them():
 
 def test_a_large_baseline_is_spot_checked():
     task = task_of(product(160, 160, 160))
-    Rig(task, naive(task), {}, cold=False).verify_baseline()
+    Rig(Conditions.of(task), naive(task), Form()).verify_baseline()
     wrong = naive(task_of(product(160, 160, 160, finish=lambda x: te.max(x, -1.0))))
     with pytest.raises(WrongOutputError, match="tw.reference"):
-        Rig(task, wrong, {}, cold=False).verify_baseline()
+        Rig(Conditions.of(task), wrong, Form()).verify_baseline()
 
 
 def test_indices_cover_their_table_even_through_other_stages():

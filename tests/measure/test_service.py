@@ -25,13 +25,13 @@ def _no_alarms(monkeypatch):
 
 
 def test_the_arrays_of_the_least_recently_used_task_are_dropped(monkeypatch):
-    task, worker = task_of(product()), service.Service()
+    task = task_of(product())
     artifact = (naive(task).to_bytes(),)
     monkeypatch.setattr(service.Rig, "nbytes", service.CACHED_BYTES)
 
     def ask(action, bench):
         fields = {"do": action, "bench": bench, "task": task.to_json(), "given": [], "cold": False, "seconds": 0.0}
-        return worker.handle(Message(PLAIN | fields, artifact))["status"]
+        return service.handle(Message(PLAIN | fields, artifact))["status"]
 
     assert [ask("open", "a"), ask("open", "b"), ask("compare", "a"), ask("open", "c")] == ["ok"] * 4
     assert [ask("compare", bench) for bench in "abc"] == ["ok", "unopened", "ok"]
@@ -40,7 +40,7 @@ def test_the_arrays_of_the_least_recently_used_task_are_dropped(monkeypatch):
 def test_a_kernel_that_needs_too_much_scratch_is_never_run():
     task = task_of(product(2048, 2048, 2, finish=te.exp))
     fields = {"do": "compile", "task": task.to_json(), "steps": steps_to_json(()), "seconds": 60, "scratch": 1 << 20}
-    reply = service.Service().handle(Message(PLAIN | fields))
+    reply = service.handle(Message(PLAIN | fields))
     assert (reply["status"], reply["error"]) == ("memory", "it needs 16 MB of scratch memory; the limit is 1 MB")
 
 

@@ -3,7 +3,6 @@
 from types import SimpleNamespace
 
 from tilewright.program.budget import Budget
-from tilewright.program.job import Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate
 
@@ -22,7 +21,7 @@ class ScriptedJob:
     def headroom(self, *_):
         return self._headroom
 
-    def open(self, measurer, search, similar):
+    def open(self, measurer, similar):
         self.is_open, self.default_seconds, self.similar = True, self.formula_seconds, similar
 
     def round(self, count, deadline, progress, similar):
@@ -44,9 +43,7 @@ class ScriptedJob:
 
 
 def spend(trials, *jobs):
-    TaskScheduler(jobs, SimpleNamespace(hosts=1), Search(), Budget(None, trials), None, lambda job: None).run(
-        lambda: 0.0
-    )
+    TaskScheduler(jobs, SimpleNamespace(hosts=1), Budget(None, trials), lambda job: None).run(lambda: 0.0)
     assert all(job.finished == job.is_open for job in jobs)
     return [job.trials for job in jobs]
 
@@ -87,5 +84,5 @@ def test_a_task_starts_from_the_winners_most_like_it():
 def test_rounds_grow_with_the_hosts():
     job, rounds = ScriptedJob(1.0), []
     job.round = lambda count, *_: rounds.append(count) or range(count)
-    TaskScheduler([job], SimpleNamespace(hosts=4), Search(), Budget(None, 70), None, lambda job: None).run(lambda: 0.0)
+    TaskScheduler([job], SimpleNamespace(hosts=4), Budget(None, 70), lambda job: None).run(lambda: 0.0)
     assert rounds == [32, 32, 6]

@@ -10,9 +10,10 @@ from typing import Any
 from tilewright.adapter.requests import Request
 from tilewright.adapter.trials import Outcome, outcome_of, steady_seconds, workers_and_scratch
 from tilewright.measure import Measurer
+from tilewright.measure.inputs import Conditions
 from tilewright.program import Part
 from tilewright.program.budget import Budget
-from tilewright.program.job import Job, Search
+from tilewright.program.job import Job
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Trial
 
@@ -71,13 +72,13 @@ class Tuning:
             def changed(job: Any) -> None:
                 after_trial(job.number)
 
-            scheduler = (_InTurns if in_turns else TaskScheduler)(jobs, measurer, Search(), budget, None, changed)
+            scheduler = (_InTurns if in_turns else TaskScheduler)(jobs, measurer, budget, changed)
             scheduler.run(lambda: 0.0, interim_rounds=False)  # They would move the unit of the reported seconds.
 
     def _start(self, number: int, measurer: Measurer) -> None:
         request, jobs = self._requests[number], self._jobs[number]
         for job in jobs:
-            job.open(measurer, Search(), ())
+            job.open(measurer, ())
         was_reported = any(
             all(candidates[job.position].identity == job.leader.identity for job in jobs)
             for candidates, _ in request.earlier
@@ -125,7 +126,8 @@ class _ReportingJob(Job):
         arguments = enumerate(zip(part.dag.arguments, request.workload.program.arguments_of(part), strict=True))
         passed = [tensor for n, (own, tensor) in arguments if own in part.dag.inputs and n not in part.constants]
         inputs = [request.samples.get(tensor) for tensor in passed]
-        super().__init__(dataclasses.replace(part), request.target, scratch, inputs, None)
+        task = part.task(request.target)
+        super().__init__(dataclasses.replace(part), Conditions.of(task, inputs), request.search_of(task), scratch)
 
     def _preload(self, part: Part, scratch: Database) -> None:
         """A log lacks the decisions behind its steps, which the search breeds; the user's records may have them."""
@@ -149,17 +151,17 @@ class _ReportingJob(Job):
 
     @property
     def leader(self) -> Trial:
-        assert self._bench
-        return self._bench.incumbent
+        assert self.bench
+        return self.bench.incumbent
 
     def seconds(self, trial: Trial) -> float:
-        assert self._bench
-        return self.calls * steady_seconds(trial, self._bench)
+        assert self.bench
+        return self.calls * steady_seconds(trial, self.bench)
 
-    def open(self, measurer: Measurer, search: Search, similar: Iterable[Candidate]) -> None:
+    def open(self, measurer: Measurer, similar: Iterable[Candidate]) -> None:
         if not self.is_open:
             best = self._kept.best(self.task)
-            super().open(measurer, self._request.search_of(self.task), [best] if best else [])
+            super().open(measurer, [best] if best else [])
 
     def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
         for trial in super().round(count, deadline, progress, similar):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
-from tilewright.api import preference
+from tilewright.api import builder
 from tilewright.api.building import partition
 from tilewright.caching import cached_property
 from tilewright.errors import StorageError
@@ -93,7 +93,7 @@ def dump_candidates(parts: Sequence[Part], candidates: Iterable[Candidate]) -> d
 
 def preferring(choose: Callable[[Workload, Target], Candidate | None]) -> AbstractContextManager[None]:
     """A context inside which `tw.build` asks `choose` for each task's schedule before it reads the records."""
-    return preference.preferring(lambda part, target: choose(Workload(part.dag, constants=part.constants), target))
+    return builder.preferring(lambda part, target: choose(Workload(part.dag, constants=part.constants), target))
 
 
 def import_trials(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tilewright.api.definition import Definition
-from tilewright.api.preference import current_preference
 from tilewright.compiler import plain_loops
 from tilewright.errors import ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
@@ -18,7 +18,7 @@ from tilewright.loading import load_artifact
 from tilewright.lower import format_function
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule, compile_program
-from tilewright.program.choose import Chooser, Preference, default_program, schedule_program
+from tilewright.program.choose import Chooser, Preference, default_program, no_preference, schedule_program
 from tilewright.program.link import link
 from tilewright.records import Database
 from tilewright.runtime import Kernel
@@ -28,6 +28,21 @@ from tilewright.task import Task
 
 Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
 Path = str | os.PathLike[str]
+
+_preference: ContextVar[Preference] = ContextVar("preference", default=no_preference)
+
+
+@contextmanager
+def preferring(preference: Preference) -> Iterator[None]:
+    """Inside it, a build with no `schedule=` asks `preference` for each task's schedule before it reads the records.
+
+    Code that is made at a later call, or in another thread, has the preference of the place where it was built.
+    """
+    token = _preference.set(preference)
+    try:
+        yield
+    finally:
+        _preference.reset(token)
 
 
 @contextmanager
@@ -58,7 +73,7 @@ class Builder:
             raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
         if checked_wish(layouts) != "auto" and is_by_hand:
             raise ScheduleError("a schedule brings its own layouts; give layouts= to tw.partition, or leave it out")
-        return Builder(resolve_target(target, threads), Database(db).path, current_preference(), schedule, layouts)
+        return Builder(resolve_target(target, threads), Database(db).path, _preference.get(), schedule, layouts)
 
     @compiling()
     def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright import display
-from tilewright.api.timing import TaskTimer
 from tilewright.caching import cached_property
 from tilewright.errors import needing_memory
 from tilewright.machine import Target
@@ -30,8 +29,9 @@ class TaskResult:
     task: Task  #: Its definition, as `task.dag`, with its target. Records are kept for this.
     schedule: Schedule  #: The one that the result's kernel uses.
     trials: int  #: How many of the run's trials it got.
+    _known: tuple[Timing, Timing] | None  # The default's time and the best's, if the run took them.
+    _time_both: Callable[[], tuple[Timing, Timing]]
     _time_naive: Callable[[], Timing]
-    _timer: TaskTimer
 
     @cached_property
     @needing_memory("to time the naive schedule")
@@ -42,12 +42,16 @@ class TaskResult:
     @property
     def default(self) -> Timing:
         """The time of its default schedule, taken in turns with `best`."""
-        return self._timer.default_and_best()[0]
+        return self._both[0]
 
     @property
     def best(self) -> Timing:
         """The time of `schedule`."""
-        return self._timer.default_and_best()[1]
+        return self._both[1]
+
+    @cached_property
+    def _both(self) -> tuple[Timing, Timing]:
+        return self._known or self._time_both()
 
     def __repr__(self) -> str:
         return f"<TaskResult {self.name!r}: {self.count}x, {self.trials} trials>"
@@ -106,7 +110,7 @@ def _task_table(tasks: Sequence[TaskResult]) -> str:
     """Showing a result measures nothing, so a time that is not known yet is left blank."""
     rows = []
     for task in tasks:
-        known = task._timer.known
+        known = vars(task).get("_both", task._known)
         times = (*known, _speedup(*known)) if known else ("", "", "")
         rows.append((task.name, task.count, task.trials, *times))
     return display.table(("task", "calls", "trials", "default", "best", "gain"), rows)

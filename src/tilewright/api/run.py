@@ -5,46 +5,46 @@ import time
 from collections.abc import Callable
 
 from tilewright.api.contest import Contest, Outcome
-from tilewright.api.progress import Progress
 from tilewright.api.results import TaskResult, TuneResult
-from tilewright.api.timing import TaskTimer, time_naive
+from tilewright.api.status_line import StatusLine
 from tilewright.api.workload import Workload
+from tilewright.compiler import compile_schedule
+from tilewright.display import counted
 from tilewright.measure import Measurer
+from tilewright.program import ProgramSchedule
 from tilewright.program.budget import Budget
 from tilewright.program.choose import schedule_of
 from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
-from tilewright.records import Database, Timing
+from tilewright.records import Candidate, Database, Timing, format_seconds
 
 CEILINGS_FROM_SECONDS = 5.0  # A shorter run cannot spare the time to measure them.
 BUILD_MARGIN = 1.2  # Tuned schedules tend to be unrolled further than default ones.
+NAIVE_SECONDS = 0.3
+TASK_SECONDS = 0.15
 
 
 class Run:
-    """It is told what to tune, how to search, for how long, where to measure, and whom to tell."""
+    """It is told what to tune, for how long, where to measure, and where to show its progress."""
 
-    def __init__(
-        self, workload: Workload, search: Search, budget: Budget, measurer: Measurer, progress: Progress
-    ) -> None:
-        self._workload, self._search, self._budget = workload, search, budget
-        self._measurer, self._stopwatch, self._progress = measurer, measurer.stopwatch, progress
-        self._jobs: list[Job] = []
+    def __init__(self, workload: Workload, budget: Budget, measurer: Measurer, status: StatusLine) -> None:
+        self._workload, self._budget, self._measurer, self._status = workload, budget, measurer, status
         self._curve = [(0.0, 1.0)]  # Seconds, and the whole's time as a fraction of the default's.
 
-    def tune(self, db: Database) -> TuneResult:
-        self._progress.show("building")
-        start = time.monotonic()
-        self._jobs = [self._workload.job(part, db) for part in self._workload.program.tunable]
-        contest = Contest(self._workload, self._jobs, self._stopwatch, self._budget, db)
-        interrupted = self._search_tasks(contest, build_seconds=BUILD_MARGIN * (time.monotonic() - start))
+    def tune(self, search: Search, db: Database) -> TuneResult:
+        self._show("building")
+        start, workload = time.monotonic(), self._workload
+        jobs = [Job(part, workload.conditions_of(part), search, db) for part in workload.program.tunable]
+        contest = Contest(workload, jobs, self._measurer.stopwatch, self._budget, db)
+        interrupted = self._search(jobs, contest, build_seconds=BUILD_MARGIN * (time.monotonic() - start))
         self._measurer.close()
 
-        self._progress.show("timing")
-        return self._result(contest.decide(in_haste=interrupted), interrupted)
+        self._show("timing")
+        return self._result(jobs, contest.decide(in_haste=interrupted), interrupted)
 
-    def _search_tasks(self, contest: Contest, build_seconds: float) -> bool:
+    def _search(self, jobs: list[Job], contest: Contest, build_seconds: float) -> bool:
         """Returns whether Ctrl-C cut the search short."""
-        jobs, budget = self._jobs, self._budget
+        budget = self._budget
 
         def changed(job: Job) -> None:
             if not any(other.is_open for other in jobs):
@@ -53,17 +53,17 @@ class Run:
             _, last_fraction = self._curve[-1]
             if best / default != last_fraction:
                 self._curve.append((budget.elapsed, best / default))
-            self._progress.show(job.part.name, (default, best))
+            self._show(job.part.name, f"best {format_seconds(best)} ({default / best:.2f}x the default), ")
 
         def seconds_afterwards() -> float:
             default, _ = scheduler.totals()
             return build_seconds + contest.seconds(default)
 
-        scheduler = TaskScheduler(jobs, self._measurer, self._search, budget, None, changed)
+        scheduler = TaskScheduler(jobs, self._measurer, budget, changed)
         try:
             # They serve only to choose between tasks.
             if len(jobs) > 1 and budget.trials > 0 and budget.seconds >= CEILINGS_FROM_SECONDS:
-                scheduler.ceilings = self._stopwatch.ceilings(self._workload.target)
+                scheduler.ceilings = self._measurer.stopwatch.ceilings(self._workload.target)
             scheduler.run(seconds_afterwards)
             return False
         except KeyboardInterrupt:
@@ -71,9 +71,20 @@ class Run:
         scheduler.wind_up()
         return True
 
-    def _result(self, outcome: Outcome, interrupted: bool) -> TuneResult:
-        naive = functools.cache(functools.partial(time_naive, self._workload, self._stopwatch))
-        tasks = tuple(self._task_result(job, outcome, naive) for job in self._jobs)
+    def _show(self, activity: str, standing: str = "") -> None:
+        facts = standing + counted(self._budget.trials_spent, "trial")
+        if (left := self._budget.seconds_left) is not None:
+            facts += f", {left:.0f} s left"
+        self._status.draw(self._budget.fraction, facts, activity, always=not standing)
+
+    def _result(self, jobs: list[Job], outcome: Outcome, interrupted: bool) -> TuneResult:
+        workload, stopwatch = self._workload, self._measurer.stopwatch
+
+        @functools.cache
+        def time_naive() -> Timing:
+            return workload.time([workload.kernel(ProgramSchedule(workload.program))], stopwatch, NAIVE_SECONDS)[0]
+
+        tasks = tuple(self._task_result(job, outcome, time_naive) for job in jobs)
         seconds = self._budget.elapsed
         history = [(when, fraction * outcome.default.median) for when, fraction in self._curve]
         history.append((seconds, outcome.best.median))
@@ -82,22 +93,29 @@ class Run:
             schedule=outcome.winner.schedule.simplest(),
             trials=self._budget.trials_spent,
             seconds=seconds,
-            target=self._workload.target,
+            target=workload.target,
             default=outcome.default,
             best=outcome.best,
             tasks=tasks,
             history=tuple(history),
             interrupted=interrupted,
             rejected=outcome.rejected,
-            _time_naive=naive,
-            _stopwatch=self._stopwatch,
+            _time_naive=time_naive,
+            _stopwatch=stopwatch,
         )
 
     def _task_result(self, job: Job, outcome: Outcome, time_naive_whole: Callable[[], Timing]) -> TaskResult:
+        conditions, stopwatch = job.conditions, self._measurer.stopwatch  # It keeps nothing else of the run alive.
+
+        def time_in_turns(*candidates: Candidate) -> tuple[Timing, Timing]:
+            """The first one's time and the last one's."""
+            distinct = {candidate.identity: candidate for candidate in candidates}.values()
+            artifacts = [compile_schedule(*candidate.apply(conditions.task)) for candidate in distinct]
+            timings = stopwatch.time_task(conditions, artifacts, TASK_SECONDS)
+            return timings[0], timings[-1]
+
         chosen = outcome.winner.records.get(job.part, job.default)
         is_whole = not self._workload.program.cuts
-        known = (outcome.default, outcome.best) if is_whole else job.timings_of(chosen)
-        timer = TaskTimer(job, chosen, self._stopwatch, known)
         return TaskResult(
             name=job.part.name,
             nodes=tuple(job.part.nodes),
@@ -105,6 +123,7 @@ class Run:
             task=job.task,
             schedule=schedule_of(chosen, job.task),
             trials=job.trials,
-            _time_naive=time_naive_whole if is_whole else timer.naive,
-            _timer=timer,
+            _known=(outcome.default, outcome.best) if is_whole else job.timings_of(chosen),
+            _time_both=functools.partial(time_in_turns, job.default, chosen),
+            _time_naive=time_naive_whole if is_whole else lambda: time_in_turns(Candidate())[0],
         )

@@ -9,11 +9,11 @@ from typing import Any
 
 from tilewright.api.builder import Builder, Path
 from tilewright.api.building import Computation, define, kernel_of
-from tilewright.api.progress import Progress
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
 from tilewright.api.samples import sampled
 from tilewright.api.specializing import accept_optional_inputs
+from tilewright.api.status_line import StatusLine
 from tilewright.api.workload import Workload
 from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.provenance import Provenance
@@ -24,7 +24,7 @@ from tilewright.graph.layout.stages import Wish, checked_wish
 from tilewright.ir import Tensor
 from tilewright.machine import Target
 from tilewright.measure import Measurer
-from tilewright.measure.inputs import given_arrays
+from tilewright.measure.inputs import Conditions
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
 from tilewright.program.choose import Chooser
@@ -97,14 +97,14 @@ def tune(
         defined = define(tensors, constants)
         definition, samples, is_one_case = sampled(defined, inputs)
         task = definition.task(builder.target)
-        given_arrays(task, samples, None)  # A bad sample is refused before any work is done.
+        given = Conditions.of(task, samples).given  # A bad sample is refused before any work is done.
 
         chooser = Chooser(builder.target, records, builder.preference)
         if search.spaces and only is None:
             program = Program(task.dag, task.constants, ())
         else:
             program = chooser.program(task.dag, task.constants, layouts)
-        whole = Workload.of(definition, samples, program, builder.target)
+        whole = Workload.of(definition, given, program, builder.target)
         workload = whole if only is None else whole.only(_find_task(program, only))
         if search.spaces and program.cuts:
             _warn_if_laid_out(program, chooser)
@@ -112,8 +112,8 @@ def tune(
         if trials == 0:  # It only times what is recorded.
             records.copy_if_read_only()
         records.create()
-        with Progress(progress, budget) as display:
-            result = Run(workload, search, budget, measurer, display).tune(records)
+        with StatusLine(progress) as status:
+            result = Run(workload, budget, measurer, status).tune(search, records)
 
     # The whole's kernel is to take whatever `tw.build`'s would.
     if workload is whole and is_one_case:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cachetools import FIFOCache
 
 from tilewright.errors import TuningError
-from tilewright.measure.inputs import Samples, given_arrays
+from tilewright.measure.inputs import Conditions
 from tilewright.measure.overlap import overlapped
 from tilewright.measure.paired import Attempt
 from tilewright.measure.pool import Workers, hosts_of
@@ -24,7 +24,6 @@ from tilewright.records.timing import ratios
 from tilewright.records.trial import Status
 from tilewright.schedule import steps_to_json
 from tilewright.schedule.steps import Winograd
-from tilewright.task import Task
 
 BATCH_PER_WORKER = 4  # larger batches keep the workers busier, but lose more work to a deadline
 LEAST_SHARED_BATCH = 8  # among several hosts, a batch has a candidate for each, or this many
@@ -54,18 +53,15 @@ class Paired(NamedTuple):
 class Bench:
     """Measures candidates against the incumbent: the best verified one so far, at first the baseline."""
 
-    def __init__(
-        self, workers: Workers, task: Task, baseline: Candidate, inputs: Samples, constants: Samples, cold: bool
-    ) -> None:
-        self.task, self._workers, self._cold = task, workers, cold
-        self._id, self._definition = os.urandom(8).hex(), task.to_json()
-        self._given = given_arrays(task, inputs, constants)
+    def __init__(self, workers: Workers, conditions: Conditions, baseline: Candidate) -> None:
+        self.task, self._workers, self._conditions = conditions.task, workers, conditions
+        self._id, self._definition = os.urandom(8).hex(), self.task.to_json()
         self._outcomes: FIFOCache[bytes, Trial] = FIFOCache(KEPT_OUTCOMES)  # by the digest of the binary
         self._kept: dict[object, _Verified] = {}  # by the candidate's identity
         self._failures = 0
         self._remembering = threading.Lock()  # overlapping batches end in threads of their own
 
-        data = sum(tensor.size * tensor.dtype.bytes for tensor in task.dag.arguments)
+        data = sum(tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments)
         self._limits = {"seconds": 3600.0, "memory": 16 * GIGABYTE, "scratch": 1 << 62}
         compiled = self._compile_baseline(baseline)
         scratch = GIGABYTE // 4 + 4 * (data + compiled["scratch"])
@@ -124,7 +120,7 @@ class Bench:
                 failed.append(trial)
         entrants = [kept[identity] for identity in finalists if identity in kept]
         artifacts = list(dict.fromkeys(entrant.artifact for entrant in entrants))
-        reply = self._ask(Message(self._fields("compare", seconds=seconds), tuple(artifacts)))
+        reply = self._ask(self._request("compare", *artifacts, seconds=seconds))
         if not reply.ok:  # one of them fails only now and then, and there is no telling which
             problem = {"status": reply["status"], "error": f"in a final round: {reply['error']}"}
             failed += [_outcome(entrant.trial, **problem) for entrant in entrants[1:]]
@@ -153,24 +149,21 @@ class Bench:
 
     def compile(self, candidates: Sequence[Candidate]) -> list[Message]:
         """In parallel, for `time_pairs`."""
-        replies = self._workers.compile([self._compile_request(each) for each in candidates], math.inf)
-        return [replies[position] for position in range(len(candidates))]
+        return list(self._compile(candidates, math.inf).values())
 
     def time_pairs(self, candidates: Sequence[Candidate], builds: Sequence[Message]) -> list[Paired]:
         """Check each and time it beside the baseline. Unlike `measure`, this times a known binary again."""
         built = [position for position, build in enumerate(builds) if build.ok]
         requests = [
-            Message(self._fields("pairs", **_form(candidate)), (build.blobs[0], self._baseline_artifact))
-            for candidate, build in zip(candidates, builds, strict=True)
-            if build.ok
+            self._request("pairs", builds[position].blobs[0], self._baseline_artifact, **_form(candidates[position]))
+            for position in built
         ]
         replies = {built[sent]: reply for sent, reply in self._workers.time(requests, self._context, math.inf)}
         return [_paired(build, replies.get(position)) for position, build in enumerate(builds)]
 
     def _measure_batch(self, batch: Sequence[Candidate], deadline: float, finalists: bool) -> Iterator[Trial]:
         builds: dict[bytes, list[Candidate]] = {}
-        replies = self._workers.compile([self._compile_request(each) for each in batch], deadline)
-        for position, reply in sorted(replies.items()):
+        for position, reply in self._compile(batch, deadline).items():
             if not reply.ok:
                 yield _outcome(batch[position], status=reply["status"], error=f"compiling: {reply['error']}")
             elif not finalists and (known := self._recall(reply.blobs[0])):
@@ -186,8 +179,8 @@ class Bench:
                     return  # being cut off would cost the worker, and with it the task's arrays
                 rival = self._incumbent
                 rivals.append(rival.trial)
-                fields = self._fields("trial", finalist=finalists, **_form(builds[artifact][0]))
-                yield Message(fields, (artifact, *dict.fromkeys([rival.artifact, self._baseline_artifact])))
+                others = dict.fromkeys([rival.artifact, self._baseline_artifact])
+                yield self._request("trial", artifact, *others, finalist=finalists, **_form(builds[artifact][0]))
 
         for position, reply in self._workers.time(requests(), self._context, deadline):
             artifact = artifacts[position]
@@ -217,26 +210,29 @@ class Bench:
         return trial
 
     def _compile_baseline(self, baseline: Candidate) -> Message:
-        return _required(self._workers.compile([self._compile_request(baseline)], math.inf)[0], "compile")
+        return _required(self._compile([baseline], math.inf)[0], "compile")
 
     def _time_baseline(self) -> tuple[float, ...]:
-        request = Message(self._fields("baseline", seconds=BASELINE_SECONDS), (self._baseline_artifact,))
+        request = self._request("baseline", self._baseline_artifact, seconds=BASELINE_SECONDS)
         return tuple(_required(self._ask(request), "run")["samples"][0])
 
     def _ask(self, request: Message) -> Message:
         [(_, reply)] = self._workers.time([request], self._context, math.inf)
         return reply
 
-    def _compile_request(self, candidate: Candidate) -> Message:
-        steps, variant = steps_to_json(candidate.steps), candidate.variant
-        return Message({"do": "compile", "task": self._definition, "steps": steps, "variant": variant, **self._limits})
+    def _compile(self, candidates: Sequence[Candidate], deadline: float) -> dict[int, Message]:
+        """The replies in order, by position."""
+        base = {"do": "compile", "task": self._definition, **self._limits}
+        requests = [
+            Message(base | {"steps": steps_to_json(each.steps), "variant": each.variant}) for each in candidates
+        ]
+        return dict(sorted(self._workers.compile(requests, deadline).items()))
 
     def _context(self) -> Message:
-        fields = self._fields("open", task=self._definition, given=list(self._given), cold=self._cold, **self._form)
-        return Message(fields, (self._baseline_artifact, *(array.tobytes() for array in self._given.values())))
+        return self._conditions.added_to(self._request("open", self._baseline_artifact, **self._form))
 
-    def _fields(self, action: str, **fields: object) -> dict[str, object]:
-        return {"do": action, "bench": self._id, "memory": self._run_memory, **fields}
+    def _request(self, action: str, *artifacts: bytes, **fields: object) -> Message:
+        return Message({"do": action, "bench": self._id, "memory": self._run_memory, **fields}, artifacts)
 
 
 def _form(candidate: Candidate) -> dict[str, object]:

@@ -52,11 +52,9 @@ class Expectation:
 
 @dataclass(frozen=True)
 class Probe:
-    """An array for each placeholder, what is known of those, and the outputs that they should give."""
+    """An array for each placeholder, and the outputs that they should give."""
 
     arrays: Sequence[Array]
-    grids: Sequence[Known]
-    exactness: Exactness
     expected: Sequence[Expectation]
 
     @property
@@ -95,7 +93,7 @@ def drift_probe(dag: Dag, like: Sequence[Array], run: Callable[[Sequence[Array]]
     There is none without a long sum, or if a difference could magnify what even blocks leave.
     """
     arrays = [np.full_like(array, EQUAL_TERM) if is_float(array.dtype) else array for array in like]
-    exactness = analyse(dag, grids := grids_of(arrays))
+    exactness = analyse(dag, grids_of(arrays))
     if exactness.longest_sum < LONG_SUM or exactness.cancels or exactness.jumps:
         return None
     error = exactness.arithmetic_epsilon * exactness.rounded_terms / 2 + exactness.storage_epsilon
@@ -103,7 +101,7 @@ def drift_probe(dag: Dag, like: Sequence[Array], run: Callable[[Sequence[Array]]
         Expectation(values, np.asarray(error * _finite(np.abs(_widened(values)))) if is_float(values.dtype) else None)
         for values in run(arrays)
     ]
-    return Probe(arrays, grids, exactness, expected)
+    return Probe(arrays, expected)
 
 
 def make_probe(
@@ -117,7 +115,7 @@ def make_probe(
     exactness = analyse(dag, grids)
     outputs = run(arrays)
     if all(exactness.outputs):
-        return Probe(arrays, grids, exactness, [Expectation(values) for values in outputs])
+        return Probe(arrays, [Expectation(values) for values in outputs])
     error = _rounding_error(exactness)
     shake = max([error, *(2 * tensor.dtype.epsilon for tensor in dag.inputs if tensor.dtype.is_float)])
     random = np.random.default_rng(0)
@@ -127,7 +125,7 @@ def make_probe(
             Expectation(values) if exact else _within_rounding(values, moved, error / shake, exactness)
             for values, moved, exact in zip(outputs, shaken, exactness.outputs, strict=True)
         ]
-    return Probe(arrays, grids, exactness, expected)
+    return Probe(arrays, expected)
 
 
 def _rounding_error(exactness: Exactness) -> float:

@@ -1,7 +1,7 @@
-"""Random inputs that are valid: data that the definition uses as indices stays in range."""
+"""The arrays that kernels are run on. Random ones are valid: data that is used as indices stays in range."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from tilewright.errors import CallError
 from tilewright.ir import ComputeOp, Dag, Expr, Op, PlaceholderOp, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
+from tilewright.measure.wire import Message
 from tilewright.runtime import Parameter
 from tilewright.runtime.arrays import Array, checked_arrays
 from tilewright.task import Task
@@ -17,48 +18,57 @@ from tilewright.task import Task
 PLAIN_INTEGERS = 100  # the magnitude of integers that are just data
 
 Samples = Sequence[Array | None] | None
-Sample = TypeVar("Sample", bound=Array | None)
+Entry = TypeVar("Entry")
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """How a task's kernels are run. Arrays are made up for the placeholders that are not `given`."""
+
+    task: Task
+    given: Mapping[Tensor, Array]
+    cold: bool = False  # whether the constants have left the caches by the next call
+
+    @staticmethod
+    def of(task: Task, inputs: Samples = None, constants: Samples = None, cold: bool = False) -> "Conditions":
+        """From a user's samples, in argument order, which it checks."""
+        given, placeholders = {}, split_constants(task, task.dag.inputs)
+        for tensors, arrays, kind in zip(placeholders, (inputs, constants), ("input", "constant"), strict=True):
+            if arrays is None:
+                continue
+            if len(arrays) != len(tensors):
+                raise CallError(f"expected {len(tensors)} sample {kind}s, one for each, but got {len(arrays)}")
+            for tensor, array in zip(tensors, arrays, strict=True):
+                if array is not None:
+                    parameter = Parameter(task.dag.name_of(tensor), tensor.shape, tensor.dtype, "input")
+                    [given[tensor]] = checked_arrays([array], [parameter], kind)
+        return Conditions(task, given, cold)
+
+    def arrays(self, positive: bool = False) -> list[Array]:
+        """One for each placeholder, the same in every process. `positive` suits roots, logarithms and masks."""
+        given, uses = self.given, _IndexUses(self.task.dag)
+        return [
+            given[tensor] if tensor in given else _random_array(tensor, uses, np.random.default_rng(place), positive)
+            for place, tensor in enumerate(self.task.dag.inputs)
+        ]
+
+    def added_to(self, request: Message) -> Message:
+        """The given arrays go before the request's own blobs."""
+        given = {place: self.given[tensor] for place, tensor in enumerate(self.task.dag.inputs) if tensor in self.given}
+        fields = {**request.fields, "task": self.task.to_json(), "given": list(given), "cold": self.cold}
+        return Message(fields, (*(array.tobytes() for array in given.values()), *request.blobs))
 
 
 def sample_inputs(task: Task, inputs: Samples = None, constants: Samples = None) -> tuple[list[Array], list[Array]]:
     """A kernel's inputs and its constants, each in argument order. What is not given is made up."""
-    return split_constants(task, random_arrays(task.dag, given_arrays(task, inputs, constants)))
+    return split_constants(task, Conditions.of(task, inputs, constants).arrays())
 
 
-def split_constants(task: Task, arrays: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
-    """From one array for each placeholder, to a kernel's inputs and its constants."""
-    inputs, constants = _places(task)
-    return [arrays[place] for place in inputs], [arrays[place] for place in constants]
-
-
-def given_arrays(task: Task, inputs: Samples, constants: Samples) -> dict[int, Array]:
-    """The user's samples, checked, by position among the placeholders."""
-    given = {}
-    for places, arrays, kind in zip(_places(task), (inputs, constants), ("input", "constant"), strict=True):
-        if arrays is None:
-            continue
-        if len(arrays) != len(places):
-            raise CallError(f"expected {len(places)} sample {kind}s, one for each, but got {len(arrays)}")
-        for place, array in zip(places, arrays, strict=True):
-            if array is not None:
-                tensor = task.dag.inputs[place]
-                parameter = Parameter(task.dag.name_of(tensor), tensor.shape, tensor.dtype, "input")
-                [given[place]] = checked_arrays([array], [parameter], kind)
-    return given
-
-
-def _places(task: Task) -> tuple[list[int], list[int]]:
-    constants = [place for place, tensor in enumerate(task.dag.inputs) if tensor in task.constant_tensors]
-    return sorted(set(range(len(task.dag.inputs))).difference(constants)), constants
-
-
-def random_arrays(dag: Dag, given: dict[int, Array], positive: bool = False) -> list[Array]:
-    """One array for each placeholder, the same in every process. `positive` suits roots, logarithms and masks."""
-    uses = _IndexUses.of(dag)
-    return [
-        given[place] if place in given else _random_array(tensor, uses, np.random.default_rng(place), positive)
-        for place, tensor in enumerate(dag.inputs)
-    ]
+def split_constants(task: Task, entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """From an entry for each placeholder, to those for a kernel's inputs and those for its constants."""
+    pairs = list(zip(task.dag.inputs, entries, strict=True))
+    inputs = [entry for tensor, entry in pairs if tensor not in task.constant_tensors]
+    return inputs, [entry for tensor, entry in pairs if tensor in task.constant_tensors]
 
 
 def _random_array(tensor: Tensor, uses: "_IndexUses", random: np.random.Generator, positive: bool) -> Array:
@@ -81,23 +91,18 @@ def _random_array(tensor: Tensor, uses: "_IndexUses", random: np.random.Generato
     return np.asarray(random.integers(int(max(low, least)), int(max(min(high, most), 0)), shape, dtype, endpoint=True))
 
 
-@dataclass
 class _IndexUses:
     """The tensors whose values reach a subscript, or the bounds of a reduction, with the extent that they address."""
 
-    subscripts: dict[Tensor, int] = field(default_factory=dict)
-    bounds: dict[Tensor, int] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, dag: Dag) -> "_IndexUses":
-        uses = cls()
+    def __init__(self, dag: Dag) -> None:
+        self.subscripts: dict[Tensor, int] = {}
+        self.bounds: dict[Tensor, int] = {}
         for op in reversed(dag.ops):  # consumers first, so that a computed index passes its limit on to its sources
             for formula in op.formulas:
-                uses._note_reads(formula)
-            for limits in () if isinstance(op, PlaceholderOp) else (uses.subscripts, uses.bounds):
+                self._note_reads(formula)
+            for limits in () if isinstance(op, PlaceholderOp) else (self.subscripts, self.bounds):
                 for extent in [limits[tensor] for tensor in op.outputs if tensor in limits]:
                     _limit(limits, op.input_tensors, extent)
-        return uses
 
     def _note_reads(self, op: ComputeOp) -> None:
         addressed = [pair for load in op.loads for pair in zip(load.args, load.value.shape, strict=True)]

@@ -7,7 +7,7 @@ from tilewright.machine import Target
 from tilewright.measure.bench import Bench
 from tilewright.measure.cluster import ClusterWorkers
 from tilewright.measure.cluster.machines import runnable_target
-from tilewright.measure.inputs import Samples
+from tilewright.measure.inputs import Conditions, Samples
 from tilewright.measure.pool import LocalWorkers, Workers, hosts_of
 from tilewright.measure.stopwatch import ClusterStopwatch, Stopwatch
 from tilewright.records import Candidate
@@ -23,7 +23,7 @@ class Measurer:
 
     def __init__(self, target: Target, workers: Workers | None = None) -> None:
         self.target = target
-        self._workers = workers or LocalWorkers()
+        self.workers = workers or LocalWorkers()
         #: Takes other timings on the same kind of machine, even after `close`.
         self.stopwatch = ClusterStopwatch(workers) if isinstance(workers, ClusterWorkers) else Stopwatch()
 
@@ -38,7 +38,7 @@ class Measurer:
     @property
     def hosts(self) -> int:
         """How many candidates are timed at once, for now."""
-        return hosts_of(self._workers)
+        return hosts_of(self.workers)
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +48,7 @@ class Measurer:
 
     def close(self) -> None:
         """End the workers."""
-        self._workers.close()
+        self.workers.close()
 
     def open(
         self,
@@ -64,4 +64,4 @@ class Measurer:
         With `cold`, every timed call finds its constants outside the caches, as a layer in a large model does.
         """
         candidate = baseline if isinstance(baseline, Candidate) else Candidate(tuple(baseline))
-        return Bench(self._workers, task, candidate, inputs, constants, cold)
+        return Bench(self.workers, Conditions.of(task, inputs, constants, cold), candidate)

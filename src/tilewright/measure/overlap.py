@@ -2,21 +2,15 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
-class _End:
-    error: Exception | None
-
-
 def overlapped(streams: Iterator[Iterator[Item]], most: int) -> Iterator[Item]:
     """The streams' items as they come. Each runs in a thread, while the caller's thread makes the next stream."""
-    arrived: SimpleQueue[Item | _End] = SimpleQueue()
+    arrived: SimpleQueue[Item | Exception | None] = SimpleQueue()  # a stream ends with its error, or with None
     abandoned = threading.Event()
 
     def drain(stream: Iterator[Item]) -> None:
@@ -25,9 +19,9 @@ def overlapped(streams: Iterator[Iterator[Item]], most: int) -> Iterator[Item]:
                 arrived.put(item)
                 if abandoned.is_set():
                     break
-            arrived.put(_End(None))
+            arrived.put(None)
         except Exception as error:
-            arrived.put(_End(error))
+            arrived.put(error)
 
     running = 0
     try:
@@ -37,11 +31,11 @@ def overlapped(streams: Iterator[Iterator[Item]], most: int) -> Iterator[Item]:
                 running += 1
             elif not running:
                 return
-            elif not isinstance(item := arrived.get(), _End):
-                yield item
-            elif item.error:
-                raise item.error
-            else:
+            elif (item := arrived.get()) is None:
                 running -= 1
+            elif isinstance(item, Exception):
+                raise item
+            else:
+                yield item
     finally:
         abandoned.set()

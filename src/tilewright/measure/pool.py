@@ -28,11 +28,12 @@ SINGLE_THREADED = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 
+Context = Callable[[], Message]
 Replies = Iterator[tuple[int, Message]]
 
 
 class Workers(Protocol):
-    """Gets requests to a `Service` and its replies back: local processes, or a cluster's.
+    """Gets requests to worker processes and their replies back, on this machine or on a cluster.
 
     Replies carry the position of their request. A request that the deadline cuts off gets none, and one that
     kills its worker gets a failure. Deadlines are readings of `time.monotonic`.
@@ -70,35 +71,13 @@ class LocalWorkers:
 
     def compile(self, requests: Sequence[Message], deadline: float) -> dict[int, Message]:
         self._replenish(self.width)
-        waiting, replies = deque(enumerate(requests)), {}
-        running: dict[_Worker, int] = {}
-        retried: set[int] = set()
-        try:
-            while running or (waiting and time.monotonic() < deadline):
-                if not self._workers:
-                    self._replenish(1)
-                for worker in self._workers:
-                    if waiting and not worker.busy and time.monotonic() < deadline:
-                        running[worker], request = waiting.popleft()
-                        worker.submit(request)
-                answered = _answered([worker for worker in self._workers if worker.busy], deadline)
-                if not answered:
-                    break
-                for worker in answered:
-                    reply = self._collect(worker)
-                    if (position := running.pop(worker, None)) is None:
-                        continue
-                    if _was_killed(reply) and position not in retried:
-                        retried.add(position)
-                        waiting.append((position, requests[position]))
-                    else:
-                        replies[position] = reply
-        finally:
-            for worker in running:
-                self._dismiss(worker)
-        return replies
+        replies = self._serve(enumerate(requests), deadline)
+        killed = [(position, requests[position]) for position, reply in replies.items() if _was_killed(reply)]
+        spared = {position: reply for position, reply in replies.items() if not _was_killed(reply)}
+        return spared | self._serve(killed, deadline)
 
-    def time(self, requests: Iterable[Message], context: Callable[[], Message], deadline: float) -> Replies:
+    def time(self, requests: Iterable[Message], context: Context | None, deadline: float) -> Replies:
+        """Without a `context`, a request that needs one gets the reply "unopened"."""
         for position, request in enumerate(requests):
             reply = self._time_opened(request, context, deadline)
             if reply is not None and (_was_killed(reply) or reply["status"] == "unopened"):
@@ -116,9 +95,9 @@ class LocalWorkers:
         for worker in list(self._workers):
             worker.interrupt()
 
-    def _time_opened(self, request: Message, context: Callable[[], Message], deadline: float) -> Message | None:
+    def _time_opened(self, request: Message, context: Context | None, deadline: float) -> Message | None:
         reply = self._time_one(request, deadline)
-        if reply is not None and reply["status"] == "unopened":
+        if context and reply is not None and reply["status"] == "unopened":
             reply = self._time_one(context(), deadline)
             if reply is not None and reply.ok:
                 reply = self._time_one(request, deadline)
@@ -126,21 +105,46 @@ class LocalWorkers:
 
     def _time_one(self, request: Message, deadline: float) -> Message | None:
         self._replenish(1, retire=False)
-        while starting := [worker for worker in self._workers if worker.busy]:  # their imports would disturb the timing
-            if not (answered := _answered(starting, deadline)):
+        while any(worker.busy for worker in self._workers):  # they are starting, which would disturb the timing
+            if not (answered := self._answered(deadline)):
                 return None
             for worker in answered:
                 self._collect(worker)
             self._replenish(1, retire=False)
-        if time.monotonic() >= deadline:
-            return None
-        timer = self._workers[0]
+        return self._serve([(0, request)], deadline).get(0)
+
+    def _serve(self, numbered: Iterable[tuple[int, Message]], deadline: float) -> dict[int, Message]:
+        """Each request goes to the oldest worker that is free."""
+        waiting, replies = deque(numbered), {}
+        running: dict[_Worker, int] = {}
         try:
-            timer.submit(request)
-            return self._collect(timer) if _answered([timer], deadline) else None
+            while running or (waiting and time.monotonic() < deadline):
+                if not self._workers:
+                    self._replenish(1)
+                for worker in self._workers:
+                    if waiting and not worker.busy and time.monotonic() < deadline:
+                        running[worker], request = waiting.popleft()
+                        worker.submit(request)
+                if not (answered := self._answered(deadline)):
+                    break
+                for worker in answered:
+                    reply = self._collect(worker)
+                    if worker in running:  # else it has only started
+                        replies[running.pop(worker)] = reply
         finally:
-            if timer.busy:
-                self._dismiss(timer)
+            for worker in running:
+                self._dismiss(worker)
+        return replies
+
+    def _answered(self, deadline: float) -> list["_Worker"]:
+        """Wait until some of the busy workers have replied or died. Empty if the deadline comes first."""
+        workers = [worker for worker in self._workers if worker.busy]
+        left = max(deadline + GRACE_SECONDS - time.monotonic(), 0.0)
+        patience = math.inf if any(worker.served for worker in workers) else START_SECONDS
+        ready = wait([worker.connection for worker in workers], min(left, patience, 1e6)) if workers else []
+        if workers and not ready and patience < left:
+            raise TuningError(f"a measuring process did not start within {START_SECONDS:.0f} s")
+        return [worker for worker in workers if worker.connection in ready]
 
     def _replenish(self, count: int, retire: bool = True) -> None:
         for worker in list(self._workers):
@@ -170,16 +174,6 @@ class LocalWorkers:
 
 def _was_killed(reply: Message) -> bool:
     return bool(reply.fields.get("killed"))
-
-
-def _answered(workers: Sequence["_Worker"], deadline: float) -> list["_Worker"]:
-    """Wait until some of the workers have replied or died. Empty if the deadline comes first."""
-    left = max(deadline + GRACE_SECONDS - time.monotonic(), 0.0)
-    patience = math.inf if any(worker.served for worker in workers) else START_SECONDS
-    ready = wait([worker.connection for worker in workers], min(left, patience, 1e6)) if workers else []
-    if workers and not ready and patience < left:
-        raise TuningError(f"a measuring process did not start within {START_SECONDS:.0f} s")
-    return [worker for worker in workers if worker.connection in ready]
 
 
 class _Worker:
@@ -229,7 +223,7 @@ class _Worker:
             return failure("memory", "it went over its memory limit")
         if code == -signal.SIGKILL and not self._interrupted:
             error = "the process was ended by signal 9, from a user or from a system that is out of memory"
-            return Message({**failure("crashed", error).fields, "killed": True})
+            return failure("crashed", error, killed=True)
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
         cause = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
         return failure("crashed", f"the process {cause}\n{self._log.read().decode(errors='replace')}".strip())

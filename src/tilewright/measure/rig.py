@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,23 +20,16 @@ from tilewright.measure.check import (
 )
 from tilewright.measure.cold import can_run_cold, cold_timer
 from tilewright.measure.exactness import Known, analyse
-from tilewright.measure.inputs import random_arrays, split_constants
+from tilewright.measure.inputs import Conditions, split_constants
 from tilewright.measure.timing import LONG_SECONDS, Sampler
 from tilewright.runtime import Artifact, Bound
 from tilewright.runtime.arrays import Array, aligned_copy
-from tilewright.task import Task
 
 VARIANT_SLACK = 32.0  # for a definition that rounds where the task's does not, such as Winograd's
 
 
 class WrongOutputError(Exception):
     """A kernel computed something else than its definition says."""
-
-
-@dataclass(frozen=True)
-class Loaded:
-    artifact: Artifact
-    bound: Bound
 
 
 class Form(NamedTuple):
@@ -47,30 +39,23 @@ class Form(NamedTuple):
     winograd: bool = False
 
 
-AS_DEFINED = Form()
-
-
 class Rig:
     """Kernels are timed on the `realistic` probe, and held to two sharper ones where the task has them.
 
     The `whole` one misses no term of a sum, and the `drifting` one shows a long sum that is not folded in blocks.
     """
 
-    def __init__(
-        self, task: Task, baseline: Artifact, given: dict[int, Array], cold: bool, form: Form = AS_DEFINED
-    ) -> None:
-        self.task, self._cold, dag = task, cold, task.dag
+    def __init__(self, conditions: Conditions, baseline: Artifact, form: Form) -> None:
+        self.task, self._cold, dag = conditions.task, conditions.cold, conditions.task.dag
         self._outputs = [GuardedOutput(tensor.shape, tensor.dtype.numpy) for tensor in dag.outputs]
         self._baseline = baseline
         self.baseline_seconds = 0.0  # of a first run, with its page faults and any copying to a device
 
-        arrays = random_arrays(dag, given)
-        self.realistic = self._probe(arrays, grids_of(arrays))
-        if _undefined(self.realistic) and len(given) < len(dag.inputs):
-            arrays = random_arrays(dag, given, positive=True)
-            self.realistic = min(self.realistic, self._probe(arrays, grids_of(arrays)), key=_undefined)
+        self.realistic = self._probe(conditions.arrays())
+        if _undefined(self.realistic) and len(conditions.given) < len(dag.inputs):
+            self.realistic = min(self.realistic, self._probe(conditions.arrays(positive=True)), key=_undefined)
         whole = whole_numbers(dag, self.realistic.arrays)
-        self._sharpest = whole[1] if whole else self.realistic.grids
+        self._sharpest = whole[1] if whole else grids_of(self.realistic.arrays)
         self._baseline_slack = 1.0 if self._is_faithful(form) else VARIANT_SLACK
         self.whole = self._probe(*whole) if whole and self._baseline_slack == 1 else None
         self.drifting = None if form.winograd else drift_probe(dag, self.realistic.arrays, self._run_baseline)
@@ -89,17 +74,17 @@ class Rig:
             if problem := reference_mismatch(self.task.dag, probe, slack):
                 raise WrongOutputError(f"it disagrees with tw.reference: {problem}")
 
-    def load(self, artifact: Artifact, arrays: Sequence[Array] | None = None) -> Loaded:
+    def load(self, artifact: Artifact, arrays: Sequence[Array] | None = None) -> Bound:
         """Bound to poisoned outputs, and by default to the realistic inputs."""
         inputs, constants = split_constants(self.task, self.realistic.arrays if arrays is None else arrays)
         for output in self._outputs:
             output.poison()
-        return Loaded(artifact, load_artifact(artifact, constants).bind(inputs, [each.array for each in self._outputs]))
+        return load_artifact(artifact, constants).bind(inputs, [each.array for each in self._outputs])
 
-    def run(self, loaded: Loaded) -> float:
+    def run(self, loaded: Bound) -> float:
         """The first run after `load`; returns its seconds."""
         start = time.perf_counter()
-        loaded.bound.run()
+        loaded.run()
         seconds = time.perf_counter() - start
         for tensor, output in zip(self.task.dag.outputs, self._outputs, strict=True):
             if fault := output.fault():
@@ -125,12 +110,12 @@ class Rig:
         """How much to widen the tolerance. Only a kernel that needs no widening is held to whole numbers."""
         return self._baseline_slack if self._is_faithful(form) else VARIANT_SLACK
 
-    def sampler(self, loaded: Loaded, first_run: float = 0.0) -> Sampler:
+    def sampler(self, artifact: Artifact, loaded: Bound, first_run: float) -> Sampler:
         estimate = first_run if first_run >= LONG_SECONDS else None
-        if self._cold and can_run_cold(loaded.artifact):
+        if self._cold and can_run_cold(artifact):
             inputs, _ = split_constants(self.task, self.realistic.arrays)
-            return Sampler(cold_timer(loaded.artifact, inputs, [each.array for each in self._outputs]), estimate)
-        return Sampler(loaded.bound.time_again, estimate)
+            return Sampler(cold_timer(artifact, inputs, [each.array for each in self._outputs]), estimate)
+        return Sampler(loaded.time_again, estimate)
 
     def _is_faithful(self, form: Form) -> bool:
         if form.winograd or form.variant is None:
@@ -138,8 +123,9 @@ class Rig:
         ours, theirs = analyse(self.task.dag, self._sharpest), analyse(form.variant, self._sharpest)
         return theirs.outputs == ours.outputs and theirs.rounded_terms <= ours.rounded_terms
 
-    def _probe(self, arrays: Sequence[Array], grids: Sequence[Known]) -> Probe:
-        return make_probe(self.task.dag, [aligned_copy(array) for array in arrays], grids, self._run_baseline)
+    def _probe(self, arrays: Sequence[Array], grids: Sequence[Known] = ()) -> Probe:
+        aligned = [aligned_copy(array) for array in arrays]
+        return make_probe(self.task.dag, aligned, grids or grids_of(arrays), self._run_baseline)
 
     def _run_baseline(self, arrays: Sequence[Array]) -> list[Array]:
         self.baseline_seconds = self.run(self.load(self._baseline, arrays))

@@ -5,7 +5,6 @@ import functools
 import math
 import time
 import traceback
-from collections.abc import Sequence
 
 import numpy as np
 from cachetools import LRUCache
@@ -16,17 +15,16 @@ from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
 from tilewright.machine import Target
 from tilewright.measure.ceilings import measure_ceilings
-from tilewright.measure.inputs import split_constants
+from tilewright.measure.inputs import Conditions
 from tilewright.measure.limits import memory_limit, time_limit
 from tilewright.measure.paired import Attempt, time_pairs
-from tilewright.measure.rig import Form, Loaded, Rig, WrongOutputError
+from tilewright.measure.rig import Form, Rig, WrongOutputError
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, take_turns
 from tilewright.measure.wire import Message, failure, success
 from tilewright.records import Candidate
 from tilewright.records.timing import ratios
-from tilewright.runtime import Artifact
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Artifact, Bound
 from tilewright.schedule import steps_from_json
 from tilewright.task import Task
 
@@ -44,105 +42,103 @@ CONTENDER = 1.1  # within this ratio to the incumbent, a candidate is timed afre
 
 _task = functools.lru_cache(maxsize=8)(Task.from_json)
 _variant = functools.lru_cache(maxsize=8)(Dag.from_json)
+_rigs: LRUCache[str, Rig] = LRUCache(math.inf, lambda rig: rig.nbytes)  # `_open` makes room first
 
 
-class Service:
-    def __init__(self) -> None:
-        self._rigs: LRUCache[str, Rig] = LRUCache(math.inf, lambda rig: rig.nbytes)  # `_open` makes room first
-        self._rival = functools.lru_cache(maxsize=3)(_sampler)  # the incumbent and the baseline stay loaded
-
-    def handle(self, request: Message) -> Message:
-        try:
-            with memory_limit(request["memory"]):
-                return self._dispatch(request)
-        except ScheduleError as error:
-            return failure("illegal", str(error))
-        except WrongOutputError as error:
-            return failure("wrong", str(error))
-        except DeviceFault:
-            raise  # Only a new process can use the device again.
-        except MemoryError as error:
-            return failure("memory", str(error) or "it ran out of memory")
-        except Error as error:
-            return failure("error", str(error))
-        except Exception:
-            return failure("error", traceback.format_exc(limit=-8))
-
-    def _dispatch(self, request: Message) -> Message:
-        benchless = {"compile": _compile, "open": self._open, "time": _time, "ceilings": _ceilings}
-        if request["do"] in benchless:
-            return benchless[request["do"]](request)
-        if request["bench"] not in self._rigs:
-            return failure("unopened", "the worker lacks the task's arrays")
-        actions = {"baseline": _baseline, "trial": self._trial, "compare": _compare, "pairs": self._pairs}
-        return actions[request["do"]](self._rigs[request["bench"]], request)
-
-    def _open(self, request: Message) -> Message:
-        self._rival.cache_clear()
-        while self._rigs.currsize > CACHED_BYTES:
-            self._rigs.popitem()
-        task = _task(request["task"])
-        given = _arrays(task, request["given"], request.blobs[1:])
-        with time_limit(BASELINE_SECONDS):
-            baseline = Artifact.from_bytes(request.blobs[0])
-            self._rigs[request["bench"]] = Rig(task, baseline, given, request["cold"], _form(request))
-        return success()
-
-    def _trial(self, rig: Rig, request: Message) -> Message:
-        """Spend on a candidate according to how good it looks: one run, a few samples, or many and a strict check.
-
-        The request holds the candidate, the incumbent, and the baseline if that is another kernel.
-        """
-        artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
-        with time_limit(_limit(TRIAL_LIMIT, rig)):
-            rival = self._rival(rig, request.blobs[1])
-            loaded, first_run = _checked_run(rig, artifact, form)
-            if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
-                return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False, anchor=None)
-
-            samplers = [rig.sampler(loaded, first_run), rival]
-            ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
-            contender = ratios(ours, theirs).median < CONTENDER
-            # Samples that were picked for looking good would flatter it, so each stage takes new ones.
-            if contender and first_run < LONG_SECONDS:
-                ours, theirs = take_turns(samplers, seconds=0.03, most_rounds=9)
-            anchor = None
-            if ratios(ours, theirs).median < IMPROVEMENT:
-                others = [self._rival(rig, blob) for blob in request.blobs[2:]]
-                ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
-                anchor = ratios(ours, baseline[0]).median if baseline else None
-            sharp = rig.sharp_probes(form)
-            verified = not sharp or contender or request["finalist"]
-            if verified:
-                rig.verify(artifact, sharp)
-        return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
-
-    def _pairs(self, rig: Rig, request: Message) -> Message:
-        """Check a candidate and time it beside the baseline, however it looks. The request holds the two."""
-        artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
-        with time_limit(_limit(TRIAL_LIMIT, rig)):
-            baseline = self._rival(rig, request.blobs[1])
-            loaded, first_run = _checked_run(rig, artifact, form)
-            if first_run > _limit(TIMED_ONCE, rig):
-                return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
-            attempts = time_pairs(loaded.bound.time_again, baseline.timer)
-            rig.verify(artifact, rig.sharp_probes(form))
-        return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
+def handle(request: Message) -> Message:
+    try:
+        with memory_limit(request["memory"]):
+            return _dispatch(request)
+    except ScheduleError as error:
+        return failure("illegal", str(error))
+    except WrongOutputError as error:
+        return failure("wrong", str(error))
+    except DeviceFault:
+        raise  # Only a new process can use the device again.
+    except MemoryError as error:
+        return failure("memory", str(error) or "it ran out of memory")
+    except Error as error:
+        return failure("error", str(error))
+    except Exception:
+        return failure("error", traceback.format_exc(limit=-8))
 
 
-def _arrays(task: Task, places: Sequence[int], blobs: Sequence[bytes]) -> dict[int, Array]:
-    tensors = task.dag.inputs
-    return {
-        place: np.frombuffer(data, tensors[place].dtype.numpy).reshape(tensors[place].shape)
-        for place, data in zip(places, blobs, strict=True)
-    }
+def _dispatch(request: Message) -> Message:
+    benchless = {"compile": _compile, "open": _open, "time": _time, "ceilings": _ceilings}
+    if request["do"] in benchless:
+        return benchless[request["do"]](request)
+    if request["bench"] not in _rigs:
+        return failure("unopened", "the worker lacks the task's arrays")
+    actions = {"baseline": _baseline, "trial": _trial, "compare": _compare, "pairs": _pairs}
+    return actions[request["do"]](_rigs[request["bench"]], request)
+
+
+def _open(request: Message) -> Message:
+    _rival.cache_clear()
+    while _rigs.currsize > CACHED_BYTES:
+        _rigs.popitem()
+    conditions, [baseline] = _received(request)
+    with time_limit(BASELINE_SECONDS):
+        _rigs[request["bench"]] = Rig(conditions, baseline, _form(request))
+    return success()
+
+
+def _trial(rig: Rig, request: Message) -> Message:
+    """Spend on a candidate according to how good it looks: one run, a few samples, or many and a strict check.
+
+    The request holds the candidate, the incumbent, and the baseline if that is another kernel.
+    """
+    artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
+    with time_limit(_limit(TRIAL_LIMIT, rig)):
+        rival = _rival(rig, request.blobs[1])
+        loaded, first_run = _checked_run(rig, artifact, form)
+        if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
+            return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False, anchor=None)
+
+        samplers = [rig.sampler(artifact, loaded, first_run), rival]
+        ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
+        contender = ratios(ours, theirs).median < CONTENDER
+        # Samples that were picked for looking good would flatter it, so each stage takes new ones.
+        if contender and first_run < LONG_SECONDS:
+            ours, theirs = take_turns(samplers, seconds=0.03, most_rounds=9)
+        anchor = None
+        if ratios(ours, theirs).median < IMPROVEMENT:
+            others = [_rival(rig, blob) for blob in request.blobs[2:]]
+            ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
+            anchor = ratios(ours, baseline[0]).median if baseline else None
+        sharp = rig.sharp_probes(form)
+        verified = not sharp or contender or request["finalist"]
+        if verified:
+            rig.verify(artifact, sharp)
+    return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
+
+
+def _pairs(rig: Rig, request: Message) -> Message:
+    """Check a candidate and time it beside the baseline, however it looks. The request holds the two."""
+    artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
+    with time_limit(_limit(TRIAL_LIMIT, rig)):
+        baseline = _rival(rig, request.blobs[1])
+        loaded, first_run = _checked_run(rig, artifact, form)
+        if first_run > _limit(TIMED_ONCE, rig):
+            return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
+        attempts = time_pairs(loaded.time_again, baseline.timer)
+        rig.verify(artifact, rig.sharp_probes(form))
+    return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
+
+
+def _received(request: Message) -> tuple[Conditions, list[Artifact]]:
+    """The conditions that were added to a request, and the kernels that follow their arrays."""
+    task, blobs = _task(request["task"]), iter(request.blobs)
+    tensors = [task.dag.inputs[place] for place in request["given"]]
+    given = {tensor: np.frombuffer(next(blobs), tensor.dtype.numpy).reshape(tensor.shape) for tensor in tensors}
+    return Conditions(task, given, request["cold"]), [Artifact.from_bytes(blob) for blob in blobs]
 
 
 def _form(request: Message) -> Form:
     return Form(request["variant"] and _variant(request["variant"]), request["winograd"])
 
 
-def _checked_run(rig: Rig, artifact: Artifact, form: Form) -> tuple[Loaded, float]:
+def _checked_run(rig: Rig, artifact: Artifact, form: Form) -> tuple[Bound, float]:
     """A candidate and the seconds of its first run, once its output has matched."""
     loaded = rig.load(artifact)
     with time_limit(_limit(RUN_LIMIT, rig)):
@@ -151,8 +147,12 @@ def _checked_run(rig: Rig, artifact: Artifact, form: Form) -> tuple[Loaded, floa
     return loaded, seconds
 
 
-def _sampler(rig: Rig, artifact: bytes) -> Sampler:
-    return rig.sampler(rig.load(Artifact.from_bytes(artifact)), rig.baseline_seconds)
+def _sampler(rig: Rig, blob: bytes) -> Sampler:
+    artifact = Artifact.from_bytes(blob)
+    return rig.sampler(artifact, rig.load(artifact), rig.baseline_seconds)
+
+
+_rival = functools.lru_cache(maxsize=3)(_sampler)  # the incumbent and the baseline stay loaded
 
 
 def _compile(request: Message) -> Message:
@@ -167,13 +167,9 @@ def _compile(request: Message) -> Message:
 
 
 def _time(request: Message) -> Message:
-    """The request holds the given arrays, and then the kernels."""
-    task, count = _task(request["task"]), len(request["given"])
-    given = _arrays(task, request["given"], request.blobs[:count])
-    inputs, constants = split_constants(task, [given.get(place) for place in range(len(task.dag.inputs))])
-    artifacts = [Artifact.from_bytes(blob) for blob in request.blobs[count:]]
+    conditions, artifacts = _received(request)
     with time_limit(BASELINE_SECONDS):
-        timings = Stopwatch().time_task(task, artifacts, inputs, constants, request["seconds"], request["cold"])
+        timings = Stopwatch().time_task(conditions, artifacts, request["seconds"])
     return success(samples=[timing.samples for timing in timings])
 
 

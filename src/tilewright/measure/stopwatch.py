@@ -1,8 +1,9 @@
 """Timings outside a search, of code that no search proposed or that one has verified."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from tilewright.devices import device_of
 from tilewright.errors import TuningError
@@ -11,13 +12,12 @@ from tilewright.machine import Target
 from tilewright.measure.ceilings import Ceilings, measure_ceilings
 from tilewright.measure.cluster import ClusterWorkers
 from tilewright.measure.cold import can_run_cold, cold_timer
-from tilewright.measure.inputs import Samples, given_arrays, sample_inputs
+from tilewright.measure.inputs import Conditions, split_constants
 from tilewright.measure.timing import Timer, time_interleaved
 from tilewright.measure.wire import Message
 from tilewright.records import Timing
 from tilewright.runtime import Artifact, Kernel
 from tilewright.runtime.arrays import aligned_copy, aligned_empty
-from tilewright.task import Task
 
 MOST_SENT_BYTES = 1 << 30
 
@@ -28,26 +28,15 @@ class Stopwatch:
     def ceilings(self, target: Target) -> Ceilings | None:
         return measure_ceilings(target)
 
-    def time_task(
-        self,
-        task: Task,
-        kernels: Sequence[Kernel | Artifact],
-        inputs: Samples,
-        constants: Samples,
-        seconds: float,
-        cold: bool = False,
-    ) -> list[Timing]:
-        """In turns, as a final round would. With `cold`, the artifacts that can run so do.
-
-        Samples that are not given are made up. A loaded kernel keeps its own constants.
-        """
-        arrays, weights = sample_inputs(task, inputs, constants)
+    def time_task(self, conditions: Conditions, kernels: Sequence[Kernel | Artifact], seconds: float) -> list[Timing]:
+        """In turns, as a final round would. A loaded kernel keeps its own constants, and so never runs cold."""
+        arrays, weights = split_constants(conditions.task, conditions.arrays())
         arrays = [aligned_copy(array) for array in arrays]
-        outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in task.dag.outputs]
+        outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in conditions.task.dag.outputs]
 
         def timer(kernel: Kernel | Artifact) -> Timer:
             if isinstance(kernel, Artifact):
-                if cold and can_run_cold(kernel):
+                if conditions.cold and can_run_cold(kernel):
                     return cold_timer(kernel, arrays, outputs)
                 kernel = load_artifact(kernel, weights)
             return kernel.bind(arrays, outputs).time_again
@@ -64,27 +53,19 @@ class ClusterStopwatch(Stopwatch):
     def ceilings(self, target: Target) -> Ceilings | None:
         if not device_of(target).ceiling_probes(target):
             return None
-        return Ceilings(**self._ask({"do": "ceilings", "target": target.to_json()})["ceilings"])
+        request = Message({"do": "ceilings", "memory": math.inf, "target": target.to_json()})
+        return Ceilings(**self._ask(request)["ceilings"])
 
-    def time_task(
-        self,
-        task: Task,
-        kernels: Sequence[Kernel | Artifact],
-        inputs: Samples,
-        constants: Samples,
-        seconds: float,
-        cold: bool = False,
-    ) -> list[Timing]:
+    def time_task(self, conditions: Conditions, kernels: Sequence[Kernel | Artifact], seconds: float) -> list[Timing]:
+        if sum(array.nbytes for array in conditions.given.values()) > MOST_SENT_BYTES:
+            indices_and_masks = {each: array for each, array in conditions.given.items() if not each.dtype.is_float}
+            conditions = replace(conditions, given=indices_and_masks)  # they bear most on the time
         artifacts = [each if isinstance(each, Artifact) else each.artifact for each in kernels]
-        given = given_arrays(task, inputs, constants)
-        if sum(array.nbytes for array in given.values()) > MOST_SENT_BYTES:  # indices and masks bear most on the time
-            given = {place: array for place, array in given.items() if not task.dag.inputs[place].dtype.is_float}
-        fields = {"do": "time", "task": task.to_json(), "given": list(given), "seconds": seconds, "cold": cold}
-        blobs = [*(array.tobytes() for array in given.values()), *(each.to_bytes() for each in artifacts)]
-        return [Timing(tuple(samples)) for samples in self._ask(fields, *blobs)["samples"]]
+        blobs = tuple(artifact.to_bytes() for artifact in artifacts)
+        request = Message({"do": "time", "memory": math.inf, "seconds": seconds}, blobs)
+        return [Timing(tuple(samples)) for samples in self._ask(conditions.added_to(request))["samples"]]
 
-    def _ask(self, fields: Mapping[str, object], *blobs: bytes) -> Message:
-        request = Message({**fields, "memory": math.inf}, blobs)
+    def _ask(self, request: Message) -> Message:
         with closing(self._workers.reopened()) as workers:
             [(_, reply)] = workers.time([request], lambda: request, math.inf)
         if not reply.ok:

@@ -25,8 +25,8 @@ def success(*blobs: bytes, **fields: object) -> Message:
     return Message({"status": "ok", **fields}, blobs)
 
 
-def failure(status: str, error: str) -> Message:
-    return Message({"status": status, "error": error})
+def failure(status: str, error: str, **fields: object) -> Message:
+    return Message({"status": status, "error": error, **fields})
 
 
 def send(connection: Connection, message: Message) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from tilewright.measure.limits import watch
-from tilewright.measure.service import Service
+from tilewright.measure.service import handle
 from tilewright.measure.wire import receive, send, success
 
 
@@ -16,11 +16,11 @@ def main(descriptor: int, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     threading.Thread(target=watch, args=(parent,), daemon=True).start()
-    connection, service = Connection(descriptor), Service()
+    connection = Connection(descriptor)
     with suppress(EOFError, OSError):
         send(connection, success())
         while True:
-            send(connection, service.handle(receive(connection)))
+            send(connection, handle(receive(connection)))
     os._exit(0)
 
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
-from tilewright.machine import Target
 from tilewright.measure import Bench, Ceilings, Measurer
-from tilewright.measure.inputs import Samples
+from tilewright.measure.inputs import Conditions
 from tilewright.measure.timing import turns_seconds
 from tilewright.program.choose import default_candidate
 from tilewright.program.program import Part
@@ -33,17 +32,14 @@ class Search:
 class Job:
     """Opening it costs a check and a timing of the default schedule, so one that never gets a turn stays closed."""
 
-    def __init__(
-        self, part: Part, target: Target, db: Database, inputs: Samples, constants: Samples, cold: bool = False
-    ) -> None:
-        self.part, self.task, self._db = part, part.task(target), db
-        self.inputs, self.constants = inputs, constants
-        self.cold = cold  # Whether its constants have left the caches by its next call.
+    def __init__(self, part: Part, conditions: Conditions, search: Search, db: Database) -> None:
+        self.part, self.task, self.conditions = part, conditions.task, conditions
+        self._search, self._db = search, db
         self.default = default_candidate(self.task)
         self.formula_seconds = estimate(*self.default.apply(self.task)).seconds
         self._record = best_record(self.task, db)
         self._earlier_trials = db.count(self.task)
-        self._bench: Bench | None = None
+        self.bench: Bench | None = None
         self._tuner: TaskTuner | None = None
         self.opening_seconds = 0.0
         self.search_seconds = 0.0
@@ -85,36 +81,35 @@ class Job:
     @property
     def default_seconds(self) -> float | None:
         """None until it has been measured."""
-        return self._bench.baseline.timing.median if self._bench else None
+        return self.bench.baseline.timing.median if self.bench else None
 
     def headroom(self, seconds: float, ceilings: Ceilings | None) -> float:
         """The fraction of `seconds` that the machine's arithmetic and bandwidth do not account for."""
         if ceilings is None:
             return 1.0
         sizes = {tensor: tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments}
-        cold_bytes = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.cold else 0
+        cold_bytes = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.conditions.cold else 0
         moving = cold_bytes / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
         computing = self.task.dag.flops / ceilings.flops
         return max(1 - max(computing, moving) / seconds, LEAST_HEADROOM)
 
-    def open(self, measurer: Measurer, search: Search, similar: Iterable[Candidate]) -> None:
-        start, task = time.monotonic(), self.task
+    def open(self, measurer: Measurer, similar: Iterable[Candidate]) -> None:
+        start, task, search = time.monotonic(), self.task, self._search
         spaces = search.spaces or [task_space(task, search.rules)]
         try:
-            bench = measurer.open(task, self.default, self.inputs, self.constants, self.cold)
+            bench = Bench(measurer.workers, self.conditions, self.default)
         except TuningError as error:
             raise TuningError(f"task {self.part.name!r}: {error}") from error
         self.opening_seconds = time.monotonic() - start
         tuner = TaskTuner(task, bench, self._db, spaces=spaces, model=search.model, seed=search.seed, similar=similar)
-        self._bench, self._tuner = bench, tuner
+        self.bench, self._tuner = bench, tuner
 
     def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
-        assert self._tuner
-        assert self._bench
+        assert self._tuner and self.bench
         self._tuner.suggest(similar)
         start, before = time.monotonic(), self.relative
         self._tuner.progress = progress
-        yield from self._tuner.round(count, deadline, self._bench.hosts)
+        yield from self._tuner.round(count, deadline, self.bench.hosts)
         self.search_seconds += time.monotonic() - start
         self.recent_gain = (self.recent_gain + max(1 - self.relative / before, 0.0)) / 2
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tilewright.measure import Ceilings, Measurer
 from tilewright.program.budget import USUAL_TRIAL_SECONDS, Budget
 from tilewright.program.finals import Finals
-from tilewright.program.job import Job, Search
+from tilewright.program.job import Job
 from tilewright.records import Candidate
 
 ROUND_TRIALS = 8  # For each host.
@@ -22,17 +22,9 @@ CLEARLY_AHEAD = 0.9
 class TaskScheduler:
     """`changed(job)` is called after every trial, and whenever the work turns to a job."""
 
-    def __init__(
-        self,
-        jobs: Sequence[Job],
-        measurer: Measurer,
-        search: Search,
-        budget: Budget,
-        ceilings: Ceilings | None,
-        changed: Callable[[Job], None],
-    ) -> None:
-        self.jobs, self._measurer, self._search = jobs, measurer, search
-        self._budget, self.ceilings, self._changed = budget, ceilings, changed
+    def __init__(self, jobs: Sequence[Job], measurer: Measurer, budget: Budget, changed: Callable[[Job], None]) -> None:
+        self.jobs, self._measurer, self._budget, self._changed = jobs, measurer, budget, changed
+        self.ceilings: Ceilings | None = None  # Until they are set, every task is taken to have full headroom.
         self._finals = Finals(jobs, budget, changed)
 
     def _default_seconds(self) -> dict[Job, float]:
@@ -70,7 +62,7 @@ class TaskScheduler:
 
     def _open(self, job: Job) -> None:
         self._changed(job)
-        job.open(self._measurer, self._search, self._similar(job))
+        job.open(self._measurer, self._similar(job))
         self._changed(job)
 
     def _round(self, job: Job) -> None:

@@ -6,6 +6,7 @@ import os
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +15,12 @@ from tilewright.errors import TargetError, TuningError
 from tilewright.machine import Target
 from tilewright.measure.cluster.machines import Host, this_host
 from tilewright.measure.pool import LocalWorkers
-from tilewright.measure.wire import Message, failure
+from tilewright.measure.wire import Message
 from tilewright.records import versions
 
 IDLE_SECONDS = 60.0  # a killed coordinator releases nothing, so unused processes end by themselves
+
+_Work = Callable[[LocalWorkers, float], dict[int, Message]]
 
 
 async def installed() -> tuple[str, str]:
@@ -38,86 +41,61 @@ async def compile_all(key: str, seconds: float, requests: Sequence[Message]) -> 
         pool.width = len(requests)
         return pool.compile(requests, deadline)
 
-    return await _Session.of(key).serve(work, seconds)
+    return await _serve(key, work, seconds)
 
 
 async def time_one(key: str, seconds: float, request: Message, context: Message | None) -> dict[int, Message]:
     """The context holds the task's arrays, so it is sent only after a reply of "unopened"."""
-
-    def needed() -> Message:
-        if context is None:
-            raise _Unopened
-        return context
-
-    try:
-        return await _Session.of(key).serve(lambda pool, end: dict(pool.time([request], needed, end)), seconds)
-    except _Unopened:
-        return {0: failure("unopened", "the host lacks the task's arrays")}
+    opening = None if context is None else lambda: context
+    return await _serve(key, lambda pool, deadline: dict(pool.time([request], opening, deadline)), seconds)
 
 
 async def release(key: str) -> None:
-    if session := _sessions.get(key):
-        await session.end()
-
-
-class _Unopened(Exception):
-    pass
+    if session := _sessions.pop(key, None):
+        await asyncio.to_thread(session.close)
 
 
 class _Session:
     """The processes that one coordinator has on this host."""
 
-    def __init__(self, key: str) -> None:
-        self._key, self._pool = key, LocalWorkers(1)
-        self._in_use = threading.Lock()
-        self._requests = 0  # one that the coordinator gave up on may overlap the next
-        self._expiry: asyncio.Task[None] | None = None
+    def __init__(self) -> None:
+        self.pool, self.in_use = LocalWorkers(1), threading.Lock()
+        self.requests = 0  # one that the coordinator gave up on may overlap the next
+        self.expiry: asyncio.Task[None] | None = None
 
-    @staticmethod
-    def of(key: str) -> "_Session":
-        if key not in _sessions:
-            _sessions[key] = _Session(key)
-        return _sessions[key]
+    def close(self) -> None:
+        while not self.in_use.acquire(timeout=0.05):
+            self.pool.interrupt()
+        self.pool.close()
+        self.in_use.release()
 
-    async def serve(
-        self, work: Callable[[LocalWorkers, float], dict[int, Message]], seconds: float
-    ) -> dict[int, Message]:
-        deadline = time.monotonic() + seconds
 
-        def alone() -> dict[int, Message]:
-            try:
-                with host_to_ourselves(), self._in_use:
-                    return work(self._pool, deadline) if _sessions.get(self._key) is self else {}
-            except OSError as error:  # The coordinator would take it for a lost connection.
-                raise TuningError(str(error)) from error
+_sessions: defaultdict[str, _Session] = defaultdict(_Session)
 
-        self._requests += 1
-        if self._expiry:
-            self._expiry.cancel()
+
+async def _serve(key: str, work: _Work, seconds: float) -> dict[int, Message]:
+    session, deadline = _sessions[key], time.monotonic() + seconds
+
+    def alone() -> dict[int, Message]:
         try:
-            return await asyncio.to_thread(alone)
-        finally:
-            self._requests -= 1
-            if not self._requests:
-                self._expiry = asyncio.create_task(self._expire())
+            with host_to_ourselves(), session.in_use:
+                return work(session.pool, deadline) if _sessions.get(key) is session else {}
+        except OSError as error:  # The coordinator would take it for a lost connection.
+            raise TuningError(str(error)) from error
 
-    async def end(self) -> None:
-        def close() -> None:
-            while not self._in_use.acquire(timeout=0.05):
-                self._pool.interrupt()
-            self._pool.close()
-            self._in_use.release()
-
-        if _sessions.get(self._key) is self:
-            del _sessions[self._key]
-            await asyncio.to_thread(close)
-
-    async def _expire(self) -> None:
+    async def expire() -> None:
         await asyncio.sleep(IDLE_SECONDS)
-        await self.end()
+        await release(key)
 
-
-_sessions: dict[str, _Session] = {}
+    session.requests += 1
+    if session.expiry:
+        session.expiry.cancel()
+    try:
+        return await asyncio.to_thread(alone)
+    finally:
+        session.requests -= 1
+        if not session.requests:
+            session.expiry = asyncio.create_task(expire())
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from tilewright.measure.cluster import agent
 from tilewright.measure.cluster.link import CONNECT_SECONDS, Link
 from tilewright.measure.cluster.machines import Host
 from tilewright.measure.cluster.roster import POLL_SECONDS, Roster
-from tilewright.measure.pool import Replies
+from tilewright.measure.pool import Context, Replies
 from tilewright.measure.wire import Message, failure
 
 REJOIN_SECONDS = 60.0  # how long a run waits when its last worker has gone
@@ -31,14 +31,10 @@ class _Errand:
     """Requests to compile together or, with a context, one to time."""
 
     requests: Sequence[Message]
-    context: Callable[[], Message] | None
+    context: Context | None
     deadline: float
     replies: Future[dict[int, Message]] = field(default_factory=Future)
     losses: int = 0
-
-
-class _Lost(Exception):
-    """The worker went away before it replied."""
 
 
 class ClusterWorkers:
@@ -79,15 +75,15 @@ class ClusterWorkers:
     def compile(self, requests: Sequence[Message], deadline: float) -> dict[int, Message]:
         step = self._roster.chosen.width
         firsts = range(0, len(requests), step)
-        errands = {first: self._send(requests[first : first + step], None, deadline) for first in firsts}
+        errands = {first: self._send(_Errand(requests[first : first + step], None, deadline)) for first in firsts}
         return {first + place: reply for first, errand in errands.items() for place, reply in errand.result().items()}
 
-    def time(self, requests: Iterable[Message], context: Callable[[], Message], deadline: float) -> Replies:
+    def time(self, requests: Iterable[Message], context: Context, deadline: float) -> Replies:
         waiting = enumerate(requests)
         running: dict[Future[dict[int, Message]], int] = {}
         while True:
             for position, request in islice(waiting, max(self.hosts - len(running), 0)):
-                running[self._send([request], context, deadline)] = position
+                running[self._send(_Errand([request], context, deadline))] = position
             if not running:
                 return
             done = wait(running, return_when=FIRST_COMPLETED).done
@@ -106,19 +102,13 @@ class ClusterWorkers:
         wait([self._link.call(worker, agent.release, self._key(worker)) for worker in used], CONNECT_SECONDS)
         self._link.close()
 
-    def _send(
-        self, requests: Sequence[Message], context: Callable[[], Message] | None, deadline: float
-    ) -> Future[dict[int, Message]]:
-        errand = _Errand(requests, context, deadline)
-        self._queue(errand, self._waiting.append)
-        return errand.replies
-
-    def _queue(self, errand: _Errand, put: Callable[[_Errand], None]) -> None:
+    def _send(self, errand: _Errand, first: bool = False) -> Future[dict[int, Message]]:
         with self._changed:
-            put(errand)
+            self._waiting.insert(0 if first else len(self._waiting), errand)
             if self._closed.is_set():
                 self._fail_waiting("the cluster's workers were closed")
             self._changed.notify()
+        return errand.replies
 
     def _fail_waiting(self, why: str) -> None:
         while self._waiting:
@@ -164,7 +154,7 @@ class ClusterWorkers:
         while errand := self._next_for(worker):
             try:
                 errand.replies.set_result(self._carry_out(errand, worker))
-            except (_Lost, OSError):
+            except OSError:  # the worker went away before it replied
                 errand.losses += 1
                 break
             except Exception as error:
@@ -177,7 +167,7 @@ class ClusterWorkers:
             errand.replies.set_result(dict.fromkeys(range(len(errand.requests)), lost))
         elif errand:
             time.sleep(2 * POLL_SECONDS)  # workers often go together, and the roster takes this long to show it
-            self._queue(errand, self._waiting.appendleft)
+            self._send(errand, first=True)
         if worker in self._broken and not self._closed.is_set():
             warnings.warn(f"the worker at {worker} is left out: {self._broken[worker]}", stacklevel=1)
 
@@ -202,11 +192,11 @@ class ClusterWorkers:
         if (seconds := deadline - time.monotonic()) <= 0:
             return {}
         if not self._is_usable(worker):
-            raise _Lost
+            raise ConnectionError
         call: Future[dict[int, Message]] = self._link.call(worker, function, self._key(worker), seconds, *arguments)
         while not wait([call], POLL_SECONDS).done:
             if not self._is_usable(worker):
-                raise _Lost
+                raise ConnectionError
             if time.monotonic() > deadline + LATE_SECONDS:
                 return {}
         return call.result()
