@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from tilewright.devices.cpu.code.compile import compile_module
 from tilewright.devices.cpu.code.mathlib import math_function
+from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.ir.dtype import DType
 from tilewright.loading import load_artifact
 from tilewright.runtime import Artifact, Parameter

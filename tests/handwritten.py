@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.ir.dtype import DType
 from tilewright.runtime import Artifact, Parameter
 from tilewright.target import resolve_target

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from elementwise import COUNT, mapped, module_text, ulp_errors
 
-from tilewright.devices.cpu.code.compile import module_assembly
 from tilewright.devices.cpu.code.mathlib import math_function
+from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.target import resolve_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -127,5 +127,6 @@ def test_half_precision_conversions(half, lanes, target):
 def test_other_cpus_need_no_library_calls(target):
     target = resolve_target(f"llvm {target}")
     for name, dtypes in [("erf", ("float32",) * 2), ("pow", ("float32",) * 3), ("to_float16", ("float32", "uint16"))]:
-        words = module_assembly(module_text(math_function(name, "float32", 16, target), dtypes, 16), target).split()
+        text = module_text(math_function(name, "float32", 16, target), dtypes, 16)
+        words = compile_module(text, target, assembly=True).decode().split()
         assert "tw_main:" in words and not {"callq", "bl"} & set(words)

@@ -4,7 +4,7 @@ import dataclasses
 
 from tilewright import te
 from tilewright.compiler import compile_schedule
-from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.ir import Dag
 from tilewright.measure.wire import success
 from tilewright.records import Candidate

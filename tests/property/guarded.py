@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from tilewright.devices.cpu.runtime.jit import LoadedObject
+from tilewright.devices.cpu.runtime.jit import load_object
 
 CANARY, POISON = 0xA5, 0xFF  # Poison is NaN in every float type.
 _PAGE = mmap.PAGESIZE
@@ -51,13 +51,13 @@ def run_guarded(artifact, arrays, rng):
         buffers[position].bytes[:] = np.frombuffer(content, np.uint8)
     arguments, pool = (_POINTER * len(buffers))(*(b.address for b in buffers)), ctypes.pointer(parallel_for)
     entries = ("tw_setup", "tw_main") if artifact.has_setup else ("tw_main",)
-    code = LoadedObject(artifact.code, entries, artifact.target)
+    code = load_object(artifact.code, entries, artifact.target)
     for entry in entries:
         for position, parameter in enumerate(parameters):
             if entry == "tw_main" and parameter.setup_only:
                 arguments[position] = None
         workspace = Guarded(artifact.workspace_bytes, 64, rng.random() < 0.7)
-        _ENTRY(code.address(entry))(arguments, workspace.address, pool)
+        _ENTRY(code[entry])(arguments, workspace.address, pool)
         workspace.check("the workspace")
     outputs = []
     for position, (parameter, buffer) in enumerate(zip(parameters, buffers, strict=True)):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.devices.cpu.runtime.native import pool_source
 from tilewright.target import resolve_target
 

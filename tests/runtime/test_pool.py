@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.devices.cpu.code.compile import compile_module
-from tilewright.devices.cpu.runtime.jit import LoadedObject
+from tilewright.devices.cpu.machine.llvm import compile_module
+from tilewright.devices.cpu.runtime.jit import load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.target import resolve_target
 
@@ -141,8 +141,8 @@ done:
 
 def test_late_workers_never_disturb_a_later_loop(pool):
     host = resolve_target()
-    code = LoadedObject(compile_module(STRESS, host), ["stress"], host)
-    assert ctypes.CFUNCTYPE(INT, POINTER, INT)(code.address("stress"))(pool, 100_000) == 0
+    code = load_object(compile_module(STRESS, host), ["stress"], host)
+    assert ctypes.CFUNCTYPE(INT, POINTER, INT)(code["stress"])(pool, 100_000) == 0
 
 
 @linux_only

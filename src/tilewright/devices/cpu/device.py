@@ -53,18 +53,17 @@ class Cpu(Device):
         return CpuLowering(target)
 
     def emit(self, function: Function, target: Target) -> Code:
-        from tilewright.devices.cpu.code.compile import compile_module, module_assembly
         from tilewright.devices.cpu.code.module import emit_module
+        from tilewright.devices.cpu.machine.llvm import compile_module
 
         text, workspace_bytes = emit_module(function, target)
-        listings = {"llvm": lambda: text, "asm": lambda: module_assembly(text, target)}
+        listings = {"llvm": lambda: text, "asm": lambda: compile_module(text, target, assembly=True).decode()}
         return Code(partial(compile_module, text, target), listings, workspace_bytes, bool(function.setup))
 
     def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
-        from tilewright.devices.cpu.code.compile import compile_module, module_assembly
+        from tilewright.devices.cpu.machine.llvm import compile_module
 
-        target = self.describe(options)
-        return module_assembly(source, target).encode() if assembly else compile_module(source, target)
+        return compile_module(source, self.describe(options), assembly)
 
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         from tilewright.devices.cpu.runtime.kernel import CpuKernel, ForeignKernel

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.devices.base import Probe
-from tilewright.devices.cpu.code.compile import compile_module
+from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.devices.cpu.runtime.kernel import CpuKernel
 from tilewright.forking import delaying_forks
 from tilewright.ir import dtype as dt

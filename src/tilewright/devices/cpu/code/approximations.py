@@ -73,7 +73,7 @@ def erf(x: Lanes) -> Lanes:
     """1 - exp(log(erfc)): one formula for the whole range, that keeps its precision both at 0 and in the tails."""
     magnitude = abs(x).at_most(3.93)
     scale, fraction = _exp_parts(magnitude.fma(magnitude.long_polynomial(_ERF), -magnitude))
-    return _with_sign((-scale).fma(fraction, 1.0 - scale), x)
+    return _with_sign((-scale).fma(fraction, x.like(1.0) - scale), x)
 
 
 def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -97,7 +97,7 @@ def _reduce_by_ln2(x: Lanes, bias: int) -> tuple[Lanes, Lanes]:
 
 def _round(x: Lanes, factor: float, bias: int) -> tuple[Lanes, Lanes]:
     """The whole number n nearest to x * factor, and an integer whose low bits are n + bias."""
-    rounder = _ROUNDER[x.element] + bias
+    rounder = _ROUNDER[x.value.element] + bias
     shifted = x.fma(factor, rounder)
     return shifted - rounder, shifted.bits()
 

@@ -37,14 +37,13 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
         case Op.CAST:
             return _cast(out, args[0], node.args[0].dtype, node.dtype, target)
         case Op.CALL if node.value in ("abs", "popcount"):
-            intrinsic = "fabs" if node.value == "abs" else "ctpop"
-            return out.call(f"llvm.{intrinsic}.{args[0].suffix}", args[0].element, *args)
+            return out.intrinsic("fabs" if node.value == "abs" else "ctpop", *args)
         case Op.CALL:
             return _library(out, node.value, node.dtype, args, target)
     if not node.args[0].dtype.is_float:
         return _integer(out, node, args)
     if node.op is Op.NEG:
-        return out.emit(f"fneg {args[0]}", args[0].element, args[0].lanes)
+        return out.negate(*args)
     if node.op in (Op.MIN, Op.MAX):
         return float_extreme(out, node, args[0], args[1], target, hasty)
     return out.binary(_FLOAT_OPCODES[node.op], *args)
@@ -69,11 +68,11 @@ def _integer(out: Writer, node: Expr, args: Sequence[Value]) -> Value:
         case Op.LT | Op.LE | Op.GT | Op.GE:
             return out.binary(f"icmp {sign}{node.op.name.lower()}", *args)
         case Op.MIN | Op.MAX:
-            return out.call(f"llvm.{sign}{node.op.name.lower()}.{a.suffix}", a.element, *args)
+            return out.intrinsic(sign + node.op.name.lower(), *args)
         case Op.SHL | Op.SHR:
             last = a.like(int(a.element[1:]) - 1)
             if node.op is Op.SHR and signed:
-                return out.binary("ashr", a, out.call(f"llvm.umin.{a.suffix}", a.element, args[1], last))
+                return out.binary("ashr", a, out.intrinsic("umin", args[1], last))
             shifted = out.binary("shl" if node.op is Op.SHL else "lshr", *args)
             return out.select(out.binary("icmp ule", args[1], last), shifted, a.like(0))
     return _divide(out, node, a, args[1], signed)

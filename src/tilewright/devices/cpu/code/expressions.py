@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilewright.devices.cpu.code.arithmetic import apply_operator
 from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
-from tilewright.devices.cpu.code.writer import Lines, Value, Writer, constant, constant_vector, element_type
+from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type
 from tilewright.ir import TRUE, Expr, Op, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import variable
@@ -34,7 +34,7 @@ class Known(NamedTuple):
 class Scope:
     writes: set[Buffer]
     always_runs: bool
-    lines: Lines = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
     known: list[Expr] = field(default_factory=list)
 
     def lets_out(self, buffer: Buffer) -> bool:
@@ -45,14 +45,14 @@ Recipe = tuple[Sequence[Expr], Callable[..., Value]]  # Operands, and how to mak
 
 
 class Evaluator:
-    def __init__(self, out: Writer, target: Target, writes: set[Buffer]) -> None:
-        self._out, self._target = out, target
+    def __init__(self, out: Writer, target: Target, writes: set[Buffer], hasty: bool) -> None:
+        """It is `hasty` in a first attempt, whose minima and maxima only report NaN."""
+        self._out, self._target, self._hasty = out, target, hasty
         self._known: dict[Expr, Known] = {}
         self._fleeting: list[Expr] = []  # Known until the next store.
         self.scopes = [Scope(writes, always_runs=True, lines=out.lines)]
         self.pointers: dict[Buffer, Value] = {}
         self.lane: Expr | None = None
-        self.hasty = False  # Whether this is a first attempt, whose minima and maxima only report NaN.
 
     @property
     def lanes(self) -> int:
@@ -63,7 +63,7 @@ class Evaluator:
         self.scopes.append(Scope(writes, always_runs))
         self._out.lines = self.scopes[-1].lines
 
-    def close_scope(self) -> Lines:
+    def close_scope(self) -> list[str]:
         """The scope's instructions, which the caller places after whatever was hoisted out of it."""
         self.forget_memory()
         scope = self.scopes.pop()
@@ -144,7 +144,7 @@ class Evaluator:
 
     def _extreme_of_sum(self, node: Expr, other: Value, a: Value, b: Value, one: Value) -> Value:
         a, b, one = (self._out.splat(value, self.lanes) for value in (a, b, one))
-        return self._operator(node, [other, self._out.call(f"llvm.fma.{a.suffix}", a.element, a, one, b)])
+        return self._operator(node, [other, self._out.intrinsic("fma", a, one, b)])
 
     def _operator(self, node: Expr, args: Sequence[Value]) -> Value:
         out, lanes = self._out, max(arg.lanes for arg in args)
@@ -153,7 +153,7 @@ class Evaluator:
             fits = node.op not in (Op.SHL, Op.SHR, Op.CALL) and all(x.lo >= -_INT32 and x.hi <= _INT32 for x in indices)
             pairs = zip(args, node.args, strict=True)
             args = [out.resize(arg, "i32" if fits else "i64") if part.dtype == dt.INDEX else arg for arg, part in pairs]
-        result = apply_operator(out, node, [out.splat(arg, lanes) for arg in args], self._target, self.hasty)
+        result = apply_operator(out, node, [out.splat(arg, lanes) for arg in args], self._target, self._hasty)
         return out.resize(result, self._element(node)) if node.dtype == dt.INDEX else result
 
     def _recipe_for_sum(self, node: Expr) -> Recipe:
@@ -192,4 +192,4 @@ class Evaluator:
             return [address.base], lambda base: memory.load_strided(pointer(base), lanes, address.stride)
         assert self.lane is not None
         scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
-        return scalars, lambda *values: self._out.gather(values, lanes)
+        return scalars, lambda *values: self._out.gather(values, values[0].element, lanes)

@@ -40,7 +40,7 @@ def swap_invalid_flag(out: Writer, wanted: Value) -> Value:
 def float_extreme(out: Writer, node: Expr, a: Value, b: Value, target: Target, hasty: bool) -> Value:
     """If `hasty`, a NaN may be lost, but only with the flag raised."""
     if target.architecture != "x86_64":
-        return out.call(f"llvm.{'minimum' if node.op is Op.MIN else 'maximum'}.{a.suffix}", a.element, a, b)
+        return out.intrinsic("minimum" if node.op is Op.MIN else "maximum", a, b)
     numbers = [side.is_const and side.value == side.value for side in node.args]
     if numbers[0]:
         a, b = b, a

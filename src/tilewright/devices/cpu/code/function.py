@@ -12,26 +12,11 @@ from tilewright.devices.cpu.code.expressions import Evaluator
 from tilewright.devices.cpu.code.extremes import swap_invalid_flag
 from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
 from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
-from tilewright.devices.cpu.code.writer import Value, Writer, constant, flatten
+from tilewright.devices.cpu.code.writer import Value, Writer, constant
 from tilewright.ir import TRUE, ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, logical_not
 from tilewright.ir.walk import Substitution
-from tilewright.lower.loops import (
-    Allocate,
-    Block,
-    Buffer,
-    For,
-    If,
-    Invoke,
-    Prefetch,
-    Routine,
-    Store,
-    Write,
-    accessed,
-    expressions,
-    find_each,
-    written,
-)
+from tilewright.lower.loops import Allocate, Block, Buffer, For, If, Invoke, Prefetch, Routine, Store, Write, written
 from tilewright.machine import Target
 
 SCRATCH, POOL = Value("%scratch", "ptr"), Value("%pool", "ptr")
@@ -41,10 +26,12 @@ _MAX_STACK_BUFFER, _MAX_STACK_FRAME = 4096, 64 * 1024
 
 
 class Callee(NamedTuple):
-    """A function of pointers, then i64 values, then SCRATCH and POOL."""
+    """A function, and what it takes before SCRATCH and POOL."""
 
     symbol: str
     scratch_bytes: int
+    buffers: Sequence[Buffer]
+    variables: Sequence[Expr] = ()
 
 
 class Linker(Protocol):
@@ -52,18 +39,16 @@ class Linker(Protocol):
     declarations: dict[str, None]
 
     def routine(self, routine: Routine) -> Callee: ...
-    def outline(
-        self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool = False, hasty: bool = False
-    ) -> Callee: ...
-    def parallel_task(self, callee: Callee, buffers: int, variables: int) -> str: ...
+    def outline(self, loop: For, hasty: bool = False) -> Callee: ...
+    def parallel_task(self, loop: For) -> Callee: ...
 
 
 class FunctionBody:
-    def __init__(self, linker: Linker, body: Block, outlines_loops: bool) -> None:
+    def __init__(self, linker: Linker, body: Block, outlines_loops: bool = False, hasty: bool = False) -> None:
         """With `outlines_loops`, each outermost loop becomes a function: compile time then grows linearly."""
-        self._linker, self._outlines_loops = linker, outlines_loops
+        self._linker, self.statements, self._outlines_loops = linker, body, outlines_loops
         self.out = Writer(linker.declarations)
-        self.evaluate = Evaluator(self.out, linker.target, written(body))
+        self.evaluate = Evaluator(self.out, linker.target, written(body), hasty)
         self.arena = Arena()
         self._frame: list[str] = []
         self._frame_bytes = 0
@@ -72,7 +57,7 @@ class FunctionBody:
         self._patched = patched_buffers(body)
 
     def text(self) -> str:
-        return "\n".join(["entry:", *self._frame, *flatten(self.evaluate.scopes[0].lines), "  ret void"])
+        return "\n".join(["entry:", *self._frame, *self.out.lines, "  ret void"])
 
     def block(self, block: Block, mask: Expr = TRUE) -> None:
         dying = deaths(block)
@@ -86,7 +71,7 @@ class FunctionBody:
             elif isinstance(stmt, For):
                 self._loop(stmt)
             elif isinstance(stmt, Invoke):
-                self._call(self._linker.routine(stmt.routine), [self.evaluate.pointers[x] for x in stmt.arguments])
+                self._call(self._linker.routine(stmt.routine)._replace(buffers=stmt.arguments))
             elif isinstance(stmt, Prefetch):
                 pointer = self._pointer(stmt.buffer, stmt.offset)
                 self.out.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
@@ -167,11 +152,11 @@ class FunctionBody:
             self.block(stmt.otherwise, all_of([mask, logical_not(stmt.condition)]))
             return
         condition, name = self.evaluate(stmt.condition), self.out.fresh("if")
-        lines: list[object] = [f"  br {condition}, label %{name}.then, label %{name}.else"]
+        lines = [f"  br {condition}, label %{name}.then, label %{name}.else"]
         for side, block in (("then", stmt.body), ("else", stmt.otherwise)):
             self.evaluate.open_scope(written(block), always_runs=False)
             self.block(block, mask)
-            lines += [f"{name}.{side}:", self.evaluate.close_scope(), f"  br label %{name}.end"]
+            lines += [f"{name}.{side}:", *self.evaluate.close_scope(), f"  br label %{name}.end"]
         self.out.lines += [*lines, f"{name}.end:"]
 
     def _loop(self, stmt: For) -> None:
@@ -184,8 +169,7 @@ class FunctionBody:
         elif stmt.kind == "attempt":
             self._attempt(replace(stmt, kind="serial"))
         elif self._outlines_loops:
-            buffers, variables = _captures(stmt)
-            self._call(self._linker.outline(stmt, buffers, variables), self._captured(buffers, variables))
+            self._call(self._linker.outline(stmt))
         elif stmt.kind == "vectorize":
             self.evaluate.lane = stmt.var
             self.block(stmt.body)
@@ -195,17 +179,13 @@ class FunctionBody:
 
     def _attempt(self, once: For) -> None:
         """Both forms are functions of their own, so that LLVM moves no arithmetic past the reading of the flag."""
-        buffers, variables = _captures(once)
-        captured, name = self._captured(buffers, variables), self.out.fresh("attempt")
+        name = self.out.fresh("attempt")
         callers_flag = swap_invalid_flag(self.out, constant(False, "i1"))
-        self._call(self._linker.outline(once, buffers, variables, hasty=True), captured)
+        self._call(self._linker.outline(once, hasty=True))
         met_nan = swap_invalid_flag(self.out, callers_flag)
         self.out.lines += [f"  br {met_nan}, label %{name}.again, label %{name}.end", f"{name}.again:"]
-        self._call(self._linker.outline(once, buffers, variables), captured)
+        self._call(self._linker.outline(once))
         self.out.lines += [f"  br label %{name}.end", f"{name}.end:"]
-
-    def _captured(self, buffers: Sequence[Buffer], variables: Sequence[Expr]) -> list[Value]:
-        return [*(self.evaluate.pointers[buffer] for buffer in buffers), *map(self.evaluate, variables)]
 
     def serial_loop(self, stmt: For, begin: Value, end: Value, always_runs: bool) -> None:
         name = self.out.fresh("loop")
@@ -219,37 +199,29 @@ class FunctionBody:
             f"  br {entered}, label %{name}.start, label %{name}.end",
             f"{name}.start:\n  br label %{name}",
             f"{name}:\n  {counter.name} = phi i64 [{begin.name}, %{name}.start], [%{name}.next, %{name}.step]",
-            body,
+            *body,
             f"  br label %{name}.step\n{name}.step:\n  %{name}.next = add nuw nsw {counter}, 1",
             f"  %{name}.again = icmp ne i64 %{name}.next, {end.name}",
             f"  br i1 %{name}.again, label %{name}, label %{name}.end\n{name}.end:",
         ]
 
-    def _call(self, callee: Callee, args: Sequence[Value]) -> None:
+    def _arguments(self, callee: Callee, scratch_offset: int) -> list[Value]:
+        pointers = [self.evaluate.pointers[buffer] for buffer in callee.buffers]
+        return [*pointers, *map(self.evaluate, callee.variables), self._scratch_at(scratch_offset)]
+
+    def _call(self, callee: Callee) -> None:
         offset = self.arena.take(callee.scratch_bytes)
-        self.out.do(f"call void @{callee.symbol}({', '.join(map(str, (*args, self._scratch_at(offset), POOL)))})")
+        self.out.do(f"call void @{callee.symbol}({', '.join(map(str, self._arguments(callee, offset)))}, {POOL})")
         self.arena.release(offset)
 
     def _parallel(self, stmt: For, threads: int) -> None:
         """Hand the pool a closure: the captured values, then the scratch memory, which holds a part for each thread."""
-        buffers, variables = _captures(stmt)
-        callee = self._linker.outline(stmt, buffers, variables, ranged=True)
-        threads = min(threads, stmt.extent.hi)
-        offset = self.arena.take(callee.scratch_bytes * threads)
-        captured = self._captured(buffers, variables)
-        closure = self._stack_slot(8 * (len(captured) + 1))
-        for position, value in enumerate([*captured, self._scratch_at(offset)]):
+        task, threads = self._linker.parallel_task(stmt), min(threads, stmt.extent.hi)
+        offset = self.arena.take(task.scratch_bytes * threads)
+        closure = self._stack_slot(8 * (len(task.buffers) + len(task.variables) + 1))
+        for position, value in enumerate(self._arguments(task, offset)):
             self.out.do(f"store {value}, {self.out.advance(closure, 'i64', constant(position, 'i64'))}")
-        task = self._linker.parallel_task(callee, len(buffers), len(variables))
         count = self.evaluate(stmt.extent if stmt.extent.lo >= 0 else index.maximum(stmt.extent, 0))
         parallel_for = self.out.emit(f"load ptr, {POOL}", "ptr")
-        self.out.do(f"call void {parallel_for.name}({POOL}, ptr @{task}, {closure}, {count}, i64 {threads})")
+        self.out.do(f"call void {parallel_for.name}({POOL}, ptr @{task.symbol}, {closure}, {count}, i64 {threads})")
         self.arena.release(offset)
-
-
-def _captures(loop: For) -> tuple[list[Buffer], list[Expr]]:
-    """The buffers and variables that `loop` takes from its surroundings."""
-    allocated = {stmt.buffer for stmt in find_each((loop,), Allocate)}
-    bound = {stmt.var for stmt in find_each((loop,), For)}
-    free = frozenset().union(*(value.vars for value in expressions((loop,)))) - bound
-    return [buffer for buffer in accessed((loop,)) if buffer not in allocated], sorted(free, key=lambda var: var.rank)

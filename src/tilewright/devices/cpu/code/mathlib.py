@@ -1,16 +1,16 @@
 """Math functions and half-precision conversions, as LLVM functions of any number of lanes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from tilewright.devices.cpu.code import approximations, halves
 from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
+from tilewright.devices.cpu.code.writer import element_type
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
-_ELEMENTS = {dt.FLOAT32: "float", dt.FLOAT64: "double"}
 _BINARY = {"pow", "fmod", "atan2"}
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "round", "nearbyint"}
 _ALWAYS_LIBM = {"tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "fmod", "atan2"}
@@ -38,8 +38,7 @@ _CONVERSIONS = {
 }
 
 
-@dataclass(frozen=True)
-class MathFunction:
+class MathFunction(NamedTuple):
     """`symbol` has no "@". A module that calls it must hold each of `definitions`, once."""
 
     symbol: str
@@ -59,7 +58,7 @@ def math_function(name: str, dtype: DType, lanes: int, target: Target) -> MathFu
 
 @cache
 def _function(name: str, dtype: DType, lanes: int, has_fma: bool) -> MathFunction:
-    elements = [_ELEMENTS[dtype]] * (2 if name in _BINARY else 1)
+    elements = [element_type(dtype)] * (2 if name in _BINARY else 1)
     function = LanewiseFunction(f"tw.{name}.{dtype}x{lanes}", elements, lanes, has_fma)
     x = function.arguments[0]
     if name in _INTRINSICS:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilewright.devices.cpu.code.writer import Value, Writer, constant, memory_type, vector_type
+from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type, vector_type
 from tilewright.ir import Expr, Op, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
@@ -40,7 +40,7 @@ class Memory:
 
     def __init__(self, out: Writer, dtype: DType) -> None:
         self._out, self._is_bool = out, dtype == dt.BOOL
-        self._element, self._align = memory_type(dtype), dtype.bytes
+        self._element, self._align = "i8" if self._is_bool else element_type(dtype), dtype.bytes
 
     def advance(self, pointer: Value, offset: Value | int) -> Value:
         return self._out.advance(pointer, self._element, constant(offset, "i64") if isinstance(offset, int) else offset)
@@ -75,9 +75,8 @@ class Memory:
         width = 1 << (span - 1).bit_length() - 1
         low, high = self._plain_load(first, width), self._plain_load(self.advance(first, span - width), width)
         places = [stride * lane - lowest for lane in range(lanes)]
-        picks = ", ".join(f"i32 {place if place < width else place + 2 * width - span}" for place in places)
-        picked = self._out.emit(f"shufflevector {low}, {high}, <{lanes} x i32> <{picks}>", self._element, lanes)
-        return self._from_memory(picked)
+        picks = constant_vector([place if place < width else place + 2 * width - span for place in places], "i32")
+        return self._from_memory(self._out.emit(f"shufflevector {low}, {high}, {picks}", self._element, lanes))
 
     def store(self, pointer: Value, value: Value) -> None:
         self._out.do(f"store {self._to_memory(value)}, {pointer}, align {self._align}")

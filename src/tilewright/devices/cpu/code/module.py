@@ -1,33 +1,27 @@
 """A lowered function as the text of an LLVM module. No name of the user's appears in it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tilewright.devices.cpu.code.function import POOL, SCRATCH, Callee, FunctionBody
 from tilewright.devices.cpu.code.writer import Value, constant
 from tilewright.errors import ScheduleError
 from tilewright.ir import Expr
-from tilewright.lower.loops import Block, Buffer, For, Function, Routine, accessed
+from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, Routine, accessed, expressions, find_each
 from tilewright.machine import Target
 
 MAX_WORKSPACE = 2**40
 _BEGIN, _END = Value("%begin", "i64"), Value("%end", "i64")
 
 
-class ModuleText(NamedTuple):
-    text: str
-    workspace_bytes: int
-
-
-def emit_module(function: Function, target: Target) -> ModuleText:
-    """Defines tw_main, and tw_setup if there is anything to prepare, as docs/reference/formats.md describes them."""
+def emit_module(function: Function, target: Target) -> tuple[str, int]:
+    """The text, and the bytes of its workspace. docs/reference/formats.md describes its tw_main and tw_setup."""
     module = _Module(target)
     buffers = [buffer for buffer, _ in function.parameters]
     entries = {"tw_main": function.body} | ({"tw_setup": function.setup} if function.setup else {})
     workspace = max(module.entry(symbol, buffers, block) for symbol, block in entries.items())
     if workspace > MAX_WORKSPACE:
         raise ScheduleError(f"the schedule needs {workspace} bytes of temporary memory; the limit is 2**40")
-    return ModuleText("\n\n".join([*module.declarations, *module.definitions]) + "\n", workspace)
+    return "\n\n".join([*module.declarations, *module.definitions]) + "\n", workspace
 
 
 class _Module:
@@ -52,27 +46,17 @@ class _Module:
     def routine(self, routine: Routine) -> Callee:
         if routine not in self._routines:
             body = FunctionBody(self, routine.body, outlines_loops=True)
-            parameters = self._bind(body, routine.parameters, ())
-            body.block(routine.body)
-            self._routines[routine] = self._finish(body, parameters)
+            self._routines[routine] = self._function(body, routine.parameters, ())
         return self._routines[routine]
 
-    def outline(
-        self, loop: For, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: bool = False, hasty: bool = False
-    ) -> Callee:
-        """A function that runs `loop`; if `ranged`, just a non-empty range of it, given by two more arguments."""
-        body = FunctionBody(self, (loop,), outlines_loops=False)
-        body.evaluate.hasty = hasty
-        parameters = self._bind(body, buffers, variables)
-        if ranged:
-            body.serial_loop(loop, _BEGIN, _END, always_runs=True)
-            return self._finish(body, [*parameters, str(_BEGIN), str(_END)])
-        body.block((loop,))
-        return self._finish(body, parameters)
+    def outline(self, loop: For, hasty: bool = False) -> Callee:
+        return self._function(FunctionBody(self, (loop,), hasty=hasty), *_captures(loop))
 
-    def parallel_task(self, callee: Callee, buffers: int, variables: int) -> str:
-        """What the pool calls: it unpacks the closure and finds the thread's scratch memory."""
-        captured = [Value(f"%c{n}", "ptr" if n < buffers else "i64") for n in range(buffers + variables)]
+    def parallel_task(self, loop: For) -> Callee:
+        """What the pool calls: it unpacks the closure, finds the thread's scratch memory, and runs part of `loop`."""
+        callee = self._function(FunctionBody(self, (loop,)), *_captures(loop), ranged=loop)
+        types = ["ptr"] * len(callee.buffers) + ["i64"] * len(callee.variables)
+        captured = [Value(f"%c{n}", element) for n, element in enumerate(types)]
         lines = [f"  %empty = icmp sge {_BEGIN}, {_END.name}", "  br i1 %empty, label %done, label %run", "run:"]
         for position, value in enumerate([*captured, Value("%parts", "ptr")]):
             lines.append(f"  {value.name}.at = getelementptr i64, ptr %closure, i64 {position}")
@@ -80,17 +64,24 @@ class _Module:
         lines.append(f"  {SCRATCH.name} = getelementptr [{callee.scratch_bytes} x i8], ptr %parts, i64 %thread")
         arguments = ", ".join(map(str, (*captured, _BEGIN, _END, SCRATCH)))
         lines += [f"  call void @{callee.symbol}({arguments}, ptr null)", "  br label %done", "done:", "  ret void"]
-        return self._define(f"ptr %closure, {_BEGIN}, {_END}, i64 %thread", "\n".join(lines))
+        return callee._replace(symbol=self._define(f"ptr %closure, {_BEGIN}, {_END}, i64 %thread", "\n".join(lines)))
 
-    def _bind(self, body: FunctionBody, buffers: Sequence[Buffer], variables: Sequence[Expr]) -> list[str]:
+    def _function(
+        self, body: FunctionBody, buffers: Sequence[Buffer], variables: Sequence[Expr], ranged: For | None = None
+    ) -> Callee:
+        """If the body is a `ranged` loop, two more arguments give a non-empty part of it to run."""
         body.evaluate.pointers.update({buffer: Value(f"%b{n}", "ptr") for n, buffer in enumerate(buffers)})
+        parameters = [f"ptr noalias %b{n}" for n in range(len(buffers))]
         for n, variable in enumerate(variables):
             body.evaluate.define(variable, Value(f"%i{n}", "i64"))
-        return [*(f"ptr noalias %b{n}" for n in range(len(buffers))), *(f"i64 %i{n}" for n in range(len(variables)))]
-
-    def _finish(self, body: FunctionBody, parameters: Sequence[str]) -> Callee:
+            parameters.append(f"i64 %i{n}")
+        if ranged:
+            body.serial_loop(ranged, _BEGIN, _END, always_runs=True)
+            parameters += [str(_BEGIN), str(_END)]
+        else:
+            body.block(body.statements)
         signature = ", ".join([*parameters, f"ptr noalias {SCRATCH.name}", str(POOL)])
-        return Callee(self._define(signature, body.text()), body.arena.size)
+        return Callee(self._define(signature, body.text()), body.arena.size, buffers, variables)
 
     def _define(self, signature: str, body: str) -> str:
         """Equal functions are compiled once."""
@@ -98,3 +89,11 @@ class _Module:
             symbol = self._symbols[signature, body] = f"tw.loop{len(self._symbols)}"
             self.definitions.append(f"define internal void @{symbol}({signature}) noinline nounwind {{\n{body}\n}}")
         return self._symbols[signature, body]
+
+
+def _captures(loop: For) -> tuple[list[Buffer], list[Expr]]:
+    """The buffers and variables that `loop` takes from its surroundings."""
+    allocated = {stmt.buffer for stmt in find_each((loop,), Allocate)}
+    bound = {stmt.var for stmt in find_each((loop,), For)}
+    free = frozenset().union(*(value.vars for value in expressions((loop,)))) - bound
+    return [buffer for buffer in accessed((loop,)) if buffer not in allocated], sorted(free, key=lambda var: var.rank)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
@@ -13,16 +13,10 @@ from tilewright.ir.dtype import DType
 _ELEMENTS = {dt.BOOL: "i1", dt.FLOAT32: "float", dt.FLOAT64: "double"}
 _MANGLED = {"float": "f32", "double": "f64"}
 
-Lines = list[Any]  # Instructions, and the lists of nested scopes: one stays open to additions at its end.
-
 
 def element_type(dtype: DType) -> str:
     """16-bit floats travel as their bits."""
     return _ELEMENTS.get(dtype) or f"i{dtype.bits}"
-
-
-def memory_type(dtype: DType) -> str:
-    return "i8" if dtype == dt.BOOL else element_type(dtype)
 
 
 def vector_type(element: str, lanes: int) -> str:
@@ -37,6 +31,10 @@ class Value(NamedTuple):
     @property
     def type(self) -> str:
         return vector_type(self.element, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in _MANGLED
 
     @property
     def suffix(self) -> str:
@@ -73,7 +71,7 @@ class Writer:
 
     def __init__(self, declarations: dict[str, None]) -> None:
         self.declarations = declarations
-        self.lines: Lines = []
+        self.lines: list[str] = []
         self._numbers = itertools.count()
 
     def fresh(self, prefix: str) -> str:
@@ -89,6 +87,9 @@ class Writer:
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
         return self.emit(f"{opcode} {a}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes)
+
+    def negate(self, value: Value) -> Value:
+        return self.emit(f"fneg {value}", value.element, value.lanes)
 
     def convert(self, opcode: str, value: Value, element: str) -> Value:
         return self.emit(f"{opcode} {value} to {vector_type(element, value.lanes)}", element, value.lanes)
@@ -107,6 +108,10 @@ class Writer:
         result = vector_type(element, args[0].lanes)
         return self.emit(f"call {result} @{symbol}({', '.join(map(str, args))})", element, args[0].lanes)
 
+    def intrinsic(self, name: str, *args: Value) -> Value:
+        """One whose result has the type of its first argument."""
+        return self.call(f"llvm.{name}.{args[0].suffix}", args[0].element, *args)
+
     def shuffle(self, vector: Value, picks: Sequence[int]) -> Value:
         if len(picks) == 1:
             return self.emit(f"extractelement {vector}, i32 {picks[0]}", vector.element)
@@ -116,10 +121,10 @@ class Writer:
     def lane(self, value: Value, position: int) -> Value:
         return value if value.lanes == 1 else self.shuffle(value, [position])
 
-    def gather(self, scalars: Sequence[Value], lanes: int) -> Value:
-        vector = Value("poison", scalars[0].element, lanes)
+    def gather(self, scalars: Iterable[Value], element: str, lanes: int) -> Value:
+        vector = Value("poison", element, lanes)
         for position, scalar in enumerate(scalars):
-            vector = self.emit(f"insertelement {vector}, {scalar}, i32 {position}", vector.element, lanes)
+            vector = self.emit(f"insertelement {vector}, {scalar}, i32 {position}", element, lanes)
         return vector
 
     def splat(self, value: Value, lanes: int) -> Value:
@@ -127,19 +132,7 @@ class Writer:
             return value
         if not value.name.startswith("%"):
             return Value(f"splat ({value})", value.element, lanes)
-        return self.shuffle(self.gather([value], lanes), [0] * lanes)
+        return self.shuffle(self.gather([value], value.element, lanes), [0] * lanes)
 
     def advance(self, pointer: Value, element: str, offset: Value) -> Value:
         return pointer if offset.name == "0" else self.emit(f"getelementptr {element}, {pointer}, {offset}", "ptr")
-
-
-def flatten(lines: Lines) -> Iterator[str]:
-    stack = [iter(lines)]
-    while stack:
-        for line in stack[-1]:
-            if not isinstance(line, str):
-                stack.append(iter(line))
-                break
-            yield line
-        else:
-            stack.pop()

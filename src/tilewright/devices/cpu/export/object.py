@@ -1,18 +1,17 @@
 """One object file with the kernel, its constants, the thread pool and the functions that C calls."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from importlib.resources import files
-from string import Template
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
-from tilewright.devices.cpu.code.compile import compile_parsed
-from tilewright.devices.cpu.machine.llvm import parsed_module
-from tilewright.devices.cpu.runtime.native import pool_source
+from tilewright.devices.cpu.code.arena import aligned
+from tilewright.devices.cpu.machine.llvm import emit, optimize, parsed_module
+from tilewright.devices.cpu.runtime.native import llvm_source, pool_source
 from tilewright.errors import CallError, StorageError
 from tilewright.runtime import Kernel
-from tilewright.runtime.arrays import ALIGNMENT, Array
+from tilewright.runtime.arrays import Array
 
 # Code reaches its data by 32-bit offsets.
 MAX_CONSTANT_BYTES = 2_000_000_000
@@ -36,7 +35,8 @@ def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
         for symbol in (*module.functions, *module.global_variables):
             if not symbol.is_declaration and symbol.name not in public:
                 symbol.linkage = "internal"
-        code = compile_parsed(module, kernel.target)
+        optimize(module, kernel.target)
+        code = emit(module, kernel.target)
     return _filled_in(code, {offsets[position]: array for position, array in sorted(kernel.stored.items())})
 
 
@@ -52,24 +52,18 @@ def _filled_in(code: bytes, arrays: Mapping[int, Array]) -> list[memoryview]:
     return [*pieces, whole[done:]]
 
 
-def _lay_out(kernel: Kernel, positions: Iterable[int], start: int) -> tuple[dict[int, int], int]:
+def _lay_out(kernel: Kernel, positions: Sequence[int], start: int) -> tuple[dict[int, int], int]:
     """An aligned offset for each of these parameters, and the aligned end."""
-    offsets, end = {}, _aligned(start)
-    for position in positions:
-        offsets[position] = end
-        end = _aligned(end + kernel.parameters[position].nbytes)
-    return offsets, end
-
-
-def _aligned(offset: int) -> int:
-    return offset + -offset % ALIGNMENT
+    sizes = [aligned(kernel.parameters[position].nbytes) for position in positions]
+    *offsets, end = accumulate(sizes, initial=aligned(start))
+    return dict(zip(positions, offsets, strict=True)), end
 
 
 def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int], constant_bytes: int) -> str:
     """interface.ll, filled in. A context is its head, its status, the buffers still to prepare, and the workspace."""
     artifact = kernel.artifact
     unprepared = [position for position in artifact.positions("prepared") if position not in kernel.stored]
-    status_offset = _aligned(8 * (2 + len(kernel.parameters)))  # It stays zero in a kernel that checks nothing.
+    status_offset = aligned(8 * (2 + len(kernel.parameters)))  # It stays zero in a kernel that checks nothing.
     prepared_offsets, workspace_offset = _lay_out(kernel, unprepared, start=status_offset + 16)
     own = {position: f"ptr @tw_constants, i64 {offset}" for position, offset in constant_offsets.items()}
     own |= {position: f"ptr %context, i64 {offset}" for position, offset in prepared_offsets.items()}
@@ -79,7 +73,9 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
         creation.append("call void @tw_setup(ptr %arguments, ptr %workspace, ptr %pool)")
     passed = artifact.positions("input") + artifact.positions("output")
     is_linux = "linux" in kernel.target.triple
-    return Template(_text("interface.ll") + (_text("linux_cpus.ll") if is_linux else "")).substitute(
+    return llvm_source(
+        __package__,
+        ["interface.ll", "linux_cpus.ll"] if is_linux else ["interface.ll"],
         prefix=prefix,
         mark="\\" + _MARK.hex("\\"),
         blank_bytes=constant_bytes - len(_MARK),
@@ -96,10 +92,5 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
 
 
 def _store(position: int) -> str:
-    return (
-        f"%at{position} = getelementptr ptr, ptr %arguments, i64 {position}\nstore ptr %p{position}, ptr %at{position}"
-    )
-
-
-def _text(name: str) -> str:
-    return files(__package__).joinpath(name).read_text()
+    slot = f"%at{position}"
+    return f"{slot} = getelementptr ptr, ptr %arguments, i64 {position}\nstore ptr %p{position}, ptr {slot}"

@@ -1,4 +1,4 @@
-"""LLVM's view of a target: its code generator, and modules parsed for it.
+"""LLVM's view of a target: its code generator, and the way from IR text to machine code.
 
 llvmlite holds one lock around every call, so a long compile would stop all other threads that load, free or compile a
 kernel. LLVM itself only asks that threads share no context, target machine or pass manager. So each compile has its
@@ -6,10 +6,10 @@ own, and the long calls go around that lock.
 """
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
@@ -19,21 +19,36 @@ from tilewright.machine import Target
 
 locks_to_hold.append(ffi.lib._lock)  # Any thread may hold it, to free a kernel or on another library's behalf.
 
+_idle_pipelines: list[llvm.ModulePassManager] = []  # llvmlite never frees one.
+_Tool = TypeVar("_Tool")
+
+
+def compile_module(text: str, target: Target, assembly: bool = False) -> bytes:
+    """A position-independent object file, or the instructions that it encodes."""
+    with parsed_module(text, target) as module:
+        optimize(module, target)
+        return emit(module, target, assembly)
+
+
+def target_machine(target: Target) -> AbstractContextManager[llvm.TargetMachine]:
+    def make() -> llvm.TargetMachine:
+        architecture = llvm.Target.from_triple(target.triple)
+        return architecture.create_target_machine(target.cpu, target.features, reloc="pic", codemodel="small")
+
+    return _borrowed(_idle_machines(target.triple, target.cpu, target.features), make)
+
 
 @contextmanager
-def target_machine(target: Target) -> Iterator[llvm.TargetMachine]:
-    """A generator of position-independent code, which no other thread uses meanwhile."""
-    idle = _idle_machines(target.triple, target.cpu, target.features)
+def _borrowed(idle: list[_Tool], make: Callable[[], _Tool]) -> Iterator[_Tool]:
+    """One that no other thread uses meanwhile."""
     try:
-        machine = idle.pop()
+        tool = idle.pop()
     except IndexError:
-        machine = llvm.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, reloc="pic", codemodel="small"
-        )
+        tool = make()
     try:
-        yield machine
+        yield tool
     finally:
-        idle.append(machine)
+        idle.append(tool)
 
 
 @contextmanager
@@ -49,9 +64,10 @@ def parsed_module(text: str, target: Target, linked_with: str = "") -> Iterator[
         yield module
 
 
-def run_passes(passes: llvm.ModulePassManager, module: llvm.ModuleRef, target: Target) -> None:
+def optimize(module: llvm.ModuleRef, target: Target) -> None:
     # A builder keeps pointers into the run that used it, so each run needs a new one.
     with (
+        _borrowed(_idle_pipelines, _pipeline) as passes,
         target_machine(target) as machine,
         llvm.PipelineTuningOptions() as options,
         llvm.PassBuilder(machine, options) as builder,
@@ -59,10 +75,20 @@ def run_passes(passes: llvm.ModulePassManager, module: llvm.ModuleRef, target: T
         _unlocked("LLVMPY_RunNewModulePassManager", passes, module, builder)
 
 
-def emit(module: llvm.ModuleRef, target: Target, as_text: bool = False) -> bytes:
-    """An object file, or its assembly."""
+def _pipeline() -> llvm.ModulePassManager:
+    """Only clean-up. The IR arrives tiled, unrolled and vectorised; -O2 doubles the time for no steady gain."""
+    passes = llvm.ModulePassManager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+def emit(module: llvm.ModuleRef, target: Target, assembly: bool = False) -> bytes:
     with target_machine(target) as machine:
-        buffer = _checked("LLVMPY_TargetMachineEmitToMemory", machine, module, int(not as_text))
+        buffer = _checked("LLVMPY_TargetMachineEmitToMemory", machine, module, int(not assembly))
     try:
         return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
     finally:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.devices.cpu.runtime.jit import LoadedObject
+from tilewright.devices.cpu.runtime.jit import load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for
@@ -24,8 +24,8 @@ class CpuKernel(Kernel):
         self._runtime = native_runtime()
         self._runtime.fit_pool_to_process()
         entries = ("tw_main", "tw_setup") if artifact.has_setup else ("tw_main",)
-        self._code = LoadedObject(artifact.code, entries, artifact.target)
-        self._main = self._code.address("tw_main")
+        self._code = load_object(artifact.code, entries, artifact.target)
+        self._main = self._code["tw_main"]
         self._passed = artifact.passed
         # A call takes a workspace from here and puts it back, so that concurrent calls never share one.
         self._spare_workspaces: list[Array] = []
@@ -78,7 +78,7 @@ class CpuKernel(Kernel):
         for position in self.artifact.positions("prepared"):
             buffers[position] = empty_for(self.parameters[position])
             buffers[position].fill(0)  # padding that tw_setup skips would otherwise carry old heap into saved files
-        self._repeater_of(self._code.address("tw_setup"), buffers)(1)
+        self._repeater_of(self._code["tw_setup"], buffers)(1)
         return {position: array for position, array in buffers.items() if not self.parameters[position].setup_only}
 
     def _take_workspace(self) -> Array:

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tilewright.devices.cpu.machine.description import describe_cpu
 from tilewright.devices.cpu.machine.llvm import emit, parsed_module
-from tilewright.devices.cpu.runtime.jit import LoadedObject
+from tilewright.devices.cpu.runtime.jit import load_object
 from tilewright.forking import delaying_forks
 from tilewright.machine import MAX_THREADS, Target
 from tilewright.machine.affinity import openmp_pins_threads, process_cpus
@@ -32,19 +32,20 @@ class _MethodDef(ctypes.Structure):
 def pool_source(target: Target) -> str:
     """The thread pool as LLVM IR."""
     is_linux = "linux" in target.triple
-    pool = _template("pool.ll").substitute(
+    return llvm_source(
+        __package__,
+        ["pool.ll", f"pool_{target.architecture}.ll", *(["pool_linux.ll"] if is_linux else [])],
         pause=_SPIN_HINT[target.architecture],
         monotonic_clock=1 if is_linux else 6 if "apple" in target.triple else 4,
         current_cpu="call i32 @sched_getcpu()" if is_linux else "add i32 0, 0",
         leave_callers_cpu="call void @tw_leave_callers_cpu(ptr %pool)" if is_linux else "",
         take_pools_cpus="call void @tw_take_pools_cpus(ptr %pool)" if is_linux else "",
     )
-    pool += _template(f"pool_{target.architecture}.ll").template
-    return pool + _template("pool_linux.ll").template if is_linux else pool
 
 
-def _template(name: str) -> Template:
-    return Template(files(__package__).joinpath(name).read_text())
+def llvm_source(package: str, names: Sequence[str], **blanks: object) -> str:
+    """The text of these files of a package, with their blanks filled in."""
+    return Template("".join(files(package).joinpath(name).read_text() for name in names)).substitute(blanks)
 
 
 class NativeRuntime:
@@ -52,19 +53,18 @@ class NativeRuntime:
 
     def __init__(self) -> None:
         host = describe_cpu({})
-        text = pool_source(host) + _template("call.ll").substitute(object_header=object.__basicsize__)
+        text = pool_source(host) + llvm_source(__package__, ["call.ll"], object_header=object.__basicsize__)
         with parsed_module(text, host) as module:
             exported = [f.name for f in module.functions if not f.is_declaration and f.linkage.name == "external"]
-            self._code = LoadedObject(emit(module, host), exported, host)
-        address = self._code.address
-        self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(address("tw_pool_create"))
-        self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(address("tw_pool_destroy"))
-        self.repeat = ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _POINTER, _POINTER, _INT)(address("tw_repeat"))
-        self._limit_pool = ctypes.CFUNCTYPE(None, _POINTER, _INT)(address("tw_pool_limit"))
-        self._reset_pool = ctypes.CFUNCTYPE(None, _POINTER)(address("tw_pool_reset"))
-        self._call = _MethodDef(b"tw_call", address("tw_call"), _METH_FASTCALL, None)
+            self._code = code = load_object(emit(module, host), exported, host)
+        self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(code["tw_pool_create"])
+        self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_destroy"])
+        self.repeat = ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _POINTER, _POINTER, _INT)(code["tw_repeat"])
+        self._limit_pool = ctypes.CFUNCTYPE(None, _POINTER, _INT)(code["tw_pool_limit"])
+        self._reset_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_reset"])
+        self._call = _MethodDef(b"tw_call", code["tw_call"], _METH_FASTCALL, None)
         self.pool: int = self.create_pool(min(os.cpu_count() or 1, MAX_THREADS))
-        self._workers_mask = ctypes.CFUNCTYPE(_POINTER, _POINTER)(address("tw_pool_cpus"))(self.pool)
+        self._workers_mask = ctypes.CFUNCTYPE(_POINTER, _POINTER)(code["tw_pool_cpus"])(self.pool)
         # The hook also keeps this object, and so the workers' code, alive until the process ends.
         os.register_at_fork(after_in_child=lambda: self._reset_pool(self.pool))
 
