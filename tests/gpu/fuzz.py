@@ -18,8 +18,8 @@ from property.definitions import random_definition, random_inputs
 from property.schedules import Scheduler
 
 from tilewright.compiler import compile_schedule, lower_task
-from tilewright.devices.gpu.code.dialects import CudaCpp, OpenClC
 from tilewright.devices.gpu.code.module import emit_module
+from tilewright.devices.gpu.dialects import OPENCL, cuda_dialect
 from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag
 from tilewright.loading import load_artifact
@@ -66,7 +66,7 @@ class GpuScheduler(Scheduler):
 
 def emit(task, schedule):
     """As far as the source, since NVRTC would take most of the time."""
-    dialect = CudaCpp(task.target.gpu.arch) if task.target.kind == "cuda" else OpenClC()
+    dialect = cuda_dialect(task.target.gpu.arch) if task.target.kind == "cuda" else OPENCL
     emit_module(lower_task(task, schedule), task.target, dialect)
 
 

@@ -10,7 +10,6 @@ import workloads
 import tilewright as tw
 from tilewright import ops, te
 from tilewright.devices.gpu.code import module
-from tilewright.devices.gpu.code.dialects import OpenClC
 from tilewright.devices.gpu.code.module import emit_module
 from tilewright.devices.gpu.rules.site import split
 from tilewright.errors import ScheduleError
@@ -214,12 +213,11 @@ SHUFFLE_THROUGH_MEMORY = """
 def test_cudas_shuffles_fold_the_right_lanes(opencl, monkeypatch, team, teams, reduce):
     """OpenCL runs the code meant for CUDA, with a stand-in for the instruction."""
 
-    def with_shuffles(*arguments):
-        plan = emit_module(*arguments)
+    def with_shuffles(function, target, dialect):
+        plan = emit_module(function, target, dialect._replace(has_shuffles=True))
         assert "__shfl_xor_sync" in plan.source
         source = re.sub(r"(void compute_.*\{)", r"\1 __local long lanes[1024];", plan.source)
         return dataclasses.replace(plan, source=SHUFFLE_THROUGH_MEMORY + source)
 
-    monkeypatch.setattr(OpenClC, "has_shuffles", True)
     monkeypatch.setattr(module, "emit_module", with_shuffles)
     check(*reduced_across(team, teams, reduce=reduce), opencl)

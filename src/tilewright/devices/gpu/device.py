@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tilewright.devices.base import Code, Device, Option
 from tilewright.devices.gpu import machine
-from tilewright.devices.gpu.runtime.nvrtc import compile_cuda, ptx_of
+from tilewright.devices.gpu.dialects import OPENCL, cuda_dialect
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.errors import TargetError
 from tilewright.machine import GpuLimits, GpuTarget, Target
 
@@ -27,10 +28,8 @@ class Gpu(Device):
     """What CUDA and OpenCL share: their rules, cost formula and passes."""
 
     target_type = GpuTarget
-
-    @abstractmethod
-    def installed(self) -> GpuLimits:
-        """The GPU in this machine. If there is none, a `TargetError` says what is missing."""
+    #: Gives the GPU in this machine. If there is none, a `TargetError` says what is missing.
+    installed: Callable[[], GpuLimits]
 
     def limits(self, options: Mapping[str, str]) -> GpuLimits:
         """The GPU that a target string with these options means."""
@@ -78,27 +77,24 @@ class Cuda(Gpu):
 
     kind = "cuda"
     options = {"arch": Option(r"sm_[0-9]{2,3}", "-arch=sm_90")}
-
-    def installed(self) -> GpuLimits:
-        return machine.cuda_device()
+    installed = staticmethod(machine.cuda_device)
 
     def limits(self, options: Mapping[str, str]) -> GpuLimits:
         return machine.describe_cuda(options.get("arch"))
 
     def emit(self, function: Function, target: Target) -> Code:
-        from tilewright.devices.gpu.code.dialects import CudaCpp
         from tilewright.devices.gpu.code.module import emit_module
 
         arch = target.gpu.arch
-        module = emit_module(function, target, CudaCpp(arch))
+        module = emit_module(function, target, cuda_dialect(arch))
         if target.gpu == machine.present_cuda_device():  # For a GPU that is not here, NVRTC waits for the first call.
             module = replace(module, binary=compile_cuda(module.source, arch))
-        listings = {self.kind: lambda: module.source, "asm": lambda: ptx_of(module.source, arch).decode()}
+        ptx = partial(compile_cuda, module.source, arch, assembly=True)
+        listings = {self.kind: lambda: module.source, "asm": lambda: ptx().decode()}
         return Code(module.to_bytes, listings, sum(module.scratch), bool(module.setup))
 
     def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
-        arch = options.get("arch") or self.limits({}).arch
-        return ptx_of(source, arch) if assembly else compile_cuda(source, arch)
+        return compile_cuda(source, options.get("arch") or self.limits({}).arch, assembly)
 
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         from tilewright.devices.gpu.runtime.cuda_kernel import CudaKernel
@@ -110,15 +106,12 @@ class OpenCl(Gpu):
     """Whatever has an OpenCL driver. The driver compiles the source at a kernel's first call."""
 
     kind = "opencl"
-
-    def installed(self) -> GpuLimits:
-        return machine.opencl_device()
+    installed = staticmethod(machine.opencl_device)
 
     def emit(self, function: Function, target: Target) -> Code:
-        from tilewright.devices.gpu.code.dialects import OpenClC
         from tilewright.devices.gpu.code.module import emit_module
 
-        module = emit_module(function, target, OpenClC())
+        module = emit_module(function, target, OPENCL)
         return Code(module.to_bytes, {self.kind: lambda: module.source}, sum(module.scratch), bool(module.setup))
 
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:

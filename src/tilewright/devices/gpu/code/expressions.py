@@ -1,11 +1,12 @@
 """One statement's expressions as C text, with named temporaries and vector loads before it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
-from tilewright.devices.gpu.code.dialects import Dialect
 from tilewright.devices.gpu.code.scalars import Atom, Scalars, operand
+from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.ir import TRUE, ZERO, Expr, Op, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
@@ -19,15 +20,23 @@ _INT32 = dt.INT32.limits
 T = TypeVar("T")
 
 
-class Surroundings(Protocol):
-    dialect: Dialect
-    scalars: Scalars
+def identifier(label: str, number: int) -> str:
+    """Users' names only colour it: lower case and the number keep it apart from keywords, macros and the rest."""
+    words = re.findall(r"[a-z][a-z0-9]*", label.lower())
+    return f"{'_'.join(words)[:24].rstrip('_') or 'x'}_{number}"
 
-    def name_of(self, named: Buffer | Expr) -> str: ...
 
-    def fresh(self, label: str) -> str: ...
+class Names(dict[Buffer | Expr, str]):
+    """One kernel's identifiers. A buffer or a variable gets its own when it is first looked up."""
 
-    def scope_of(self, buffer: Buffer) -> str: ...
+    _count = 0
+
+    def __missing__(self, named: Buffer | Expr) -> str:
+        return self.setdefault(named, self.fresh(named.name))
+
+    def fresh(self, label: str) -> str:
+        self._count += 1
+        return identifier(label, self._count)
 
 
 def index_type(value: Expr) -> DType:
@@ -37,8 +46,8 @@ def index_type(value: Expr) -> DType:
 class Statement:
     """`lines` gathers the declarations that the texts returned so far rely on."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._dialect, self._scalars = around, around.dialect, around.scalars
+    def __init__(self, kernel: ThreadKernel, names: Names, scalars: Scalars) -> None:
+        self._kernel, self._names, self._scalars, self._dialect = kernel, names, scalars, scalars.dialect
         self._texts: dict[Expr, str] = {}
         self._types: dict[Expr, DType] = {}  # Each index is computed in 32 bits if it and its parts fit.
         self._temporaries: set[str] = set()
@@ -60,12 +69,12 @@ class Statement:
         for run, offset in zip(runs, offsets, strict=True):
             buffer, lanes = run[0].buffer, [next(remaining) for _ in run]
             if len(run) == 1:
-                self.lines.append(f"{self._around.name_of(buffer)}[{offset}] = {lanes[0]};")
+                self.lines.append(f"{self._names[buffer]}[{offset}] = {lanes[0]};")
             else:
-                vector = self._dialect.vector_type(buffer.dtype, len(run))
                 lanes = [self._scalars.convert(lane, dt.UINT8) for lane in lanes] if buffer.dtype == dt.BOOL else lanes
-                place = self._vector_at(buffer, vector, offset, writable=True)
-                self.lines.append(f"{place} = {self._dialect.vector_of(vector, lanes)};")
+                vector, place = self._vector_at(buffer, offset, len(run), writable=True)
+                whole = self._dialect.vector_of.format(vector=vector, values=", ".join(lanes))
+                self.lines.append(f"{place} = {whole};")
 
     def _runs(self, items: Sequence[T], access: Callable[[T], tuple[Buffer, Expr, Expr]]) -> Iterator[list[T]]:
         """The items in aligned runs of neighbours that one access can serve, and the rest one by one."""
@@ -75,7 +84,7 @@ class Statement:
             shift = index.terms_of(offset)[1]
             rows[buffer, index.sub(offset, shift), predicate][shift] = item
         for (buffer, base, predicate), row in rows.items():
-            scalar = self._around.scope_of(buffer) == "local" or base.reads_data or predicate.reads_data
+            scalar = self._kernel.scope_of(buffer) == "local" or base.reads_data or predicate.reads_data
             for shift in sorted(row):
                 lanes = 1 if scalar else VECTOR_BYTES // buffer.dtype.bytes
                 while lanes > 1 and not (
@@ -86,23 +95,25 @@ class Statement:
                 if shift in row:
                     yield [row.pop(shift + lane) for lane in range(lanes)]
 
-    def _vector_at(self, buffer: Buffer, vector: str, offset: str, writable: bool) -> str:
-        address = f"&{self._around.name_of(buffer)}[{offset}]"
-        return self._dialect.vector_at(vector, address, self._around.scope_of(buffer) == "shared", writable)
+    def _vector_at(self, buffer: Buffer, offset: str, lanes: int, writable: bool) -> tuple[str, str]:
+        """The type of a vector in a buffer, and the text that reads or writes it."""
+        vector = self._dialect.vector_type.format(element=self._dialect.stored_type(buffer.dtype), lanes=lanes)
+        pointer = self._dialect.pointer_type(vector, self._kernel.scope_of(buffer), writable)
+        return vector, f"*({pointer})&{self._names[buffer]}[{offset}]"
 
     def _load_vectors(self, roots: Sequence[Expr]) -> None:
         for run in self._runs(reads(roots), lambda read: (read.value, read.args[0], read.args[1])):
             if len(run) > 1:
                 buffer, (offset, predicate) = run[0].value, self._evaluate(run[0].args)
-                vector, name = self._dialect.vector_type(buffer.dtype, len(run)), self._around.fresh("v")
-                load = self._vector_at(buffer, vector, offset, writable=False)
+                name = self._names.fresh("v")
+                vector, load = self._vector_at(buffer, offset, len(run), writable=False)
                 if run[0].args[1] is TRUE:
                     self.lines.append(f"const {vector} {name} = {load};")
                 else:
-                    zero = self._dialect.vector_of(vector, ["0"])
+                    zero = self._dialect.vector_of.format(vector=vector, values=0)
                     self.lines += [f"{vector} {name} = {zero};", f"if ({predicate}) {name} = {load};"]
                 for lane, read in enumerate(run):
-                    self._texts[read] = _loaded(Atom(self._dialect.lane(name, lane)), buffer)
+                    self._texts[read] = _loaded(Atom(self._dialect.lane.format(name=name, lane=lane)), buffer)
 
     def _evaluate(self, roots: Sequence[Expr]) -> list[str]:
         nodes = list(postorder(roots, lambda node: node not in self._texts))
@@ -119,7 +130,7 @@ class Statement:
     def _declare(self, dtype: DType, text: str) -> Atom:
         if text in self._temporaries:
             return Atom(text)
-        self._temporaries.add(name := self._around.fresh("t"))
+        self._temporaries.add(name := self._names.fresh("t"))
         self.lines.append(f"const {self._dialect.types[dtype]} {name} = {text};")
         return Atom(name)
 
@@ -144,9 +155,9 @@ class Statement:
             case Op.CONST:
                 return scalars.literal(node.value, dtype)
             case Op.VAR:
-                return Atom(self._around.name_of(node))
+                return Atom(self._names[node])
             case Op.READ:
-                element = _loaded(Atom(f"{self._around.name_of(node.value)}[{args[0]}]"), node.value)
+                element = _loaded(Atom(f"{self._names[node.value]}[{args[0]}]"), node.value)
                 zero = scalars.literal(0, dt.UINT16 if dtype.is_narrow_float else dtype)
                 return element if node.args[1] is TRUE else f"{operand(args[1])} ? {operand(element)} : {operand(zero)}"
             case Op.LINEAR:

@@ -1,10 +1,9 @@
 """A whole function as GPU source and a list of launches."""
 
-from collections.abc import Sequence
-
-from tilewright.devices.gpu.code.dialects import Dialect
-from tilewright.devices.gpu.code.printer import KernelPrinter, dynamic_shared_bytes, identifier
+from tilewright.devices.gpu.code.expressions import identifier
+from tilewright.devices.gpu.code.printer import KernelPrinter, dynamic_shared_bytes
 from tilewright.devices.gpu.code.scalars import Scalars
+from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.devices.gpu.passes.launches import Call, Splitter, assign_memory
 from tilewright.devices.gpu.runtime.module import GpuModule, Launch
@@ -27,20 +26,13 @@ def emit_module(function: Function, target: Target, dialect: Dialect) -> GpuModu
     uses_float64 = any(node.dtype == dt.FLOAT64 for kernel in names for node in postorder(expressions(kernel.body)))
     if uses_float64 and not target.gpu.has_float64:
         raise TargetError(f"the computation uses float64, which the device ({target.gpu.name}) lacks")
-    functions = [KernelPrinter(kernel, dialect, scalars).function(name, target.gpu) for kernel, name in names.items()]
-    head = "\n".join([*dialect.preamble(uses_float64), *scalars.helpers.values()])
+    functions = [KernelPrinter(kernel, scalars).function(name, target.gpu) for kernel, name in names.items()]
+    head = filter(None, (dialect.preamble, dialect.float64_preamble * uses_float64, *scalars.helpers.values()))
+    source = "\n\n".join(["\n".join(head), *functions]).lstrip() + "\n"
 
-    def launches(calls: Sequence[Call]) -> tuple[Launch, ...]:
-        return tuple(
-            Launch(
-                names[kernel],
-                kernel.grid,
-                kernel.block,
-                dynamic_shared_bytes(kernel, dialect),
-                tuple(places[buffer] for buffer in buffers),
-                counters,
-            )
-            for kernel, buffers, counters in calls
-        )
+    def launch(call: Call) -> Launch:
+        kernel, memories = call.kernel, tuple(places[buffer] for buffer in call.buffers)
+        shared_bytes = dynamic_shared_bytes(kernel, dialect)
+        return Launch(names[kernel], kernel.grid, kernel.block, shared_bytes, memories, call.counters)
 
-    return GpuModule("\n\n".join([head, *functions]).lstrip() + "\n", launches(setup), launches(body), tuple(scratch))
+    return GpuModule(source, tuple(map(launch, setup)), tuple(map(launch, body)), tuple(scratch))

@@ -1,12 +1,11 @@
 """One GPU kernel as a CUDA or OpenCL function."""
 
 import math
-import re
 from collections.abc import Iterator
 
-from tilewright.devices.gpu.code.dialects import Dialect
-from tilewright.devices.gpu.code.expressions import Statement, index_type
+from tilewright.devices.gpu.code.expressions import Names, Statement, index_type
 from tilewright.devices.gpu.code.scalars import Scalars, operand
+from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.devices.gpu.passes.walk import allocated
 from tilewright.ir import Expr
@@ -36,63 +35,50 @@ def resident_blocks(kernel: ThreadKernel, device: GpuLimits) -> int:
     return min(fitting, device.shared_bytes // max(sum(kernel.shared.values()), 1), 8)
 
 
-def identifier(label: str, number: int) -> str:
-    """Users' names only colour it: lower case and the number keep it apart from keywords, macros and the rest."""
-    words = re.findall(r"[a-z][a-z0-9]*", label.lower())
-    return f"{'_'.join(words)[:24].rstrip('_') or 'x'}_{number}"
-
-
 class KernelPrinter:
-    def __init__(self, kernel: ThreadKernel, dialect: Dialect, scalars: Scalars) -> None:
-        self.dialect, self.scalars, self._kernel = dialect, scalars, kernel
-        self._outside = set(kernel.buffers)
-        self._names: dict[Buffer | Expr, str] = {}
-        self._count = 0
-
-    def fresh(self, label: str) -> str:
-        self._count += 1
-        return identifier(label, self._count)
-
-    def name_of(self, named: Buffer | Expr) -> str:
-        if named not in self._names:
-            self._names[named] = self.fresh(named.name)
-        return self._names[named]
-
-    def scope_of(self, buffer: Buffer) -> str:
-        return "global" if buffer in self._outside else buffer.scope
+    def __init__(self, kernel: ThreadKernel, scalars: Scalars) -> None:
+        self._kernel, self._scalars, self._dialect, self._names = kernel, scalars, scalars.dialect, Names()
 
     def function(self, name: str, device: GpuLimits) -> str:
-        kernel, dialect = self._kernel, self.dialect
-        parameters = [
-            dialect.pointer(each.dtype, self.name_of(each), each in kernel.writes, each not in kernel.exchanged)
-            for each in kernel.buffers
-        ]
-        lines = list(self._shared_arrays())
+        kernel, dialect, names = self._kernel, self._dialect, self._names
+        parameters, lines = list(map(self._parameter, kernel.buffers)), list(self._shared_arrays())
         for counter in kernel.counters:
-            passed = self.fresh("step")
+            passed = names.fresh("step")
             parameters.append(f"{dialect.types[dt.INT64]} {passed}")
-            lines.append(f"const {dialect.types[index_type(counter)]} {self.name_of(counter)} = {passed};")
+            lines.append(f"const {self._declared(counter)} = {passed};")
         for tag, var in kernel.indices.items():
-            lines.append(f"const {dialect.types[index_type(var)]} {self.name_of(var)} = {dialect.index(tag)};")
-        head = dialect.signature(name, ", ".join(parameters), kernel.block, resident_blocks(kernel, device))
+            level, letter = tag.split(".")
+            position = dialect.indices[level].format(letter=letter, number="xyz".index(letter))
+            lines.append(f"const {self._declared(var)} = {position};")
+        threads, resident = math.prod(kernel.block), resident_blocks(kernel, device)
+        bounds = f"{threads}, {resident}" if resident else threads
+        head = dialect.signature.format(name=name, parameters=", ".join(parameters), block=kernel.block, bounds=bounds)
         return "\n".join([f"{head} {{", *_indented([*lines, *self._block(kernel.body)]), "}"])
 
+    def _parameter(self, buffer: Buffer) -> str:
+        kernel, dialect, name = self._kernel, self._dialect, self._names[buffer]
+        pointer = dialect.pointer_type(dialect.stored_type(buffer.dtype), "global", writable=buffer in kernel.writes)
+        return f"{pointer} {name}" if buffer in kernel.exchanged else f"{pointer} {dialect.restrict} {name}"
+
+    def _declared(self, var: Expr) -> str:
+        return f"{self._dialect.types[index_type(var)]} {self._names[var]}"
+
     def _shared_arrays(self) -> Iterator[str]:
-        dynamic, start = dynamic_shared_bytes(self._kernel, self.dialect), 0
+        dynamic, start = dynamic_shared_bytes(self._kernel, self._dialect), 0
         if dynamic:
             yield "extern __shared__ __align__(16) unsigned char shared[];"
         for buffer, nbytes in self._kernel.shared.items():
-            name, element = self.name_of(buffer), self.dialect.stored_type(buffer.dtype)
+            name, element = self._names[buffer], self._dialect.stored_type(buffer.dtype)
             if dynamic:
                 yield f"{element}* const {name} = ({element}*)(shared + {start});"
             else:
-                yield self.dialect.shared_array(buffer.dtype, name, nbytes // buffer.dtype.bytes)
+                yield self._dialect.shared_array.format(element=element, name=name, size=nbytes // buffer.dtype.bytes)
             start += nbytes
 
     def _block(self, block: Block) -> Iterator[str]:
         declared: set[Buffer] = set()  # Copies of a loop's body may allocate one buffer twice in a block.
         for stmt in block:
-            statement = Statement(self)
+            statement = Statement(self._kernel, self._names, self._scalars)
             match stmt:
                 case Store():
                     statement.store(stmt.writes)
@@ -100,20 +86,19 @@ class KernelPrinter:
                 case Allocate(buffer) if buffer.scope == "local" and buffer not in declared:
                     declared.add(buffer)
                     size = max(int(buffer.size), 1)
-                    yield f"{self.dialect.stored_type(buffer.dtype)} {self.name_of(buffer)}[{size}];"
+                    yield f"{self._dialect.stored_type(buffer.dtype)} {self._names[buffer]}[{size}];"
                 case Barrier():
-                    yield self.dialect.barrier(bool(self._kernel.exchanged))
+                    yield self._dialect.global_barrier if self._kernel.exchanged else self._dialect.barrier
                 case If():
                     (condition,) = statement.values([stmt.condition])
                     yield from (*statement.lines, f"if ({condition}) {{", *_indented(self._block(stmt.body)))
                     yield from ("} else {", *_indented(self._block(stmt.otherwise)), "}") if stmt.otherwise else "}"
                 case For():
-                    (extent,), var = statement.values([stmt.extent]), self.name_of(stmt.var)
+                    (extent,), var = statement.values([stmt.extent]), self._names[stmt.var]
                     yield from statement.lines
                     if stmt.kind == "unroll" and stmt.extent.is_const and _size((stmt,)) <= MAX_UNROLLED:
                         yield "#pragma unroll"
-                    counter = f"{self.dialect.types[index_type(stmt.var)]} {var}"
-                    yield f"for ({counter} = 0; {var} < {operand(extent)}; ++{var}) {{"
+                    yield f"for ({self._declared(stmt.var)} = 0; {var} < {operand(extent)}; ++{var}) {{"
                     yield from (*_indented(self._block(stmt.body)), "}")
 
 

@@ -5,29 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.devices.gpu.code.dialects import Dialect
+from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.combine import SHUFFLE
 from tilewright.ir import Op
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 
-_SYMBOLS = {
-    Op.ADD: "+",
-    Op.SUB: "-",
-    Op.MUL: "*",
-    Op.DIV: "/",
-    Op.AND: "&",
-    Op.OR: "|",
-    Op.XOR: "^",
-    Op.LT: "<",
-    Op.LE: "<=",
-    Op.GT: ">",
-    Op.GE: ">=",
-    Op.EQ: "==",
-    Op.NE: "!=",
-}
+_ARITHMETIC = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/"}
+_COMPARISONS = {Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!="}
+_BITWISE = {Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
 _LOGICAL = {Op.AND: "&&", Op.OR: "||", Op.XOR: "!="}
-_COMPARISONS = (Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE)
+_SYMBOLS = _ARITHMETIC | _COMPARISONS | _LOGICAL
 _C_NAMES = {"abs": "fabs", "nearbyint": "rint"}
 
 
@@ -47,14 +35,14 @@ class Scalars:
     """Collects in `helpers` the definitions that its texts need."""
 
     def __init__(self, dialect: Dialect, assume_no_nan: bool) -> None:
-        self._dialect, self._types, self._assume_no_nan = dialect, dialect.types, assume_no_nan
+        self.dialect, self._types, self._assume_no_nan = dialect, dialect.types, assume_no_nan
         self.helpers: dict[str, str] = {}
 
     def literal(self, value: float, dtype: DType) -> str:
         if dtype == dt.BOOL:
             return Atom("true" if value else "false")
         if dtype.is_float and not math.isfinite(value):
-            bits = call(self._dialect.float_from_bits, f"{int(np.float32(value).view(np.uint32)):#x}u")
+            bits = call(self.dialect.float_from_bits, f"{int(np.float32(value).view(np.uint32)):#x}u")
             return bits if dtype == dt.FLOAT32 else self.convert(bits, dtype)
         if dtype.is_float:
             text = f"{np.float32(value)!s}f" if dtype == dt.FLOAT32 else repr(float(value))
@@ -63,7 +51,7 @@ class Scalars:
         elif value and value == dtype.limits[0]:  # C has no negative literals, and its negation overflows.
             return f"{self.literal(value + 1, dtype)} - 1"
         else:
-            text = f"{value}{'' if dtype.is_signed else 'u'}{self._dialect.long_suffix * (dtype.bytes == 8)}"
+            text = f"{value}{'' if dtype.is_signed else 'u'}{self.dialect.long_suffix * (dtype.bytes == 8)}"
         return text if text.startswith("-") else Atom(text)
 
     def convert(self, value: str, dtype: DType) -> Atom:
@@ -88,7 +76,7 @@ class Scalars:
 
     def _rounding_to_odd(self) -> str:
         """See `dtype.rounded_to_odd`."""
-        dialect, word = self._dialect, self._types[dt.UINT32]
+        dialect, word = self.dialect, self._types[dt.UINT32]
         return (
             "float nearest = (float)a; double reached = fabs((double)nearest), wanted = fabs(a); "
             f"{word} too_far = reached > wanted, too_near = reached < wanted; "
@@ -96,7 +84,7 @@ class Scalars:
         )
 
     def _half_conversion(self, source: DType, dtype: DType) -> str:
-        dialect, word = self._dialect, self._types[dt.UINT32]
+        dialect, word = self.dialect, self._types[dt.UINT32]
         if dt.FLOAT16 in (source, dtype):
             return dialect.from_float16 if source == dt.FLOAT16 else dialect.to_float16
         if source == dt.BFLOAT16:
@@ -114,9 +102,9 @@ class Scalars:
         if op in (Op.MIN, Op.MAX):
             return self._extreme(op.name.lower(), a, b, dtype)
         if op in _COMPARISONS or dtype.is_float or dtype == dt.BOOL:
-            return f"{operand(a)} {_LOGICAL.get(op, _SYMBOLS[op])} {operand(b)}"
-        if op in (Op.AND, Op.OR, Op.XOR):
-            text = f"{operand(a)} {_SYMBOLS[op]} {operand(b)}"
+            return f"{operand(a)} {_SYMBOLS[op]} {operand(b)}"
+        if op in _BITWISE:
+            text = f"{operand(a)} {_BITWISE[op]} {operand(b)}"
             return self.convert(text, dtype) if dtype.bytes < 4 else text
         return self._helper(f"{op.name.lower()}_{dtype}", dtype, dtype, [a, b], self._integer_body(op, dtype))
 
@@ -140,9 +128,9 @@ class Scalars:
 
     def _extreme(self, name: str, a: str, b: str, dtype: DType) -> str:
         if dtype.is_float and self._assume_no_nan:
-            return call(self._dialect.function(f"f{name}", dtype), a, b)
+            return call(self.dialect.math_function(f"f{name}", dtype), a, b)
         first = f"a {'<' if name == 'min' else '>'} b" + " || a != a" * dtype.is_float
-        native = self._dialect.nan_aware(name) if dtype == dt.FLOAT32 else None
+        native = self.dialect.nan_aware.format(name=name) if dtype == dt.FLOAT32 else None
         return self._helper(f"{name}_{dtype}", dtype, dtype, [a, b], native or f"return {first} ? a : b;")
 
     def intrinsic(self, name: str, arguments: Sequence[str], dtype: DType) -> str:
@@ -151,15 +139,15 @@ class Scalars:
             result = call("__shfl_xor_sync", "0xffffffffu", value, arguments[1])
             return self.convert(result, dtype) if dtype.bytes < 4 else result
         if name == "sigmoid":
-            exp = self._dialect.function("exp", dtype)
+            exp = self.dialect.math_function("exp", dtype)
             body = f"{self._types[dtype]} e = {exp}(a < 0 ? a : -a); return (a < 0 ? e : 1) / (1 + e);"
             return self._helper(f"sigmoid_{dtype}", dtype, dtype, arguments, body)
         if name == "popcount":
-            bits = self.convert(arguments[0], dtype.unsigned)
-            return self.convert(call(self._dialect.function(name, dtype), bits), dtype)
-        return call(self._dialect.function(_C_NAMES.get(name, name), dtype), *arguments)
+            count = self.dialect.long_popcount if dtype.bytes == 8 else self.dialect.popcount
+            return self.convert(call(count, self.convert(arguments[0], dtype.unsigned)), dtype)
+        return call(self.dialect.math_function(_C_NAMES.get(name, name), dtype), *arguments)
 
     def _helper(self, name: str, result: DType, dtype: DType, arguments: Sequence[str], body: str) -> Atom:
         parameters = ", ".join(f"{self._types[dtype]} {letter}" for letter in "ab"[: len(arguments)])
-        self.helpers[name] = f"{self._dialect.helper_qualifier} {self._types[result]} {name}({parameters}) {{ {body} }}"
+        self.helpers[name] = f"{self.dialect.helper_qualifier} {self._types[result]} {name}({parameters}) {{ {body} }}"
         return call(name, *arguments)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
-from tilewright.devices.gpu.code.dialects import Dialect
+from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.barriers import place_barriers
 from tilewright.devices.gpu.passes.combine import expand_combines
 from tilewright.devices.gpu.passes.double_buffer import double_buffer
@@ -57,9 +57,8 @@ class ThreadKernel:
         sizes = {buffer: max(buffer.bytes, 1) for buffer in allocated(self.body, "shared")}
         return {buffer: size + -size % SHARED_ALIGNMENT for buffer, size in sizes.items()}
 
-    @cached_property
-    def private_bytes(self) -> int:
-        return sum(buffer.bytes for buffer in allocated(self.body, "local"))
+    def scope_of(self, buffer: Buffer) -> str:
+        return "global" if buffer in self.buffers else buffer.scope
 
 
 def lower_kernel(nest: Block, counters: Sequence[Expr], gpu: GpuLimits, dialect: Dialect) -> ThreadKernel:
@@ -92,9 +91,10 @@ def _over_limit(kernel: ThreadKernel, device: GpuLimits, max_arguments: int) -> 
     if shared > device.shared_bytes:
         parts = ", ".join(f"{buffer.name!r}: {size}" for buffer, size in kernel.shared.items())
         return f"needs {shared} bytes of shared memory ({parts}); the device allows {device.shared_bytes}"
-    if kernel.private_bytes > (most := min(MAX_PRIVATE_BYTES, MAX_BLOCK_PRIVATE_BYTES // threads)):
+    private = sum(buffer.bytes for buffer in allocated(kernel.body, "local"))
+    if private > (most := min(MAX_PRIVATE_BYTES, MAX_BLOCK_PRIVATE_BYTES // threads)):
         return (
-            f"keeps {kernel.private_bytes} bytes in each thread's registers and private memory, and {most} fit; "
+            f"keeps {private} bytes in each thread's registers and private memory, and {most} fit; "
             "compute its local stages at an inner loop"
         )
     if (count := len(kernel.buffers) + len(kernel.counters)) > max_arguments:

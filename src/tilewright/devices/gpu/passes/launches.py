@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.devices.gpu.code.dialects import Dialect
+from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.kernel import ThreadKernel, lower_kernel
 from tilewright.devices.gpu.passes.walk import Race
 from tilewright.errors import ScheduleError

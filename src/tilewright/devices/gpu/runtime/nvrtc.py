@@ -1,12 +1,13 @@
 """CUDA source to machine code. This needs neither a device nor a driver."""
 
-from typing import Any, Literal
+from typing import Any
 
 from tilewright.errors import TargetError
 from tilewright.extras import importing
 
 
-def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin") -> bytes:
+def compile_cuda(source: str, arch: str, assembly: bool = False) -> bytes:
+    """A cubin, or as `assembly` its PTX."""
     with importing("cuda", "compiling CUDA code", TargetError):
         from cuda.bindings import nvrtc  # Not cuda.core, which asks the driver before it gives PTX.
     try:
@@ -14,20 +15,16 @@ def compile_cuda(source: str, arch: str, form: Literal["cubin", "ptx"] = "cubin"
     except RuntimeError as error:  # The library is loaded at the first call.
         raise TargetError(f"NVRTC cannot compile the kernel for {arch}: {error}") from error
     try:
-        option = f"-arch={arch if form == 'cubin' else arch.replace('sm_', 'compute_')}"
+        option = f"-arch={arch.replace('sm_', 'compute_') if assembly else arch}"
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [option.encode()])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
             raise TargetError(f"NVRTC cannot compile the kernel for {arch}: {status.name}\n{log[:-1]}".strip())
-        if form == "ptx":
-            return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        if assembly:
+            return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
         return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-
-
-def ptx_of(source: str, arch: str) -> bytes:
-    return compile_cuda(source, arch, "ptx").rstrip(b"\0")
 
 
 def _fetch(program: Any, size_of: Any, copy: Any) -> bytes:
