@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 
-from tilewright.devices.gpu.passes.reduction import reduce_across_threads
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
 from tilewright.ir import ComputeOp, Expr
-from tilewright.lower.loops import Block, Store, guarded, replace_each
+from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Context
 from tilewright.schedule import Stage
+from tilewright.schedule.relations import row_major
 
 _WRITING_THREADS = 128
 _TESTING_THREADS = 256
@@ -20,8 +22,31 @@ class GpuBuilder(PlainBuilder):
     starts_in_first_round = False
 
     def compute(self, nest: Nest, here: Context) -> Block:
+        """Where a reduction has loops bound to threads, each thread folds its share, and then they combine."""
         tags = tuple(loop.kind for loop in nest.loops if loop.reduces and loop.kind in THREAD_TAGS)
-        return reduce_across_threads(self, nest, here, tags) if nest.reducer and tags else super().compute(nest, here)
+        if not tags or not (reducer := nest.reducer):
+            return super().compute(nest, here)
+        first = next(position for position, loop in enumerate(nest.loops) if loop.reduces)
+        loops = nest.loops[first:]
+        spatial = [loop for loop in loops if not loop.reduces]
+        shape = tuple(loop.extent.hi for loop in spatial)
+        buffers = tuple(Buffer(f"{nest.stage.name}.part", tensor.dtype, shape, "local") for tensor in nest.tensors)
+        slot = row_major([(loop.position, size) for loop, size in zip(spatial, shape, strict=True)])
+        parts = in_buffers(self, spatial, buffers, slot)
+        results = parts.values if nest.start is reducer.identity else reducer.apply(nest.start, parts.values)
+        steps = [loop for loop in loops if loop.reduces and loop.kind not in THREAD_TAGS]
+        own_share = BlockedSum(self, nest, parts, plan_cuts(nest, steps))
+
+        def reduce(at: Context) -> Block:
+            return (
+                *map(Allocate, buffers),
+                *self.enter(nest, spatial, Context(at.facts, ()), parts.assign(reducer.identity), visit=False),
+                *own_share.fold(loops, at, reducer.apply(parts.values, nest.values)),
+                Combine(buffers, reducer, tags),
+                *self.enter(nest, spatial, at, partial(self.assign, nest, results), visit=False),
+            )
+
+        return self.enter(nest, nest.loops, here, reduce, first)
 
     def held_guards(self, nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> Collection[Expr]:
         """Those that differ between threads, if `loops` hold a stage in which all threads must take part."""

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.devices.gpu.passes.convergence import converge
-from tilewright.devices.gpu.passes.walk import THREAD_TAGS, allocated, header, read_buffers
+from tilewright.devices.gpu.passes.walk import THREAD_TAGS, allocated, header, lone_store, read_buffers
 from tilewright.ir import Expr
-from tilewright.lower.loops import Barrier, Block, Buffer, For, If, Stmt, Store, written
+from tilewright.lower.loops import Barrier, Block, Buffer, For, If, Stmt, find_each, written
 
 
 class _Traffic(NamedTuple):
@@ -75,8 +75,4 @@ class _Placer:
 
 def _is_one_step(stmt: Stmt) -> bool:
     """A lone store reads what another thread wrote in it only across the steps of a scan, which is never unrolled."""
-    while (isinstance(stmt, If) and not stmt.otherwise) or (isinstance(stmt, For) and stmt.kind != "serial"):
-        if len(stmt.body) != 1:
-            return False
-        stmt = stmt.body[0]
-    return isinstance(stmt, Store)
+    return lone_store(stmt) is not None and all(loop.kind != "serial" for loop in find_each((stmt,), For))

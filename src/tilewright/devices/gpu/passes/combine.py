@@ -1,7 +1,7 @@
 """Folds the partial results of a block's threads: by shuffles within a warp, and through shared memory beyond."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tilewright.devices.gpu.passes.convergence import converge
@@ -29,7 +29,7 @@ class _Combiner:
     """A *team* is the threads that fold one result, and a *member* is a thread's number in its team."""
 
     def __init__(self, combine: Combine, indices: Mapping[str, Expr]) -> None:
-        self._parts, self._reducer = combine.buffers, combine.reducer
+        self._parts, self._reducer, self._slots = combine.buffers, combine.reducer, int(combine.buffers[0].size)
         used = [tag for tag in THREAD_TAGS if tag in indices]
         within = [tag for tag in used if tag in combine.tags]
         self._consecutive = within == used[: len(within)]
@@ -37,12 +37,12 @@ class _Combiner:
         self._team, self._teams = _numbering([indices[tag] for tag in used if tag not in within])
 
     def build(self, warp_size: int | None) -> Block:
-        slots, members = int(self._parts[0].size), self._members
+        members = self._members
         if warp_size and self._consecutive and warp_size % members == 0:
-            return repeat("slot", slots, lambda slot: self._butterfly(slot, members))
+            return repeat("slot", self._slots, lambda slot: self._butterfly(slot, members))
         if warp_size and self._consecutive and members % warp_size == 0:
-            return self._by_warps(slots, warp_size)
-        return self._by_tree(slots) if members > 1 else ()
+            return self._by_warps(warp_size)
+        return self._by_tree() if members > 1 else ()
 
     def _butterfly(self, slot: Expr, width: int) -> Block:
         """Each run of `width` lanes ends with the fold of them all."""
@@ -52,13 +52,10 @@ class _Combiner:
             block += store_each(self._parts, slot, self._reducer.apply(own, theirs))  # type: ignore[assignment]
         return block
 
-    def _by_warps(self, slots: int, warp_size: int) -> Block:
+    def _by_warps(self, warp_size: int) -> Block:
         warps = self._members // warp_size
-        exchange = self._exchange(slots * self._teams * warps)
+        exchange, place = self._exchange(warps)
         lane, warp = index.floormod(self._member, warp_size), index.floordiv(self._member, warp_size)
-
-        def place(slot: Expr, position: Expr) -> Expr:
-            return row_major([(slot, slots), (self._team, self._teams), (position, warps)])
 
         def publish(slot: Expr) -> Block:
             store = store_each(exchange, place(slot, warp), read_each(self._parts, slot))
@@ -71,13 +68,10 @@ class _Combiner:
             spare = store_each(self._parts, slot, self._reducer.identity)
             return guarded(index.less(source, warps), fetch, spare) + self._butterfly(slot, width)
 
-        return (*map(Allocate, exchange), *repeat("slot", slots, publish), *repeat("slot", slots, gather))
+        return (*map(Allocate, exchange), *repeat("slot", self._slots, publish), *repeat("slot", self._slots, gather))
 
-    def _by_tree(self, slots: int) -> Block:
-        exchange = self._exchange(slots * self._teams * self._members)
-
-        def place(slot: Expr, member: index.Index) -> Expr:
-            return row_major([(slot, slots), (self._team, self._teams), (index.as_index(member), self._members)])
+    def _by_tree(self) -> Block:
+        exchange, place = self._exchange(self._members)
 
         def publish(slot: Expr) -> Block:
             return store_each(exchange, place(slot, self._member), read_each(self._parts, slot))
@@ -88,19 +82,22 @@ class _Combiner:
             return store_each(exchange, here, folded)
 
         def gather(slot: Expr) -> Block:
-            return store_each(self._parts, slot, read_each(exchange, place(slot, 0)))
+            return store_each(self._parts, slot, read_each(exchange, place(slot, const(0))))
 
-        block = (*map(Allocate, exchange), *repeat("slot", slots, publish))
+        block = (*map(Allocate, exchange), *repeat("slot", self._slots, publish))
         left = self._members
         while left > 1:
             kept = (left + 1) // 2
-            step = repeat("slot", slots, partial(halve, kept))
+            step = repeat("slot", self._slots, partial(halve, kept))
             block += guarded(index.less(self._member, left - kept), step)
             left = kept
-        return block + repeat("slot", slots, gather)
+        return block + repeat("slot", self._slots, gather)
 
-    def _exchange(self, size: int) -> tuple[Buffer, ...]:
-        return tuple(Buffer(f"{part.name}s", part.dtype, (size,), "shared") for part in self._parts)
+    def _exchange(self, width: int) -> tuple[list[Buffer], Callable[[Expr, Expr], Expr]]:
+        """Shared buffers with `width` places for each slot of each team, and the offset of one of this team's."""
+        size = self._slots * self._teams * width
+        buffers = [Buffer(f"{part.name}s", part.dtype, (size,), "shared") for part in self._parts]
+        return buffers, lambda slot, place: row_major([(slot, self._slots), (self._team, self._teams), (place, width)])
 
 
 def _numbering(indices: Sequence[Expr]) -> tuple[Expr, int]:

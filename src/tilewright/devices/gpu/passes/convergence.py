@@ -8,7 +8,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import Expr
 from tilewright.ir.arith import all_of, conjuncts, logical_not
 from tilewright.ir.walk import reads
-from tilewright.lower.loops import Allocate, Block, For, If, Stmt, guarded, map_blocks, statements
+from tilewright.lower.loops import Allocate, Block, For, If, Stmt, find_each, guarded, map_blocks, replace_each
 
 
 def converge(
@@ -24,7 +24,7 @@ def converge(
         return not threads.isdisjoint(value.vars) or any(read.value in private for read in reads([value]))
 
     def holds_collective(stmt: Stmt) -> bool:
-        return any(isinstance(inner, collective) for inner in statements((stmt,)))
+        return bool(find_each((stmt,), collective))
 
     def sink(condition: Expr, body: Block) -> Block:
         result: list[Stmt] = [stmt for stmt in body if isinstance(stmt, Allocate)]
@@ -39,26 +39,19 @@ def converge(
                     result.append(map_blocks(stmt, lambda inner: sink(condition, inner)))
         return tuple(result)
 
-    def visit(body: Block) -> Block:
-        result: list[Stmt] = []
-        for stmt in body:
-            if not holds_collective(stmt):
-                result.append(stmt)
-                continue
-            stmt = map_blocks(stmt, visit)
-            if isinstance(stmt, For) and diverges(stmt.extent):
-                raise ScheduleError(
-                    f"the length of the loop {stmt.var.name!r} differs between the threads of a block, so they cannot "
-                    "work together inside it; compute shared stages and reductions across threads outside that loop"
-                )
-            if isinstance(stmt, If) and diverges(stmt.condition) and stmt.otherwise:
-                result += sink(stmt.condition, stmt.body) + sink(logical_not(stmt.condition), stmt.otherwise)
-            elif isinstance(stmt, If) and diverges(stmt.condition):
-                parts = list(conjuncts(stmt.condition))
-                uniform = all_of(part for part in parts if not diverges(part))
-                result += guarded(uniform, sink(all_of(filter(diverges, parts)), stmt.body))
-            else:
-                result.append(stmt)
-        return tuple(result)
+    def move_inside(test: If) -> Block:
+        if not holds_collective(test) or not diverges(test.condition):
+            return (test,)
+        if test.otherwise:
+            return sink(test.condition, test.body) + sink(logical_not(test.condition), test.otherwise)
+        parts = list(conjuncts(test.condition))
+        uniform = all_of(part for part in parts if not diverges(part))
+        return guarded(uniform, sink(all_of(filter(diverges, parts)), test.body))
 
-    return visit(block)
+    for loop in find_each(block, For):
+        if diverges(loop.extent) and holds_collective(loop):
+            raise ScheduleError(
+                f"the length of the loop {loop.var.name!r} differs between the threads of a block, so they cannot "
+                "work together inside it; compute shared stages and reductions across threads outside that loop"
+            )
+    return replace_each(block, If, move_inside)

@@ -7,7 +7,7 @@ fixed, and a step needs one barrier where it had two.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.devices.gpu.passes.walk import allocated, move_buffers, read_buffers, repeat
+from tilewright.devices.gpu.passes.walk import allocated, lone_store, move_buffers, read_buffers, repeat
 from tilewright.ir import Expr, const, index
 from tilewright.ir.walk import Substitution
 from tilewright.lower.loops import (
@@ -22,7 +22,6 @@ from tilewright.lower.loops import (
     guarded,
     map_exprs,
     replace_each,
-    statements,
     store,
     written,
 )
@@ -78,11 +77,9 @@ def _pipeline(loop: For, changing: set[Buffer]) -> Block:
 
 def _can_run_early(fetch: Stmt, changing: set[Buffer]) -> bool:
     """Whether it is one store in fixed loops, of values that the launch never changes."""
-    for stmt in statements((fetch,)):
-        single = isinstance(stmt, For | If) and len(stmt.body) == 1
-        in_line = single and (stmt.extent.is_const if isinstance(stmt, For) else not getattr(stmt, "otherwise", ()))
-        if not in_line and not (isinstance(stmt, Store) and len(stmt.writes) == 1):
-            return False
+    copy, loops = lone_store(fetch), find_each((fetch,), For)
+    if copy is None or len(copy.writes) > 1 or not all(loop.extent.is_const for loop in loops):
+        return False
     return changing.isdisjoint(read_buffers((fetch,))) and _share(fetch) <= MAX_STAGED
 
 

@@ -4,7 +4,6 @@ A buffer allocated inside a launch is private to a thread if that thread reads o
 shrinks to that thread's share. Otherwise it is shared by the block. Blocks can share nothing.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,15 +17,15 @@ from tilewright.devices.gpu.passes.walk import (
     accesses,
     allocated,
     bound_loops,
-    entering,
     move_buffers,
     read_buffers,
+    with_bounds,
 )
 from tilewright.ir import Expr, index
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, If, children, find_each, written
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, find_each, written
 
 
-def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
+def exchanged_results(block: Block, is_one_step: bool) -> list[Buffer]:
     """The buffers outside the launch in which threads read what others wrote. Only those of one block can.
 
     `is_one_step` says that the host repeats the launch, as for a scan, whose stage reads only its earlier rows.
@@ -35,25 +34,20 @@ def exchanged_results(block: Block, is_one_step: bool) -> set[Buffer]:
     suspects = written(block).difference(allocated(block)) if tags else set()
     if is_one_step:
         suspects &= {buffer for n in range(1, len(block)) for buffer in written(block[:n]) & read_buffers(block[n:])}
-    exchanged = set()
-    for buffer, uses in _by_buffer(block).items() if suspects else ():
-        row, offsets = index.product(buffer.shape[1:]), {use.offset for use in uses}
-        own_column = len(offsets) == 1 or (row.hi > 1 and len({index.floormod(at, row) for at in offsets}) == 1)
-        if buffer in suspects and not own_column:
-            if not tags.isdisjoint(BLOCK_TAGS):
-                raise Race(
-                    f"some blocks of a launch would read elements of {buffer.name!r} that others write; "
-                    "compute it and its readers at the root"
-                )
-            exchanged.add(buffer)
+    exchanged = [buffer for buffer, uses in accesses(block).items() if buffer in suspects and _crosses(buffer, uses)]
+    if exchanged and not tags.isdisjoint(BLOCK_TAGS):
+        raise Race(
+            f"some blocks of a launch would read elements of {exchanged[0].name!r} that others write; "
+            "compute it and its readers at the root"
+        )
     return exchanged
 
 
-def _by_buffer(block: Block) -> dict[Buffer, list[ThreadAccess]]:
-    found = defaultdict(list)
-    for access in accesses(block, {}):
-        found[access.buffer].append(access)
-    return found
+def _crosses(buffer: Buffer, uses: Sequence[ThreadAccess]) -> bool:
+    """Whether a thread may leave its own column of the buffer."""
+    row, offsets = index.product(buffer.shape[1:]), {use.offset for use in uses}
+    columns = {index.floormod(offset, row) for offset in offsets} if row.hi > 1 else offsets
+    return len(columns) > 1
 
 
 class _Digit(NamedTuple):
@@ -64,9 +58,9 @@ class _Digit(NamedTuple):
     base: int
 
     def remove(self, offset: Expr, bound: Bound) -> Expr:
-        rest, period = index.linear([(offset, 1), (bound[self.tag].var, -self.stride)]), self.stride * self.base
         if self.base == 1:
             return offset
+        rest, period = index.linear([(offset, 1), (bound[self.tag].var, -self.stride)]), self.stride * self.base
         return index.linear([(index.floordiv(rest, period), self.stride), (index.floormod(rest, period), 1)])
 
 
@@ -108,29 +102,17 @@ class _Home(NamedTuple):
 
 def place_buffers(block: Block, tags: Collection[str]) -> Block:
     """Every allocated buffer's scope becomes "local" or "shared". `tags` are those with more than one value."""
-    uses = _by_buffer(block)
+    uses = accesses(block)
     combined = {buffer: stmt.tags for stmt in find_each(block, Combine) for buffer in stmt.buffers}
+    allocations = {stmt.buffer: bound for stmt, bound in with_bounds(block, {}) if isinstance(stmt, Allocate)}
     homes = {}
-    for buffer, around in _allocations(block, {}).items():
+    for buffer, around in allocations.items():
         writes = [use for use in uses[buffer] if use.writes]
-        divided = [
-            tag
-            for tag in tags
-            if tag not in combined.get(buffer, ()) and any(use.bound.get(tag) is not around.get(tag) for use in writes)
-        ]
+        uncombined = [tag for tag in tags if tag not in combined.get(buffer, ())]
+        divided = [tag for tag in uncombined if any(use.bound.get(tag) is not around.get(tag) for use in writes)]
         homes[buffer] = _choose_home(buffer, uses[buffer], divided, around)
     new = {old: home.buffer for old, home in homes.items()}
     return move_buffers(block, new, lambda buffer, offset, bound: homes[buffer].offset(offset, bound), {})
-
-
-def _allocations(block: Block, bound: Bound) -> dict[Buffer, Bound]:
-    found: dict[Buffer, Bound] = {}
-    for stmt in block:
-        if isinstance(stmt, Allocate):
-            found[stmt.buffer] = bound
-        elif isinstance(stmt, For | If):
-            found |= _allocations(children(stmt), entering(stmt, bound))
-    return found
 
 
 def _choose_home(buffer: Buffer, uses: Sequence[ThreadAccess], divided: Sequence[str], around: Bound) -> _Home:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 from tilewright.devices.gpu.passes.virtual import varying_buffers
@@ -18,13 +17,25 @@ from tilewright.devices.gpu.passes.walk import (
     entering,
     read_buffers,
     repeat,
-    variables,
 )
 from tilewright.errors import ScheduleError
 from tilewright.ir import Expr, const, index
 from tilewright.ir.arith import all_of
 from tilewright.ir.walk import Substitution
-from tilewright.lower.loops import Block, For, If, Stmt, Store, children, guarded, map_blocks, map_exprs
+from tilewright.lower.loops import (
+    Block,
+    For,
+    If,
+    Stmt,
+    Store,
+    children,
+    expressions,
+    guarded,
+    map_blocks,
+    map_exprs,
+    replace_each,
+    written,
+)
 from tilewright.machine import GpuLimits
 
 SPREAD_THREADS = 128
@@ -34,10 +45,8 @@ def spread_unbound(block: Block, device: GpuLimits) -> Block:
     """In a nest with no bound loop, give each iteration of the outer spatial loops to a thread."""
     if bound_loops(block):
         return block
-    inside = set(allocated(block))
-    touched = [access for access in accesses(block, {}) if access.buffer not in inside]
-    results = {access.buffer for access in touched if access.writes}
-    offsets = {(access.buffer, access.offset) for access in touched if access.buffer in results}
+    results, uses = written(block).difference(allocated(block)), accesses(block)
+    offsets = {(buffer, use.offset) for buffer in results for use in uses[buffer]}
     loops, body = [], block
     while len(offsets) == len(results) and len(body) == 1 and isinstance(loop := body[0], For):
         if loop.kind == "vectorize" or not loop.extent.is_const or any(loop.var not in at.vars for _, at in offsets):
@@ -78,7 +87,8 @@ def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
 
 
 def _differs_along(outer: For, inner: For) -> bool:
-    return outer.var in variables((inner,)) or not varying_buffers(outer).isdisjoint(read_buffers((inner,)))
+    uses_index = any(outer.var in value.vars for value in expressions((inner,)))
+    return uses_index or not varying_buffers(outer).isdisjoint(read_buffers((inner,)))
 
 
 def _not_shareable(inner: For, outer: For) -> ScheduleError:
@@ -110,25 +120,17 @@ def thread_variables(block: Block) -> dict[str, Expr]:
 
 def bind_threads(block: Block, indices: Mapping[str, Expr]) -> Block:
     """Replace bound loops by the launch's indices. Where several threads would store one element, the first does."""
+    positions = {loop.var: indices.get(loop.kind, const(0)) for loop in bound_loops(block)}
     private, shared = set(allocated(block, "local")), set(allocated(block, "shared"))
 
-    def convert(body: Block, values: dict[Expr, Expr]) -> Block:
-        bind = Substitution(values)
-        result: list[Stmt] = []
-        for stmt in body:
-            if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS:
-                position = indices.get(stmt.kind, const(0))
-                result += guarded(index.less(position, stmt.extent), convert(stmt.body, values | {stmt.var: position}))
-            elif isinstance(stmt, For):
-                result.append(replace(stmt, extent=bind(stmt.extent), body=convert(stmt.body, values)))
-            elif isinstance(stmt, If):
-                result += guarded(bind(stmt.condition), convert(stmt.body, values), convert(stmt.otherwise, values))
-            elif isinstance(stmt, Store) and (write := stmt.writes[0]).buffer not in private:
-                tags = THREAD_TAGS if write.buffer in shared else HARDWARE_TAGS
-                alike = [indices[tag] for tag in tags if tag in indices and indices[tag] not in bind(write.offset).vars]
-                result += guarded(all_of(index.less(each, 1) for each in alike), map_exprs((stmt,), bind))
-            else:
-                result += map_exprs((stmt,), bind)
-        return tuple(result)
+    def unbind(loop: For) -> Block:
+        return guarded(index.less(positions[loop.var], loop.extent), loop.body) if loop.var in positions else (loop,)
 
-    return convert(block, {})
+    def by_first_thread(store: Store) -> Block:
+        buffer, offset, _ = store.writes[0]
+        tags = THREAD_TAGS if buffer in shared else HARDWARE_TAGS
+        alike = [indices[tag] for tag in tags if tag in indices and indices[tag] not in offset.vars]
+        return (store,) if buffer in private else guarded(all_of(index.less(each, 1) for each in alike), (store,))
+
+    block = replace_each(map_exprs(block, Substitution(positions)), For, unbind)
+    return replace_each(block, Store, by_first_thread)

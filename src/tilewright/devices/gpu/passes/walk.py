@@ -1,5 +1,6 @@
 """Questions and rewrites that the GPU passes share."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -36,7 +37,6 @@ class Race(ScheduleError):
 
 
 class ThreadAccess(NamedTuple):
-    buffer: Buffer
     offset: Expr
     writes: bool
     bound: Bound
@@ -62,10 +62,6 @@ def read_buffers(block: Block) -> set[Buffer]:
     return {read.value for read in reads(expressions(block))}
 
 
-def variables(block: Block) -> frozenset[Expr]:
-    return frozenset().union(*(value.vars for value in expressions(block)))
-
-
 def entering(stmt: Stmt, bound: Bound) -> Bound:
     return {**bound, stmt.kind: stmt} if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS else bound
 
@@ -79,14 +75,29 @@ def bound_loops(block: Block) -> list[For]:
     return [loop for loop in find_each(block, For) if loop.kind in HARDWARE_TAGS]
 
 
-def accesses(block: Block, bound: Bound) -> Iterator[ThreadAccess]:
+def lone_store(stmt: Stmt) -> Store | None:
+    """The store, if that is all that lies inside the statement's loops and guards."""
+    while isinstance(stmt, For | If) and len(stmt.body) == len(children(stmt)) == 1:
+        stmt = stmt.body[0]
+    return stmt if isinstance(stmt, Store) else None
+
+
+def with_bounds(block: Block, bound: Bound) -> Iterator[tuple[Stmt, Bound]]:
+    """Every statement at any depth, and the bound loops around it."""
     for stmt in block:
-        if isinstance(stmt, Store):
-            yield from (ThreadAccess(write.buffer, write.offset, True, bound) for write in stmt.writes)
-        for read in reads(expressions((header(stmt),))):
-            yield ThreadAccess(read.value, read.args[0], False, bound)
+        yield stmt, bound
         if isinstance(stmt, For | If):
-            yield from accesses(children(stmt), entering(stmt, bound))
+            yield from with_bounds(children(stmt), entering(stmt, bound))
+
+
+def accesses(block: Block) -> dict[Buffer, list[ThreadAccess]]:
+    found = defaultdict(list)
+    for stmt, bound in with_bounds(block, {}):
+        for write in stmt.writes if isinstance(stmt, Store) else ():
+            found[write.buffer].append(ThreadAccess(write.offset, True, bound))
+        for read in reads(expressions((header(stmt),))):
+            found[read.value].append(ThreadAccess(read.args[0], False, bound))
+    return found
 
 
 Move = Callable[[Buffer, Expr, Bound], Expr]
