@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tilewright.devices import device_of
-from tilewright.lower import Function, build_loops, format_function
+from tilewright.lower import Function, format_function
 from tilewright.lower.loops import accessed
 from tilewright.machine import Target
 from tilewright.runtime import Artifact, Parameter
@@ -18,7 +18,7 @@ def compile_schedule(task: Task, schedule: Schedule) -> Artifact:
 
 def plain_loops(task: Task, schedule: Schedule) -> Function:
     """Loop IR before any pass: guards explicit, nothing peeled or unrolled."""
-    return build_loops(task.dag, schedule, device_of(task.target).lowering(task.target), task.constant_tensors)
+    return device_of(task.target).lowering(task.target).build(task.dag, schedule, task.constant_tensors)
 
 
 def lower_task(task: Task, schedule: Schedule) -> Function:

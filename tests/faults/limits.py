@@ -137,7 +137,7 @@ def _():
 def _():
     weights = Parameter("w", (2**32,), DType("float32"), "constant")
     artifact = Artifact(resolve_target(), (weights, Parameter("y", (), DType("float32"), "output")), b"")
-    tw.export_c(ForeignKernel(artifact, {0: np.broadcast_to(np.float32(0), weights.shape)}, "it is empty"), ".")
+    tw.export_c(ForeignKernel(artifact, {0: np.broadcast_to(np.float32(0), weights.shape)}), ".")
 
 
 @limit("A `.twk` file", "does not fit in memory")

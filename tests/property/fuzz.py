@@ -24,7 +24,7 @@ from property.schedules import random_schedule
 from tilewright.devices.cpu.lowering import CpuLowering
 from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag
-from tilewright.lower import build_loops, format_function
+from tilewright.lower import format_function
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.task import Task
@@ -86,7 +86,7 @@ class Case:
         return check(self.tensors, self.task.schedule(steps), self.constants, self.vector_bytes, self.seed, self.steps)
 
     def _check_symbolic_loops(self):
-        function = build_loops(Dag(self.definition.tensors), self.schedule, CpuLowering(self.task.target))
+        function = CpuLowering(self.task.target).build(Dag(self.definition.tensors), self.schedule)
         format_function(function)
         loads = [load for op in self.dag.ops for formula in op.formulas for load in formula.loads]
         ranges = [axis.extent for op in self.dag.ops for axis in getattr(op, "reduce_axis", ())]

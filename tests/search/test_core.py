@@ -27,7 +27,7 @@ def test_the_rules_and_the_formula_follow_the_same_core(monkeypatch):
     task = Task(tw.Dag(matmul(128, 128, 128)), resolve_target(TARGET, threads=1))
     schedule = default_schedule(task)
     seconds = estimate(task, schedule).seconds
-    monkeypatch.setattr(core, "_COMMON", core.Core(bytes_per_cycle=(0.1, 0.1, 0.1)))
+    monkeypatch.setitem(vars(core.CORE), "bytes_per_cycle", (0.1, 0.1, 0.1))
     assert default_schedule(task).steps != schedule.steps
     assert estimate(task, schedule).seconds > 2 * seconds
 

@@ -58,6 +58,14 @@ def in_buffers(builder: Builder, loops: Sequence[Loop], buffers: Sequence[Buffer
     return Accumulator(loops, read_each(buffers, slot), assign, buffers[0].scope)
 
 
+def in_new_buffers(
+    builder: Builder, nest: Nest, purpose: str, loops: Sequence[Loop], scope: str
+) -> tuple[list[Buffer], Accumulator]:
+    shape = tuple(index.as_size(each.extent) for each in loops if not each.is_unit)
+    buffers = [Buffer(f"{nest.stage.name}.{purpose}", tensor.dtype, shape, scope) for tensor in nest.tensors]
+    return buffers, in_buffers(builder, loops, buffers, row_major([(each.position, each.extent) for each in loops]))
+
+
 def is_folded_in_blocks(op: ComputeOp) -> bool:
     """Whether the order is ours to choose, and each step rounds."""
     if op.reducer is None or not op.is_reorderable:
@@ -146,7 +154,7 @@ class BlockedSum:
         """`steps` adds to `sums`, and so does the result."""
         if not lengths:
             return (steps,)
-        buffers, totals = self._new_totals(sums)
+        buffers, totals = in_new_buffers(self._builder, self._nest, "total", sums.loops, sums.scope)
 
         def each_result(*bodies: Body) -> Block:
             def all_of_them(at: Context) -> Block:
@@ -163,13 +171,6 @@ class BlockedSum:
             *rest,
             *each_result(sums.assign(joined if rest else totals.values)),
         )
-
-    def _new_totals(self, sums: Accumulator) -> tuple[list[Buffer], Accumulator]:
-        shape = tuple(index.as_size(each.extent) for each in sums.loops if not each.is_unit)
-        slot = row_major([(each.position, each.extent) for each in sums.loops])
-        name = f"{self._nest.stage.name}.total"
-        buffers = [Buffer(name, tensor.dtype, shape, sums.scope) for tensor in self._nest.tensors]
-        return buffers, in_buffers(self._builder, sums.loops, buffers, slot)
 
 
 def _strips(steps: For, length: int, after_each: Block, has_tail: bool) -> tuple[For, Block]:

@@ -1,21 +1,25 @@
-"""What a device may change about the way from a schedule to loops. As it stands, it gives plain serial ones."""
+"""The way from a schedule to loops, and what a device may change about it. As it stands, it gives serial ones."""
 
 from collections.abc import Collection, Sequence
 
-from tilewright.ir import ComputeOp, Expr, Tensor
-from tilewright.lower.loops import Block, Pass, guarded
+from tilewright.ir import FALSE, ComputeOp, Dag, Expr, Tensor
+from tilewright.ir.facts import Facts
+from tilewright.ir.walk import reads
+from tilewright.lower.loops import Allocate, Block, Function, Pass, Role, accessed, guarded
 from tilewright.lower.nests import Nest
-from tilewright.lower.plan import NestPlan, plan_schedule
-from tilewright.lower.reduction import build_reduction
+from tilewright.lower.plan import NestPlan, Planner
+from tilewright.lower.reduction import Reduction
 from tilewright.lower.statements import Builder, Context
+from tilewright.lower.storage import plain_storage
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
+from tilewright.schedule.safeguards import safeguarded
 
 
 class PlainBuilder(Builder):
     def compute(self, nest: Nest, here: Context) -> Block:
         if nest.reducer:
-            return build_reduction(self, nest, here)
+            return Reduction(self, nest).build(here)
         return self.assign_each(nest, nest.values, nest.loops, here)
 
 
@@ -28,7 +32,28 @@ class Lowering:
         self.target = target
 
     def plan(self, schedule: Schedule, outputs: Collection[Tensor], constants: Collection[Tensor]) -> NestPlan:
-        return plan_schedule(schedule, outputs, constants, self.target.vector_bytes, self.arrange_write)
+        return Planner(schedule, outputs, self.target.vector_bytes, self.arrange_write).plan(constants)
+
+    def build(self, dag: Dag, schedule: Schedule, constants: Collection[Tensor] = ()) -> Function:
+        """Plain loops, whose parameters are the DAG's arguments and then each result of `setup` that a call reads."""
+        storages = {tensor: plain_storage(tensor, dag.name_of(tensor)) for tensor in dag.arguments}
+        roles: dict[Tensor, Role] = dict.fromkeys(dag.inputs, "input")
+        roles.update(dict.fromkeys(constants, "constant"))
+        parameters = [(storages[tensor].buffer, roles.get(tensor, "output")) for tensor in dag.arguments]
+
+        guarded_schedule, is_wild = safeguarded(schedule, self)
+        tests = [load.value for load in reads([is_wild])]
+        builder = self.builder(self.plan(guarded_schedule, [*dag.outputs, *tests], constants), storages, self.target)
+        setup, body = builder.produce_roots()
+        if is_wild is not FALSE:
+            plain = self.builder(self.plan(self.plain_way(schedule), dag.outputs, ()), storages, self.target)
+            once, again = plain.produce_roots()
+            body += self.only_if(builder.lower(is_wild, Facts()), once + again)
+
+        used = set(accessed(body)) if setup else set()
+        prepared = [stmt for stmt in setup if isinstance(stmt, Allocate) and stmt.buffer in used]
+        parameters += [(stmt.buffer, "prepared") for stmt in prepared]
+        return Function(tuple(parameters), tuple(stmt for stmt in setup if stmt not in prepared), body)
 
     def arrange_write(self, stage: Stage, write: ComputeOp, free: list[int]) -> None:
         """Choose the loops of one write of an update. Only those at the `free` positions may run out of order."""

@@ -10,7 +10,7 @@ from tilewright.ir.dag import scan_members
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
 from tilewright.lower.nests import Loop, Nest, plan_nest
-from tilewright.lower.regions import GuardedRead, Region, Span, infer_region, whole
+from tilewright.lower.regions import Region, Span, infer_region, whole
 from tilewright.lower.updates import ArrangeWrite, plan_update
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.formulas import Formulas
@@ -24,23 +24,6 @@ class NestPlan:
     roots: list[Nest]  # Producers first.
     once: set[Nest]  # The roots that read only constants, and so need not run at each call.
     overwritten: dict[Tensor, Tensor]  # Each base that only its update reads, and the result whose buffer it takes.
-
-
-def plan_schedule(
-    schedule: Schedule,
-    outputs: Collection[Tensor],
-    constants: Collection[Tensor],
-    vector_bytes: int,
-    arrange_write: ArrangeWrite,
-) -> NestPlan:
-    for tensor in outputs:
-        if tensor not in schedule:
-            raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
-    needed = {schedule[tensor] for tensor in outputs}
-    roots = _Planner(schedule, needed, vector_bytes, arrange_write).run()
-    fixed = constant_stages(schedule, needed, constants)
-    once = {nest for nest in roots if nest.stage in fixed}
-    return NestPlan(roots, once, _update_in_place(roots, once, needed))
 
 
 def _update_in_place(roots: Sequence[Nest], once: Collection[Nest], outputs: Collection[Stage]) -> dict[Tensor, Tensor]:
@@ -72,10 +55,13 @@ def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: C
     return fixed
 
 
-class _Planner:
-    def __init__(self, schedule: Schedule, outputs: set[Stage], vector_bytes: int, arrange_write: ArrangeWrite) -> None:
-        self._schedule, self._outputs = schedule, outputs
-        self._vector_bytes, self._arrange_write = vector_bytes, arrange_write
+class Planner:
+    def __init__(self, schedule: Schedule, outputs: Collection[Tensor], vector_bytes: int, arrange: ArrangeWrite):
+        for tensor in outputs:
+            if tensor not in schedule:
+                raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
+        self._schedule, self._outputs = schedule, {schedule[tensor] for tensor in outputs}
+        self._vector_bytes, self._arrange_write = vector_bytes, arrange
         self._formulas = Formulas(schedule)
         self._nests: dict[Stage, Nest] = {}
         self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
@@ -84,14 +70,12 @@ class _Planner:
         self._scans = scans_around(schedule)
         self._updates = {schedule[t]: scan for scan in self._scans.values() for t in getattr(scan.op, "update", ())}
 
-    def run(self) -> list[Nest]:
-        roots = []
+    def plan(self, constants: Collection[Tensor]) -> NestPlan:
+        roots: list[Nest] = []
         for stage in reversed(self._schedule.stages):
             self._check_placement(stage)
-            in_live_scan = self._updates.get(stage) in self._nests
-            if isinstance(stage.op, PlaceholderOp) or not (
-                self._readers[stage] or stage in self._outputs or in_live_scan
-            ):
+            is_needed = self._readers[stage] or stage in self._outputs or self._updates.get(stage) in self._nests
+            if isinstance(stage.op, PlaceholderOp) or not is_needed:
                 continue
             outer = self._surroundings(stage)
             if isinstance(stage.op, ScanOp):
@@ -105,11 +89,11 @@ class _Planner:
             self._nests[stage] = nest
             for part in (nest, *nest.prologue):
                 self._note_reads(part)
-            if outer:
-                outer[-1].attached.insert(0, nest)
-            else:
-                roots.append(nest)
-        return roots[::-1]
+            siblings = outer[-1].attached if outer else roots
+            siblings.insert(0, nest)
+        fixed = constant_stages(self._schedule, self._outputs, constants)
+        once = {nest for nest in roots if nest.stage in fixed}
+        return NestPlan(roots, once, _update_in_place(roots, once, self._outputs))
 
     def _check_placement(self, stage: Stage) -> None:
         if stage in self._outputs or stage in self._updates:
@@ -161,7 +145,7 @@ class _Planner:
             return whole(shape)
         shared_by = ("threadIdx", "vthread") if stage.scope == "shared" else ()
         fixed = frozenset(loop.var for loop in outer if not loop.kind.startswith(shared_by))
-        readers = [GuardedRead(load.args, facts) for _, load, facts in self._readers[stage]]
+        readers = [(load.args, facts) for _, load, facts in self._readers[stage]]
         return infer_region(shape, readers, fixed, self._extents)
 
     def _plan_scan(self, stage: Stage, op: ScanOp) -> Nest:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tilewright.ir import ZERO, Expr, const, index
 from tilewright.ir.arith import all_of, select
-from tilewright.lower.long_sums import Accumulator, BlockedSum, in_buffers, plan_cuts
+from tilewright.lower.long_sums import Accumulator, BlockedSum, in_new_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
@@ -37,11 +37,7 @@ def _repeats(loop: Loop) -> bool:
     return loop.reduces and bool(not loop.is_unit or loop.attached)
 
 
-def build_reduction(builder: Builder, nest: Nest, here: Context) -> Block:
-    return _Reduction(builder, nest).build(here)
-
-
-class _Reduction:
+class Reduction:
     def __init__(self, builder: Builder, nest: Nest) -> None:
         assert nest.reducer
         self._builder, self._nest, self._reducer = builder, nest, nest.reducer
@@ -85,10 +81,7 @@ class _Reduction:
         loops = nest.loops[self._start :]
         spatial = [loop for loop in loops if not loop.reduces]
         partial = [loop for loop in loops if loop.reduces and loop.in_lanes]
-        shape = tuple(int(loop.extent) for loop in (*spatial, *partial) if not loop.is_unit)
-        buffers = [Buffer(f"{nest.stage.name}.acc", tensor.dtype, shape, "local") for tensor in nest.tensors]
-        slot = row_major([(loop.position, loop.extent) for loop in (*spatial, *partial)])
-        in_registers = in_buffers(builder, [*spatial, *partial], buffers, slot)
+        buffers, in_registers = in_new_buffers(builder, nest, "acc", [*spatial, *partial], "local")
 
         # Spare lanes cost nothing and are never copied out, so accumulators are written in whole vectors.
         exact = replace(here, guards=tuple(guard for guard in here.guards if guard not in set(nest.reduce_guards)))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.ir import ZERO, Expr, Op, Shape, const, index
@@ -19,12 +18,7 @@ class Span(NamedTuple):
 
 
 Region = tuple[Span, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class GuardedRead:
-    subscripts: tuple[Expr, ...]
-    facts: Facts  # The reader's guards.
+GuardedRead = tuple[Sequence[Expr], Facts]  # Its subscripts, and its reader's guards.
 
 
 def whole(shape: Shape) -> Region:
@@ -37,7 +31,7 @@ def infer_region(
     """`extents` has every loop variable's extent, and `fixed` the variables that stand still."""
     bounds = _Bounds(fixed, extents)
     return tuple(
-        bounds.hull([(reader.subscripts[dimension], reader.facts) for reader in readers], index.as_index(size))
+        bounds.hull([(subscripts[dimension], facts) for subscripts, facts in readers], index.as_index(size))
         for dimension, size in enumerate(shape)
     )
 

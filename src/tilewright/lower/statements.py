@@ -10,7 +10,7 @@ from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
 from tilewright.ir.arith import all_of, conjuncts
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import Rewriter
-from tilewright.lower.loops import Allocate, Block, Store, Write, guarded, loop
+from tilewright.lower.loops import Allocate, Block, Stmt, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.plan import NestPlan
 from tilewright.lower.storage import Storage, plain_storage, stage_storage
@@ -44,13 +44,13 @@ def weaken(guard: Expr, unbound: Collection[Expr]) -> Expr:
 
 
 class Builder(ABC):
-    """A device derives its own from `lowering.PlainBuilder`, and may change what comes before `produce`."""
+    """A device derives its own from `lowering.PlainBuilder`, and may change what comes before `produce_roots`."""
 
     #: Whether a reduction may take its start value in its first round, by a branch that saves a pass over the output.
     starts_in_first_round = True
 
     def __init__(self, plan: NestPlan, storages: dict[Tensor, Storage], target: Target) -> None:
-        self.plan, self.storages, self.target = plan, storages, target
+        self.plan, self.storages, self.target = plan, dict(storages), target
 
     @abstractmethod
     def compute(self, nest: Nest, here: Context) -> Block:
@@ -67,6 +67,14 @@ class Builder(ABC):
     def tile_guards(self, loops: Sequence[Loop], guards: tuple[Expr, ...]) -> tuple[Expr, ...]:
         """Those of the `guards` that are worth testing around a reduction's tile, where none is needed."""
         return guards
+
+    def produce_roots(self) -> tuple[Block, Block]:
+        """What runs once, and what runs at each call."""
+        setup: list[Stmt] = []
+        body: list[Stmt] = []
+        for nest in self.plan.roots:
+            (setup if nest in self.plan.once else body).extend(self.produce(nest, Facts()))
+        return tuple(setup), tuple(body)
 
     def produce(self, nest: Nest, facts: Facts) -> Block:
         """Allocate whatever the nest's tensors lack, and compute them."""

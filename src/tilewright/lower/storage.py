@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from tilewright.ir import Axis, ComputeOp, Expr, Tensor, index
 from tilewright.ir.arith import all_of
@@ -11,6 +11,7 @@ from tilewright.ir.ranges import within
 from tilewright.lower.loops import Buffer
 from tilewright.lower.nests import Nest
 from tilewright.lower.regions import Region, whole
+from tilewright.schedule import Stage
 from tilewright.schedule.relations import SplitRelation, derive_extents, positions_from_roots, row_major
 from tilewright.schedule.state import Layout
 
@@ -37,8 +38,7 @@ class Storage:
 
 
 def plain_storage(tensor: Tensor, name: str) -> Storage:
-    region = whole(tensor.shape)
-    return _dense(Buffer(name, tensor.dtype, tensor.shape), region)
+    return _dense(Buffer(name, tensor.dtype, tensor.shape), whole(tensor.shape))
 
 
 def _dense(buffer: Buffer, region: Region) -> Storage:
@@ -48,26 +48,16 @@ def _dense(buffer: Buffer, region: Region) -> Storage:
 
 def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
     """A buffer for just the region that `nest` computes, in its stage's layout."""
-    stage, sizes = nest.stage, tuple(span.size for span in nest.region)
+    stage, shape = nest.stage, tuple(index.as_size(span.size) for span in nest.region)
     name = stage.name + (f".v{tensor.value_index}" if len(nest.tensors) > 1 else "")
-
-    def buffer(shape: Sequence[Expr]) -> Buffer:
-        return Buffer(name, tensor.dtype, tuple(map(index.as_size, shape)), stage.scope, stage.double_buffered)
-
-    if not stage.layout and not stage.alignments:
-        return _dense(buffer(sizes), nest.region)
-    assert isinstance(stage.op, ComputeOp)
-    alignments = {stage.op.axis[dimension]: rule for dimension, rule in stage.alignments.items()}
-    return _packed(buffer, nest.region, stage.op, stage.layout or Layout((), stage.op.axis), alignments)
+    buffer = Buffer(name, tensor.dtype, shape, stage.scope, stage.double_buffered)
+    return _packed(buffer, nest.region, stage) if stage.layout or stage.alignments else _dense(buffer, nest.region)
 
 
-def _packed(
-    buffer: Callable[[Sequence[Expr]], Buffer],
-    region: Region,
-    op: ComputeOp,
-    layout: Layout,
-    alignments: Mapping[Axis, tuple[int, int]],
-) -> Storage:
+def _packed(dense: Buffer, region: Region, stage: Stage) -> Storage:
+    assert isinstance(op := stage.op, ComputeOp)
+    layout = stage.layout or Layout((), op.axis)
+    alignments = {op.axis[dimension]: rule for dimension, rule in stage.alignments.items()}
     splits = {relation.parent: relation for relation in layout.relations if isinstance(relation, SplitRelation)}
     roots = {axis: axis.extent for axis in op.reduce_axis}
     roots |= {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
@@ -89,4 +79,5 @@ def _packed(
         return index.linear((index.mul(positions[loop], stride), 1) for loop, stride in strides.items())
 
     shape = [size] if alignments else [extents[loop] for loop in layout.dimensions]
-    return Storage(buffer(shape), region, tuple(map(capacity, op.axis)), arrange)
+    buffer = replace(dense, shape=tuple(map(index.as_size, shape)))
+    return Storage(buffer, region, tuple(map(capacity, op.axis)), arrange)

@@ -7,8 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.machine import Target
-
+CACHE_LINE = 64
 PAGE_BYTES = 4096  # Addresses this far apart share their sets in a cache.
 
 
@@ -39,7 +38,7 @@ class Overlap(NamedTuple):
 
 @dataclass(frozen=True)
 class Core:
-    """The defaults are what today's CPUs have in common. Sizes and widths come from the target."""
+    """What today's CPUs have in common. Sizes and widths come from the target."""
 
     cycles_per_second: float = 3e9
     ports: int = 2  # Vector operations, and also loads, that start in each cycle.
@@ -77,14 +76,9 @@ class Core:
         return Bounds(operations / self.ports, loads / self.ports, stores, latency, issued / self.issued, fetch)
 
 
-def core_of(target: Target) -> Core:
-    """One description serves every CPU so far."""
-    return _COMMON
-
-
 def is_shuffled(stride: int | None) -> bool:
     """Whether elements lie so close that whole vectors are loaded, and their lanes picked out."""
     return stride is not None and abs(stride) <= 4
 
 
-_COMMON = Core()
+CORE = Core()

@@ -39,7 +39,7 @@ class Cpu(Device):
         return CpuSpace(task, rules)
 
     def estimate(self, task: Task, schedule: Schedule) -> Estimate:
-        from tilewright.devices.cpu.cost.formula import estimate_cpu
+        from tilewright.devices.cpu.cost.features import estimate_cpu
 
         return estimate_cpu(task, schedule)
 
@@ -68,8 +68,8 @@ class Cpu(Device):
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         from tilewright.devices.cpu.runtime.kernel import CpuKernel, ForeignKernel
 
-        reason = self.why_not_runnable(artifact.target)
-        return ForeignKernel(artifact, stored, reason) if reason else CpuKernel(artifact, stored)
+        kernel_type = ForeignKernel if self.why_not_runnable(artifact.target) else CpuKernel
+        return kernel_type(artifact, stored)
 
     def sets_up_at_load(self, target: Target) -> bool:
         return self.why_not_runnable(target) is None

@@ -1,63 +1,67 @@
-"""What a learned ranker knows about each nest. All of it is relative to the machine, or to the formula's estimate."""
+"""A schedule's estimate, with what a learned ranker knows of each nest: all relative to the machine or the formula."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from tilewright.devices.cpu.core import Core, core_of
-from tilewright.devices.cpu.cost.instructions import Instructions, TileWork
+import numpy as np
+
+from tilewright.devices.cpu.core import CACHE_LINE, CORE
+from tilewright.devices.cpu.cost.formula import NestCost, nest_costs
+from tilewright.devices.cpu.cost.instructions import TileWork
 from tilewright.devices.cpu.cost.outline import Outline
-from tilewright.devices.cpu.cost.traffic import Traffic
-from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
+from tilewright.devices.cpu.cost.traffic import Traffic, moving_footprint
 from tilewright.ir import ComputeOp
 from tilewright.machine import Target
-from tilewright.space.estimate import CACHES, NEST_FEATURES, TRAFFIC
+from tilewright.schedule import Schedule
+from tilewright.space.estimate import CACHES, NEST_FEATURES, TRAFFIC, Estimate
 from tilewright.space.operations import typical_extent
 from tilewright.task import Task
 
-
-@dataclass(frozen=True)
-class NestCost:
-    cycles: float  # For the busiest thread.
-    forks: int
-    outline: Outline
-    tile: TileWork
-    instructions: Instructions
-    traffic: Traffic
+_CALL_CYCLES = 10
 
 
-def describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list[float]]:
+def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
+    costs = sorted(nest_costs(task, schedule), key=lambda cost: -cost.cycles)
+    cycles = sum(cost.cycles for cost in costs) + _CALL_CYCLES
+    table = np.array(_describe(costs, cycles, task), dtype=np.float32).reshape(len(costs), len(NEST_FEATURES))
+    slowest, shares = table[:1].sum(axis=0), table[:, :1]
+    features = (cycles, *slowest.tolist(), *(shares * table).sum(axis=0).tolist())
+    return Estimate(cycles / CORE.cycles_per_second, features, table)
+
+
+def _describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list[float]]:
     """A row of `NEST_FEATURES` for each nest."""
-    target, core = task.target, core_of(task.target)
-    ideal = max(task.dag.flops, 1) / (2 * core.ports * target.vector_bytes / 4 * target.threads)
+    target = task.target
+    ideal = max(task.dag.flops, 1) / (2 * CORE.ports * target.vector_bytes / 4 * target.threads)
     rows = []
     for cost in costs:
         found = {
             "share": cost.cycles / cycles,
-            "forks": cost.cycles / core.fork_cycles,
-            "parallel_forks": sum(each.forks for each in costs) * core.fork_cycles / cycles,
+            "forks": cost.cycles / CORE.fork_cycles,
+            "parallel_forks": sum(each.forks for each in costs) * CORE.fork_cycles / cycles,
             "over_ideal": cost.cycles / ideal,
-            **_shares(cost, core),
+            **_shares(cost),
             **_registers(cost.outline, cost.tile, target),
             **_loops(cost, target),
             **_data(cost.outline, cost.traffic, target),
+            **_runs(cost.outline),
         }
         rows.append([min(found[name], 1e30) for name in NEST_FEATURES])
     return rows
 
 
-def _shares(cost: NestCost, core: Core) -> dict[str, float]:
+def _shares(cost: NestCost) -> dict[str, float]:
     cycles, speed_up = max(cost.cycles, 1), cost.outline.speed_up
     shares = {f"{name}_share": part / speed_up / cycles for name, part in vars(cost.instructions).items()}
     for kind in TRAFFIC:
-        for cache, size, rate in zip(CACHES, getattr(cost.traffic, kind), core.bytes_per_cycle, strict=True):
+        for cache, size, rate in zip(CACHES, getattr(cost.traffic, kind), CORE.bytes_per_cycle, strict=True):
             shares[f"{cache}_{kind}_share"] = size / rate / cycles
-    shares["crossing_share"] = cost.traffic.crossing / core.crossing_bytes_per_cycle / cycles
-    return shares | {"fork_share": cost.forks * core.fork_cycles / cycles}
+    shares["crossing_share"] = cost.traffic.crossing / CORE.crossing_bytes_per_cycle / cycles
+    return shares | {"fork_share": cost.forks * CORE.fork_cycles / cycles}
 
 
 def _registers(outline: Outline, tile: TileWork, target: Target) -> dict[str, float]:
-    core, registers, lane = core_of(target), target.vector_registers, outline.lane
+    registers, lane = target.vector_registers, outline.lane
     filled = outline.share(()) / outline.share([lane.var]) if lane else 1
     vectors = outline.count(loop for loop in outline.unrolled if loop.in_lanes)
     rows = outline.count(loop for loop in outline.unrolled if not loop.in_lanes and not loop.reduces)
@@ -73,7 +77,7 @@ def _registers(outline: Outline, tile: TileWork, target: Target) -> dict[str, fl
         "rows": rows / registers,
         "live": (tile.accumulators + min(vectors, rows) + 1) / registers,
         "hoisted": tile.hoisted / registers,
-        "chains": tile.accumulators / (core.latency * core.ports),
+        "chains": tile.accumulators / (CORE.latency * CORE.ports),
         "overlap": tile.overlap,
         "unrolled_steps": tile.updates / (vectors * rows),
     }
@@ -81,25 +85,25 @@ def _registers(outline: Outline, tile: TileWork, target: Target) -> dict[str, fl
 
 def _loops(cost: NestCost, target: Target) -> dict[str, float]:
     outline, tile, nest = cost.outline, cost.tile, cost.outline.nest
-    core, op = core_of(target), nest.stage.op
+    op = nest.stage.op
     axes = (*op.axis, *op.reduce_axis) if isinstance(op, ComputeOp) else ()
     needed = math.prod(typical_extent(axis.extent) for axis in axes)
     read = {access.tensor for access in outline.reads}
     hinted = [level for level, loop in enumerate(outline.serial) if any(hint in read for hint, _ in loop.lookaheads)]
     return {
         "operations": tile.operations / tile.updates,
-        "tile_size": tile.size / core.window,
-        "code_size": tile.size * len(tile.shapes) * (1 + (tile.at_border > 0)) / core.window,
-        "loop_size": tile.size * tile.trips / core.window,
+        "tile_size": tile.size / CORE.window,
+        "code_size": tile.size * len(tile.shapes) * (1 + (tile.at_border > 0)) / CORE.window,
+        "loop_size": tile.size * tile.trips / CORE.window,
         "trips": tile.trips,
-        "result_size": tile.size * tile.steps_per_result / core.window,
+        "result_size": tile.size * tile.steps_per_result / CORE.window,
         "rounds": tile.rounds,
         "repeats": outline.count(outline.path) * outline.share(()) / max(needed, 1) if axes else 1,
         "busy": outline.speed_up / target.threads if outline.parallel else 0,
         "blocks": outline.blocks / target.threads if outline.parallel else 0,
-        "block_forks": cost.cycles * outline.speed_up / outline.blocks / core.fork_cycles,
+        "block_forks": cost.cycles * outline.speed_up / outline.blocks / CORE.fork_cycles,
         "attached": bool(nest.outer) + 2 * any(loop.attached for loop in nest.loops),
-        "visit_size": cost.instructions.cycles / outline.count(outline.path[: outline.depth]) / core.window,
+        "visit_size": cost.instructions.cycles / outline.count(outline.path[: outline.depth]) / CORE.window,
         "hints": len(hinted),
         "hint_reach": cost.traffic.sizes[hinted[0] + 1] / target.l2_bytes if hinted else 0,
     }
@@ -124,12 +128,23 @@ def _data(outline: Outline, traffic: Traffic, target: Target) -> dict[str, float
         "block_l2": traffic.sizes[:2][-1] / target.l2_bytes,
         "call_l2": call / target.l2_bytes,
         "call_l3": call * target.threads / max(target.l3_bytes, target.l2_bytes),
-        "own_l2": traffic.fetched / target.l2_bytes,
+        "own_l2": sum(prints[0].bytes for prints in outline.footprints.values()) / target.l2_bytes,
         "buffer_l1": outline.writes[0].storage.buffer.bytes / target.l1_bytes,
-        "crowding": traffic.crowding,
-        "streams": traffic.streams,
-        "shortest_run": traffic.shortest_run / CACHE_LINE,
-        "written_run": traffic.written_run / CACHE_LINE,
         "widest_step": max(jumps, default=0) / CACHE_LINE,
         "pitches": sum(pitches),
+    }
+
+
+def _runs(outline: Outline) -> dict[str, float]:
+    """How the data of the innermost loop lies in memory, and what a block writes."""
+    footprints, inner = outline.footprints, max(len(outline.serial) - 1, 0)
+    in_loop = [prints[inner] for prints in footprints.values()]
+    followed = [prints[-1] for prints in footprints.values() if prints[inner] is not prints[-1]]
+    read_runs = [moving_footprint(footprints[access]).run for access in outline.reads]
+    block = outline.serial.index(outline.parallel) + 1 if outline.parallel else 0
+    return {
+        "crowding": sum(each.crowded for each in in_loop) / max(sum(each.bytes for each in in_loop), 1),
+        "streams": sum(each.bytes / each.run for each in followed),
+        "shortest_run": min(read_runs, default=0) / CACHE_LINE,
+        "written_run": footprints[outline.writes[0]][block].run / CACHE_LINE,
     }

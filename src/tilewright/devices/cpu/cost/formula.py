@@ -1,9 +1,6 @@
 """Estimates a CPU schedule's time from its planned loops: instructions in the tile, traffic at each cache, threads."""
 
-import numpy as np
-
-from tilewright.devices.cpu.core import core_of
-from tilewright.devices.cpu.cost.features import NestCost, describe
+from tilewright.devices.cpu.core import CORE
 from tilewright.devices.cpu.cost.instructions import TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
@@ -12,15 +9,29 @@ from tilewright.lower.nests import Nest
 from tilewright.lower.storage import plain_storage, stage_storage
 from tilewright.machine import Target
 from tilewright.schedule import Schedule
-from tilewright.space.estimate import NEST_FEATURES, Estimate
 from tilewright.task import Task
 
-_CALL_CYCLES = 10
 _L1_FELT = 0.4  # Of the time to fetch from L2. The instructions in flight hide the rest.
 _EXPOSED = 0.4  # Of the shorter of computing and fetching, as the two overlap only in part.
 
 
-def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
+class NestCost:
+    """The `cycles` of a nest's busiest thread, and what they come from."""
+
+    def __init__(self, outline: Outline, traffic: Traffic, target: Target) -> None:
+        self.outline, self.traffic, self.tile = outline, traffic, TileWork(outline, target)
+        self.instructions = self.tile.instructions()
+        compute = self.instructions.cycles / outline.speed_up
+        sizes = [_L1_FELT * traffic.missed[0], *(traffic.missed[cache] + traffic.scattered[cache] for cache in (1, 2))]
+        memory = sum(size / rate for size, rate in zip(sizes, CORE.bytes_per_cycle, strict=True))
+        memory += traffic.crossing / CORE.crossing_bytes_per_cycle
+        self.forks = 0
+        if outline.parallel in outline.nest.loops:
+            self.forks = outline.count(outline.path[: outline.path.index(outline.parallel)])
+        self.cycles = max(compute, memory) + _EXPOSED * min(compute, memory) + self.forks * CORE.fork_cycles
+
+
+def nest_costs(task: Task, schedule: Schedule) -> list[NestCost]:
     target = task.target
     outputs = [tensor for op in schedule.outputs for tensor in op.outputs]
     plan = CpuLowering(target).plan(schedule, outputs, task.constant_tensors)
@@ -31,24 +42,4 @@ def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
         storages |= {tensor: stage_storage(nest, tensor) for nest in nests for tensor in nest.tensors}
         running += [] if root in plan.once else nests
     outlines = [Outline(nest, storages, target.threads) for nest in running]
-    costs = [_cost(*pair, target) for pair in zip(outlines, cache_traffic(outlines, target), strict=True)]
-    costs.sort(key=lambda cost: -cost.cycles)
-    cycles = sum(cost.cycles for cost in costs) + _CALL_CYCLES
-    table = np.array(describe(costs, cycles, task), dtype=np.float32).reshape(len(costs), len(NEST_FEATURES))
-    slowest, shares = table[:1].sum(axis=0), table[:, :1]
-    features = (cycles, *slowest.tolist(), *(shares * table).sum(axis=0).tolist())
-    return Estimate(cycles / core_of(target).cycles_per_second, features, table)
-
-
-def _cost(outline: Outline, traffic: Traffic, target: Target) -> NestCost:
-    core, tile = core_of(target), TileWork(outline, target)
-    instructions = tile.instructions()
-    compute = instructions.cycles / outline.speed_up
-    sizes = [_L1_FELT * traffic.missed[0], *(traffic.missed[cache] + traffic.scattered[cache] for cache in (1, 2))]
-    memory = sum(size / rate for size, rate in zip(sizes, core.bytes_per_cycle, strict=True))
-    memory += traffic.crossing / core.crossing_bytes_per_cycle
-    forks = 0
-    if outline.parallel in outline.nest.loops:
-        forks = outline.count(outline.path[: outline.path.index(outline.parallel)])
-    cycles = max(compute, memory) + _EXPOSED * min(compute, memory) + forks * core.fork_cycles
-    return NestCost(cycles, forks, outline, tile, instructions, traffic)
+    return [NestCost(*pair, target) for pair in zip(outlines, cache_traffic(outlines, target), strict=True)]

@@ -2,11 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from tilewright.devices.cpu.core import core_of, is_shuffled
+from tilewright.devices.cpu.core import CACHE_LINE, CORE, is_shuffled
 from tilewright.devices.cpu.cost.outline import AccessGroup, Extents, Outline, passing
-from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.ir import Expr, Op
 from tilewright.ir.walk import postorder
 from tilewright.lower.reduction import tile_start
@@ -46,17 +44,11 @@ class Instructions:
     tails: float = 0
 
 
-class _Loads(NamedTuple):
-    values: float  # Distinct vectors or scalars.
-    slots: float
-    stride: int | None
-
-
 class TileWork:
     """What one step of a nest's tile does."""
 
     def __init__(self, outline: Outline, target: Target) -> None:
-        self._outline, self._target, self._core = outline, target, core_of(target)
+        self._outline, self._target = outline, target
         nest, lane = outline.nest, outline.lane
         self.lanes = outline.extents[lane.var] if lane else 1
         self.lane_bytes = max(value.dtype.widened.bytes for value in (*nest.values, *nest.loads))
@@ -80,10 +72,9 @@ class TileWork:
         nodes = postorder((*step_values(nest), *nest.filters))
         self._conditions = [node for node in nodes if node.op is Op.LT and not node.reads_data]
         self.at_border = 1 - math.prod(map(self._settled, self._conditions))
-        lanes = [lane.var] if lane else []
-        partial = [passing(guard, lanes) for guard in outline.guards if not guard.vars.isdisjoint(lanes)]
+        partial = [passing(guard, outline.lane_vars) for guard in outline.guards if guard.vars & outline.lane_vars]
         self.partial_vectors = 1 - math.prod(min(every / some, 1) for some, every in partial)
-        self._masked = self.at_border * any(not test.vars.isdisjoint(lanes) for test in self._conditions)
+        self._masked = self.at_border * any(test.vars & outline.lane_vars for test in self._conditions)
         self.shapes = self._shapes()
         # `instructions` finds these three, for a whole tile:
         self.overlap = 1.0  # Reads as written, for each distinct one. The distinct ones then stay in registers.
@@ -104,14 +95,13 @@ class TileWork:
     def _shapes(self) -> list[tuple[float, Extents]]:
         """Whole tiles and tails, each with its part of the steps."""
         outline = self._outline
-        lanes = [outline.lane.var] if outline.lane else []
         tails: dict[Expr, tuple[float, int]] = {}  # For an unrolled loop, how often it is cut short and to what.
         for guard in outline.guards:
             variable = next((each for each in self._extents if each in guard.vars), None)
             some, every = passing(guard, outline.tile)
             if variable is not None and every < some and len(tails) < _MOST_TAILS:
                 chance, extent = 1 - every / some, self._extents[variable]
-                filled = (passing(guard, lanes)[0] / some - 1 + chance) / chance
+                filled = (passing(guard, outline.lane_vars)[0] / some - 1 + chance) / chance
                 tails[variable] = chance, min(max(round(filled * extent), 1), extent)
         shapes: list[tuple[float, Extents]] = [(1, self._extents)]
         for variable, (chance, size) in tails.items():
@@ -128,7 +118,8 @@ class TileWork:
                 setattr(total, name, getattr(total, name) + value * part * self._outline.steps)
         return total
 
-    def _loads(self, access: AccessGroup, extents: Extents) -> _Loads:
+    def _loads(self, access: AccessGroup, extents: Extents) -> tuple[float, float, int | None]:
+        """Its distinct vectors or scalars, the slots that they take, and its stride along the lanes."""
         lane = self._outline.lane
         stride = access.stride(lane.var) if lane else 0
         moving = [variable for variable in extents if variable in access.vars]
@@ -142,8 +133,8 @@ class TileWork:
         count *= self.side_by_side if stride != 0 else 1
         width = self.lanes // self.side_by_side
         scatters = access.writes and stride not in (0, 1)
-        slots = self._core.gather_slots(width) if scatters else self._core.load_slots(stride, width)
-        return _Loads(count, count * slots, stride)
+        slots = CORE.gather_slots(width) if scatters else CORE.load_slots(stride, width)
+        return count, count * slots, stride
 
     def _straddling(self, access: AccessGroup) -> float:
         """The part of a contiguous access's vectors that lie across two cache lines."""
@@ -192,7 +183,7 @@ class TileWork:
         return stores
 
     def _step(self, extents: Extents) -> Instructions:
-        outline, core, step = self._outline, self._core, Instructions()
+        outline, step = self._outline, Instructions()
         updates, accumulators = math.prod(extents.values()), self._accumulators(extents)
         loads, stores = self._count_reads(step, extents), self._count_writes(step, extents)
         room = self._target.vector_registers - 1
@@ -201,32 +192,32 @@ class TileWork:
         loads += step.spills + reloaded + step.split_loads
         step.tests = self.at_border * sum(copies(condition, extents) for condition in self._conditions)
         operations = self.operations * updates / self.updates * self.side_by_side + step.tests / 2
-        step.loops = core.loop_cycles / self.trips
+        step.loops = CORE.loop_cycles / self.trips
         if self.in_registers:
-            entry = (core.loop_cycles + stores) / 2 if self.steps_per_result > 1 else 0
-            folds = accumulators * core.fold_cycles if outline.lane and outline.lane.reduces else 0
+            entry = (CORE.loop_cycles + stores) / 2 if self.steps_per_result > 1 else 0
+            folds = accumulators * CORE.fold_cycles if outline.lane and outline.lane.reduces else 0
             resumed = stores if self.rounds > 1 else 0
             step.results, stores = (entry + folds + resumed) / self.steps_per_result, stores / self.steps_per_result
         elif outline.nest.reducer:
             loads += stores
         self.size = operations + loads + stores + step.indices + 2
         latency = self._latency(operations, updates, accumulators)
-        bounds = core.bounds(operations, loads, latency, stores + step.split_stores, self.size)
+        bounds = CORE.bounds(operations, loads, latency, stores + step.split_stores, self.size)
         step.arithmetic, step.loads, step.stores, step.latency, step.issue, _ = bounds
-        step.cycles = core.estimating.cycles(bounds) + step.loops + step.results
+        step.cycles = CORE.estimating.cycles(bounds) + step.loops + step.results
         return step
 
     def _latency(self, operations: float, updates: int, accumulators: int) -> float:
         """The cycles of a step's longest chain of dependent instructions."""
-        outline, core, latency = self._outline, self._core, 0.0
+        outline, latency = self._outline, 0.0
         if self.in_registers:  # Short chains overlap with the next tile's.
-            chain = updates * self.side_by_side * len(outline.writes) / accumulators * core.latency
-            latency = chain * min(self.size * self.steps_per_result / core.window, 1)
+            chain = updates * self.side_by_side * len(outline.writes) / accumulators * CORE.latency
+            latency = chain * min(self.size * self.steps_per_result / CORE.window, 1)
         elif outline.nest.reducer and self._inner not in outline.writes[0].vars:
-            latency = 2 * core.latency
+            latency = 2 * CORE.latency
         # A long formula is mostly one chain, and only the vectors that run side by side fill its gaps.
         waiting = min(self.operations / self.updates / _LONG_FORMULA, 1) ** 2 / self.side_by_side
-        return max(latency, operations / core.ports * (1 + waiting) if waiting > 0.01 else 0)
+        return max(latency, operations / CORE.ports * (1 + waiting) if waiting > 0.01 else 0)
 
     def _index_instructions(self, access: AccessGroup, extents: Extents) -> float:
         """For the quotients and remainders in an address that change in each step."""
@@ -235,4 +226,4 @@ class TileWork:
         lane = self._outline.lane
         sizes = {**extents, lane.var: self.lanes} if lane else extents
         terms = (term for term in access.terms if term.op is not Op.VAR and self._inner in term.vars)
-        return self._core.index_division * sum(copies(term, sizes) for term in terms)
+        return CORE.index_division * sum(copies(term, sizes) for term in terms)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilewright.devices.cpu.core import PAGE_BYTES
-from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
+from tilewright.devices.cpu.core import CACHE_LINE, PAGE_BYTES
 from tilewright.ir import Expr, Op, Tensor, index
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.storage import Storage
@@ -80,6 +79,7 @@ class Outline:
             first -= 1
         self.serial, self.unrolled = path[:first], [loop for loop in path[first:] if loop.kind == "unroll"]
         self.lane = next((loop for loop in path if loop.kind == "vectorize"), None)
+        self.lane_vars = {self.lane.var} if self.lane else set()
         self.tile = frozenset(loop.var for loop in path[first:])
         self.guards = (*nest.guards, *nest.reduce_guards)
         self.steps = self.count(self.serial) * self.share(self.tile)
@@ -98,6 +98,7 @@ class Outline:
             self.blocks = self.extents[self.parallel.var]
             self.own_extents = self.extents | {self.parallel.var: ceil_div(self.blocks, threads)}
             self.speed_up = self._speed_up(self.parallel.var, threads)
+        self.footprints = {access: self._footprints(access) for access in (*self.reads, *self.writes)}
 
     def count(self, loops: Iterable[Loop]) -> int:
         return math.prod(self.extents[loop.var] for loop in loops)
@@ -105,6 +106,15 @@ class Outline:
     def share(self, inner: Collection[Expr]) -> float:
         """The part of the other loops' iterations in which the guards pass for some value of `inner`."""
         return math.prod(passing(guard, inner)[0] for guard in self.guards)
+
+    def _footprints(self, access: AccessGroup) -> list[Footprint]:
+        """For one thread, in a call and in one iteration of each serial loop."""
+        running = {variable: self.extents[variable] for variable in self.tile}
+        found = [access.footprint(running)]
+        for loop in reversed(self.serial):
+            running[loop.var] = self.own_extents[loop.var]
+            found.append(access.footprint(running) if loop.var in access.vars else found[-1])
+        return found[::-1]
 
     def _speed_up(self, variable: Expr, threads: int) -> float:
         """Threads steal work, so short blocks count as a few whole ones and a rest."""

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tilewright.devices.cpu.core import CACHE_LINE
 from tilewright.devices.cpu.cost.outline import AccessGroup, Footprint, Outline
-from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
 from tilewright.lower.nests import Loop
 from tilewright.lower.storage import Storage
 from tilewright.machine import Target
@@ -19,28 +19,22 @@ _NEAR_BYTES = 4 * CACHE_LINE
 
 @dataclass
 class Traffic:
-    """Each list has an entry for L1, L2 and L3."""
+    """In bytes. Each list after `sizes` has an entry for L1, L2 and L3."""
 
+    sizes: list[float]  # In the cache during a call, and during an iteration of each loop, outermost first.
     missed: list[float] = field(default_factory=lambda: [0.0] * 3)
     scattered: list[float] = field(default_factory=lambda: [0.0] * 3)  # Of those, the first lines of runs.
     written: list[float] = field(default_factory=lambda: [0.0] * 3)
     hinted: list[float] = field(default_factory=lambda: [0.0] * 3)  # Of those, prefetched by the code.
     crossing: float = 0  # Read after another core wrote them.
-    fetched: float = 0  # Into L1 or beyond, if each byte came just once.
-    sizes: list[float] = field(default_factory=list)  # In the cache during an iteration of each loop, outermost first.
-    crowding: float = 1  # How much more cache the innermost loop takes than it has data.
-    streams: float = 0  # Separate runs that the innermost loop follows.
-    shortest_run: float = 0  # Of the reads in the innermost loop.
-    written_run: float = 0  # That a block writes in one piece.
 
 
 def cache_traffic(outlines: Sequence[Outline], target: Target) -> list[Traffic]:
     """For nests in the order in which they run."""
-    footprints = [{access: _footprints(each, access) for access in (*each.reads, *each.writes)} for each in outlines]
     held: dict[Loop | None, dict[Storage, float]] = defaultdict(dict)  # In one iteration of a loop, or in a call.
-    for outline, found in zip(outlines, footprints, strict=True):
+    for outline in outlines:
         for level, scope in enumerate((None, *outline.serial)):
-            for access, prints in found.items():
+            for access, prints in outline.footprints.items():
                 held[scope][access.storage] = max(held[scope].get(access.storage, 0), prints[level].crowded)
     sizes = {scope: sum(each.values()) for scope, each in held.items()}
     caches = (target.l1_bytes, target.l2_bytes, max(target.l3_bytes / target.threads / 2, target.l2_bytes))
@@ -48,9 +42,9 @@ def cache_traffic(outlines: Sequence[Outline], target: Target) -> list[Traffic]:
 
     touched: set[tuple[Loop | None, Storage]] = set()
     results = []
-    for outline, found in zip(outlines, footprints, strict=True):
-        scopes = [None, *outline.serial]
-        traffic = _described(outline, found, [sizes[scope] for scope in scopes])
+    for outline in outlines:
+        scopes, found = [None, *outline.serial], outline.footprints
+        traffic = Traffic([sizes[scope] for scope in scopes])
         hinted = {tensor for loop in (*outline.nest.outer, *outline.nest.loops) for tensor, _ in loop.lookaheads}
         for cache, capacity in enumerate(caches):
             for usable in _USABLE:
@@ -64,7 +58,7 @@ def cache_traffic(outlines: Sequence[Outline], target: Target) -> list[Traffic]:
                         continue
                     size = prints[level - 1].bytes * repeats * (_WRITE if access.writes else 1) / len(_USABLE)
                     traffic.missed[cache] += size
-                    traffic.scattered[cache] += size * min(CACHE_LINE / _moving(prints).run, 1)
+                    traffic.scattered[cache] += size * min(CACHE_LINE / moving_footprint(prints).run, 1)
                     traffic.written[cache] += size * access.writes
                     traffic.hinted[cache] += size * (access.tensor in hinted)
         for access in outline.reads:
@@ -75,33 +69,9 @@ def cache_traffic(outlines: Sequence[Outline], target: Target) -> list[Traffic]:
     return results
 
 
-def _footprints(outline: Outline, access: AccessGroup) -> list[Footprint]:
-    """For one thread, in a call and in one iteration of each serial loop."""
-    running = {variable: outline.extents[variable] for variable in outline.tile}
-    found = [access.footprint(running)]
-    for loop in reversed(outline.serial):
-        running[loop.var] = outline.own_extents[loop.var]
-        found.append(access.footprint(running) if loop.var in access.vars else found[-1])
-    return found[::-1]
-
-
-def _moving(prints: Sequence[Footprint]) -> Footprint:
+def moving_footprint(prints: Sequence[Footprint]) -> Footprint:
     """In the innermost loop that moves the access by more than a few lines."""
     return next((each for each in reversed(prints) if each.bytes > prints[-1].bytes + _NEAR_BYTES), prints[0])
-
-
-def _described(outline: Outline, found: dict[AccessGroup, list[Footprint]], sizes: list[float]) -> Traffic:
-    inner = max(len(outline.serial) - 1, 0)
-    loop = {access: prints[inner] for access, prints in found.items()}
-    block = outline.serial.index(outline.parallel) + 1 if outline.parallel else 0
-    return Traffic(
-        fetched=sum(prints[0].bytes for prints in found.values()),
-        sizes=sizes,
-        crowding=sum(each.crowded for each in loop.values()) / max(sum(each.bytes for each in loop.values()), 1),
-        streams=sum(prints[-1].bytes / prints[-1].run for prints in found.values() if prints[inner] is not prints[-1]),
-        shortest_run=min((_moving(found[access]).run for access in outline.reads), default=0),
-        written_run=found[outline.writes[0]][block].run,
-    )
 
 
 def _foreign(writer: Outline, reader: Outline, access: AccessGroup, threads: int) -> float:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from tilewright.devices.cpu.core import CACHE_LINE
 from tilewright.ir import ZERO, Expr, Tensor, const, index
 from tilewright.ir.walk import substitute
 from tilewright.lower.loops import Block, Prefetch
@@ -11,7 +12,6 @@ from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.storage import Storage
 from tilewright.schedule.relations import row_major
 
-CACHE_LINE = 64
 _MAX_HINTS = 64  # For each read, in one iteration.
 
 

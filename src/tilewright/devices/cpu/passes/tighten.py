@@ -18,10 +18,11 @@ def _tighten(stmt: For) -> Block:
         return (stmt,)
     begin, end, remaining = ZERO, stmt.extent, []
     for condition in conjuncts(test.condition):
-        if (limit := _limit(stmt.var, condition)) is not None:
-            end = index.minimum(end, limit)
-        elif test.otherwise and (start := _start(stmt.var, condition)) is not None:
-            begin = index.maximum(begin, start)
+        step, rest = _solved(stmt.var, condition)
+        if step < 0:
+            end = index.minimum(end, index.add(index.floordiv(rest, -step), 1))
+        elif step > 0 and test.otherwise:
+            begin = index.maximum(begin, index.mul(index.floordiv(rest, step), -1))
         else:
             remaining.append(condition)
     if not test.otherwise:
@@ -54,18 +55,6 @@ def _is_small(block: Block) -> bool:
         block = block[0].body
     has_loops = any(inner.kind == "serial" for inner in find_each(block, For))
     return not has_loops and unrolled_size(block) <= _SMALL_BODY
-
-
-def _limit(var: Expr, condition: Expr) -> Expr | None:
-    """n, if `condition` says just var < n."""
-    step, rest = _solved(var, condition)
-    return index.add(index.floordiv(rest, -step), 1) if step < 0 else None
-
-
-def _start(var: Expr, condition: Expr) -> Expr | None:
-    """n, if `condition` says just var >= n."""
-    step, rest = _solved(var, condition)
-    return index.mul(index.floordiv(rest, step), -1) if step > 0 else None
 
 
 def _solved(var: Expr, condition: Expr) -> tuple[int, Expr]:

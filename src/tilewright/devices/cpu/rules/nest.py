@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.devices.cpu.rules.blocks import block_extents, block_shape, block_sizes, fitting_size
-from tilewright.devices.cpu.rules.groups import Producers
+from tilewright.devices.cpu.rules.groups import Group, Producers
 from tilewright.ir import Axis
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
@@ -30,8 +30,8 @@ class NestDraft:
     producers: Producers = Producers()
 
     # What came of it:
-    block_loop: Axis | None = None
-    block_extents: list[int] = field(default_factory=list)
+    group: Group = field(init=False)  # Its loop over blocks.
+    block_extents: list[int] = field(init=False)
     read_outside: set[int] = field(default_factory=set)  # Stages that a packed copy reads before the loop over blocks.
 
     @property
@@ -45,11 +45,12 @@ class NestDraft:
     def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
         return self.choices.pick(f"{self.profile.number}.{name}", options, default)
 
-    def share_blocks(self, stage: Stage, loops: Sequence[Axis]) -> None:
-        """Make one loop of the outermost `loops`, and give it to the threads."""
-        self.block_loop = stage.fuse(*loops)
+    def share_blocks(self, host: Stage, loops: Sequence[Axis], blocks: Mapping[int, int]) -> None:
+        """Make one loop of the outermost `loops`, which go over such `blocks`, and give it to the threads."""
+        self.block_extents = [min(blocks.get(loop, extent), extent) for loop, extent in enumerate(self.extents)]
+        self.group = Group(host, host.fuse(*loops), math.prod(map(ceil_div, self.extents, self.block_extents)))
         if self.parallel:
-            stage.parallel(self.block_loop)
+            host.parallel(self.group.loop)
 
     def tile_counts(self, loops: Sequence[int], tiles: Mapping[int, int]) -> list[int]:
         return [ceil_div(self.extents[loop], tiles.get(loop, 1)) for loop in loops]
@@ -81,6 +82,3 @@ class NestDraft:
             default = max(count for count in options if vectors % count == 0 or vectors > 4 * count)
             if (count := self.choices.pick(f"{profile.number}.interleave", options, default)) > 1:
                 self.schedule.numbered(profile.number).interleave(count)
-
-    def note_blocks(self, blocks: dict[int, int]) -> None:
-        self.block_extents = [min(blocks.get(loop, extent), extent) for loop, extent in enumerate(self.extents)]

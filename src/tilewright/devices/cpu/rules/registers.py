@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.devices.cpu.core import core_of
-from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
+from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.packing import packed_dimension
 from tilewright.machine import Target
 from tilewright.space.choices import Choices
@@ -37,7 +36,6 @@ class Tile:
 class TileChooser:
     def __init__(self, profile: Profile, extents: Sequence[int], target: Target, threads: int) -> None:
         self._profile, self._extents, self._target, self._threads = profile, extents, target, threads
-        self._core = core_of(target)
         self._registers = target.vector_registers - (1 if profile.operations <= 1 and not profile.tested else 4)
         cycles = {tile: self._cycles(tile) for loops in self._loop_pairs() for tile in self._tiles(*loops)}
         ranked = sorted(cycles, key=cycles.__getitem__)
@@ -107,7 +105,7 @@ class TileChooser:
         copied = sum(math.prod(profile.region(each.direct, extents)) for each in packed if not each.direct.constant)
         tiles = math.prod(ceil_div(extents[loop], sizes.get(loop, 1)) for loop in profile.spatial)
         imbalance = self._threads * ceil_div(tiles, self._threads) / tiles
-        return (total + copied * self._core.gather_cycles) * imbalance
+        return (total + copied * CORE.gather_cycles) * imbalance
 
     def _gains_by_packing(self, each: Input, tile: Tile) -> bool:
         loop = tile.vector_loop
@@ -117,30 +115,30 @@ class TileChooser:
 
     def _ends(self, tile: Tile) -> int:
         """The cycles to enter and leave two reduction loops, and to fold and store the results."""
-        core, loop = self._core, tile.vector_loop
+        loop = tile.vector_loop
         if loop in self._profile.reductions:
-            row = core.fold_latency + tile.vectors
+            row = CORE.fold_latency + tile.vectors
         elif loop is None or self._profile.output.strides[loop] == 1:
             row = tile.vectors
         else:
-            row = tile.width * core.scatter_latency
-        return 2 * core.loop_cycles + tile.rows * row
+            row = tile.width * CORE.scatter_latency
+        return 2 * CORE.loop_cycles + tile.rows * row
 
     def _step(self, tile: Tile, packed: Sequence[Input]) -> float:
         """The cycles for one step of the reduction."""
-        core, slots, vectors_from_l2 = self._core, 0.0, 0.0
+        slots, vectors_from_l2 = 0.0, 0.0
         for each in self._profile.inputs:
             is_packed = each in packed
             for read in [each.direct] if is_packed else each.operands:
                 stride = 0 if tile.vector_loop is None else read.strides[tile.vector_loop]
                 stride = 1 if is_packed else stride
                 count = (tile.rows if read.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
-                slots += count * core.load_slots(stride, tile.lanes)
+                slots += count * CORE.load_slots(stride, tile.lanes)
                 if stride != 0 and read.bytes > self._target.l1_bytes // 2:
                     vectors_from_l2 += count * (1 if is_packed else self._lines_wasted(tile, read))
         operations = tile.rows * tile.vectors * self._profile.operations
         fetched = vectors_from_l2 * self._target.vector_bytes
-        return core.choosing.cycles(core.bounds(operations, slots, core.latency * _LATENCY_MARGIN, fetched=fetched))
+        return CORE.choosing.cycles(CORE.bounds(operations, slots, CORE.latency * _LATENCY_MARGIN, fetched=fetched))
 
     def _lines_wasted(self, tile: Tile, operand: Operand) -> float:
         """A tile narrower than a cache line fetches all of the line in each of its rows."""

@@ -4,8 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from tilewright.devices.cpu.core import core_of
-from tilewright.devices.cpu.passes.prefetch import CACHE_LINE
+from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.blocks import cut, ordered
 from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.registers import Tile
@@ -21,12 +20,12 @@ _MAX_UNROLLED_OPERATIONS = 64
 def schedule_map(nest: NestDraft) -> None:
     """A stage without a reduction: blocks of rows, with vectors along the loop where they load best."""
     profile, extents, stage = nest.profile, nest.extents, nest.stage
-    core, lanes = core_of(nest.target), profile.lanes(nest.target.vector_bytes)
+    lanes = profile.lanes(nest.target.vector_bytes)
     long = [loop for loop in profile.spatial if extents[loop] > 1]
 
     def cost(loop: int) -> float:
-        slots = sum(core.load_slots(read.strides[loop], lanes) for read in profile.operands)
-        slots += 2 * core.load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
+        slots = sum(CORE.load_slots(read.strides[loop], lanes) for read in profile.operands)
+        slots += 2 * CORE.load_slots(1 if profile.output.strides[loop] == 1 else None, lanes)
         return (slots + profile.operations) * ceil_div(extents[loop], lanes) / extents[loop]
 
     run = _contiguous_run(profile, extents, long[-1:] if profile.cases else long, lanes)
@@ -55,8 +54,7 @@ def schedule_map(nest: NestDraft) -> None:
         stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
         if not profile.cases and not together:
             nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
-    nest.share_blocks(stage, ordered(levels.blocks, order))
-    nest.note_blocks(blocks)
+    nest.share_blocks(stage, ordered(levels.blocks, order), blocks)
 
 
 def _stencil_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
@@ -117,5 +115,4 @@ def schedule_dot(nest: NestDraft, tile: Tile) -> None:
     for loop in levels.within.values():
         stage.unroll(loop)
     stage.vectorize(within)
-    nest.share_blocks(stage, block_loops)
-    nest.note_blocks(blocks)
+    nest.share_blocks(stage, block_loops, blocks)

@@ -26,7 +26,6 @@ from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
-from tilewright.space.operations import ceil_div
 from tilewright.space.profile import Profile, matching_loops, needed_whole, profile_stages, readers_of
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
@@ -127,10 +126,7 @@ class _Sketch:
         if epilogue:
             sizes = dict(zip(epilogue[1], members[nest.profile.number], strict=False))
             members[profile.number] = [sizes.get(loop, 1) for loop in profile.spatial]
-        if group is None:
-            assert nest.block_loop is not None
-            blocks = math.prod(map(ceil_div, nest.extents, nest.block_extents))
-            group = Group(stage, nest.block_loop, blocks)
+        group = group or nest.group
         group.extents.update(members)
         self._groups.update(dict.fromkeys(members, group))
         self._done.update(members)

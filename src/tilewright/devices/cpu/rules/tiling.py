@@ -49,7 +49,6 @@ class Tiling:
         nest, stage = self._nest, self._nest.stage
         depth = self._depth()
         blocks, columns_first = self._blocks(math.prod(depth.values()))
-        nest.note_blocks(blocks)
         reducing = list(stage.leaf_iter_vars)[nest.profile.rank :]
         outer = [*self._batch, *(self._columns + self._rows if columns_first else self._rows + self._columns)]
         inner = [*self._batch, *self._rows, *self._columns]
@@ -67,11 +66,9 @@ class Tiling:
         _mark_tile(stage, levels, self._tile.row_loop, self._tile.vector_loop)
         innermost = self._unroll_steps(stage, steps)
         if not self._epilogue:
-            nest.share_blocks(stage, ordered(levels.blocks, outer))
-        host = self._epilogue[0] if self._epilogue else stage
-        assert nest.block_loop is not None
+            nest.share_blocks(stage, ordered(levels.blocks, outer), blocks)
         for position, each in enumerate(nest.profile.inputs):
-            self._pack(position, each, (stage, rounds[-1]) if rounds else (host, nest.block_loop), innermost)
+            self._pack(position, each, (stage, rounds[-1]) if rounds else (nest.group.host, nest.group.loop), innermost)
 
     def _panel_bytes(self, depth: int) -> int:
         return max(sum(read.element_bytes for read in self._panels), 1) * self._tile.width * depth
@@ -155,9 +152,8 @@ class Tiling:
         rows, vectors = (None if loop is None else matches[loop] for loop in (tile.row_loop, tile.vector_loop))
         epilogue.reorder(*block_loops, *tile_loops, *ordered(levels.within, [rows, vectors]))
         _mark_tile(epilogue, levels, rows, vectors)
-        nest.share_blocks(epilogue, block_loops)
-        assert nest.block_loop is not None
-        nest.stage.compute_at(epilogue, nest.block_loop if in_rounds or not tile_loops else tile_loops[-1])
+        nest.share_blocks(epilogue, block_loops, blocks)
+        nest.stage.compute_at(epilogue, nest.group.loop if in_rounds or not tile_loops else tile_loops[-1])
 
     def _cut_reduction(self, loops: Sequence[Axis], depth: dict[int, int]) -> tuple[list[Axis], list[Axis]]:
         rounds: list[Axis] = []
@@ -251,8 +247,8 @@ class Tiling:
         """Weights that fill the cache come from afar: ask for the next block's, or for those a few steps on."""
         nest = self._nest
         how = nest.pick(f"prefetch{position}", ("block", "no", "steps"), "block" if self._reuses_panels() else "no")
-        if how == "block" and nest.block_loop is not None:
-            (self._epilogue[0] if self._epilogue else nest.stage).prefetch(weights, nest.block_loop, 1)
+        if how == "block":
+            nest.group.host.prefetch(weights, nest.group.loop, 1)
         elif how == "steps":
             nest.stage.prefetch(weights, steps, 16)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.devices.cpu.machine.description import why_not_runnable
 from tilewright.devices.cpu.runtime.jit import load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
@@ -111,9 +112,5 @@ class CpuKernel(Kernel):
 class ForeignKernel(Kernel):
     """Code for another CPU. It can be printed, saved and exported here, but not called."""
 
-    def __init__(self, artifact: Artifact, stored: Mapping[int, Array], reason: str) -> None:
-        super().__init__(artifact, stored)
-        self._reason = reason
-
     def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
-        raise TargetError(f"this machine cannot run the kernel: {self._reason}")
+        raise TargetError(f"this machine cannot run the kernel: {why_not_runnable(self.target)}")
