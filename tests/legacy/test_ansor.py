@@ -1,3 +1,4 @@
+import math
 import pickle
 from pathlib import Path
 
@@ -96,6 +97,30 @@ def test_sampling_and_ranking_states(task):
     (best,) = policy.evolutionary_search(population, 1)
     naive, chosen = policy.model.predict(task, [task.compute_dag.init_state, best])
     assert chosen > naive
+
+
+def test_ranking_the_states_of_a_dag_that_is_tuned_in_parts():
+    @auto_scheduler.register_workload("power")
+    def power():
+        x = y = te.placeholder((16, 16))
+        for _ in range(17):
+            y = topi.nn.relu(topi.matmul(y, x))
+        return [x, y]
+
+    task, model = auto_scheduler.SearchTask("power", target="llvm"), auto_scheduler.XGBModel()
+    policy = auto_scheduler.SketchPolicy(task, model, seed=0)
+    (default,), (naive,) = policy.generate_sketches(), auto_scheduler.EmptyPolicy(task).generate_sketches()
+    assert default.transform_steps[0][3].startswith("tilewright.program")
+    states = [default, naive, task.compute_dag.init_state]  # The last is for the whole DAG.
+    before = model.predict(task, states)
+    assert before[0] > max(before[1:]) and min(before) > -math.inf
+    assert len(policy.evolutionary_search(states, 2)) == 2
+
+    for seconds in ([1, 9], [9, 1]):  # The formula can hardly tell these two apart, so the records decide.
+        inputs = [auto_scheduler.MeasureInput(task, state) for state in states[1:]]
+        results = [auto_scheduler.MeasureResult([each], 0, "", 0, 0) for each in seconds]
+        (model := auto_scheduler.XGBModel()).update(inputs * 6, results * 6)
+        assert np.argmax(model.predict(task, states[1:])) == np.argmin(seconds)
 
 
 def test_a_failed_build_is_a_result_and_task_inputs_are_used():

@@ -1,21 +1,17 @@
 """How one workload is to be searched, and what can be said of its schedules without measuring."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from random import Random
 
 from tilewright.adapter.workloads import Workload
-from tilewright.cost.ranker import Ranker
-from tilewright.errors import ScheduleError
 from tilewright.ir import Tensor
 from tilewright.machine import Target
 from tilewright.program.job import Search
 from tilewright.records import Candidate
 from tilewright.runtime.arrays import Array
-from tilewright.schedule import Schedule
-from tilewright.search import CostModel, Point, Rule, automatic_space, estimate
+from tilewright.search import CostModel, Rule, automatic_space
 from tilewright.search.points import Explorer
 from tilewright.task import Task
 
@@ -53,23 +49,3 @@ class Request:
             tries = itertools.chain([explorer.at({})], itertools.islice(explorer.at_random(), _TRIES_FOR_EACH * count))
             columns.append([point.candidate for point in itertools.islice(filter(None, tries), count)])
         return list(zip(*columns, strict=False))
-
-    def rank(self, schedules: Sequence[Schedule | None], timed: Sequence[tuple[Schedule | None, float]]) -> list[float]:
-        """A cost for each schedule of the whole DAG, learnt from the seconds of those that were `timed`.
-
-        Lower is better, and it is infinite for an illegal schedule and for None.
-        """
-        whole = replace(self.workload.program.parts[0].task(self.target), dag=self.workload.dag)
-        known = [(point, seconds) for schedule, seconds in timed if (point := _point(whole, schedule))]
-        ranker = Ranker(self.seed)
-        ranker.fit([point for point, _ in known], [seconds for _, seconds in known])
-        points = [_point(whole, schedule) for schedule in schedules]
-        costs = iter(ranker.predict([point for point in points if point]))
-        return [next(costs) if point else math.inf for point in points]
-
-
-def _point(task: Task, schedule: Schedule | None) -> Point | None:
-    try:
-        return Point(task, Candidate(schedule.steps), estimate(task, schedule), {}) if schedule else None
-    except ScheduleError:
-        return None

@@ -1,14 +1,18 @@
 """A computation as the tuner sees it, and schedules for it that come from outside the records."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
+import numpy as np
+
 from tilewright.api import builder
 from tilewright.api.building import partition
 from tilewright.caching import cached_property
-from tilewright.errors import StorageError
+from tilewright.cost.ranker import Ranker
+from tilewright.errors import ScheduleError, StorageError
 from tilewright.frontend import Model
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
@@ -18,11 +22,14 @@ from tilewright.program.choose import default_candidate, schedule_program
 from tilewright.records import Candidate, Database, Trial
 from tilewright.runtime import Bound, Kernel
 from tilewright.runtime.arrays import Array, allocator
-from tilewright.schedule import steps_from_json, steps_to_json
+from tilewright.schedule import Schedule, steps_from_json, steps_to_json
+from tilewright.search import Estimate, Point, estimate
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
 _ALL = 1 << 30
+
+Scheduled = Schedule | ProgramSchedule | None
 
 
 class Workload:
@@ -74,10 +81,38 @@ class Workload:
             message = "the stored schedule is for other tasks than this workload has; tune it again"
             raise StorageError(message) from error
 
+    def rank(
+        self, schedules: Sequence[Scheduled], timed: Sequence[tuple[Scheduled, float]], target: Target, seed: int
+    ) -> list[float]:
+        """A cost for each schedule, learnt from the seconds of those that were `timed`.
+
+        Lower is better, and it is infinite for an illegal schedule and for None.
+        """
+        whole, ranker = Task(self.dag, target, self._constants), Ranker(seed)
+        known = [(point, seconds) for schedule, seconds in timed if (point := _point(whole, schedule))]
+        ranker.fit([point for point, _ in known], [seconds for _, seconds in known])
+        points = [_point(whole, schedule) for schedule in schedules]
+        costs = iter(ranker.predict([point for point in points if point]))
+        return [next(costs) if point else math.inf for point in points]
+
     def bind(self, kernel: Kernel, samples: Mapping[Tensor, Array]) -> Bound:
         """A kernel of this workload, tied to arrays to be timed on. The inputs that `samples` lacks are made up."""
         arrays, _ = sample_inputs(Task(self.dag, kernel.target), [samples.get(tensor) for tensor in self.dag.inputs])
         return kernel.bind(arrays, [allocator(output)() for output in kernel.outputs])
+
+
+def _point(whole: Task, schedule: Scheduled) -> Point | None:
+    """What a ranker reads. Several tasks count as one, with the sum of their times and their features by time."""
+    try:
+        if not isinstance(schedule, ProgramSchedule):
+            return Point(whole, Candidate(), estimate(whole, schedule), {}) if schedule else None
+        tasks = [part.task(whole.target) for part in schedule.tasks]
+        estimates = list(map(estimate, tasks, schedule.schedules))
+    except ScheduleError:
+        return None
+    seconds = [part.count * each.seconds for part, each in zip(schedule.tasks, estimates, strict=True)]
+    features = np.average([each.features for each in estimates], axis=0, weights=seconds)
+    return Point(whole, Candidate(), Estimate(sum(seconds), tuple(features)), {})
 
 
 def _key(dag: Dag, constants: Iterable[int]) -> str:

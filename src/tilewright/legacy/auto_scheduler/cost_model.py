@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.adapter import Request, Role, check_output
+from tilewright.adapter import Role, check_output
 from tilewright.errors import ScheduleError
 from tilewright.legacy.auto_scheduler.entries import MAX_FLOAT, LoggedTask, MeasureInput, MeasureResult, Record
 from tilewright.legacy.auto_scheduler.measure_record import dump_record_to_string, load_records
@@ -63,8 +63,8 @@ class XGBModel(PythonBasedModel):
     def predict(self, task: LoggedTask, states: Sequence[Any]) -> list[float]:
         own = [(inp.state, result) for inp, result in self.records if inp.task.workload_key == task.workload_key]
         timed = [(_schedule(task, state), mean_cost(result)) for state, result in own]
-        request = Request(task.compute_dag.workload, task.target.to_native(), self._seed)
-        return [-cost for cost in request.rank([_schedule(task, state) for state in states], timed)]
+        schedules, target = [_schedule(task, state) for state in states], task.target.to_native()
+        return [-cost for cost in task.compute_dag.workload.rank(schedules, timed, target, self._seed)]
 
 
 def _schedule(task: LoggedTask, state: Any) -> Any:
