@@ -5,7 +5,9 @@ Ansor's format.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from graphlib import TopologicalSorter
 from typing import Any, get_type_hints
 
 from tilewright import te
@@ -25,18 +27,24 @@ ANNOTATIONS = ("none", "unroll", "vectorize", "parallel", "vthread", *_GPU_INDIC
 _FIELDS = {"SP": "iili", "FSP": "iii", "FFSP": "ilii", "RE": "l", "FU": "l", "AN": "ii", "PR": "is", "SA": "iii"}
 _FIELDS |= {"CA": "ii", "CI": "", "CR": "", "CHR": "sl", "CHW": "s", "RF": "ii"}
 
+#: The native steps that have the same fields as one of Ansor's.
+_TWINS: dict[str, Any] = {"RE": native.Reorder, "RF": native.Rfactor, "CHW": native.CacheWrite}
+_TWINS |= {"CA": native.ComputeAt, "CI": native.ComputeInline, "CR": native.ComputeRoot}
+
 #: The native steps that are written as pragmas. A loop or a dimension is the pragma's position, the rest its values.
 _PRAGMAS: dict[str, Any] = {
     "tilewright.align": native.StorageAlign,
     "tilewright.double_buffer": native.DoubleBuffer,
     "tilewright.interleave": native.Interleave,
     "tilewright.pack": native.Pack,
+    "tilewright.prefetch": native.Prefetch,
     "tilewright.scope": native.SetScope,
     "tilewright.separate": native.Separate,
     "tilewright.skip_zeros": native.SkipZeros,
     "tilewright.winograd": native.Winograd,
 }
 _POSITIONS = {"loop", "dimension"}
+_STAGE_FIELDS = {"stage", "target", "source"}
 
 
 def parse_step(row: Any) -> AnsorStep:
@@ -61,20 +69,16 @@ def stage_order(tensors: Sequence[Tensor]) -> list[Operation]:
         if (op := stack.pop().op) not in numbers:
             numbers[op] = len(numbers)
             stack += op.input_tensors
-    waiting = {op: len({tensor.op for tensor in op.input_tensors}) for op in numbers}
-    readers: dict[Operation, list[Operation]] = {op: [] for op in numbers}
-    for op in numbers:
-        for source in {tensor.op for tensor in op.input_tensors}:
-            readers[source].append(op)
-    ready, outputs = [op for op in numbers if not waiting[op]], []
+    sorter = TopologicalSorter({op: [tensor.op for tensor in op.input_tensors] for op in numbers})
+    sorter.prepare()
+    read = {tensor.op for op in numbers for tensor in op.input_tensors}
+    ready, outputs = list(sorter.get_ready()), []
     while ready:
         ready.remove(op := max(ready, key=numbers.__getitem__))
-        if not readers[op] and not isinstance(op, PlaceholderOp):
+        sorter.done(op)
+        ready += sorter.get_ready()
+        if op not in read and not isinstance(op, PlaceholderOp):
             outputs.append(op)
-        for reader in readers[op]:
-            waiting[reader] -= 1
-            if not waiting[reader]:
-                ready.append(reader)
     return producers_first(outputs)
 
 
@@ -120,99 +124,83 @@ class Replay:
             case ("FFSP", _, position, sources, level, is_factor):
                 length = math.prod(n for source in sources for n in self._lengths(source)[level : level + 1])
                 _split(stage, loop(position), [length], is_factor)
-            case ("RE", _, order):
-                self.schedule.apply(native.Reorder(stage.number, tuple(order)))
             case ("FU", _, positions):
                 stage.fuse(*map(loop, positions))
             case ("AN", _, position, annotation):
                 _annotate(stage, loop(position), annotation)
-            case ("PR", _, position, text):
-                self._pragma(stage, position, *text.split("$"))
+            case ("PR", number, position, text):
+                self._pragma(number, position, *text.split("$"))
             case ("SA", _, position, factor, offset):
                 stage.storage_align(loop(position), factor, offset)
-            case ("CA", _, target, position):
-                self.schedule.apply(native.ComputeAt(stage.number, self.stage(target).number, position))
-            case ("CI", _):
-                stage.compute_inline()
-            case ("CR", _):
-                if stage.attachment or stage.inlined:
-                    stage.compute_root()
+            case ("CR", _) if not (stage.attachment or stage.inlined):
+                pass
             case ("CHR", _, scope, readers):
                 self.schedule.cache_read(stage.tensor, scope, [self.stage(reader) for reader in readers])
             case ("CHW", _, scope):
                 self.schedule.cache_write(stage.tensor, scope)
-            case ("RF", _, position, factor_axis):
-                self.schedule.apply(native.Rfactor(stage.number, position, factor_axis))
+            case (code, *fields):
+                self._take(_TWINS[code](*fields))
+
+    def _take(self, step: native.Step) -> None:
+        """Apply a native step in which stages go by Ansor's ids."""
+        self.schedule.apply(_renumbered(step, lambda number: self.stage(number).number))
 
     def _lengths(self, source: int) -> list[int]:
         if not 0 <= source < len(self.steps) or self.steps[source][0] != "SP":
             raise ScheduleError(f"it follows step {source}, which is not an earlier split")
         return [length or 1 for length in self.steps[source][4]]
 
-    def _pragma(self, stage: Stage, position: int, name: str, *words: str) -> None:
+    def _pragma(self, number: int, position: int, name: str, *words: str) -> None:
         values = [int(word) if word.isdecimal() else word for word in words]
         match name, values:
             case "auto_unroll_max_step", [int(limit)]:
-                if position < len(stage.leaf_iter_vars):
-                    self.schedule.apply(native.AutoUnroll(stage.number, position, limit))
-            case "tilewright.prefetch", [int(source), int(distance)]:
-                self.schedule.apply(native.Prefetch(stage.number, position, self.stage(source).number, distance))
+                if position < len(self.stage(number).leaf_iter_vars):
+                    self._take(native.AutoUnroll(number, position, limit))
             case "tilewright.cache_output", [str(scope), int(output), *readers] if all(map(str.isdecimal, words[2:])):
-                users = tuple(self.stage(int(reader)).number for reader in readers)
-                self.schedule.apply(native.CacheRead(stage.number, output, scope, users))
+                self._take(native.CacheRead(number, output, scope, tuple(map(int, readers))))
             case _ if name != "debug_skip_region":
                 fields = get_type_hints(_PRAGMAS[name]) if name in _PRAGMAS else {}
                 place = [position] if fields.keys() & _POSITIONS else []
-                arguments = [stage.number, *place, *values]
+                arguments = [number, *place, *values]
                 if list(map(type, arguments)) != list(fields.values()):
                     raise ScheduleError(f"the pragma {name!r} is unknown, or has the wrong values")
-                self.schedule.apply(_PRAGMAS[name](*arguments))
+                self._take(_PRAGMAS[name](*arguments))
 
     def apply_native(self, step: native.Step) -> None:
-        self.apply(self._spelled(step))
+        by_ids = _renumbered(step, lambda number: self.stages.index(self.schedule.numbered(number)))
+        self.apply(self._spelled(by_ids))
 
     def _spelled(self, step: native.Step) -> AnsorStep:
-        def id_of(number: int) -> int:
-            return self.stages.index(self.schedule.numbered(number))
+        number, *values = vars(step).values()
 
-        number, stage = id_of(step.stage), self.schedule.numbered(step.stage)
-
-        def pragma(name: str, position: int, *values: object) -> AnsorStep:
-            return "PR", number, position, "$".join([name, *map(str, values)])
+        def pragma(name: str, position: int, *words: object) -> AnsorStep:
+            return "PR", number, position, "$".join([name, *map(str, words)])
 
         match step:
             case native.Split():
-                extent = known_extent(stage, step.loop)
+                extent = known_extent(self.stage(number), step.loop)
                 return "SP", number, step.loop, extent, (step.length,), int(not step.fixes_outer)
             case native.Fuse():
                 return "FU", number, tuple(range(step.loop, step.loop + step.count))
-            case native.Reorder():
-                return "RE", number, step.order
             case native.Mark():
                 return "AN", number, step.loop, ANNOTATIONS.index(step.kind)
             case native.AutoUnroll():
                 return pragma("auto_unroll_max_step", step.loop, max(step.max_steps, 0))
-            case native.ComputeAt():
-                return "CA", number, id_of(step.target), step.loop
-            case native.ComputeInline():
-                return "CI", number
-            case native.ComputeRoot():
-                return "CR", number
             case native.CacheRead(output=0):
-                return "CHR", number, step.scope, tuple(map(id_of, step.readers))
+                return "CHR", number, step.scope, step.readers
             case native.CacheRead():
-                return pragma("tilewright.cache_output", 0, step.scope, step.output, *map(id_of, step.readers))
-            case native.CacheWrite():
-                return "CHW", number, step.scope
-            case native.Rfactor():
-                return "RF", number, step.loop, step.position
-            case native.Prefetch():
-                return pragma("tilewright.prefetch", step.loop, id_of(step.source), step.distance)
-        for name, kind in _PRAGMAS.items():
-            if isinstance(step, kind):
-                _, *values = vars(step).values()
-                return pragma(name, *values) if vars(step).keys() & _POSITIONS else pragma(name, 0, *values)
-        raise AssertionError(f"{step} has no spelling in a log")
+                return pragma("tilewright.cache_output", 0, step.scope, step.output, *step.readers)
+        (name,) = [name for name, kind in (_TWINS | _PRAGMAS).items() if isinstance(step, kind)]
+        if name in _TWINS:
+            return name, number, *values
+        return pragma(name, *values) if vars(step).keys() & _POSITIONS else pragma(name, 0, *values)
+
+
+def _renumbered(step: native.Step, new_number: Callable[[int], int]) -> native.Step:
+    """`step` with another number for each stage that it names."""
+    if isinstance(step, native.CacheRead):
+        step = replace(step, readers=tuple(map(new_number, step.readers)))
+    return replace(step, **{name: new_number(old) for name, old in vars(step).items() if name in _STAGE_FIELDS})
 
 
 def known_extent(stage: Stage, position: int) -> int:
