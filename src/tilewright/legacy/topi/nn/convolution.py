@@ -14,69 +14,68 @@ from tilewright.te import Tensor
 def _convolve(
     data: Tensor,
     kernel: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    layout: str,
-    kernel_layout: str,
-    out_dtype: Any,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    data_layout: str = "NCW",
+    kernel_layout: str = "",
+    out_dtype: Any = None,
     layout_free: bool = False,
 ) -> Any:
-    space = [letter for letter in layout if letter not in "NC"]
-    channels_first = layout.index("C") < layout.index(space[0])
+    """In any number of dimensions, with the parameters of TVM's `conv1d`."""
+    space = [letter for letter in data_layout if letter not in "NC"]
+    channels_first = data_layout.index("C") < data_layout.index(space[0])
     kernel_layout = kernel_layout or ("OI" + "".join(space) if channels_first else "".join(space) + "IO")
     if kernel.ndim != len(kernel_layout):
         raise ArgumentError(f"the layout {kernel_layout} does not fit {kernel}")
     sizes, dtype = dict(zip(kernel_layout, kernel.shape, strict=True)), out_dtype or data.dtype
-    window = Sliding(data, layout, {d: sizes[d] for d in space}, stride, padding, dilation, "pad_temp")
+    window = Sliding(data, data_layout, {d: sizes[d] for d in space}, strides, padding, dilation, "pad_temp")
     sizes["I"] = window.sizes["C"] // groups
     letters = dict(zip(space, "yxz", strict=False)) | {"N": "n", "C": "f"}
     taps = {d: reduce_axis((0, sizes[d]), f"r{letters[d]}") for d in space} | {"I": reduce_axis((0, sizes["I"]), "rc")}
     order = ["I", *space] if channels_first else [*space, "I"]
-    if layout == "HWCN":
+    if data_layout == "HWCN":
         order = ["W", "H", "I"]
 
     def element(*i: Expr) -> Any:
-        at = dict(zip(layout, i, strict=True))
+        at = dict(zip(data_layout, i, strict=True))
         channel = at["C"] // (sizes["O"] // groups) * sizes["I"] + taps["I"] if groups > 1 else taps["I"]
         weight = kernel(*(taps.get(d, at["C"]) for d in kernel_layout))
         product = window.read(at | {"C": channel}, taps).astype(dtype) * weight.astype(dtype)
         return operation.sum(product, [taps[d] for d in order])
 
-    name = f"{'group_' if groups > 1 else ''}conv{len(space)}d_{layout.lower()}"
-    shape = [sizes["O"] if d == "C" else window.sizes[d] for d in layout]
+    name = f"{'group_' if groups > 1 else ''}conv{len(space)}d_{data_layout.lower()}"
+    shape = [sizes["O"] if d == "C" else window.sizes[d] for d in data_layout]
     attrs = {"layout_free_placeholders": [kernel]} if layout_free else {}
-    return compute(shape, element, name, name, attrs, [letters[d] * 2 for d in layout])
+    return compute(shape, element, name, name, attrs, [letters[d] * 2 for d in data_layout])
 
 
 def _plain(layout: str, usual: str | None = None) -> Callable[..., Tensor]:
-    def conv(Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = "") -> Any:
-        dtype = usual if out_dtype == "" else out_dtype
-        return _convolve(Input, Filter, stride, padding, dilation, 1, layout, "", dtype, layout_free=layout == "NHWC")
+    def conv(Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = usual) -> Any:
+        return _convolve(Input, Filter, stride, padding, dilation, 1, layout, "", out_dtype, layout == "NHWC")
 
     return conv
 
 
 def _grouped(layout: str, usual: str | None = None) -> Callable[..., Tensor]:
     def conv(
-        Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: Any = 1, out_dtype: Any = ""
+        Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: Any = 1, out_dtype: Any = usual
     ) -> Any:
         if isinstance(groups, str):  # In TVM 0.8, conv3d has no `groups`.
             groups, out_dtype = 1, groups
-        dtype = usual if out_dtype == "" else out_dtype
-        return _convolve(Input, Filter, stride, padding, dilation, groups, layout, "", dtype)
+        return _convolve(Input, Filter, stride, padding, dilation, groups, layout, "", out_dtype)
 
     return conv
 
 
 def _line(layout: str) -> Callable[..., Tensor]:
-    return lambda data, kernel, strides=1, padding="VALID", dilation=1, out_dtype=None: conv1d(
+    return lambda data, kernel, strides=1, padding="VALID", dilation=1, out_dtype=None: _convolve(
         data, kernel, strides, padding, dilation, 1, layout, "", out_dtype
     )
 
 
-conv1d_ncw, conv1d_nwc = _line("NCW"), _line("NWC")
+conv1d, conv1d_ncw, conv1d_nwc = _convolve, _line("NCW"), _line("NWC")
 conv2d_nchw, conv2d_nhwc, conv2d_hwcn = _plain("NCHW"), _plain("NHWC", "float32"), _plain("HWCN")
 group_conv2d_nchw, group_conv2d_nhwc = _grouped("NCHW"), _grouped("NHWC")
 conv3d_ncdhw, conv3d_ndhwc = _grouped("NCDHW"), _grouped("NDHWC", "float32")
@@ -87,20 +86,6 @@ def target_conv2d_nchw(
 ) -> Tensor:
     """`conv2d_nchw` with the parameters that it has in `topi.cuda` and `topi.x86`."""
     return conv2d_nchw(data, kernel, strides, padding, dilation, out_dtype)
-
-
-def conv1d(
-    data: Tensor,
-    kernel: Tensor,
-    strides: Any = 1,
-    padding: Any = "VALID",
-    dilation: Any = 1,
-    groups: int = 1,
-    data_layout: str = "NCW",
-    kernel_layout: str = "",
-    out_dtype: Any = None,
-) -> Any:
-    return _convolve(data, kernel, strides, padding, dilation, groups, data_layout, kernel_layout, out_dtype)
 
 
 def conv2d(
