@@ -12,7 +12,7 @@ PUBLIC = {
     "tilewright": {*tilewright.__all__, "adapter"},
     "tilewright.adapter": set(adapter.__all__),
     "tilewright.errors": set(tilewright.__all__),
-    "tilewright.records": {"Database"},
+    "tilewright.records": {"Candidate", "Database"},
     "tilewright.target": {"is_present", "resolve_target"},
     "tilewright.te": {*tilewright.te.__all__, "*"},
 }

@@ -10,7 +10,7 @@ import pytest
 import tilewright as tw
 from tilewright import adapter, te
 from tilewright.ir import promotion
-from tilewright.records import Database
+from tilewright.records import Candidate, Database
 from tilewright.target import resolve_target
 
 
@@ -58,7 +58,7 @@ def test_a_procedure_updates_in_place_and_comes_back_from_json():
 
 
 def test_candidates_are_stored_by_structure_and_imported_once(tmp_path):
-    workload, candidates = adapter.Workload(tw.Dag(scaled(4))), [adapter.Candidate(split_by(scaled(4), 8).steps)]
+    workload, candidates = adapter.Workload(tw.Dag(scaled(4))), [Candidate(split_by(scaled(4), 8).steps)]
     assert adapter.Workload(tw.Dag(scaled(4))).load(workload.dump(candidates)) == candidates
     with pytest.raises(tw.StorageError, match="for other tasks"):
         adapter.Workload(tw.Dag(scaled(5))).load(workload.dump(candidates))
@@ -78,12 +78,17 @@ def test_trials_come_in_order_and_the_first_that_works_is_the_baseline():
 
 
 def test_tuning_leaves_a_request_that_gains_nothing_and_reports_no_earlier_trial():
+    class Listening(adapter.Tuning):
+        def report(self, *report):
+            reports.append(report)
+
     squares, target, reports = [te.placeholder((rows, rows)) for rows in (16, 24)], resolve_target(), []
     workloads = [adapter.Workload(tw.Dag([x, x @ x])) for x in squares]
     requests = [adapter.Request(each, target, earlier=[(each.defaults(target), 1e-12)]) for each in workloads]
-    tuning = adapter.Tuning(requests, lambda *report: reports.append(report), patience_each=2)
-    tuning.run(20, lambda: [1, 1], in_turns=True)
+    tuning = Listening(requests, 20, patience_each=2)
+    tuning.run(lambda: [1, 1], in_turns=True)
     assert (tuning.trials, tuning.best_seconds) == ([2, 2], [1e-12] * 2)
+    assert len(reports) == 4
     for number, outcome, is_best in reports:
         assert not is_best and outcome.candidates[0].steps != workloads[number].defaults(target)[0].steps
 

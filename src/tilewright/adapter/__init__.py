@@ -6,15 +6,11 @@ else. So when the inside changes, only this package has to follow.
 
 # fmt: off
 # isort: off
-from tilewright.adapter.arrays import copied_array, shared_array
-from tilewright.adapter.dialect import Dialect
+from tilewright.adapter.dialect import Dialect, apply_operator, check_stage, formula_of, unchecked_stage
 from tilewright.adapter.files import appending, check_output, write_file
-from tilewright.adapter.formulas import apply_operator, check_stage, folded_in_own_type, formula_of, unchecked_stage
-from tilewright.adapter.procedures import Procedure, compile_source
-from tilewright.adapter.requests import Request
-from tilewright.adapter.schedules import with_whole_arguments
+from tilewright.adapter.procedures import Procedure, compile_source, copied_array, shared_array
 from tilewright.adapter.trials import Outcome, Trials
-from tilewright.adapter.tuning import Tuning
+from tilewright.adapter.tuning import Request, Tuning
 from tilewright.adapter.workloads import Workload, import_trials, preferring
 from tilewright.export.linking import link_library
 from tilewright.extras import importing
@@ -29,7 +25,6 @@ from tilewright.ir.printer import format_op
 from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.walk import postorder
 from tilewright.ops.arguments import some_axes
-from tilewright.records import Candidate
 from tilewright.schedule import steps
 from tilewright.schedule.python_text import schedule_statements
 from tilewright.schedule.relations import FuseRelation
@@ -37,15 +32,15 @@ from tilewright.space.choices import Choices
 
 __all__ = [
     # Defining stages by the other tool's rules.
-    "Dialect", "apply_operator", "check_stage", "folded_in_own_type", "formula_of", "unchecked_stage",
+    "Dialect", "apply_operator", "check_stage", "formula_of", "unchecked_stage",
     # Building and calling.
-    "Procedure", "compile_source", "copied_array", "shared_array", "with_whole_arguments",
+    "Procedure", "compile_source", "copied_array", "shared_array",
     # Tuning for a log of the other tool's.
     "Outcome", "Request", "Trials", "Tuning", "Workload", "import_trials", "preferring",
     # Files, and packages that a plain install lacks.
     "Role", "appending", "check_output", "importing", "link_library", "protect", "write_file",
     # What definitions and schedules are made of, and how to read them, for writing them in the other tool's notation.
-    "Axis", "Candidate", "Choices", "DType", "Expr", "FuseRelation", "Op", "Operand", "Operation", "steps",
+    "Axis", "Choices", "DType", "Expr", "FuseRelation", "Op", "Operand", "Operation", "steps",
     "format_op", "operation_flops", "postorder", "producers_first", "schedule_statements",
     # The arithmetic of shapes.
     "broadcast_read", "broadcast_shape", "ravel", "some_axes", "unravel",

@@ -1,4 +1,4 @@
-"""Kernels that are called as in C: with every argument, outputs included, and with no result."""
+"""Kernels that are called as in C: with every argument, outputs included, and with no result; and their arrays."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,10 +14,12 @@ from tilewright.errors import CallError
 from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature
+from tilewright.ir.values import is_negated, with_sign
 from tilewright.machine import Target
 from tilewright.program import ProgramSchedule
 from tilewright.records import Candidate
 from tilewright.runtime import Bound, Kernel
+from tilewright.runtime.arrays import Array, aligned_copy
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 
 _SHOWN_SIZE = 1024
@@ -111,3 +113,17 @@ def _candidate_of(schedule: Schedule) -> Candidate:
 def compile_source(kind: str, source: str, assembly: bool = False, **options: str) -> bytes:
     """Machine code, or its assembly, for text in a device's own language. `options` are those of its target strings."""
     return DEVICES[kind].compile_source(source, options, assembly)
+
+
+def copied_array(value: Any, dtype: Any = None) -> Array:
+    """A dense and aligned copy of anything that NumPy can read, converted to `dtype` if that is given."""
+    data = np.asarray(with_sign(value))
+    return aligned_copy(data.astype(dt.parse(data.dtype if dtype is None else dtype).numpy, copy=False))
+
+
+def shared_array(tensor: Any) -> Array:
+    """An array over the memory of a tensor that speaks DLPack."""
+    if is_negated(tensor):
+        raise CallError("an array cannot share the memory of a negated view; pass tensor.resolve_neg()")
+    data = np.from_dlpack(tensor)
+    return data.view(dt.parse(data.dtype).numpy)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from tilewright.caching import cached_property
 from tilewright.devices import device_of
@@ -51,7 +51,7 @@ def workers_and_scratch(target: Target) -> Iterator[tuple[Measurer, Database]]:
         yield measurer, scratch
 
 
-class Trials:
+class Trials(ExitStack):
     """A context in which schedules of one computation are measured: the caller's, or those that the search proposes.
 
     Each schedule has its tensors as `arguments`. The first that is right is the baseline, beside which the others are
@@ -61,16 +61,10 @@ class Trials:
     def __init__(
         self, target: Target, space: Space | None = None, seed: int = 0, first: Sequence[Mapping[str, int]] = ()
     ) -> None:
+        super().__init__()
         self._target, self._space, self._seed, self._first = target, space, seed, first
+        self._measurer, self._scratch = self.enter_context(workers_and_scratch(target))
         self._bench: Bench | None = None
-        self._open = ExitStack()
-
-    def __enter__(self) -> Self:
-        self._measurer, self._scratch = self._open.enter_context(workers_and_scratch(self._target))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
 
     @property
     def has_baseline(self) -> bool:

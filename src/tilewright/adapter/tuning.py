@@ -2,38 +2,74 @@
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
 from typing import Any
 
-from tilewright.adapter.requests import Request
 from tilewright.adapter.trials import Outcome, outcome_of, steady_seconds, workers_and_scratch
+from tilewright.adapter.workloads import Workload
+from tilewright.ir import Tensor
+from tilewright.machine import Target
 from tilewright.measure import Measurer
 from tilewright.measure.inputs import Conditions
 from tilewright.program import Part
 from tilewright.program.budget import Budget
-from tilewright.program.job import Job
+from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Trial
+from tilewright.runtime.arrays import Array
+from tilewright.search import CostModel, Rule, automatic_space
+from tilewright.search.points import Explorer
+from tilewright.task import Task
+
+_TRIES_FOR_EACH = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    """A workload for `Tuning`, with the `seed`, `rules` and `cost_model` that `tw.tune` would take."""
+
+    workload: Workload
+    target: Target
+    seed: int = 0
+    rules: Sequence[Rule] = ()
+    cost_model: CostModel | None = None
+    #: Whether to try nothing but the plain loops, and not to report the default schedule.
+    is_naive: bool = False
+    #: Inputs to time on. The others are made up.
+    samples: Mapping[Tensor, Array] = field(default_factory=dict)
+    #: What is not to be reported again: a candidate for each task, and their seconds, which are infinite for a failure.
+    earlier: Sequence[tuple[Sequence[Candidate], float]] = ()
+
+    def search_of(self, task: Task) -> Search:
+        """For the adapter's own use."""
+        spaces = [lambda choices: task.schedule()] if self.is_naive else []
+        return Search(self.seed, spaces, self.rules, self.cost_model)
+
+    def draw(self, count: int) -> list[tuple[Candidate, ...]]:
+        """Up to `count` schedules, each as a candidate for every task: the default one, then others at random."""
+        columns = []
+        for part in self.workload.program.parts:
+            task = part.task(self.target)
+            spaces = self.search_of(task).spaces or [automatic_space(task, self.rules)]
+            explorer = Explorer(task, spaces, Random(self.seed))
+            tries = itertools.chain([explorer.at({})], itertools.islice(explorer.at_random(), _TRIES_FOR_EACH * count))
+            columns.append([point.candidate for point in itertools.islice(filter(None, tries), count)])
+        return list(zip(*columns, strict=False))
 
 
 class Tuning:
-    """Spends one budget on several requests. The trials also go to the user's records, unless those are read-only.
+    """Spends a `budget` of trials on several requests, and adds them to the user's records unless those are read-only.
 
-    `report` hears of each trial: the number of its request, its outcome, and whether it is that request's best so
-    far. A request's first trial is its default schedule, whatever the budget. The run ends after `patience` trials
-    without a gain, and leaves a request after `patience_each` of its own; 0 is no limit.
+    A request's first trial is its default schedule, whatever the budget. The run ends after `patience` trials without
+    a gain, and leaves a request after `patience_each` of its own; 0 is no limit.
     """
 
-    def __init__(
-        self,
-        requests: Sequence[Request],
-        report: Callable[[int, Outcome, bool], None],
-        patience: int = 0,
-        patience_each: int = 0,
-    ) -> None:
-        self._requests, self._report = requests, report
+    def __init__(self, requests: Sequence[Request], budget: int, patience: int = 0, patience_each: int = 0) -> None:
+        self._requests, self._budget = requests, budget
         self._patience, self._patience_each = patience, patience_each
         #: How many have been reported for each request.
         self.trials = [0] * len(requests)
@@ -43,14 +79,16 @@ class Tuning:
         self._defaults = [request.workload.defaults(request.target) for request in requests]
         self._jobs: list[list[_ReportingJob]] = []  # One for each task that runs in a call.
 
+    def report(self, number: int, outcome: Outcome, is_best: bool) -> None:
+        """A subclass hears of each trial: the number of its request, and whether it is that request's best so far."""
+
     def run(
         self,
-        trials: int,
         weigh: Callable[[], Sequence[float]] = lambda: [1.0],
         in_turns: bool = False,
         after_trial: Callable[[int], None] = lambda number: None,
     ) -> None:
-        """Tune until there have been so many trials, spent where they promise most, or else evenly if `in_turns`.
+        """Spend the trials where they promise most, or else evenly if `in_turns`.
 
         Once every default has been timed, `weigh` gives the weights of the requests. From then on, `after_trial` is
         called with a request's number whenever the work on it has moved on.
@@ -66,7 +104,7 @@ class Tuning:
                 for job in jobs:
                     job.part.count = job.calls * weight  # type: ignore[assignment]
             spent = sum(self.trials)
-            budget = Budget(None, max(trials - spent, 0 if spent else 1))
+            budget = Budget(None, max(self._budget - spent, 0 if spent else 1))
             jobs = [job for jobs in self._jobs for job in jobs]
 
             def changed(job: Any) -> None:
@@ -100,7 +138,7 @@ class Tuning:
         if is_best := outcome.seconds < self.best_seconds[number]:
             self.best_seconds[number] = outcome.seconds
             self._in_vain = self._in_vain_each[number] = 0
-        self._report(number, outcome, is_best)
+        self.report(number, outcome, is_best)
 
     def _has_stalled(self, number: int) -> bool:
         return 0 < self._patience <= self._in_vain or 0 < self._patience_each <= self._in_vain_each[number]
@@ -127,7 +165,7 @@ class _ReportingJob(Job):
         passed = [tensor for n, (own, tensor) in arguments if own in part.dag.inputs and n not in part.constants]
         inputs = [request.samples.get(tensor) for tensor in passed]
         task = part.task(request.target)
-        super().__init__(dataclasses.replace(part), Conditions.of(task, inputs), request.search_of(task), scratch)
+        super().__init__(replace(part), Conditions.of(task, inputs), request.search_of(task), scratch)
 
     def _preload(self, part: Part, scratch: Database) -> None:
         """A log lacks the decisions behind its steps, which the search breeds; the user's records may have them."""
@@ -140,7 +178,7 @@ class _ReportingJob(Job):
         for (steps, variant), seconds in timed.items():
             if seconds > 0:
                 trial = Trial(steps, variant, decisions.get((steps, variant), {}), samples=(seconds,))
-                trials.append(dataclasses.replace(trial, relative=seconds / unit, verified=seconds == lowest))
+                trials.append(replace(trial, relative=seconds / unit, verified=seconds == lowest))
         trials += [Trial(*identity, status="illegal") for identity in self._earlier if identity not in timed]
         trials += [hint.trial for hint in self._kept.hints(task) if hint.trial.status == "imported"]
         scratch.add(task, *trials)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
-from tilewright.adapter import Candidate, Workload, import_trials
+from tilewright.adapter import Workload, import_trials
 from tilewright.errors import Error
 from tilewright.legacy.auto_scheduler import measure_record
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
@@ -16,9 +16,9 @@ from tilewright.legacy.autotvm import record
 from tilewright.legacy.autotvm.measure import MeasureInput, scheduled
 from tilewright.legacy.autotvm.space import ConfigSpace
 from tilewright.legacy.error import RegistryError, UnsupportedError
-from tilewright.legacy.logs import FileName, mean_cost, read_log
+from tilewright.legacy.logs import FileName, LogReader, mean_cost
 from tilewright.legacy.target import Target
-from tilewright.records import Database
+from tilewright.records import Candidate, Database
 
 
 @dataclass
@@ -42,7 +42,7 @@ def _decode(data: Any) -> Any:
 def import_log(path: FileName, db: Database) -> list[Imported]:
     """Add the valid records of every workload that is registered. Importing a log twice adds nothing."""
     groups: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    for inp, result in read_log(path, _decode):
+    for inp, result in LogReader(_decode).read(path):
         if isinstance(inp, MeasureInput):
             groups[f"{inp.task.name}{inp.task.args}", inp.target.kind.name].append((inp, result))
         else:

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import tilewright as tw
 from tilewright import ProgramSchedule, te
-from tilewright.adapter import steps, with_whole_arguments
+from tilewright.adapter import steps
 from tilewright.errors import CallError
 from tilewright.legacy.runtime.module import Function, Module
 from tilewright.legacy.target import Target, chosen_target
+from tilewright.legacy.te.schedule import inputs_and_outputs, with_whole_arguments
 from tilewright.legacy.transform import PassContext
 from tilewright.legacy.unsupported import refuse
-from tilewright.te import PlaceholderOp, ScanOp, Schedule, Tensor
+from tilewright.te import Schedule, Tensor
 
 
 class Lowered:
@@ -32,19 +33,9 @@ class Lowered:
                 kept = [step for step in kept if not (isinstance(step, steps.Mark) and step.kind == "vectorize")]
             self.schedule = Schedule.replay(schedule.outputs, kept)
             self.arguments = [_unread(x) if isinstance(x, Tensor) and x not in schedule else x for x in args]
-            ops = [stage.origin_op for stage in schedule.stages]
-            known = {*args, *(state for op in ops if isinstance(op, ScanOp) for state in op.state)}
-            self.spare = [tensor for op in schedule.outputs for tensor in op.outputs if tensor not in known]
-            self.unlisted = [op.output() for op in ops if isinstance(op, PlaceholderOp) and op.output() not in known]
-
-    def _is_moved(self, argument: Any) -> bool:
-        if isinstance(self.schedule, Schedule) and isinstance(argument, Tensor) and argument in self.schedule:
-            return bool(self.schedule[argument].inlined or self.schedule[argument].attachment)
-        return False
-
-    def loops(self) -> str:
-        arguments = [_unread(each) if self._is_moved(each) else each for each in self.arguments]
-        return tw.lower([*arguments, *self.unlisted, *self.spare], self.schedule)
+            inputs, outputs = inputs_and_outputs(schedule)
+            listed = set(args)
+            self.unlisted, self.spare = [x for x in inputs if x not in listed], [x for x in outputs if x not in listed]
 
     def function(self, target: Target) -> Function:
         schedule = self.schedule
@@ -58,15 +49,22 @@ def _unread(tensor: Tensor) -> Tensor:
     return te.placeholder(tensor.shape, tensor.dtype, tensor.name)
 
 
-class IRModule:
+class IRModule(Lowered):
     """What `lower` returns, which prints as its loops."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self.lowered, self._text = lowered, lowered.loops()
+    def __init__(self, schedule: Any, args: Sequence[Any] | None, name: str, binds: Any) -> None:
+        super().__init__(schedule, args, name, binds)
+        arguments = [_unread(each) if self._is_moved(each) else each for each in self.arguments]
+        self._text = tw.lower([*arguments, *self.unlisted, *self.spare], self.schedule)
+
+    def _is_moved(self, argument: Any) -> bool:
+        if isinstance(self.schedule, Schedule) and isinstance(argument, Tensor) and argument in self.schedule:
+            return bool(self.schedule[argument].inlined or self.schedule[argument].attachment)
+        return False
 
     def __getitem__(self, name: str) -> Self:
-        if name not in ("main", self.lowered.name):
-            raise CallError(f"the lowered function is called {self.lowered.name!r}, not {name!r}")
+        if name not in ("main", self.name):
+            raise CallError(f"the lowered function is called {self.name!r}, not {name!r}")
         return self
 
     def script(self, *_: Any, **__: Any) -> str:
@@ -81,7 +79,7 @@ class IRModule:
 def lower(
     inp: Any, args: Sequence[Any] | None = None, name: str = "main", binds: Any = None, simple_mode: bool = False
 ) -> IRModule:
-    return inp if isinstance(inp, IRModule) else IRModule(Lowered(inp, args, name, binds))
+    return inp if isinstance(inp, IRModule) else IRModule(inp, args, name, binds)
 
 
 def build(
@@ -97,6 +95,6 @@ def build(
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     functions = {}
     for entry in listed:
-        lowered = entry.lowered if isinstance(entry, IRModule) else Lowered(entry, args, name, binds)
+        lowered = entry if isinstance(entry, IRModule) else Lowered(entry, args, name, binds)
         functions[lowered.name] = lowered.function(chosen_target(target))
     return Module(functions)

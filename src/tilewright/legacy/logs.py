@@ -4,11 +4,13 @@ import json
 import math
 import os
 import statistics
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TextIO, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TextIO, TypeVar
 
-from tilewright.adapter import Role, appending, protect, write_file
+from tilewright.adapter import Outcome, Role, appending, protect, write_file
 from tilewright.errors import Error, StorageError
 
 MAX_LINE = 1 << 24
@@ -17,26 +19,60 @@ Record = TypeVar("Record")
 FileName = str | os.PathLike[str]
 
 
-def parse_line(line: str, decode: Callable[[Any], Record], place: str = "the line") -> Record:
-    try:
-        return decode(json.loads(line))
-    except json.JSONDecodeError as error:
-        raise StorageError(f"{place} is not a JSON record: {error.msg} at column {error.colno}") from error
-    except (Error, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
-        raise StorageError(f"{place} is not a valid record: {cause}") from error
+@dataclass(frozen=True)
+class LogReader(Generic[Record]):
+    """Reads the records that `decode` makes of JSON data."""
 
+    decode: Callable[[Any], Record]
+    may_be_missing: bool = False  # Then a file that does not exist is an empty log, with a warning.
 
-def parse_lines(lines: Iterable[str], decode: Callable[[Any], Record], name: object) -> Iterator[Record]:
-    """A last line that a crash cut short is skipped with a warning. Other damage is an error."""
-    records = _record_texts(lines)
-    for number, text in records:
+    def parse(self, line: str, place: str = "the line") -> Record:
         try:
-            yield parse_line(text, decode, f"{name}, line {number}")
-        except StorageError as error:
-            if not _is_torn(text) or next(records, None):
-                raise error
-            warnings.warn(f"{name}, line {number}: skipping a last record that was cut short", stacklevel=2)
+            return self.decode(json.loads(line))
+        except json.JSONDecodeError as error:
+            raise StorageError(f"{place} is not a JSON record: {error.msg} at column {error.colno}") from error
+        except (Error, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            cause = f"it lacks the field {error}" if isinstance(error, KeyError) else error
+            raise StorageError(f"{place} is not a valid record: {cause}") from error
+
+    def parse_lines(self, lines: Iterable[str], name: object = None) -> Iterator[Record]:
+        """A last line that a crash cut short is skipped with a warning. Other damage is an error."""
+        records, name = _record_texts(lines), name or getattr(lines, "name", "the log")
+        for number, text in records:
+            try:
+                yield self.parse(text, f"{name}, line {number}")
+            except StorageError as error:
+                if not _is_torn(text) or next(records, None):
+                    raise error
+                warnings.warn(f"{name}, line {number}: skipping a last record that was cut short", stacklevel=2)
+
+    def read(self, path: FileName) -> Iterator[Record]:
+        if self.may_be_missing and not os.path.exists(path):
+            warnings.warn(f"{os.fspath(path)} does not exist, so it has no records", stacklevel=3)
+            return iter(())
+        return self._read(path)
+
+    def _read(self, path: FileName) -> Iterator[Record]:
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                for number, record in enumerate(self.parse_lines(_short_lines(file), os.fspath(path))):
+                    if number == 0:  # Only now is it known to be a log.
+                        protect(path, Role.LOG)
+                    yield record
+        except OSError as error:
+            raise StorageError(f"cannot read the log {os.fspath(path)}: {error.strerror}") from error
+
+    def records_in(self, source: Any) -> Iterator[Any]:
+        """Those of a log's name, of an open log, of a record, or of a list of any of these."""
+        if isinstance(source, str | os.PathLike):
+            yield from self.read(source)
+        elif hasattr(source, "readline"):
+            yield from self.parse_lines(source)
+        elif isinstance(source, tuple | list) and len(source) == 2 and hasattr(source[1], "costs"):
+            yield source
+        else:
+            for entry in source or ():
+                yield from self.records_in(entry)
 
 
 def _record_texts(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -74,17 +110,6 @@ def _is_torn(text: str) -> bool:
     return False
 
 
-def read_log(path: FileName, decode: Callable[[Any], Record]) -> Iterator[Record]:
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            for number, record in enumerate(parse_lines(_short_lines(file), decode, os.fspath(path))):
-                if number == 0:  # Only now is it known to be a log.
-                    protect(path, Role.LOG)
-                yield record
-    except OSError as error:
-        raise StorageError(f"cannot read the log {os.fspath(path)}: {error.strerror}") from error
-
-
 def _short_lines(file: TextIO) -> Iterator[str]:
     """Some other large file, given by mistake, is refused without being read whole."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
@@ -114,17 +139,6 @@ def rewrite_lines(path: FileName, lines: Iterable[str], role: Role = Role.LOG) -
     write_file(path, "".join(f"{line.rstrip()}\n" for line in lines), role)
 
 
-def records_in(source: Any, load: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
-    """Those of a record, of a log's name or an open log, which `load` reads, or of a list of any of these."""
-    if isinstance(source, str | os.PathLike) or hasattr(source, "readline"):
-        yield from load(source)
-    elif isinstance(source, tuple | list) and len(source) == 2 and hasattr(source[1], "costs"):
-        yield source
-    else:
-        for entry in source or ():
-            yield from records_in(entry, load)
-
-
 def check_costs(costs: Sequence[float], error_no: int) -> None:
     if not error_no and not (costs and all(0 <= cost < math.inf for cost in costs)):
         raise ValueError(f"its times are {list(costs)}")
@@ -142,3 +156,29 @@ def fastest_by(records: Iterable[Any], places_of: Callable[[Any], Iterable[objec
             if place not in best or mean_cost(result) < mean_cost(best[place][1]):
                 best[place] = inp, result
     return best
+
+
+class MeasureErrorNo:
+    NO_ERROR, INSTANTIATION_ERROR, COMPILE_HOST, COMPILE_DEVICE, RUNTIME_DEVICE = range(5)
+    WRONG_ANSWER, BUILD_TIMEOUT, RUN_TIMEOUT, UNKNOWN_ERROR = range(5, 9)
+
+
+def error_number(outcome: Outcome) -> int:
+    building = outcome.failed_to_compile
+    return {
+        "ok": MeasureErrorNo.NO_ERROR,
+        "illegal": MeasureErrorNo.INSTANTIATION_ERROR,
+        "wrong": MeasureErrorNo.WRONG_ANSWER,
+        "timeout": MeasureErrorNo.BUILD_TIMEOUT if building else MeasureErrorNo.RUN_TIMEOUT,
+        "error": MeasureErrorNo.UNKNOWN_ERROR,
+    }.get(outcome.status, MeasureErrorNo.COMPILE_HOST if building else MeasureErrorNo.RUNTIME_DEVICE)
+
+
+class LapTimer:
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def lap(self) -> float:
+        """The seconds since the lap before."""
+        before, self._last = self._last, time.monotonic()
+        return self._last - before

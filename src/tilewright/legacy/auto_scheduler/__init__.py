@@ -5,10 +5,10 @@
 # ruff: noqa: F401
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from tilewright.legacy.auto_scheduler.cost_model import RandomModel, XGBModel
-from tilewright.legacy.auto_scheduler.entries import HardwareParams, MeasureInput, MeasureResult
 from tilewright.legacy.auto_scheduler.measure import LocalBuilder, LocalRPCMeasureContext, LocalRunner
 from tilewright.legacy.auto_scheduler.measure_record import (
-    RecordReader, RecordToFile, load_best_record, load_records, save_records,
+    HardwareParams, MeasureInput, MeasureResult, RecordReader, RecordToFile, load_best_record, load_records,
+    save_records,
 )
 from tilewright.legacy.auto_scheduler.models import ApplyHistoryBest, extract_tasks
 from tilewright.legacy.auto_scheduler.search_policy import (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from tilewright import Dag, ProgramSchedule
-from tilewright.adapter import Candidate, Workload, operation_flops, schedule_statements, with_whole_arguments
+from tilewright.adapter import Workload, operation_flops, schedule_statements
 from tilewright.errors import DefinitionError, StorageError
 from tilewright.legacy.auto_scheduler.dag_text import dag_lines
 from tilewright.legacy.auto_scheduler.layout import pack_layout_free_weights
@@ -14,7 +14,9 @@ from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
 from tilewright.legacy.auto_scheduler.steps import Replay, stage_order
 from tilewright.legacy.auto_scheduler.workload_registry import workload_key_to_tensors
 from tilewright.legacy.te.operation import check_used
-from tilewright.te import ComputeOp, PlaceholderOp, ScanOp, Schedule, Tensor
+from tilewright.legacy.te.schedule import inputs_and_outputs, with_whole_arguments
+from tilewright.records import Candidate
+from tilewright.te import ComputeOp, ScanOp, Schedule, Tensor
 
 MAX_STAGES = 32  # A DAG with more computed stages is cut into tasks.
 
@@ -40,9 +42,9 @@ def _payload(state: State | StateObject, prefix: str) -> str | None:
 class ComputeDAG:
     def __init__(self, compute_or_sche: Any) -> None:
         tensors = workload_key_to_tensors(compute_or_sche) if isinstance(compute_or_sche, str) else compute_or_sche
-        if isinstance(schedule := tensors, Schedule):
-            inputs = [stage.op for stage in schedule.stages if isinstance(stage.op, PlaceholderOp)]
-            tensors = [tensor for op in (*inputs, *schedule.outputs) for tensor in op.outputs]
+        if isinstance(tensors, Schedule):
+            inputs, outputs = inputs_and_outputs(tensors)
+            tensors = inputs + outputs
         self.dag = Dag(tensors)
         self.tensors: list[Tensor] = list(self.dag.arguments)
         check_used(self.dag.ops)

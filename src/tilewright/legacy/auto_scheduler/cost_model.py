@@ -1,17 +1,16 @@
 """Ansor's cost models. `XGBModel` is the native ranking model, and one of the user's takes its place in the search."""
 
 import itertools
+import math
 import random
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from tilewright.adapter import Role, check_output
 from tilewright.errors import ScheduleError
-from tilewright.legacy.auto_scheduler.entries import MAX_FLOAT, LoggedTask, MeasureInput, MeasureResult, Record
-from tilewright.legacy.auto_scheduler.measure_record import dump_record_to_string, load_records
-from tilewright.legacy.logs import FileName, mean_cost, rewrite_lines
-from tilewright.legacy.measuring import MeasureErrorNo
+from tilewright.legacy.auto_scheduler import measure_record
+from tilewright.legacy.auto_scheduler.measure_record import LoggedTask, MeasureInput, MeasureResult, Record
+from tilewright.legacy.logs import FileName, MeasureErrorNo, mean_cost, rewrite_lines
 
 
 class PythonBasedModel:
@@ -50,15 +49,15 @@ class XGBModel(PythonBasedModel):
         self.records += zip(inputs, results, strict=True)
 
     def update_from_file(self, file_name: FileName, n_lines: int | None = None) -> None:
-        self.records += itertools.islice(load_records(file_name), n_lines)
+        self.records += itertools.islice(measure_record.load_records(file_name), n_lines)
         self._logs.append(file_name)
 
     def save(self, file_name: FileName) -> None:
         check_output(file_name, Role.LOG, self._logs)
-        rewrite_lines(file_name, itertools.starmap(dump_record_to_string, self.records))
+        rewrite_lines(file_name, itertools.starmap(measure_record.dump_record_to_string, self.records))
 
     def load(self, file_name: FileName) -> None:
-        self.records += load_records(file_name)
+        self.records += measure_record.load_records(file_name)
 
     def predict(self, task: LoggedTask, states: Sequence[Any]) -> list[float]:
         own = [(inp.state, result) for inp, result in self.records if inp.task.workload_key == task.workload_key]
@@ -84,8 +83,8 @@ class UsersModel:
         return self._task.compute_dag.state_of([point.candidate])
 
     def fit(self, points: Sequence[Any], relative_times: Sequence[float]) -> None:
-        results = list(map(_result, relative_times[self._told :]))
-        self._model.update([MeasureInput(self._task, self._state(point)) for point in points[self._told :]], results)
+        inputs = [MeasureInput(self._task, self._state(point)) for point in points[self._told :]]
+        self._model.update(inputs, list(map(_result, relative_times[self._told :])))
         self._told = len(points)
 
     def predict(self, points: Sequence[Any]) -> list[float]:
@@ -93,5 +92,4 @@ class UsersModel:
 
 
 def _result(cost: float) -> MeasureResult:
-    number = MeasureErrorNo.UNKNOWN_ERROR if cost > MAX_FLOAT else MeasureErrorNo.NO_ERROR
-    return MeasureResult([min(cost, MAX_FLOAT)], number, "", 0.0, time.time())
+    return MeasureResult.now([cost], MeasureErrorNo.NO_ERROR if cost < math.inf else MeasureErrorNo.UNKNOWN_ERROR)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tilewright.adapter import Choices, with_whole_arguments
+from tilewright.adapter import Choices
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.auto_scheduler.steps import AnsorStep, Replay
 from tilewright.legacy.containers import box
+from tilewright.legacy.te.schedule import with_whole_arguments
 from tilewright.te import ComputeOp, Schedule, Stage
 
 _LONGEST_LENGTH = 64

@@ -9,17 +9,17 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import Error, ScheduleError
-from tilewright.legacy.auto_scheduler.entries import (
+from tilewright.legacy.auto_scheduler.loop_state import StateObject
+from tilewright.legacy.auto_scheduler.measure_record import (
     MAX_FLOAT,
     MeasureCallback,
     MeasureInput,
     MeasureResult,
     PythonBasedMeasureCallback,
 )
-from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.auto_scheduler.search_task import SearchTask, register_task_input_check_func
 from tilewright.legacy.contrib.utils import TempDirectory
-from tilewright.legacy.measuring import MeasureErrorNo
+from tilewright.legacy.logs import MeasureErrorNo
 from tilewright.legacy.runtime.module import sample_times
 
 __all__ = ["MeasureCallback", "MeasureErrorNo", "PythonBasedMeasureCallback", "register_task_input_check_func"]
@@ -119,7 +119,7 @@ class LocalRunner(ProgramRunner):
                 number, message = MeasureErrorNo.RUN_TIMEOUT, f"one call took {seconds:.3g} s"
             else:
                 costs = sample_times(bound.time, self.number, self.repeat, self.min_repeat_ms)
-        return MeasureResult(costs, number, message, time.monotonic() - start, time.time())
+        return MeasureResult.now(costs, number, message, time.monotonic() - start)
 
 
 def local_run(

@@ -1,39 +1,97 @@
-"""Ansor's logs, of every version."""
+"""Ansor's records, each of a task, a state and a result, and its logs of every version."""
 
 import functools
 import itertools
 import json
 import math
-import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from tilewright.adapter import Role, check_output
 from tilewright.legacy.auto_scheduler.compute_dag import LayoutRewriteOption
-from tilewright.legacy.auto_scheduler.entries import (
-    HardwareParams,
-    LoggedTask,
-    MeasureCallback,
-    MeasureInput,
-    MeasureResult,
-    Record,
-)
-from tilewright.legacy.auto_scheduler.loop_state import StateObject
+from tilewright.legacy.auto_scheduler.loop_state import State, StateObject
 from tilewright.legacy.auto_scheduler.steps import parse_step
 from tilewright.legacy.auto_scheduler.workload_registry import decode_workload_key
-from tilewright.legacy.logs import (
-    FileName,
-    append_lines,
-    check_costs,
-    fastest_by,
-    mean_cost,
-    parse_line,
-    read_log,
-    rewrite_lines,
-)
+from tilewright.legacy.containers import box
+from tilewright.legacy.logs import FileName, LogReader, append_lines, check_costs, fastest_by, mean_cost, rewrite_lines
 from tilewright.legacy.target import Target
+
+MAX_FLOAT = 1e10  # The cost of a failure.
+
+
+class _Hardware(NamedTuple):
+    num_cores: int
+    vector_unit_bytes: int
+    cache_line_bytes: int
+    max_shared_memory_per_block: int
+    max_local_memory_per_block: int
+    max_threads_per_block: int
+    max_vthread_extent: int
+    warp_size: int
+
+
+def HardwareParams(*values: int | None, target: Any = None, target_host: Any = None, **named: int | None) -> _Hardware:
+    """Written to logs. The search itself goes by the native description of the machine."""
+    listed = dict(zip(_Hardware._fields, values, strict=False)) | named
+    given = {name: value for name, value in listed.items() if value is not None}
+    if len(given) == len(_Hardware._fields):
+        return _Hardware(**given)
+    machine = Target(target or "llvm").to_native()
+    if gpu := machine.device:
+        usual = _Hardware(-1, 16, 64, gpu.shared_bytes, 2**31 - 1, gpu.max_threads, gpu.warp_size // 4, gpu.warp_size)
+        return usual._replace(**given)
+    return _Hardware(machine.threads, 64, 64, 0, 0, 0, 0, 0)._replace(**given)
+
+
+@dataclass
+class LoggedTask:
+    """What a log says of a task."""
+
+    workload_key: str
+    target: Target
+    hardware_params: Any
+    target_host: Target | None
+    layout_rewrite_option: int
+    task_input_names: list[str]
+    compute_dag: Any = None
+
+
+class MeasureInput:
+    def __init__(self, task: Any, state: State | StateObject) -> None:
+        self.task = task
+        self.state = state.state_object if isinstance(state, State) else state
+
+    def __repr__(self) -> str:
+        return f"MeasureInput({self.task.workload_key}, {len(self.state.transform_steps)} steps)"
+
+
+@dataclass
+class MeasureResult:
+    costs: Sequence[Any]
+    error_no: int
+    error_msg: str | None
+    all_cost: float
+    timestamp: float
+
+    def __post_init__(self) -> None:
+        self.costs, self.error_msg = box([float(cost) for cost in self.costs]), self.error_msg or ""
+
+    @classmethod
+    def now(cls, costs: Sequence[float], error_no: int, error_msg: str | None = "", all_cost: float = 0.0) -> Self:
+        """For a measurement that has just ended. The cost of a failure may be given as infinite."""
+        return cls([min(cost, MAX_FLOAT) for cost in costs], error_no, error_msg, all_cost, time.time())
+
+
+class PythonBasedMeasureCallback:
+    def callback(self, policy: Any, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
+        raise NotImplementedError
+
+
+MeasureCallback = PythonBasedMeasureCallback
+Record = tuple[MeasureInput, MeasureResult]
 
 
 @functools.lru_cache
@@ -60,8 +118,11 @@ def decode_record(data: Any) -> Record:
     return MeasureInput(task, StateObject(tuple(map(parse_step, steps)))), result
 
 
+READER = LogReader(decode_record, may_be_missing=True)
+
+
 def load_record_from_string(record: str) -> Record:
-    return parse_line(record, decode_record)
+    return READER.parse(record)
 
 
 def dump_record_to_string(inp: MeasureInput, res: MeasureResult) -> str:
@@ -74,10 +135,7 @@ def dump_record_to_string(inp: MeasureInput, res: MeasureResult) -> str:
 
 
 def load_records(filename: FileName) -> Iterator[Record]:
-    if not Path(filename).exists():
-        warnings.warn(f"{os.fspath(filename)} does not exist, so it has no records", stacklevel=2)
-        return iter(())
-    return read_log(filename, decode_record)
+    return READER.read(filename)
 
 
 def save_records(filename: FileName, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
@@ -122,21 +180,17 @@ def _scale(wanted: str, logged: str, include_compatible: bool) -> float:
     return scale
 
 
-def best_of(records: Iterable[Record], workload_key: str | None, target: Any, include_compatible: bool) -> Any:
+def load_best_record(
+    filename: FileName, workload_key: str | None = None, target: Any = None, include_compatible: bool = False
+) -> Any:
     best: Any = None, None
     lowest, kind = math.inf, target and Target(target, from_log=True).kind
-    for inp, result in records:
+    for inp, result in load_records(filename):
         if not target or inp.task.target.kind == kind:
             scale = _scale(workload_key, inp.task.workload_key, include_compatible) if workload_key else 1.0
             if (cost := scale * mean_cost(result)) < lowest:
                 best, lowest = (inp, result), cost
     return best
-
-
-def load_best_record(
-    filename: FileName, workload_key: str | None = None, target: Any = None, include_compatible: bool = False
-) -> Any:
-    return best_of(load_records(filename), workload_key, target, include_compatible)
 
 
 def distill_record_file(in_file: FileName, out_file: FileName) -> None:

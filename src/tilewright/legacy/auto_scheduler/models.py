@@ -2,19 +2,18 @@
 
 import itertools
 import json
-from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any, Self
 
 import tilewright as tw
-from tilewright.adapter import Candidate, Workload, preferring
+from tilewright.adapter import Workload, preferring
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG
-from tilewright.legacy.auto_scheduler.entries import Record
-from tilewright.legacy.auto_scheduler.measure_record import best_of, load_records
+from tilewright.legacy.auto_scheduler.measure_record import READER, Record
 from tilewright.legacy.auto_scheduler.search_task import SearchTask
 from tilewright.legacy.auto_scheduler.workload_registry import register_workload_tensors
-from tilewright.legacy.logs import records_in
+from tilewright.legacy.logs import fastest_by
 from tilewright.legacy.unsupported import refuse
+from tilewright.records import Candidate
 from tilewright.te import ComputeOp
 
 
@@ -55,17 +54,17 @@ class ApplyHistoryBest:
     """Inside it, `tilewright.build(model)` takes each task's best from these records before its own database's."""
 
     def __init__(self, records: Any, n_lines: int | None = None, include_compatible: bool = False) -> None:
-        self._records: dict[str, list[Record]] = defaultdict(list)
+        self._fastest: dict[object, Record] = {}  # By workload key and kind of target.
         self._entered: list[ExitStack] = []
         self.load(records, n_lines)
 
     def load(self, records: Any, n_lines: int | None = None) -> None:
-        for inp, result in itertools.islice(records_in(records, load_records), n_lines):
-            self._records[inp.task.workload_key].append((inp, result))
+        rivals = [*self._fastest.values(), *itertools.islice(READER.records_in(records), n_lines)]
+        self._fastest = fastest_by(rivals, lambda inp: [(inp.task.workload_key, inp.task.target.kind.name)])
 
     def _best(self, workload: Workload, target: tw.Target) -> Candidate | None:
-        best, _ = best_of(self._records.get(_key(workload), ()), None, target.kind, False)
-        return _dag(workload).candidates_of(best.state)[0] if best else None
+        record = self._fastest.get((_key(workload), target.kind))
+        return _dag(workload).candidates_of(record[0].state)[0] if record else None
 
     def __enter__(self) -> Self:
         self._entered.append(ExitStack())

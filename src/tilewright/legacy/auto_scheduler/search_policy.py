@@ -1,24 +1,22 @@
 """Ansor's search policies, which say how the native search is set up for a task, and the runs that they make."""
 
 import contextlib
+import copy
 import itertools
 import math
 import secrets
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from tilewright import Timing, adapter
 from tilewright.errors import Error
 from tilewright.legacy.auto_scheduler.cost_model import RandomModel, UsersModel, XGBModel
 from tilewright.legacy.auto_scheduler.custom_rules import PreloadCustomSketchRule, native_rule
-from tilewright.legacy.auto_scheduler.entries import MAX_FLOAT, LoggedTask, MeasureInput, MeasureResult, Record
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
-from tilewright.legacy.auto_scheduler.measure_record import load_records
+from tilewright.legacy.auto_scheduler.measure_record import MeasureInput, MeasureResult, Record, load_records
 from tilewright.legacy.error import UnsupportedError
-from tilewright.legacy.logs import FileName, mean_cost
-from tilewright.legacy.measuring import LapTimer, error_number
+from tilewright.legacy.logs import FileName, LapTimer, error_number, mean_cost
 
 __all__ = ["EmptyPolicy", "PreloadCustomSketchRule", "PreloadMeasuredStates", "SketchPolicy"]
 
@@ -131,31 +129,27 @@ class EmptyPolicy(SketchPolicy):
         return adapter.Request(task.compute_dag.workload, task.target.to_native(), is_naive=True)
 
 
-class Tuning:
+class Tuning(adapter.Tuning):
     """One run for some policies, in which each trial becomes one of Ansor's records."""
 
     def __init__(self, policies: Sequence[SketchPolicy], options: TuningOptions, patience: int | None = None) -> None:
-        self._policies, self._options, self._timer = policies, options, LapTimer()
         requests = list(map(_resumed, policies))
-        self.native = adapter.Tuning(requests, self._report, options.early_stopping or 0, patience or 0)
+        super().__init__(requests, options.num_measure_trials, options.early_stopping or 0, patience or 0)
+        self._policies, self._options, self._timer = policies, options, LapTimer()
 
-    def run(self, **steering: Any) -> None:
-        self.native.run(self._options.num_measure_trials, **steering)
-
-    def _report(self, position: int, outcome: adapter.Outcome, is_best: bool) -> None:
-        policy, verbose = self._policies[position], self._options.verbose
-        task = LoggedTask(**{each.name: getattr(policy.search_task, each.name) for each in fields(LoggedTask)})
+    def report(self, number: int, outcome: adapter.Outcome, is_best: bool) -> None:
+        policy, verbose = self._policies[number], self._options.verbose
+        task = copy.copy(policy.search_task)
         task.layout_rewrite_option = 0  # Packing is among the logged steps.
         inp = MeasureInput(task, task.compute_dag.state_of(outcome.candidates))
-        cost = min(outcome.seconds, MAX_FLOAT)
-        result = MeasureResult([cost], error_number(outcome), outcome.error, self._timer.lap(), time.time())
+        result = MeasureResult.now([outcome.seconds], error_number(outcome), outcome.error, self._timer.lap())
         policy.measured.append((inp, result))
         if hasattr(policy.model, "records"):
             policy.model.update([inp], [result])
         for callback in self._options.measure_callbacks or ():
             callback.callback(policy, [inp], [result])
         if verbose > 1 or (verbose and is_best and len(self._policies) == 1):
-            line = f"Trial {sum(self.native.trials)}: {result.error_msg if result.error_no else Timing((cost,))}"
+            line = f"Trial {sum(self.trials)}: {result.error_msg if result.error_no else Timing((outcome.seconds,))}"
             print(f"{line}\n{inp.state}" if verbose > 1 else line, flush=True)
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from tilewright.errors import CallError
 from tilewright.legacy.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
-from tilewright.legacy.auto_scheduler.entries import HardwareParams, LoggedTask
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
-from tilewright.legacy.auto_scheduler.measure_record import load_best_record, load_records
+from tilewright.legacy.auto_scheduler.measure_record import HardwareParams, LoggedTask, load_best_record, load_records
 from tilewright.legacy.auto_scheduler.search_policy import SketchPolicy, Tuning, TuningOptions
 from tilewright.legacy.auto_scheduler.workload_registry import ONLY_A_HASH, is_hash, make_workload_key
 from tilewright.legacy.containers import Registry

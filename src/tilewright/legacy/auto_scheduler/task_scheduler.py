@@ -92,7 +92,7 @@ class TaskScheduler:
                 SketchPolicy(task, None, search_policy_params, init_search_callbacks=preload) for task in self.tasks
             ]
         tuning = Tuning(policies, tune_option, per_task_early_stopping)
-        self.best_costs, self.task_cts = tuning.native.best_seconds, tuning.native.trials  # The run keeps them current.
+        self.best_costs, self.task_cts = tuning.best_seconds, tuning.trials  # The run keeps them current.
         tuning.run(weigh=self._slopes, in_turns=self.strategy == "round-robin", after_trial=self._end_round_if_due)
         self.ct = sum(self.task_cts)
         self._call("post_tune", len(self.tasks) - 1)

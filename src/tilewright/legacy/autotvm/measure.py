@@ -1,14 +1,12 @@
-"""Measuring AutoTVM's configs with the native workers."""
+"""What goes into the measurement of one of AutoTVM's configs, and what comes out."""
 
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright import Dag
-from tilewright.adapter import Outcome, Trials, with_whole_arguments
 from tilewright.legacy.autotvm.space import ConfigEntity, InstantiationError
 from tilewright.legacy.autotvm.templates import Task
-from tilewright.legacy.measuring import LapTimer, MeasureErrorNo, error_number
+from tilewright.legacy.te.schedule import with_whole_arguments
 from tilewright.te import PlaceholderOp, Schedule
 
 
@@ -62,27 +60,3 @@ def scheduled(task: Task, config: ConfigEntity) -> Schedule:
     outputs = [tensor for op in schedule.outputs for tensor in op.outputs]
     schedule.arguments = Dag(dict.fromkeys([*known, *outputs])).arguments
     return schedule
-
-
-class ConfigBench:
-    """Makes AutoTVM's records of the `trials` of a task's configs."""
-
-    def __init__(self, task: Task, trials: Trials) -> None:
-        self._task, self.trials, self._timer = task, trials, LapTimer()
-
-    def measure(self, configs: Sequence[ConfigEntity]) -> list[Record]:
-        refused, accepted, schedules = [], [], []
-        for config in configs:
-            try:
-                schedules.append(scheduled(self._task, config))
-                accepted.append(config)
-            except Exception as error:  # Templates turn configs down with assertions too.
-                refused.append(self._record(config, error, MeasureErrorNo.INSTANTIATION_ERROR))
-        return [*refused, *map(self.record_of, accepted, self.trials.measure(schedules))]
-
-    def record_of(self, config: ConfigEntity, outcome: Outcome) -> Record:
-        return self._record(config, outcome.seconds if outcome.status == "ok" else outcome.error, error_number(outcome))
-
-    def _record(self, config: ConfigEntity, cost: object, error_no: int) -> Record:
-        result = MeasureResult((cost,), error_no, self._timer.lap(), time.time())
-        return MeasureInput(self._task.target, self._task, config), result

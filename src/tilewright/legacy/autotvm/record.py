@@ -7,22 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.adapter import Role, check_output
-from tilewright.legacy.autotvm.contexts import DispatchContext
 from tilewright.legacy.autotvm.measure import MeasureInput, MeasureResult, Record
 from tilewright.legacy.autotvm.space import ConfigEntity
-from tilewright.legacy.autotvm.templates import Task
+from tilewright.legacy.autotvm.templates import DispatchContext, Task
 from tilewright.legacy.error import UnsupportedError
-from tilewright.legacy.logs import (
-    FileName,
-    check_costs,
-    fastest_by,
-    mean_cost,
-    parse_line,
-    parse_lines,
-    read_log,
-    records_in,
-    rewrite_lines,
-)
+from tilewright.legacy.logs import FileName, LogReader, check_costs, fastest_by, mean_cost, rewrite_lines
 from tilewright.legacy.target import Target, chosen_target
 
 _FAILED_COST = 1e9
@@ -50,9 +39,12 @@ def decode_record(data: Any) -> Record:
     return inp, measured
 
 
+READER = LogReader(decode_record)
+
+
 def decode(row: str, protocol: str = "json") -> Record:
     check_protocol(protocol)
-    return parse_line(row, decode_record)
+    return READER.parse(row)
 
 
 def encode(inp: MeasureInput, result: MeasureResult, protocol: str = "json") -> str:
@@ -66,11 +58,11 @@ def encode(inp: MeasureInput, result: MeasureResult, protocol: str = "json") -> 
 
 
 def load_from_file(filepath: FileName) -> Iterator[Record]:
-    return read_log(filepath, decode_record)
+    return READER.read(filepath)
 
 
 def load_from_buffer(file: Iterable[str]) -> Iterator[Record]:
-    return parse_lines(file, decode_record, getattr(file, "name", "the log"))
+    return READER.parse_lines(file)
 
 
 def pick_best(in_file: FileName, out_file: Any) -> None:
@@ -95,17 +87,13 @@ def _places(target: Target, workload: Any) -> list[object]:
     return [*models, *(("key", key, workload) for key in target.keys)]
 
 
-def _load(log: Any) -> Iterator[Record]:
-    return load_from_buffer(log) if hasattr(log, "readline") else load_from_file(log)
-
-
 class ApplyHistoryBest(DispatchContext):
     def __init__(self, records: Any) -> None:
         super().__init__()
-        self._best = _fastest(records_in(records, _load))
+        self._best = _fastest(READER.records_in(records))
 
     def load(self, records: Any) -> None:
-        self._best = _fastest([*self._best.values(), *records_in(records, _load)])
+        self._best = _fastest([*self._best.values(), *READER.records_in(records)])
 
     def _query_inside(self, target: Any, workload: Any) -> ConfigEntity | None:
         found = [self._best[place] for place in _places(chosen_target(target), workload) if place in self._best]

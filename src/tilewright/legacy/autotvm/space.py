@@ -6,25 +6,112 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from tilewright.adapter import Axis
 from tilewright.errors import ScheduleError
-from tilewright.legacy.autotvm.entities import (
-    AnnotateEntity,
-    OtherOptionEntity,
-    ReorderEntity,
-    SplitEntity,
-    decode_entity,
-    encode_entity,
-)
 from tilewright.legacy.error import ArgumentError
-
-__all__ = ["AnnotateEntity", "OtherOptionEntity", "ReorderEntity", "SplitEntity"]
+from tilewright.te import Schedule
 
 
 class InstantiationError(ScheduleError, ValueError):
     """A template refuses a config."""
+
+
+class _Entity:
+    """A value of a knob, in the one field that each kind has."""
+
+    def __repr__(self) -> str:
+        return str(*vars(self).values())
+
+
+def _loop_at(loops: Sequence[Axis], position: object) -> Axis:
+    if not isinstance(position, Integral) or not 0 <= int(position) < len(loops):
+        raise ArgumentError(f"the configuration names loop {position!r}, but the template has {len(loops)} there")
+    return loops[int(position)]
+
+
+@dataclass(repr=False)
+class SplitEntity(_Entity):
+    size: list[int]
+
+    def apply(self, sch: Schedule, op: Any, axis: Axis) -> list[Axis]:
+        loops = []
+        for level in range(1, len(self.size)):
+            outer, axis = sch[op].split(axis, math.prod(self.size[level:]))
+            loops.append(outer)
+        return [*loops, axis]
+
+
+@dataclass(repr=False)
+class ReorderEntity(_Entity):
+    perm: list[int]
+
+    def apply(self, sch: Schedule, op: Any, axes: Sequence[Axis]) -> list[Axis]:
+        order = [_loop_at(axes, position) for position in self.perm if position < len(axes)]
+        sch[op].reorder(*order)
+        return order
+
+
+@dataclass(repr=False)
+class AnnotateEntity(_Entity):
+    anns: list[Any]
+
+    def apply(
+        self,
+        sch: Schedule,
+        op: Any,
+        axes: Sequence[Axis],
+        axis_lens: Sequence[int] | None = None,
+        max_unroll: int | None = None,
+        vec_size: Sequence[int] | None = None,
+        cfg: Any = None,
+        source: Sequence[Sequence[Any]] | None = None,
+    ) -> list[Axis]:
+        loops, stage = list(axes), sch[op]
+        if source is not None:  # locate_cache: the marks are positions.
+            for tensors, position in zip(source, self.anns, strict=False):
+                for tensor in tensors:
+                    sch[tensor].compute_at(stage, _loop_at(loops, position))
+            return loops
+        for n, mark in enumerate(self.anns):
+            if mark == "none":
+                continue
+            loop = _loop_at(loops, n)
+            if mark == "unroll":
+                if max_unroll and axis_lens and axis_lens[n] > max_unroll:
+                    cfg.raise_error("Too large factor for unrolling")
+                stage.unroll(loop)
+            elif mark == "vec":
+                if vec_size and axis_lens and axis_lens[n] not in vec_size:
+                    cfg.raise_error("Wrong size of lanes in vectorization")
+                stage.vectorize(loop)
+            elif mark == "fuse" and n + 1 < len(loops):
+                loops[n + 1] = stage.fuse(loop, loops[n + 1])
+            else:
+                stage.bind(loop, mark)
+        return loops
+
+
+@dataclass(repr=False)
+class OtherOptionEntity(_Entity):
+    val: Any
+
+
+_KINDS = {"sp": SplitEntity, "re": ReorderEntity, "an": AnnotateEntity, "ot": OtherOptionEntity}
+
+
+def _encode_entity(entity: Any) -> tuple[str, Any]:
+    (value,) = vars(entity).values()
+    return next(code for code, kind in _KINDS.items() if isinstance(entity, kind)), value
+
+
+def _decode_entity(code: str, value: Any) -> Any:
+    entries = {"sp": Integral, "re": Integral, "an": str | Integral}.get(code)
+    if code not in _KINDS or (entries and not (isinstance(value, list) and all(isinstance(x, entries) for x in value))):
+        raise ArgumentError(f"{value!r} is not a knob of kind {code!r}; the kinds are {', '.join(_KINDS)}")
+    return _KINDS[code](value)
 
 
 @dataclass(eq=False)
@@ -55,7 +142,8 @@ def get_factors(n: int) -> list[int]:
     return sorted({*small, *(n // factor for factor in small)})
 
 
-def _splits(extent: int, policy: str, count: int, max_factor: float, no_tail: bool) -> list[list[int]]:
+def _splits(extent: int, policy: str, options: Mapping[str, Any]) -> Iterator[list[int]]:
+    max_factor, no_tail = options.get("max_factor", math.inf), options.get("no_tail", policy == "factors")
     if extent < 1:
         raise ArgumentError("define_split needs an axis of constant extent, or a number")
     divisors, powers = get_factors(extent), [1 << shift for shift in range(extent.bit_length())]
@@ -63,10 +151,10 @@ def _splits(extent: int, policy: str, count: int, max_factor: float, no_tail: bo
     if policy not in pools:
         raise ArgumentError(f"the split policies are candidate, {', '.join(pools)}; not {policy!r}")
     sizes: list[list[int]] = [[]]
-    for _ in range(count - 1):
+    for _ in range(options["num_outputs"] - 1):
         grown = ([n, *inner] for inner in sizes for n in pools[policy] if n <= max_factor)
         sizes = [x for x in grown if math.prod(x) <= extent and not (no_tail and extent % math.prod(x))]
-    return [[-1, *inner] for inner in sizes]
+    yield from ([-1, *inner] for inner in sizes)
 
 
 def _orders(axes: Sequence[Any], policy: str, options: Mapping[str, Any]) -> Iterator[Sequence[int]]:
@@ -115,42 +203,34 @@ class ConfigSpace:
 
     reduce_axis = axis
 
-    def _define(self, name: str, kind: type, knob: Callable[[], Knob]) -> None:
-        """`knob` is a function, so that a config, which is made for every trial, need not list the values."""
-        self.space_map[name] = made = knob()
-        if not made.entities:
+    def _define(
+        self, name: str, kind: type, title: str, values: Iterable[Any], keep: Any = None, extent: int = -1
+    ) -> None:
+        """`values` come from a generator, so that a config, which is made for every trial, need not list them."""
+        self.space_map[name] = knob = Knob(title, list(filter(keep, map(kind, values))), extent)
+        if not knob.entities:
             raise ArgumentError(f"the knob {name!r} has no values")
-        self._entity_map.setdefault(name, _copied(made[0]))
+        self._entity_map.setdefault(name, _copied(knob[0]))
 
     def define_knob(self, name: str, candidate: Iterable[Any]) -> None:
         values = list(candidate)
-        title = f"OtherOption({values})"
-        self._define(name, OtherOptionEntity, lambda: Knob(title, list(map(OtherOptionEntity, values))))
+        self._define(name, OtherOptionEntity, f"OtherOption({values})", values)
 
     def define_split(self, name: str, axis: Any, policy: str = "factors", **kwargs: Any) -> list[VirtualAxis]:
         if "num_outputs" not in kwargs:
             raise ArgumentError(f"the split {name!r} needs num_outputs")
-        count = kwargs["num_outputs"]
-
-        def knob() -> Knob:
-            extent, limit = self.axis(axis).length, kwargs.get("max_factor", math.inf)
-            no_tail = kwargs.get("no_tail", policy == "factors")
-            sizes = kwargs["candidate"] if policy == "candidate" else _splits(extent, policy, count, limit, no_tail)
-            entities = list(filter(kwargs.get("filter"), (SplitEntity(list(size)) for size in sizes)))
-            return Knob(f"Split(policy={policy}, product={extent}, num_outputs={count})", entities, extent)
-
-        self._define(name, SplitEntity, knob)
+        extent, count = self.axis(axis).length, kwargs["num_outputs"]
+        title = f"Split(policy={policy}, product={extent}, num_outputs={count})"
+        sizes = map(list, kwargs["candidate"]) if policy == "candidate" else _splits(extent, policy, kwargs)
+        self._define(name, SplitEntity, title, sizes, kwargs.get("filter"), extent)
         return [VirtualAxis() for _ in range(count)]
 
     def define_reorder(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
-        return self._define_over(axes, name, ReorderEntity, f"Reorder(policy={policy})", _orders(axes, policy, kwargs))
+        self._define(name, ReorderEntity, f"Reorder(policy={policy})", map(list, _orders(axes, policy, kwargs)))
+        return [VirtualAxis() for _ in axes]
 
     def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
-        marks = _marks(len(axes), policy, kwargs)
-        return self._define_over(axes, name, AnnotateEntity, f"Annotate(policy={policy})", marks)
-
-    def _define_over(self, axes: Sequence[Any], name: str, kind: type, title: str, values: Iterable[Any]) -> list[Any]:
-        self._define(name, kind, lambda: Knob(title, [kind(list(value)) for value in values]))
+        self._define(name, AnnotateEntity, f"Annotate(policy={policy})", map(list, _marks(len(axes), policy, kwargs)))
         return [VirtualAxis() for _ in axes]
 
     def multi_filter(self, filter: Callable[[ConfigSpace], bool]) -> None:
@@ -212,8 +292,8 @@ class _UnknownKnob(ScheduleError, KeyError):
 
 
 def _copied(entity: Any) -> Any:
-    code, value = encode_entity(entity)
-    return decode_entity(code, value if code == "ot" else list(value))
+    code, value = _encode_entity(entity)
+    return _decode_entity(code, value if code == "ot" else list(value))
 
 
 class ConfigEntity(ConfigSpace):
@@ -223,18 +303,18 @@ class ConfigEntity(ConfigSpace):
         super().__init__()
         self.index, self.code_hash, self._entity_map = index, code_hash, dict(entity_map)
 
-    def _define(self, name: str, kind: type, knob: Callable[[], Knob]) -> None:
+    def _define(self, name: str, kind: type, *_: Any, **__: Any) -> None:
         """The values are settled. Those from a log may be for another version of the template."""
         if name in self and not isinstance(self[name], kind):
             raise ScheduleError(f"the template's knob {name!r} is a {kind.__name__}, but the config has {self[name]}")
 
     def to_json_dict(self) -> dict[str, Any]:
-        entities = [(name, *encode_entity(entity)) for name, entity in self._entity_map.items()]
+        entities = [(name, *_encode_entity(entity)) for name, entity in self._entity_map.items()]
         return {"index": self.index, "code_hash": self.code_hash, "entity": entities}
 
     @staticmethod
     def from_json_dict(json_dict: Mapping[str, Any]) -> ConfigEntity:
-        entities = {name: decode_entity(code, value) for name, code, value in json_dict["entity"]}
+        entities = {name: _decode_entity(code, value) for name, code, value in json_dict["entity"]}
         return ConfigEntity(json_dict["index"], json_dict["code_hash"], entities)
 
     def __repr__(self) -> str:

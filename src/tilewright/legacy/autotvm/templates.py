@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from tilewright.adapter import operation_flops, producers_first
 from tilewright.legacy.auto_scheduler.workload_registry import with_placeholders
-from tilewright.legacy.autotvm.contexts import ApplyConfig, DispatchContext
-from tilewright.legacy.autotvm.space import ConfigSpace
+from tilewright.legacy.autotvm.space import ConfigSpace, FallbackConfigEntity
 from tilewright.legacy.error import ArgumentError, RegistryError
 from tilewright.legacy.target import Target, chosen_target
 from tilewright.te import ComputeOp, PlaceholderOp, Schedule, Tensor
@@ -37,6 +36,54 @@ def args_to_workload(args: Sequence[Any], task_name: str | None = None) -> tuple
     return (*([task_name] if task_name else []), *serialize_args(args))
 
 
+class DispatchContext:
+    """Where a template's config comes from: a stack of these, with the fallbacks at the bottom."""
+
+    current: ClassVar["DispatchContext"]
+
+    def __init__(self) -> None:
+        self._outer = DispatchContext.current
+
+    def query(self, target: Any, workload: Any) -> ConfigSpace:
+        config = self._query_inside(target, workload)
+        return self._outer.query(target, workload) if config is None else config
+
+    def _query_inside(self, target: Any, workload: Any) -> ConfigSpace | None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self._outer, DispatchContext.current = DispatchContext.current, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        DispatchContext.current = self._outer
+
+
+class ApplyConfig(DispatchContext):
+    def __init__(self, config: ConfigSpace) -> None:
+        super().__init__()
+        self.config = config
+
+    def _query_inside(self, target: Any, workload: Any) -> ConfigSpace:
+        return self.config
+
+
+class FallbackContext(DispatchContext):
+    """Keeps each fallback, so that a schedule function sees what its compute function set."""
+
+    def __init__(self) -> None:
+        self.memory: dict[object, FallbackConfigEntity] = {}
+
+    def _query_inside(self, target: Any, workload: Any) -> ConfigSpace:
+        return self.memory.setdefault((str(target), workload), FallbackConfigEntity())
+
+    def clear_cache(self, target: Any, workload: Any) -> None:
+        self.memory.pop((str(target), workload), None)
+
+
+DispatchContext.current = FallbackContext()
+
+
 def _config_for(workload: Any) -> ConfigSpace:
     return DispatchContext.current.query(chosen_target(None), workload)
 
@@ -46,18 +93,17 @@ def get_config() -> ConfigSpace:
 
 
 def _registering(role: str, name: str, wrap: Callable[..., Any], function: Any) -> Any:
-    def register(function: Any) -> Any:
-        if role in TASK_TABLE.setdefault(name, {}):
-            raise ArgumentError(f"a {role} is already registered for the task {name!r}")
+    if function is None:  # As a decorator.
+        return functools.partial(_registering, role, name, wrap)
+    if role in TASK_TABLE.setdefault(name, {}):
+        raise ArgumentError(f"a {role} is already registered for the task {name!r}")
 
-        @functools.wraps(function)
-        def wrapper(*args: Any, **named: Any) -> Any:
-            return wrap(function, *args, **named)
+    @functools.wraps(function)
+    def wrapper(*args: Any, **named: Any) -> Any:
+        return wrap(function, *args, **named)
 
-        TASK_TABLE[name][role] = wrapper
-        return wrapper
-
-    return register if function is None else register(function)
+    TASK_TABLE[name][role] = wrapper
+    return wrapper
 
 
 def template(task_name: Any, func: Any = None) -> Any:

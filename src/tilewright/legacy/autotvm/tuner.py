@@ -3,15 +3,16 @@
 import logging
 import math
 import random
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tilewright.adapter import Choices, Trials
+from tilewright.adapter import Choices, Outcome, Trials
 from tilewright.legacy.autotvm import callback
-from tilewright.legacy.autotvm.measure import ConfigBench, Record, scheduled
+from tilewright.legacy.autotvm.measure import MeasureInput, MeasureResult, Record, scheduled
 from tilewright.legacy.autotvm.space import ConfigEntity, InstantiationError
 from tilewright.legacy.autotvm.templates import Task
-from tilewright.legacy.logs import mean_cost
+from tilewright.legacy.logs import LapTimer, MeasureErrorNo, error_number, mean_cost
 from tilewright.te import Schedule
 
 BATCH = 8
@@ -48,8 +49,22 @@ class Tuner:
     def _trials(self) -> Trials:
         return Trials(self.task.target.to_native())
 
-    def _round(self, bench: ConfigBench, count: int, progress: float) -> list[Record]:
-        return bench.measure(self.next_batch(count))
+    def _round(self, trials: Trials, count: int, progress: float) -> list[Record]:
+        refused, accepted, schedules = [], [], []
+        for config in self.next_batch(count):
+            try:
+                schedules.append(scheduled(self.task, config))
+                accepted.append(config)
+            except Exception as error:  # Templates turn configs down with assertions too.
+                refused.append(self._record(config, error, MeasureErrorNo.INSTANTIATION_ERROR))
+        return [*refused, *map(self._record_of, accepted, trials.measure(schedules))]
+
+    def _record_of(self, config: ConfigEntity, outcome: Outcome) -> Record:
+        return self._record(config, outcome.seconds if outcome.status == "ok" else outcome.error, error_number(outcome))
+
+    def _record(self, config: ConfigEntity, cost: object, error_no: int) -> Record:
+        result = MeasureResult((cost,), error_no, self._timer.lap(), time.time())
+        return MeasureInput(self.task.target, self.task, config), result
 
     def tune(
         self,
@@ -62,9 +77,9 @@ class Tuner:
         done = improved_at = 0
         patience = early_stopping if early_stopping and early_stopping > 0 else math.inf
         with self._trials() as trials:
-            bench = ConfigBench(self.task, trials)
+            self._timer = LapTimer()
             while done < n_trial and done - improved_at < patience and self.has_next():
-                if not (records := self._round(bench, min(BATCH, n_trial - done), done / n_trial)):
+                if not (records := self._round(trials, min(BATCH, n_trial - done), done / n_trial)):
                     break
                 for inp, result in records:
                     done += 1
@@ -144,17 +159,17 @@ class XGBTuner(RandomTuner):
     def _trials(self) -> Trials:
         return Trials(self.task.target.to_native(), self._space, random.getrandbits(31), self._history)
 
-    def _round(self, bench: ConfigBench, count: int, progress: float) -> list[Record]:
-        if not bench.trials.has_baseline:
-            return super()._round(bench, 1, progress)
+    def _round(self, trials: Trials, count: int, progress: float) -> list[Record]:
+        if not trials.has_baseline:
+            return super()._round(trials, 1, progress)
         records: list[Record] = []
-        while not records and not bench.trials.is_exhausted:
-            for outcome in bench.trials.search(count, progress):
+        while not records and not trials.is_exhausted:
+            for outcome in trials.search(count, progress):
                 if (index := self.space.index_at(outcome.candidates[0].choices)) not in self._visited:
                     self._visited.add(index)
-                    records.append(bench.record_of(self.space.get(index), outcome))
+                    records.append(self._record_of(self.space.get(index), outcome))
         # What the search leaves out is illegal or repeats a schedule, but TVM's tuners stop only at the space's end.
-        return records or super()._round(bench, count, progress)
+        return records or super()._round(trials, count, progress)
 
 
 GATuner = DropletTuner = XGBTuner

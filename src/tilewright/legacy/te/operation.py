@@ -177,17 +177,7 @@ def broadcast(function: Callable[..., Any], *operands: Any, name: str) -> Any:
 
 def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Any:
     """TVM takes every reducer to be commutative and associative."""
-    return _reducer(te.comm_reducer(fcombine, fidentity, name, commutative=True))
+    return TVM.reducer(te.comm_reducer(fcombine, fidentity, name, commutative=True))
 
 
-def _reducer(native: Callable[..., Any]) -> Callable[..., Any]:
-    """TVM's schedules know of one stage for a reduction, whatever its type."""
-
-    @TVM.in_force()
-    def reduce(*arguments: Any, **options: Any) -> Any:
-        return adapter.folded_in_own_type(native(*arguments, **options))
-
-    return reduce
-
-
-sum, prod, min, max = map(_reducer, (te.sum, te.prod, te.min, te.max))
+sum, prod, min, max = map(TVM.reducer, (te.sum, te.prod, te.min, te.max))

@@ -1,10 +1,12 @@
-"""Native schedules, plus the calls that only TVM had."""
+"""Native schedules, plus the calls and the liberties that only TVM had."""
 
 import warnings
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NoReturn, Self
 
 from tilewright import te
-from tilewright.adapter import Axis, Expr, Operation
+from tilewright.adapter import Axis, Expr, Operation, steps
 from tilewright.legacy.te.operation import check_used
 from tilewright.legacy.unsupported import refuse
 
@@ -93,6 +95,37 @@ def create_schedule(ops: Any) -> Schedule:
     schedule = Schedule(ops)
     check_used(stage.op for stage in schedule.stages)
     return schedule
+
+
+def inputs_and_outputs(schedule: te.Schedule) -> tuple[list[te.Tensor], list[te.Tensor]]:
+    """The state of a scan is a placeholder too, but no input."""
+    ops = [stage.origin_op for stage in schedule.stages]
+    states = {state.op for op in ops if isinstance(op, te.ScanOp) for state in op.state}
+    inputs = [op.output() for op in ops if isinstance(op, te.PlaceholderOp) and op not in states]
+    return inputs, [tensor for op in schedule.outputs for tensor in op.outputs]
+
+
+def with_whole_arguments(schedule: te.Schedule, arguments: Iterable[object]) -> te.Schedule:
+    """TVM may inline or attach an argument. This takes them to the root, with each stage that they would not reach."""
+    own = {schedule[x] for x in arguments if isinstance(x, te.Tensor) and x in schedule}
+    moved = {stage for stage in own if stage.inlined or stage.attachment}
+    readers: dict[te.Stage, set[te.Stage]] = defaultdict(set)  # Seen through the stages that stay inlined.
+    for stage in reversed(schedule.stages):
+        if stage.attachment and any(_leaves(reader, stage.attachment[0], moved) for reader in readers[stage]):
+            moved.add(stage)
+        for tensor in stage.inputs:
+            readers[schedule[tensor]].update(readers[stage] if stage.inlined and stage not in moved else [stage])
+    at_root = {stage.number for stage in own | moved}
+    moves = (steps.ComputeAt, steps.ComputeInline)
+    kept = [step for step in schedule.steps if not (isinstance(step, moves) and step.stage in at_root)]
+    return schedule if len(kept) == len(schedule.steps) else schedule.replay(schedule.outputs, kept)
+
+
+def _leaves(stage: te.Stage, host: te.Stage, moved: set[te.Stage]) -> bool:
+    """Whether taking the `moved` stages to the root takes `stage` out of the loops of `host`."""
+    while stage is not host and stage not in moved and stage.attachment:
+        stage = stage.attachment[0]
+    return stage is not host and stage in moved
 
 
 def _inline_untouched(schedule: te.Schedule, only_elementwise: bool) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import Dag, te
+from tilewright import Dag
 from tilewright.adapter import Workload
 from tilewright.legacy.autotvm.templates import register_topi_compute, register_topi_schedule
 from tilewright.legacy.target import Target
-from tilewright.legacy.te.schedule import AutoInlineInjective, Schedule, create_schedule
+from tilewright.legacy.te.schedule import AutoInlineInjective, Schedule, create_schedule, inputs_and_outputs
 
 
 def inlined(outs: Any) -> Schedule:
@@ -17,10 +17,8 @@ def inlined(outs: Any) -> Schedule:
 
 def default_schedule(kind: str, outs: Any) -> Schedule:
     schedule = create_schedule(outs)
-    ops = [stage.op for stage in schedule.stages]
-    states = {state.op for op in ops if isinstance(op, te.ScanOp) for state in op.state}
-    inputs = [op for op in ops if isinstance(op, te.PlaceholderOp) and op not in states]
-    dag = Dag(tensor for op in (*inputs, *schedule.outputs) for tensor in op.outputs)
+    inputs, outputs = inputs_and_outputs(schedule)
+    dag = Dag(inputs + outputs)
     if dag.sizes:  # The default schedule is worked out from sizes.
         return inlined(outs)
     current = Target.current()
