@@ -5,24 +5,14 @@ from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from tilewright.ir.tensor import Operation, PlaceholderOp
+from tilewright.ir.walk import postorder
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
     """Every operation that `outputs` need, depth first: an operation's inputs in order of reading, then itself."""
-    order: list[Operation] = []
-    seen: set[Operation] = set()
-    stack = [(op, False) for op in outputs][::-1]
-    while stack:
-        op, finished = stack.pop()
-        if finished:
-            order.append(op)
-        elif op not in seen:
-            seen.add(op)
-            stack.append((op, True))
-            stack += [(tensor.op, False) for tensor in reversed(op.input_tensors)]
-    return order
+    return list(postorder(outputs, operands=lambda op: [tensor.op for tensor in op.input_tensors]))
 
 
 def dag_order(outputs: Iterable[Operation]) -> list[Operation]:

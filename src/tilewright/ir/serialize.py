@@ -106,13 +106,8 @@ class _Writer:
         return self._row_of[node]
 
     def _write(self, roots: Sequence[Expr]) -> list[int]:
-        stack = [(root, False) for root in reversed(roots)]
-        while stack:
-            node, ready = stack.pop()
-            if ready:
-                self._add(node, self._row(node))
-            elif node not in self._row_of:
-                stack += [(node, True), *((arg, False) for arg in reversed(self._operands(node)))]
+        for node in postorder(roots, lambda node: node not in self._row_of, self._operands):
+            self._add(node, self._row(node))
         return [self._row_of[root] for root in roots]
 
     def _operands(self, node: Expr) -> Sequence[Expr]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import index
 from tilewright.ir.define import parse_shape
-from tilewright.ir.expr import Expr, Op
+from tilewright.ir.expr import Expr
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.update import UpdateOp
-from tilewright.ir.walk import Rewriter, Substitution
+from tilewright.ir.walk import Substitution, redirecting
 
 
 def copy_operations(
@@ -41,33 +42,22 @@ def _copy(op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[Expr, 
         patches = tuple(copy for patch in op.patches for copy in _copy(patch, copies, values).formulas)
         return replace(op, shape=shape, base=None if op.base is None else copies.get(op.base, op.base), patches=patches)
     assert isinstance(op, ComputeOp)
-    redirect = Rewriter(
-        lambda node: copies[node.value].load(node.args) if node.op is Op.LOAD and node.value in copies else None,
-        lambda node: node.reads_data,
-    )
     spatial = tuple(Axis(axis.name, size) for axis, size in zip(op.axis, shape, strict=True))
     variables = {**values, **{old.var: new.var for old, new in zip(op.axis, spatial, strict=True)}}
-    reduced = copy_reduce_axes(op.reduce_axis, variables, redirect)
-    bind = Substitution(variables)
-
-    def convert(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
-        return tuple(bind(redirect(value)) for value in exprs)
-
-    reducer = op.reducer
-    if reducer and values:
-        reducer = replace(reducer, combined=convert(reducer.combined), identity=convert(reducer.identity))
-    (where,) = convert([op.where])
-    body, init = convert(op.body), convert(op.init)
-    return replace(op, axis=spatial, body=body, reducer=reducer, reduce_axis=reduced, where=where, init=init)
+    if (fold := op.reducer) and values:
+        fold = replace(fold, combined=tuple(map(bind, fold.combined)), identity=tuple(map(bind, fold.identity)))
+    return rewritten(op, redirecting(copies), variables, axis=spatial, reducer=fold)
 
 
-def rewritten(op: ComputeOp, rewrite: Callable[[Expr], Expr]) -> ComputeOp:
-    """`op` with all of its expressions rewritten, over the same spatial axes."""
-    variables: dict[Expr, Expr] = {}
+def rewritten(
+    op: ComputeOp, rewrite: Callable[[Expr], Expr], values: Mapping[Expr, Expr] = {}, **changes: Any
+) -> ComputeOp:
+    """`op` with all of its expressions rewritten, then `values` for variables, and with `changes` to other fields."""
+    variables = dict(values)
     reduced = copy_reduce_axes(op.reduce_axis, variables, rewrite)
     bind = Substitution(variables)
-    body, init, (where,) = (tuple(bind(rewrite(x)) for x in values) for values in (op.body, op.init, [op.where]))
-    return replace(op, body=body, reduce_axis=reduced, where=where, init=init)
+    (where,), body, init = (tuple(bind(rewrite(x)) for x in part) for part in ([op.where], op.body, op.init))
+    return replace(op, body=body, reduce_axis=reduced, where=where, init=init, **changes)
 
 
 def copy_reduce_axes(

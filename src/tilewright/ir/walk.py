@@ -1,23 +1,37 @@
 """Walks over expressions. None recurses, and each visits a shared node once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from tilewright.ir.arith import rebuild
 from tilewright.ir.expr import Expr, Op
 
+Node = TypeVar("Node")
 
-def postorder(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
-    """Distinct nodes from left to right, operands first. Nodes that `enter` refuses are skipped whole."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            yield node
-        elif node not in seen and (enter is None or enter(node)):
-            seen.add(node)
-            stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(node.args)]
+
+def postorder(
+    roots: Iterable[Node],
+    enter: Callable[[Node], bool] | None = None,
+    operands: Callable[[Node], Iterable[Node]] = attrgetter("args"),
+) -> Iterator[Node]:
+    """Distinct nodes from left to right, operands first. Nodes that `enter` refuses are skipped whole.
+
+    Given `operands`, it walks any graph. It asks for a node's next operand only once the one before is done.
+    """
+    seen: set[Node] = set()
+    path: list[tuple[Any, Iterator[Node]]] = [(None, iter(roots))]
+    while path:
+        parent, remaining = path[-1]
+        for node in remaining:
+            if node not in seen and (enter is None or enter(node)):
+                seen.add(node)
+                path.append((node, iter(operands(node))))
+                break
+        else:
+            path.pop()
+            if path:
+                yield parent
 
 
 def reads(roots: Iterable[Expr]) -> list[Expr]:
@@ -46,6 +60,15 @@ class Rewriter:
             replacement = None if any(current is arg for arg in args) else self._rule(current)
             done[node] = current if replacement is None else replacement
         return done.get(root, root)
+
+
+def redirecting(copies: Mapping[Any, Any]) -> Rewriter:
+    """Makes expressions read `copies[tensor]` in place of each `tensor`."""
+
+    def redirect(node: Expr) -> Expr | None:
+        return copies[node.value].load(node.args) if node.op is Op.LOAD and node.value in copies else None
+
+    return Rewriter(redirect, lambda node: node.reads_data)
 
 
 class Substitution:

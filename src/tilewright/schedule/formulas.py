@@ -1,13 +1,13 @@
 """Each stage's formulas as they will be evaluated: clamped, reading cached copies, with inlined stages expanded."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Expr, Op
 from tilewright.ir.arith import rebuild
 from tilewright.ir.dag import scan_first_rows
 from tilewright.ir.ranges import clamp_reads
-from tilewright.ir.walk import Rewriter, substitute
+from tilewright.ir.walk import postorder, redirecting, substitute
 from tilewright.schedule.state import ScheduleState, StageState
 
 MAX_EXPANSIONS = 4096  # Reads of inlined stages in one formula, beyond one for each stage. Stencils multiply them.
@@ -25,43 +25,33 @@ class Formulas:
             return value
         if stage not in self._rewriters:
             assert isinstance(stage.op, ComputeOp)
-            clamp, copies = clamp_reads(stage.op, self._first_rows.get(stage.op, 0)), stage.redirects
-            redirect = Rewriter(
-                lambda node: (
-                    copies[node.value].load(node.args) if node.op is Op.LOAD and node.value in copies else None
-                ),
-                lambda node: node.reads_data,
-            )
-            self._rewriters[stage] = (lambda root: redirect(clamp(root))) if copies else clamp
+            clamp, redirect = clamp_reads(stage.op, self._first_rows.get(stage.op, 0)), redirecting(stage.redirects)
+            self._rewriters[stage] = (lambda root: redirect(clamp(root))) if stage.redirects else clamp
         return self._rewriters[stage](value)
-
-    def _is_inlined(self, stage: StageState) -> bool:
-        return stage.inlined or stage in self._also_inlined
 
     def expand(self, root: Expr) -> Expr:
         """`root` with no read of an inlined stage left."""
         done: dict[Expr, Expr] = {}
         bodies: dict[Expr, Expr] = {}
-        stack = [root]
-        while stack:
-            node = stack[-1]
-            needed = [bodies[node]] if node in bodies else node.args
-            if waiting := [part for part in needed if part.reads_data and part not in done]:
-                stack += waiting
-                continue
-            args = tuple([done.get(part, part) for part in needed])
-            if node in done or node in bodies:
-                done.setdefault(stack.pop(), args[0] if node in bodies else node)
-            elif node.op is Op.LOAD and self._is_inlined(stage := self._schedule[node.value]):
+
+        def parts(node: Expr) -> Iterator[Expr]:
+            """Its operands; and once those are done, the formula that it stands for if it reads an inlined stage."""
+            yield from reversed(node.args)
+            stage = self._schedule[node.value] if node.op is Op.LOAD else None
+            if stage and (stage.inlined or stage in self._also_inlined):
                 if len(bodies) >= MAX_EXPANSIONS + len(self._schedule.stages):
                     raise ScheduleError(
                         f"inlining {stage.name!r} and its readers makes a formula of over {MAX_EXPANSIONS} reads; "
                         "leave some of those stages at the root"
                     )
                 assert isinstance(stage.op, ComputeOp)
-                body = self.own(stage, stage.op.body[node.value.value_index])
-                bodies[node] = substitute(body, {axis.var: arg for axis, arg in zip(stage.op.axis, args, strict=True)})
-            else:
-                unchanged = all(new is old for new, old in zip(args, node.args, strict=True))
-                done[stack.pop()] = node if unchanged else rebuild(node, args)
-        return done[root]
+                place = {axis.var: done.get(arg, arg) for axis, arg in zip(stage.op.axis, node.args, strict=True)}
+                bodies[node] = substitute(self.own(stage, stage.op.body[node.value.value_index]), place)
+                yield bodies[node]
+
+        for node in postorder([root], lambda node: node.reads_data, parts):
+            if node in bodies:
+                done[node] = done.get(bodies[node], bodies[node])
+            elif any(done.get(arg, arg) is not arg for arg in node.args):
+                done[node] = rebuild(node, tuple([done.get(arg, arg) for arg in node.args]))
+        return done.get(root, root)
