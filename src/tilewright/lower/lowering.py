@@ -1,6 +1,7 @@
 """The way from a schedule to loops, and what a device may change about it. As it stands, it gives serial ones."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from tilewright.ir import FALSE, ComputeOp, Dag, Expr, Tensor
 from tilewright.ir.facts import Facts
@@ -20,7 +21,7 @@ class PlainBuilder(Builder):
     def compute(self, nest: Nest, here: Context) -> Block:
         if nest.reducer:
             return Reduction(self, nest).build(here)
-        return self.assign_each(nest, nest.values, nest.loops, here)
+        return self.enter(nest, nest.loops, here, partial(self.assign, nest, nest.values))
 
 
 class Lowering:

@@ -91,10 +91,6 @@ class Builder(ABC):
         block += tuple(stmt for part in nest.prologue for stmt in self.produce(part, facts))
         return block + self.compute(nest, Context(facts, nest.guards))
 
-    def assign_each(self, nest: Nest, values: Sequence[Expr], loops: Sequence[Loop], here: Context) -> Block:
-        """Store `values` at each step of `loops`."""
-        return self.enter(nest, loops, here, lambda inside: self.assign(nest, values, inside))
-
     def lower(self, value: Expr, facts: Facts) -> Expr:
         """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""
 

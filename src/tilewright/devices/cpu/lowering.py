@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 from tilewright.caching import cached_property
 from tilewright.devices.cpu.passes.attempts import as_attempt, attempted_nests
@@ -45,7 +46,7 @@ class CpuBuilder(PlainBuilder):
 
         def side(known: Expr, at: Context) -> Block:
             values = [substitute(value, {flag: known}) for value in nest.values]
-            return self.assign_each(nest, values, nest.loops[depth:], at)
+            return self.enter(nest, nest.loops[depth:], at, partial(self.assign, nest, values))
 
         def branch(at: Context) -> Block:
             return guarded(self.lower(flag, at.facts), side(TRUE, at), side(FALSE, at))

@@ -1,4 +1,4 @@
-"""float32 transcendentals as straight-line vector code. docs/reference/numerics.md has their measured errors."""
+"""float32 transcendentals as straight-line vector code, by their names. docs/reference/numerics.md has their errors."""
 
 import math
 
@@ -155,7 +155,7 @@ def _with_log_limits(result: Lanes, x: Lanes) -> Lanes:
     return limit.replaced((x > 0.0) & (x < math.inf), result)
 
 
-def power(x: Lanes, y: Lanes) -> Lanes:
+def pow(x: Lanes, y: Lanes) -> Lanes:
     """2 ** (y log2 |x|) in float64, then C's rules for signs and limits."""
     base = abs(x)
     limit = base.replaced(base.equals(0.0), -math.inf).cast("fpext", "double")

@@ -1,11 +1,10 @@
 """Math functions and half-precision conversions, as LLVM functions of any number of lanes."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code import approximations, halves
-from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
+from tilewright.devices.cpu.code.lanewise import LanewiseFunction, libm
 from tilewright.devices.cpu.code.writer import element_type
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
@@ -14,20 +13,7 @@ from tilewright.machine import Target
 _BINARY = {"pow", "fmod", "atan2"}
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "round", "nearbyint"}
 _ALWAYS_LIBM = {"tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "fmod", "atan2"}
-_APPROXIMATIONS: dict[str, Callable[..., Lanes]] = {
-    "exp": approximations.exp,
-    "expm1": approximations.expm1,
-    "log": approximations.log,
-    "log1p": approximations.log1p,
-    "log2": approximations.log2,
-    "log10": approximations.log10,
-    "pow": approximations.power,
-    "tanh": approximations.tanh,
-    "erf": approximations.erf,
-    "sigmoid": approximations.sigmoid,
-    "sin": approximations.sin,
-    "cos": approximations.cos,
-}
+_APPROXIMATED = {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "tanh", "erf", "sigmoid", "sin", "cos"}
 # The element type that each takes, and its portable code.
 _CONVERSIONS = {
     "from_float16": ("i16", halves.from_float16),
@@ -63,12 +49,12 @@ def _function(name: str, dtype: DType, lanes: int, has_fma: bool) -> MathFunctio
     x = function.arguments[0]
     if name in _INTRINSICS:
         result = x.intrinsic(name)
-    elif name in _APPROXIMATIONS and dtype == dt.FLOAT32:
-        result = _APPROXIMATIONS[name](*function.arguments)
+    elif name in _APPROXIMATED and dtype == dt.FLOAT32:
+        result = getattr(approximations, name)(*function.arguments)
     elif name == "sigmoid":
         small = libm("exp", -abs(x))
         result = small.replaced(x >= 0.0, 1.0) / (small + 1.0)
-    elif name in _APPROXIMATIONS or name in _ALWAYS_LIBM:
+    elif name in _APPROXIMATED or name in _ALWAYS_LIBM:
         result = libm(name, *function.arguments)
     else:
         raise KeyError(f"no math function is named {name!r}")

@@ -50,7 +50,7 @@ class _Place:
     at_border: bool = False
 
     def assuming(self, condition: Expr) -> "_Place":
-        return replace(self, facts=self.facts.assuming([condition]))
+        return self if condition.reads_data else replace(self, facts=self.facts.assuming([condition]))
 
 
 def peel_edges(block: Block) -> Block:
@@ -69,7 +69,7 @@ class _Peeler:
         for stmt in block:
             if isinstance(stmt, If):
                 otherwise = self.block(stmt.otherwise, place)
-                result += guarded(stmt.condition, self.block(stmt.body, self._past(stmt.condition, place)), otherwise)
+                result += guarded(stmt.condition, self.block(stmt.body, place.assuming(stmt.condition)), otherwise)
             elif isinstance(stmt, For) and stmt.kind != "vectorize":
                 inside = replace(place, bound=place.bound | {stmt.var})
                 in_tile = stmt.var in self._tile
@@ -79,13 +79,10 @@ class _Peeler:
                 result.append(stmt)
         return tuple(result)
 
-    def _past(self, condition: Expr, place: _Place) -> _Place:
-        return place if condition.reads_data else place.assuming(condition)
-
     def _fork(self, body: Block, var: Expr, place: _Place) -> Block:
         """The body of the loop over `var`, forked on the conditions that it is the last to decide."""
         if len(body) == 1 and isinstance(test := body[0], If) and not test.otherwise:
-            return guarded(test.condition, self._fork(test.body, var, self._past(test.condition, place)))
+            return guarded(test.condition, self._fork(test.body, var, place.assuming(test.condition)))
         if place.copies >= MAX_COPIES:
             return self.block(body, place)
         guards = (part for stmt in find_each(body, If) for part in conjuncts(stmt.condition))

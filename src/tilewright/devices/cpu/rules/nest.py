@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tilewright.devices.cpu.rules.analysis import Producers
 from tilewright.devices.cpu.rules.blocks import block_extents, block_shape, block_sizes, fitting_size
-from tilewright.devices.cpu.rules.groups import Group, Producers
 from tilewright.ir import Axis
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
@@ -15,6 +15,16 @@ from tilewright.space.profile import Profile
 
 _LONG_FORMULA = 14  # Instructions.
 _STRIP_VECTORS = 64
+
+
+@dataclass(eq=False)
+class Group:
+    """The stages inside one loop over blocks."""
+
+    host: Stage
+    loop: Axis
+    blocks: int
+    extents: dict[int, Sequence[int]] = field(default_factory=dict)  # Of each member's loops, in one block.
 
 
 @dataclass

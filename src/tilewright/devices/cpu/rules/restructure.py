@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
+from tilewright.devices.cpu.rules.analysis import Analysis
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
 from tilewright.ir import ZERO, Expr, Op, index
 from tilewright.ir.walk import substitute
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
 from tilewright.space.choices import Choices
-from tilewright.space.profile import Operand, Profile, matching_loops, readers_of
+from tilewright.space.profile import Operand, Profile, matching_loops
 
 _SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their time in tails.
 
@@ -27,16 +28,13 @@ def separate_windows(
     return passes
 
 
-def restructure(
-    schedule: Schedule, profiles: Mapping[int, Profile], target: Target, choices: Choices, taken: Collection[Stage]
-) -> None:
-    readers = readers_of(profiles)
-    changed = set(taken)
-    for profile in profiles.values():
+def restructure(schedule: Schedule, analysis: Analysis, choices: Choices, taken: Collection[Stage]) -> None:
+    changed, readers = set(taken), analysis.readers
+    for profile in analysis.profiles.values():
         stage = schedule.numbered(profile.number)
         if not profile.reduces or profile.pinned or profile.in_scan or stage in changed:
             continue
-        if _factor_for_threads(schedule, stage, profile, target, choices):
+        if _factor_for_threads(schedule, stage, profile, analysis.target, choices):
             continue
         reader, operand = readers[profile.number][0] if len(readers[profile.number]) == 1 else (None, None)
         epilogue = schedule.numbered(reader.number) if reader and not reader.reduces else None

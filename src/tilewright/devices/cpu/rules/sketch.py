@@ -1,6 +1,5 @@
 """The automatic space for CPUs. Rules look at structure, and decide stage by stage, so spaces never multiply."""
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -8,25 +7,17 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
+from tilewright.devices.cpu.rules.analysis import TOLERATED_REPEATS, WEIGHT_REUSE, Analysis, is_copy
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
-from tilewright.devices.cpu.rules.groups import (
-    TOLERATED_REPEATS,
-    WEIGHT_REUSE,
-    Group,
-    is_copy,
-    needed_extents,
-    survey_producers,
-)
-from tilewright.devices.cpu.rules.nest import NestDraft
-from tilewright.devices.cpu.rules.registers import Tile, TileChooser
+from tilewright.devices.cpu.rules.nest import Group, NestDraft
+from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
-from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage, Step
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
-from tilewright.space.profile import Profile, matching_loops, needed_whole, profile_stages, readers_of
+from tilewright.space.profile import Profile, matching_loops, needed_whole, profile_stages
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
 from tilewright.task import Task
@@ -34,21 +25,10 @@ from tilewright.task import Task
 _MAX_CACHED = 64
 
 
-class _Analysis:
-    """Of the stages as some first steps leave them. It serves every schedule that starts with those."""
-
-    def __init__(self, profiles: dict[int, Profile], target: Target) -> None:
-        self.profiles, self.readers = profiles, readers_of(profiles)
-        self.chooser = functools.cache(functools.partial(TileChooser, target=target))
-        self.survey = functools.cache(
-            functools.partial(survey_producers, profiles=profiles, readers=self.readers, target=target)
-        )
-
-
 class CpuSpace:
     def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
         self._task, self._rules = task, rules
-        self._analyses: LRUCache[tuple[Step, ...], _Analysis] = LRUCache(_MAX_CACHED)
+        self._analyses: LRUCache[tuple[Step, ...], Analysis] = LRUCache(_MAX_CACHED)
 
     def __call__(self, choices: Choices) -> Schedule:
         schedule = self._task.schedule()
@@ -57,21 +37,19 @@ class CpuSpace:
         inline_cheap_stages(schedule, choices, taken)
         separated = separate_windows(schedule, self._analyse(schedule).profiles, choices, taken)
         inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
-        restructure(schedule, self._analyse(schedule).profiles, self._task.target, choices, taken | separated)
-        _Sketch(self._task, schedule, choices, self._analyse(schedule), taken).apply()
+        restructure(schedule, self._analyse(schedule), choices, taken | separated)
+        _Sketch(schedule, choices, self._analyse(schedule), taken).apply()
         return schedule
 
-    def _analyse(self, schedule: Schedule) -> _Analysis:
+    def _analyse(self, schedule: Schedule) -> Analysis:
         if (steps := schedule.steps) not in self._analyses:
-            self._analyses[steps] = _Analysis(profile_stages(schedule, self._task.constant_tensors), self._task.target)
+            self._analyses[steps] = Analysis(profile_stages(schedule, self._task.constant_tensors), self._task.target)
         return self._analyses[steps]
 
 
 class _Sketch:
-    def __init__(
-        self, task: Task, schedule: Schedule, choices: Choices, analysis: _Analysis, taken: set[Stage]
-    ) -> None:
-        self._target, self._schedule, self._choices, self._analysis = task.target, schedule, choices, analysis
+    def __init__(self, schedule: Schedule, choices: Choices, analysis: Analysis, taken: set[Stage]) -> None:
+        self._target, self._schedule, self._choices, self._analysis = analysis.target, schedule, choices, analysis
         self._done = {stage.number for stage in taken}
         self._groups: dict[int, Group] = {}
         self._at_root = needed_whole(schedule)
@@ -138,11 +116,11 @@ class _Sketch:
             return None
         reader, _ = readers[profile.number][0]
         group = self._groups.get(reader.number)
-        if group is None or not group.can_hold(profile, readers):
+        if group is None or not self._analysis.can_join(profile, group.extents):
             return None
         if profile.in_scan != reader.in_scan or not profile.has_plain_loops:
             return None
-        extents = needed_extents(profile, readers, group.extents)
+        extents = self._analysis.needed_extents(profile, group.extents)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
         repeats *= math.prod(period / min(extents[loop], period) for loop, period in profile.cases.items())
         cheap = is_copy(profile)
@@ -166,7 +144,7 @@ class _Sketch:
             stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
 
     def _prepare_root(self, nest: NestDraft, root: Profile, matches: Sequence[int | None] | None) -> None:
-        nest.producers = survey = self._analysis.survey(root, shared=nest.profile if matches else None)
+        nest.producers = survey = self._analysis.producers(root, shared=nest.profile if matches else None)
         if matches:
             whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
             nest.producers = replace(survey, whole=whole)

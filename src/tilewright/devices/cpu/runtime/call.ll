@@ -1,7 +1,7 @@
 ; Calls from Python into a kernel. Follows pool.ll in one module.
 
-; The public head of NumPy's PyArrayObject. The size of Python's object header is filled in.
-%ndarray = type { [$object_header x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 } ; _, data, rank, shape, _, _, dtype, flags
+; The public fields of NumPy's PyArrayObject. They follow Python's object header, whose last field is the type.
+%ndarray = type { ptr, i32, ptr, ptr, ptr, ptr, i32 } ; data, rank, shape, _, _, dtype, flags
 
 ; What `CpuKernel` lays out for tw_call.
 %plan = type {
@@ -21,6 +21,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyBool_FromLong(i64)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare void @PyErr_Clear()
+declare i32 @memcmp(ptr, ptr, i64)
 
 ; A METH_FASTCALL function of (workspace, *inputs, *outputs). It runs the kernel and returns True if the arrays can be
 ; used as they are. Otherwise it returns False, and Python converts them or says what is wrong.
@@ -36,6 +37,7 @@ entry:
   %arrays = getelementptr ptr, ptr %objects, i64 1
   %given = sub i64 %object.count, 1
   %arguments = alloca ptr, i64 %length
+  %spans = alloca { i64, i64 }, i64 %count ; where each array begins and ends
   %argument.bytes = shl i64 %length, 3
   call void @llvm.memcpy.p0.p0.i64(ptr %arguments, ptr %template, i64 %argument.bytes, i1 false)
   %is.right.count = icmp eq i64 %given, %count
@@ -55,11 +57,19 @@ place:
   %argument.at = getelementptr ptr, ptr %arguments, i64 %position
   %data = call ptr @data_of(ptr %array)
   store ptr %data, ptr %argument.at
+  %bytes.at = getelementptr %expected, ptr %expected, i64 0, i32 4
+  %bytes = load i64, ptr %bytes.at
+  %begin = ptrtoint ptr %data to i64
+  %end = add i64 %begin, %bytes
+  %begin.at = getelementptr { i64, i64 }, ptr %spans, i64 %index
+  %end.at = getelementptr i64, ptr %begin.at, i64 1
+  store i64 %begin, ptr %begin.at
+  store i64 %end, ptr %end.at
   %index.next = add i64 %index, 1
   %is.input = icmp slt i64 %index, %inputs
   br i1 %is.input, label %each, label %output
 output:
-  %overlaps = call i1 @overlaps_earlier(ptr %plan, ptr %arrays, i64 %index)
+  %overlaps = call i1 @overlaps_any(i64 %begin, i64 %end, ptr %spans, i64 %index)
   br i1 %overlaps, label %decline, label %each
 run:
   %main = extractvalue %plan %head, 0
@@ -78,52 +88,42 @@ decline:
 }
 
 define internal ptr @data_of(ptr %array) nounwind {
-  %data.at = getelementptr %ndarray, ptr %array, i64 0, i32 1
+  %data.at = getelementptr i8, ptr %array, i64 $object_header
   %data = load ptr, ptr %data.at
   ret ptr %data
 }
 
 define internal i1 @fits(ptr %array, ptr %array.type, ptr %expected.at) nounwind {
 entry:
-  %header.end = getelementptr %ndarray, ptr %array, i64 0, i32 1
-  %type.at = getelementptr ptr, ptr %header.end, i64 -1
+  %fields.at = getelementptr i8, ptr %array, i64 $object_header
+  %type.at = getelementptr ptr, ptr %fields.at, i64 -1
   %type = load ptr, ptr %type.at
   %is.array = icmp eq ptr %type, %array.type
   br i1 %is.array, label %layout, label %no
 layout:
+  %fields = load %ndarray, ptr %fields.at
   %expected = load %expected, ptr %expected.at
-  %rank.wanted = extractvalue %expected %expected, 2
-  %rank.at = getelementptr %ndarray, ptr %array, i64 0, i32 2
-  %rank.int = load i32, ptr %rank.at
+  %rank.int = extractvalue %ndarray %fields, 1
   %rank = sext i32 %rank.int to i64
+  %rank.wanted = extractvalue %expected %expected, 2
   %is.right.rank = icmp eq i64 %rank, %rank.wanted
-  %flags.wanted = extractvalue %expected %expected, 5
-  %flags.at = getelementptr %ndarray, ptr %array, i64 0, i32 7
-  %flags.int = load i32, ptr %flags.at
+  %flags.int = extractvalue %ndarray %fields, 6
   %flags = zext i32 %flags.int to i64
+  %flags.wanted = extractvalue %expected %expected, 5
   %flags.found = and i64 %flags, %flags.wanted
   %has.flags = icmp eq i64 %flags.found, %flags.wanted
   %is.right.layout = and i1 %is.right.rank, %has.flags
+  br i1 %is.right.layout, label %extents, label %no
+extents:
+  %shape = extractvalue %ndarray %fields, 2
   %shape.wanted = extractvalue %expected %expected, 3
-  %shape.at = getelementptr %ndarray, ptr %array, i64 0, i32 3
-  %shape = load ptr, ptr %shape.at
-  br i1 %is.right.layout, label %each, label %no
-each:
-  %axis = phi i64 [0, %layout], [%axis.next, %extent]
-  %more = icmp slt i64 %axis, %rank
-  br i1 %more, label %extent, label %element
-extent:
-  %size.at = getelementptr i64, ptr %shape, i64 %axis
-  %size = load i64, ptr %size.at
-  %size.wanted.at = getelementptr i64, ptr %shape.wanted, i64 %axis
-  %size.wanted = load i64, ptr %size.wanted.at
-  %axis.next = add i64 %axis, 1
-  %is.right.size = icmp eq i64 %size, %size.wanted
-  br i1 %is.right.size, label %each, label %no
+  %shape.bytes = shl i64 %rank, 3
+  %difference = call i32 @memcmp(ptr %shape, ptr %shape.wanted, i64 %shape.bytes)
+  %is.right.shape = icmp eq i32 %difference, 0
+  br i1 %is.right.shape, label %element, label %no
 element:
+  %dtype = extractvalue %ndarray %fields, 5
   %dtype.wanted = extractvalue %expected %expected, 1
-  %dtype.at = getelementptr %ndarray, ptr %array, i64 0, i32 6
-  %dtype = load ptr, ptr %dtype.at
   %comparison = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %dtype.wanted, i32 2) ; Py_EQ
   %is.right.dtype = icmp eq i32 %comparison, 1
   ret i1 %is.right.dtype
@@ -131,42 +131,26 @@ no:
   ret i1 false
 }
 
-; Whether array %index shares a byte with one before it. All of them are known to be dense.
-define internal i1 @overlaps_earlier(ptr %plan, ptr %arrays, i64 %index) nounwind {
+; Whether the bytes from %begin to %end include any of the first %count spans.
+define internal i1 @overlaps_any(i64 %begin, i64 %end, ptr %spans, i64 %count) nounwind {
 entry:
-  %span = call { ptr, ptr } @span_of(ptr %plan, ptr %arrays, i64 %index)
-  %begin = extractvalue { ptr, ptr } %span, 0
-  %end = extractvalue { ptr, ptr } %span, 1
   br label %each
 each:
   %other = phi i64 [0, %entry], [%other.next, %compare]
-  %more = icmp slt i64 %other, %index
+  %more = icmp slt i64 %other, %count
   br i1 %more, label %compare, label %done
 compare:
-  %other.span = call { ptr, ptr } @span_of(ptr %plan, ptr %arrays, i64 %other)
-  %other.begin = extractvalue { ptr, ptr } %other.span, 0
-  %other.end = extractvalue { ptr, ptr } %other.span, 1
-  %begins.later = icmp ugt ptr %begin, %other.begin
-  %common.begin = select i1 %begins.later, ptr %begin, ptr %other.begin
-  %ends.sooner = icmp ult ptr %end, %other.end
-  %common.end = select i1 %ends.sooner, ptr %end, ptr %other.end
-  %overlaps = icmp ult ptr %common.begin, %common.end
+  %other.begin.at = getelementptr { i64, i64 }, ptr %spans, i64 %other
+  %other.end.at = getelementptr i64, ptr %other.begin.at, i64 1
+  %other.begin = load i64, ptr %other.begin.at
+  %other.end = load i64, ptr %other.end.at
+  %common.begin = call i64 @llvm.umax.i64(i64 %begin, i64 %other.begin)
+  %common.end = call i64 @llvm.umin.i64(i64 %end, i64 %other.end)
+  %overlaps = icmp ult i64 %common.begin, %common.end
   %other.next = add i64 %other, 1
   br i1 %overlaps, label %done, label %each
 done:
   ret i1 %more
-}
-
-define internal { ptr, ptr } @span_of(ptr %plan, ptr %arrays, i64 %index) nounwind {
-  %array.at = getelementptr ptr, ptr %arrays, i64 %index
-  %array = load ptr, ptr %array.at
-  %begin = call ptr @data_of(ptr %array)
-  %bytes.at = getelementptr %plan, ptr %plan, i64 0, i32 7, i64 %index, i32 4
-  %bytes = load i64, ptr %bytes.at
-  %end = getelementptr i8, ptr %begin, i64 %bytes
-  %half = insertvalue { ptr, ptr } poison, ptr %begin, 0
-  %span = insertvalue { ptr, ptr } %half, ptr %end, 1
-  ret { ptr, ptr } %span
 }
 
 ; Calls %function %number times (at least once), and returns the nanoseconds that took.
