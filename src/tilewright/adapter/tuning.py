@@ -154,22 +154,20 @@ class _ReportingJob(Job):
 
     def __init__(self, tuning: Tuning, number: int, part: Part, scratch: Database, kept: Database) -> None:
         self._tuning, self._kept, self.number, self.calls = tuning, kept, number, part.count
-        self._request = request = tuning._requests[number]
+        request = tuning._requests[number]
         self.position = request.workload.program.parts.index(part)
         self._earlier: dict[Any, float] = {}  # The least seconds, by a candidate's identity.
         for candidates, seconds in request.earlier:
             identity = candidates[self.position].identity
             self._earlier[identity] = min(seconds, self._earlier.get(identity, math.inf))
-        self._preload(part, scratch)
-        arguments = enumerate(zip(part.dag.arguments, request.workload.program.arguments_of(part), strict=True))
-        passed = [tensor for n, (own, tensor) in arguments if own in part.dag.inputs and n not in part.constants]
-        inputs = [request.samples.get(tensor) for tensor in passed]
         task = part.task(request.target)
+        self._preload(task, scratch)
+        passed = dict(zip(part.dag.arguments, request.workload.program.arguments_of(part), strict=True))
+        inputs = [request.samples.get(passed[own]) for own in part.dag.inputs if own not in task.constant_tensors]
         super().__init__(replace(part), Conditions.of(task, inputs), request.search_of(task), scratch)
 
-    def _preload(self, part: Part, scratch: Database) -> None:
+    def _preload(self, task: Task, scratch: Database) -> None:
         """A log lacks the decisions behind its steps, which the search breeds; the user's records may have them."""
-        task = part.task(self._request.target)
         decisions = {trial.identity: trial.choices for trial in self._kept.trials(task)}
         timed = {identity: seconds for identity, seconds in self._earlier.items() if seconds < math.inf}
         lowest = min(timed.values(), default=math.inf)

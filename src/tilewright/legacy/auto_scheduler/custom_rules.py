@@ -9,7 +9,7 @@ from tilewright.adapter import Choices
 from tilewright.legacy.auto_scheduler.loop_state import StateObject
 from tilewright.legacy.auto_scheduler.steps import AnsorStep, Replay
 from tilewright.legacy.containers import box
-from tilewright.legacy.te.schedule import with_whole_arguments
+from tilewright.legacy.te.schedule import is_at_own_index, with_whole_arguments
 from tilewright.te import ComputeOp, Schedule, Stage
 
 _LONGEST_LENGTH = 64
@@ -127,7 +127,7 @@ def SearchPolicyUtilsIsElementwiseMatch(task: Any, state: StateObject, stage_id:
         if not isinstance(op, ComputeOp) or op.output().shape != stage.tensor.shape:
             return False
         reads = [load for load in op.loads if readers[0].redirects.get(load.value, load.value) is stage.tensor]
-        if not all(at is axis.var for load in reads for at, axis in zip(load.args, op.axis, strict=True)):
+        if not all(is_at_own_index(load, op) for load in reads):
             return False
         stage = readers[0]
     return True
