@@ -76,6 +76,7 @@ def test_a_projects_own_topi_comes_first():
         ("topi.x86.dense", "dense_nopack", topi.nn.dense),
         ("topi.broadcast", "add", topi.add),
         ("autotvm.task.dispatcher", "FallbackConfigEntity", autotvm.task.space.FallbackConfigEntity),
+        ("autotvm.measure.measure", "MeasureErrorNo", autotvm.MeasureErrorNo),
         ("topi.tag", "is_injective", topi.tag.is_injective),
         ("topi.generic.nn", "schedule_reduce", topi.generic.schedule_reduce),
         ("contrib.cc", "create_shared", tvm.contrib.cc.create_shared),

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 from tilewright import Dag
 from tilewright.legacy.autotvm.space import ConfigEntity, InstantiationError
 from tilewright.legacy.autotvm.templates import Task
+from tilewright.legacy.logs import MeasureErrorNo
 from tilewright.legacy.te.schedule import with_whole_arguments
 from tilewright.te import PlaceholderOp, Schedule
+
+__all__ = ["MeasureErrorNo"]
 
 
 class MeasureInput(NamedTuple):
