@@ -59,7 +59,7 @@ def compare(name, computation, constants=None):
 def main():
     print(resolve_target())
     if sys.argv[1:] == ["corpus"]:
-        gains = [compare(network.name, network.load()) for network in standard_networks()]
+        gains = [compare(source.name, source.definition) for source in standard_networks()]
     else:
         gains = [compare(f"{c} at {side}, {k}x{k}", *stack(c, side, k)) for c, side, k in STACKS]
     print(f"geometric mean {statistics.geometric_mean(gains):.2f}x, least {min(gains):.2f}x")

@@ -15,17 +15,16 @@ from onnx import helper, numpy_helper
 import tilewright as tw
 from tilewright import dataset, te
 from tilewright.cli import main
-from tilewright.dataset import Dataset, Source, tiles
+from tilewright.dataset import Dataset, Source, draws
 from tilewright.dataset.corpus import FAMILIES, standard_corpus
-from tilewright.dataset.draws import draw_schedules
-from tilewright.dataset.sampling import SamplingPlan
-from tilewright.dataset.sources import tasks_of
-from tilewright.dataset.tiles import TileCollector
+from tilewright.dataset.draws import Graph, SamplingPlan, draw_schedules
+from tilewright.dataset.sources import graphs_of
+from tilewright.dataset.tiles import tile_rows
 from tilewright.measure import LocalWorkers, Measurer
 from tilewright.measure.paired import FEWEST_PAIRS, MOST_ATTEMPTS, MOST_PAIRS, NOISY, USUAL_PAIRS, time_pairs
 from tilewright.measure.wire import failure
 from tilewright.schedule import steps_to_json
-from tilewright.search import automatic_space, default_schedule, task_space
+from tilewright.search import default_schedule, task_space
 from tilewright.target import resolve_target
 
 KERNELS = """
@@ -41,13 +40,17 @@ def product(n=32):
     return Source("product", workloads.matmul(12, n, 20), threads=1)
 
 
+def tile_graphs(*sources, rows=1):
+    return [graph for source in sources for graph in graphs_of(source, "tile", resolve_target(), SamplingPlan(rows))]
+
+
 def task_of(source):
-    [named] = tasks_of(source, resolve_target())
-    return named.task
+    [graph] = tile_graphs(source)
+    return graph.task
 
 
 def drawn(task, plan):
-    return [steps_to_json(draw.point.candidate.steps) for draw in draw_schedules(task, automatic_space, plan)]
+    return [row.schedules[0] for row in draw_schedules(Graph("tile", "", "", task, plan))]
 
 
 def stored(path):
@@ -138,7 +141,7 @@ def test_each_task_of_a_model_is_a_graph(tmp_path, capsys):
     rows = stored(tmp_path / "data")
     assert {row.family for row in rows} == {"net.onnx"} and {row.sampling for row in rows} == {"random"}
     model = tw.load_onnx(tmp_path / "net.onnx", shapes={"x": (64, 24)})
-    assert {row.key for row in rows} == {each.task.key for each in tasks_of(Source("", model), resolve_target())}
+    assert {row.key for row in rows} == {each.task.key for each in tile_graphs(Source("", model))}
     assert all(row.task.constants for row in rows)
 
 
@@ -163,9 +166,9 @@ class Faulty(LocalWorkers):
 
 def test_failures_are_kept_and_a_task_without_a_default_is_skipped():
     broken = Source("broken", workloads.matmul(4, 8, 8))
-    tasks, skipped = [named for each in (broken, product()) for named in tasks_of(each, resolve_target())], {}
+    skipped = {}
     with Measurer(resolve_target(), Faulty()) as measurer:
-        [(_, rows)] = TileCollector(SamplingPlan(4), measurer, lambda _: set(), skipped).rows(tasks)
+        [rows] = tile_rows(tile_graphs(broken, product(), rows=4), measurer, skipped)
     assert list(skipped) == ["broken"]
     assert [row.status for row in rows] == ["ok", "wrong", "timeout", "ok"]
     assert "elements differ" in rows[1].error and not rows[1].attempts and not rows[1].noisy
@@ -175,13 +178,12 @@ def test_a_faulty_space_is_skipped_and_the_rest_is_measured(monkeypatch):
     def broken(task):
         return lambda choices: 1 / 0
 
-    first, second = (named for each in (product(16), product()) for named in tasks_of(each, resolve_target()))
-    monkeypatch.setattr(tiles, "task_space", lambda task: (broken if task.key == first.task.key else task_space)(task))
+    bad, good = tile_graphs(Source("bad", product(16).definition), product())
+    monkeypatch.setattr(draws, "task_space", lambda task: (broken if task.key == bad.task.key else task_space)(task))
     skipped = {}
     with Measurer(resolve_target(), LocalWorkers(1)) as measurer:
-        collector = TileCollector(SamplingPlan(1), measurer, lambda _: (), skipped)
-        [(position, [row])] = collector.rows([first._replace(name="bad"), second])
-    assert position == 1 and row.ok and "ZeroDivisionError" in skipped["bad"]
+        [[row]] = tile_rows([bad, good], measurer, skipped)
+    assert row.key == good.task.key and row.ok and "ZeroDivisionError" in skipped["bad"]
 
 
 def test_a_cluster_measures_the_same_configurations(tmp_path):

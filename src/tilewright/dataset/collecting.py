@@ -3,31 +3,28 @@
 import math
 import os
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.api.status_line import StatusLine
 from tilewright.dataset.corpus import standard_corpus
-from tilewright.dataset.layouts import layout_graph, layout_rows
-from tilewright.dataset.networks import standard_networks
+from tilewright.dataset.draws import Graph, SamplingPlan
+from tilewright.dataset.layouts import layout_rows
 from tilewright.dataset.rows import Collection, Row, check_collection
-from tilewright.dataset.sampling import SamplingPlan
-from tilewright.dataset.sources import NamedTask, Source, tasks_of
-from tilewright.dataset.store import Dataset
-from tilewright.dataset.tiles import TileCollector
-from tilewright.errors import CallError, ScheduleError
+from tilewright.dataset.sources import Source, graphs_of
+from tilewright.dataset.store import Dataset, GraphEntry
+from tilewright.dataset.tiles import tile_rows
+from tilewright.errors import CallError
 from tilewright.frontend import Model
-from tilewright.graph.layout.stages import configurable_nodes
 from tilewright.machine import Target
 from tilewright.measure import Measurer
 from tilewright.measure.cluster.machines import runnable_target
-from tilewright.task import Task
 
 STANDARD = "standard"
 ROWS = 128
 
-Batches = Generator[tuple[float, list[Row]], None, None]
+Place = tuple[str, str, int]  # What tells graphs apart: the key, the machine and the thread count.
 
 
 @dataclass
@@ -72,13 +69,24 @@ def collect(
         raise CallError("layouts are timed on this machine; a cluster serves only the tile collection")
     result, deadline = Collected(Dataset(path)), start + (math.inf if seconds is None else seconds)
     with suppress(KeyboardInterrupt), StatusLine(progress) as status, ExitStack() as stack:
-        listed, run = _listed(sources, collection), _Run(result, collection, plan)
+        listed = _listed(sources, collection)
+        result.dataset.create()
+        stored = result.dataset.graphs(collection)
         if collection == "tile":
-            batches = run.tiles(listed, stack.enter_context(Measurer.start(target, threads, cluster)))
+            measurer = stack.enter_context(Measurer.start(target, threads, cluster))
+            graphs = _distinct(listed, collection, measurer.target, plan)
+            batches = tile_rows(_resumed(graphs, result.dataset, stored), measurer, result.skipped)
         else:
-            batches = run.layouts(listed, runnable_target(target, threads))
-        for done, batch in stack.enter_context(closing(batches)):
-            run.store(batch)
+            graphs = _distinct(listed, collection, runnable_target(target, threads), plan)
+            batches = layout_rows(_resumed(graphs, result.dataset, stored), result.skipped)
+        measured: set[Place] = set()
+        for batch in stack.enter_context(closing(batches)):
+            result.dataset.add(batch)
+            measured.add(_place(batch[0]))
+            result.rows, result.graphs = result.rows + len(batch), len(measured)
+            result.failed += sum(not row.ok for row in batch)
+            result.noisy += sum(row.noisy for row in batch)
+            done = list(graphs).index(_place(batch[0])) / len(graphs)
             counts = f"{result.rows} rows ({result.failed} failed, {result.noisy} noisy)"
             status.draw(done, f"{done:.0%}, {counts} in {time.monotonic() - start:.0f} s", batch[0].name)
             if time.monotonic() >= deadline:
@@ -90,10 +98,12 @@ def collect(
 
 
 def _listed(sources: object, collection: Collection) -> list[Source]:
+    from tilewright.dataset.networks import standard_networks  # It loads ONNX.
+
     listed: list[Source] = []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, str) and source == STANDARD:
-            listed += standard_corpus() if collection == "tile" else _standard_models()
+            listed += standard_corpus() if collection == "tile" else standard_networks()
         elif not isinstance(source, Source):
             raise CallError(f"a source is 'standard', or Source(name, model or list of tensors), not {source!r}")
         elif collection == "layout" and not isinstance(source.definition, Model):
@@ -103,56 +113,21 @@ def _listed(sources: object, collection: Collection) -> list[Source]:
     return listed
 
 
-def _standard_models() -> list[Source]:
-    return [Source(network.name, network.load(), network.family) for network in standard_networks()]
+def _distinct(sources: list[Source], collection: Collection, machine: Target, plan: SamplingPlan) -> dict[Place, Graph]:
+    graphs: dict[Place, Graph] = {}
+    for source in sources:
+        for graph in graphs_of(source, collection, machine, plan):
+            graphs.setdefault((graph.task.key, graph.task.target.machine, graph.task.target.threads), graph)
+    return graphs
 
 
-class _Run:
-    """Gives new rows a few at a time, with the fraction of the graphs that came before theirs."""
-
-    def __init__(self, result: Collected, collection: Collection, plan: SamplingPlan) -> None:
-        self._result, self._plan = result, plan
-        result.dataset.create()
-        self._stored = {(each.key, each.machine, each.threads): each for each in result.dataset.graphs(collection)}
-        self._graphs: set[tuple[str, int]] = set()
-
-    def tiles(self, sources: Sequence[Source], measurer: Measurer) -> Batches:
-        distinct: dict[object, NamedTask] = {}
-        for source in sources:
-            for named in tasks_of(source, measurer.target):
-                distinct.setdefault(_place(named.task), named)
-        collector = TileCollector(self._plan, measurer, self._known, self._result.skipped)
-        for position, rows in collector.rows(distinct.values()):
-            yield position / len(distinct), rows
-
-    def layouts(self, sources: Sequence[Source], machine: Target) -> Batches:
-        seen = set()
-        for position, source in enumerate(sources):
-            model, target, plan = source.definition, source.target(machine), self._plan.scaled(source.share)
-            assert isinstance(model, Model)
-            if _place(graph := layout_graph(model, target)) in seen:
-                continue
-            seen.add(_place(graph))
-            if not configurable_nodes(graph.dag):
-                self._result.skipped[source.name] = "it has no product, convolution or pool to give a layout"
-            try:
-                for row in layout_rows(model, source.name, target, plan, self._known(graph), source.family or None):
-                    yield position / len(sources), [row]
-            except ScheduleError as error:
-                self._result.skipped[source.name] = f"one of its layouts cannot be built: {error}"
-
-    def store(self, rows: Sequence[Row]) -> None:
-        result = self._result
-        result.dataset.add(rows)
-        self._graphs.update((row.key, row.threads) for row in rows)
-        result.rows, result.graphs = result.rows + len(rows), len(self._graphs)
-        result.failed += sum(not row.ok for row in rows)
-        result.noisy += sum(row.noisy for row in rows)
-
-    def _known(self, task: Task) -> set[object]:
-        graph = self._stored.get(_place(task))
-        return {row.identity for row in self._result.dataset.rows(graph)} if graph else set()
+def _resumed(graphs: dict[Place, Graph], dataset: Dataset, stored: list[GraphEntry]) -> Iterator[Graph]:
+    """A graph's stored rows are read only when its turn comes."""
+    entries = {_place(entry): entry for entry in stored}
+    for place, graph in graphs.items():
+        rows = dataset.rows(entries[place]) if place in entries else []
+        yield replace(graph, stored={row.identity for row in rows})
 
 
-def _place(task: Task) -> tuple[str, str, int]:
-    return task.key, task.target.machine, task.target.threads
+def _place(stored: Row | GraphEntry) -> Place:
+    return stored.key, stored.machine, stored.threads

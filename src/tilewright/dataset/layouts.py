@@ -1,26 +1,21 @@
 """The layout collection: a whole model under many layouts, each checked and then timed beside the defined ones."""
 
 import hashlib
-import json
 import math
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from tilewright.api.definition import Definition
 from tilewright.compiler import emit_function, lower_task
-from tilewright.dataset.draws import draw_layouts
+from tilewright.dataset.draws import Graph, draw_layouts
 from tilewright.dataset.rows import Row
-from tilewright.dataset.sampling import SamplingPlan
-from tilewright.errors import StorageError
-from tilewright.frontend import Model
+from tilewright.errors import ScheduleError, StorageError
 from tilewright.graph.layout.stages import configurable_nodes, resolve_layouts
 from tilewright.ir import Tensor
 from tilewright.loading import load_artifact
 from tilewright.lower import Function
-from tilewright.machine import Target
 from tilewright.measure import sample_inputs
 from tilewright.measure.bench import Paired
 from tilewright.measure.check import Expectation
@@ -37,69 +32,52 @@ from tilewright.task import Task
 COMPILED_TOGETHER = 16
 
 
-class _Build(NamedTuple):
-    program: Program
-    artifact: Artifact
+def layout_rows(graphs: Iterable[Graph], skipped: dict[str, str]) -> Generator[list[Row], None, None]:
+    """One new row at a time. `skipped` gets each model that has no layouts or cannot be built, with the reason."""
+    for graph in graphs:
+        if not configurable_nodes(graph.task.dag):
+            skipped[graph.name] = "it has no product, convolution or pool to give a layout"
+        try:
+            if rows := list(draw_layouts(graph)):
+                yield from _measured(graph, rows)
+        except ScheduleError as error:
+            skipped[graph.name] = f"one of its layouts cannot be built: {error}"
 
 
-def layout_graph(model: Model, target: Target) -> Task:
-    return Definition.of_formulas(model.specialize()).task(target)
-
-
-def layout_rows(
-    model: Model, name: str, target: Target, plan: SamplingPlan, known: Set[object], family: str | None = None
-) -> Iterator[Row]:
-    """A row for each of the plan's configurations whose identity is not `known`. Nothing compiles beside a timing."""
-    graph = layout_graph(model, target)
-    draws = draw_layouts(configurable_nodes(graph.dag), plan, plan.random(graph.key))
-    new = [draw for draw in draws if json.dumps(draw.configuration, sort_keys=True) not in known]
-    if not new:
-        return
-    builder, definition = _Builder(graph), graph.to_json()
-    [default] = builder.build([{}])
-    rig = _Rig(graph, Definition.of_formulas(model.specialize()).arrays, default.artifact)
-    for start in range(0, len(new), COMPILED_TOGETHER):
-        batch = new[start : start + COMPILED_TOGETHER]
-        for draw, build in zip(batch, builder.build([draw.configuration for draw in batch]), strict=True):
-            yield Row(
-                collection="layout",
-                sampling=draw.sampling,
-                name=name,
-                key=graph.key,
-                family=family or name,
-                definition=definition,
-                configuration=draw.configuration,
-                schedules=tuple(steps_to_json(builder.defaults.candidate(part).steps) for part in build.program.parts),
-                formula_seconds=sum(part.count * builder.defaults.seconds(part) for part in build.program.tunable),
-                machine=target.machine,
-                threads=target.threads,
-                seed=plan.seed,
-                **rig.measure(build.artifact)._asdict(),
-            )
+def _measured(graph: Graph, rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Nothing compiles beside a timing."""
+    builder = _Builder(graph.task)
+    [(_, default)] = builder.build([replace(rows[0], configuration={})])
+    rig = _Rig(graph.task, graph.weights, default)
+    for start in range(0, len(rows), COMPILED_TOGETHER):
+        for row, artifact in builder.build(rows[start : start + COMPILED_TOGETHER]):
+            yield [replace(row, **rig.measure(artifact)._asdict())]
 
 
 class _Builder:
     """Builds what `tw.build(model, "default", layouts=...)` does. A task that was seen before is not lowered again."""
 
     def __init__(self, graph: Task) -> None:
-        self._graph, self.defaults = graph, Defaults(graph.target)
+        self._graph, self._defaults = graph, Defaults(graph.target)
         self._lowered: dict[object, Function] = {}
 
-    def build(self, configurations: Sequence[dict[str, list[int]]]) -> list[_Build]:
-        """LLVM compiles each program in a second thread while the next is lowered."""
+    def build(self, rows: Sequence[Row]) -> list[tuple[Row, Artifact]]:
+        """Each row, completed, with its code. LLVM compiles one in a second thread while the next is lowered."""
         graph, pending = self._graph, []
         with ThreadPoolExecutor(1) as llvm:
-            for configuration in configurations:
-                program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, configuration))
-                functions = [self._lower(part) for part in program.parts]
-                whole = link(program, functions)
-                pending.append((program, llvm.submit(emit_function(whole, graph.target))))
-        return [_Build(program, compiled.result()) for program, compiled in pending]
+            for row in rows:
+                program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, row.configuration))
+                whole = link(program, [self._lower(part) for part in program.parts])
+                compiled = llvm.submit(emit_function(whole, graph.target))
+                schedules = tuple(steps_to_json(self._defaults.candidate(part).steps) for part in program.parts)
+                seconds = self._defaults.total_with({}, program.tunable)
+                pending.append((replace(row, schedules=schedules, formula_seconds=seconds), compiled))
+        return [(row, compiled.result()) for row, compiled in pending]
 
     def _lower(self, part: Part) -> Function:
         task = part.task(self._graph.target)
         if (key := (task.key, part.template)) not in self._lowered:
-            self._lowered[key] = lower_task(*self.defaults.candidate(part).apply(task))
+            self._lowered[key] = lower_task(*self._defaults.candidate(part).apply(task))
         return self._lowered[key]
 
 

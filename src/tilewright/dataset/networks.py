@@ -1,16 +1,18 @@
 """The standard corpus of the layout collection: small ONNX networks of several architectures, drawn from a seed."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper, shape_inference
 
-from tilewright.frontend import Model, load_onnx
+from tilewright.dataset.sources import Source
+from tilewright.frontend import load_onnx
 
+NETWORKS_IN_A_FAMILY = 4
+SEED = 0
 OPSET, IR_VERSION = 18, 9
 
 
@@ -45,49 +47,37 @@ class _Sketch:
     def weight(self, shape: Sequence[int], terms: int) -> _Edge:
         return self.constant(self._weights.standard_normal(shape, np.float32) / np.float32(math.sqrt(terms)))
 
-    def node(self, kind: str, *inputs: _Edge, shape: Sequence[int] | None = None, **attributes: Any) -> _Edge:
+    def node(self, kind: str, *inputs: _Edge, **attributes: Any) -> _Edge:
         name = f"{kind}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, [edge.name for edge in inputs], [name], name, **attributes))
-        return _Edge(name, tuple(shape or inputs[0].shape))
+        so_far = shape_inference.infer_shapes(self.model(name), strict_mode=True)
+        return _Edge(name, tuple(size.dim_value for size in so_far.graph.value_info[-1].type.tensor_type.shape.dim))
 
     def conv(self, x: _Edge, outputs: int, taps: int = 1, stride: int = 1, groups: int = 1, relu: bool = True) -> _Edge:
         inputs = x.shape[1] // groups
         weights = self.weight((outputs, inputs, taps, taps), inputs * taps * taps), self.weight((outputs,), 16)
-        y = self._sliding("Conv", x, weights, outputs, taps, stride, group=groups)
+        y = self.node("Conv", x, *weights, group=groups, **_window(taps, stride))
         return self.node("Relu", y) if relu else y
 
-    def pool(self, x: _Edge, kind: str, taps: int, stride: int) -> _Edge:
-        return self._sliding(kind, x, (), x.shape[1], taps, stride)
-
-    def _sliding(
-        self, kind: str, x: _Edge, weights: Sequence[_Edge], outputs: int, taps: int, stride: int, **more: Any
-    ) -> _Edge:
-        pad = (taps - 1) // 2
-        side = (x.shape[2] + 2 * pad - taps) // stride + 1
-        window = {"kernel_shape": [taps] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
-        return self.node(kind, x, *weights, shape=(1, outputs, side, side), **window, **more)
-
     def doubled(self, x: _Edge) -> _Edge:
-        scales, side = self.constant(np.array([1, 1, 2, 2], np.float32)), 2 * x.shape[2]
-        return self.node("Resize", x, _Edge("", ()), scales, shape=(*x.shape[:2], side, side), mode="nearest")
-
-    def joined(self, *parts: _Edge) -> _Edge:
-        return self.node("Concat", *parts, shape=(1, sum(x.shape[1] for x in parts), *parts[0].shape[2:]), axis=1)
+        scales = self.constant(np.array([1, 1, 2, 2], np.float32))
+        return self.node("Resize", x, _Edge("", ()), scales, mode="nearest")
 
     def dense(self, x: _Edge, outputs: int) -> _Edge:
-        y = self.node("MatMul", x, self.weight((x.shape[-1], outputs), x.shape[-1]), shape=(*x.shape[:-1], outputs))
+        y = self.node("MatMul", x, self.weight((x.shape[-1], outputs), x.shape[-1]))
         return self.node("Add", y, self.weight((outputs,), 16))
 
     def reshaped(self, x: _Edge, *shape: int) -> _Edge:
-        return self.node("Reshape", x, self.constant(np.array(shape, np.int64)), shape=shape)
+        return self.node("Reshape", x, self.constant(np.array(shape, np.int64)))
 
-    def transposed(self, x: _Edge, *order: int) -> _Edge:
-        return self.node("Transpose", x, shape=[x.shape[n] for n in order], perm=order)
-
-    def model(self, name: str, y: _Edge) -> ModelProto:
-        output = helper.make_tensor_value_info(y.name, TensorProto.FLOAT, y.shape)
-        graph = helper.make_graph(self._nodes, name, self._inputs, [output], self._initializers)
+    def model(self, name: str, *results: _Edge) -> ModelProto:
+        outputs = [helper.make_tensor_value_info(y.name, TensorProto.FLOAT, y.shape) for y in results]
+        graph = helper.make_graph(self._nodes, name, self._inputs, outputs, self._initializers)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+
+
+def _window(taps: int, stride: int) -> dict[str, list[int]]:
+    return {"kernel_shape": [taps] * 2, "strides": [stride] * 2, "pads": [(taps - 1) // 2] * 4}
 
 
 # Channels and side, from an early layer to a late one. A network takes a millisecond or so.
@@ -98,7 +88,7 @@ def _plain(net: _Sketch) -> _Edge:
     y = net.image(_SCALES)
     width = y.shape[1]
     y = net.conv(net.conv(y, width, 3), net.pick((width, 2 * width)), net.pick((1, 3)))
-    y = net.pool(y, net.pick(("MaxPool", "AveragePool")), 2, 2)
+    y = net.node(net.pick(("MaxPool", "AveragePool")), y, **_window(2, 2))
     return net.conv(y, 2 * width, net.pick((1, 3)))
 
 
@@ -122,15 +112,16 @@ def _inception(net: _Sketch) -> _Edge:
     x = net.image(_SCALES)
     widths = [x.shape[1] // 2, x.shape[1]]
     point, window = net.conv(x, net.pick(widths)), net.conv(net.conv(x, widths[0]), net.pick(widths), 3)
-    return net.joined(point, window, net.conv(net.pool(x, "MaxPool", 3, 1), widths[0]))
+    pooled = net.conv(net.node("MaxPool", x, **_window(3, 1)), widths[0])
+    return net.node("Concat", point, window, pooled, axis=1)
 
 
 def _unet(net: _Sketch) -> _Edge:
     x = net.image(((1, 96), (2, 64), (3, 48), (4, 40), (8, 32), (16, 16)))
     width = x.shape[1] * net.pick((1, 2)) + (x.shape[1] == 1) * 2
     skip = net.conv(x, width, 3)
-    low = net.conv(net.pool(skip, "MaxPool", 2, 2), 2 * width, net.pick((1, 3)))
-    return net.conv(net.joined(skip, net.doubled(low)), net.pick((2, width)), relu=False)
+    low = net.conv(net.node("MaxPool", skip, **_window(2, 2)), 2 * width, net.pick((1, 3)))
+    return net.conv(net.node("Concat", skip, net.doubled(low), axis=1), net.pick((2, width)), relu=False)
 
 
 def _image_filter(net: _Sketch) -> _Edge:
@@ -152,11 +143,11 @@ def _transformer(net: _Sketch) -> _Edge:
     tokens, heads, depth = net.pick((12, 32, 50, 64)), net.pick((2, 4)), net.pick((8, 16, 24))
     x = net.input(1, tokens, width := heads * depth)
     q, k, v = (
-        net.transposed(net.reshaped(net.dense(x, width), 1, tokens, heads, depth), *order)
+        net.node("Transpose", net.reshaped(net.dense(x, width), 1, tokens, heads, depth), perm=order)
         for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
     )
-    weights = net.node("Softmax", net.node("MatMul", q, k, shape=(1, heads, tokens, tokens)))
-    mixed = net.transposed(net.node("MatMul", weights, v, shape=v.shape), 0, 2, 1, 3)
+    weights = net.node("Softmax", net.node("MatMul", q, k))
+    mixed = net.node("Transpose", net.node("MatMul", weights, v), perm=(0, 2, 1, 3))
     y = net.node("Add", x, net.dense(net.reshaped(mixed, *x.shape), width))
     return net.node("LayerNormalization", y, net.weight((width,), 1))
 
@@ -173,25 +164,13 @@ FAMILIES: dict[str, Callable[[_Sketch], _Edge]] = {
 }
 
 
-@dataclass(frozen=True)
-class StandardNetwork:
-    family: str
-    number: int
-    seed: int = 0
-
-    @property
-    def name(self) -> str:
-        return f"{self.family}_{self.number}"
-
-    def proto(self) -> ModelProto:
-        sketch = _Sketch(Random(f"{self.seed} {self.name}"))
-        return sketch.model(self.name, FAMILIES[self.family](sketch))
-
-    def load(self) -> Model:
-        return load_onnx(self.proto())
+def standard_network(family: str, number: int) -> ModelProto:
+    sketch = _Sketch(Random(f"{SEED} {family}_{number}"))
+    return sketch.model(f"{family}_{number}", FAMILIES[family](sketch))
 
 
-def standard_networks(count: int = 32, seed: int = 0) -> list[StandardNetwork]:
-    """The families take turns, so that any first few are varied, and a larger corpus only adds to a smaller one."""
-    families = list(FAMILIES)
-    return [StandardNetwork(families[n % len(families)], n // len(families), seed) for n in range(count)]
+def standard_networks() -> Iterator[Source]:
+    """The families take turns, so that a collection that stops early has networks of each."""
+    for number in range(NETWORKS_IN_A_FAMILY):
+        for family in FAMILIES:
+            yield Source(f"{family}_{number}", load_onnx(standard_network(family, number)), family)

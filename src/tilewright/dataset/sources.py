@@ -1,16 +1,16 @@
-"""What a data set is collected from, and the tasks in it."""
+"""What a data set is collected from, and the graphs in it."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from tilewright.api.building import partition
+from tilewright.api.definition import Definition
+from tilewright.dataset.draws import Graph, SamplingPlan
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.ir import Tensor
 from tilewright.machine import Target
-from tilewright.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +32,20 @@ class Source:
         if not (isinstance(self.share, int | float) and 0 < self.share < math.inf):
             raise CallError(f"the share of {self.name} must be a number above 0, not {self.share!r}")
 
-    def target(self, machine: Target) -> Target:
-        return replace(machine, threads=min(self.threads or machine.threads, machine.threads))
 
-
-class NamedTask(NamedTuple):
-    name: str
-    family: str
-    task: Task
-    share: float
-
-
-def tasks_of(source: Source, machine: Target) -> Iterator[NamedTask]:
-    """Those that tuning it would search."""
-    target = source.target(machine)
+def graphs_of(source: Source, collection: str, machine: Target, plan: SamplingPlan) -> Iterator[Graph]:
+    """For layouts, the whole model. For tiles, the tasks that tuning it would search."""
+    family, plan = source.family or source.name, replace(plan, rows=math.ceil(source.share * plan.rows))
+    target = replace(machine, threads=min(source.threads or machine.threads, machine.threads))
+    if collection == "layout":
+        assert isinstance(source.definition, Model)
+        whole = Definition.of_formulas(source.definition.specialize())
+        yield Graph("layout", source.name, family, whole.task(target), plan, whole.arrays)
+        return
     try:
         parts = partition(source.definition, constants=source.constants, layouts="auto", target=target).program.tunable
     except CallError as error:
         raise CallError(f"cannot collect from {source.name}: {error}") from error
     for part in parts:
         name = source.name if len(parts) == 1 else f"{source.name}/{part.name}"
-        yield NamedTask(name, source.family or source.name, part.task(target), source.share)
+        yield Graph("tile", name, family, part.task(target), plan)
