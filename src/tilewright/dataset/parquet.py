@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilewright.dataset.rows import Row
 from tilewright.display import encodable
@@ -24,6 +24,7 @@ with importing("pyarrow", "a data set"):
 VERSION = 1
 MAX_ROWS = 100_000  # In one file. Ours have a few hundred.
 _FOOTER_KEY = b"tilewright"
+_HEADING = {"collection": str, "name": str, "key": str, "family": str, "machine": str, "threads": int}
 
 _SAMPLES = pa.list_(pa.float64())
 _ATTEMPT = pa.struct(
@@ -45,23 +46,14 @@ _STORED = {
 _DERIVED = {**dict.fromkeys(["seconds", "default_seconds", "relative", "noise"], pa.float64()), "noisy": pa.bool_()}
 
 
-class Heading(NamedTuple):
+def heading_of(row: Row) -> dict[str, Any]:
     """What all the rows of a file share."""
-
-    collection: str
-    name: str
-    key: str
-    family: str
-    machine: str
-    threads: int
-
-    @staticmethod
-    def of(row: Row) -> "Heading":
-        return Heading(row.collection, encodable(row.name), row.key, encodable(row.family), row.machine, row.threads)
+    heading = {name: getattr(row, name) for name in _HEADING}
+    return heading | {"name": encodable(row.name), "family": encodable(row.family)}
 
 
 def write_rows(file: Path, rows: Sequence[Row]) -> None:
-    footer = json.dumps({"version": VERSION, **Heading.of(rows[0])._asdict()})
+    footer = json.dumps({"version": VERSION, **heading_of(rows[0])})
     table = pa.Table.from_pylist([_record(row) for row in rows], pa.schema({**_STORED, **_DERIVED}))
     options = {"compression": "zstd", "write_page_checksum": True, "write_statistics": False, "store_schema": False}
     with replacing(file, Role.DATA_SET) as stream, pq.ParquetWriter(stream, table.schema, **options) as writer:
@@ -69,7 +61,7 @@ def write_rows(file: Path, rows: Sequence[Row]) -> None:
         writer.add_key_value_metadata({_FOOTER_KEY: footer})
 
 
-def read_heading(file: Path) -> tuple[Heading, int]:
+def read_heading(file: Path) -> tuple[dict[str, Any], int]:
     """With the number of rows. Only the footer is read."""
     with _opened(file) as (parquet, heading):
         return heading, parquet.metadata.num_rows
@@ -79,24 +71,23 @@ def read_rows(file: Path) -> list[Row]:
     with _opened(file) as (parquet, heading):
         table = parquet.read(list(_STORED), use_threads=False).select(list(_STORED)).cast(pa.schema(_STORED))
         rows = [_row(record) for batch in table.to_batches(16) for record in batch.to_pylist()]
-        if any(Heading.of(row) != heading for row in rows):
+        if any(heading_of(row) != heading for row in rows):
             raise ValueError("its rows and its footer name different graphs")
         return rows
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[tuple[Any, Heading]]:
+def _opened(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with file.open("rb") as stream, pq.ParquetFile(stream, page_checksum_verification=True) as parquet:
             if _FOOTER_KEY not in (footer := parquet.metadata.metadata or {}):
                 raise StorageError(f"{file} is a Parquet file, but not part of a Tilewright data set")
-            fields = json.loads(footer[_FOOTER_KEY])
-            if (version := fields.pop("version")) > VERSION:
+            heading = json.loads(footer[_FOOTER_KEY])
+            if (version := heading.pop("version")) > VERSION:
                 raise StorageError(f"{file} has format version {version}, and needs a newer Tilewright")
             if (count := parquet.metadata.num_rows) > MAX_ROWS:
                 raise StorageError(f"{file} has {count:,} rows, and the limit for one file is {MAX_ROWS:,}")
-            heading = Heading(**fields)
-            if [type(value) for value in heading] != list(Heading.__annotations__.values()):
+            if {name: type(value) for name, value in heading.items()} != _HEADING:
                 raise ValueError("its footer does not name a graph")
             yield parquet, heading
     except OSError as error:
@@ -107,14 +98,9 @@ def _opened(file: Path) -> Iterator[tuple[Any, Heading]]:
 
 def _record(row: Row) -> dict[str, Any]:
     record = {name: getattr(row, name) for name in (*_STORED, *(_DERIVED if row.attempts else ["noisy"]))}
-    attempts = [dataclasses.asdict(attempt) for attempt in row.attempts]
-    return {
-        **record,
-        **Heading.of(row)._asdict(),
-        "error": encodable(row.error),
-        "configuration": json.dumps(row.configuration),
-        "attempts": attempts,
-    }
+    record["error"], record["configuration"] = encodable(row.error), json.dumps(row.configuration)
+    record["attempts"] = [dataclasses.asdict(attempt) for attempt in row.attempts]
+    return record | heading_of(row)
 
 
 def _row(record: dict[str, Any]) -> Row:
@@ -125,13 +111,10 @@ def _row(record: dict[str, Any]) -> Row:
         raise ValueError("a row lacks its schedule, or its timings are not pairs of positive times")
     if record["status"] == "ok" and not 0 < record["formula_seconds"] < math.inf:
         raise ValueError("a row's estimate is not a positive time")
-    parsed = {
-        "definition": sys.intern(record["definition"]),  # one copy serves all the graph's rows
-        "configuration": dict(json.loads(record["configuration"])),
-        "schedules": tuple(record["schedules"]),
-        "attempts": attempts,
-    }
-    return Row(**{**record, **parsed})
+    record["definition"] = sys.intern(record["definition"])  # one copy serves all the graph's rows
+    record["configuration"] = dict(json.loads(record["configuration"]))
+    record["schedules"], record["attempts"] = tuple(record["schedules"]), attempts
+    return Row(**record)
 
 
 def _is_sound(attempt: Attempt) -> bool:

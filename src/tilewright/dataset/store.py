@@ -1,4 +1,7 @@
-"""A data set: a folder of Parquet files, each holding some rows of one graph."""
+"""A data set: a folder of Parquet files, each holding some rows of one graph.
+
+PyArrow is loaded only when a file is read or written, so that the rest of the package works without it.
+"""
 
 import os
 import secrets
@@ -8,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
-from tilewright.dataset.parquet import Heading, read_heading, read_rows, write_rows
 from tilewright.dataset.rows import COLLECTIONS, Collection, Row, check_collection
 from tilewright.errors import StorageError
+from tilewright.extras import require
 from tilewright.files.writing import checked_path
 
 ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
@@ -37,6 +40,7 @@ class Dataset:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        require("pyarrow", "a data set")
         self.path = checked_path(path)
         self._growing: tuple[Path, list[Row]] | None = None
 
@@ -64,26 +68,32 @@ class Dataset:
 
     def rows(self, graph: GraphEntry) -> list[Row]:
         """The measurements of one of the `graphs`, oldest first, failures included."""
+        from tilewright.dataset.parquet import read_rows
+
         return [row for file in graph.files for row in read_rows(file)]
 
     def add(self, rows: Iterable[Row]) -> None:
         """The rows are on disk when this returns."""
+        from tilewright.dataset.parquet import heading_of, write_rows
+
         self.create()
-        for heading, group in groupby(rows, Heading.of):
+        for heading, group in groupby(rows, heading_of):
             file, held = self._growing or (None, [])
-            if file is None or Heading.of(held[0]) != heading or len(held) >= ROWS_IN_A_FILE:
-                file, held = self.path / heading.collection / f"{time.time_ns()}-{secrets.token_hex(4)}.parquet", []
+            if file is None or heading_of(held[0]) != heading or len(held) >= ROWS_IN_A_FILE:
+                file, held = self.path / heading["collection"] / f"{time.time_ns()}-{secrets.token_hex(4)}.parquet", []
             held = [*held, *group]
             write_rows(file, held)
             self._growing = file, held
 
     def _graphs(self, collection: Collection) -> list[GraphEntry]:
+        from tilewright.dataset.parquet import read_heading
+
         found: dict[tuple[str, str, int], GraphEntry] = {}
         for file in sorted((self.path / collection).glob("[!.]*.parquet")):
             heading, count = read_heading(file)
-            if heading.collection != collection:
-                raise StorageError(f"{file} belongs to the {heading.collection} collection; move it to that folder")
-            place = heading.key, heading.machine, heading.threads
-            known = found.get(place) or GraphEntry(collection, *heading[1:], 0, ())
+            if heading["collection"] != collection:
+                raise StorageError(f"{file} belongs to the {heading['collection']} collection; move it to that folder")
+            place = heading["key"], heading["machine"], heading["threads"]
+            known = found.get(place) or GraphEntry(**heading, count=0, files=())
             found[place] = replace(known, count=known.count + count, files=(*known.files, file))
         return list(found.values())

@@ -2,14 +2,13 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from tilewright.dataset.rows import COLLECTIONS, ORIGIN, Row
+from tilewright.dataset.rows import COLLECTIONS, ORIGIN
 from tilewright.dataset.store import Dataset, GraphEntry
 from tilewright.measure.paired import NOISY
 
@@ -26,28 +25,9 @@ def info(dataset: str | os.PathLike[str]) -> dict[str, Any]:
     return {"version": VERSION, "collections": collections}
 
 
-@dataclass
-class _Duplicates:
-    """Rows that repeat an earlier one of their graph. Each was timed on its own, so they show how well times repeat."""
-
-    sameness: Callable[[Row], object]
-    disagreements: list[float] = field(default_factory=list)
-
-    def add(self, rows: Iterable[Row]) -> None:
-        groups = defaultdict(list)
-        for row in rows:
-            groups[self.sameness(row)].append(row.relative)
-        for times in groups.values():
-            self.disagreements += [max(pair) / min(pair) - 1 for pair in pairwise(times)]
-
-    def summary(self) -> dict[str, Any]:
-        return {"rows": len(self.disagreements), "disagreement": _distribution(self.disagreements)}
-
-
 def _summary(dataset: Dataset, graphs: Sequence[GraphEntry]) -> dict[str, Any]:
     statuses, samplings, origins, counts = Counter[str](), Counter[str](), Counter[Any](), Counter[str]()
-    same_steps, same_binary = _Duplicates(lambda row: row.identity), _Duplicates(lambda row: row.binary)
-    noises: list[float] = []
+    noises, same_steps, same_binary = [], [], []
     for graph in graphs:  # one at a time, so that memory does not grow with the data set's schedules
         rows = dataset.rows(graph)
         timed = [row for row in rows if row.ok]
@@ -58,8 +38,8 @@ def _summary(dataset: Dataset, graphs: Sequence[GraphEntry]) -> dict[str, Any]:
         counts["timings"] += sum(len(attempt.seconds) for row in timed for attempt in row.attempts)
         counts["timed_again"] += sum(len(row.attempts) > 1 for row in timed)
         counts["noisy"] += sum(row.noisy for row in timed)
-        same_steps.add(timed)
-        same_binary.add(row for row in timed if row.binary)
+        same_steps += _disagreements((row.identity, row.relative) for row in timed)
+        same_binary += _disagreements((row.binary, row.relative) for row in timed if row.binary)
     return {
         "graphs": len(graphs),
         "families": dict(Counter(graph.family for graph in graphs)),
@@ -70,10 +50,18 @@ def _summary(dataset: Dataset, graphs: Sequence[GraphEntry]) -> dict[str, Any]:
         "timed_once": statuses["ok"] - len(noises),
         "noise": _distribution(noises),
         "noisy_above": NOISY,
-        "same_steps": same_steps.summary(),
-        "same_binary": same_binary.summary(),
+        "same_steps": {"rows": len(same_steps), "disagreement": _distribution(same_steps)},
+        "same_binary": {"rows": len(same_binary), "disagreement": _distribution(same_binary)},
         "origins": [{**dict(zip(ORIGIN, origin, strict=True)), "rows": count} for origin, count in origins.items()],
     }
+
+
+def _disagreements(labelled_times: Iterable[tuple[object, float]]) -> list[float]:
+    """One for each row that repeats an earlier one. Each was timed on its own, so they show how well times repeat."""
+    groups = defaultdict(list)
+    for label, time in labelled_times:
+        groups[label].append(time)
+    return [max(pair) / min(pair) - 1 for times in groups.values() for pair in pairwise(times)]
 
 
 def _distribution(values: Sequence[float]) -> dict[str, float] | None:
