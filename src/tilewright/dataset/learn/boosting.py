@@ -30,11 +30,11 @@ class Boosted:
     named: tuple[str, ...]  # The configurable nodes that have columns of their own.
 
     @staticmethod
-    def train(samples: Sequence[Sample], seed: int, rounds: int = ROUNDS) -> Boosted:
+    def train(samples: Sequence[Sample], seed: int, rounds: int) -> Boosted:
         samples = [sample.at_most(max(MAX_ROWS // len(samples), 2), seed) for sample in samples]
         named = _common_nodes(samples)
         table = np.concatenate([part for sample in samples for part in _table(sample.graph, sample.rows, named)])
-        starts = np.concatenate([_start(sample.graph, sample.rows) for sample in samples])
+        starts = np.concatenate([sample.graph.log_formula(sample.rows) for sample in samples])
         loss = PairLoss([_target(sample) for sample in samples], starts, seed)
         return Boosted(Trees.train(table, loss, rounds, _PARAMETERS | {"seed": seed}), named)
 
@@ -44,7 +44,7 @@ class Boosted:
             if table.shape[1] != self.trees.width:
                 raise StorageError(f"the model's trees read {self.trees.width} columns, not {table.shape[1]}")
             corrections.append(self.trees.predict(table))
-        scores: np.ndarray = _start(graph, rows) + np.concatenate(corrections)
+        scores: np.ndarray = graph.log_formula(rows) + np.concatenate(corrections)
         return scores
 
     def to_json(self) -> dict[str, Any]:
@@ -67,16 +67,11 @@ def _table(graph: ConfigurableGraph, rows: np.ndarray, named: Sequence[str]) -> 
     structure = graph.structure()
     flatten = TileTable(structure) if graph.collection == "tile" else LayoutTable(structure, named)
     # A graph's formula matters only beside that of its other configurations.
-    against_median = _start(graph, rows) - np.median(_start(graph, np.arange(graph.count)))
+    against_median = graph.log_formula(rows) - np.median(graph.log_formula(np.arange(graph.count)))
     done = 0
     for chunk in graph.configurations(rows):
         yield np.column_stack([flatten(chunk), against_median[done : done + len(chunk)].astype(np.float32)])
         done += len(chunk)
-
-
-def _start(graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
-    formula = graph.formula(rows)
-    return np.zeros(len(rows)) if formula is None else np.log(formula)
 
 
 def _target(sample: Sample) -> np.ndarray:

@@ -33,11 +33,8 @@ class ConfigurableGraph(ABC):
     collection: str  # "tile" or "layout"
     provenance = Provenance()  # Unknown, unless the data records it.
     count: int  # Of configurations, duplicates included.
-
-    @property
-    @abstractmethod
-    def key(self) -> str:
-        """Equal for duplicate graphs."""
+    key: str  # Equal for duplicate graphs.
+    widths: tuple[int, int]  # Of a node's features and of a configuration's.
 
     @abstractmethod
     def identifier(self) -> str:
@@ -62,14 +59,14 @@ class ConfigurableGraph(ABC):
         """The seconds that Tilewright's formula expects, where it applies."""
         return None
 
+    def log_formula(self, rows: np.ndarray) -> np.ndarray:
+        """Where a learner's scores start from: zero, without a formula."""
+        formula = self.formula(rows)
+        return np.zeros(len(rows)) if formula is None else np.log(formula)
+
     def estimates(self, rows: np.ndarray) -> list[Estimate]:
         """The formula's terms for each loop nest, which the search's ranker reads."""
         raise CallError(f"{self.name} is not from Tilewright's tile data, so it has no schedules")
-
-    @property
-    @abstractmethod
-    def widths(self) -> tuple[int, int]:
-        """Of a node's features and of a configuration's."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,62 +28,41 @@ _AXES = 7  # What an entry of a layout can be: -1 to 5.
 _CLIP = 6.0  # Standard deviations. A column that hardly varied in training must not decide alone.
 
 
-@dataclass(frozen=True, eq=False)
-class Network:
-    module: _Module
+def train_network(samples: Sequence[Sample], seed: int, steps: int | None) -> Network:
+    steps = steps or max(STEPS, STEPS_FOR_A_GRAPH * len(samples))
+    graphs = [_TrainingGraph.of(sample, len(samples), seed) for sample in samples]
+    first, random = samples[0].graph, np.random.default_rng(seed)
+    network = _fresh(first.collection, first.widths, HIDDEN, LAYERS, seed)
+    network.nodes.fit([each.nodes.features for each in graphs])
+    if first.collection == "tile":
+        network.tiles.fit([each.configurations for each in graphs])
+    optimizer = torch.optim.AdamW(network.parameters(), _LEARNING_RATE, weight_decay=0.05, fused=True)
+    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(20 * (step + 1), steps - step) / steps)
+    for _ in range(steps):
+        each = graphs[random.integers(len(graphs))]
+        size = min(len(each.times), _BATCH, max(each.nodes.batch, 8))
+        batch = torch.from_numpy(random.choice(len(each.times), size, replace=False))
+        scores = network(each.nodes, each.configurations[batch].float(), each.formula[batch])
+        optimizer.zero_grad()
+        torch.autograd.backward(_pair_loss(scores, each.times[batch]))
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        rates.step()
+    return network
 
-    @staticmethod
-    def train(samples: Sequence[Sample], seed: int, steps: int | None = None) -> Network:
-        steps = steps or max(STEPS, STEPS_FOR_A_GRAPH * len(samples))
-        graphs = [_TrainingGraph.of(sample, len(samples), seed) for sample in samples]
-        first, random = samples[0].graph, np.random.default_rng(seed)
-        module = _fresh(first.collection, first.widths, HIDDEN, LAYERS, seed)
-        module.nodes.fit([each.nodes.features for each in graphs])
-        if first.collection == "tile":
-            module.tiles.fit([each.configurations for each in graphs])
-        optimizer = torch.optim.AdamW(module.parameters(), _LEARNING_RATE, weight_decay=0.05, fused=True)
-        rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(20 * (step + 1), steps - step) / steps)
-        for _ in range(steps):
-            each = graphs[random.integers(len(graphs))]
-            size = min(len(each.times), _BATCH, max(each.nodes.batch, 8))
-            batch = torch.from_numpy(random.choice(len(each.times), size, replace=False))
-            scores = module(each.nodes, each.configurations[batch].float(), each.formula[batch])
-            optimizer.zero_grad()
-            torch.autograd.backward(_pair_loss(scores, each.times[batch]))
-            nn.utils.clip_grad_norm_(module.parameters(), 1.0)
-            optimizer.step()
-            rates.step()
-        return Network(module)
 
-    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
-        nodes, formula = _Nodes.of(graph.structure()), _formula(graph, rows)
-        scores, done = [], 0
-        with torch.inference_mode():
-            for chunk in graph.configurations(rows):
-                for batch in torch.split(torch.from_numpy(chunk), nodes.batch):
-                    scores.append(self.module(nodes, batch, formula[done : done + len(batch)]))
-                    done += len(batch)
-        return torch.cat(scores).double().numpy()
-
-    def to_json(self) -> dict[str, Any]:
-        """Each array is little-endian float32 in base 64. Its shape follows from the sizes."""
-        arrays = {name: array.numpy().astype("<f4") for name, array in self.module.state_dict().items()}
-        weights = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
-        return {"hidden": self.module.opcodes.embedding_dim, "layers": len(self.module.layers), "weights": weights}
-
-    @staticmethod
-    def from_json(data: Any, collection: str, widths: tuple[int, int]) -> Network:
-        hidden, layers = data["hidden"], data["layers"]
-        arrays = {name: np.frombuffer(base64.b64decode(text), "<f4") for name, text in data["weights"].items()}
-        held = sum(array.size for array in arrays.values())
-        if not (hidden > 0 and 0 < layers < len(arrays) and hidden * (hidden * layers + sum(widths)) < held):
-            raise ValueError("it has fewer weights than its sizes need")
-        if not all(np.isfinite(array).all() for array in arrays.values()):
-            raise ValueError("a weight is not finite")
-        module = _fresh(collection, widths, hidden, layers, 0)
-        for name, weights in module.state_dict().items():
-            weights.copy_(torch.tensor(arrays[name].reshape(weights.shape)))
-        return Network(module)
+def network_from_json(data: Any, collection: str, widths: tuple[int, int]) -> Network:
+    hidden, layers = data["hidden"], data["layers"]
+    arrays = {name: np.frombuffer(base64.b64decode(text), "<f4") for name, text in data["weights"].items()}
+    held = sum(array.size for array in arrays.values())
+    if not (hidden > 0 and 0 < layers < len(arrays) and hidden * (hidden * layers + sum(widths)) < held):
+        raise ValueError("it has fewer weights than its sizes need")
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("a weight is not finite")
+    network = _fresh(collection, widths, hidden, layers, 0)
+    for name, weights in network.state_dict().items():
+        weights.copy_(torch.tensor(arrays[name].reshape(weights.shape)))
+    return network
 
 
 def _pair_loss(scores: Tensor, times: Tensor) -> Tensor:
@@ -133,22 +112,18 @@ class _TrainingGraph:
         sample = sample.at_most(max(min(MAX_VALUES // values, _MAX_ROWS) // graphs, _BATCH), seed)
         chunks = map(torch.from_numpy, graph.configurations(sample.rows))
         held = torch.cat([chunk if graph.collection == "tile" else _axes(chunk).to(torch.int8) for chunk in chunks])
-        return _TrainingGraph(nodes, held, _formula(graph, sample.rows), torch.from_numpy(sample.times))
+        formula = torch.from_numpy(graph.log_formula(sample.rows)).float()
+        return _TrainingGraph(nodes, held, formula, torch.from_numpy(sample.times))
 
 
 def _axes(orders: Tensor) -> Tensor:
     return orders.clamp(-1, _AXES - 2)
 
 
-def _formula(graph: ConfigurableGraph, rows: np.ndarray) -> Tensor:
-    formula = graph.formula(rows)
-    return torch.zeros(len(rows)) if formula is None else torch.from_numpy(np.log(formula)).float()
-
-
-def _fresh(collection: str, widths: tuple[int, int], hidden: int, layers: int, seed: int) -> _Module:
+def _fresh(collection: str, widths: tuple[int, int], hidden: int, layers: int, seed: int) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return _Module(collection, *widths, hidden, layers)
+        return Network(collection, *widths, hidden, layers)
 
 
 class _Magnitudes(nn.Module):
@@ -190,7 +165,7 @@ class _Layer(nn.Module):
         return states + mixed
 
 
-class _Module(nn.Module):
+class Network(nn.Module):
     def __init__(self, collection: str, node_width: int, configuration_width: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.nodes, self.opcodes = _Magnitudes(node_width, hidden), nn.Embedding(OPCODES, hidden)
@@ -218,3 +193,19 @@ class _Module(nn.Module):
             states = layer(states, nodes)
         correction: Tensor = self.head(torch.cat([states.mean(dim=0), states.amax(dim=0)], dim=-1))[:, 0]
         return correction + self.formula_weight * formula
+
+    def scores(self, graph: ConfigurableGraph, rows: np.ndarray) -> np.ndarray:
+        nodes, formula = _Nodes.of(graph.structure()), torch.from_numpy(graph.log_formula(rows)).float()
+        scores, done = [], 0
+        with torch.inference_mode():
+            for chunk in graph.configurations(rows):
+                for batch in torch.split(torch.from_numpy(chunk), nodes.batch):
+                    scores.append(self(nodes, batch, formula[done : done + len(batch)]))
+                    done += len(batch)
+        return torch.cat(scores).double().numpy()
+
+    def to_json(self) -> dict[str, Any]:
+        """Each array is little-endian float32 in base 64. Its shape follows from the sizes."""
+        arrays = {name: array.numpy().astype("<f4") for name, array in self.state_dict().items()}
+        weights = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
+        return {"hidden": self.opcodes.embedding_dim, "layers": len(self.layers), "weights": weights}

@@ -110,9 +110,9 @@ def train(samples: Sequence[Sample], learner: str = "trees", seed: int = 0, step
     graphs = [sample.graph for sample in samples]
     kind, provenance = Kind.of(_alike(graphs)), Provenance.union(graph.provenance for graph in graphs)
     if learner == "network":
-        from tilewright.dataset.learn.network import Network
+        from tilewright.dataset.learn.network import train_network
 
-        return Predictor(learner, kind, graphs[0].widths, provenance, Network.train(samples, seed, steps))
+        return Predictor(learner, kind, graphs[0].widths, provenance, train_network(samples, seed, steps))
     if kind == _SCHEDULES:
         groups = [(sample.graph.estimates(sample.rows), sample.times.tolist()) for sample in samples]
         return _ranking(learned.train_ranker(groups, seed, provenance, steps or learned.ROUNDS))
@@ -154,9 +154,9 @@ def _parsed(data: Any) -> Predictor:
         raise StorageError("it reads other terms of the formula than this release has; train it again")
     scorer: _Scorer
     if learner == "network":
-        from tilewright.dataset.learn.network import Network
+        from tilewright.dataset.learn.network import network_from_json
 
-        scorer = Network.from_json(data["model"], kind.collection, (nodes, configurations))
+        scorer = network_from_json(data["model"], kind.collection, (nodes, configurations))
     else:
         scorer = boosting.Boosted.from_json(data["model"])
     return Predictor(learner, kind, (nodes, configurations), Provenance.from_json(data["provenance"]), scorer)

@@ -8,6 +8,7 @@ from tilewright.dataset.learn.graphs import ConfigurableGraph
 from tilewright.dataset.learn.stored import stored_graphs
 from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.rows import COLLECTIONS, check_collection
+from tilewright.dataset.store import Dataset
 from tilewright.errors import CallError, StorageError
 from tilewright.files.writing import checked_path
 
@@ -29,7 +30,7 @@ def read(paths: Paths, collection: str | None = None, prefix: str | None = None)
         if not os.path.isdir(path):
             files.setdefault(os.path.realpath(path), path)
         elif any(any((path / each).glob("*.parquet")) for each in COLLECTIONS):
-            graphs += _read_dataset(path, collection)
+            graphs += stored_graphs(Dataset(path), collection)
         elif found := sorted(path.rglob("[!.]*.npz")):
             files |= {os.path.realpath(file): file for file in found}
         else:
@@ -39,10 +40,3 @@ def read(paths: Paths, collection: str | None = None, prefix: str | None = None)
     if not graphs:
         raise CallError(f"there is no {collection or 'timed'} graph in {', '.join(map(str, listed)) or 'no files'}")
     return graphs
-
-
-def _read_dataset(path: Path, collection: str | None) -> list[ConfigurableGraph]:
-    from tilewright.dataset.store import Dataset  # .npz files need no PyArrow.
-
-    dataset = Dataset(path)
-    return stored_graphs([dataset.rows(graph) for graph in dataset.graphs() if collection in (None, graph.collection)])

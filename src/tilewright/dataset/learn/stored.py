@@ -1,9 +1,9 @@
 """The graphs of one of Tilewright's own data sets."""
 
-from __future__ import annotations
-
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,16 +13,21 @@ from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.learn.estimates import estimates
 from tilewright.dataset.learn.graphs import ConfigurableGraph, Structure, digests_of
 from tilewright.dataset.rows import Row
+from tilewright.dataset.store import Dataset
 from tilewright.space.estimate import Estimate
 
 _CHUNK = 256
 
 
-def stored_graphs(groups: Sequence[Sequence[Row]]) -> list[ConfigurableGraph]:
-    """A graph for each group of rows that has a timed one. Its configurations are the timed rows, in order."""
+def stored_graphs(dataset: Dataset, collection: str | None) -> list[ConfigurableGraph]:
+    """Those that have a timed row. A graph's configurations are its timed rows, in order."""
+    groups = (dataset.rows(graph) for graph in dataset.graphs() if collection in (None, graph.collection))
     timed = [rows for group in groups if (rows := [row for row in group if row.ok])]
-    tiles = _Estimates([rows for rows in timed if rows[0].collection == "tile"])
-    schedules: list[ConfigurableGraph] = [TileGraph(rows, tiles, number) for number, rows in enumerate(tiles.groups)]
+    tiles = [rows for rows in timed if rows[0].collection == "tile"]
+    # Worked out when first needed, and then for all graphs at once, which keeps every core busy.
+    all_estimates = cache(partial(estimates, [row for rows in tiles for row in rows]))
+    starts = accumulate(map(len, tiles), initial=0)
+    schedules: list[ConfigurableGraph] = [TileGraph(rows, all_estimates, next(starts)) for rows in tiles]
     return schedules + [StoredGraph(rows) for rows in timed if rows[0].collection == "layout"]
 
 
@@ -30,16 +35,12 @@ class StoredGraph(ConfigurableGraph):
     source = "tilewright"
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows, self.count = rows, len(rows)
+        self._rows, self.count, self.key = rows, len(rows), rows[0].key
         self.name, self.family, self.collection = rows[0].name, rows[0].family, rows[0].collection
         self.provenance = Provenance.of(row.origin for row in rows)
 
-    @property
-    def key(self) -> str:
-        return self._rows[0].key
-
-    @property
-    def widths(self) -> tuple[int, int]:
+    @cached_property
+    def widths(self) -> tuple[int, int]:  # type: ignore[override]
         return self._arrays["node_feat"].shape[-1], self._features(np.arange(1)).shape[-1]
 
     def identifier(self) -> str:
@@ -78,12 +79,12 @@ class StoredGraph(ConfigurableGraph):
 class TileGraph(StoredGraph):
     """A schedule has far more to it than tile sizes, so the formula's terms join them."""
 
-    def __init__(self, rows: Sequence[Row], shared: _Estimates, number: int) -> None:
+    def __init__(self, rows: Sequence[Row], all_estimates: Callable[[], list[Estimate]], start: int) -> None:
         super().__init__(rows)
-        self._shared, self._number = shared, number
+        self._all_estimates, self._start = all_estimates, start
 
     def estimates(self, rows: np.ndarray) -> list[Estimate]:
-        return [self._shared.by_group[self._number][row] for row in rows]
+        return [self._all_estimates()[self._start + row] for row in rows]
 
     def formula(self, rows: np.ndarray) -> np.ndarray:
         return np.array([each.seconds for each in self.estimates(rows)])
@@ -91,15 +92,3 @@ class TileGraph(StoredGraph):
     def _features(self, rows: np.ndarray) -> np.ndarray:
         terms = np.nan_to_num([each.features for each in self.estimates(rows)])
         return np.hstack([self._arrays["config_feat"][rows], terms]).astype(np.float32)
-
-
-class _Estimates:
-    """Worked out when first needed, and then for all graphs at once, which keeps every core busy."""
-
-    def __init__(self, groups: list[list[Row]]) -> None:
-        self.groups = groups
-
-    @cached_property
-    def by_group(self) -> list[list[Estimate]]:
-        found = iter(estimates([row for rows in self.groups for row in rows]))
-        return [[next(found) for _ in rows] for rows in self.groups]

@@ -30,29 +30,23 @@ class FileGraph(ConfigurableGraph):
         self.collection, self._array = found[0], _CONFIGURATIONS[found[0]]
         self.name = path.stem
         self.family = re.sub(r"_-?[0-9a-f]{8,16}$", "", self.name)  # A kernel is named after its model, plus a hash.
-        self._nodes = self._shape("node_feat", "nodes", "width")[0]
+        self._nodes, node_width = self._shape("node_feat", "nodes", "width")
         self._shape("node_opcode", self._nodes)
         self._shape("edge_index", None, 2)
-        if self.collection == "tile":
-            self.count = self._shape(self._array, "configurations", "width")[0]
-        else:
-            (configurable,) = self._shape("node_config_ids", "configurable nodes")
-            self.count = self._shape(self._array, "configurations", configurable, "width")[0]
+        configurable = self._shape("node_config_ids", "configurable nodes") if self.collection == "layout" else ()
+        shape = self._shape(self._array, "configurations", *configurable, "width")
+        self.count, self.widths = shape[0], (node_width, shape[-1])
         if self.count > MAX_CONFIGURATIONS:
             raise self._file.error(f"it has {self.count:,} configurations, and the limit is {MAX_CONFIGURATIONS:,}")
         if max(self.widths) > MAX_WIDTH:
             raise self._file.error(f"it has {max(self.widths):,} features in a row, and the limit is {MAX_WIDTH:,}")
 
     @cached_property
-    def key(self) -> str:
+    def key(self) -> str:  # type: ignore[override]
         digest = hashlib.sha256()
         for array in self.structure():
             digest.update(repr(array.shape).encode() + array.tobytes())
         return digest.hexdigest()[:32]
-
-    @cached_property
-    def widths(self) -> tuple[int, int]:
-        return self._file.header("node_feat").shape[-1], self._file.header(self._array).shape[-1]
 
     def identifier(self) -> str:
         if self._prefix is not None:
