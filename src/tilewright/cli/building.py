@@ -1,12 +1,12 @@
 """`tilewright show` and `tilewright export`. They use the records, and measure nothing."""
 
-import enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from typer import Argument, Option
 
 import tilewright as tw
+from tilewright.api.builder import Wanted
 from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, TargetName, Threads, WorkloadName
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
@@ -16,53 +16,36 @@ from tilewright.files.writing import check_output
 from tilewright.report.names import other_nodes, shape_text
 from tilewright.target import resolve_target
 
-
-class Choice(enum.StrEnum):
-    BEST = "best"
-    DEFAULT = "default"
-    NAIVE = "naive"
-
-    @property
-    def for_build(self) -> Any:
-        return None if self is Choice.BEST else self.value
-
-
-class Listing(enum.StrEnum):
-    DAG = "dag"
-    TASKS = "tasks"
-    SCHEDULE = "schedule"
-    LOOPS = "loops"
-    LLVM = "llvm"
-    ASM = "asm"
-    CUDA = "cuda"
-    OPENCL = "opencl"
-
-
-Which = Annotated[Choice, Option(help="best is the best record, or the default schedule where there is none.")]
+Listing = Literal["dag", "tasks", "schedule", "loops", "llvm", "asm", "cuda", "opencl"]
+Which = Annotated[
+    Literal["best", "default", "naive"],
+    Option(help="best is the best record, or the default schedule where there is none."),
+]
+_SCHEDULES: dict[str, Wanted] = {"best": None, "default": "default", "naive": "naive"}  # As `tw.build` names them.
 
 
 def show(
     workload: WorkloadName,
-    what: Annotated[Listing, Argument(metavar="[WHAT]", help=f"One of {', '.join(Listing)}.")] = Listing.SCHEDULE,
+    what: Annotated[Listing, Argument(metavar="[WHAT]", help=f"One of {', '.join(get_args(Listing))}.")] = "schedule",
     args: Arguments = "",
     shape: Shapes = None,
-    schedule: Which = Choice.BEST,
+    schedule: Which = "best",
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
     layouts: LayoutNames = "auto",
 ) -> None:
     """Print a definition, its tasks, its schedule, its loops or its code."""
-    definition = load_workload(workload, args, shape).definition
+    _, definition = load_workload(workload, args, shape)
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "layouts": layouts}
-    if what is Listing.DAG:
+    if what == "dag":
         print(tw.Dag(definition.tensors if isinstance(definition, tw.Model) else definition))
-    elif what is Listing.TASKS:
+    elif what == "tasks":
         _print_tasks(tw.partition(definition, layouts=layouts, target=resolve_target(target, threads)))
-    elif what is Listing.LOOPS:
-        print(tw.lower(definition, schedule.for_build, **options))
+    elif what == "loops":
+        print(tw.lower(definition, _SCHEDULES[schedule], **options))
     else:
-        print(_kernel(definition, schedule, **options).source(what.value))
+        print(_kernel(definition, schedule, **options).source(what))
 
 
 def _print_tasks(plan: tw.ProgramSchedule) -> None:
@@ -81,7 +64,7 @@ def export(
     ],
     args: Arguments = "",
     shape: Shapes = None,
-    schedule: Which = Choice.BEST,
+    schedule: Which = "best",
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
@@ -95,7 +78,7 @@ def export(
     if workload.endswith(".twk"):
         kernel = tw.load(workload)
     else:
-        definition = load_workload(workload, args, shape).definition
+        _, definition = load_workload(workload, args, shape)
         kernel = _kernel(definition, schedule, db=db, target=target, threads=threads, layouts=layouts)
     if output.suffix == ".twk":
         check_output(output)
@@ -109,10 +92,10 @@ def export(
         raise tw.TargetError("a shared library needs `cc` on PATH, and a target of this machine's architecture")
 
 
-def _kernel(definition: Any, schedule: Choice, **options: Any) -> tw.Kernel:
+def _kernel(definition: Any, schedule: str, **options: Any) -> tw.Kernel:
     if isinstance(definition, tw.Model):
         definition.specialize()  # names the inputs whose shapes are not fixed
-    kernel = tw.build(definition, schedule.for_build, **options)
+    kernel = tw.build(definition, _SCHEDULES[schedule], **options)
     if not isinstance(kernel, tw.Kernel):
         raise CallError("code needs fixed sizes, and these tensors have symbolic ones; pass numbers with --args")
     return kernel

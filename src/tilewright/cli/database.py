@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 from rich import box
@@ -34,38 +34,33 @@ def _default(context: typer.Context, db: Db = None, as_json: Json = False) -> No
 def list_tasks(db: Db = None, as_json: Json = False) -> None:
     """List the tasks that have records."""
     with Database(db) as database:
-        listed = [_Listed(task, database.count(task), database.best(task)) for task in database.tasks()]
+        listed = [(task, database.count(task), database.best(task)) for task in database.tasks()]
     if as_json:
-        print(json.dumps({"path": str(database.path), "tasks": [each.facts() for each in listed]}, indent=1))
+        print(json.dumps({"path": str(database.path), "tasks": [_facts(*each) for each in listed]}, indent=1))
         return
     console = Console()
     console.print(plain(f"{database.path}: {counted(len(listed), 'task') if listed else 'no tasks'}"), soft_wrap=True)
-    for machine in dict.fromkeys(each.task.machine for each in listed):
+    for machine in dict.fromkeys(task.machine for task, _, _ in listed):
         table = Table("id", "task", "threads", "trials", "best", "gain", box=box.SIMPLE_HEAD)
         for column in table.columns:
             column.justify = "left" if column.header == "task" else "right"
             column.overflow = "fold"
-        for each in listed:
-            if each.task.machine == machine:
-                table.add_row(*each.cells())
+        for task, trials, best in listed:
+            if task.machine == machine:
+                table.add_row(*_cells(task, trials, best))
         console.print(plain(machine, "bold"), table)
 
 
-class _Listed(NamedTuple):
-    task: StoredTask
-    trials: int
-    best: Trial | None
+def _facts(task: StoredTask, trials: int, best: Trial | None) -> dict[str, object]:
+    facts = {field: getattr(task, field) for field in ("id", "name", "shapes", "key", "machine", "threads")}
+    seconds = best.timing.median if best and best.samples else None
+    return facts | {"trials": trials, "relative": best and best.relative, "best_s": seconds}
 
-    def facts(self) -> dict[str, object]:
-        facts = {field: getattr(self.task, field) for field in ("id", "name", "shapes", "key", "machine", "threads")}
-        seconds = self.best.timing.median if self.best and self.best.samples else None
-        return facts | {"trials": self.trials, "relative": self.best and self.best.relative, "best_s": seconds}
 
-    def cells(self) -> list[RenderableType]:
-        task, trials, best = self
-        label = plain(task.name) + plain(f"  {' '.join(map(sizes_text, task.shapes))}", "dim")
-        figures = [str(best.timing), f"{1 / best.relative:.2f}x"] if best and best.relative and best.samples else []
-        return [str(task.id), label, str(task.threads), str(trials), *figures]
+def _cells(task: StoredTask, trials: int, best: Trial | None) -> list[RenderableType]:
+    label = plain(task.name) + plain(f"  {' '.join(map(sizes_text, task.shapes))}", "dim")
+    figures = [str(best.timing), f"{1 / best.relative:.2f}x"] if best and best.relative and best.samples else []
+    return [str(task.id), label, str(task.threads), str(trials), *figures]
 
 
 @app.command()

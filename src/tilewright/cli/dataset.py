@@ -70,7 +70,7 @@ def collect(
         raise Exit(1)
 
 
-def _print_collected(done: "dataset.Collected", folder: Path) -> None:
+def _print_collected(done: dataset.Collected, folder: Path) -> None:
     for name, reason in done.skipped.items():
         print(printable(f"Skipped {name}: {reason}"), file=sys.stderr)
     added = f"{counted(done.rows, 'row')} of {counted(done.graphs, 'graph')}"
@@ -79,7 +79,7 @@ def _print_collected(done: "dataset.Collected", folder: Path) -> None:
         print("It stopped early. The same command measures the rest.")
 
 
-def _sources(names: list[str], arguments: list[str], shapes: list[str]) -> Iterator["str | dataset.Source"]:
+def _sources(names: list[str], arguments: list[str], shapes: list[str]) -> Iterator[str | dataset.Source]:
     check_sizing([name for name in names if name != "standard"], bool(arguments), bool(shapes))
     for name in names:
         if name == "standard":

@@ -6,9 +6,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from rich import box
 from rich.console import Console
@@ -53,15 +52,16 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a predictor on all the data, or on all but a part, on which it is then scored."""
-    held = _HeldOut(graphs, families, configurations)
+    held = _held_out(graphs=graphs, families=families, configurations=configurations)
     learn.check_learner(learner)
-    if held != _HeldOut():
+    if held:
         require("scipy", "scoring a predictor")
     check_output(output)
     found = learn.read(data, collection)
     check_output(output)  # Now against the inputs too, and still before minutes of work.
     samples = learn.merged(found)
-    (split,) = held.splits(samples, seed) or [Split(samples, [])]
+    description, splits = _splits(held, samples, seed)
+    (split,) = splits or [Split(samples, [])]
     predictor = learn.train(split.train, learner, seed, steps)
     predictor.save(output)
     with warnings_shown():
@@ -73,7 +73,7 @@ def train(
         return
     print(f"Wrote {printable(str(output))}, trained on {_size(list(map(len, split.train)))}")
     if results:
-        _print_results(f"Held out, {held}", {seed: results}, by_family=False)
+        _print_results(f"Held out, {description}", {seed: results}, by_family=False)
 
 
 def evaluate(
@@ -101,11 +101,11 @@ def evaluate(
     Without --model it trains them first, by default on 80% of the graphs. With --model it scores all the data, or the
     part that the same options held out of `train`.
     """
-    held = _HeldOut(graphs, families, configurations, folds)
+    held = _held_out(graphs=graphs, families=families, configurations=configurations, folds=folds)
     if model and (learners or folds or steps or seeds > 1):
         raise CallError("--learner, --folds, --steps and --seeds are for training, so they do not go with --model")
-    if not model and held == _HeldOut():
-        held = _HeldOut(graphs=_USUAL_SHARE)
+    if not model and not held:
+        held = {"graphs": _USUAL_SHARE}
     wanted = [] if model else list(dict.fromkeys(learners or ["trees"]))
     for learner in wanted:
         learn.check_learner(learner)
@@ -115,16 +115,17 @@ def evaluate(
     runs: dict[int, list[Result]] = {run_seed: [] for run_seed in range(seed, seed + seeds)}
     with warnings_shown(), Console(stderr=True).status("") as status:
         for run_seed, results in runs.items():
-            for fold, split in enumerate(held.splits(samples, run_seed) or [Split([], samples)], 1):
+            description, splits = _splits(held, samples, run_seed)
+            for fold, split in enumerate(splits or [Split([], samples)], 1):
                 status.update(f"Seed {run_seed}" + (f", fold {fold} of {folds}" if folds else ""))
                 predictors = given or [learn.train(split.train, learner, run_seed, steps) for learner in wanted]
                 scored = [sample.at_most(most or len(sample), run_seed) for sample in split.test]
                 results += learn.evaluate(predictors, scored)
     if as_json:
-        print(json.dumps({"held_out": str(held) or None, **learn.summary(runs)}, indent=1))
+        print(json.dumps({"held_out": description or None, **learn.summary(runs)}, indent=1))
     else:
-        title = f"Held out{' only if `train` had the same options' if model else ''}, {held}"
-        _print_results(title if str(held) else "All the data, trained on or not", runs, by_family)
+        title = f"Held out{' only if `train` had the same options' if model else ''}, {description}"
+        _print_results(title if held else "All the data, trained on or not", runs, by_family)
 
 
 def predict(
@@ -148,42 +149,35 @@ def predict(
     print(f"Wrote {printable(str(output))}, with {counted(len(orders), 'row')}")
 
 
-@dataclass(frozen=True)
-class _HeldOut:
-    graphs: float | None = None
-    families: str | None = None
-    configurations: float | None = None
-    folds: int | None = None
+def _held_out(**ways: object) -> dict[str, Any]:
+    """The one option that holds data out, by its name. Empty if none was given."""
+    given = {name: value for name, value in ways.items() if value is not None}
+    if len(given) > 1:
+        raise CallError(f"--{' and --'.join(given)} are different ways to hold data out; give one")
+    return given
 
-    def __post_init__(self) -> None:
-        if len(given := [f"--{name}" for name, value in vars(self).items() if value is not None]) > 1:
-            raise CallError(f"{' and '.join(given)} are different ways to hold data out; give one")
 
-    def __str__(self) -> str:
-        if self.folds:
-            return f"every family in {self.folds} folds"
-        if self.families:
-            return f"the families {self.families}"
-        share = self.graphs or self.configurations
-        return f"{share:.0%} of the {'graphs' if self.graphs else 'configurations'}" if share else ""
-
-    def splits(self, samples: list[Sample], seed: int) -> list[Split]:
-        if self.graphs is not None:
-            return [learn.split_graphs(samples, self.graphs, seed)]
-        if self.families is not None:
-            return [learn.split_families(samples, [name.strip() for name in self.families.split(",")])]
-        if self.configurations is not None:
-            return [learn.split_configurations(samples, self.configurations, seed)]
-        return learn.family_folds(samples, self.folds, seed) if self.folds else []
+def _splits(held: dict[str, Any], samples: list[Sample], seed: int) -> tuple[str, list[Split]]:
+    """What is held out, in words, and the splits that do it."""
+    match held:
+        case {"graphs": share}:
+            return f"{share:.0%} of the graphs", [learn.split_graphs(samples, share, seed)]
+        case {"configurations": share}:
+            return f"{share:.0%} of the configurations", [learn.split_configurations(samples, share, seed)]
+        case {"families": names}:
+            return f"the families {names}", [learn.split_families(samples, [name.strip() for name in names.split(",")])]
+        case {"folds": count}:
+            return f"every family in {count} folds", learn.family_folds(samples, count, seed)
+    return "", []
 
 
 @contextmanager
-def warnings_shown() -> Iterator[None]:
+def warnings_shown(label: str = "warning") -> Iterator[None]:
     """Each once, and without Python's file and line."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         yield
     for message in dict.fromkeys(str(each.message) for each in caught):
-        print("warning:", printable(message), file=sys.stderr)
+        print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
 def _size(configurations: list[int]) -> str:

@@ -5,13 +5,13 @@ import dataclasses
 import json
 import sys
 import traceback
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tilewright.cli.learning import warnings_shown
 from tilewright.cli.options import Db, Json
 from tilewright.display import printable
 from tilewright.errors import Error
@@ -65,11 +65,8 @@ def import_logs(
     for file in workloads or ():
         with contextlib.redirect_stdout(sys.stderr), _as_python_would():
             run_script(file, name=file.stem)
-    with Database(db) as database, warnings.catch_warnings(record=True) as notices:
-        warnings.simplefilter("always", UserWarning)
+    with warnings_shown("notice"), Database(db) as database:
         results = {str(log): import_log(log, database) for log in logs}
-    for notice in dict.fromkeys(str(each.message) for each in notices):
-        print(f"notice: {printable(notice)}", file=sys.stderr)
     if as_json:
         print(json.dumps({log: list(map(dataclasses.asdict, rows)) for log, rows in results.items()}, indent=1))
         return

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,19 +11,14 @@ from typer import Argument, Option
 import tilewright as tw
 from tilewright.cli.learning import warnings_shown
 from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, TargetName, Threads, WorkloadName
-from tilewright.cli.workload import Workload, load_workload
+from tilewright.cli.workload import load_workload
 from tilewright.errors import StorageError
 from tilewright.files.protection import Role, protect
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
 
 Reports = Annotated[
     list[Path] | None,
-    Option(
-        "--report",
-        "-o",
-        metavar="FILE",
-        help="Write the report as .html, .json or .csv. May be repeated.",
-    ),
+    Option("--report", "-o", metavar="FILE", help="Write the report as .html, .json or .csv. May be repeated."),
 ]
 Only = Annotated[
     str | None, Option("--task", metavar="NAME|NUMBER", help="Only this task of a model, by name, node or number.")
@@ -56,15 +50,20 @@ def tune(
 
     Ctrl-C ends the search with the best so far. Running again resumes.
     """
-    options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
-    search = {"seconds": seconds, "trials": trials, "seed": seed, "cost_model": cost_model}
-    with warnings_shown():
-        loaded = load_workload(workload, args, shape)
+    options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
+    options |= {"seconds": seconds, "trials": trials, "seed": seed, "cost_model": cost_model, "only": task}
+    with warnings_shown(), contextlib.redirect_stdout(sys.stderr):  # a user's template may print
+        name, definition = load_workload(workload, args, shape)
         if cost_model:
             protect(cost_model, Role.PREDICTOR)
-        _check_reports(files or (), db)
-        found = _run(loaded, naive, **search, **options)
-    _deliver(found, files or (), as_json)
+        _check_reports(files, db)
+        result = tw.tune(definition, **options)
+        naive = naive and not result.interrupted  # whoever pressed Ctrl-C is done waiting
+        # One frame a second, so that drawing it does not disturb the timing.
+        waiting = Console(stderr=True).status("Timing the naive code", refresh_per_second=1)
+        with waiting if naive else contextlib.nullcontext():
+            found = make_report(result, name, naive)
+    _deliver(found, files, as_json)
 
 
 def report(
@@ -82,31 +81,21 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Time the best recorded schedules without tuning, or show a saved run again."""
-    is_saved = workload.lower().endswith(".json")
-    found = _read(Path(workload)) if is_saved else load_workload(workload, args, shape)
-    _check_reports(files or (), db)
-    if isinstance(found, Workload):
-        options = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts, "only": task}
-        found = _run(found, naive, trials=0, **options)
-    _deliver(found, files or (), as_json)
+    if workload.lower().endswith(".json"):
+        saved = _read(Path(workload))
+        _check_reports(files, db)
+        _deliver(saved, files, as_json)
+        return
+    options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
+    tune(workload, args, shape, trials=0, task=task, naive=naive, files=files, as_json=as_json, **options)
 
 
-def _check_reports(files: Sequence[Path], db: Path | None) -> None:
+def _check_reports(files: list[Path] | None, db: Path | None) -> None:
     """Once the inputs are known, and before the long run."""
     if db:
         protect(db.expanduser(), Role.DATABASE)
-    for file in files:
+    for file in files or ():
         check_destination(file)
-
-
-def _run(workload: Workload, naive: bool, **options: Any) -> Report:
-    with contextlib.redirect_stdout(sys.stderr):  # a user's template may print
-        result = tw.tune(workload.definition, **options)
-        naive = naive and not result.interrupted  # whoever pressed Ctrl-C is done waiting
-        # One frame a second, so that drawing it does not disturb the timing.
-        waiting = Console(stderr=True).status("Timing the naive code", refresh_per_second=1)
-        with waiting if naive else contextlib.nullcontext():
-            return make_report(result, workload.name, naive)
 
 
 def _read(file: Path) -> Report:
@@ -119,13 +108,13 @@ def _read(file: Path) -> Report:
         raise StorageError(f"cannot read {file}: {error}") from error
 
 
-def _deliver(found: Report, files: Sequence[Path], as_json: bool) -> None:
+def _deliver(found: Report, files: list[Path] | None, as_json: bool) -> None:
     try:
         if as_json:
             sys.stdout.write(found.to_json())
         else:
             print_report(found)
     finally:  # A reader that stops early, as `head` does, must not cost a long run its files.
-        for file in files:
+        for file in files or ():
             write_report(found, file)
             print(f"Wrote {file}", file=sys.stderr)

@@ -7,28 +7,24 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tilewright as tw
 from tilewright.errors import CallError, DefinitionError
 from tilewright.files.protection import Role, protect
 
 
-class Workload(NamedTuple):
-    name: str
-    definition: Any  # a model, or a list of tensors
-
-
-def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> Workload:
+def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> tuple[str, Any]:
+    """Its name, and a model or a list of tensors."""
     if source.endswith(".py"):
         raise CallError(f"name the function that returns the tensors, as in {source}:matmul")
     check_sizing([source], bool(arguments), bool(shapes))
     if not is_function(source):
-        return Workload(Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ()))))
+        return Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ())))
     file, _, function = source.rpartition(":")
     values, named = _parsed(arguments)
     spelt = [*map(repr, values), *(f"{name}={value!r}" for name, value in named.items())]
-    return Workload(f"{function}({', '.join(spelt)})", _call(Path(file), function, values, named))
+    return f"{function}({', '.join(spelt)})", _call(Path(file), function, values, named)
 
 
 def is_function(source: str) -> bool:
