@@ -17,10 +17,7 @@ else:
         """Python 3.11's has one lock for all instances, which blocks other threads and stays locked after a fork."""
 
         def __init__(self, function):
-            self._function, self.__doc__ = function, function.__doc__
-
-        def __set_name__(self, owner, name):
-            self._name = name
+            self._function, self._name, self.__doc__ = function, function.__name__, function.__doc__
 
         def __get__(self, instance, owner=None):
             return self if instance is None else instance.__dict__.setdefault(self._name, self._function(instance))

@@ -1,5 +1,6 @@
 """The page's three charts, as SVG."""
 
+import base64
 import io
 import warnings
 from collections.abc import Callable
@@ -12,8 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tilewright.display import printable
 from tilewright.records import format_seconds
-from tilewright.report.data import Report
-from tilewright.report.terminal import HEADINGS
+from tilewright.report.data import HEADINGS, Report
 
 COLOURS = {"naive": "#c9ced6", "default": "#7c8898", "best": "#1464c8"}
 MOST_BARS = 20
@@ -23,7 +23,14 @@ LABEL_LENGTH = 44
 _SECONDS = FuncFormatter(lambda value, _: format_seconds(value) if value > 0 else "0")
 
 
-def draw(chart: Callable[[Axes, Report], None], report: Report, size: tuple[float, float]) -> bytes:
+def images(report: Report) -> dict[str, str]:
+    """By the name of each chart, an address that holds it."""
+    bars = min(len(report.tasks), MOST_BARS)
+    sizes = {tuning_curve: (5.6, 3.6), roofline: (5.6, 3.6), before_and_after: (11.4, 1 + bars / 3)}
+    return {chart.__name__: _drawn(chart, report, size) for chart, size in sizes.items()}
+
+
+def _drawn(chart: Callable[[Axes, Report], None], report: Report, size: tuple[float, float]) -> str:
     style = {"font.size": 9, "text.parse_math": False, "text.usetex": False, "legend.frameon": False}
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names are also in the table, in the browser's fonts
@@ -34,7 +41,7 @@ def draw(chart: Callable[[Axes, Report], None], report: Report, size: tuple[floa
         axes.grid(color="#e8eaee")
         chart(axes, report)
         figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-    return image.getvalue()
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
 def tuning_curve(axes: Axes, report: Report) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import statistics
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
 
 from tilewright.errors import StorageError
 from tilewright.measure import Ceilings
@@ -13,6 +13,9 @@ from tilewright.records import Timing
 FORMAT_VERSION = 1
 NOISY_SPREAD = 0.3
 KINDS = ("naive", "default", "best")
+HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
+
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -132,25 +135,20 @@ class Report:
             facts = json.loads(text)
             if facts["format"] != FORMAT_VERSION:
                 raise StorageError(f"the report has format {facts['format']!r}; this Tilewright reads {FORMAT_VERSION}")
-            return Report(
-                name=str(facts["name"]),
-                target=str(facts["target"]),
-                versions=dict(facts["versions"]),
-                trials=int(facts["trials"]),
-                seconds=float(facts["seconds"]),
-                times=_read_times(facts),
-                tasks=tuple(map(_read_row, facts["tasks"])),
-                history=tuple((float(when), float(time)) for when, time in facts["history"]),
-                ceilings=facts["ceilings"] and _read_ceilings(facts["ceilings"]),
-                rejected=_read_timing(facts, "rejected") if facts.get("rejected_samples") else None,
-            )
+            nested = {
+                "times": _read_times(facts),
+                "tasks": tuple(map(_read_row, facts["tasks"])),
+                "history": tuple((float(when), float(time)) for when, time in facts["history"]),
+                "ceilings": facts["ceilings"] and _read_fields(Ceilings, facts["ceilings"]),
+                "rejected": _read_timing(facts, "rejected") if facts.get("rejected_samples") else None,
+            }
+            return _read_fields(Report, facts, **nested)
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
             raise StorageError(f"this is not a report written by `tilewright tune --json` ({error!r})") from error
 
 
 def _fields(part: Report | TaskRow) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(part) if field.name not in ("times", "rejected")]
-    fields = {name: getattr(part, name) for name in names}
+    fields = {name: value for name, value in vars(part).items() if name not in ("times", "rejected")}
     for kind in KINDS:
         fields |= _figures(kind, part.times.of(kind))
     return fields
@@ -164,8 +162,10 @@ def _figures(kind: str, timing: Timing | None) -> dict[str, Any]:
     }
 
 
-def _read_ceilings(rates: dict[str, Any]) -> Ceilings:
-    return Ceilings(**{name: float(rate) for name, rate in rates.items()})
+def _read_fields(kind: type[Part], facts: dict[str, Any], **nested: Any) -> Part:
+    """A field that is not among `nested` is converted by its own type."""
+    plain = {name: convert(facts[name]) for name, convert in get_type_hints(kind).items() if name not in nested}
+    return kind(**plain, **nested)
 
 
 def _read_timing(facts: dict[str, Any], kind: str) -> Timing:
@@ -181,7 +181,5 @@ def _read_times(facts: dict[str, Any]) -> Times:
 
 
 def _read_row(facts: dict[str, Any]) -> TaskRow:
-    nodes, inputs, outputs = (tuple(map(str, facts[field])) for field in ("nodes", "inputs", "outputs"))
-    count, flops, size, trials = (int(facts[field]) for field in ("count", "flops", "bytes", "trials"))
-    name, schedule = str(facts["name"]), str(facts["schedule"])
-    return TaskRow(name, nodes, count, inputs, outputs, flops, size, trials, _read_times(facts), schedule)
+    lists = {field: tuple(map(str, facts[field])) for field in ("nodes", "inputs", "outputs")}
+    return _read_fields(TaskRow, facts, times=_read_times(facts), **lists)

@@ -9,7 +9,9 @@ from pathlib import Path
 from tilewright.errors import CallError
 from tilewright.extras import require
 from tilewright.files.writing import check_output, checked_path, write_text
-from tilewright.report.data import KINDS, Report
+from tilewright.records import format_seconds
+from tilewright.report.data import HEADINGS, KINDS, Report
+from tilewright.report.names import other_nodes
 
 COLUMNS = (
     *("number", "name", "nodes", "count", "shapes", "trials"),
@@ -43,9 +45,21 @@ def _inert(cell: object) -> object:
 
 
 def to_html(report: Report) -> str:
-    from tilewright.report.page import render_page  # Matplotlib takes a while to load
+    """One page that needs no other file, no network and no script."""
+    import jinja2
 
-    return render_page(report)
+    from tilewright.report.charts import MOST_BARS, images  # Matplotlib takes a while to load
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("tilewright.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(seconds=format_seconds, other_nodes=other_nodes, percent="{:.1%}".format)
+    page = templates.get_template("page.html")
+    return page.render(report=report, images=images(report), headings=HEADINGS, bars=MOST_BARS)
 
 
 _WRITERS: dict[str, Callable[[Report], str]] = {".html": to_html, ".json": Report.to_json, ".csv": to_csv}

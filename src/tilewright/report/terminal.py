@@ -7,10 +7,8 @@ from rich.text import Text
 
 from tilewright.display import printable
 from tilewright.records import Timing
-from tilewright.report.data import Report
+from tilewright.report.data import HEADINGS, Report
 from tilewright.report.names import other_nodes
-
-HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
 
 
 def plain(text: object, style: str = "") -> Text:
