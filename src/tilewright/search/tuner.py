@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from random import Random
 from typing import NamedTuple
@@ -178,35 +179,27 @@ class TaskTuner:
     def _propose(self, count: int, deadline: float, hosts: int) -> dict[object, Point]:
         """Up to `count` untried points, by identity: those that are waiting, then bred ones, else random ones."""
         chosen: dict[object, Point] = {}
-        self._fill(chosen, self._first, count)
         self._first = [point for point in self._first if point.candidate.digest not in self._tried]
-        if len(chosen) < count:
-            self._model.fit([each.point for each in self._measured], [each.slowness for each in self._measured])
-            self._breed(chosen, count, deadline, hosts)
-        if not chosen:  # Everything near has been tried, or even the defaults are illegal.
-            self._fill(chosen, before(deadline, self._explorer.at_random(), _PATIENCE), count)
-        return chosen
-
-    def _fill(self, chosen: dict[object, Point], points: Iterable[Point], count: int) -> None:
-        for point in points:
-            if len(chosen) >= count:
-                break
+        for point in self._offers(chosen.values(), count, deadline, hosts):
             if point.candidate.digest not in self._tried:
                 chosen.setdefault(point.candidate.identity, point)
+            if len(chosen) == count:
+                break
+        return chosen
 
-    def _breed(self, chosen: dict[object, Point], count: int, deadline: float, hosts: int) -> None:
-        if not (parents := self._parents()):
-            return
-        seconds = self._thinking_seconds(count, deadline, hosts)
-        until = min(time.monotonic() + seconds, deadline)
-        if guide := self._guide:
-            self._fill(chosen, self._breeder.climb(guide, parents, count, until), count)
-            return
-        descending = self.progress >= DESCENT_FROM
-        self._fill(chosen, self._breeder.neighbours(parents[0], count, until, descending), count)
-        if len(chosen) < count:
-            until = min(time.monotonic() + seconds, deadline)
-            self._fill(chosen, self._breeder.evolve(parents, count, until, list(chosen.values())), count)
+    def _offers(self, chosen: Collection[Point], count: int, deadline: float, hosts: int) -> Iterator[Point]:
+        """`chosen` grows as offers are taken. Each source is drawn on only if those before it gave too few."""
+        yield from self._first
+        self._model.fit([each.point for each in self._measured], [each.slowness for each in self._measured])
+        if parents := self._parents():
+            until = partial(self._thinking_ends, count, deadline, hosts)
+            if guide := self._guide:
+                yield from self._breeder.climb(guide, parents, count, until())
+            else:
+                yield from self._breeder.neighbours(parents[0], count, until(), self.progress >= DESCENT_FROM)
+                yield from self._breeder.evolve(parents, count, until(), list(chosen))
+        if not chosen:  # Everything near has been tried, or even the defaults are illegal.
+            yield from before(deadline, self._explorer.at_random(), _PATIENCE)
 
     def _parents(self) -> list[Point]:
         """The measured points that lie in a space, fastest first; or else the space's default."""
@@ -215,14 +208,15 @@ class TaskTuner:
         default = self._explorer.at({})
         return [default] if default else []
 
-    def _thinking_seconds(self, count: int, deadline: float, hosts: int) -> float:
-        """For one stage of breeding `count` points."""
+    def _thinking_ends(self, count: int, deadline: float, hosts: int) -> float:
+        """When a stage of breeding `count` points should end, if it starts now."""
         share = _THINKING
         if hosts > 1:
             share = _SHARED_THINKING
         elif self._guide:
             share = _OPENING_THINKING * (2 if deadline == math.inf else 1) * (1 if self.trials else 2)
-        return share * count * (self._trial_seconds if self.trials else _FIRST_TRIAL_SECONDS / hosts)
+        measuring = count * (self._trial_seconds if self.trials else _FIRST_TRIAL_SECONDS / hosts)
+        return min(time.monotonic() + share * measuring, deadline)
 
 
 def _promising(stored: Sequence[Trial], record: Trial | None) -> list[Trial]:
