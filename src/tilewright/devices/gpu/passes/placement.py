@@ -75,10 +75,8 @@ def _digit_of(use: ThreadAccess, tag: str) -> _Digit | None:
     return _Digit(tag, stride, count) if exact else None
 
 
-def _remove_owners(
-    uses: Sequence[ThreadAccess], tags: Sequence[str]
-) -> tuple[list[_Digit], Sequence[ThreadAccess]] | None:
-    """A digit for each tag, and the accesses without them; or None if some element is touched by several."""
+def _owner_digits(uses: Sequence[ThreadAccess], tags: Sequence[str]) -> list[_Digit] | None:
+    """A digit for each tag, to be removed in this order; or None if some element is touched by several."""
     digits = []
     for tag in tags:
         digit, *others = {_digit_of(use, tag) for use in uses}
@@ -86,7 +84,7 @@ def _remove_owners(
             return None
         digits.append(digit)
         uses = [use._replace(offset=digit.remove(use.offset, use.bound)) for use in uses]
-    return digits, uses
+    return digits
 
 
 class _Home(NamedTuple):
@@ -117,21 +115,19 @@ def place_buffers(block: Block, tags: Collection[str]) -> Block:
 
 def _choose_home(buffer: Buffer, uses: Sequence[ThreadAccess], divided: Sequence[str], around: Bound) -> _Home:
     """`divided` has the tags along which the work of filling the buffer is divided."""
-    if (by_block := _remove_owners(uses, [tag for tag in divided if tag in BLOCK_TAGS])) is None:
+    if (by_block := _owner_digits(uses, [tag for tag in divided if tag in BLOCK_TAGS])) is None:
         raise Race(
             f"{buffer.name!r} would be filled by some blocks and read by others, which cannot wait for them; "
             "compute it at the root, or inside the loops bound to blocks"
         )
-    digits, uses = by_block
-    thread_tags = [tag for tag in divided if tag in THREAD_TAGS]
-    by_thread = None if buffer.scope == "shared" else _remove_owners(uses, thread_tags)
-    digits += by_thread[0] if by_thread else []
+    by_thread = None if buffer.scope == "shared" else _owner_digits(uses, divided)
+    digits, scope = (by_block, "shared") if by_thread is None else (by_thread, "local")
     size = int(buffer.size)
     for digit in digits:
         size = -(-size // (digit.stride * digit.base)) * digit.stride
     start = index.as_index(0)
-    if not by_thread and buffer.scope != "shared":  # Its region was one thread's, so each still needs its own.
+    if by_thread is None and buffer.scope != "shared":  # Its region was one thread's, so each still needs its own.
         for tag, loop in around.items():
             if tag in THREAD_TAGS and tag not in divided:
                 start, size = index.add(start, index.mul(loop.var, size)), size * loop.extent.value
-    return _Home(replace(buffer, shape=(size,), scope="local" if by_thread else "shared"), digits, start)
+    return _Home(replace(buffer, shape=(size,), scope=scope), digits, start)

@@ -1,9 +1,10 @@
 """Each thread computes a few results by itself, straight from global memory: maps, stencils and pools."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
+from tilewright.devices.gpu.rules.rows import find_team, prefers_team
 from tilewright.devices.gpu.rules.site import (
     VECTOR_BYTES,
     Site,
@@ -15,6 +16,7 @@ from tilewright.devices.gpu.rules.site import (
     unroll,
     vector_widths,
 )
+from tilewright.devices.gpu.rules.tiled import has_reuse
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
 from tilewright.space.operations import ceil_div
@@ -26,30 +28,22 @@ _MAX_UNROLLED = 2048
 _UNROLL_STEPS = (16, 64, 256, 1024)
 
 
-class _Member(NamedTuple):
-    """A reduction of which each element is needed by just one thread."""
-
-    profile: Profile
-    reader: Profile
-    read: Operand
-
-
-def schedule_direct(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[Profile]:
+def schedule_direct(site: Site) -> list[Profile]:
     """Returns the producers that it took in."""
     host = site.host
-    members = [] if host.in_scan else _members(site, wants_own_launch)
-    producers = [member.profile for member in members]
-    regular = not host.in_scan and not any(profile.pinned for profile in (host, *producers))
+    members = [] if host.in_scan else _members(site)
+    regular = not host.in_scan and not any(profile.pinned for profile in (host, *members))
     if regular and (host.reduces or members):
         _schedule_tiles(site, members)
     else:
         thread = _schedule_flat(site, vectors=not host.reduces and not members)
-        for producer in producers:
-            site.stage(producer).compute_at(site.stage(host), thread)
-    return producers
+        for member in members:
+            site.stage(member).compute_at(site.stage(host), thread)
+    return members
 
 
-def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[_Member]:
+def _members(site: Site) -> list[Profile]:
+    """The reductions that have one reader, and of which each element is needed by just one thread."""
     found, pending = [], [(site.host, 1)]
     while pending:
         reader, held = pending.pop()
@@ -59,10 +53,16 @@ def _members(site: Site, wants_own_launch: Callable[[Profile], bool]) -> list[_M
         for producer, read in site.producers(reader):
             varying = [subscript for subscript in read.subscripts if subscript.lo < subscript.hi]
             once = len(site.readers[producer.number]) == 1 and len(varying) == len(loops) and set(varying) == loops
-            if once and producer.reduces and not wants_own_launch(producer):
-                found.append(_Member(producer, reader, read))
+            if once and producer.reduces and not _wants_own_launch(site, producer):
+                found.append(producer)
                 pending.append((producer, held))
     return found
+
+
+def _wants_own_launch(site: Site, producer: Profile) -> bool:
+    alone = replace(site, host=producer, movable=set())
+    team = find_team(alone)
+    return has_reuse(producer) or bool(team and prefers_team(alone, team))
 
 
 def _pick_threads(site: Site, count: int) -> int:
@@ -97,15 +97,16 @@ def _schedule_flat(site: Site, vectors: bool) -> Axis:
     return thread
 
 
-def _schedule_tiles(site: Site, members: Sequence[_Member]) -> None:
+def _schedule_tiles(site: Site, members: Sequence[Profile]) -> None:
     """Each thread takes a small tile, so that it reads what neighbouring results have in common just once."""
     host, stage = site.host, site.stage(site.host)
-    tile = _pick_tile(site, [member.profile for member in members])
-    working = [(host, site.write_locally(host), [*tile, *host.extents[host.rank :]])] if host.reduces else []
+    tile = _pick_tile(site, members)
+    working = {host: site.write_locally(host)} if host.reduces else {}
     extents = {host: [*tile, *host.extents[host.rank :]]}
-    for member, reader, read in members:
+    for member in members:
+        ((reader, read),) = site.readers[member.number]
         extents[member] = [*reader.region(read, extents[reader]), *member.extents[member.rank :]]
-        working.append((member, site.stage(member), extents[member]))
+        working[member] = site.stage(member)
 
     outer, inner = split_each(stage, list(stage.leaf_iter_vars), tile)
     stage.reorder(*outer, *inner)
@@ -115,7 +116,8 @@ def _schedule_tiles(site: Site, members: Sequence[_Member]) -> None:
     _in_registers(stage, inner, tile)
 
     steps = site.pick("unroll", _UNROLL_STEPS, 256)
-    for profile, work, sizes in working:
+    for profile, work in working.items():
+        sizes = extents[profile]
         spatial, reducing = work.leaf_iter_vars[: profile.rank], work.leaf_iter_vars[profile.rank :]
         work.compute_at(stage, thread)
         work.reorder(*reducing, *spatial)
@@ -175,7 +177,7 @@ def _hold_windows(site: Site, profile: Profile, work: Stage, sizes: Sequence[int
         reads = [each.direct, *each.operands] if len(each.operands) == 1 else [each.direct]
         operand = next(filter(slides, reads), None)
         alone = operand and each.read_once and sum(read.source == operand.source for read in profile.operands) <= 1
-        readers = site.naming(operand.tensor_in(site.schedule), [work]) if operand and alone else []
+        readers = site.naming(operand, [work]) if operand and alone else []
         if operand and readers and site.pick(f"window{profile.number}.{number}", (True, False)):
             patch = site.schedule[site.schedule.cache_read(operand.tensor_in(site.schedule), "local", readers)]
             patch.compute_at(site.stage(site.host), thread)

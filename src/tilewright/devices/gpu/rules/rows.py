@@ -50,16 +50,13 @@ def _positions(reader: Profile, loops: Sequence[int], read: Operand) -> Loops | 
     return found
 
 
-def _rows_and_columns(reader: Profile, rows: Loops, read: Operand) -> tuple[Loops | None, Loops | None]:
-    return _positions(reader, rows, read), _positions(reader, _columns(reader, rows), read)
-
-
-def _reads_whole_row(reader: Profile, rows: Loops, read: Operand) -> bool:
-    """Whether each thread reads just its own columns of its own row."""
-    own_rows, columns = _rows_and_columns(reader, rows, read)
+def _whole_row(reader: Profile, rows: Loops, read: Operand) -> tuple[Loops, Loops] | None:
+    """The dimensions that are rows and columns, if each thread reads just its own columns of its own row."""
+    own_rows, columns = _positions(reader, rows, read), _positions(reader, _columns(reader, rows), read)
     if own_rows is None or columns is None:
-        return False
-    return list(columns) == [place for place, size in enumerate(read.shape) if size > 1 and place not in own_rows]
+        return None
+    others = tuple(place for place, size in enumerate(read.shape) if size > 1 and place not in own_rows)
+    return (own_rows, columns) if columns == others else None
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ def _gather(site: Site, host_rows: Loops) -> dict[Profile, Loops]:
             continue
         if any(loop < producer.rank for loop in _columns(producer, own)):
             held = not producer.reduces and _width(producer, own) <= _MAX_HELD * site.device.max_threads
-            if not held or not all(_reads_whole_row(reader, rows[reader], read) for reader, read in reads):
+            if not held or not all(_whole_row(reader, rows[reader], read) for reader, read in reads):
                 continue
         rows[producer] = own
         pending += [earlier for earlier, _ in site.producers(producer)]
@@ -189,11 +186,10 @@ def _inputs_read_again(site: Site, team: Team) -> list[tuple[Operand, Loops, lis
             uses.setdefault((read.source, read.output), []).append((profile, read))
     found, numbers = [], {profile.number for profile in team.rows}
     for (source, _), reads in uses.items():
-        places = {_rows_and_columns(reader, team.rows[reader], read) for reader, read in reads}
-        whole = all(_reads_whole_row(reader, team.rows[reader], read) for reader, read in reads)
-        if source in numbers or len(reads) < 2 or len(places) > 1 or not whole or not (columns := places.pop()[1]):
+        places, *others = {_whole_row(reader, team.rows[reader], read) for reader, read in reads}
+        if source in numbers or len(reads) < 2 or places is None or others or not (columns := places[1]):
             continue
         _, read = reads[0]
-        if readers := site.naming(read.tensor_in(site.schedule), [site.stage(profile) for profile in team.rows]):
+        if readers := site.naming(read, [site.stage(profile) for profile in team.rows]):
             found.append((read, columns, readers))
     return found[:2]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.ir import Axis, Op, Tensor, index
+from tilewright.ir import Axis, Op, index
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule, Stage
 from tilewright.space.choices import Choices, Option
@@ -34,15 +34,15 @@ class Site:
         """The movable stages that `profile` reads."""
         return [(self.profiles[read.source], read) for read in profile.operands if read.source in self.movable]
 
-    def naming(self, tensor: Tensor, stages: Sequence[Stage]) -> list[Stage]:
-        """Those that read `tensor` among `stages` and the stages inlined into them alone."""
+    def naming(self, read: Operand, stages: Sequence[Stage]) -> list[Stage]:
+        """Those that name the tensor of `read`, among `stages` and the stages inlined into them alone."""
         own, foreign = list(stages), set[Stage]()
         for stage in reversed(self.schedule.stages):
             if stage.inlined and stage not in foreign:
                 own.append(stage)
             if stage not in own:
                 foreign.update(self.schedule[source] for source in stage.inputs)
-        return [stage for stage in own if tensor in stage.inputs]
+        return [stage for stage in own if read.tensor_in(self.schedule) in stage.inputs]
 
     def write_locally(self, profile: Profile) -> Stage:
         """The stage that does `profile`'s work in registers, leaving it to copy the results out."""

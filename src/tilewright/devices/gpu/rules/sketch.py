@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from cachetools import LRUCache
@@ -65,18 +64,13 @@ def _cost_to_repeat(values: Sequence[Expr]) -> float:
 
 
 def _schedule_launch(site: Site) -> Sequence[Profile]:
-    def wants_own_launch(producer: Profile) -> bool:
-        alone = replace(site, host=producer, movable=set())
-        team = find_team(alone)
-        return has_reuse(producer) or bool(team and prefers_team(alone, team))
-
     sketches: dict[str, Callable[[], Sequence[Profile]]] = {}
     product, team = find_product(site), find_team(site)
     if product:
         sketches["tiled"] = partial(schedule_tiled, site, *product)
     if team:
         sketches["rows"] = partial(schedule_rows, site, team)
-    sketches["direct"] = partial(schedule_direct, site, wants_own_launch)
+    sketches["direct"] = partial(schedule_direct, site)
     usual = "tiled" if product else "rows" if team and prefers_team(site, team) else "direct"
     return sketches[site.pick("sketch", list(sketches), usual)]()
 
