@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ _BOOSTING = {
     "feature_pre_filter": False,
     "verbosity": -1,
 }
+_NODE_ARRAYS = {"column": np.int64, "number": np.float64, "child": np.int64, "missing_first": bool}
 _LEAF = -1
 _CELLS = 1 << 18  # Rows times trees that are walked at once.
 
@@ -61,7 +62,7 @@ class Trees:
             missing_first = node["threshold"] >= 0 if as_zero else node["default_left"]
             rows.append((node["split_feature"], node["threshold"], len(nodes), missing_first))
             nodes += [node["left_child"], node["right_child"]]
-        columns = {field.name: [row[n] for row in rows] for n, field in enumerate(fields(Trees)[2:])}
+        columns = {name: [row[place] for row in rows] for place, name in enumerate(_NODE_ARRAYS)}
         return Trees.from_json({"width": booster.num_feature(), "roots": roots, **columns})
 
     def predict(self, table: Any) -> np.ndarray:
@@ -85,15 +86,15 @@ class Trees:
 
     def to_json(self) -> dict[str, Any]:
         """Lists and numbers, for `json.dumps`. The file that holds them carries the version."""
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        arrays = {name: getattr(self, name) for name in ("roots", *_NODE_ARRAYS)}
         arrays["missing_first"] = self.missing_first.astype(int)
         return {"width": self.width, **{name: array.tolist() for name, array in arrays.items()}}
 
     @staticmethod
     def from_json(data: Any) -> Trees:
-        kinds = {"roots": np.int64, "column": np.int64, "number": np.float64, "child": np.int64, "missing_first": bool}
         try:
-            trees = Trees(int(data["width"]), *(np.array(data[name], dtype=kind) for name, kind in kinds.items()))
+            nodes = [np.array(data[name], kind) for name, kind in _NODE_ARRAYS.items()]
+            trees = Trees(int(data["width"]), np.array(data["roots"], np.int64), *nodes)
             trees._check()
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise StorageError(f"the trees are damaged: {error}") from error
@@ -102,7 +103,7 @@ class Trees:
     def _check(self) -> None:
         """After this, every walk ends at a leaf within `MAX_DEPTH` steps."""
         count = len(self.column)
-        if self.roots.ndim != 1 or any(getattr(self, field.name).shape != (count,) for field in fields(self)[2:]):
+        if self.roots.ndim != 1 or any(getattr(self, name).shape != (count,) for name in _NODE_ARRAYS):
             raise ValueError("their lists differ in length")
         if not np.isfinite(self.number).all():
             raise ValueError("a number is not finite")
