@@ -7,7 +7,7 @@ from tilewright.devices import device_of
 from tilewright.errors import TargetError, needing_memory
 from tilewright.files.writing import checked_path
 from tilewright.forking import delaying_forks
-from tilewright.runtime.arrays import aligned_copy, checked_arrays, dense, label_of
+from tilewright.runtime.arrays import aligned_copy, checked_arrays, is_dense, label_of
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.twk import read_twk
@@ -23,8 +23,8 @@ def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kerne
     can_lend = artifact.needs_setup(()) and device.sets_up_at_load(artifact.target)
     stored = {}
     for position, parameter, array in zip(positions, parameters, arrays, strict=True):
-        is_lent = can_lend and parameter.setup_only
-        stored[position] = dense(array, parameter) if is_lent else aligned_copy(array, label_of(parameter))
+        is_lent = can_lend and parameter.setup_only and is_dense(array, parameter)
+        stored[position] = array if is_lent else aligned_copy(array, label_of(parameter))
     return device.load(artifact, stored)
 
 

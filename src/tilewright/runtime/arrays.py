@@ -64,10 +64,6 @@ def is_dense(array: Array, parameter: Parameter) -> bool:
     return array.flags.c_contiguous and array.flags.aligned and array.dtype == parameter.dtype.numpy
 
 
-def dense(array: Array, parameter: Parameter) -> Array:
-    return array if is_dense(array, parameter) else aligned_copy(array, label_of(parameter))
-
-
 def checked_arrays(values: Sequence[object], parameters: Sequence[Parameter], noun: str) -> list[Array]:
     """The values as arrays to read now, once their count, dtypes and shapes are known to be right."""
     return checked_views(list(map(with_sign, values)), parameters, noun)
@@ -79,7 +75,21 @@ def checked_views(values: Sequence[object], parameters: Sequence[Parameter], nou
         listed = f" ({', '.join(map(str, parameters))})" if parameters else ""
         wanted = f"{counted(len(parameters), noun)}{listed}"
         raise CallError(f"the kernel takes {wanted}, but was given {len(values)}")
-    return [_checked(value, parameter) for value, parameter in zip(values, parameters, strict=True)]
+    views = []
+    for value, parameter in zip(values, parameters, strict=True):
+        view = _view(value, parameter)
+        check_fits(parameter, view.dtype, view.shape, view.flags.writeable)
+        views.append(view)
+    return views
+
+
+def check_fits(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, ...], is_writable: bool) -> None:
+    if dtype.newbyteorder("=") != parameter.dtype.numpy:
+        raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {dtype}")
+    if shape != parameter.shape:
+        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {shape}")
+    if parameter.role == "output" and not is_writable:
+        raise CallError(f"{label_of(parameter)} is read-only")
 
 
 def check_no_overlap(arrays: Sequence[Array], parameters: Sequence[Parameter]) -> None:
@@ -109,24 +119,16 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _checked(value: object, parameter: Parameter) -> Array:
-    array = _view(value, parameter)
-    if array.dtype.newbyteorder("=") != parameter.dtype.numpy:
-        raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {array.dtype}")
-    if array.shape != parameter.shape:
-        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {array.shape}")
-    if parameter.role == "output" and not array.flags.writeable:
-        raise CallError(f"{label_of(parameter)} is read-only")
-    return array
-
-
 def _view(value: object, parameter: Parameter) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise CallError(f"{label_of(parameter)} is a masked array, and a kernel would ignore the mask; use .filled()")
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
-        return _from_dlpack(value, parameter)
+        try:
+            return from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise CallError(f"{label_of(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
     if parameter.role != "output":
         if isinstance(value, np.generic):
             return np.asarray(value)
@@ -134,13 +136,6 @@ def _view(value: object, parameter: Parameter) -> Array:
             return from_number(value, parameter.dtype, label_of(parameter))
     kind = type(value).__name__
     raise CallError(f"{label_of(parameter)} must be a NumPy array or a DLPack tensor on the CPU, not {kind}")
-
-
-def _from_dlpack(tensor: Any, parameter: Parameter) -> Array:
-    try:
-        return from_dlpack(tensor)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise CallError(f"{label_of(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
 
 
 def label_of(parameter: Parameter) -> str:

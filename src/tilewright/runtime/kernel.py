@@ -14,9 +14,8 @@ from tilewright import display
 from tilewright.errors import CallError, needing_memory
 from tilewright.files.writing import checked_path
 from tilewright.ir.checks import raise_if_failed
-from tilewright.machine import Target
 from tilewright.runtime.arrays import Array, allocator, as_sequence
-from tilewright.runtime.artifact import Artifact, Parameter
+from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound, DenseCalls
 from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
@@ -34,26 +33,17 @@ class Kernel(ABC):
     run_with_optional: Callable[[Mapping[str, object]], dict[str, Array]] | None = None
 
     def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
-        self.artifact = artifact
+        self.artifact, self.parameters, self.target = artifact, artifact.parameters, artifact.target
         #: The constant and prepared buffers that the kernel owns, by position in `parameters`.
         self.stored = stored
         self.inputs = tuple(parameter for parameter in artifact.parameters if parameter.role == "input")
         self.outputs = tuple(parameter for parameter in artifact.parameters if parameter.role == "output")
         self._allocators = [allocator(parameter) for parameter in self.outputs]
 
-    @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        return self.artifact.parameters
-
-    @property
-    def target(self) -> Target:
-        return self.artifact.target
-
     def __call__(self, *inputs: object, out: object = None) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
         results = [allocate() for allocate in self._allocators] if out is None else as_sequence(out)
         staging = Staging(inputs, results, self.inputs, self.outputs)
-        staging.copy_in()
         status = self._new_status()
         self._execute(staging.inputs, [*staging.outputs, *status])
         self._check_indices(status)
@@ -77,7 +67,6 @@ class Kernel(ABC):
     def bind(self, inputs: Sequence[object], outputs: Sequence[object]) -> Bound:
         """Tie the kernel to these arrays, to run or time it. Each run reads what they hold by then."""
         staging = Staging(inputs, outputs, self.inputs, self.outputs)
-        staging.copy_in()
         status = self._new_status()
         calls = self._dense_calls(staging.inputs, [*staging.outputs, *status])
         return Bound(calls, staging, partial(self._check_indices, status))

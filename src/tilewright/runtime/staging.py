@@ -24,7 +24,7 @@ class _StandIn(NamedTuple):
 
 
 class Staging:
-    """A call's checked arguments. `inputs` and `outputs` are dense: the caller's own memory, wherever that is."""
+    """A call's checked arguments. `inputs` and `outputs` are dense, and the inputs are ready to be read."""
 
     def __init__(
         self,
@@ -39,6 +39,7 @@ class Staging:
         self._stand_ins: list[_StandIn] = []
         arrays = list(map(self._dense, [*inputs, *outputs], views, parameters))
         self.inputs, self.outputs = arrays[: len(inputs)], arrays[len(inputs) :]
+        self.copy_in()
 
     def copy_in(self, outputs_too: bool = False) -> None:
         for each in self._stand_ins:

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -62,14 +61,7 @@ def read_twk(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, Array]]:
         raise StorageError(f"cannot read {name}: it does not fit in memory") from error
     protect(path, Role.KERNEL)
     try:
-        offset = _PREFIX.size + header_bytes
-        header = json.loads(content[_PREFIX.size : offset].tobytes())
-        sections = {}
-        for section, size in header["sections"]:
-            offset += -offset % ALIGNMENT
-            sections[section] = content[offset : offset + size]
-            offset += size
-        return _decode(header, sections)
+        return _decode(content, header_bytes)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise StorageError(f"{name} is damaged: its header does not describe a kernel ({error!r})") from error
 
@@ -94,18 +86,24 @@ def _verified_content(path: Path) -> tuple[Array, int]:
     return content, header_bytes
 
 
-def _decode(header: dict[str, Any], sections: Mapping[str, Array]) -> tuple[Artifact, dict[int, Array]]:
-    listings = {kind: partial(_inflate, data) for kind, data in _group(sections, "listing/")}
+def _decode(content: Array, header_bytes: int) -> tuple[Artifact, dict[int, Array]]:
+    offset = _PREFIX.size + header_bytes
+    header = json.loads(content[_PREFIX.size : offset].tobytes())
+    sections, listings = {}, {}
+    for name, size in header["sections"]:
+        offset += -offset % ALIGNMENT
+        sections[name] = content[offset : offset + size]
+        offset += size
+        if name.startswith("listing/"):
+            listings[name.removeprefix("listing/")] = partial(_inflate, sections[name])
     artifact = Artifact.described(header, sections["code"].tobytes(), listings)
     stored = {}
-    for position, data in _group(sections, "buffer/"):
-        parameter = artifact.parameters[int(position)]
-        stored[int(position)] = data.view(parameter.dtype.numpy).reshape(parameter.shape)
+    for name, data in sections.items():
+        if name.startswith("buffer/"):
+            position = int(name.removeprefix("buffer/"))
+            parameter = artifact.parameters[position]
+            stored[position] = data.view(parameter.dtype.numpy).reshape(parameter.shape)
     return artifact, stored
-
-
-def _group(sections: Mapping[str, Array], prefix: str) -> list[tuple[str, Array]]:
-    return [(name.removeprefix(prefix), data) for name, data in sections.items() if name.startswith(prefix)]
 
 
 def _inflate(data: Array) -> str:

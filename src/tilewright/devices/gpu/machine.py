@@ -19,6 +19,7 @@ _CUDA_SHARED_KIB = {
     "sm_120": 99,
 }
 _DEFAULT_ARCH = "sm_80"
+FLUSH_CACHES = 3  # Writing this many times the size of the device's cache leaves nothing else in it.
 
 
 def describe_cuda(arch: str | None) -> GpuLimits:

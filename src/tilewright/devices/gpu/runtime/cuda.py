@@ -6,13 +6,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 
 from tilewright.devices.base import DeviceFault
-from tilewright.devices.gpu.machine import cuda_device, cuda_driver
-from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, Memory
+from tilewright.devices.gpu.machine import FLUSH_CACHES, cuda_device, cuda_driver
 from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.errors import OutOfMemoryError, TargetError
@@ -157,27 +156,27 @@ class CudaDriver:
         self._graph: _Graph | None = None
         self._timers: list[tuple[Any, Any]] = []
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int) -> Allocation:
         return Allocation(nbytes)
 
-    def upload(self, memory: Memory, array: Array) -> None:
+    def upload(self, memory: SupportsInt, array: Array) -> None:
         with _current():
             _check(cu.cuMemcpyHtoD(int(memory), array.ctypes.data, array.nbytes))
 
-    def download(self, memory: Memory, array: Array) -> None:
+    def download(self, memory: SupportsInt, array: Array) -> None:
         with _current():
             _check(cu.cuMemcpyDtoH(array.ctypes.data, int(memory), array.nbytes))
 
-    def set_up(self, memories: Sequence[Memory]) -> None:
+    def set_up(self, memories: Sequence[SupportsInt]) -> None:
         with _current():
             _enqueue_each(self._setup, list(map(int, memories)), DEFAULT_STREAM)
             _check(cu.cuStreamSynchronize(DEFAULT_STREAM))
 
-    def run(self, memories: Sequence[Memory], stream: int = DEFAULT_STREAM) -> None:
+    def run(self, memories: Sequence[SupportsInt], stream: int = DEFAULT_STREAM) -> None:
         with _current():
             self._enqueue(list(map(int, memories)), stream)
 
-    def time(self, memories: Sequence[Memory], number: int) -> float:
+    def time(self, memories: Sequence[SupportsInt], number: int) -> float:
         addresses, flush = list(map(int, memories)), _flush_buffer()
         with _current():
             self._timers += [(self._new_event(0), self._new_event(0)) for _ in range(number - len(self._timers))]

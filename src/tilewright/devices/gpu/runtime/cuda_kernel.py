@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.devices.gpu.runtime import tensors
-from tilewright.devices.gpu.runtime.driver import Driver
-from tilewright.devices.gpu.runtime.kernel import GpuKernel
+from tilewright.devices.gpu.runtime.kernel import Driver, GpuKernel
 from tilewright.errors import CallError
-from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import as_sequence
 
 if TYPE_CHECKING:
@@ -36,8 +34,9 @@ class CudaKernel(GpuKernel):
             outputs = [tensors.new_tensor(framework, parameter) for parameter in self.outputs]
         if (len(inputs), len(outputs)) != (len(self.inputs), len(self.outputs)):
             raise CallError(f"{self!r} was given {len(inputs)} inputs and {len(outputs)} outputs")
-        parameters, addresses, copies = self.inputs + self.outputs, [], []
-        for tensor, parameter in zip((*inputs, *outputs), parameters, strict=True):
+        parameters, addresses, copies = [self.parameters[position] for position in self._passed], [], []
+        status = [tensors.new_tensor(framework, parameter) for parameter in parameters if parameter.role == "status"]
+        for tensor, parameter in zip((*inputs, *outputs, *status), parameters, strict=True):
             address = tensors.address_of(tensor, parameter, framework)
             if address is None:
                 copy = tensors.new_tensor(framework, parameter)
@@ -47,13 +46,9 @@ class CudaKernel(GpuKernel):
                 address = cast(int, tensors.address_of(copy, parameter, framework))
             addresses.append(address)
         tensors.check_apart(addresses, parameters)
-        statuses = [self.parameters[position] for position in self.artifact.positions("status")]
-        status = [(tensors.new_tensor(framework, parameter), parameter) for parameter in statuses]
-        addresses += [cast(int, tensors.address_of(tensor, parameter, framework)) for tensor, parameter in status]
         with self._lock:
             cast("CudaDriver", self._driver).run(self._with(addresses), framework.stream)
-        for tensor, _ in status:
-            raise_if_failed(self.artifact.checks, tensor.tolist())
+        self._check_indices(status)
         for tensor, parameter, copy in copies:
             if parameter.role == "output":
                 tensor[...] = copy

@@ -6,10 +6,11 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
 
 from tilewright.caching import cached_property
 from tilewright.devices.gpu.machine import opencl_handle
-from tilewright.devices.gpu.runtime.driver import Driver, Memory
 from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.forking import delaying_forks
 from tilewright.runtime.arrays import Array
@@ -18,6 +19,27 @@ from tilewright.runtime.bound import DenseCalls
 from tilewright.runtime.kernel import Kernel
 
 MOST_TIMED_RUNS = 8  # Each has a cache flush and events of its own, so more would add cost and no precision.
+Memory = Any  # A driver's own handle, which frees the memory when it is dropped.
+
+
+class Driver(Protocol):
+    """One module, loaded on the device. `memories` has an entry for each parameter, then for each scratch memory."""
+
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    def upload(self, memory: Memory, array: Array) -> None: ...
+
+    def download(self, memory: Memory, array: Array) -> None:
+        """Wait for the launches so far, and copy."""
+
+    def set_up(self, memories: Sequence[Memory]) -> None:
+        """Run the module's setup launches to their end."""
+
+    def run(self, memories: Sequence[Memory]) -> None:
+        """Queue the module's body."""
+
+    def time(self, memories: Sequence[Memory], number: int) -> float:
+        """The seconds of that many runs by the device's own clock, each starting from a flushed cache."""
 
 
 class GpuKernel(Kernel):
@@ -29,40 +51,18 @@ class GpuKernel(Kernel):
 
     def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with self._lock:
-            self._upload(self._staged, inputs)
-            self._run_and_download(self._staged, outputs)
+            self._run(self._staged, inputs, outputs)
 
     def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
-        return self._timer(self._holding(inputs))
+        return self._dense_calls(inputs, outputs).repeat
 
     def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
         """`run` copies the arrays to the device and back. `repeat` is the device's time alone, from a cold cache."""
-        memories = self._holding(inputs)
-
-        def run() -> None:
-            with self._lock:
-                self._upload(memories, [*inputs, *outputs])  # The outputs too: what is not written must show.
-                self._run_and_download(memories, outputs)
-
-        def upload() -> None:
-            with self._lock:
-                self._upload(memories, inputs)
-
-        return DenseCalls(run, self._timer(memories), upload)
-
-    def _timer(self, memories: Sequence[Memory]) -> Callable[[int], float]:
-        def repeat(number: int) -> float:
-            runs = min(number, MOST_TIMED_RUNS)
-            with self._lock:
-                return self._driver.time(memories, runs) * number / runs
-
-        return repeat
-
-    def _holding(self, inputs: Sequence[Array]) -> list[Memory]:
         with self._lock:
             memories = self._with_staging()
             self._upload(memories, inputs)
-        return memories
+        run = partial(self._run, memories, [*inputs, *outputs], outputs)  # Outputs too: what is not written must show.
+        return DenseCalls(run, partial(self._time, memories), partial(self._upload, memories, inputs))
 
     @property
     def _lock(self) -> threading.RLock:
@@ -105,13 +105,21 @@ class GpuKernel(Kernel):
         return memories
 
     def _upload(self, memories: Sequence[Memory], arrays: Sequence[Array]) -> None:
-        for position, array in zip(self._passed, arrays, strict=False):
-            self._driver.upload(memories[position], array)
+        with self._lock:
+            for position, array in zip(self._passed, arrays, strict=False):
+                self._driver.upload(memories[position], array)
 
-    def _run_and_download(self, memories: Sequence[Memory], outputs: Sequence[Array]) -> None:
-        self._driver.run(memories)
-        for position, array in zip(self._passed[len(self.inputs) :], outputs, strict=True):
-            self._driver.download(memories[position], array)
+    def _run(self, memories: Sequence[Memory], uploads: Sequence[Array], outputs: Sequence[Array]) -> None:
+        with self._lock:
+            self._upload(memories, uploads)
+            self._driver.run(memories)
+            for position, array in zip(self._passed[len(self.inputs) :], outputs, strict=True):
+                self._driver.download(memories[position], array)
+
+    def _time(self, memories: Sequence[Memory], number: int) -> float:
+        runs = min(number, MOST_TIMED_RUNS)
+        with self._lock:
+            return self._driver.time(memories, runs) * number / runs
 
 
 class OpenClKernel(GpuKernel):

@@ -11,8 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tilewright.devices.base import DeviceFault
-from tilewright.devices.gpu.machine import opencl_device, opencl_handle
-from tilewright.devices.gpu.runtime.driver import FLUSH_CACHES, Memory
+from tilewright.devices.gpu.machine import FLUSH_CACHES, opencl_device, opencl_handle
 from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime.arrays import Array
@@ -60,28 +59,28 @@ class OpenClDriver:
         with _reporting():
             self._kernels = {name: cl.Kernel(program, name) for name in names}
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int) -> cl.Buffer:
         if nbytes > (most := opencl_handle().max_mem_alloc_size):
             raise OutOfMemoryError(f"a buffer of {nbytes} bytes is over the OpenCL device's limit of {most}")
         with _reporting():
             return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
-    def upload(self, memory: Memory, array: Array) -> None:
+    def upload(self, memory: cl.Buffer, array: Array) -> None:
         self._copy(memory, array.reshape(-1).view(np.uint8), array.nbytes)
 
-    def download(self, memory: Memory, array: Array) -> None:
+    def download(self, memory: cl.Buffer, array: Array) -> None:
         self._copy(array.reshape(-1).view(np.uint8), memory, array.nbytes)
 
-    def set_up(self, memories: Sequence[Memory]) -> None:
+    def set_up(self, memories: Sequence[cl.Buffer]) -> None:
         with _reporting():
             self._enqueue(self._module.setup, memories)
             self._queue.finish()
 
-    def run(self, memories: Sequence[Memory]) -> None:
+    def run(self, memories: Sequence[cl.Buffer]) -> None:
         with _reporting():
             self._enqueue(self._module.body, memories)
 
-    def time(self, memories: Sequence[Memory], number: int) -> float:
+    def time(self, memories: Sequence[cl.Buffer], number: int) -> float:
         runs = []
         with _reporting():
             for _ in range(number):
@@ -95,12 +94,12 @@ class OpenClDriver:
             with _reporting():
                 cl.enqueue_copy(self._queue, destination, source)
 
-    def _enqueue(self, launches: Sequence[Launch], memories: Sequence[Memory]) -> list[cl.Event]:
+    def _enqueue(self, launches: Sequence[Launch], memories: Sequence[cl.Buffer]) -> list[cl.Event]:
         events = []
         for launch in launches:
             kernel = self._kernels[launch.kernel]
-            arguments = [*(memories[position] for position in launch.memories), *map(np.int64, launch.counters)]
-            for position, argument in enumerate(arguments):
+            buffers: list[Any] = [memories[position] for position in launch.memories]
+            for position, argument in enumerate([*buffers, *map(np.int64, launch.counters)]):
                 kernel.set_arg(position, argument)
             size = tuple(blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True))
             events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, size, launch.block))

@@ -1,12 +1,13 @@
 """Tensors that are on the CUDA device already. They pass by DLPack, and are used in place where they can be."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.errors import CallError, OutOfMemoryError
 from tilewright.ir.values import is_negated
-from tilewright.runtime.arrays import label_of
+from tilewright.runtime.arrays import check_fits, label_of
 from tilewright.runtime.artifact import Parameter
 
 VECTOR_ALIGNMENT = 16  # Generated code takes every buffer to start at a multiple of this.
@@ -70,12 +71,7 @@ def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int |
         raise CallError(f"{label_of(parameter)} cannot be read through DLPack: {error}") from error
     if view.device_id != 0:
         raise CallError(f"{label_of(parameter)} is on CUDA device {view.device_id}, and kernels run on device 0")
-    if dtype != parameter.dtype.numpy:
-        raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {dtype}")
-    if view.shape != parameter.shape:
-        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {view.shape}")
-    if parameter.role == "output" and view.readonly:
-        raise CallError(f"{label_of(parameter)} is read-only")
+    check_fits(parameter, dtype, view.shape, is_writable=not view.readonly)
     broadcast = any(size > 1 and not stride for size, stride in zip(view.shape, view.strides or (), strict=False))
     if parameter.role == "output" and parameter.nbytes and broadcast:
         raise CallError(f"{label_of(parameter)} is a broadcast view, whose elements share memory")
@@ -93,9 +89,4 @@ def check_apart(addresses: Sequence[int], parameters: Sequence[Parameter]) -> No
 
 
 def _is_row_major(shape: Sequence[int], strides: Sequence[int] | None) -> bool:
-    expected = 1
-    for size, stride in zip(reversed(shape), reversed(strides or ()), strict=False):
-        if size > 1 and stride != expected:
-            return False
-        expected *= size
-    return True
+    return all(shape[axis] <= 1 or stride == math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides or ()))
