@@ -76,7 +76,7 @@ def until(condition, seconds=90):
 
 
 def _be_a_worker(address, *quirks):
-    from tilewright.devices.cpu.machine import description, features
+    from tilewright.devices.cpu.machine import description
     from tilewright.measure.cluster import agent, machines
     from tilewright.measure.pool import LocalWorkers
 
@@ -103,8 +103,8 @@ def _be_a_worker(address, *quirks):
         agent.versions = lambda: ("0.0.1", "9.0.0")
     if "plain" in quirks:
         triple = description._host_cpu()[0]
-        cpu = features.BASELINE_CPU[features.architecture(triple)]
-        facts = triple, cpu, features.expand_features(triple, cpu, "")
+        cpu = description.BASELINE_CPU[description.architecture(triple)]
+        facts = triple, cpu, description.expand_features(triple, cpu, "")
         description._host_cpu = lambda: facts
 
     async def serve():

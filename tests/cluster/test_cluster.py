@@ -23,7 +23,7 @@ from measure.measure_helpers import Swapping, handwritten, product, split, task_
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright.devices.cpu.machine import description, features
+from tilewright.devices.cpu.machine import description
 from tilewright.errors import TargetError, TuningError
 from tilewright.measure import Measurer
 from tilewright.measure.cluster import ClusterWorkers, link, roster
@@ -164,7 +164,7 @@ def test_a_desk_that_cannot_run_the_code_times_nothing_itself(cluster, monkeypat
     hosts = resolve_target(threads=1)
     desk = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     monkeypatch.setattr(
-        description, "_host_cpu", lambda: (f"{desk}-unknown-linux-gnu", features.BASELINE_CPU[desk], "")
+        description, "_host_cpu", lambda: (f"{desk}-unknown-linux-gnu", description.BASELINE_CPU[desk], "")
     )
     x, v, w = te.placeholder((32, 48)), te.placeholder((48, 64)), te.placeholder((64, 32))
     tensors = [x, v, w, ops.matmul(ops.matmul(x, v), w)]
@@ -180,7 +180,7 @@ def test_a_desk_that_cannot_run_the_code_times_nothing_itself(cluster, monkeypat
 
 def test_unlike_machines_are_not_mixed_and_the_target_picks(cluster):
     native = resolve_target()
-    plain = features.BASELINE_CPU[native.architecture]
+    plain = description.BASELINE_CPU[native.architecture]
     with cluster.joined_by("plain", "plain"):
         with pytest.warns(UserWarning, match="machines differ"):
             measurer = Measurer.start(f"llvm -mcpu={plain}", 1, cluster.client)

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from tilewright.devices.cpu.runtime.jit import load_object
+from tilewright.devices.cpu.machine.llvm import load_object
 
 CANARY, POISON = 0xA5, 0xFF  # Poison is NaN in every float type.
 _PAGE = mmap.PAGESIZE

@@ -9,7 +9,7 @@ import pytest
 from tilewright.ir import index
 from tilewright.ir.expr import variable
 from tilewright.ir.facts import Facts
-from tilewright.lower.regions import infer_region
+from tilewright.lower.regions import Bounds
 from tilewright.reference.formula import Formula
 
 OPERATIONS = [(index.add, operator.add)] * 3 + [(index.sub, operator.sub), (index.mul, operator.mul)] * 2
@@ -58,7 +58,7 @@ def test_simplified_indices_keep_their_values_and_their_bounds_hold(seed):
         facts = Facts().assuming([guard])
         assert (facts.lower(related) <= values[holds]).all() and (values[holds] <= facts.upper(related)).all()
 
-        (span,) = infer_region((40,), [((related,), facts)], frozenset(grid.variables[: rng.randrange(3)]), {})
+        (span,) = Bounds(frozenset(grid.variables[: rng.randrange(3)]), {}).region((40,), [((related,), facts)])
         place = values - grid.evaluate(span.start)
         inside = (place >= 0) & (place < span.size.value)
         assert inside.all() if related in span.covered else inside[holds & (values >= 0) & (values < 40)].all()

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.devices.cpu.machine.llvm import compile_module
-from tilewright.devices.cpu.runtime.jit import load_object
+from tilewright.devices.cpu.machine.llvm import compile_module, load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.target import resolve_target
 

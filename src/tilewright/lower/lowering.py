@@ -32,7 +32,7 @@ class Lowering:
     def __init__(self, target: Target) -> None:
         self.target = target
 
-    def plan(self, schedule: Schedule, outputs: Collection[Tensor], constants: Collection[Tensor]) -> NestPlan:
+    def plan(self, schedule: Schedule, outputs: Sequence[Tensor], constants: Collection[Tensor]) -> NestPlan:
         return Planner(schedule, outputs, self.target.vector_bytes, self.arrange_write).plan(constants)
 
     def build(self, dag: Dag, schedule: Schedule, constants: Collection[Tensor] = ()) -> Function:

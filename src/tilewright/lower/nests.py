@@ -146,11 +146,12 @@ def _make_loops(
 
     A vector loop becomes a loop over whole vectors, and an innermost loop over the lanes of one.
     """
-    leaves, vector = stage.leaf_iter_vars, _vector_leaf(stage, extents)
+    hosts = {other.attachment[1] for other in stage.attached if other.attachment}
+    vector = _vector_leaf(stage, extents, hosts)
     in_parallel = any(loop.kind == "parallel" and not loop.is_unit for loop in outer)
     unroll_limit = outer[-1].unroll_limit if outer else 0
     loops, positions = [], {}
-    for leaf in leaves:
+    for leaf in stage.leaf_iter_vars:
         kind, extent, name = stage.marks.get(leaf, "serial"), extents[leaf], leaf.name
         if leaf is vector:
             lanes = min(lanes, 1 << (extent.hi - 1).bit_length()) if extent.is_const else lanes
@@ -165,7 +166,7 @@ def _make_loops(
         in_parallel = in_parallel or (kind == "parallel" and not loop.is_unit)
         loops.append(loop)
         positions[leaf] = loop.position
-    _auto_unroll(stage, loops)
+    _auto_unroll(loops, hosts)
     if vector is None:
         return loops, positions, []
     lane = Loop.over("lane", const(lanes), "vectorize", vector.reduces, vector)
@@ -174,9 +175,8 @@ def _make_loops(
     return [*loops, lane], positions, [(vector, index.less(positions[vector], extents[vector]))]
 
 
-def _vector_leaf(stage: Stage, extents: Mapping[Axis, Expr]) -> Axis | None:
+def _vector_leaf(stage: Stage, extents: Mapping[Axis, Expr], hosts: set[Axis]) -> Axis | None:
     """The innermost loop marked vectorize, unless other stages or varying ranges lie inside it."""
-    hosts = {other.attachment[1] for other in stage.attached if other.attachment}
     needed: set[Axis] = set()
     for leaf in reversed(stage.leaf_iter_vars):
         if leaf in hosts:
@@ -188,8 +188,7 @@ def _vector_leaf(stage: Stage, extents: Mapping[Axis, Expr]) -> Axis | None:
     return None
 
 
-def _auto_unroll(stage: Stage, loops: Sequence[Loop]) -> None:
-    hosts = {other.attachment[1] for other in stage.attached if other.attachment}
+def _auto_unroll(loops: Sequence[Loop], hosts: set[Axis]) -> None:
     steps = 1
     for loop in reversed(loops):
         steps *= loop.extent.hi

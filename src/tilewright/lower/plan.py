@@ -10,7 +10,7 @@ from tilewright.ir.dag import scan_members
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
 from tilewright.lower.nests import Loop, Nest, plan_nest
-from tilewright.lower.regions import Region, Span, infer_region, whole
+from tilewright.lower.regions import Bounds, Region, Span, whole
 from tilewright.lower.updates import ArrangeWrite, plan_update
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.formulas import Formulas
@@ -56,7 +56,7 @@ def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: C
 
 
 class Planner:
-    def __init__(self, schedule: Schedule, outputs: Collection[Tensor], vector_bytes: int, arrange: ArrangeWrite):
+    def __init__(self, schedule: Schedule, outputs: Sequence[Tensor], vector_bytes: int, arrange: ArrangeWrite) -> None:
         for tensor in outputs:
             if tensor not in schedule:
                 raise ScheduleError(f"the schedule was made for other tensors: it has no stage for {tensor.name!r}")
@@ -146,7 +146,7 @@ class Planner:
         shared_by = ("threadIdx", "vthread") if stage.scope == "shared" else ()
         fixed = frozenset(loop.var for loop in outer if not loop.kind.startswith(shared_by))
         readers = [(load.args, facts) for _, load, facts in self._readers[stage]]
-        return infer_region(shape, readers, fixed, self._extents)
+        return Bounds(fixed, self._extents).region(shape, readers)
 
     def _plan_scan(self, stage: Stage, op: ScanOp) -> Nest:
         axis = op.scan_axis

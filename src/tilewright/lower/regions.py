@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.ir import ZERO, Expr, Op, Shape, const, index
@@ -25,22 +26,18 @@ def whole(shape: Shape) -> Region:
     return tuple(Span(ZERO, index.as_index(size)) for size in shape)
 
 
-def infer_region(
-    shape: Shape, readers: Sequence[GuardedRead], fixed: frozenset[Expr], extents: Mapping[Expr, Expr]
-) -> Region:
-    """`extents` has every loop variable's extent, and `fixed` the variables that stand still."""
-    bounds = _Bounds(fixed, extents)
-    return tuple(
-        bounds.hull([(subscripts[dimension], facts) for subscripts, facts in readers], index.as_index(size))
-        for dimension, size in enumerate(shape)
-    )
+@dataclass(frozen=True)
+class Bounds:
+    fixed: frozenset[Expr]  # The variables that stand still.
+    extents: Mapping[Expr, Expr]  # Of every loop variable.
 
+    def region(self, shape: Shape, readers: Sequence[GuardedRead]) -> Region:
+        return tuple(
+            self._hull([(subscripts[dimension], facts) for subscripts, facts in readers], index.as_index(size))
+            for dimension, size in enumerate(shape)
+        )
 
-class _Bounds:
-    def __init__(self, fixed: frozenset[Expr], extents: Mapping[Expr, Expr]) -> None:
-        self._fixed, self._extents = fixed, extents
-
-    def hull(self, subscripts: Sequence[tuple[Expr, Facts]], limit: Expr) -> Span:
+    def _hull(self, subscripts: Sequence[tuple[Expr, Facts]], limit: Expr) -> Span:
         spans = [self._guarded_span(subscript, facts) for subscript, facts in dict.fromkeys(subscripts)]
         if (merged := _merge(spans)) is None or merged.start.is_const or merged.size.lo >= limit.hi:
             return merged if merged and merged.start is ZERO and merged.size is limit else _static(subscripts, limit)
@@ -68,13 +65,13 @@ class _Bounds:
 
     def _sweep_term(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
         if not term.reads_data:  # Data may not have been computed yet when the region is.
-            if all(variable in self._fixed or is_size(variable) for variable in term.vars):
+            if all(variable in self.fixed or is_size(variable) for variable in term.vars):
                 return term, ZERO
             if term.op is Op.VAR and term.hi == math.inf:
-                extent = self._extents[term]
+                extent = self.extents[term]
                 is_known = not extent.reads_data and all(map(is_size, extent.vars))
                 return (ZERO, index.sub(extent, 1)) if is_known else None
-            followed = self._follow(term, nesting - 1) if nesting and term.vars & self._fixed else None
+            followed = self._follow(term, nesting - 1) if nesting and term.vars & self.fixed else None
             if followed and followed[1].value < term.hi - term.lo:
                 return followed
         return (const(term.lo), const(term.hi - term.lo)) if math.isfinite(term.hi - term.lo) else None

@@ -73,7 +73,8 @@ class Builder(ABC):
         setup: list[Stmt] = []
         body: list[Stmt] = []
         for nest in self.plan.roots:
-            (setup if nest in self.plan.once else body).extend(self.produce(nest, Facts()))
+            part = setup if nest in self.plan.once else body
+            part += self.produce(nest, Facts())
         return tuple(setup), tuple(body)
 
     def produce(self, nest: Nest, facts: Facts) -> Block:

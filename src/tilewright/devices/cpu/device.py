@@ -27,11 +27,8 @@ class Cpu(Device):
     options = description.OPTIONS
     describes_nests = True
 
-    def describe(self, options: Mapping[str, str]) -> Target:
-        return description.describe_cpu(options)
-
-    def why_not_runnable(self, target: Target) -> str | None:
-        return description.why_not_runnable(target)
+    describe = staticmethod(description.describe_cpu)
+    why_not_runnable = staticmethod(description.why_not_runnable)
 
     def space(self, task: Task, rules: Sequence[Rule] = ()) -> Space:
         from tilewright.devices.cpu.rules.sketch import CpuSpace

@@ -1,16 +1,20 @@
 """From a target string's options to a CPU, and whether this one can stand in for it."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
+from pathlib import Path
 
 from tilewright.devices.base import Option
-from tilewright.devices.cpu.machine.features import BASELINE_CPU, expand_features
 from tilewright.errors import TargetError
 from tilewright.machine import MAX_THREADS, Target, checked_threads
 from tilewright.machine.host import TYPICAL_CACHES, available_threads, cache_sizes
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, architecture, parse_features
 
 KIND = "llvm"
+BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
 _FEATURE = r"[+-][a-z0-9][a-z0-9._-]*"
 OPTIONS = {
     "mcpu": Option(r"[a-z0-9][a-z0-9._-]*", "-mcpu=skylake-avx512"),
@@ -90,3 +94,32 @@ def _extensions(triple: str, cpu: str, features: str) -> set[str]:
     if not all(name in switches for name in names):  # an ARM host leaves most of them to its CPU's name
         switches = parse_features(expand_features(triple, cpu, features))
     return {name for name in names if switches[name]}
+
+
+@lru_cache(maxsize=64)
+def expand_features(triple: str, cpu: str, features: str) -> str:
+    """`features`, with every one of INSTRUCTION_SETS spelled out as on or off.
+
+    LLVM is asked in a child process, because it aborts on a CPU that it does not know.
+    """
+    arch = architecture(triple)
+    names = INSTRUCTION_SETS[arch]
+    probe = Path(__file__).with_name("probe.py")
+    question = json.dumps([triple, cpu, features, BASELINE_CPU[arch], names, sys.path])
+    child = subprocess.run([sys.executable, "-P", probe], input=question, capture_output=True, text=True)
+    switches = parse_features(features)
+    if f"'{cpu}' is not a recognized processor" in child.stderr:
+        raise TargetError(f"LLVM knows no {arch} CPU named {cpu!r}; for another architecture give -mtriple too")
+    for name, enabled in switches.items():
+        if f"'{_format_features({name: enabled})}' is not a recognized feature" in child.stderr:
+            raise TargetError(f"LLVM knows no {arch} feature named {name!r}")
+    if child.returncode:
+        reason = child.stderr.strip().rpartition("\n")[2]
+        raise TargetError(f"LLVM cannot generate code for {cpu!r} on {triple}: {reason}")
+    present = json.loads(child.stdout)
+    others = {name: enabled for name, enabled in switches.items() if name not in names}
+    return _format_features(others | {name: name in present for name in names})
+
+
+def _format_features(switches: Mapping[str, bool]) -> str:
+    return ",".join(f"{'+' if enabled else '-'}{name}" for name, enabled in switches.items())

@@ -1,4 +1,4 @@
-"""LLVM's view of a target: its code generator, and the way from IR text to machine code.
+"""The binding to LLVM: from IR text to machine code for a target, and from that into this process.
 
 llvmlite holds one lock around every call, so a long compile would stop all other threads that load, free or compile a
 kernel. LLVM itself only asks that threads share no context, target machine or pass manager. So each compile has its
@@ -6,7 +6,7 @@ own, and the long calls go around that lock.
 """
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from tilewright.errors import TargetError
 from tilewright.forking import delaying_forks, locks_to_hold
 from tilewright.machine import Target
 
@@ -30,7 +31,22 @@ def compile_module(text: str, target: Target, assembly: bool = False) -> bytes:
         return emit(module, target, assembly)
 
 
-def target_machine(target: Target) -> AbstractContextManager[llvm.TargetMachine]:
+def load_object(code: bytes, symbols: Iterable[str], target: Target) -> llvm.ResourceTracker:
+    """Link an object file against this process's C library. The result maps symbols to addresses, and owns the code."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    try:
+        # A JIT for each object, because a shared one keeps a few kilobytes for every library it ever held.
+        # JITLink places all sections in one block, which the small code model needs.
+        with _target_machine(target) as machine:
+            jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
+        return builder.link(jit, "kernel")
+    except RuntimeError as error:
+        raise TargetError(f"cannot load the compiled code into this process: {error}") from error
+
+
+def _target_machine(target: Target) -> AbstractContextManager[llvm.TargetMachine]:
     def make() -> llvm.TargetMachine:
         architecture = llvm.Target.from_triple(target.triple)
         return architecture.create_target_machine(target.cpu, target.features, reloc="pic", codemodel="small")
@@ -54,7 +70,7 @@ def _borrowed(idle: list[_Tool], make: Callable[[], _Tool]) -> Iterator[_Tool]:
 @contextmanager
 def parsed_module(text: str, target: Target, linked_with: str = "") -> Iterator[llvm.ModuleRef]:
     """`text` as a verified module. It has a context of its own, because a context never frees types or constants."""
-    with target_machine(target) as machine:
+    with _target_machine(target) as machine:
         # The parser takes default alignments from the layout. No line break, so that errors cite the caller's lines.
         header = f'target triple = "{target.triple}" target datalayout = "{machine.target_data}" '
     with llvm.create_context() as context, _parse(header + text, context) as module:
@@ -68,7 +84,7 @@ def optimize(module: llvm.ModuleRef, target: Target) -> None:
     # A builder keeps pointers into the run that used it, so each run needs a new one.
     with (
         _borrowed(_idle_pipelines, _pipeline) as passes,
-        target_machine(target) as machine,
+        _target_machine(target) as machine,
         llvm.PipelineTuningOptions() as options,
         llvm.PassBuilder(machine, options) as builder,
     ):
@@ -87,7 +103,7 @@ def _pipeline() -> llvm.ModulePassManager:
 
 
 def emit(module: llvm.ModuleRef, target: Target, assembly: bool = False) -> bytes:
-    with target_machine(target) as machine:
+    with _target_machine(target) as machine:
         buffer = _checked("LLVMPY_TargetMachineEmitToMemory", machine, module, int(not assembly))
     try:
         return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))

@@ -1,4 +1,4 @@
-"""A script that asks LLVM which features a CPU has. `features.expand_features` runs it.
+"""A script that asks LLVM which features a CPU has. `description.expand_features` runs it.
 
 llvmlite has no call for this. But LLVM inlines a function only into a caller that has all its features,
 so each feature gets a function that needs it, and the calls that vanish name the features that are present.

@@ -14,11 +14,10 @@ from tilewright.ir.walk import postorder
 from tilewright.lower.loops import Block, For, If, map_blocks, statements
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import Target
-from tilewright.space.operations import operation_cost, step_values
+from tilewright.space.operations import UNKNOWN_EXTENT, operation_cost, step_values
 
 _LEAST_EXTREMES = 96  # Vectors' worth in one attempt, to pay for a call and for reading the flag twice.
 _LEAST_SHARE = 0.25  # Of an attempt's operations, to pay for compiling it twice.
-_OPEN_EXTENT = 16
 
 
 def attempted_nests(roots: Sequence[Nest], target: Target) -> set[Nest]:
@@ -78,4 +77,4 @@ def _count(nest: Nest) -> tuple[int, int]:
 
 
 def _length(extent: Expr) -> float:
-    return float(extent.hi if math.isfinite(extent.hi) else _OPEN_EXTENT)
+    return float(extent.hi if math.isfinite(extent.hi) else UNKNOWN_EXTENT)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.devices.cpu.machine.description import why_not_runnable
-from tilewright.devices.cpu.runtime.jit import load_object
+from tilewright.devices.cpu.machine.llvm import load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.devices.cpu.machine.description import describe_cpu
-from tilewright.devices.cpu.machine.llvm import emit, parsed_module
-from tilewright.devices.cpu.runtime.jit import load_object
+from tilewright.devices.cpu.machine.llvm import emit, load_object, parsed_module
 from tilewright.forking import delaying_forks
 from tilewright.machine import MAX_THREADS, Target
 from tilewright.machine.affinity import openmp_pins_threads, process_cpus
