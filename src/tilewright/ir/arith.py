@@ -13,7 +13,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dtype import INDEX, DType
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, make
-from tilewright.ir.operand import Operand, Scalar
+from tilewright.ir.operand import Operand
 from tilewright.ir.promotion import NUMPY, Value, fits, has_type, rules
 
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
@@ -32,18 +32,18 @@ _LOGICAL = (Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX)
 _PROVISIONAL = "provisional"
 
 _ON_INDICES: dict[Op, Callable[[Expr, Expr], Expr]] = {
-    Op.ADD: lambda a, b: index.add(a, b),
-    Op.SUB: lambda a, b: index.sub(a, b),
-    Op.MUL: lambda a, b: index.mul(a, b),
-    Op.FLOORDIV: lambda a, b: index.floordiv(a, b),
-    Op.FLOORMOD: lambda a, b: index.floormod(a, b),
-    Op.MIN: lambda a, b: index.minimum(a, b),
-    Op.MAX: lambda a, b: index.maximum(a, b),
-    Op.LT: lambda a, b: index.less(a, b),
+    Op.ADD: index.add,
+    Op.SUB: index.sub,
+    Op.MUL: index.mul,
+    Op.FLOORDIV: index.floordiv,
+    Op.FLOORMOD: index.floormod,
+    Op.MIN: index.minimum,
+    Op.MAX: index.maximum,
+    Op.LT: index.less,
     Op.GT: lambda a, b: index.less(b, a),
-    Op.LE: lambda a, b: index.less_equal(a, b),
+    Op.LE: index.less_equal,
     Op.GE: lambda a, b: index.less_equal(b, a),
-    Op.EQ: lambda a, b: index.equal(a, b),
+    Op.EQ: index.equal,
     Op.NE: lambda a, b: logical_not(index.equal(a, b)),
 }
 _FOLDS: dict[Op, Callable[[Any, Any], Any]] = {
@@ -60,10 +60,6 @@ _FOLDS: dict[Op, Callable[[Any, Any], Any]] = {
     Op.OR: operator.or_,
     Op.XOR: operator.xor,
 }
-
-
-def is_scalar(value: object) -> bool:
-    return isinstance(value, Scalar | int | float | np.number | np.bool_)
 
 
 def _operand(value: Any) -> Value:

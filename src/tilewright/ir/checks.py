@@ -11,11 +11,14 @@ from tilewright.ir import arith
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import Expr, Op
-from tilewright.ir.intervals import interval
+from tilewright.ir.promotion import fits
 from tilewright.ir.ranges import READS_IN_RANGE, before_wrapping, doubtful_subscripts, within
 from tilewright.ir.shadows import Shadows, Site
 from tilewright.ir.tensor import ComputeOp, Operation, Tensor
 from tilewright.ir.update import UpdateOp
+from tilewright.ir.walk import postorder
+
+_Interval = tuple[float, float]
 
 
 class IndexCheck(NamedTuple):
@@ -52,7 +55,7 @@ def index_checks(dag: Dag) -> IndexChecks | None:
             for load, dimension in doubtful_subscripts(formula, first_rows.get(op, 0)):
                 subscript, extent = load.args[dimension], load.value.shape[dimension]
                 given = before_wrapping(subscript, extent)
-                low, high = interval(given)
+                low, high = _interval(given)
                 if low >= 0 and high < extent:
                     continue
                 checks.append(_describe(dag, op, load.value, subscript, given, extent))
@@ -68,3 +71,28 @@ def _describe(dag: Dag, op: Operation, tensor: Tensor, subscript: Expr, given: E
     lowest = 0 if given is subscript else -extent
     is_unsigned = subscript.op is Op.CAST and subscript.args[0].dtype == dt.UINT64
     return IndexCheck(op.attrs.get("node") or dag.name_of(op), dag.name_of(tensor), lowest, extent - 1, is_unsigned)
+
+
+def _interval(value: Expr, stages: int = 2) -> _Interval:
+    """Inclusive bounds of an integer that data decides, from any clipping or wrapping within so many stages."""
+    known: dict[Expr, _Interval] = {}
+    for node in postorder([value], lambda node: not node.dtype.is_float):
+        low, high = _interval_of_node(node, [known.get(arg, (arg.lo, arg.hi)) for arg in node.args], stages)
+        may_wrap = not (fits(low, node.dtype) and fits(high, node.dtype))
+        known[node] = (node.lo, node.hi) if may_wrap else (max(low, node.lo), min(high, node.hi))
+    return known.get(value, (value.lo, value.hi))
+
+
+def _interval_of_node(node: Expr, args: list[_Interval], stages: int) -> _Interval:
+    if node.op is Op.CAST and not node.args[0].dtype.is_float:
+        return args[0]
+    if node.op in (Op.MIN, Op.MAX):
+        pick = min if node.op is Op.MIN else max
+        return pick(low for low, _ in args), pick(high for _, high in args)
+    if node.op is Op.FLOORMOD and args[1][0] > 0:
+        return 0, args[1][1] - 1
+    if node.op is Op.FLOORDIV and args[0][0] >= 0 and args[1][0] > 0:
+        return 0, args[0][1] // args[1][0]
+    if node.op is Op.LOAD and stages and isinstance(op := node.value.op, ComputeOp) and not op.reducer:
+        return _interval(op.body[node.value.value_index], stages - 1)
+    return node.lo, node.hi

@@ -121,11 +121,8 @@ def scan_members(scan: ScanOp) -> list[Operation]:
 
 def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:
     """The operations inside scans, each with the first row that it computes."""
-    rows: dict[Operation, int] = {}
-    for scan in ops:
-        if isinstance(scan, ScanOp):
-            rows.update(dict.fromkeys(scan.cell, max(scan.scan_axis.begin.lo, 1)))
-    return rows
+    scans = [op for op in ops if isinstance(op, ScanOp)]
+    return {member: max(scan.scan_axis.begin.lo, 1) for scan in scans for member in scan.cell}
 
 
 def operation_flops(op: ComputeOp) -> int:

@@ -17,7 +17,7 @@ from tilewright.ir.dtype import DType
 from tilewright.ir.expr import ZERO, Expr, is_size, refusing_keys
 from tilewright.ir.operand import Operand, Scalar
 from tilewright.ir.reducer import Reducer
-from tilewright.ir.tensor import Axis, ComputeOp, PlaceholderOp, Shape, Tensor
+from tilewright.ir.tensor import Axis, ComputeOp, Shape, Tensor
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**48
@@ -64,14 +64,10 @@ def _parse_size(entry: Any, name: str) -> Any:
         return entry
     if isinstance(entry, float | np.floating) and float(entry).is_integer():
         entry = int(entry)
-    size = arith.as_expr(entry) if arith.is_scalar(entry) else None
+    size = arith.as_expr(entry) if isinstance(entry, Scalar | int | float | np.number | np.bool_) else None
     if size is None or size.dtype.is_float or size.hi < 0 or size.reads_data or not all(map(is_size, size.vars)):
         raise DefinitionError(f"{name!r} has the size {entry!r}; a size is a whole number from 0 up, or a te.var")
     return index.as_size(arith.cast(dt.INDEX, size))
-
-
-def placeholder(shape: Any, dtype: Any, name: str) -> Tensor:
-    return PlaceholderOp(str(name), parse_shape(shape, name), dt.parse(dtype)).output()
 
 
 def trace(
@@ -117,10 +113,7 @@ def _reduce(name: str, axes: tuple[Axis, ...], values: Sequence[Any], labels: di
     call: Reduction = values[0].reduction
     op = ComputeOp(name, axes, call.sources, call.reducer, call.axes, call.where, call.init, **labels)
     check_variables(op)
-    outputs = [
-        tensor if tensor.dtype == dtype else broadcast(lambda x, to=dtype: arith.cast(to, x), tensor, name=name)
-        for tensor, dtype in zip(op.outputs, call.dtypes, strict=True)
-    ]
+    outputs = [converted(tensor, dtype, name) for tensor, dtype in zip(op.outputs, call.dtypes, strict=True)]
     return tuple(outputs[value.position] for value in values)
 
 
@@ -181,3 +174,8 @@ def broadcast(function: Callable[..., Any], *operands: Operand | float, name: st
 
     result: Tensor = compute(shape, element, name, tag)
     return result
+
+
+def converted(tensor: Tensor, dtype: DType, name: str) -> Tensor:
+    """`tensor` if it has this type, and otherwise a stage that casts it."""
+    return tensor if tensor.dtype == dtype else broadcast(lambda x: arith.cast(dtype, x), tensor, name=name)

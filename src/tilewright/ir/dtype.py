@@ -28,7 +28,15 @@ class DType(str):
     """
 
     kind: Kind
+    is_float: bool
+    #: Whether it is a signed integer.
+    is_signed: bool
+    is_unsigned: bool
+    #: Whether it is for storage only: arithmetic on it happens in float32.
+    is_narrow_float: bool
     bits: int
+    #: Of one element in an array, where a 4-bit type takes a whole byte.
+    bytes: int
     #: The bits of a float's significand, counting the implied one. An integer's are those of its magnitude.
     precision: int
     #: The least and the greatest finite value.
@@ -41,29 +49,6 @@ class DType(str):
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return DType, (str(self),)
-
-    @cached_property
-    def bytes(self) -> int:
-        """Of one element in an array, where a 4-bit type takes a whole byte."""
-        return -(-self.bits // 8)
-
-    @cached_property
-    def is_float(self) -> bool:
-        return self.kind is Kind.FLOAT
-
-    @cached_property
-    def is_signed(self) -> bool:
-        """Whether it is a signed integer."""
-        return self.kind is Kind.SIGNED
-
-    @cached_property
-    def is_unsigned(self) -> bool:
-        return self.kind is Kind.UNSIGNED
-
-    @cached_property
-    def is_narrow_float(self) -> bool:
-        """Whether it is for storage only: arithmetic on it happens in float32."""
-        return self.is_float and self.bits < 32
 
     @property
     def widened(self) -> DType:
@@ -124,6 +109,9 @@ _BY_NAME: dict[str, DType] = {}
 def _declare(name: str, kind: Kind, bits: int, precision: int, limits: tuple[Any, Any], smallest: float = 1) -> DType:
     dtype = _BY_NAME[name] = str.__new__(DType, name)
     dtype.kind, dtype.bits, dtype.precision, dtype.limits, dtype.smallest = kind, bits, precision, limits, smallest
+    dtype.is_float, dtype.is_signed, dtype.is_unsigned = kind is Kind.FLOAT, kind is Kind.SIGNED, kind is Kind.UNSIGNED
+    dtype.is_narrow_float = dtype.is_float and bits < 32
+    dtype.bytes = -(-bits // 8)
     return dtype
 
 

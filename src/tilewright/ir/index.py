@@ -6,6 +6,7 @@ a tensor. Each constructor folds with the ranges of its operands, so there is no
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 from tilewright.ir import dtype as dt
@@ -110,10 +111,7 @@ def mul(a: Index, b: Index) -> Expr:
 
 
 def product(values: Iterable[Index]) -> Expr:
-    result = ONE
-    for value in values:
-        result = mul(result, value)
-    return result
+    return reduce(mul, values, ONE)
 
 
 def floor_quotient(bound: Any, divisor: int) -> Any:

@@ -5,14 +5,38 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from tilewright.ir import ufuncs
+import numpy as np
+
+from tilewright.ir.truth import needs_numbers
+
+# NumPy calls one of these for `np.float32(2) * x`, and x answers with its reflected operator.
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.divmod: "__rdivmod__",
+    np.power: "__rpow__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+}
 
 
 class Operand:
     """Each operator only looks up its meaning by name, since the code that builds its result builds on this class."""
 
     __slots__ = ()
-    __array_ufunc__ = ufuncs.apply
 
     #: Filled in by `ir/operators.py`. Tensors have a table of their own.
     meanings: ClassVar[dict[str, Callable[..., Any]]] = {}
@@ -30,6 +54,13 @@ class Operand:
     def equal(self, other: Any) -> Any:
         """`==` on values, which never asks whether the two are the same object."""
         return self.operate("eq", self, other)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        is_operator = ufunc in _REFLECTED and method == "__call__" and not options
+        if not is_operator or not isinstance(inputs[0], np.generic | np.ndarray):
+            raise needs_numbers(f"NumPy's {ufunc.__name__}")
+        left = np.asarray(inputs[0])[()]  # A comparison has made its scalar an array.
+        return getattr(self, _REFLECTED[ufunc])(left)
 
     # fmt: off
     def __add__(self, other: Any) -> Any: return self.operate("add", self, other)

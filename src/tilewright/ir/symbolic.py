@@ -26,8 +26,8 @@ class Signature:
     def __init__(self, arguments: Iterable[Any]) -> None:
         scalars: list[Expr] = []
         if isinstance(arguments, list | tuple):
-            scalars = [entry for entry in arguments if _is_scalar(entry)]
-            self.dag = Dag([entry for entry in arguments if not _is_scalar(entry)])
+            scalars = [entry for entry in arguments if is_size(entry)]
+            self.dag = Dag([entry for entry in arguments if not is_size(entry)])
         else:
             self.dag = Dag(arguments)
         self.arguments: list[Tensor | Expr] = list(arguments if scalars else self.dag.arguments)
@@ -40,12 +40,6 @@ class Signature:
             for scalar in scalars
             if scalar.dtype != dt.INDEX
         }
-
-    def bind(self, inputs: Sequence[Any]) -> tuple[list[Tensor], list[Any]]:
-        """Tensors with fixed sizes, and their input arrays."""
-        if not self.is_symbolic:
-            return list(self.dag.arguments), list(inputs)
-        return self.specialize(self.sizes_for(inputs))[0], self.arrays(inputs)
 
     def sizes_for(self, inputs: Sequence[Any], shapes: Mapping[Tensor, Sequence[int]] = {}) -> dict[Expr, int]:
         """The sizes that follow from a call's inputs, and from the `shapes` of other tensors."""
@@ -68,9 +62,6 @@ class Signature:
                 raise CallError(f"no input's shape gives {size.name!r}; list it among the tensors and pass its value")
         return sizes
 
-    def arrays(self, inputs: Sequence[Any]) -> list[Any]:
-        return passed_arrays(self.inputs, inputs)
-
     def specialize(
         self, sizes: Mapping[Expr, int], also: Sequence[Operation] = ()
     ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
@@ -90,19 +81,10 @@ class Signature:
 def passed_arrays(entries: Sequence[Tensor | Expr], values: Sequence[Any]) -> list[Any]:
     """What specialised tensors take: integer parameters are built in, and the others are rank-0 arrays."""
     return [
-        value if isinstance(entry, Tensor) else boxed(entry, value)
+        value if isinstance(entry, Tensor) else from_number(value, entry.dtype, f"the parameter {entry.name!r}")
         for entry, value in zip(entries, values, strict=True)
         if entry.dtype != dt.INDEX
     ]
-
-
-def boxed(parameter: Expr, value: Any) -> Any:
-    """A scalar parameter's value as a rank-0 array."""
-    return from_number(value, parameter.dtype, f"the parameter {parameter.name!r}")
-
-
-def _is_scalar(entry: object) -> bool:
-    return isinstance(entry, Expr) and is_size(entry)
 
 
 def _at_sizes(declared: index.Index, sizes: Mapping[Expr, int]) -> Expr:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
-from tilewright.ir import arith, index, truth, ufuncs
+from tilewright.ir import arith, index, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op, guarded_hash, make, variable
@@ -149,7 +149,7 @@ class Tensor(Operand):
         return self()
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
-        raise ufuncs.refusal(f"an array of the tensor {self.name!r}")
+        raise truth.needs_numbers(f"an array of the tensor {self.name!r}")
 
     def __matmul__(self, other: Tensor) -> Any:
         return self.operate("@", self, other)

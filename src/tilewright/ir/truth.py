@@ -73,3 +73,10 @@ def unknown(subject: str, whole_tensor: bool = False) -> DefinitionError:
 
 class NotAPythonValue(DefinitionError, TypeError):
     """Python and NumPy find out what an object cannot do by catching TypeError."""
+
+
+def needs_numbers(subject: str) -> NotAPythonValue:
+    return NotAPythonValue(
+        f"{subject} needs numbers, but these have no values until the kernel runs; "
+        "use the functions of ops on whole tensors, and those of te in a formula"
+    )

@@ -9,7 +9,7 @@ from tilewright.errors import CallError, needing_memory
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
 from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
 from tilewright.ir.order import producers_first
-from tilewright.ir.symbolic import Signature
+from tilewright.ir.symbolic import Signature, passed_arrays
 from tilewright.ir.update import may_pile_up
 from tilewright.ir.values import with_sign
 from tilewright.ir.walk import reads
@@ -54,6 +54,11 @@ class _Evaluation:
         elements: Array = self._values[tensor][subscripts]
         return elements
 
+    def _allocate(self, op: Operation) -> list[Array]:
+        outputs = allocate(op)
+        self._values.update(zip(op.outputs, outputs, strict=True))
+        return outputs
+
     def complete_checked(self, tensors: Sequence[Tensor], found: IndexChecks | None) -> None:
         self.complete([*tensors, found.status] if found else tensors)
         if found:
@@ -69,14 +74,13 @@ class _Evaluation:
         for op in pending:
             if all(tensor in self._values for tensor in op.outputs):
                 continue
-            outputs = allocate(op)
+            outputs = self._allocate(op)
             if isinstance(op, ScanOp):
                 self._scan(op, outputs)
             elif isinstance(op, UpdateOp):
                 self._update(op, outputs[0])
             elif isinstance(op, ComputeOp):
                 Stage(op, self._read).fill(outputs)
-            self._values.update(zip(op.outputs, outputs, strict=True))
             for tensor in _inputs(op):
                 if last_reader[tensor] is op and tensor not in kept:
                     del self._values[tensor]
@@ -103,9 +107,7 @@ class _Evaluation:
         for result, init, state in zip(results, op.init, op.state, strict=True):
             result[:first] = values[init]
             values[state] = result
-        cell = [(Stage(member, self._read), allocate(member)) for member in op.cell]
-        for member, (_, outputs) in zip(op.cell, cell, strict=True):
-            values.update(zip(member.outputs, outputs, strict=True))
+        cell = [(Stage(member, self._read), self._allocate(member)) for member in op.cell]
         for row in range(first, len(results[0])):
             for stage, outputs in cell:
                 stage.fill(outputs, row)
@@ -141,12 +143,10 @@ class _Evaluation:
                 if producers:
                     Stage(op, note).fill_points(allocate(op), points[op])
         for op in stages:
-            outputs = allocate(op)
             if op in points:
-                Stage(op, self._read).fill_points(outputs, points[op])
+                Stage(op, self._read).fill_points(self._allocate(op), points[op])
             else:
-                Stage(op, self._read).fill(outputs)
-            self._values.update(zip(op.outputs, outputs, strict=True))
+                Stage(op, self._read).fill(self._allocate(op))
 
 
 def _inputs(op: Operation) -> Iterable[Tensor]:
@@ -164,8 +164,10 @@ def _addresses(op: ComputeOp) -> list[Tensor]:
 
 def _bind(tensors: Sequence[Any], inputs: Sequence[Any]) -> tuple[Dag, dict[Tensor, Array]]:
     signature = Signature(tensors)
-    concrete, inputs = signature.bind(inputs)
-    dag = Dag(concrete) if signature.is_symbolic else signature.dag
+    dag = signature.dag
+    if signature.is_symbolic:
+        concrete, _ = signature.specialize(signature.sizes_for(inputs))
+        dag, inputs = Dag(concrete), passed_arrays(signature.inputs, inputs)
     if len(inputs) != len(dag.inputs):
         names = ", ".join(repr(tensor.name) for tensor in dag.inputs)
         raise CallError(f"the definition takes {len(dag.inputs)} inputs ({names}), but was given {len(inputs)}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, index
+from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Tensor, arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import builtin_reducer
 from tilewright.ir.transform import copy_reduce_axes
@@ -15,6 +15,13 @@ from tilewright.schedule.state import StageState
 def copy_of(tensor: Tensor, name: str) -> ComputeOp:
     axes = tuple(Axis(f"ax{n}", size) for n, size in enumerate(tensor.shape))
     return ComputeOp(name, axes, (tensor.load([axis.var for axis in axes]),))
+
+
+def is_plain_sum(op: ComputeOp) -> bool:
+    """Whether it adds up, from nothing, every point of fixed ranges that start at zero."""
+    adds = op.reducer is not None and op.reducer.operators == (Op.ADD,) and op.reducer.reorderable
+    fixed = all(axis.begin is ZERO and axis.extent.is_const for axis in op.reduce_axis)
+    return adds and fixed and op.where is TRUE and not op.init
 
 
 def summed_over(name: str, kept: Sequence[Axis], summed: Sequence[Axis], value: Expr) -> tuple[ComputeOp, Expr]:

@@ -6,7 +6,7 @@ numbers by which stored steps name stages stay as they are.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from tilewright.ir import FALSE, TRUE, ComputeOp, Expr, Op, arith
 from tilewright.ir.dag import scan_first_rows
@@ -19,11 +19,6 @@ from tilewright.schedule.winograd import find_convolution
 from tilewright.schedule.zeros import find_zeros
 
 
-class Safeguarded(NamedTuple):
-    schedule: Schedule
-    is_wild: Expr = FALSE  # Whether zeros were skipped that should have made a NaN. Then all is computed again.
-
-
 class Arranger(Protocol):
     """What the device decides about safeguards: see `lower.Lowering`."""
 
@@ -32,14 +27,15 @@ class Arranger(Protocol):
     def arrange_moved_out(self, stage: Stage) -> None: ...
 
 
-def safeguarded(schedule: Schedule, arranger: Arranger) -> Safeguarded:
+def safeguarded(schedule: Schedule, arranger: Arranger) -> tuple[Schedule, Expr]:
+    """Also gives whether zeros were skipped that should have made a NaN, in which case all is computed again."""
     if not any(isinstance(step, steps.Winograd | steps.SkipZeros) for step in schedule.steps):
-        return Safeguarded(schedule)
+        return schedule, FALSE
     guard = _Guard(schedule.outputs)
     for step in schedule.steps:
         guard.apply(step)
     guard.place_safeguards(arranger)
-    return Safeguarded(guard.schedule, guard.is_wild)
+    return guard.schedule, guard.is_wild
 
 
 class _Guard:

@@ -63,13 +63,6 @@ class _Line:
         return list(dict.fromkeys(index.minimum(cell, self.cell_of(self.outputs + margin)) for cell in cells))
 
 
-@dataclass(frozen=True, eq=False)
-class _FilterFacts:
-    stages: tuple[ComputeOp, ...]  # Producers first.
-    strength: Expr  # How much a channel counts, in the convolution's axes.
-    gain: Expr  # The sum of all weights' magnitudes, or infinity if some feature's taps are not of like size.
-
-
 def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -> Fallback:
     last_dimension = len(match.data.args) - 1  # Vectors run along it, which pairs of positions would spoil.
     lines = [_Line(window, size, 1 if window.data_dimension == last_dimension else 2) for window in match.windows]
@@ -78,8 +71,8 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
 
     walked = [axis for axis in (*places, *op.reduce_axis) if axis.var in match.filter.vars]
     weights, weight = summed_over(f"{name}.weights", [*features[:-1], *walked, *features[-1:]], (), match.filter)
-    facts = _filter_facts(op, match, weight, name)
-    levels = _levels(op, match, lines, places, facts.strength, name)
+    filter_tests, strength, gain = _filter_facts(op, match, weight, name)
+    levels = _levels(op, match, lines, places, strength, name)
 
     tiles = {line.window.position: Axis("tile", -(-line.outputs // size)) for line in lines}
     tile_axes = tuple(tiles.get(axis, axis) for axis in places)
@@ -89,7 +82,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
         return map(levels.output().load, itertools.product(*(cells.get(axis, [axis.var]) for axis in places)))
 
     largest, least = _folded(Op.MAX, levels_in_tile(1)), _folded(Op.MIN, levels_in_tile(0))
-    conditions = [largest * facts.gain < math.inf, largest * (1 / TAME_RATIO) <= least]
+    conditions = [largest * gain < math.inf, largest * (1 / TAME_RATIO) <= least]
     tame = ComputeOp(f"{name}.tame", tile_axes, (arith.all_of(conditions),))
 
     within = {line.window.position: Axis("within", size) for line in lines}
@@ -103,7 +96,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
     tile = [index.floordiv(axis.var, size) if axis in tiles else axis.var for axis in places]
     in_tile = [index.floormod(axis.var, size) for axis in within]
     return Fallback(
-        tests=(weights, *facts.stages, levels, tame),
+        tests=(weights, *filter_tests, levels, tame),
         plain=plain,
         needed=arith.logical_not(tame.output().load([axis.var for axis in tile_axes])),
         is_tame=tame.output().load(tile),
@@ -129,7 +122,11 @@ def _levels(
     return ComputeOp(f"{name}.levels", axes, (level,), builtin_reducer(Op.MAX, level.dtype), channels)
 
 
-def _filter_facts(op: ComputeOp, match: Convolution, weight: Expr, name: str) -> _FilterFacts:
+def _filter_facts(op: ComputeOp, match: Convolution, weight: Expr, name: str) -> tuple[list[ComputeOp], Expr, Expr]:
+    """Stages, producers first, and two reads of them: how much a channel counts; and the filter's gain.
+
+    The gain is the sum of all weights' magnitudes, or infinity if some feature's taps are not of like size.
+    """
     taps = dict.fromkeys(window.tap for window in match.windows)
     channels = [axis for axis in op.reduce_axis if axis not in taps and axis.var in weight.vars]
     features = [axis for axis in op.axis if axis.var in weight.vars]
@@ -151,7 +148,7 @@ def _filter_facts(op: ComputeOp, match: Convolution, weight: Expr, name: str) ->
     strengths, strength = summed_over(f"{name}.strengths", [*groups, *channels], [*taps, *within_group], share)
     # A cold timing fills what is prepared from constants with an ordinary number, which must pass for a tame filter.
     gains, gain = summed_over(f"{name}.gain", (), (), arith.select(total_excess <= 0, total, math.inf))
-    return _FilterFacts((tap_sums, totals, excesses, gains, scales, strengths), strength, gain)
+    return [tap_sums, totals, excesses, gains, scales, strengths], strength, gain
 
 
 def _folded(op: Op, values: Iterable[Expr]) -> Expr:

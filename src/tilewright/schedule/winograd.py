@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, arith, index
+from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index
 from tilewright.ir import dtype as dt
 from tilewright.schedule.relations import row_major
+from tilewright.schedule.rewrites import is_plain_sum
 
 Transform = Callable[..., Sequence[Any]]
 
@@ -61,11 +62,10 @@ class Convolution:
 
 def find_convolution(op: ComputeOp) -> Convolution | None:
     """Matches sum(data[.., y + r, ..] * filter[.., r, ..]), with 3 taps r and some other axis to sum over."""
-    value, reducer = op.body[0], op.reducer
-    plain_sum = reducer and reducer.operators == (Op.ADD,) and reducer.reorderable and op.where is TRUE and not op.init
-    if not plain_sum or value.op is not Op.MUL or value.dtype not in (dt.FLOAT32, dt.FLOAT64):
+    value = op.body[0]
+    if not is_plain_sum(op) or value.op is not Op.MUL or value.dtype not in (dt.FLOAT32, dt.FLOAT64):
         return None
-    fixed = all(axis.extent.is_const and axis.begin is ZERO for axis in (*op.axis, *op.reduce_axis))
+    fixed = all(axis.extent.is_const for axis in op.axis)
     if not fixed or any(side.op is not Op.LOAD or any(x.reads_data for x in side.args) for side in value.args):
         return None
     for data, weights in (value.args, value.args[::-1]):

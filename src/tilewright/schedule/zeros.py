@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index
+from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import within
 from tilewright.ir.walk import Rewriter, postorder, reads, substitute
-from tilewright.schedule.rewrites import summed_over
+from tilewright.schedule.rewrites import copy_of, is_plain_sum, summed_over
 
 _MAX_STAGES = 8  # Through which a factor is followed.
 _TEST_PARTS = 8  # At least, for threads to share.
@@ -35,11 +35,8 @@ class SumWithZeros:
         if (sources := _chosen_from(self.other)) is None:
             axes = [axis for axis in (*self.op.axis, *self.op.reduce_axis) if axis.var in self.other.vars]
             return [_finiteness_test(name, axes, self.other)]
-        tests = []
-        for source in sources:
-            axes = [Axis(f"ax{n}", size) for n, size in enumerate(source.shape)]
-            tests.append(_finiteness_test(name, axes, source.load([axis.var for axis in axes])))
-        return tests
+        copies = [copy_of(source, name) for source in sources]
+        return [_finiteness_test(name, copy.axis, copy.body[0]) for copy in copies]
 
 
 def _chosen_from(value: Expr) -> list[Tensor] | None:
@@ -75,12 +72,7 @@ def _finiteness_test(name: str, axes: Sequence[Axis], value: Expr) -> tuple[Comp
 
 
 def find_zeros(op: ComputeOp) -> SumWithZeros | None:
-    reducer = op.reducer
-    if not reducer or reducer.operators != (Op.ADD,) or not reducer.reorderable or op.where is not TRUE or op.init:
-        return None
-    if not all(axis.begin is ZERO and axis.extent.is_const for axis in op.reduce_axis):
-        return None
-    return _without_guard(op) or _without_cold_terms(op)
+    return (_without_guard(op) or _without_cold_terms(op)) if is_plain_sum(op) else None
 
 
 def _without_guard(op: ComputeOp) -> SumWithZeros | None:

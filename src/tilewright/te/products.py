@@ -47,9 +47,7 @@ class Products:
         return sum_over(term, axis=axes, dtype=self.wide) if axes else term
 
     def rounded(self, sums: Tensor) -> Tensor:
-        if sums.dtype == self.dtype:
-            return sums
-        return define.broadcast(lambda total: cast(total, self.dtype), sums, name=sums.name)
+        return define.converted(sums, self.dtype, sums.name)
 
     def plus(self, total: Expr, bias: Expr) -> Expr:
         return arith.cast(dt.promote(self.dtype, bias.dtype), total + bias)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import Axis, Expr, Tensor, arith, define, index
+from tilewright.ir import Axis, Expr, PlaceholderOp, Tensor, arith, define, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import size_variable
 from tilewright.ir.ranges import check_reads
@@ -12,7 +12,8 @@ from tilewright.ir.ranges import check_reads
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """Declare an input. Each size in `shape` is a whole number or a `te.var`, and `dtype` is float32 by default."""
-    return define.placeholder(shape, dt.FLOAT32 if dtype is None else dtype, name)
+    sizes = define.parse_shape(shape, name)
+    return PlaceholderOp(str(name), sizes, dt.FLOAT32 if dtype is None else dt.parse(dtype)).output()
 
 
 def compute(

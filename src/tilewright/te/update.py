@@ -36,17 +36,11 @@ def update(
     patch = ComputeOp(name, axes, (value, *place.args))
     define.check_variables(patch)
     dtype = _working_type(base.dtype, operator, patch)
-    start = (
-        base
-        if dtype == base.dtype
-        else define.broadcast(lambda x: arith.cast(dtype, x), base, name=f"{base.name}.wide")
-    )
+    start = define.converted(base, dtype, f"{base.name}.wide")
     patch = ComputeOp(name, axes, (arith.cast(dtype, value), *place.args))
     op = UpdateOp(name, base.shape, dtype, start, (patch,), operator)
     check_reads(op.formulas[-1])
-    if dtype == base.dtype:
-        return op.output()
-    return define.broadcast(lambda x: arith.cast(base.dtype, x), op.output(), name=name)
+    return define.converted(op.output(), base.dtype, name)
 
 
 def _working_type(dtype: DType, operator: Op | None, patch: ComputeOp) -> DType:
