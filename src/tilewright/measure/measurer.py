@@ -1,6 +1,7 @@
 """The owner of the workers for one tuning run."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Self
 
 from tilewright.machine import Target
@@ -15,7 +16,7 @@ from tilewright.schedule import Step
 from tilewright.task import Task
 
 
-class Measurer:
+class Measurer(AbstractContextManager["Measurer"]):
     """Owns the processes that compile, check and time candidates, for any number of tasks. Use it in a `with`.
 
     Make it early: its workers start while the caller goes on. They are `LocalWorkers` unless others are given.
@@ -39,9 +40,6 @@ class Measurer:
     def hosts(self) -> int:
         """How many candidates are timed at once, for now."""
         return hosts_of(self.workers)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

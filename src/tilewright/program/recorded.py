@@ -26,14 +26,14 @@ def best_records(program: Program, target: Target, db: Database) -> dict[Part, T
 def approved_records(program: Program, target: Target, db: Database) -> dict[Part, Trial]:
     """The best records, but where one has failed in this whole, the one that last succeeded there, if any."""
     records = best_records(program, target, db)
-    verdict = verdict_of(db.wholes(program_key(program, target), target) if records else ())
+    kept, barred = verdict_of(db.wholes(program_key(program, target), target) if records else ())
     approved = {}
     for part, record in records.items():
         task = part.task(target)
-        if record_name(task, record) not in verdict.barred:
+        if record_name(task, record) not in barred:
             approved[part] = record
-        elif kept := [each for each in _usable_winners(task, db) if record_name(task, each) in verdict.kept]:
-            approved[part] = kept[0]
+        elif earlier := [each for each in _usable_winners(task, db) if record_name(task, each) in kept]:
+            approved[part] = earlier[0]
     return approved
 
 

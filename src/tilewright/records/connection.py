@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tilewright.errors import StorageError
@@ -96,14 +97,13 @@ def _mode_without_files(log: Path) -> str:
 
 
 def _open_unless_blank(path: Path, mode: str) -> sqlite3.Connection | None:
-    with ExitStack() as cleanup:
-        connection = _connect(path, mode, cleanup)
+    with _opening(f"{path.as_uri()}?{mode}") as connection:
         if mode == _PRIVATE_INDEX:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if _is_blank(connection, path):
-            return None
-        cleanup.pop_all()
-    return connection
+        if not _is_blank(connection, path):
+            return connection
+    connection.close()
+    return None
 
 
 def open_to_write(path: Path) -> sqlite3.Connection:
@@ -111,8 +111,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
     if is_read_only(path):
         raise StorageError(f"cannot add to the database {path}: it is read-only, or its folder is; name another file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as cleanup:
-        connection = _connect(path, "mode=rwc", cleanup)
+    with _opening(f"{path.as_uri()}?mode=rwc") as connection:
         if _is_blank(connection, path):
             _enter_wal_mode(connection)
         connection.execute("PRAGMA synchronous = NORMAL")  # in WAL mode, a commit then survives a killed process
@@ -121,22 +120,17 @@ def open_to_write(path: Path) -> sqlite3.Connection:
             connection.execute("BEGIN IMMEDIATE")
             if _is_blank(connection, path):  # another tuner may have been quicker
                 _create_tables(connection)
-        cleanup.pop_all()
     return connection
 
 
 def open_copy(path: Path) -> sqlite3.Connection:
     """The records in a database of our own, which ends with the connection. SQLite spills it to disk if need be."""
-    with ExitStack() as cleanup:
-        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-        cleanup.callback(copy.close)
-        copy.row_factory = sqlite3.Row
+    with _opening("") as copy:
         if original := open_to_read(path):
             with closing(original):
                 original.backup(copy)
         else:
             _create_tables(copy)
-        cleanup.pop_all()
     return copy
 
 
@@ -145,13 +139,16 @@ def _create_tables(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-def _connect(path: Path, mode: str, cleanup: ExitStack) -> sqlite3.Connection:
-    connection = sqlite3.connect(
-        f"{path.as_uri()}?{mode}", uri=True, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
-    )
-    cleanup.callback(connection.close)
+@contextmanager
+def _opening(uri: str) -> Iterator[sqlite3.Connection]:
+    """The connection stays open, unless setting it up fails."""
+    connection = sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False)
     connection.row_factory = sqlite3.Row
-    return connection
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
 
 
 def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:

@@ -4,10 +4,10 @@ import math
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from tilewright.errors import CallError, StorageError
 from tilewright.files.protection import Role, protect
@@ -15,13 +15,13 @@ from tilewright.machine import Target
 from tilewright.records.connection import default_path, is_read_only, open_copy, open_to_read, open_to_write
 from tilewright.records.rows import (
     StoredTask,
+    insert_task,
     insert_trial,
     insert_whole,
     read_task,
     read_trial,
     read_whole,
     shapes_of,
-    task_id_of,
     task_row,
     trial_row,
     whole_row,
@@ -45,7 +45,7 @@ class Hint:
     trial: Trial
 
 
-class Database:
+class Database(AbstractContextManager["Database"]):
     """An SQLite file of trials, which several processes may share. Only writing creates it.
 
     Without a `path`, it is `$TILEWRIGHT_DB`, or else a file in the user's data folder.
@@ -58,9 +58,6 @@ class Database:
         protect(self.path, Role.DATABASE)
         self._connection: sqlite3.Connection | None = None
         self._writable = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -86,7 +83,8 @@ class Database:
     def add(self, task: Task, *trials: Trial) -> None:
         """Commit all of the trials or none."""
         with self._transaction() as connection:
-            task_id = task_id_of(connection, self._find(task) or task_row(task))
+            stored = self._find(task)
+            task_id = stored.id if stored else insert_task(connection, task_row(task))
             for trial in trials:
                 insert_trial(connection, task_id, trial_row(trial))
 
@@ -170,7 +168,7 @@ class Database:
             for task in other._query("SELECT * FROM tasks"):
                 rows = other._query(f"{_TRIALS} WHERE task = ? ORDER BY id", task["id"])
                 with self._transaction() as connection:
-                    task_id = task_id_of(connection, dict(task))
+                    task_id = insert_task(connection, dict(task))
                     added += sum(insert_trial(connection, task_id, dict(row)) for row in rows)
             for row in other._whole_rows("TRUE"):
                 with self._transaction() as connection:

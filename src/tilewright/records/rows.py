@@ -65,16 +65,15 @@ def task_row(task: Task) -> dict[str, Any]:
     }
 
 
-def task_id_of(connection: sqlite3.Connection, task: StoredTask | Mapping[str, Any]) -> int:
-    if isinstance(task, StoredTask):
-        return task.id
+def insert_task(connection: sqlite3.Connection, row: Mapping[str, Any]) -> int:
+    """Its id, whether or not it was there already."""
     connection.execute(
         """INSERT INTO tasks (key, machine, threads, family, name, shapes, definition)
         VALUES (:key, :machine, :threads, :family, :name, :shapes, :definition) ON CONFLICT DO NOTHING""",
-        task,
+        row,
     )
     query = "SELECT id FROM tasks WHERE key = :key AND machine = :machine AND threads = :threads"
-    return int(connection.execute(query, task).fetchone()[0])
+    return int(connection.execute(query, row).fetchone()[0])
 
 
 def trial_row(trial: Trial) -> dict[str, Any]:

@@ -22,18 +22,6 @@ class WholeTiming:
     default_samples: tuple[float, ...]
     ended: float
 
-    @property
-    def comparison(self) -> Comparison:
-        return Comparison.of(self.samples, self.default_samples, self.ended)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """For one program. A record that is in neither set has not been tried in it."""
-
-    kept: Lineup  # the latest lineup that beat the default
-    barred: Lineup  # what the lineups that did not had added to it
-
 
 def record_name(task: Task, record: Candidate) -> str:
     schedule = steps_to_json(record.steps) + (record.variant or "")
@@ -41,11 +29,14 @@ def record_name(task: Task, record: Candidate) -> str:
 
 
 def comparisons_of(lineup: Lineup, timings: Iterable[WholeTiming]) -> list[Comparison]:
-    return [timing.comparison for timing in timings if timing.lineup == lineup]
+    return [Comparison.of(each.samples, each.default_samples, each.ended) for each in timings if each.lineup == lineup]
 
 
-def verdict_of(timings: Sequence[WholeTiming]) -> Verdict:
-    """`timings` come oldest first. Each lineup is judged on all of its own, in the order of their last."""
+def verdict_of(timings: Sequence[WholeTiming]) -> tuple[Lineup, Lineup]:
+    """What is kept: the latest lineup that beat the default. And what is barred: what the others had added to it.
+
+    `timings` come oldest first. Each lineup is judged on all of its own, in the order of their last.
+    """
     last_timed = {timing.lineup: timing.ended for timing in timings if timing.lineup}
     kept, barred = Lineup(), Lineup()
     for lineup in sorted(last_timed, key=last_timed.__getitem__):
@@ -58,4 +49,4 @@ def verdict_of(timings: Sequence[WholeTiming]) -> Verdict:
             kept, barred = Lineup(), barred | lineup
         else:
             barred |= lineup - kept
-    return Verdict(kept, barred)
+    return kept, barred
