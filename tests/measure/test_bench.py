@@ -15,6 +15,7 @@ from tilewright.errors import CallError, TuningError
 from tilewright.loading import load_artifact
 from tilewright.measure import LocalWorkers, Measurer, sample_inputs, time_interleaved, time_kernels
 from tilewright.measure.inputs import Conditions
+from tilewright.measure.pool import _Worker
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.measure.timing import Sampler, take_turns
 from tilewright.measure.wire import success
@@ -142,6 +143,21 @@ def test_workers_that_cannot_start_stop_the_run_with_the_real_error(tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     with Measurer(task.target) as measurer, pytest.raises(TuningError, match="libgone.so is missing"):
         measurer.open(task)
+
+
+def test_a_compile_whose_worker_is_killed_from_outside_gets_one_more_try(monkeypatch):
+    task, submit, kills = task_of(product()), _Worker.submit, []
+
+    def submit_to_the_killed(worker, request):
+        if request["do"] == "compile" and kills and kills.pop():
+            worker._process.kill()
+        submit(worker, request)
+
+    monkeypatch.setattr(_Worker, "submit", submit_to_the_killed)
+    with Measurer(task.target, LocalWorkers(1)) as measurer:
+        bench = measurer.open(task)
+        kills += [True, True, True]  # the first candidate twice, and the second once
+        assert [trial.status for trial in bench.measure([split(task, 5), split(task, 7)])] == ["crashed", "ok"]
 
 
 def test_own_samples_and_cold_constants(workers):

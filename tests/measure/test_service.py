@@ -10,6 +10,7 @@ from measure.measure_helpers import naive, product, task_of
 from tilewright import te
 from tilewright.measure import measure_ceilings, service
 from tilewright.measure.cold import FILLER, can_run_cold, cold_timer
+from tilewright.measure.inputs import Conditions
 from tilewright.measure.limits import OUT_OF_MEMORY
 from tilewright.measure.wire import Message
 from tilewright.schedule import steps_to_json
@@ -35,6 +36,14 @@ def test_the_arrays_of_the_least_recently_used_task_are_dropped(monkeypatch):
 
     assert [ask("open", "a"), ask("open", "b"), ask("compare", "a"), ask("open", "c")] == ["ok"] * 4
     assert [ask("compare", bench) for bench in "abc"] == ["ok", "unopened", "ok"]
+
+
+def test_given_arrays_reach_the_worker_in_their_places():
+    task, left = task_of(product(), constants=[0]), np.arange(24 * 48, dtype=np.float32).reshape(48, 24).T
+    sent = Conditions.of(task, [None], [left], cold=True)
+    received, [artifact] = service._received(sent.added_to(Message({}, (naive(task).to_bytes(),))))
+    assert received.cold and artifact.code == naive(task).code
+    np.testing.assert_equal(received.arrays(), [left, sent.arrays()[1]])
 
 
 def test_a_kernel_that_needs_too_much_scratch_is_never_run():

@@ -37,11 +37,6 @@ class Definition:
         return Definition.of_dag(Dag(formulas.tensors), formulas.constants, names)
 
     @property
-    def inputs(self) -> list[Tensor]:
-        """What a call passes."""
-        return [tensor for tensor in self.dag.inputs if tensor not in self.constants]
-
-    @property
     def arrays(self) -> list[Array]:
         """The constants' values, as a kernel is loaded with them."""
         return list(self.constants.values())

@@ -8,6 +8,7 @@ from tilewright.api.definition import Definition
 from tilewright.api.specializing import Symbolic
 from tilewright.errors import CallError
 from tilewright.frontend import Model
+from tilewright.ir.symbolic import passed_arrays
 from tilewright.measure.inputs import Samples
 
 
@@ -21,10 +22,11 @@ def sampled(defined: Defined, inputs: Any) -> Sampled:
     if isinstance(defined, Symbolic):
         samples = _complete(inputs, defined.input_names)
         definition, _ = defined.at(defined.sizes(samples))
-        return Sampled(definition, defined.arrays(samples), is_one_case=True)
+        return Sampled(definition, passed_arrays(defined.inputs, samples), is_one_case=True)
     if isinstance(defined, Model):
         return _sampled_model(defined, inputs)
-    return Sampled(defined, _in_order(inputs, [defined.names[tensor] for tensor in defined.inputs]))
+    names = [defined.names[tensor] for tensor in defined.dag.inputs if tensor not in defined.constants]
+    return Sampled(defined, _in_order(inputs, names))
 
 
 def _sampled_model(model: Model, inputs: Any) -> Sampled:

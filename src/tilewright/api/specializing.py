@@ -96,9 +96,6 @@ class Symbolic:
         shapes = dict(zip(self.signature.dag.outputs, _shapes(out), strict=False))
         return self.signature.sizes_for([values[entry] for entry in self.signature.inputs], shapes)
 
-    def arrays(self, inputs: Sequence[object]) -> list[Any]:
-        return passed_arrays(self.inputs, inputs)
-
     def at(self, sizes: Mapping[Expr, int], schedule: Schedule | None = None) -> tuple[Definition, Schedule | None]:
         tensors, copies = self.signature.specialize(sizes, also=schedule.outputs if schedule else ())
         constants = {copies[tensor]: array for tensor, array in self.constants.items()}
@@ -130,7 +127,7 @@ class SymbolicKernel(Specializing):
         # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
         key = (*map(_sizing, self._symbolic.inputs, inputs), _shapes(out))
         kernel = self._kernels.get(key, lambda: self.build_at(self._symbolic.sizes(inputs, out)))
-        return kernel, self._symbolic.arrays(inputs)
+        return kernel, passed_arrays(self._symbolic.inputs, inputs)
 
 
 def _sizing(entry: Tensor | Expr, value: Any) -> object:

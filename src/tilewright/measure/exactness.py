@@ -73,8 +73,8 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
         result = parts
         if operator not in (Op.MIN, Op.MAX):
             arithmetic = value.dtype.arithmetic
-            summed = parts and operator is Op.ADD and Grid(parts.bound * (terms + len(op.init)), parts.step)
-            result = _fitted(summed or None, arithmetic) if settled else None
+            summed = Grid(parts.bound * (terms + len(op.init)), parts.step) if parts and operator is Op.ADD else None
+            result = _fitted(summed, arithmetic) if settled else None
             if arithmetic.is_float and result is None:
                 in_blocks = operator is Op.ADD and is_folded_in_blocks(op)
                 found.rounded_terms += roundings_in_a_row(terms) if in_blocks else terms

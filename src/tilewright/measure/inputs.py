@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from tilewright.errors import CallError
-from tilewright.ir import ComputeOp, Dag, Expr, Op, PlaceholderOp, Tensor
+from tilewright.ir import ComputeOp, Dag, Expr, Op, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.measure.wire import Message
@@ -100,7 +100,7 @@ class _IndexUses:
         for op in reversed(dag.ops):  # consumers first, so that a computed index passes its limit on to its sources
             for formula in op.formulas:
                 self._note_reads(formula)
-            for limits in () if isinstance(op, PlaceholderOp) else (self.subscripts, self.bounds):
+            for limits in (self.subscripts, self.bounds):
                 for extent in [limits[tensor] for tensor in op.outputs if tensor in limits]:
                     _limit(limits, op.input_tensors, extent)
 

@@ -42,7 +42,7 @@ class Chooser:
 
         A whole that has a record of its own, as it does once a user's space for it has won, is not cut.
         """
-        plain = default_program(dag, constants, self.target, "defined" if layouts == "auto" else layouts)
+        plain = Program(dag, constants, layouts=resolve_layouts(dag, layouts))
         whole = Task(plain.dag, self.target, plain.constants)
         if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(whole, self.db):
             return Program(dag, constants, (), plain.layouts)
@@ -115,9 +115,8 @@ class Defaults:
 
 def default_program(dag: Dag, constants: Collection[int], target: Target, layouts: Wish = "auto") -> Program:
     """Laid out and cut without a look at any record."""
-    if layouts != "auto":
-        return Program(dag, constants, layouts=resolve_layouts(dag, layouts))
-    return _with_chosen_layouts(Program(dag, constants), target)
+    plain = Program(dag, constants, layouts=resolve_layouts(dag, layouts))
+    return _with_chosen_layouts(plain, target) if layouts == "auto" else plain
 
 
 def _with_chosen_layouts(plain: Program, target: Target) -> Program:

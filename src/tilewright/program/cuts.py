@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, UpdateOp
 from tilewright.ir.checks import IndexChecks
 from tilewright.ir.structure import Reading, is_heavy, is_reduction, is_view, iterations, reading, reshaped, template_of
+from tilewright.ir.walk import postorder
 
 MAX_STAGES = 32
 MAX_INPUTS = 12  # More streams than this outrun the prefetchers, and keep that many buffers alive.
@@ -36,16 +37,12 @@ def choose_cuts(dag: Dag, sources: Sources, fixed: set[Operation], checks: Index
 
 def _costly_sources_of(check: Operation, stages: Collection[Operation]) -> set[Operation]:
     """The stages that the check of indices reads, directly or through cheap ones, and should not compute again."""
-    pending, seen, costly = [check], set(), set()
-    while pending:
-        if (op := pending.pop()) in seen:
-            continue
-        seen.add(op)
-        if op in stages and (is_reduction(op) or not isinstance(op, ComputeOp)) and iterations(op) > TINY_ITERATIONS:
-            costly.add(op)
-        else:
-            pending += [tensor.op for tensor in op.input_tensors]
-    return costly
+
+    def is_costly(op: Operation) -> bool:
+        return op in stages and (is_reduction(op) or not isinstance(op, ComputeOp)) and iterations(op) > TINY_ITERATIONS
+
+    reached = postorder([check], operands=lambda op: [] if is_costly(op) else [each.op for each in op.input_tensors])
+    return set(filter(is_costly, reached))
 
 
 def _is_one_kernel(ops: list[Operation], stages: int) -> bool:

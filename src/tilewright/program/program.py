@@ -15,6 +15,7 @@ from tilewright.ir.order import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.ir.transform import copy_operations
+from tilewright.ir.walk import postorder
 from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
 from tilewright.search.automatic import template_in
@@ -154,19 +155,13 @@ class Program:
 
 def _piece(root: Operation, stored: set[Operation]) -> tuple[list[Operation], list[Tensor]]:
     """The operations of the task that ends in `root`, producers first, and its inputs in order of reading."""
-    ops: list[Operation] = []
-    inputs: dict[Tensor, None] = {}
-    seen: set[Operation] = set()
-    stack: list[Tensor | Operation] = [root.output()]
-    while stack:
-        if isinstance(entry := stack.pop(), Operation):
-            ops.append(entry)
-        elif entry.op in stored and entry.op is not root:
-            inputs[entry] = None
-        elif entry.op not in seen:
-            seen.add(entry.op)
-            stack += [entry.op, *reversed(entry.op.input_tensors)]
-    return ops, list(inputs)
+
+    def is_input(tensor: Tensor) -> bool:
+        return tensor.op in stored and tensor.op is not root
+
+    tensors = list(postorder([root.output()], operands=lambda each: () if is_input(each) else each.op.input_tensors))
+    ops = dict.fromkeys(tensor.op for tensor in tensors if not is_input(tensor))
+    return list(ops), [tensor for tensor in tensors if is_input(tensor)]
 
 
 def _standing_alone(inputs: list[Tensor], ops: list[Operation]) -> Dag:
