@@ -174,7 +174,8 @@ class Statement:
         if node.dtype == dt.BOOL:
             return scalars.binary(node.op, args[0], args[1], self._type(node.args[0]))
         a, b = (self._as(arg, dtype) for arg in node.args)
-        if node.dtype == dt.INDEX and node.op in (Op.FLOORDIV, Op.FLOORMOD) and node.args[0].lo >= 0 < node.args[1].lo:
+        divides_index = node.dtype == dt.INDEX and node.op in (Op.FLOORDIV, Op.FLOORMOD)
+        if divides_index and node.args[0].lo >= 0 and node.args[1].lo > 0:
             symbol = "/" if node.op is Op.FLOORDIV else "%"  # Unsigned division by a constant is the cheaper.
             return scalars.convert(f"{scalars.convert(a, dtype.unsigned)} {symbol} {operand(b)}", dtype)
         return scalars.binary(node.op, a, b, dtype)

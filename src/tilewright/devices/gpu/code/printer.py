@@ -92,7 +92,9 @@ class KernelPrinter:
                 case If():
                     (condition,) = statement.values([stmt.condition])
                     yield from (*statement.lines, f"if ({condition}) {{", *_indented(self._block(stmt.body)))
-                    yield from ("} else {", *_indented(self._block(stmt.otherwise)), "}") if stmt.otherwise else "}"
+                    if stmt.otherwise:
+                        yield from ("} else {", *_indented(self._block(stmt.otherwise)))
+                    yield "}"
                 case For():
                     (extent,), var = statement.values([stmt.extent]), self._names[stmt.var]
                     yield from statement.lines

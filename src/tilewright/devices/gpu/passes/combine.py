@@ -46,10 +46,10 @@ class _Combiner:
 
     def _butterfly(self, slot: Expr, width: int) -> Block:
         """Each run of `width` lanes ends with the fold of them all."""
-        own, block = read_each(self._parts, slot), ()
+        own, block = read_each(self._parts, slot), Block()
         for bit in reversed(range(width.bit_length() - 1)):
             theirs = [make(Op.CALL, value.dtype, (value, const(1 << bit)), SHUFFLE) for value in own]
-            block += store_each(self._parts, slot, self._reducer.apply(own, theirs))  # type: ignore[assignment]
+            block += store_each(self._parts, slot, self._reducer.apply(own, theirs))
         return block
 
     def _by_warps(self, warp_size: int) -> Block:
