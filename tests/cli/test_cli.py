@@ -156,3 +156,11 @@ def test_ctrl_c_ends_with_the_best_so_far(run):
         tuner.send_signal(signal.SIGINT)
         facts = json.loads(tuner.communicate(timeout=60)[0])
     assert tuner.returncode == 0 and facts["trials"] > 0 and facts["best_s"] > 0
+
+
+@pytest.mark.parametrize("command", [("tune", "--trials", "0"), ("report",)])
+def test_a_warning_is_printed_without_its_file_and_line(run, tmp_path, capsys, command):
+    (tmp_path / "kernels.py").write_text(f"import warnings\nwarnings.warn('take care')\n{KERNELS}")
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, *PRODUCT, "--no-naive"])
+    assert "warning: take care" in capsys.readouterr().err.splitlines()

@@ -47,7 +47,7 @@ def layout_rows(graphs: Iterable[Graph], skipped: dict[str, str]) -> Generator[l
 def _measured(graph: Graph, rows: Sequence[Row]) -> Iterator[list[Row]]:
     """Nothing compiles beside a timing."""
     builder = _Builder(graph.task)
-    [(_, default)] = builder.build([replace(rows[0], configuration={})])
+    [(_, default)] = builder.build([replace(rows[0], configuration={})])  # Every node as it is defined.
     rig = _Rig(graph.task, graph.weights, default)
     for start in range(0, len(rows), COMPILED_TOGETHER):
         for row, artifact in builder.build(rows[start : start + COMPILED_TOGETHER]):
