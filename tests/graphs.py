@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.graph import Graph, credit, placeholder, to_formulas
+from tilewright.graph import Graph, finish, placeholder, to_formulas
 from tilewright.ir import Dag, PlaceholderOp
 from tilewright.reference import reference
 
@@ -15,8 +15,8 @@ def formulas_of(build, **feeds):
     """`build` takes a value for each array in `feeds`, and returns the output or a list of them."""
     inputs = {name: placeholder(array.shape, array.dtype, name) for name, array in feeds.items()}
     made = build(**inputs)
-    outputs = {f"y{n}": value for n, value in enumerate(made if isinstance(made, list) else [made])}
-    credit(outputs.values(), "model")
+    results = finish("model", set(inputs.values()), made if isinstance(made, list) else [made])
+    outputs = {f"y{n}": value for n, value in enumerate(results)}
     graph = Graph(inputs, outputs)
     return graph, to_formulas(graph)
 

@@ -133,3 +133,34 @@ def test_a_constant_condition_keeps_one_branch():
 def test_a_long_chain_of_nodes():
     body = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(3000))
     assert len(stages(body, {"v0": normal(2)}, {}, ("v3000",))) == 3000
+
+
+def formulas(body, feeds, weights, outputs=("y",)):
+    return load_onnx(model_of(body, feeds, 17, outputs, weights)).bind(feeds)
+
+
+def test_only_a_node_whose_inputs_are_all_constants_is_folded():
+    """Record keys depend on it."""
+    made = formulas("w = CastLike(n, x) y = Pow(x, w)", {"x": normal(2)}, {"n": ints([2, 3])})
+    assert [array.dtype for array in made.constants.values()] == ["int64"]
+
+
+def test_an_input_that_decides_a_shape_stays_data_for_the_nodes_before():
+    body = "a = Neg(n) b = Reshape(x, n) y = Concat<axis=0>(a, b)"
+    assert not formulas(body, {"x": ints([[1, 2]]), "n": ints([2])}, {}).constants
+
+
+def test_the_outputs_of_one_node_keep_the_order_of_its_stages():
+    body = "y, m, v = BatchNormalization<training_mode=1>(x, gain, shift, mean, var)"
+    dag = Dag(formulas(body, {"x": normal(2, 6)}, NORM, ("y", "m", "v")).tensors)
+    assert [op.name for op in dag.ops if op.name in ("y", "m", "v")] == ["m", "v", "y"]
+
+
+def test_a_folded_output_names_its_node():
+    assert formulas("y = Shape(x)", {"x": normal(2)}, {}).outputs["y"].op.attrs["node"] == "Shape_0"
+
+
+def test_batch_norm_joins_a_convolution_of_halves():
+    weights = {name: array.astype(np.float16) for name, array in {"w": normal(6, 4, 1), **NORM}.items()}
+    body = "c = Conv(x, w) y = BatchNormalization(c, gain, shift, mean, var)"
+    assert len(formulas(body, {"x": normal(1, 4, 5).astype(np.float16)}, weights).constants) == 2

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright.graph import Graph, call, call_several, constant, credit, placeholder, sizes_as_value, to_formulas
-from tilewright.graph.folding import MAX_FOLDED_ELEMENTS, InputsNeeded, evaluate
+from tilewright.graph import Graph, call, call_several, constant, finish, placeholder, to_formulas
+from tilewright.graph.folding import MAX_FOLDED_ELEMENTS, InputsNeeded, evaluated
 from tilewright.ops.convolution import conv_result
 
 
@@ -41,10 +41,16 @@ def test_the_shortcut_for_a_convolution_agrees_with_its_formula(types, channels_
     assert (quick.shape, quick.dtype) == (whole.shape, whole.dtype)
 
 
+def finished(op, *operands, **settings):
+    """A model's node that is one call."""
+    (result,) = finish("node", operands, [call(op, *operands, **settings)])
+    return result
+
+
 def test_shape_arithmetic_folds():
     def build(x):
-        rows = call(ops.take, sizes_as_value(x.shape), constant([0]))
-        shape = call(ops.concatenate, [call(ops.multiply, rows, 2), constant([-1])])
+        rows = finished(ops.take, constant(x.shape), constant([0]))
+        shape = finished(ops.pad, finished(ops.multiply, rows, constant(2)), widths=[(0, 1)], value=-1)
         return call(ops.reshape, x, shape=shape.numbers())
 
     y, calls, _ = run(build, x=normal(3, 8))
@@ -54,13 +60,13 @@ def test_shape_arithmetic_folds():
 
 def test_a_constant_that_would_grow_too_large_is_left_to_the_call():
     one = constant(np.float32(1))
-    assert call(ops.broadcast_to, one, shape=(4,)).numbers() == [1] * 4
-    assert call(ops.broadcast_to, one, shape=(MAX_FOLDED_ELEMENTS + 1,)).array is None
+    assert finished(ops.broadcast_to, one, shape=(4,)).numbers() == [1] * 4
+    assert finished(ops.broadcast_to, one, shape=(MAX_FOLDED_ELEMENTS + 1,)).array is None
 
 
 def test_a_weight_is_transposed_without_a_copy_until_the_end():
     weight = normal(40, 3)
-    turned = call(ops.transpose, constant(weight))
+    turned = finished(ops.transpose, constant(weight))
     assert np.shares_memory(turned.array, weight)
     (stored,) = formulas_of(lambda x: call(ops.matmul, x, turned), x=normal(2, 3))[1].constants.values()
     assert stored.flags.c_contiguous
@@ -71,10 +77,9 @@ def test_a_value_is_worked_out_on_demand_from_inputs():
     n = placeholder((2,), "int64", "n")
     twice = call(ops.add, n, n)
     with pytest.raises(InputsNeeded) as needed:
-        evaluate(twice, {})
+        evaluated(twice, {})
     assert [tensor.name for tensor in needed.value.inputs] == ["n"]
-    evaluate(twice, {n: np.array([2, 3])})
-    assert twice.numbers() == [4, 6]
+    assert evaluated(twice, {n: np.array([2, 3])}).numbers() == [4, 6]
 
 
 def test_only_calls_that_change_nothing_are_dropped():
@@ -97,8 +102,8 @@ def test_a_call_with_several_results_is_made_once_and_dead_ones_vanish():
 
 def test_stages_name_the_node_that_they_came_from():
     x = placeholder((4,), "float32", "x")
-    credit([first := call(ops.exp, call(ops.negative, x))], "first")
-    credit([second := call(ops.add, first, x)], "second")
+    (first,) = finish("first", [x], [call(ops.exp, call(ops.negative, x))])
+    (second,) = finish("second", [first, x], [call(ops.add, first, x)])
     ops_made = tw.Dag(to_formulas(Graph({"x": x}, {"y": second})).tensors).ops
     assert [op.attrs.get("node") for op in ops_made] == [None, "first", "first", "second"]
 

@@ -8,13 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tilewright import ops
 from tilewright.errors import CallError, DefinitionError, ModelImportError
 from tilewright.frontend.model import Input, ValuesNeeded
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT
-from tilewright.graph import Formulas, Graph, Value, call, constant, credit, placeholder, to_formulas
-from tilewright.graph.folding import InputsNeeded, evaluate
+from tilewright.graph import Formulas, Graph, Value, constant, finish, placeholder, to_formulas
+from tilewright.graph.folding import InputsNeeded, evaluated
 from tilewright.graph.lowering import MISFITS, NodeError
 from tilewright.graph.values import NotConstant, as_list
 from tilewright.ops.sources import Array
@@ -23,7 +22,7 @@ MAX_DECIDING_ELEMENTS = 64  # An input that decides shapes is a list of sizes, n
 
 
 class _Blocked(Exception):
-    """A subgraph has a problem, which has been noted."""
+    """A node cannot be translated, for a reason that has been noted."""
 
 
 def convert(
@@ -68,8 +67,6 @@ class _Translation:
             if node.converter and all(name in scope for name in node.reads):
                 try:
                     scope.update(self._node(node, scope))
-                except ValuesNeeded as needed:
-                    self.wanted.update(dict.fromkeys(needed.names))
                 except MISFITS as error:
                     self._problems.add(f"{node.op_type}: {error}", node.name)
                 except _Blocked:
@@ -78,20 +75,20 @@ class _Translation:
 
     def _node(self, node: OnnxNode, scope: ChainMap[str, Value]) -> dict[str, Value]:
         _check_types(node, scope)
-        sources = {scope[name] for name in node.reads}
         while True:
             try:
                 made = self._call(node, scope)
                 break
             except NotConstant as demand:
-                if demand.value not in sources:
+                names = [name for name in node.reads if scope[name] is demand.value]
+                if not names:
                     raise ModelImportError("its converter asks for the contents of a value of its own making") from None
-                self._make_constant(demand.value)
+                scope.update(dict.fromkeys(names, self._evaluated(demand.value)))
         if len(made) < len(node.outputs):
             raise ModelImportError(f"only {len(made)} of its {len(node.outputs)} outputs are supported")
-        made = [call(ops.identity, value) if value in sources else value for value in made]
-        credit(made, node.name)
-        results = {name: value for name, value in zip(node.outputs, made, strict=False) if name}
+        sources = {scope[name] for name in node.reads}
+        named = {name: value for name, value in zip(node.outputs, made, strict=False) if name}
+        results = dict(zip(named, finish(node.name, sources, named.values()), strict=True))
         for name, value in results.items():
             if value not in sources:
                 value.name = name
@@ -113,14 +110,15 @@ class _Translation:
             raise _Blocked
         return [scope[name] for name in body.outputs]
 
-    def _make_constant(self, value: Value) -> None:
+    def _evaluated(self, value: Value) -> Value:
         try:
-            evaluate(value, self._known)
+            return evaluated(value, self._known)
         except InputsNeeded as needed:
             if data := [each.name for each in needed.inputs if each.size > MAX_DECIDING_ELEMENTS or each.ndim > 1]:
                 message = f"{value.name!r} must be known at import, but depends on the data in {data}"
                 raise ModelImportError(message) from None
-            raise ValuesNeeded([each.name for each in needed.inputs]) from None
+            self.wanted.update(dict.fromkeys(each.name for each in needed.inputs))
+            raise _Blocked from None
 
 
 def _check_types(node: OnnxNode, scope: Mapping[str, Value]) -> None:

@@ -1,7 +1,7 @@
-"""Adds calls to a graph. A call's results get their shapes and types at once, and their contents if those are known."""
+"""Adds calls to a graph. A call's results get their shapes and types at once."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright import ops
 from tilewright.caching import Recent
-from tilewright.graph.folding import changes_nothing, fold
+from tilewright.graph.folding import folded
 from tilewright.graph.layout.calls import LayoutAware, lay_out
 from tilewright.graph.layout.stored import stand_in
 from tilewright.graph.values import Node, NotConstant, Op, Value, as_list, converted, values_behind
@@ -40,17 +40,30 @@ def call_several(op: Op, /, *arguments: Any, **attributes: Any) -> list[Value]:
         results = [Value(*each, name, node=node, result=n) for n, each in enumerate(_result_types(node))]
     if op in (ops.reshape, ops.squeeze, ops.expand_dims, ops.flatten):  # The passes need know only one of them.
         node.op, node.arguments, node.attributes = ops.reshape, arguments[:1], {"shape": results[0].shape}
-    if changes_nothing(node, results):
-        return node.operands[:1]
-    fold(node, results)
-    return results
+    return node.operands[:1] if _changes_nothing(node, results) else results
 
 
-def credit(values: Iterable[Value], origin: str) -> None:
-    """Say that the model's node `origin` made those calls behind `values` that no other node has claimed."""
-    for value in values_behind(values, lambda value: value.node is not None and not value.node.origin):
-        assert value.node
-        value.node.origin = origin
+def finish(origin: str, sources: Collection[Value], results: Iterable[Value]) -> list[Value]:
+    """The results of the model's node `origin`, which read `sources`: folded if they can be, and credited to it."""
+    finished = [call(ops.identity, value) if value in sources else value for value in folded(results, sources)]
+    for value in values_behind(finished, lambda value: not value.origin and value not in sources):
+        value.origin = origin
+    return finished
+
+
+def _changes_nothing(node: Node, results: Sequence[Value]) -> bool:
+    """Whether a call gives back its first operand. An identity is kept, since it holds the place of a model's node."""
+    if node.op is ops.identity:
+        return node.operands[0].array is not None
+    if node.op not in (ops.cast, ops.reshape, ops.broadcast_to, ops.strided_slice):
+        return False
+    source, (result,) = node.operands[0], results
+    if (result.shape, result.dtype) != (source.shape, source.dtype):
+        return False
+    if node.op is ops.strided_slice:
+        cuts = node.attributes["key"]
+        return isinstance(cuts, tuple) and all(isinstance(cut, slice) and (cut.step or 1) > 0 for cut in cuts)
+    return True
 
 
 @lru_cache(maxsize=1024)

@@ -43,7 +43,7 @@ def to_formulas(graph: Graph) -> Formulas:
         if isinstance(tensor.op, PlaceholderOp) or tensor in names:  # Each output needs a stage of its own.
             tensor = ops.identity(tensor)
         tensor.op.name = names[tensor] = name
-        label(tensor, value.node.origin if value.node else name)
+        label(tensor, value.origin or name)
     constants = {leaf: _row_major(contents[leaf]) for leaf in placeholders_behind(names) if leaf in contents}
     return Formulas(inputs, constants, {name: tensor for tensor, name in names.items()})
 

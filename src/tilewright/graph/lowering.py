@@ -25,21 +25,22 @@ def lower(roots: Sequence[Value], inputs: Mapping[Value, StoredValue]) -> list[S
     """Each of `roots` in the layout that suited its maker. An input that is not given gets a placeholder."""
     stored: dict[Value, StoredValue] = {}
     results: dict[Node, list[StoredValue]] = {}
-    for value in values_behind(roots):
+    # A DAG lists its outputs' stages by age, so they are made in the order of the calls.
+    for value in values_behind(sorted(values_behind(roots), key=lambda value: value.serial)):
         if (node := value.node) is None:
-            stored[value] = inputs[value] if value in inputs and value.array is None else stand_in(value)
+            stored[value] = inputs.get(value) or stand_in(value)
             continue
         try:
             if node not in results:
                 results[node] = lay_out(node, stored)
             stored[value] = made = results[node][value.result]
         except MISFITS as error:
-            raise NodeError(str(error), node.origin) from error
+            raise NodeError(str(error), value.origin) from error
         if (made.shape, made.dtype) != (value.shape, value.dtype):
             forms = f"{value.dtype}{list(value.shape)} or {made.dtype}{list(made.shape)}"
-            raise NodeError(f"its result is {forms}, depending on how its operands are stored", node.origin)
+            raise NodeError(f"its result is {forms}, depending on how its operands are stored", value.origin)
         if made.array is None:
-            label(made.stored, node.origin, node.absorbed)
+            label(made.stored, value.origin, value.absorbed)
     return [stored[root] for root in roots]
 
 

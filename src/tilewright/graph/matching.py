@@ -256,10 +256,10 @@ def _replacements(start: Match, rules: Sequence[Rule]) -> Iterator[tuple[Match, 
 
 
 def _substitute(match: Match, replacement: Value) -> None:
-    """The new calls take the origin of the match's last one, and note those of the others."""
-    last, *others = (value.node for value in match.taken if value.node)
-    origins = dict.fromkeys(origin for node in others for origin in (node.origin, *node.absorbed))
-    for new in values_behind([replacement], lambda value: value not in match.readers):
-        if new.node:
-            new.node.origin, new.node.absorbed = last.origin, tuple(each for each in origins if each != last.origin)
-    match.root.become(replacement)
+    """Whatever reads the root now gets it from the new calls. They take its origin, and note those of the others."""
+    root = match.root
+    origins = dict.fromkeys(origin for value in match.taken for origin in (value.origin, *value.absorbed))
+    absorbed = tuple(origin for origin in origins if origin != root.origin)
+    for new in (root, *values_behind([replacement], lambda value: value not in match.readers)):
+        new.origin, new.absorbed = root.origin, absorbed
+    root.array, root.node, root.result = replacement.array, replacement.node, replacement.result

@@ -113,7 +113,7 @@ _convolution = Either(
 def _convolution_with_norm(conv: Value, x: Value, eps: float, **parameters: Value | None) -> Value | None:
     """Scales the filter and shifts the bias. Both then have at least 32 bits."""
     assert conv.node
-    given = {name: value for name, value in parameters.items() if value}
+    given = {name: _before_widening(value) for name, value in parameters.items() if value}
     if not x.dtype.is_float or any(value.array is None for value in given.values()):
         return None
     arrays = {name: value.constant().astype(np.float64) for name, value in given.items()}
@@ -131,6 +131,12 @@ def _convolution_with_norm(conv: Value, x: Value, eps: float, **parameters: Valu
     settings = {name: setting for name, setting in conv.node.attributes.items() if name != "bias"}
     result = call(conv.node.op, x, *(constant(each, given["weight"].name) for each in (scaled, shift)), **settings)
     return call(ops.cast, result, dtype=x.dtype, name=settings["name"])
+
+
+def _before_widening(value: Value) -> Value:
+    if value.node and value.node.op is ops.cast and value.dtype.holds(value.node.operands[0].dtype):
+        return value.node.operands[0]
+    return value
 
 
 def _over_filter(factor: Array, shape: tuple[int, ...], transposed_groups: int | None) -> Array:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ class Value:
     array: Array | None = None
     node: Node | None = None
     result: int = 0  # Which of the node's results it is.
+    origin: str = ""  # The model's name for the node that it came from.
+    absorbed: tuple[str, ...] = ()  # The origins of the other values that a pattern merged into it.
+    serial: int = field(default_factory=itertools.count().__next__)
 
     @property
     def ndim(self) -> int:
@@ -63,10 +67,6 @@ class Value:
             raise DefinitionError(f"{self.name!r} must be a single number, but has shape {self.shape}")
         return self.numbers()[0]
 
-    def become(self, equal: Value) -> None:
-        """From now on, whatever reads this value gets it in the way that `equal` is got."""
-        self.array, self.node, self.result = equal.array, equal.node, equal.result
-
 
 @dataclass(eq=False, repr=False)
 class Node:
@@ -75,8 +75,6 @@ class Node:
     op: Op
     arguments: tuple[Any, ...]
     attributes: Mapping[str, Any]
-    origin: str = ""  # The model's name for the node that it came from.
-    absorbed: tuple[str, ...] = ()  # The origins of the other nodes that a pattern merged into it.
 
     @property
     def operands(self) -> list[Value]:
@@ -102,11 +100,6 @@ def placeholder(shape: Sequence[Any], dtype: Any, name: str) -> Value:
 def constant(contents: Any, name: str = "constant") -> Value:
     array = np.asarray(contents)
     return Value(array.shape, dt.parse(array.dtype), name, array)
-
-
-def sizes_as_value(sizes: Any) -> Value:
-    """A size or a list of them as int64 data. Arithmetic on it folds like any other."""
-    return constant(np.array(sizes, np.int64), "shape")
 
 
 def values_behind(roots: Iterable[Value], enter: Callable[[Value], bool] | None = None) -> list[Value]:

@@ -144,10 +144,6 @@ def cast(x: Tensor, dtype: Any, *, name: str = "cast") -> Tensor:
     return elementwise(lambda v: te.cast(v, dtype), x, name=name)
 
 
-def cast_like(x: Tensor, other: Tensor) -> Tensor:
-    return cast(x, other.dtype)
-
-
 def as_dtype(x: Tensor, dtype: DType, name: str) -> Tensor:
     """`x` itself if it has that type already."""
     return x if x.dtype == dtype else cast(x, dtype, name=name)

@@ -32,12 +32,8 @@ def full(shape: Any, value: float, dtype: Any = None, *, name: str = "full") -> 
     return stage(shape, lambda *_: te.const(value, dtype), name)
 
 
-def ones_like(x: Tensor, dtype: Any) -> Tensor:
-    return full(x.shape, 1, dtype)
-
-
-def eye_like(x: Tensor, dtype: Any, diagonal: int = 0, *, name: str = "eye") -> Tensor:
-    return stage(x.shape, lambda i, j: te.cast(j - i == diagonal, dtype), name)
+def eye(shape: Any, dtype: Any, diagonal: int = 0, *, name: str = "eye") -> Tensor:
+    return stage(shape, lambda i, j: te.cast(j - i == diagonal, dtype), name)
 
 
 def arange(

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
@@ -114,12 +114,12 @@ def attention_layer(
     scale: float | None = None,
     softcap: float = 0.0,
     precision: DType = dt.FLOAT32,
-    shown: Literal["products", "capped", "scores", "weights"] = "products",
 ) -> list[Tensor]:
     """Attention on (batch, heads, positions, features), where several query heads may share a key head.
 
     The queries follow the past keys, or else are the last of the `lengths` keys that each sample has. One that sees no
-    key gives zeros. The results are the attention, all the keys, all the values, and the step that is to be `shown`.
+    key gives zeros. The results are the attention, all the keys and all the values; then, before rounding, the
+    products, the capped products, the scores and the weights.
     """
     past = 0
     if past_key is not None and past_value is not None:
@@ -140,9 +140,7 @@ def attention_layer(
     if bias is not None:
         blind = equal(reductions.max(bias, -1, keepdims=True), -math.inf, name="attention.blind")
         weights, mixed = where(blind, 0, weights), where(blind, 0, mixed)
-
-    step = {"products": products, "capped": capped, "scores": scores, "weights": weights}[shown]
-    return [as_dtype(mixed, query.dtype, "attention"), key, value, as_dtype(step, query.dtype, "attention.shown")]
+    return [as_dtype(mixed, query.dtype, "attention"), key, value, products, capped, scores, weights]
 
 
 def _scaled_products(query: Tensor, key: Tensor, scale: float, dtype: DType) -> Tensor:

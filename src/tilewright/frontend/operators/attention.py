@@ -3,6 +3,7 @@
 from typing import Literal
 
 from tilewright.errors import ModelImportError
+from tilewright.frontend.operators.pointwise import cast
 from tilewright.frontend.operators.shapes import reshaped, transposed
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call, call_several
@@ -47,16 +48,15 @@ def attention(
 ) -> list[Value]:
     heads = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
     before, after = (size if size >= 0 else None for size in (left_window_size, right_window_size))
-    result, *others = call_several(
+    result, keys, values, *steps = call_several(
         transformers.attention_layer,
         *(*heads, mask, past_key, past_value, lengths),
         sight=transformers.Sight(bool(is_causal), before, after),
         scale=scale,
         softcap=softcap,
         precision=softmax_precision or q.dtype,
-        shown=("products", "capped", "scores", "weights")[qk_matmul_output_mode],
     )
-    return [_shaped_like(q, result), *others]
+    return [_shaped_like(q, result), keys, values, cast(steps[qk_matmul_output_mode], to=q.dtype)]
 
 
 @translation("RotaryEmbedding")

@@ -12,7 +12,6 @@ from tilewright.graph import Value, call
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 from tilewright.ops import activations, pointwise
-from tilewright.ops.sources import ones_like
 
 # fmt: off
 _UNARY = {
@@ -168,18 +167,18 @@ def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> V
 
 @translation("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return x if x.dtype == like.dtype else call(pointwise.cast_like, x, like)
+    return cast(x, to=like.dtype)
 
 
 @translation("Dropout")
 def dropout_7(x: Value, *, ratio: float = 0.5) -> list[Value]:
     """At inference nothing is dropped, whatever the ratio."""
-    return [x, call(ones_like, x, dtype=x.dtype)]
+    return [x, call(ops.full, shape=x.shape, value=1, dtype=x.dtype)]
 
 
 @translation("Dropout", since=10)
 def dropout_10(x: Value, *, ratio: float = 0.5) -> list[Value]:
-    return [x, call(ones_like, x, dtype=dt.BOOL)]
+    return [x, call(ops.full, shape=x.shape, value=1, dtype=dt.BOOL)]
 
 
 @translation("Dropout", since=12)

@@ -40,12 +40,12 @@ def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
 
 @translation("Shape")
 def shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return graph.sizes_as_value(x.shape[start:end])
+    return graph.constant(np.array(x.shape[start:end], np.int64))
 
 
 @translation("Size")
 def size(x: Value) -> Value:
-    return graph.sizes_as_value(x.size)
+    return graph.constant(np.int64(x.size))
 
 
 @translation("Range")
@@ -56,7 +56,7 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: DType | None
 
 @translation("EyeLike")
 def eye_like(x: Value, *, dtype: DType | None = None, k: int = 0) -> Value:
-    return call(sources.eye_like, x, dtype=dtype or x.dtype, diagonal=k)
+    return call(sources.eye, shape=x.shape, dtype=dtype or x.dtype, diagonal=k)
 
 
 Branch = Callable[[], list[Value]]

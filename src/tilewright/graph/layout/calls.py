@@ -75,11 +75,6 @@ def _passing(op: Op, x: StoredValue, name: str) -> StoredValue:
     return x
 
 
-@_rule_of(pointwise.cast_like)
-def _like_the_first(op: Op, x: StoredValue, other: StoredValue) -> StoredValue:
-    return x.like(op(x.stored, other.stored))
-
-
 @_rule_of(ops.clip)
 def _clipping(op: Op, x: StoredValue, *limits: Any, **settings: Any) -> StoredValue:
     if any(limit.ndim for limit in values_in(limits)):
