@@ -164,3 +164,9 @@ def test_batch_norm_joins_a_convolution_of_halves():
     weights = {name: array.astype(np.float16) for name, array in {"w": normal(6, 4, 1), **NORM}.items()}
     body = "c = Conv(x, w) y = BatchNormalization(c, gain, shift, mean, var)"
     assert len(formulas(body, {"x": normal(1, 4, 5).astype(np.float16)}, weights).constants) == 2
+
+
+def test_only_one_batch_norm_joins_a_convolution():
+    norm = "BatchNormalization({}, gain, shift, mean, var)"
+    body = f"c = Conv(x, w) n = {norm.format('c')} y = {norm.format('n')}"
+    assert absorbed(stages(body, {"x": normal(1, 4, 5)}, {"w": normal(6, 4, 1), **NORM})) == {"Conv"}

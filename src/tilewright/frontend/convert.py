@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from tilewright.errors import CallError, DefinitionError, ModelImportError
 from tilewright.frontend.model import Input, ValuesNeeded
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
-from tilewright.frontend.registry import OUTPUT_COUNT
+from tilewright.frontend.schemas import check_types
 from tilewright.graph import Formulas, Graph, Value, constant, finish, placeholder, to_formulas
 from tilewright.graph.folding import InputsNeeded, evaluated
-from tilewright.graph.lowering import MISFITS, NodeError
-from tilewright.graph.values import NotConstant, as_list
+from tilewright.graph.formulas import MISFITS, NodeError
+from tilewright.graph.values import NotConstant
 from tilewright.ops.sources import Array
 
 MAX_DECIDING_ELEMENTS = 64  # An input that decides shapes is a list of sizes, not data.
@@ -25,26 +25,19 @@ class _Blocked(Exception):
     """A node cannot be translated, for a reason that has been noted."""
 
 
-def convert(
-    body: Body,
-    inputs: Sequence[Input],
-    problems: Problems,
-    shapes: Mapping[str, tuple[int, ...]],
-    values: Mapping[str, Array],
-) -> Formulas:
-    """The model at these input shapes. `values` holds the inputs whose contents decide other shapes.
+def convert(body: Body, problems: Problems, inputs: Sequence[Input], values: Mapping[str, Array]) -> Formulas:
+    """The model for these inputs, whose shapes are fixed. `values` holds those whose contents decide other shapes.
 
-    An input that has an initializer is a constant, unless it is given a shape.
+    An input that has an initializer is a constant, unless it is among them.
     """
-    dtypes = {entry.name: entry.dtype for entry in inputs}
-    body = replace(body, initializers={name: array for name, array in body.initializers.items() if name not in shapes})
     try:
-        placeholders = {name: placeholder(shape, dtypes[name], name) for name, shape in shapes.items()}
+        placeholders = {entry.name: placeholder(entry.shape or (), entry.dtype, entry.name) for entry in inputs}
     except DefinitionError as error:
         raise CallError(str(error)) from error
-    problems = problems.copy()
+    problems = deepcopy(problems)
     translation = _Translation({placeholders[name]: array for name, array in values.items()}, problems)
-    scope = translation.run(body, ChainMap(placeholders))
+    weights = {name: array for name, array in body.initializers.items() if name not in placeholders}
+    scope = translation.run(replace(body, initializers=weights), ChainMap(placeholders))
     problems.raise_if_any()
     if translation.wanted:
         raise ValuesNeeded(list(translation.wanted))
@@ -62,7 +55,8 @@ class _Translation:
 
     def run(self, body: Body, outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
         """Every value of `body` that can be made. A node with a problem, and all after it, are skipped."""
-        scope = outer.new_child({name: constant(array, name) for name, array in body.initializers.items()})
+        weights = {name: constant(array, name) for name, array in body.initializers.items() if array is not None}
+        scope = outer.new_child(weights)
         for node in body.nodes:
             if node.converter and all(name in scope for name in node.reads):
                 try:
@@ -74,7 +68,7 @@ class _Translation:
         return scope
 
     def _node(self, node: OnnxNode, scope: ChainMap[str, Value]) -> dict[str, Value]:
-        _check_types(node, scope)
+        check_types(node, {name: scope[name].dtype for name in node.inputs if name})
         while True:
             try:
                 made = self._call(node, scope)
@@ -96,13 +90,11 @@ class _Translation:
 
     def _call(self, node: OnnxNode, scope: ChainMap[str, Value]) -> list[Value]:
         assert node.converter
-        keywords: dict[str, Any] = {
+        keywords = {
             name: partial(self._branch, attribute, scope) if isinstance(attribute, Body) else attribute
             for name, attribute in node.attributes.items()
         }
-        if OUTPUT_COUNT in node.converter.attributes:
-            keywords[OUTPUT_COUNT] = len(node.outputs)
-        return as_list(node.converter.translate([scope[name] if name else None for name in node.inputs], keywords))
+        return node.converter.translate([scope[name] if name else None for name in node.inputs], keywords)
 
     def _branch(self, body: Body, outer: ChainMap[str, Value]) -> list[Value]:
         scope = self.run(body, outer)
@@ -119,14 +111,3 @@ class _Translation:
                 raise ModelImportError(message) from None
             self.wanted.update(dict.fromkeys(each.name for each in needed.inputs))
             raise _Blocked from None
-
-
-def _check_types(node: OnnxNode, scope: Mapping[str, Value]) -> None:
-    shared: dict[str, str] = {}
-    for name, rule in zip(node.inputs, node.type_rules, strict=False):
-        if not name:
-            continue
-        if (dtype := scope[name].dtype) not in rule.dtypes:
-            raise ModelImportError(f"its input {name!r} cannot be {dtype}, only {', '.join(sorted(rule.dtypes))}")
-        if (other := shared.setdefault(rule.label, dtype)) != dtype:
-            raise ModelImportError(f"its inputs must have one type, not {other} and {dtype}")

@@ -6,15 +6,16 @@ The inliners of onnx and onnx-ir do not take a function with another opset, and 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NoReturn
 
 import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from tilewright.errors import ModelImportError
+from tilewright.frontend.nodes import Body, OnnxNode
 from tilewright.frontend.registry import Converter, find_converter, standard_name
 
 MAX_EXPANDED = 1_000_000  # Nodes, once a model's own functions are expanded.
@@ -23,26 +24,6 @@ MAX_NESTED_GRAPHS = 64
 _IDENTITY_OPSET = 16  # Its Identity takes every supported type.
 
 Key = tuple[str, str, str]  # A function's domain, name and overload.
-
-
-@dataclass(frozen=True, eq=False)
-class FlatNode:
-    name: str
-    domain: str
-    op_type: str
-    opset: int  # 0 if its domain is not imported.
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
-    subgraphs: Mapping[str, FlatGraph] = field(default_factory=dict)  # The attributes that are graphs, expanded.
-
-
-@dataclass(frozen=True, eq=False)
-class FlatGraph:
-    nodes: Sequence[FlatNode]
-    initializers: Mapping[str, TensorProto]
-    sparse_initializers: Sequence[str]
-    outputs: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +37,7 @@ class _Frame:
     attributes: dict[str, tuple[AttributeProto, _Frame]] = field(default_factory=dict)
 
 
-def expand_functions(model: onnx.ModelProto, name: str) -> FlatGraph:
+def expand_functions(model: onnx.ModelProto, name: str) -> Body:
     """The main graph without calls, other than of the functions that a converter is registered for."""
     expansion = _Expansion(model, name)
     expansion.check_calls()
@@ -96,10 +77,10 @@ class _Expansion:
             sizes[key] = min(sum(sizes[callee] for callee in calls.get(key, ())) + 1, MAX_EXPANDED + 1)
         self._check_size(sizes[None])
 
-    def graph(self, graph: GraphProto, frame: _Frame, depth: int) -> FlatGraph:
+    def graph(self, graph: GraphProto, frame: _Frame, depth: int) -> Body:
         if depth > MAX_NESTED_GRAPHS:
             self._refuse(f"they nest subgraphs over {MAX_NESTED_GRAPHS} deep")
-        nodes: list[FlatNode] = []
+        nodes: list[OnnxNode] = []
         pending: list[tuple[Iterator[NodeProto], _Frame]] = [(iter(graph.node), frame)]
         while pending:
             remaining, current = pending[-1]
@@ -116,10 +97,10 @@ class _Expansion:
                 nodes += copies
                 pending.append((iter(function.node), inner))
         initializers = {self._value(tensor.name, frame): tensor for tensor in graph.initializer}
-        sparse = [self._value(tensor.values.name, frame) for tensor in graph.sparse_initializer]
-        return FlatGraph(nodes, initializers, sparse, [self._value(entry.name, frame) for entry in graph.output])
+        sparse = {self._value(tensor.values.name, frame): tensor for tensor in graph.sparse_initializer}
+        return Body(nodes, initializers | sparse, [self._value(entry.name, frame) for entry in graph.output])
 
-    def _enter(self, function: FunctionProto, call: NodeProto, outer: _Frame) -> tuple[_Frame, list[FlatNode]]:
+    def _enter(self, function: FunctionProto, call: NodeProto, outer: _Frame) -> tuple[_Frame, list[OnnxNode]]:
         """The frame of a call, and a copy for each output that is also an input or an earlier output."""
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             takes = f"{len(function.input)} inputs and {len(function.output)} outputs"
@@ -133,27 +114,25 @@ class _Expansion:
         for formal, actual in zip(function.output, call.output, strict=False):
             target = self._value(actual, outer)
             if target and (source := frame.values.setdefault(formal, target)) != target:
-                copies.append(FlatNode("", "", "Identity", _IDENTITY_OPSET, [source], [target]))
+                copies.append(OnnxNode("", "", "Identity", _IDENTITY_OPSET, [source], [target]))
         return frame, copies
 
-    def _node(self, node: NodeProto, frame: _Frame, depth: int) -> FlatNode:
+    def _node(self, node: NodeProto, frame: _Frame, depth: int) -> OnnxNode:
         given = _given_attributes(node, frame)
         if (function := self._functions.get(_key(node))) and (converter := _converter(_key(node), frame.opsets)):
             defaults = [default for default in function.attribute_proto if default.name in converter.attributes]
             given = {default.name: (default, frame) for default in defaults} | given
         domain = standard_name(node.domain)
-        return FlatNode(
+        return OnnxNode(
             name=f"{node.name}{frame.suffix}" if node.name else "",
             domain=domain,
             op_type=node.op_type,
             opset=frame.opsets.get(domain, 0),
             inputs=[self._value(name, frame) for name in node.input],
             outputs=[self._value(name, frame) for name in node.output],
-            attributes={name: attribute for name, (attribute, _) in given.items()},
-            subgraphs={
-                name: self.graph(attribute.g, home, depth + 1)
+            attributes={
+                name: self.graph(attribute.g, home, depth + 1) if attribute.type == AttributeProto.GRAPH else attribute
                 for name, (attribute, home) in given.items()
-                if attribute.type == AttributeProto.GRAPH
             },
         )
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,16 @@ from onnx import TensorProto
 from tilewright.errors import ModelImportError
 from tilewright.frontend.convert import convert
 from tilewright.frontend.external import protect_files, read_external
-from tilewright.frontend.functions import FlatGraph, FlatNode, expand_functions
+from tilewright.frontend.functions import expand_functions
 from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
-from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults, type_rules
+from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults
 from tilewright.ir.dtype import DType
+from tilewright.ir.walk import postorder
 from tilewright.ops.sources import Array
 
 MAX_FILE_BYTES = 2**31
-
-
-class _Unsupported(Exception):
-    """Its message is the reason."""
 
 
 def load(source: Any, shapes: Shapes) -> Model:
@@ -45,8 +43,7 @@ def load(source: Any, shapes: Shapes) -> Model:
     declared = {entry.name for entry in proto.graph.input}
     for missing in [name for name in body.free if name not in declared]:
         problems.add("a value is read that nothing defines", missing)
-    converter = partial(convert, body, [*inputs, *optional], problems)
-    model = Model(name, inputs, list(dict.fromkeys(body.outputs)), converter, shapes, optional)
+    model = Model(name, inputs, list(dict.fromkeys(body.outputs)), partial(convert, body, problems), shapes, optional)
     # Converting is what finds the problems that depend on shapes; with them all, it raises.
     if not model.is_concrete:
         problems.raise_if_any()
@@ -76,31 +73,33 @@ class _Reader:
         required, optional = [], []
         for entry in graph.input:
             try:
-                if entry.name not in weights:
-                    required.append(_input(entry))
-                elif weights[entry.name].data_type in DTYPES:
-                    optional.append(Input(entry.name, DTYPES[weights[entry.name].data_type], _declared_shape(entry)))
-            except _Unsupported as reason:
+                if entry.name in weights:
+                    if dtype := DTYPES.get(weights[entry.name].data_type):
+                        optional.append(Input(entry.name, dtype, _declared_shape(entry)))
+                elif (kind := entry.type.WhichOneof("value")) == "tensor_type":
+                    required.append(Input(entry.name, _dtype(entry.type.tensor_type.elem_type), _declared_shape(entry)))
+                else:
+                    raise ModelImportError(f"an input of the kind {kind} is not supported")
+            except ModelImportError as reason:
                 self._problems.add(str(reason), entry.name)
         return required, optional
 
-    def body(self, graph: FlatGraph) -> Body:
-        outputs = graph.outputs
-        nodes = [self._node(graph.nodes[position], position) for position in self._needed(graph.nodes, outputs)]
-        read = dict.fromkeys([*(name for node in nodes for name in node.reads), *outputs])
-        initializers = {}
+    def body(self, graph: Body) -> Body:
+        """What the outputs need of `graph`, decoded."""
+        nodes = [self._node(graph.nodes[position], position) for position in self._needed(graph.nodes, graph.outputs)]
+        read = replace(graph, nodes=nodes).reads
+        arrays = dict.fromkeys(graph.initializers)
         for name, tensor in graph.initializers.items():
             try:
+                if isinstance(tensor, onnx.SparseTensorProto):
+                    raise ModelImportError("sparse initializers are not supported")
                 if name in read:
-                    initializers[name] = self._array(tensor)
-            except _Unsupported as reason:
+                    arrays[name] = self._array(tensor)
+            except ModelImportError as reason:
                 self._problems.add(str(reason), name)
-        for name in graph.sparse_initializers:
-            self._problems.add("sparse initializers are not supported", name)
-        defined = {*graph.sparse_initializers, *graph.initializers, *(name for node in nodes for name in node.outputs)}
-        return Body(nodes, initializers, outputs, [name for name in read if name not in defined])
+        return Body(nodes, arrays, graph.outputs)
 
-    def _needed(self, nodes: Sequence[FlatNode], outputs: Sequence[str]) -> list[int]:
+    def _needed(self, nodes: Sequence[OnnxNode], outputs: Sequence[str]) -> list[int]:
         """The positions of the nodes that `outputs` need, producers first, whatever their order in the file."""
         producer: dict[str, int] = {}
         for position, node in enumerate(nodes):
@@ -108,55 +107,49 @@ class _Reader:
                 if producer.setdefault(name, position) != position:
                     self._problems.add("a value is defined twice", name)
         order: dict[int, None] = {}
-        entered: set[int] = set()
-        stack = [(producer[name], False) for name in reversed(outputs) if name in producer]
-        while stack:
-            position, finished = stack.pop()
-            if finished:
-                order[position] = None
-            elif position not in entered:
-                entered.add(position)
-                sources = {producer[name] for name in _mentions(nodes[position]) if name in producer}
-                stack += [(position, True), *((source, False) for source in sorted(sources, reverse=True))]
-            elif position not in order:
-                self._problems.add("the graph has a cycle", _label(nodes[position], position))
+
+        def sources(position: int) -> list[int]:
+            return sorted({producer[name] for name in nodes[position].reads if name in producer})
+
+        for position in postorder((producer[name] for name in outputs if name in producer), operands=sources):
+            for source in sources(position):
+                if source not in order:
+                    self._problems.add("the graph has a cycle", _label(nodes[source], source))
+            order[position] = None
         return list(order)
 
-    def _node(self, node: FlatNode, position: int) -> OnnxNode:
-        name, domain, op_type, opset = _label(node, position), node.domain, node.op_type, node.opset
-        inputs, outputs = _trimmed(node.inputs), _trimmed(node.outputs)
-        converter = find_converter(domain, op_type, opset)
-        reasons = schema_faults(op_type, opset, len(inputs), node.attributes) if converter and not domain else []
+    def _node(self, node: OnnxNode, position: int) -> OnnxNode:
+        node = replace(node, name=_label(node, position), inputs=_trimmed(node.inputs), outputs=_trimmed(node.outputs))
+        converter = find_converter(node.domain, node.op_type, node.opset)
+        reasons = schema_faults(node) if converter else []
         attributes = {}
-        for key in node.attributes:
+        for name, attribute in node.attributes.items():
             try:
-                if converter or key in node.subgraphs:
-                    attributes[key] = self._attribute(node, key, converter)
-            except _Unsupported as error:
+                if converter or isinstance(attribute, Body):
+                    attributes[name] = self._attribute(name, attribute, converter)
+            except ModelImportError as error:
                 reasons.append(str(error))
         if converter is None:
-            reasons.append("the operator is not supported" if opset else "the model does not import its domain")
+            reasons.append("the operator is not supported" if node.opset else "the model does not import its domain")
         elif not reasons:
-            reasons += signature_faults(converter, inputs, attributes)
+            if OUTPUT_COUNT in converter.attributes:
+                attributes[OUTPUT_COUNT] = len(node.outputs)
+            reasons += signature_faults(converter, node.inputs, attributes)
         for reason in reasons:
-            self._problems.add(f"{domain + '.' if domain else ''}{op_type}: {reason}", name)
-        if reasons:
-            return OnnxNode(name, op_type, inputs, outputs, attributes, None)
-        rules = type_rules(op_type, opset, len(inputs)) if not domain else ()
-        return OnnxNode(name, op_type, inputs, outputs, attributes, converter, rules)
+            self._problems.add(f"{node.domain + '.' if node.domain else ''}{node.op_type}: {reason}", node.name)
+        return replace(node, attributes=attributes, converter=None if reasons else converter)
 
-    def _attribute(self, node: FlatNode, name: str, converter: Converter | None) -> Any:
+    def _attribute(self, name: str, attribute: onnx.AttributeProto | Body, converter: Converter | None) -> Any:
         if converter and (name not in converter.attributes or name == OUTPUT_COUNT):
-            raise _Unsupported(f"the attribute {name!r} is not supported")
-        if name in node.subgraphs:
-            return self.body(node.subgraphs[name])
-        attribute = node.attributes[name]
+            raise ModelImportError(f"the attribute {name!r} is not supported")
+        if isinstance(attribute, Body):
+            return self.body(attribute)
         raw = onnx.helper.get_attribute_value(attribute) if not attribute.ref_attr_name else None
         value: Any = tuple(map(self._decode, raw)) if isinstance(raw, list) else self._decode(raw)
-        if converter and converter.takes_dtype(name):
+        if converter and converter.takes(name, DType):
             return _dtype(value) if value else None
         if converter and (choices := converter.choices(name)) and value not in choices:
-            raise _Unsupported(f"{name}={value!r} is not supported, only {', '.join(map(repr, choices))}")
+            raise ModelImportError(f"{name}={value!r} is not supported, only {', '.join(map(repr, choices))}")
         return value
 
     def _decode(self, value: Any) -> Any:
@@ -165,7 +158,7 @@ class _Reader:
         if isinstance(value, TensorProto):
             return self._array(value)
         if not isinstance(value, int | float):
-            raise _Unsupported(f"an attribute of the kind {type(value).__name__} is not supported")
+            raise ModelImportError(f"an attribute of the kind {type(value).__name__} is not supported")
         return value
 
     def _array(self, tensor: TensorProto) -> Array:
@@ -174,16 +167,10 @@ class _Reader:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return onnx.numpy_helper.to_array(tensor)
             if self._path is None:
-                raise _Unsupported("a tensor's data is in another file, so the model must be given by its path")
+                raise ModelImportError("a tensor's data is in another file, so the model must be given by its path")
             return read_external(tensor, dtype, self._path)
         except (OSError, ValueError) as error:
-            raise _Unsupported(f"a tensor's data cannot be read ({error})") from error
-
-
-def _input(entry: onnx.ValueInfoProto) -> Input:
-    if (kind := entry.type.WhichOneof("value")) != "tensor_type":
-        raise _Unsupported(f"an input of the kind {kind} is not supported")
-    return Input(entry.name, _dtype(entry.type.tensor_type.elem_type), _declared_shape(entry))
+            raise ModelImportError(f"a tensor's data cannot be read ({error})") from error
 
 
 def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
@@ -195,7 +182,7 @@ def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | str | None, ...] 
     )
 
 
-def _label(node: FlatNode, position: int) -> str:
+def _label(node: OnnxNode, position: int) -> str:
     return str(node.name or f"{node.op_type}_{position}")
 
 
@@ -206,19 +193,8 @@ def _trimmed(names: Iterable[str]) -> list[str]:
     return kept
 
 
-def _mentions(node: FlatNode) -> Iterable[str]:
-    """Every name that a node or its subgraphs read."""
-    pending = [node]
-    while pending:
-        current = pending.pop()
-        yield from current.inputs
-        for subgraph in current.subgraphs.values():
-            pending += subgraph.nodes
-            yield from subgraph.outputs
-
-
 def _dtype(code: int) -> DType:
     if code not in DTYPES:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code
-        raise _Unsupported(f"the type {name} is not supported")
+        raise ModelImportError(f"the type {name} is not supported")
     return DTYPES[code]

@@ -45,8 +45,8 @@ class ValuesNeeded(CallError):
         self.names = names
 
 
-#: From the inputs' shapes, and the contents of those that it asked for with `ValuesNeeded`.
-Converter = Callable[[Mapping[str, tuple[int, ...]], Mapping[str, Array]], Formulas]
+#: From inputs whose shapes are fixed, and the contents of those that it asked for with `ValuesNeeded`.
+Converter = Callable[[Sequence[Input], Mapping[str, Array]], Formulas]
 
 
 class Model:
@@ -136,12 +136,11 @@ class Model:
 
     def _formulas(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Formulas:
         key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
-        shapes: dict[str, Any] = {entry.name: entry.shape for entry in inputs}
 
         @needing_memory("to convert the model")
         @delaying_forks(gives_way=False)
         def convert() -> Formulas:
-            return self._convert(shapes, values)
+            return self._convert(inputs, values)
 
         return self._conversions.get(key, convert)
 

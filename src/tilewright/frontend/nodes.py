@@ -1,4 +1,4 @@
-"""A model's graph as plain Python data, apart from the file format."""
+"""A model's graph as plain Python data. Attributes and initializers are ONNX's protos until `loading` decodes them."""
 
 from __future__ import annotations
 
@@ -6,33 +6,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.caching import cached_property
 from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import Converter
-from tilewright.ir.dtype import DType
-from tilewright.ops.sources import Array
 
 _NAMES_SHOWN = 8
-
-
-@dataclass(frozen=True)
-class TypeRule:
-    """What the standard says of one input: its possible types, and a label shared by inputs that have the same one."""
-
-    label: str
-    dtypes: frozenset[DType]
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxNode:
     name: str
+    domain: str
     op_type: str
+    opset: int  # 0 if its domain is not imported.
     inputs: Sequence[str]  # An omitted one is "".
     outputs: Sequence[str]
-    attributes: Mapping[str, Any]
-    converter: Converter | None  # None if the node is unsupported.
-    type_rules: Sequence[TypeRule] = ()  # One for each input of a standard operator.
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # A subgraph is a `Body`.
+    converter: Converter | None = None  # It gets one once it is decoded and found to be supported.
 
-    @property
+    @cached_property
     def reads(self) -> list[str]:
         """The values that it or its subgraphs read."""
         bodies = [body for body in self.attributes.values() if isinstance(body, Body)]
@@ -41,12 +33,21 @@ class OnnxNode:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A graph or a subgraph. `nodes` are those that the outputs need, producers first."""
+    """A graph or a subgraph. Once it is decoded, `nodes` are those that the outputs need, producers first."""
 
     nodes: Sequence[OnnxNode]
-    initializers: Mapping[str, Array]
+    initializers: Mapping[str, Any]  # None for one that is not read, or cannot be.
     outputs: Sequence[str]
-    free: Sequence[str]  # Names that it reads and does not define: inputs, or values of an enclosing graph.
+
+    @cached_property
+    def reads(self) -> dict[str, None]:
+        return dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
+
+    @cached_property
+    def free(self) -> list[str]:
+        """Names that it reads and does not define: inputs, or values of an enclosing graph."""
+        defined = {*self.initializers, *(name for node in self.nodes for name in node.outputs)}
+        return [name for name in self.reads if name not in defined]
 
 
 @dataclass
@@ -58,9 +59,6 @@ class Problems:
 
     def add(self, reason: str, place: str) -> None:
         self.places.setdefault(reason, {})[place] = None
-
-    def copy(self) -> Problems:
-        return Problems(self.model, {reason: dict(places) for reason, places in self.places.items()})
 
     def raise_if_any(self) -> None:
         if self.places:

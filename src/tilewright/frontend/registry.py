@@ -4,16 +4,20 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 from tilewright.caching import cached_property
 from tilewright.graph import Value, call_several
 from tilewright.graph.layout.calls import LayoutAware
-from tilewright.ir.dtype import DType
+from tilewright.graph.values import as_list
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OUTPUT_COUNT = "outputs"  # The keyword through which a converter learns how many outputs its node has.
+
+#: Marks a list that older opsets give as an attribute, and newer ones as an input. A translation gets it either way.
+Numbers = Annotated[Sequence[Any], "known at import"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +25,15 @@ class Converter:
     function: Callable[..., Any]
     since: int
     is_builtin: bool  # A built-in one makes calls in the graph. A user's writes formulas, and is one call there.
+    shared: type | None = None  # A dataclass of more attributes, which the function takes by `**`.
 
-    def translate(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Value | list[Value]:
+    def translate(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
         if self.is_builtin:
-            made: Value | list[Value] = self.function(*inputs, **attributes)
-            return made
+            arguments = list(inputs)
+            for position, (name, value) in enumerate(zip(self.signature.parameters, inputs, strict=False)):
+                if value and name in self.attributes and self.takes(name, Numbers):
+                    arguments[position] = value.numbers() if value.size else []
+            return as_list(self.function(*arguments, **attributes))
         # An attribute that is a subgraph is a function that gives its outputs. Those become operands too.
         subgraphs = {name: attribute() for name, attribute in attributes.items() if callable(attribute)}
 
@@ -37,20 +45,25 @@ class Converter:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function, eval_str=True)
+        own = inspect.signature(self.function, eval_str=True)
+        if self.shared is None:
+            return own
+        named = [each for each in own.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        return inspect.Signature([*named, *inspect.signature(self.shared).parameters.values()])
 
     @cached_property
-    def attributes(self) -> dict[str, inspect.Parameter]:
-        return {name: p for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
+    def attributes(self) -> set[str]:
+        parameters = self.signature.parameters.items()
+        return {name for name, each in parameters if each.kind is each.KEYWORD_ONLY or self.takes(name, Numbers)}
 
     def choices(self, attribute: str) -> tuple[Any, ...]:
         """The values that a `Literal` annotation allows; empty if any will do."""
-        annotation = self.attributes[attribute].annotation
+        annotation = self.signature.parameters[attribute].annotation
         return typing.get_args(annotation) if typing.get_origin(annotation) is typing.Literal else ()
 
-    def takes_dtype(self, attribute: str) -> bool:
-        annotation = self.attributes[attribute].annotation
-        return DType in (annotation, *typing.get_args(annotation))
+    def takes(self, parameter: str, kind: object) -> bool:
+        annotation = self.signature.parameters[parameter].annotation
+        return kind in (annotation, *typing.get_args(annotation))
 
 
 _converters: dict[tuple[str, str], list[Converter]] = {}
@@ -64,17 +77,26 @@ def operator(op_type: str, *, domain: str = "", since: int = 1) -> Callable[[Fun
     refused. It returns a `Value`, a tensor or an array, or a list of them. It is called more than once for a node,
     first to learn the shapes of the results, so it should have no other effect.
     """
-    return _registering(standard_name(domain), op_type, since, is_builtin=False)
 
-
-def translation(op_type: str, *, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
-    """As `operator`, for a built-in converter. That takes and returns values of the graph, and knows no layouts."""
-    return _registering(domain, op_type, since, is_builtin=True)
-
-
-def _registering(domain: str, op_type: str, since: int, is_builtin: bool) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        _converters.setdefault((domain, op_type), []).append(Converter(function, since, is_builtin))
+        converter = Converter(function, since, is_builtin=False)
+        _converters.setdefault((standard_name(domain), op_type), []).append(converter)
+        return function
+
+    return register
+
+
+def translation(
+    op_type: str, *given: Any, domain: str = "", since: int = 1, shared: type | None = None
+) -> Callable[[Function], Function]:
+    """As `operator`, for a built-in converter. That takes and returns values of the graph, and knows no layouts.
+
+    One that serves several operators gets the `given` arguments before its inputs.
+    """
+
+    def register(function: Function) -> Function:
+        converter = Converter(partial(function, *given), since, is_builtin=True, shared=shared)
+        _converters.setdefault((domain, op_type), []).append(converter)
         return function
 
     return register

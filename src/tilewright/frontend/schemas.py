@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
-from tilewright.frontend.nodes import TypeRule
-from tilewright.frontend.registry import OUTPUT_COUNT, Converter
+from tilewright.errors import ModelImportError
+from tilewright.frontend.nodes import Body, OnnxNode
+from tilewright.frontend.registry import Converter
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 
@@ -17,9 +18,10 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to thei
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dt.STORABLE}
 
 
-def schema_faults(op_type: str, opset: int, inputs: int, attributes: Mapping[str, onnx.AttributeProto]) -> list[str]:
+def schema_faults(node: OnnxNode) -> list[str]:
     """Where a node departs from its operator as its own opset defines it."""
-    if not onnx.defs.has(op_type):
+    op_type, opset = node.op_type, node.opset
+    if node.domain or not onnx.defs.has(op_type):
         return []
     if not onnx.defs.has(op_type, opset):
         return [f"the operator does not exist in opset {opset}"]
@@ -28,20 +30,20 @@ def schema_faults(op_type: str, opset: int, inputs: int, attributes: Mapping[str
     if not oldest <= schema.since_version <= NEWEST_OPSET:
         return [f"its form in opset {opset} is not supported, only those in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"]
     faults = []
-    if not schema.min_input <= inputs <= schema.max_input:
-        faults.append(f"it cannot have {inputs} inputs in opset {opset}")
-    for name, attribute in attributes.items():
+    if not schema.min_input <= len(node.inputs) <= schema.max_input:
+        faults.append(f"it cannot have {len(node.inputs)} inputs in opset {opset}")
+    for name, attribute in node.attributes.items():
+        kind = onnx.AttributeProto.GRAPH if isinstance(attribute, Body) else attribute.type
         if name not in schema.attributes:
             faults.append(f"it has no attribute {name!r} in opset {opset}")
-        elif attribute.type != int(wanted := schema.attributes[name].type):
+        elif kind != int(wanted := schema.attributes[name].type):
             faults.append(f"the attribute {name!r} must be of the kind {wanted.name}")
     return faults
 
 
 def signature_faults(converter: Converter, inputs: Sequence[str], attributes: dict[str, Any]) -> list[str]:
-    count = {OUTPUT_COUNT: 0} if OUTPUT_COUNT in converter.attributes else {}
     try:
-        bound = converter.signature.bind(*(name or None for name in inputs), **attributes, **count)
+        bound = converter.signature.bind(*(name or None for name in inputs), **attributes)
     except TypeError as error:
         return [f"its inputs or attributes do not fit ({error})"]
     return [
@@ -50,6 +52,23 @@ def signature_faults(converter: Converter, inputs: Sequence[str], attributes: di
         if converter.signature.parameters[name].default is inspect.Parameter.empty
         and any(each is None for each in (given if isinstance(given, tuple) else [given]))
     ]
+
+
+def check_types(node: OnnxNode, dtypes: Mapping[str, DType]) -> None:
+    rules = () if node.domain else type_rules(node.op_type, node.opset, len(node.inputs))
+    shared: dict[str, str] = {}
+    for name, rule in zip(node.inputs, rules, strict=False):
+        if not name:
+            continue
+        if (dtype := dtypes[name]) not in rule.dtypes:
+            raise ModelImportError(f"its input {name!r} cannot be {dtype}, only {', '.join(sorted(rule.dtypes))}")
+        if (other := shared.setdefault(rule.label, dtype)) != dtype:
+            raise ModelImportError(f"its inputs must have one type, not {other} and {dtype}")
+
+
+class TypeRule(NamedTuple):
+    label: str  # Inputs that share one must have the same type.
+    dtypes: frozenset[DType]
 
 
 @cache

@@ -4,7 +4,8 @@ A front end makes values with `placeholder`, `constant` and `call`, passes the r
 through `finish`, and hands a `Graph` of them to `to_formulas`. Folding, patterns and layouts all happen here.
 """
 
-from tilewright.graph.building import call, call_several, finish
+from tilewright.graph.building import call, call_several
+from tilewright.graph.folding import finish
 from tilewright.graph.formulas import Formulas, to_formulas
 from tilewright.graph.values import Graph, Value, constant, placeholder
 

@@ -1,7 +1,7 @@
 """Adds calls to a graph. A call's results get their shapes and types at once."""
 
 import inspect
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,10 +9,9 @@ import numpy as np
 
 from tilewright import ops
 from tilewright.caching import Recent
-from tilewright.graph.folding import folded
 from tilewright.graph.layout.calls import LayoutAware, lay_out
 from tilewright.graph.layout.stored import stand_in
-from tilewright.graph.values import Node, NotConstant, Op, Value, as_list, converted, values_behind
+from tilewright.graph.values import Node, NotConstant, Op, Value, as_list, converted, values_in
 from tilewright.ir import PlaceholderOp
 from tilewright.ir.dtype import DType
 from tilewright.ir.tensor import Shape
@@ -40,24 +39,16 @@ def call_several(op: Op, /, *arguments: Any, **attributes: Any) -> list[Value]:
         results = [Value(*each, name, node=node, result=n) for n, each in enumerate(_result_types(node))]
     if op in (ops.reshape, ops.squeeze, ops.expand_dims, ops.flatten):  # The passes need know only one of them.
         node.op, node.arguments, node.attributes = ops.reshape, arguments[:1], {"shape": results[0].shape}
-    return node.operands[:1] if _changes_nothing(node, results) else results
-
-
-def finish(origin: str, sources: Collection[Value], results: Iterable[Value]) -> list[Value]:
-    """The results of the model's node `origin`, which read `sources`: folded if they can be, and credited to it."""
-    finished = [call(ops.identity, value) if value in sources else value for value in folded(results, sources)]
-    for value in values_behind(finished, lambda value: not value.origin and value not in sources):
-        value.origin = origin
-    return finished
+    return [arguments[0]] if _changes_nothing(node, results) else results
 
 
 def _changes_nothing(node: Node, results: Sequence[Value]) -> bool:
     """Whether a call gives back its first operand. An identity is kept, since it holds the place of a model's node."""
     if node.op is ops.identity:
-        return node.operands[0].array is not None
+        return node.arguments[0].array is not None
     if node.op not in (ops.cast, ops.reshape, ops.broadcast_to, ops.strided_slice):
         return False
-    source, (result,) = node.operands[0], results
+    source, (result,) = node.arguments[0], results
     if (result.shape, result.dtype) != (source.shape, source.dtype):
         return False
     if node.op is ops.strided_slice:
@@ -97,7 +88,7 @@ def _key(argument: Any) -> object:
 
 def _results_by_trial(node: Node) -> list[Value]:
     """A `LayoutAware` function may ask what its operands hold, and may return constants."""
-    stand_ins = {operand: stand_in(operand) for operand in node.operands}
+    stand_ins = {operand: stand_in(operand) for operand in values_in(node.arguments)}
     try:
         made = lay_out(node, stand_ins)
     except NotConstant as demand:

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from tilewright import ops
 from tilewright.errors import DefinitionError
+from tilewright.graph.building import call
+from tilewright.graph.formulas import lower, placeholders_behind
 from tilewright.graph.layout.stored import StoredValue
-from tilewright.graph.lowering import lower, placeholders_behind
-from tilewright.graph.values import Value, constant
+from tilewright.graph.values import Value, constant, values_behind
 from tilewright.ir import Tensor
 from tilewright.ops.sources import Array, contents
 from tilewright.reference import reference
@@ -21,15 +23,15 @@ class InputsNeeded(DefinitionError):
         self.inputs = inputs
 
 
-def folded(results: Iterable[Value], sources: Collection[Value]) -> list[Value]:
-    """The results of one of the model's nodes, as constants if all that it reads are."""
-    if any(source.array is None for source in sources):
-        return list(results)
-    limit = max(MAX_FOLDED_ELEMENTS, sum(source.size for source in sources))
-    return [
-        evaluated(value, {}) if value.node and isinstance(value.size, int) and value.size <= limit else value
-        for value in results
-    ]
+def finish(origin: str, sources: Collection[Value], results: Iterable[Value]) -> list[Value]:
+    """The results of the model's node `origin`, credited to it. They are folded if its `sources` are all constants."""
+    if all(source.array is not None for source in sources):
+        limit = max(MAX_FOLDED_ELEMENTS, sum(source.size for source in sources))
+        results = [evaluated(value, {}) if value.node and value.most_elements <= limit else value for value in results]
+    finished = [call(ops.identity, value) if value in sources else value for value in results]
+    for value in values_behind(finished, lambda value: not value.origin and value not in sources):
+        value.origin = origin
+    return finished
 
 
 def evaluated(value: Value, inputs: Mapping[Value, Array]) -> Value:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from tilewright import ops
 from tilewright.errors import DefinitionError
@@ -41,10 +41,10 @@ class Match:
         return iter(matches)
 
     def of(self, pattern: Pattern | str | float, subject: Any) -> Iterator[Match]:
-        if isinstance(pattern, Pattern):
-            yield from pattern.matches(subject, self)
+        if callable(pattern):
+            yield from pattern(self, subject)
         elif not isinstance(pattern, str):
-            if _scalar(subject) == pattern:
+            if _number(subject) == pattern:
                 yield self
         elif self.captured.get(pattern, subject) == subject:
             yield replace(self, captured={**self.captured, pattern: subject})
@@ -57,171 +57,137 @@ class Match:
         return all(value is self.root or nodes.issuperset(self.readers[value]) for value in self.taken)
 
 
-class Pattern:
-    #: The functions that a match can end in.
-    ends: Collection[Op] = ()
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        raise NotImplementedError
+Parts = ParamSpec("Parts")
+Pattern = Callable[[Match, Any], Iterator[Match]]
 
 
-class Call(Pattern):
+def _pattern(matches: Callable[Concatenate[Match, Any, Parts], Iterator[Match]]) -> Callable[Parts, Pattern]:
+    """A pattern is written with its parts alone. The match so far and the subject come when it is tried."""
+
+    def with_parts(*parts: Parts.args, **settings: Parts.kwargs) -> Pattern:
+        return lambda match, subject: matches(match, subject, *parts, **settings)
+
+    return with_parts
+
+
+@_pattern
+def call_of(match: Match, subject: Any, op: Op, *operands: Any, **settings: Any) -> Iterator[Match]:
     """A call of `op` on these operands. A setting must equal the one given, or is captured if that is a string."""
-
-    def __init__(self, op: Op, *operands: Any, **settings: Any) -> None:
-        self.ends, self._operands, self._settings = (op,), operands, settings
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        node = subject.node if isinstance(subject, Value) else None
-        if node is None or node.op not in self.ends or len(node.arguments) > len(self._operands):
+    node = subject.node if isinstance(subject, Value) else None
+    if node is None or node.op is not op or len(node.arguments) > len(operands):
+        return
+    pairs = list(itertools.zip_longest(operands, node.arguments))
+    for name, wanted in settings.items():
+        if isinstance(wanted, str):
+            pairs.append((wanted, node.attributes[name]))
+        elif node.attributes[name] != wanted:
             return
-        pairs = list(itertools.zip_longest(self._operands, node.arguments))
-        for name, wanted in self._settings.items():
-            if isinstance(wanted, str):
-                pairs.append((wanted, node.attributes[name]))
-            elif node.attributes[name] != wanted:
-                return
-        yield from replace(match, taken=(*match.taken, subject)).then(pairs)
+    yield from replace(match, taken=(*match.taken, subject)).then(pairs)
 
 
-class Either(Pattern):
-    def __init__(self, *choices: Pattern) -> None:
-        self._choices = choices
-        self.ends = {op for choice in choices for op in choice.ends}
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        for choice in self._choices:
-            yield from choice.matches(subject, match)
+@_pattern
+def either(match: Match, subject: Any, *choices: Pattern) -> Iterator[Match]:
+    for choice in choices:
+        yield from choice(match, subject)
 
 
-class Sum(Either):
+def sum_of(first: Any, second: Any) -> Pattern:
     """Two terms in either order."""
-
-    def __init__(self, first: Any, second: Any) -> None:
-        super().__init__(Call(ops.add, first, second), Call(ops.add, second, first))
+    return either(call_of(ops.add, first, second), call_of(ops.add, second, first))
 
 
-@dataclass
-class Named(Pattern):
+@_pattern
+def named(match: Match, subject: Any, name: str, pattern: Pattern) -> Iterator[Match]:
     """Captures the value that `pattern` matches."""
-
-    name: str
-    pattern: Pattern
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        return match.then([(self.pattern, subject), (self.name, subject)])
+    return match.then([(pattern, subject), (name, subject)])
 
 
-@dataclass
-class Scalar(Pattern):
+@_pattern
+def scalar(match: Match, subject: Any, name: str) -> Iterator[Match]:
     """Captures a constant scalar as a Python number."""
-
-    name: str
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        if (number := _scalar(subject)) is not None:
-            yield from match.of(self.name, number)
+    if (number := _number(subject)) is not None:
+        yield from match.of(name, number)
 
 
-@dataclass
-class About(Pattern):
-    """A constant scalar that is `number`, as nearly as a model of the root's type would write it."""
-
-    number: float
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        tolerance = 1e-3 if match.root.dtype.is_narrow_float else 1e-6
-        if (number := _scalar(subject)) is not None and math.isclose(number, self.number, rel_tol=tolerance):
-            yield match
+@_pattern
+def about(match: Match, subject: Any, wanted: float) -> Iterator[Match]:
+    """A constant scalar that is `wanted`, as nearly as a model of the root's type would write it."""
+    tolerance = 1e-3 if match.root.dtype.is_narrow_float else 1e-6
+    if (number := _number(subject)) is not None and math.isclose(number, wanted, rel_tol=tolerance):
+        yield match
 
 
-@dataclass
-class Copied(Pattern):
+@_pattern
+def copied(match: Match, subject: Any, pattern: Pattern) -> Iterator[Match]:
     """`pattern`, behind any number of identities."""
-
-    pattern: Pattern
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        copies = []
-        while subject.node and subject.node.op is ops.identity:
-            copies.append(subject)
-            (subject,) = subject.node.operands
-        return self.pattern.matches(subject, replace(match, taken=(*match.taken, *copies)))
+    copies = []
+    while subject.node and subject.node.op is ops.identity:
+        copies.append(subject)
+        (subject,) = subject.operands
+    return pattern(replace(match, taken=(*match.taken, *copies)), subject)
 
 
-class Reduction(Call):
+@_pattern
+def reduction(match: Match, subject: Any, op: Op, operand: Any) -> Iterator[Match]:
     """A reduction that keeps its dimensions. It captures its sorted axes as `axes`."""
-
-    def __init__(self, op: Op, operand: Any) -> None:
-        super().__init__(op, operand, keepdims=True)
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        for found in super().matches(subject, match):
-            axes = some_axes(subject.name, subject.node.attributes["axis"], subject.ndim)
-            yield from found.of("axes", sorted(axes))
+    for found in match.of(call_of(op, operand, keepdims=True), subject):
+        yield from found.of("axes", sorted(some_axes(subject.name, subject.node.attributes["axis"], subject.ndim)))
 
 
-class Widened(Pattern):
+@_pattern
+def widened(match: Match, subject: Any, op: Op, first: Any, *operands: Any, **settings: Any) -> Iterator[Match]:
     """A call that may be made on its first operand cast to a wider float, with the result cast back."""
-
-    def __init__(self, op: Op, first: Any, *operands: Any, **settings: Any) -> None:
-        self.ends = (op, ops.cast)
-        self._plain = Call(op, first, *operands, **settings)
-        self._between_casts = Call(ops.cast, Call(op, Call(ops.cast, first), *operands, **settings))
-
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        yield from self._plain.matches(subject, match)
-        for found in self._between_casts.matches(subject, match):
-            wide = subject.node.operands[0].node.operands[0]
-            if wide.dtype.holds(subject.dtype) and wide.node.operands[0].dtype == subject.dtype:
-                yield found
+    yield from match.of(call_of(op, first, *operands, **settings), subject)
+    for found in match.of(call_of(ops.cast, call_of(op, call_of(ops.cast, first), *operands, **settings)), subject):
+        wide = subject.operands[0].operands[0]
+        if wide.dtype.holds(subject.dtype) and wide.operands[0].dtype == subject.dtype:
+            yield found
 
 
-class Product(Pattern):
-    """`scale` times the `factors`, in any order and however they are bracketed. A square or a cube is its factors."""
+@_pattern
+def product(match: Match, subject: Any, wanted_scale: Any, *wanted: Any) -> Iterator[Match]:
+    """A scale times some factors, in any order and however they are bracketed. A square or a cube is its factors."""
+    if subject is match.root and subject.node and subject.node.op is not ops.multiply:
+        return  # Matching one that ends in a division would change record keys.
+    scale, factors, taken, pending = 1.0, [], list(match.taken), [subject]
+    while pending:
+        term = pending.pop()
+        if (number := _number(term)) is not None:
+            scale *= number
+        elif step := _factoring(term, match):
+            taken += step.taken
+            scale /= step.captured.get("divisor", 1)
+            pending += [step.captured["left"]] * int(step.captured.get("exponent", 1))
+            pending += [step.captured["right"]] if "right" in step.captured else []
+        else:
+            factors.append(term)
+        is_tame = 1 / _MAX_SCALE <= abs(scale) <= _MAX_SCALE
+        if not is_tame or len(factors) > len(wanted) or len(taken) > _MAX_CALLS:
+            return
+    if len(factors) == len(wanted):
+        for order in itertools.permutations(factors):
+            pairs = [(wanted_scale, scale), *zip(wanted, order, strict=True)]
+            yield from replace(match, taken=tuple(taken)).then(pairs)
 
-    ends = (ops.multiply,)
-    _STEP = Either(
-        Call(ops.multiply, "left", "right"),
-        Call(ops.divide, "left", Scalar("divisor")),
-        Widened(ops.power, "left", Scalar("exponent")),
-    )
 
-    def __init__(self, scale: Any, *factors: Any) -> None:
-        self._scale, self._factors = scale, factors
+_FACTORS = either(
+    call_of(ops.multiply, "left", "right"),
+    call_of(ops.divide, "left", scalar("divisor")),
+    widened(ops.power, "left", scalar("exponent")),
+)
 
-    def matches(self, subject: Any, match: Match) -> Iterator[Match]:
-        scale, factors, taken, pending = 1.0, [], list(match.taken), [subject]
-        while pending:
-            term = pending.pop()
-            if (number := _scalar(term)) is not None:
-                scale *= number
-            elif step := self._step(term, match):
-                taken += step.taken
-                scale /= step.captured.get("divisor", 1)
-                pending += [step.captured["left"]] * int(step.captured.get("exponent", 1))
-                pending += [step.captured["right"]] if "right" in step.captured else []
-            else:
-                factors.append(term)
-            is_tame = 1 / _MAX_SCALE <= abs(scale) <= _MAX_SCALE
-            if not is_tame or len(factors) > len(self._factors) or len(taken) > _MAX_CALLS:
-                return
-        if len(factors) == len(self._factors):
-            for order in itertools.permutations(factors):
-                pairs = [(self._scale, scale), *zip(self._factors, order, strict=True)]
-                yield from replace(match, taken=tuple(taken)).then(pairs)
 
-    def _step(self, term: Value, match: Match) -> Match | None:
-        """How `term` comes apart. One that has other readers stays whole."""
-        if term is not match.root and len(match.readers[term]) != 1:
-            return None
-        step = next(self._STEP.matches(term, Match(match.root, match.readers)), None)
-        if step and step.captured.get("divisor") != 0 and step.captured.get("exponent", 2) in (2, 3):
-            return step
+def _factoring(term: Value, match: Match) -> Match | None:
+    """How `term` comes apart. One that has other readers stays whole."""
+    if term is not match.root and len(match.readers[term]) != 1:
         return None
+    step = next(_FACTORS(Match(match.root, match.readers), term), None)
+    if step and step.captured.get("divisor") != 0 and step.captured.get("exponent", 2) in (2, 3):
+        return step
+    return None
 
 
-def _scalar(subject: Any) -> float | None:
+def _number(subject: Any) -> float | None:
     if isinstance(subject, Value):
         return float(subject.number()) if subject.array is not None and subject.size == 1 else None
     return float(subject) if isinstance(subject, int | float) else None
@@ -236,23 +202,23 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> None:
     values = graph.values()
     readers: dict[Value, set[Node | None]] = defaultdict(set, {output: {None} for output in graph.outputs.values()})
     for value in values:
-        for operand in value.node.operands if value.node else ():
+        for operand in value.operands:
             readers[operand].add(value.node)
     for value in values:
-        candidates = [(pattern, build) for pattern, build in rules if value.node and value.node.op in pattern.ends]
-        if found := next(_replacements(Match(value, readers), candidates), None):
-            _substitute(*found)
+        if value.node:
+            _replace(Match(value, readers), rules)
 
 
-def _replacements(start: Match, rules: Sequence[Rule]) -> Iterator[tuple[Match, Value]]:
+def _replace(start: Match, rules: Sequence[Rule]) -> None:
     """Patterns do not spell out shapes and types, so a replacement that refuses or changes them is passed over."""
     root = start.root
     for pattern, build in rules:
-        for match in filter(Match.is_replaceable, pattern.matches(root, start)):
+        for match in filter(Match.is_replaceable, pattern(start, root)):
             with suppress(DefinitionError):
                 made = build(**match.captured)
                 if made and (made.shape, made.dtype) == (root.shape, root.dtype):
-                    yield match, made
+                    _substitute(match, made)
+                    return
 
 
 def _substitute(match: Match, replacement: Value) -> None:

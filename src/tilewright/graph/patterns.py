@@ -9,7 +9,7 @@ import numpy as np
 from tilewright import ops
 from tilewright.graph import matching
 from tilewright.graph.building import call
-from tilewright.graph.matching import About, Call, Copied, Either, Named, Product, Reduction, Scalar, Sum, Widened
+from tilewright.graph.matching import about, call_of, copied, either, named, product, reduction, scalar, sum_of, widened
 from tilewright.graph.values import Value, constant
 from tilewright.ops.arguments import listed
 from tilewright.ops.sources import Array
@@ -25,52 +25,52 @@ def _replaces(pattern: matching.Pattern) -> Callable[[Callable[..., Value | None
     return lambda replacement: RULES.append((pattern, replacement))
 
 
-_centred = Call(ops.subtract, "x", Reduction(ops.mean, "x"))
-_variance = Reduction(ops.mean, Product(1, _centred, _centred))
+_centred = call_of(ops.subtract, "x", reduction(ops.mean, "x"))
+_variance = reduction(ops.mean, product(1, _centred, _centred))
 
 
-@_replaces(Call(ops.divide, _centred, Call(ops.sqrt, Sum(_variance, Scalar("eps")))))
+@_replaces(call_of(ops.divide, _centred, call_of(ops.sqrt, sum_of(_variance, scalar("eps")))))
 def _layer_norm(x: Value, axes: list[int], eps: float) -> Value:
     """Any scale and shift after it stay as they are."""
     return call(ops.layer_norm, x, axis=axes, eps=eps)
 
 
-_shifted = Call(ops.subtract, "x", Reduction(ops.max, "x"))
+_shifted = call_of(ops.subtract, "x", reduction(ops.max, "x"))
 
 
-@_replaces(Call(ops.subtract, _shifted, Call(ops.log, Reduction(ops.sum, Call(ops.exp, _shifted)))))
+@_replaces(call_of(ops.subtract, _shifted, call_of(ops.log, reduction(ops.sum, call_of(ops.exp, _shifted)))))
 def _log_softmax(x: Value, axes: list[int]) -> Value:
     return call(ops.log_softmax, x, axis=axes[0] if len(axes) == 1 else axes)
 
 
-@_replaces(Product(0.5, "x", Sum(1, Call(ops.erf, Product(About(math.sqrt(0.5)), "x")))))
+@_replaces(product(0.5, "x", sum_of(1, call_of(ops.erf, product(about(math.sqrt(0.5)), "x")))))
 def _gelu(x: Value) -> Value:
     return call(ops.gelu, x)
 
 
-_cubic = Sum("x", Product(About(0.044715), "x", "x", "x"))
+_cubic = sum_of("x", product(about(0.044715), "x", "x", "x"))
 
 
-@_replaces(Product(0.5, "x", Sum(1, Call(ops.tanh, Product(About(math.sqrt(2 / math.pi)), _cubic)))))
+@_replaces(product(0.5, "x", sum_of(1, call_of(ops.tanh, product(about(math.sqrt(2 / math.pi)), _cubic)))))
 def _tanh_gelu(x: Value) -> Value:
     return call(ops.gelu, x, approximate="tanh")
 
 
-def _matmul(left: Any, right: Any) -> Call:
-    return Call(ops.matmul, left, right, transpose_a=False, transpose_b=False)
+def _matmul(left: Any, right: Any) -> matching.Pattern:
+    return call_of(ops.matmul, left, right, transpose_a=False, transpose_b=False)
 
 
-def _weighted_values(scores: Any) -> Call:
+def _weighted_values(scores: Any) -> matching.Pattern:
     """softmax(scores) @ values. The weights may have their NaNs made zero, as for a row that is all masked."""
-    weights = Call(ops.softmax, scores, axis="axis")
-    without_nan = Named("safe", Call(ops.where, Call(ops.isnan, weights), 0, weights))
-    return _matmul(Copied(Either(without_nan, weights)), "values")
+    weights = call_of(ops.softmax, scores, axis="axis")
+    without_nan = named("safe", call_of(ops.where, call_of(ops.isnan, weights), 0, weights))
+    return _matmul(copied(either(without_nan, weights)), "values")
 
 
-_scaled = Product(Scalar("scale"), Named("products", _matmul("query", "key")))
+_scaled = product(scalar("scale"), named("products", _matmul("query", "key")))
 
 
-@_replaces(_weighted_values(Named("scores", Either(Sum(_scaled, "mask"), _scaled))))
+@_replaces(_weighted_values(named("scores", either(sum_of(_scaled, "mask"), _scaled))))
 def _attention(
     query: Value,
     key: Value,
@@ -104,17 +104,17 @@ def _weighs_rows(scores: Value, axis: Any, values: Value) -> bool:
     return listed(axis) in ([-1], [scores.ndim - 1]) and bool(scores.shape[-1] != 0)
 
 
-_convolution = Either(
-    *(Call(op, "x", "weight", "bias", channels_last=False, dtype=None) for op in (ops.conv, ops.conv_transpose))
+_convolution = either(
+    *(call_of(op, "x", "weight", "bias", channels_last=False, dtype=None) for op in (ops.conv, ops.conv_transpose))
 )
 
 
-@_replaces(Widened(ops.batch_norm, Named("conv", _convolution), "mean", "var", "gain", "shift", axis=1, eps="eps"))
+@_replaces(widened(ops.batch_norm, named("conv", _convolution), "mean", "var", "gain", "shift", axis=1, eps="eps"))
 def _convolution_with_norm(conv: Value, x: Value, eps: float, **parameters: Value | None) -> Value | None:
-    """Scales the filter and shifts the bias. Both then have at least 32 bits."""
+    """Scales the filter and shifts the bias. Both then have at least 32 bits. A second norm stays as it is."""
     assert conv.node
     given = {name: _before_widening(value) for name, value in parameters.items() if value}
-    if not x.dtype.is_float or any(value.array is None for value in given.values()):
+    if conv.absorbed or not x.dtype.is_float or any(value.array is None for value in given.values()):
         return None
     arrays = {name: value.constant().astype(np.float64) for name, value in given.items()}
     weight, dtype = arrays["weight"], x.dtype.arithmetic.numpy
@@ -134,8 +134,8 @@ def _convolution_with_norm(conv: Value, x: Value, eps: float, **parameters: Valu
 
 
 def _before_widening(value: Value) -> Value:
-    if value.node and value.node.op is ops.cast and value.dtype.holds(value.node.operands[0].dtype):
-        return value.node.operands[0]
+    if value.node and value.node.op is ops.cast and value.dtype.holds(value.operands[0].dtype):
+        return value.operands[0]
     return value
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import define
+from tilewright.ir import define, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 from tilewright.ir.tensor import Shape
+from tilewright.ir.walk import postorder
 from tilewright.ops.sources import Array
 
 Op = Callable[..., Any]  # A function of `ops`.
@@ -51,6 +52,15 @@ class Value:
     def size(self) -> Any:
         return math.prod(self.shape)
 
+    @property
+    def most_elements(self) -> float:
+        """Its size, or a bound on that if it is open."""
+        return float(index.as_index(self.size).hi)
+
+    @property
+    def operands(self) -> list[Value]:
+        return values_in(self.node.arguments) if self.node else []
+
     def constant(self) -> Array:
         """The contents as an array, for a value that decides shapes or the form of the computation."""
         if self.array is None:
@@ -76,10 +86,6 @@ class Node:
     arguments: tuple[Any, ...]
     attributes: Mapping[str, Any]
 
-    @property
-    def operands(self) -> list[Value]:
-        return values_in(self.arguments)
-
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -104,19 +110,7 @@ def constant(contents: Any, name: str = "constant") -> Value:
 
 def values_behind(roots: Iterable[Value], enter: Callable[[Value], bool] | None = None) -> list[Value]:
     """`roots` and all that they need, operands first. A value that `enter` refuses is skipped whole."""
-    order: list[Value] = []
-    seen: set[Value] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        value, finished = stack.pop()
-        if finished:
-            order.append(value)
-        elif value not in seen and (enter is None or enter(value)):
-            seen.add(value)
-            stack.append((value, True))
-            if value.node:
-                stack += [(operand, False) for operand in reversed(value.node.operands)]
-    return order
+    return list(postorder(roots, enter, lambda value: value.operands))
 
 
 def values_in(arguments: Iterable[Any]) -> list[Value]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import check_shape, edge_pairs, is_integer, is_negative, per_dimension
 from tilewright.ops.shapes import reshape
 from tilewright.ops.stages import ranges, stage
-from tilewright.ops.windows import ImageOrder, Window, image_parts, slide, space_names
+from tilewright.ops.windows import Image, Window, slide, space_names
 from tilewright.te.products import Products
 from tilewright.te.tensors import check_tensors
 
@@ -25,6 +25,7 @@ class _Groups:
     The group is an axis of its own in the summing stage, so that no operand is read through a division.
     """
 
+    image: Image
     count: int
     inputs: Any
     outputs: Any
@@ -35,28 +36,37 @@ class _Groups:
             return {"f": self.outputs}
         return {"g": self.count} if self.outputs == 1 else {"g": self.count, "f": self.outputs}
 
-    def unpack(self, subscripts: Sequence[Expr]) -> tuple[Any, Any]:
-        at = dict(zip(self.axes, subscripts, strict=True))
-        return at.get("g", 0), at.get("f", 0)
-
     def pack(self, channel: Expr) -> list[Any]:
         return [channel] if len(self.axes) == 1 else [channel // self.outputs, channel % self.outputs]
 
-    def total(self, order: ImageOrder, taps: Sequence[int], products: Products, term: Callable[..., Any]) -> Any:
-        """The sum of `term(input of the group, taps)`, in the order of the data. Ranges of one are left out."""
-        names = order.join(None, ["rc"], [f"r{name}" for name in space_names(len(taps))])[1:]
-        axes = ranges(order.join(None, [self.inputs], taps)[1:], names)
-        long = [axis for axis in axes if axis.dom.extent != 1]
-        _, (channel,), offsets = order.split([None, *(axis.var if axis in long else 0 for axis in axes)])
-        return products.total(term(channel, offsets), long)
+    def sums(
+        self, space: Mapping[str, Any], taps: Sequence[int], products: Products, term: Callable[..., Any], name: str
+    ) -> Tensor:
+        """A stage that adds up `term(sample, group, output, input, position in space, taps)`.
+
+        The output and the input are counted within the group. The sum is in the data's order, less ranges of one.
+        """
+        image = self.image
+        names = image.join(None, ["rc"], [f"r{axis}" for axis in space_names(len(taps))])[1:]
+
+        def element(*i: Expr) -> Any:
+            sample, channel, position = image.split(i, len(self.axes))
+            at = dict(zip(self.axes, channel, strict=True))
+            summed = ranges(image.join(None, [self.inputs], taps)[1:], names)
+            long = [axis for axis in summed if axis.dom.extent != 1]
+            _, (source,), offsets = image.split([None, *(axis.var if axis in long else 0 for axis in summed)])
+            return products.total(term(sample, at.get("g", 0), at.get("f", 0), source, position, offsets), long)
+
+        shape = image.join(image.batch, list(self.axes.values()), list(space.values()))
+        return stage(shape, element, name, image.join("n", list(self.axes), list(space)))
 
 
-def _filter_parts(name: str, x: Tensor, weight: Tensor, order: ImageOrder) -> tuple[Any, Any, Sequence[Any]]:
+def _filter_parts(name: str, image: Image, weight: Tensor) -> tuple[Any, Any, Sequence[Any]]:
     """The sizes that come first and second in a channels-first filter, and the taps."""
     check_tensors(name, weight)
-    if weight.ndim != x.ndim:
-        raise DefinitionError(f"{name!r} needs a filter with the {x.ndim} dimensions of its input, not {weight.shape}")
-    if order.channels_last:
+    if weight.ndim != (rank := image.tensor.ndim):
+        raise DefinitionError(f"{name!r} needs a filter with the {rank} dimensions of its input, not {weight.shape}")
+    if image.channels_last:
         return weight.shape[-1], weight.shape[-2], weight.shape[:-2]
     return weight.shape[0], weight.shape[1], weight.shape[2:]
 
@@ -68,36 +78,35 @@ def _products(x: Tensor, weight: Tensor, terms: Any, dtype: Any) -> Products:
     return Products(dt.FLOAT32) if dtype is None and mixed and products.dtype == dt.FLOAT64 else products
 
 
-def _finished(result: Tensor, bias: Tensor | None, products: Products, order: ImageOrder, name: str) -> Tensor:
+def _finished(result: Tensor, bias: Tensor | None, products: Products, image: Image, name: str) -> Tensor:
     if bias is None:
         return products.rounded(result)
-    check_shape(name, "bias", bias, order.split(result.shape)[1])
-    return stage(result.shape, lambda *i: products.plus(result(*i), bias(*order.split(i)[1])), name)
+    check_shape(name, "bias", bias, image.split(result.shape)[1])
+    return stage(result.shape, lambda *i: products.plus(result(*i), bias(*image.split(i)[1])), name)
 
 
 def _geometry(
-    name: str, x: Tensor, weight: Tensor, order: ImageOrder, groups: int, stride: Any, padding: Any, dilation: Any
+    name: str, image: Image, weight: Tensor, groups: int, stride: Any, padding: Any, dilation: Any
 ) -> tuple[_Groups, list[Window]]:
-    _, channels, space = image_parts(name, x, order)
-    outputs, inputs, taps = _filter_parts(name, x, weight, order)
+    channels, (outputs, inputs, taps) = image.channels, _filter_parts(name, image, weight)
     if not is_integer(groups) or groups < 1 or channels != inputs * groups or outputs % groups != 0:
         raise DefinitionError(
             f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
             f"{weight.shape} that makes {outputs} outputs from {inputs} inputs each"
         )
-    return _Groups(groups, inputs, outputs // groups), slide(name, space, taps, stride, padding, dilation)
+    return _Groups(image, groups, inputs, outputs // groups), slide(name, image.space, taps, stride, padding, dilation)
 
 
 def conv_result(
     x: Tensor, weight: Tensor, bias: Tensor | None, *, channels_last: bool, dtype: Any, name: str, **sliding: Any
 ) -> Tensor:
     """A placeholder with the shape and type that `conv` gives. It takes a tenth of the time that the formula does."""
-    order = ImageOrder(channels_last)
-    grouping, windows = _geometry(name, x, weight, order, **sliding)
+    image = Image(name, x, channels_last)
+    grouping, windows = _geometry(name, image, weight, **sliding)
     outputs = grouping.count * grouping.outputs
     check_shape(name, "bias", bias, [outputs])
     summed = _products(x, weight, grouping.inputs * math.prod(window.taps for window in windows), dtype).dtype
-    shape = order.join(x.shape[0], [outputs], [window.positions for window in windows])
+    shape = image.join(x.shape[0], [outputs], [window.positions for window in windows])
     return te.placeholder(shape, summed if bias is None else dt.promote(summed, bias.dtype), name)
 
 
@@ -119,34 +128,26 @@ def conv(
     `weight` is `(outputs, channels / groups, *taps)`. With `channels_last`, the two are `(batch, *space, channels)` and
     `(*taps, channels / groups, outputs)`.
     """
-    order = ImageOrder(channels_last)
-    grouping, windows = _geometry(name, x, weight, order, groups, stride, padding, dilation)
-    batch, (outputs, inputs, taps) = x.shape[0], _filter_parts(name, x, weight, order)
-    padded = order.padded(x, [(window.before, window.after) for window in windows], 0, name)
+    image = Image(name, x, channels_last)
+    grouping, windows = _geometry(name, image, weight, groups, stride, padding, dilation)
+    outputs, inputs, taps = _filter_parts(name, image, weight)
+    padded = image.padded([(window.before, window.after) for window in windows], 0, name)
     products = _products(x, weight, inputs * math.prod(taps), dtype)
 
-    def element(*i: Expr) -> Any:
-        n, channel, position = order.split(i, len(grouping.axes))
-        group, output = grouping.unpack(channel)
+    def term(sample: Expr, group: Any, output: Any, source: Any, position: Sequence[Expr], offsets: Any) -> Any:
+        at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]
+        made = group * grouping.outputs + output
+        factor = weight(*offsets, source, made) if channels_last else weight(made, source, *offsets)
+        return products.times(padded(*image.join(sample, [group * inputs + source], at)), factor)
 
-        def term(source: Any, offsets: Sequence[Any]) -> Any:
-            at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]
-            made = group * grouping.outputs + output
-            factor = weight(*offsets, source, made) if channels_last else weight(made, source, *offsets)
-            return products.times(padded(*order.join(n, [group * inputs + source], at)), factor)
-
-        return grouping.total(order, taps, products, term)
-
-    positions = [window.positions for window in windows]
+    space = {axis: window.positions for axis, window in zip(space_names(len(taps)), windows, strict=True)}
     merged = name if bias is None else f"{name}.sum"
-    shape = order.join(batch, list(grouping.axes.values()), positions)
-    axes = order.join("n", list(grouping.axes), space_names(len(taps)))
     if len(grouping.axes) == 1:
-        sums = stage(shape, element, merged, axes)
+        sums = grouping.sums(space, taps, products, term, merged)
     else:
-        by_group = stage(shape, element, f"{name}.groups", axes)
-        sums = reshape(by_group, order.join(batch, [outputs], positions), name=merged)
-    return _finished(sums, bias, products, order, name)
+        by_group = grouping.sums(space, taps, products, term, f"{name}.groups")
+        sums = reshape(by_group, image.join(image.batch, [outputs], list(space.values())), name=merged)
+    return _finished(sums, bias, products, image, name)
 
 
 @dataclass(frozen=True)
@@ -223,15 +224,15 @@ def conv_transpose(
     With `channels_last` it is `(*taps, outputs / groups, channels)`. `padding` crops the result and
     `output_padding` extends its end.
     """
-    order = ImageOrder(channels_last)
-    batch, channels, space = image_parts(name, x, order)
-    inputs, outputs, taps = _filter_parts(name, x, weight, order)
+    image = Image(name, x, channels_last)
+    channels, space = image.channels, image.space
+    inputs, outputs, taps = _filter_parts(name, image, weight)
     if not is_integer(groups) or groups < 1 or channels != inputs or channels % groups != 0:
         raise DefinitionError(
             f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
             f"{weight.shape} for {inputs} inputs"
         )
-    grouping, count = _Groups(groups, channels // groups, outputs), len(space)
+    grouping, count = _Groups(image, groups, channels // groups, outputs), len(space)
     settings = (("window", taps), ("stride", stride), ("dilation", dilation))
     columns = [per_dimension(name, what, value, count) for what, value in settings]
     edges, extras = edge_pairs(name, padding, count), per_dimension(name, "output_padding", output_padding, count, 0)
@@ -242,50 +243,45 @@ def conv_transpose(
     sizes = [(dim.size - 1) * dim.stride + dim.surplus for dim in dims]
     if any(map(is_negative, sizes)):
         raise DefinitionError(f"the padding {padding} of {name!r} crops more than its whole result")
-    padded = order.padded(x, [dim.margins for dim in dims], 0, name)
+    padded = image.padded([dim.margins for dim in dims], 0, name)
     products = _products(x, weight, grouping.inputs * math.prod(taps), dtype)
 
     def phase_sums(runs: Sequence[tuple[range, int]]) -> Tensor:
-        def element(*i: Expr) -> Any:
-            n, channel, rest = order.split(i, len(grouping.axes))
-            group, output = grouping.unpack(channel)
+        def term(sample: Expr, group: Any, output: Any, source: Any, rest: Sequence[Expr], steps: Any) -> Any:
+            at, tap = [], []
+            for axis, (dim, (phases, _), step) in enumerate(zip(dims, runs, steps, strict=True)):
+                phase, position = phases.start + rest[axis], rest[count + axis]
+                at.append(dim.first(phase) + dim.margins[0] + position - step * dim.shift)
+                tap.append(phase + step * dim.period)
+            read = group * grouping.inputs + source
+            factor = weight(*tap, output, read) if channels_last else weight(read, output, *tap)
+            product = products.times(padded(*image.join(sample, [read], at)), factor)
+            # The padding is ours, so it may make no NaN. Schedules drop this guard, and test the filter instead.
+            inside = [dim.holds(position) for dim, position in zip(dims, at, strict=True)]
+            return te.if_then_else(te.all(*inside), product, te.const(0, product.dtype))
 
-            def term(source: Any, steps: Sequence[Any]) -> Any:
-                at, tap = [], []
-                for axis, (dim, (phases, _), step) in enumerate(zip(dims, runs, steps, strict=True)):
-                    phase, position = phases.start + rest[axis], rest[count + axis]
-                    at.append(dim.first(phase) + dim.margins[0] + position - step * dim.shift)
-                    tap.append(phase + step * dim.period)
-                read = group * grouping.inputs + source
-                factor = weight(*tap, output, read) if channels_last else weight(read, output, *tap)
-                product = products.times(padded(*order.join(n, [read], at)), factor)
-                # The padding is ours, so it may make no NaN. Schedules drop this guard, and test the filter instead.
-                inside = [dim.holds(position) for dim, position in zip(dims, at, strict=True)]
-                return te.if_then_else(te.all(*inside), product, te.const(0, product.dtype))
-
-            return grouping.total(order, [length for _, length in runs], products, term)
-
-        extents = [dim.positions for dim in dims]
-        shape = order.join(batch, list(grouping.axes.values()), [*(len(phases) for phases, _ in runs), *extents])
-        axes = order.join("n", list(grouping.axes), [f"{kind}{axis}" for kind in "pq" for axis in space_names(count)])
-        return stage(shape, element, f"{name}.phases", axes)
+        names = [f"{kind}{axis}" for kind in "pq" for axis in space_names(count)]
+        extents = [*(len(phases) for phases, _ in runs), *(dim.positions for dim in dims)]
+        lengths = [length for _, length in runs]
+        return grouping.sums(dict(zip(names, extents, strict=True)), lengths, products, term, f"{name}.phases")
 
     pieces = [(runs, phase_sums(runs)) for runs in itertools.product(*(dim.runs for dim in dims))]
 
     def interleave(*i: Expr) -> Expr:
-        n, (channel,), position = order.split(i)
+        n, (channel,), position = image.split(i)
         located = [dim.locate(p) for dim, p in zip(dims, position, strict=True)]
         result = te.const(0, pieces[0][1].dtype)
         for runs, piece in pieces:
             at = [phase - phases.start for (_, phase), (phases, _) in zip(located, runs, strict=True)]
             inside = [(v >= 0) & (v < len(phases)) for v, (phases, _) in zip(at, runs, strict=True)]
             at += [p // dim.stride for p, dim in zip(position, dims, strict=True)]
-            element = piece(*order.join(n, grouping.pack(channel), at))
+            element = piece(*image.join(n, grouping.pack(channel), at))
             result = te.if_then_else(te.all(*(reached for reached, _ in located), *inside), element, result)
         return result
 
-    result = stage(order.join(batch, [outputs * groups], sizes), interleave, name if bias is None else f"{name}.sum")
-    return _finished(result, bias, products, order, name)
+    shape = image.join(image.batch, [outputs * groups], sizes)
+    result = stage(shape, interleave, name if bias is None else f"{name}.sum")
+    return _finished(result, bias, products, image, name)
 
 
 def _of_rank(function: Callable[..., Tensor], dimensions: int) -> Callable[..., Tensor]:
@@ -322,9 +318,9 @@ def depthwise_conv(
 
     `weight` is `(channels, multiplier, *taps)`, or with `channels_last` `(*taps, channels, multiplier)`.
     """
-    order = ImageOrder(channels_last)
-    channels = image_parts(name, x, order)[1]
-    first, second, taps = _filter_parts(name, x, weight, order)
+    image = Image(name, x, channels_last)
+    channels = image.channels
+    first, second, taps = _filter_parts(name, image, weight)
     if (second if channels_last else first) != channels:
         raise DefinitionError(f"{name!r} has {channels} channels, which does not fit a filter of shape {weight.shape}")
     shape = (*taps, 1, first * second) if channels_last else (first * second, 1, *taps)

@@ -43,15 +43,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None = None, dtype: Any = No
 
 
 def gemm(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    *,
-    name: str = "gemm",
+    a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, transpose_a: bool, transpose_b: bool
 ) -> Tensor:
     """`alpha * a @ b + beta * c`, in the type of `a`. With whole factors, integers never pass through a float."""
     is_whole = float(alpha).is_integer() and float(beta).is_integer()
@@ -66,12 +58,12 @@ def gemm(
     result = product = matmul(a, b, transpose_a, transpose_b, a.dtype.arithmetic)
     if c is not None and beta != 0:
         wide = as_dtype(c, c.dtype.widened, "cast")
-        result = elementwise(lambda v, addend: scaled(v, alpha) + scaled(addend, beta), product, wide, name=name)
+        result = elementwise(lambda v, addend: scaled(v, alpha) + scaled(addend, beta), product, wide, name="gemm")
         if result.shape != product.shape:
             raise DefinitionError(f"C has shape {c.shape}, which does not broadcast to {product.shape}")
     elif alpha != 1:
-        result = elementwise(lambda v: scaled(v, alpha), product, name=name)
-    return as_dtype(result, a.dtype, name)
+        result = elementwise(lambda v: scaled(v, alpha), product, name="gemm")
+    return as_dtype(result, a.dtype, "gemm")
 
 
 def einsum(equation: str, *operands: Tensor, dtype: Any = None, name: str = "einsum") -> Tensor:

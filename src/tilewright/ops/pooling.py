@@ -11,25 +11,22 @@ from tilewright.ir.row_major import ravel, unravel
 from tilewright.ops import pointwise, reductions
 from tilewright.ops.arguments import check_float, per_dimension
 from tilewright.ops.stages import ranges, stage
-from tilewright.ops.windows import ImageOrder, Window, image_parts, slide, space_names
+from tilewright.ops.windows import Image, Window, slide, space_names
 
 
-def _fold_windows(
-    reducer: Callable[..., Any], x: Tensor, windows: Sequence[Window], order: ImageOrder, fill: Any, name: str
-) -> Tensor:
-    """`reducer` over each window of `x` padded with `fill`."""
-    padded = order.padded(x, [(window.before, _room_after(window)) for window in windows], fill, name)
+def _fold_windows(reducer: Callable[..., Any], image: Image, windows: Sequence[Window], fill: Any, name: str) -> Tensor:
+    """`reducer` over each window of the image, padded with `fill`."""
+    padded = image.padded([(window.before, _room_after(window)) for window in windows], fill, name)
     names = space_names(len(windows))
     taps = ranges([window.taps for window in windows], [f"r{axis}" for axis in names])
 
     def element(*i: Expr) -> Any:
-        n, channel, position = order.split(i)
+        n, channel, position = image.split(i)
         at = [window.read_at(p, r) for window, p, r in zip(windows, position, taps, strict=True)]
-        return reducer(padded(*order.join(n, channel, at)), axis=taps)
+        return reducer(padded(*image.join(n, channel, at)), axis=taps)
 
-    batch, channels, _ = order.split(x.shape)
-    shape = order.join(batch, channels, [window.positions for window in windows])
-    return stage(shape, element, name, order.join("n", ["c"], names))
+    shape = image.join(image.batch, [image.channels], [window.positions for window in windows])
+    return stage(shape, element, name, image.join("n", ["c"], names))
 
 
 def _room_after(window: Window) -> int:
@@ -48,31 +45,30 @@ def max_pool(
     name: str = "max_pool",
 ) -> Tensor:
     """The largest element of each window. The stride defaults to the window, and padding never wins."""
-    order = ImageOrder(channels_last)
-    space = image_parts(name, x, order)[2]
-    windows = slide(name, space, window, window if stride is None else stride, padding, dilation, ceil_mode)
+    image = Image(name, x, channels_last)
+    windows = slide(name, image.space, window, window if stride is None else stride, padding, dilation, ceil_mode)
     lowest = -math.inf if x.dtype.is_float else x.dtype.limits[0]
-    return _fold_windows(te.max, x, windows, order, lowest, name)
+    return _fold_windows(te.max, image, windows, lowest, name)
 
 
 def max_pool_with_indices(
     x: Tensor, channels_last: bool = False, column_major: bool = False, **geometry: Any
 ) -> list[Tensor]:
     """`max_pool`, and where each window's first maximum lies in the flattened channels-first input."""
-    order, largest = ImageOrder(channels_last), max_pool(x, channels_last=channels_last, **geometry)
-    batch, channels, space = image_parts("max_pool", x, order)
+    image, largest = Image("max_pool", x, channels_last), max_pool(x, channels_last=channels_last, **geometry)
+    batch, channels, space = image.batch, image.channels, image.space
     windows = slide("max_pool", space, **geometry)
     taps = ranges([window.taps for window in windows], [f"r{n}" for n in range(len(windows))])
 
     def first(*i: Expr) -> Any:
-        sample, channel, position = order.split(i)
+        sample, channel, position = image.split(i)
         at = [each.read_at(p, tap) - each.before for each, p, tap in zip(windows, position, taps, strict=True)]
         inside = te.all(*((place >= 0) & (place < size) for place, size in zip(at, space, strict=True)))
-        element = x(*order.join(sample, channel, at))
+        element = x(*image.join(sample, channel, at))
         return te.min(ravel(at, space), axis=taps, where=inside & ((element == largest(*i)) | te.isnan(element)))
 
     def flattened(*i: Expr) -> Expr:
-        sample, channel, _ = order.split(i)
+        sample, channel, _ = image.split(i)
         at, step = unravel(found(*i), space), -1 if column_major else 1
         return te.cast(ravel([sample, *channel, *at[::step]], [batch, channels, *space[::step]]), dt.INT64)
 
@@ -82,10 +78,8 @@ def max_pool_with_indices(
 
 def lp_pool(x: Tensor, p: float, channels_last: bool = False, *, name: str = "lp_pool", **geometry: Any) -> Tensor:
     """The `p`-norm of each window."""
-    order = ImageOrder(channels_last)
-    windows = slide(name, image_parts(name, x, order)[2], **geometry)
-    powers = pointwise.power(pointwise.abs(x), p)
-    return pointwise.power(_fold_windows(te.sum, powers, windows, order, 0, name), 1 / p)
+    powers = Image(name, pointwise.power(pointwise.abs(x), p), channels_last)
+    return pointwise.power(_fold_windows(te.sum, powers, slide(name, powers.space, **geometry), 0, name), 1 / p)
 
 
 def avg_pool(
@@ -102,10 +96,9 @@ def avg_pool(
 ) -> Tensor:
     """The average of each window. What `ceil_mode` lets a window hang over the padding is never counted."""
     check_float(name, x)
-    order = ImageOrder(channels_last)
-    space = image_parts(name, x, order)[2]
-    windows = slide(name, space, window, window if stride is None else stride, padding, dilation, ceil_mode)
-    total = _fold_windows(_wide_sum, x, windows, order, 0, f"{name}.sum")
+    image = Image(name, x, channels_last)
+    windows = slide(name, image.space, window, window if stride is None else stride, padding, dilation, ceil_mode)
+    total = _fold_windows(_wide_sum, image, windows, 0, f"{name}.sum")
 
     def counted(each: Window, position: Expr) -> Any:
         """How many of a window's taps lie between `low` and `high`."""
@@ -116,7 +109,7 @@ def avg_pool(
         return te.min((high - 1 - start) // each.dilation + 1, each.taps) - skipped
 
     def element(*i: Expr) -> Expr:
-        count = math.prod(map(counted, windows, order.split(i)[2]))
+        count = math.prod(map(counted, windows, image.split(i)[2]))
         return te.cast(total(*i) / te.cast(count, total.dtype), x.dtype)
 
     return stage(total.shape, element, name)
@@ -126,40 +119,34 @@ def _wide_sum(value: Expr, axis: Any) -> Any:
     return te.sum(value, axis=axis, dtype=value.dtype.arithmetic)
 
 
-def _space_axes(name: str, x: Tensor, channels_last: bool) -> Sequence[int]:
-    image_parts(name, x, ImageOrder(channels_last))
-    return ImageOrder(channels_last).split(range(x.ndim))[2]
-
-
 def global_avg_pool(x: Tensor, channels_last: bool = False, *, name: str = "global_avg_pool") -> Tensor:
     """The dimensions of space stay, with size 1."""
-    return reductions.mean(x, _space_axes(name, x, channels_last), keepdims=True, name=name)
+    return reductions.mean(x, Image(name, x, channels_last).space_axes, keepdims=True, name=name)
 
 
 def global_max_pool(x: Tensor, channels_last: bool = False, *, name: str = "global_max_pool") -> Tensor:
     """The dimensions of space stay, with size 1."""
-    return reductions.max(x, _space_axes(name, x, channels_last), keepdims=True, name=name)
+    return reductions.max(x, Image(name, x, channels_last).space_axes, keepdims=True, name=name)
 
 
 def adaptive_avg_pool(x: Tensor, size: Any, channels_last: bool = False, *, name: str = "adaptive_avg_pool") -> Tensor:
     """Averages over windows that cover the input as evenly as they can, giving `size` results along each dimension."""
     check_float(name, x)
-    order = ImageOrder(channels_last)
-    batch, channels, space = image_parts(name, x, order)
-    sizes = per_dimension(name, "size", size, len(space))
+    image = Image(name, x, channels_last)
+    space, sizes = image.space, per_dimension(name, "size", size, len(image.space))
 
     def spans(position: Sequence[Expr]) -> list[tuple[Any, Any]]:
         return [(p * old // new, -(-(p + 1) * old // new)) for p, old, new in zip(position, space, sizes, strict=True)]
 
     def summed(*i: Expr) -> Any:
-        n, channel, position = order.split(i)
+        n, channel, position = image.split(i)
         taps = [te.reduce_axis((0, end - begin), "r") for begin, end in spans(position)]
         at = [begin + tap for (begin, _), tap in zip(spans(position), taps, strict=True)]
-        return _wide_sum(x(*order.join(n, channel, at)), taps)
+        return _wide_sum(x(*image.join(n, channel, at)), taps)
 
     def element(*i: Expr) -> Expr:
-        count = math.prod(end - begin for begin, end in spans(order.split(i)[2]))
+        count = math.prod(end - begin for begin, end in spans(image.split(i)[2]))
         return te.cast(total(*i) / te.cast(count, total.dtype), x.dtype)
 
-    total = stage(order.join(batch, [channels], sizes), summed, f"{name}.sum")
+    total = stage(image.join(image.batch, [image.channels], sizes), summed, f"{name}.sum")
     return stage(total.shape, element, name)

@@ -12,7 +12,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir.row_major import ravel
 from tilewright.ops.arguments import Axes, check_float, some_axes
 from tilewright.ops.pointwise import as_dtype, cast, elementwise, floor_divide, mod
-from tilewright.ops.stages import ranges
+from tilewright.ops.stages import ranges, stage
 from tilewright.te.tensors import check_tensors
 
 
@@ -27,7 +27,7 @@ class Folding:
         self._dimensions = [n for n in range(x.ndim) if keepdims or n not in self.axes]
         self.shape = tuple(1 if n in self.axes else x.shape[n] for n in self._dimensions)
 
-    def fold(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> Any:
+    def fold(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> Tensor:
         """`term`, a function of an index into `x`, reduced."""
         folded = ranges(self.sizes, [f"k{n}" for n in self.axes])
 
@@ -36,7 +36,7 @@ class Folding:
             at.update(zip(self.axes, [axis.var for axis in folded], strict=True))
             return reducer(term(*(at[n] for n in range(self.x.ndim))), axis=folded)
 
-        return te.compute(self.shape, element, name)
+        return stage(self.shape, element, name)
 
     def read(self, reduced: Tensor, subscripts: Sequence[Expr]) -> Expr:
         """The element of a reduced tensor that an element of `x` belongs to."""
@@ -56,39 +56,34 @@ class Folding:
         return self.average(lambda *i: (self.wide(*i) - self.read(centre, i)) ** 2, name, correction)
 
 
-def _reduce(reducer: Callable[..., Any], x: Tensor, axis: Axes, keepdims: bool, name: str) -> Tensor:
-    result: Tensor = Folding(name, x, axis, keepdims).fold(reducer, x, name)
-    return result
-
-
 def sum(x: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, name: str = "sum") -> Tensor:
     """The sum over `axis`, or over all axes. Integers add up in 64 bits unless `dtype` names another type."""
-    return _reduce(partial(te.sum, dtype=dtype), x, axis, keepdims, name)
+    return Folding(name, x, axis, keepdims).fold(partial(te.sum, dtype=dtype), x, name)
 
 
 def prod(x: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, name: str = "prod") -> Tensor:
     """The product over `axis`, or over all axes. Types are as in `sum`."""
-    return _reduce(partial(te.prod, dtype=dtype), x, axis, keepdims, name)
+    return Folding(name, x, axis, keepdims).fold(partial(te.prod, dtype=dtype), x, name)
 
 
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "min") -> Tensor:
     """The smallest element along `axis`, or of all. NaN wins."""
-    return _reduce(te.min, x, axis, keepdims, name)
+    return Folding(name, x, axis, keepdims).fold(te.min, x, name)
 
 
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "max") -> Tensor:
     """The largest element along `axis`, or of all. NaN wins."""
-    return _reduce(te.max, x, axis, keepdims, name)
+    return Folding(name, x, axis, keepdims).fold(te.max, x, name)
 
 
 def all(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "all") -> Tensor:
     """Whether every element along `axis`, or of the whole tensor, is nonzero."""
-    return _reduce(lambda v, axis: te.min(te.cast(v, dt.BOOL), axis=axis), x, axis, keepdims, name)
+    return Folding(name, x, axis, keepdims).fold(lambda v, axis: te.min(te.cast(v, dt.BOOL), axis=axis), x, name)
 
 
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "any") -> Tensor:
     """Whether some element along `axis`, or of the whole tensor, is nonzero."""
-    return _reduce(lambda v, axis: te.max(te.cast(v, dt.BOOL), axis=axis), x, axis, keepdims, name)
+    return Folding(name, x, axis, keepdims).fold(lambda v, axis: te.max(te.cast(v, dt.BOOL), axis=axis), x, name)
 
 
 def _like(x: Tensor, result: Tensor) -> Tensor:
@@ -164,5 +159,4 @@ def _position_of(extreme: Callable[..., Any], folding: Folding, last: bool, name
         position = ravel([i[n] for n in folding.axes], folding.sizes)
         return te.cast(te.if_then_else(found, position, 0 if last else folding.count - 1), dt.INT64)
 
-    result: Tensor = folding.fold(te.max if last else te.min, candidate, name)
-    return result
+    return folding.fold(te.max if last else te.min, candidate, name)

@@ -11,11 +11,14 @@ from tilewright.ops.shapes import pad
 from tilewright.te.tensors import check_tensors
 
 
-@dataclass(frozen=True)
-class ImageOrder:
-    """Images are (batch, channels, *space) or (batch, *space, channels)."""
+class Image:
+    """The operand of the operator `name`. It is (batch, channels, *space) or (batch, *space, channels)."""
 
-    channels_last: bool
+    def __init__(self, name: str, x: Tensor, channels_last: bool) -> None:
+        check_tensors(name, x, min_rank=3)
+        self.tensor, self.channels_last = x, channels_last
+        self.batch, (self.channels,), self.space = self.split(x.shape)
+        self.space_axes = self.split(range(x.ndim))[2]
 
     def join(self, batch: Any, channels: Sequence[Any], space: Sequence[Any]) -> tuple[Any, ...]:
         return (batch, *space, *channels) if self.channels_last else (batch, *channels, *space)
@@ -25,10 +28,10 @@ class ImageOrder:
             return entries[0], entries[-channel_axes:], entries[1:-channel_axes]
         return entries[0], entries[1 : 1 + channel_axes], entries[1 + channel_axes :]
 
-    def padded(self, x: Tensor, edges: Sequence[tuple[int, int]], value: Any, name: str) -> Tensor:
+    def padded(self, edges: Sequence[tuple[int, int]], value: Any, name: str) -> Tensor:
         if all(pair == (0, 0) for pair in edges):
-            return x
-        return pad(x, self.join(0, [0], edges), value, name=f"{name}.pad")
+            return self.tensor
+        return pad(self.tensor, self.join(0, [0], edges), value, name=f"{name}.pad")
 
 
 def space_names(count: int) -> list[str]:
@@ -95,10 +98,3 @@ def same_padding(name: str, size: Any, reach: int, stride: int) -> int:
     if stride > 1 and not isinstance(size, int):
         raise DefinitionError(f"padding='same' with a stride needs constant sizes, but {name!r} has the size {size}")
     return max(reach - 1 - ((size - 1) % stride if stride > 1 else 0), 0)
-
-
-def image_parts(name: str, x: Tensor, order: ImageOrder) -> tuple[Any, Any, Sequence[Any]]:
-    """The batch size, the channel count and the sizes in space."""
-    check_tensors(name, x, min_rank=3)
-    batch, (channels,), space = order.split(x.shape)
-    return batch, channels, space

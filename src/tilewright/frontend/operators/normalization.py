@@ -1,6 +1,6 @@
 """Softmax and the norms. Statistics are float32, or float64 if the data or `stash_type` is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from tilewright import ops, te
@@ -8,6 +8,7 @@ from tilewright.frontend.operators.pointwise import cast, formula, wide, widenin
 from tilewright.frontend.operators.shapes import reshaped
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call, call_several
+from tilewright.graph.values import Op
 from tilewright.ir import Expr
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
@@ -22,19 +23,18 @@ def _from_axis(x: Value, axis: int) -> list[int]:
     return list(range(one_axis(x.name, axis, x.ndim), x.ndim))
 
 
-def _register_softmax(op_type: str, op: Callable[..., Any]) -> None:
-    @translation(op_type)
-    def over_trailing_axes(x: Value, *, axis: int = 1) -> Value:
-        return call(op, x, axis=_from_axis(x, axis))
-
-    @translation(op_type, since=13)
-    def over_one_axis(x: Value, *, axis: int = -1) -> Value:
-        return call(op, x, axis=axis)
+@translation("Softmax", ops.softmax)
+@translation("LogSoftmax", ops.log_softmax)
+@translation("Hardmax", normalization.hardmax)
+def over_trailing_axes(op: Op, x: Value, *, axis: int = 1) -> Value:
+    return call(op, x, axis=_from_axis(x, axis))
 
 
-_register_softmax("Softmax", ops.softmax)
-_register_softmax("LogSoftmax", ops.log_softmax)
-_register_softmax("Hardmax", normalization.hardmax)
+@translation("Softmax", ops.softmax, since=13)
+@translation("LogSoftmax", ops.log_softmax, since=13)
+@translation("Hardmax", normalization.hardmax, since=13)
+def over_one_axis(op: Op, x: Value, *, axis: int = -1) -> Value:
+    return call(op, x, axis=axis)
 
 
 def _stashed(x: Value, stash_type: DType) -> Value:

@@ -9,12 +9,13 @@ from tilewright import ops, te
 from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call
+from tilewright.graph.values import Op
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
 from tilewright.ops import activations, pointwise
 
 # fmt: off
-_UNARY = {
+_UNARY: dict[str, Op] = {
     "Abs": ops.abs, "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": ops.atan,
     "Atanh": ops.atanh, "BitwiseNot": ops.bitwise_not, "Ceil": ops.ceil, "Cos": ops.cos, "Cosh": ops.cosh,
     "Exp": ops.exp, "Expm1": ops.expm1, "Floor": ops.floor, "HardSwish": ops.hard_swish, "Identity": ops.identity,
@@ -23,7 +24,7 @@ _UNARY = {
     "Sign": ops.sign, "Sin": ops.sin, "Sinh": ops.sinh, "Softplus": ops.softplus, "Softsign": activations.softsign,
     "Sqrt": ops.sqrt, "Tan": ops.tan, "Tanh": ops.tanh,
 }
-_BINARY = {
+_BINARY: dict[str, Op] = {
     "Add": ops.add, "And": ops.logical_and, "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or,
     "BitwiseXor": ops.bitwise_xor, "Equal": ops.equal, "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal,
     "Less": ops.less, "LessOrEqual": ops.less_equal, "Mul": ops.multiply, "Or": ops.logical_or,
@@ -31,28 +32,10 @@ _BINARY = {
 }
 # fmt: on
 
-
-def _register_unary(op_type: str, op: Callable[..., Any]) -> None:
-    translation(op_type)(lambda x: call(op, x))
-
-
-def _register_binary(op_type: str, op: Callable[..., Any]) -> None:
-    translation(op_type)(lambda a, b: call(op, a, b))
-
-
-def _register_variadic(op_type: str, function: Callable[..., Any]) -> None:
-    def fold(*elements: Any) -> Any:
-        return functools.reduce(function, elements)
-
-    translation(op_type)(lambda first, *rest: formula(op_type.lower(), fold, first, *rest))
-
-
-for _op_type, _unary in _UNARY.items():
-    _register_unary(_op_type, _unary)
-for _op_type, _binary in _BINARY.items():
-    _register_binary(_op_type, _binary)
-for _op_type, _variadic in (("Sum", te.sum), ("Min", te.min), ("Max", te.max)):
-    _register_variadic(_op_type, _variadic)
+for _op_type, _op in _UNARY.items():
+    translation(_op_type, _op)(lambda op, x: call(op, x))
+for _op_type, _op in _BINARY.items():
+    translation(_op_type, _op)(lambda op, a, b: call(op, a, b))
 
 
 def formula(name: str, function: Callable[..., Any], *values: Value) -> Value:
@@ -88,6 +71,13 @@ def div(a: Value, b: Value) -> Value:
 @translation("Mod")
 def mod(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
     return call(ops.fmod if fmod else ops.mod, a, b)
+
+
+@translation("Sum", te.sum)
+@translation("Min", te.min)
+@translation("Max", te.max)
+def combined(function: Callable[..., Any], first: Value, *rest: Value) -> Value:
+    return formula(function.__name__, lambda *elements: functools.reduce(function, elements), first, *rest)
 
 
 @translation("Mean")

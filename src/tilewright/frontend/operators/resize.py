@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from tilewright.errors import ModelImportError
-from tilewright.frontend.registry import translation
-from tilewright.graph import Value, call, constant
+from tilewright.frontend.registry import Numbers, translation
+from tilewright.graph import Value, call
 from tilewright.ops import resizing
 from tilewright.ops.arguments import some_axes
 from tilewright.ops.resizing import Coordinates, Filter, Rounding, Stretch
@@ -30,16 +30,11 @@ def _by_sizes(olds: Sequence[int], sizes: Sequence[int], policy: str) -> list[St
 
 
 @translation("Upsample")
-def upsample_7(x: Value, *, scales: Sequence[float], mode: Literal["nearest", "linear"] = "nearest") -> Value:
-    return resize_10(x, constant(np.array(scales, np.float32)), mode=mode)
-
-
-@translation("Upsample", since=9)
 @translation("Resize")
-def resize_10(x: Value, scales: Value, *, mode: Literal["nearest", "linear"] = "nearest") -> Value:
-    if scales.size != x.ndim:
+def resize_10(x: Value, scales: Numbers, *, mode: Literal["nearest", "linear"] = "nearest") -> Value:
+    if len(scales) != x.ndim:
         raise ModelImportError(f"it needs a scale for each of {x.ndim} axes")
-    changes = {axis: _by_scale(x.shape[axis], scale) for axis, scale in enumerate(scales.numbers()) if scale != 1}
+    changes = {axis: _by_scale(x.shape[axis], scale) for axis, scale in enumerate(scales) if scale != 1}
     axes, stretches, mixing = list(changes), list(changes.values()), Filter() if mode == "linear" else None
     return call(resizing.resize, x, axis=axes, stretches=stretches, coordinates="asymmetric", mixing=mixing)
 

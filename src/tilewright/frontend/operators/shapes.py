@@ -8,8 +8,8 @@ from typing import Any, Literal
 from tilewright import ops
 from tilewright.errors import ModelImportError
 from tilewright.frontend.operators.pointwise import scalar
-from tilewright.frontend.registry import translation
-from tilewright.graph import Value, call
+from tilewright.frontend.registry import Numbers, translation
+from tilewright.graph import Value, call, constant
 from tilewright.ir import define
 from tilewright.ops.arguments import one_axis, some_axes
 
@@ -42,23 +42,13 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 
 @translation("Squeeze")
-def squeeze_1(x: Value, *, axes: Sequence[int] | None = None) -> Value:
+def squeeze(x: Value, axes: Numbers | None = None) -> Value:
     return call(ops.squeeze, x, axis=axes)
 
 
-@translation("Squeeze", since=13)
-def squeeze(x: Value, axes: Value | None = None) -> Value:
-    return squeeze_1(x, axes=axes.numbers() if axes else None)
-
-
 @translation("Unsqueeze")
-def unsqueeze_1(x: Value, *, axes: Sequence[int]) -> Value:
+def unsqueeze(x: Value, axes: Numbers) -> Value:
     return call(ops.expand_dims, x, axis=axes)
-
-
-@translation("Unsqueeze", since=13)
-def unsqueeze(x: Value, axes: Value) -> Value:
-    return unsqueeze_1(x, axes=axes.numbers())
 
 
 @translation("Transpose")
@@ -92,18 +82,8 @@ def _sliced(x: Value, cuts: dict[int, slice]) -> Value:
 
 
 @translation("Slice")
-def slice_1(x: Value, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None) -> Value:
-    return _slice(x, starts, ends, axes, None)
-
-
-@translation("Slice", since=10)
-def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
-    listed_axes, listed_steps = (each.numbers() if each else None for each in (axes, steps))
-    return _slice(x, starts.numbers(), ends.numbers(), listed_axes, listed_steps)
-
-
-def _slice(
-    x: Value, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None, steps: Sequence[int] | None
+def slice_(
+    x: Value, starts: Numbers, ends: Numbers, axes: Numbers | None = None, steps: Numbers | None = None
 ) -> Value:
     dimensions = some_axes(x.name, range(len(starts)) if axes is None else axes, x.ndim)
     steps = steps or [1] * len(starts)
@@ -115,45 +95,36 @@ def _slice(
 
 
 @translation("Split")
-def split_2(x: Value, *, outputs: int, axis: int = 0, split: Sequence[int] | None = None) -> list[Value]:
+def split(x: Value, split: Numbers | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Value]:
     axis = one_axis(x.name, axis, x.ndim)
-    sizes = list(split or [x.shape[axis] // outputs] * outputs)
-    if len(sizes) != outputs or sum(sizes) != x.shape[axis] or min(sizes) < 0:
-        raise ModelImportError(f"{x.shape[axis]} elements cannot be cut into {outputs} parts of sizes {sizes}")
+    total = x.shape[axis]
+    sizes = list(split or [total // outputs] * outputs)
+    if num_outputs:
+        if split is not None:
+            raise ModelImportError("it cannot have both a list of sizes and num_outputs")
+        if num_outputs != outputs:
+            raise ModelImportError(f"num_outputs is {num_outputs}, but it has {outputs} outputs")
+        each = -(-total // outputs)
+        sizes = [len(range(total)[n * each : (n + 1) * each]) for n in range(outputs)]  # The last may be shorter.
+    if len(sizes) != outputs or sum(sizes) != total or min(sizes) < 0:
+        raise ModelImportError(f"{total} elements cannot be cut into {outputs} parts of sizes {sizes}")
     return [_sliced(x, {axis: slice(*span)}) for span in itertools.pairwise([0, *itertools.accumulate(sizes)])]
-
-
-@translation("Split", since=13)
-def split(x: Value, sizes: Value | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Value]:
-    if sizes and num_outputs:
-        raise ModelImportError("it cannot have both a list of sizes and num_outputs")
-    if not num_outputs:
-        return split_2(x, outputs=outputs, axis=axis, split=sizes.numbers() if sizes else None)
-    if num_outputs != outputs:
-        raise ModelImportError(f"num_outputs is {num_outputs}, but it has {outputs} outputs")
-    total = x.shape[one_axis(x.name, axis, x.ndim)]
-    each = -(-total // outputs)
-    lengths = [len(range(total)[n * each : (n + 1) * each]) for n in range(outputs)]  # The last ones may be shorter.
-    return split_2(x, outputs=outputs, axis=axis, split=lengths)
 
 
 @translation("Pad")
 def pad_2(x: Value, *, pads: Sequence[int], mode: PadMode = "constant", value: float = 0.0) -> Value:
-    return _pad(x, pads, range(x.ndim), x.dtype.convert(value), mode)
+    return pad(x, pads, constant(x.dtype.numpy.type(x.dtype.convert(value))), mode=mode)
 
 
 @translation("Pad", since=11)
 def pad(
-    x: Value, pads: Value, value: Value | None = None, axes: Value | None = None, *, mode: PadMode = "constant"
+    x: Value, pads: Numbers, value: Value | None = None, axes: Numbers | None = None, *, mode: PadMode = "constant"
 ) -> Value:
-    fill = scalar(value) if value and value.size else 0
-    return _pad(x, pads.numbers(), some_axes(x.name, axes.numbers() if axes else None, x.ndim), fill, mode)
-
-
-def _pad(x: Value, pads: Sequence[int], axes: Sequence[int], fill: object, mode: str) -> Value:
+    axes = some_axes(x.name, axes, x.ndim)
     if len(pads) != 2 * len(axes):
         raise ModelImportError(f"it needs {2 * len(axes)} pads, not {list(pads)}")
     pairs = {axis: (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
+    fill = scalar(value) if value and value.size else 0
     return call(ops.pad, x, [pairs.get(axis, 0) for axis in range(x.ndim)], fill, mode=mode) if any(pads) else x
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from tilewright import ops
 from tilewright.graph.layout.stored import Order, StoredValue
 from tilewright.graph.values import Node, Op, Value, as_list, converted, values_in
-from tilewright.ir import index
 from tilewright.ir.ranges import vouched_for
 from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing
 from tilewright.ops.arguments import edge_pairs, is_integer, listed, one_axis, replaced, some_axes
@@ -59,7 +58,7 @@ def _elementwise(op: Op, *arguments: Any, **settings: Any) -> StoredValue:
     rank = max((value.ndim for value in operands), default=0)
     natural = tuple(range(rank))
     leaders = [value for value in operands if value.ndim == rank and value.array is None]
-    leader = max(leaders, key=lambda value: (_most_elements(value), value.order != natural), default=None)
+    leader = max(leaders, key=lambda value: (value.most_elements, value.order != natural), default=None)
     order = leader.order if leader else natural
 
     def operand(value: StoredValue) -> Any:
@@ -99,12 +98,16 @@ def _pooling(op: Op, x: StoredValue, *, channels_last: bool, **settings: Any) ->
 @_rule_of(ops.batch_norm, ops.cumsum, ops.cumprod, ops.flip, ops.repeat, resizing.resize)
 @_rule_of(normalization.standardize, normalization.mean_variance_norm)
 @_rule_of(normalization.lp_normalize, normalization.local_response_norm)
+@_rule_of(ops.sum, ops.prod, ops.min, ops.max, ops.all, ops.any, ops.logsumexp)
+@_rule_of(ops.mean, ops.var, ops.std, reductions.truncated_mean)
 def _along_axes(op: Op, x: StoredValue, *others: Any, axis: Any, **settings: Any) -> list[StoredValue]:
-    positions = x.position(axis) if is_integer(axis) else [x.position(n) for n in some_axes(x.name, axis, x.ndim)]
-    return [x.like(each) for each in as_list(_plain(op, x.stored, *others, axis=positions, **settings))]
+    axes = some_axes(x.name, axis, x.ndim)
+    positions = x.position(axis) if is_integer(axis) else [x.position(n) for n in axes]
+    order = x.order if settings.get("keepdims", True) else _without(x.order, axes)
+    return [StoredValue(each, order) for each in as_list(_plain(op, x.stored, *others, axis=positions, **settings))]
 
 
-@_rule_of(ops.softmax, ops.log_softmax, normalization.hardmax)
+@_rule_of(ops.softmax, ops.log_softmax, normalization.hardmax, ops.argmax, ops.argmin)
 def _along_one_axis(op: Op, x: StoredValue, axis: Any, **settings: Any) -> Any:
     """A list of axes counts as a single flattened one, in the model's order."""
     return (_along_axes if is_integer(axis) else _plain)(op, x, axis=axis, **settings)
@@ -121,20 +124,6 @@ def _normalizing(op: Op, x: StoredValue, *parameters: Any, axis: Any, **settings
 @_rule_of(ops.instance_norm, ops.group_norm)
 def _by_sample(op: Op, x: StoredValue, *others: Any, **settings: Any) -> Any:
     return _along_axes(op, x if x.order[0] == 0 else StoredValue(x.tensor()), *others, **settings)
-
-
-@_rule_of(ops.sum, ops.prod, ops.min, ops.max, ops.all, ops.any, ops.logsumexp)
-@_rule_of(ops.mean, ops.var, ops.std, reductions.truncated_mean)
-def _reducing(op: Op, x: StoredValue, axis: Any, keepdims: bool, **settings: Any) -> StoredValue:
-    axes = some_axes(x.name, axis, x.ndim)
-    result = op(x.stored, [x.position(n) for n in axes], keepdims, **settings)
-    return StoredValue(result, x.order if keepdims else _without(x.order, axes))
-
-
-@_rule_of(ops.argmax, ops.argmin)
-def _locating(op: Op, x: StoredValue, axis: Any, **settings: Any) -> Any:
-    """A position among several axes is counted in the model's order."""
-    return (_reducing if is_integer(axis) else _plain)(op, x, axis=axis, **settings)
 
 
 @_rule_of(ops.transpose)
@@ -174,7 +163,7 @@ def _triangle(op: Op, x: StoredValue, k: Any, **settings: Any) -> Any:
 
 @_rule_of(ops.concatenate)
 def _joining(op: Op, parts: Sequence[StoredValue], axis: int, **settings: Any) -> StoredValue:
-    leader = max(parts, key=lambda part: (part.array is None, _most_elements(part)))
+    leader = max(parts, key=lambda part: (part.array is None, part.most_elements))
     return leader.like(op([part.tensor(leader.order) for part in parts], leader.position(axis), **settings))
 
 
@@ -204,10 +193,6 @@ def _taking(op: Op, x: StoredValue, indices: StoredValue, axis: int, **settings:
 
 def _channels_last(x: Value) -> Order:
     return (0, *range(2, x.ndim), 1)
-
-
-def _most_elements(value: Value) -> float:
-    return float(index.as_index(value.size).hi)
 
 
 def _with_rank(value: StoredValue, rank: int) -> StoredValue:

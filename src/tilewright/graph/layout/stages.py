@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
@@ -149,7 +149,8 @@ def laid_out(dag: Dag, layouts: Layouts) -> Dag:
         if op not in orders and not any(tensor in copies for tensor in op.input_tensors):
             continue
         if isinstance(op, ComputeOp):
-            copy = _permuted(op, orders.get(op, range(len(op.axis))), Rewriter(redirected, lambda x: x.reads_data))
+            axes = tuple(op.axis[n] for n in orders.get(op, range(len(op.axis))))
+            copy = rewritten(op, Rewriter(redirected, lambda x: x.reads_data), axis=axes)
             copies.update(zip(op.outputs, copy.outputs, strict=True))
         else:
             copies = copy_operations([op], copies)
@@ -157,10 +158,6 @@ def laid_out(dag: Dag, layouts: Layouts) -> Dag:
         _restored(tensor, copies[tensor], orders[tensor.op]) if tensor.op in orders else copies.get(tensor, tensor)
         for tensor in dag.arguments
     )
-
-
-def _permuted(op: ComputeOp, order: Iterable[int], redirect: Rewriter) -> ComputeOp:
-    return replace(rewritten(op, redirect), axis=tuple(op.axis[n] for n in order))
 
 
 def _restored(output: Tensor, stored: Tensor, order: Order) -> Tensor:
