@@ -18,16 +18,18 @@ TUNER_SECTION = """## Against MetaSchedule
 
 Here a speed-up is against MetaSchedule's best kernel. It uses its default rules and cost model, is told the CPU and the
 number of cores, and may choose the filter's layout. Its authors recommend more trials than it gets here."""
+NO_TUNER = "There are no figures against TVM's MetaSchedule. `compare.py tuners` measures them."
 
 
 def parts(results: Results, chart: Path) -> dict[str, str]:
     """The text of each part of the page that has figures."""
     facts, rows = results.facts, results.in_order()
     suites = {suite: found for suite in figures.TITLES if (found := [row for row in rows if row.suite == suite])}
-    texts = {suite: figures.suite_table(found) for suite, found in suites.items()}
+    texts = {suite: figures.suite_table(found) + ties(found) for suite, found in suites.items()}
     if suites:
         draw(suites, chart)
         texts["summary"] = f"{figures.summary_table(suites)}\n\n![Each row's speed-up]({chart.name})"
+        texts["tuners"] = NO_TUNER
     if raced := [row for row in rows if TUNER in row.samples]:
         texts["tuners"] = f"{TUNER_SECTION}\n\n{figures.tuner_table(raced)}"
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
@@ -42,6 +44,18 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
     if "versions" in facts:
         texts["machine"] += f"\n- Peers: {', '.join(map(' '.join, facts['versions'].items()))}."
     return texts
+
+
+def ties(results: list[Result]) -> str:
+    """A note on the rows whose median times favour one side, while the median of their ratios favours the other."""
+    names = [
+        f"`{row.name}`"
+        for row in results
+        if (row.median(row.fastest) < row.median("tuned")) != (row.speedup("tuned")[0] < 1)
+    ]
+    if not names:
+        return ""
+    return f"\n\nThe times and the tuned speed-up disagree on who is faster in {', '.join(names)}. Read that as a tie."
 
 
 def draw(suites: dict[str, list[Result]], path: Path) -> None:

@@ -58,3 +58,13 @@ def test_the_page_shows_stored_results_against_the_fastest_peer(tmp_path, monkey
     assert "lost" in page.with_suffix(".svg").read_text("utf-8")
     write()
     assert page.read_text("utf-8") == text
+
+
+def test_the_page_names_a_row_whose_times_contradict_its_speedup():
+    def row(name, theirs):
+        return Result("operators", name, {"tuned": [1.0, 3.0, 4.0], "NumPy": theirs}, {}, 0.0, "FMA", 0.5, 0.0)
+
+    ties = importlib.import_module("page").ties
+    won, lost, drifted = row("won", [2.0, 4.0, 5.0]), row("lost", [0.5, 2.0, 3.0]), row("drifted", [2.0, 2.0, 5.0])
+    assert ties([won, lost]) == ""
+    assert "faster in `drifted`." in ties([won, drifted, lost])

@@ -175,7 +175,7 @@ def _():
 limit("A ranker's file", "over 64 MB")(lambda: LearnedRanker.load(sparse_file("ranker.json", 1 << 32)))
 
 
-@limit("Depth of a model's tree", "over 256 deep")
+@limit("Depth of a predictor's tree", "over 256 deep")
 def _():
     nodes = range(200_001)  # Each split has a leaf and the next split for its children.
     columns = [0 if node % 2 == 0 and node < nodes[-1] else -1 for node in nodes]

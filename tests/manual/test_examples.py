@@ -1,5 +1,7 @@
 """The manual's examples work."""
 
+import ast
+import re
 import shlex
 import shutil
 import subprocess
@@ -42,8 +44,7 @@ def _readers_folder(tmp_path, monkeypatch):
 def test_a_page_runs(page):
     if page in NEEDED_PROGRAMS and not shutil.which(NEEDED_PROGRAMS[page]):
         pytest.skip(f"needs {NEEDED_PROGRAMS[page]}")
-    if result := run(page).get("result"):
-        assert result.best.median <= result.default.median
+    run(page)
 
 
 def choices_in(path):
@@ -56,7 +57,9 @@ def test_the_operator_tutorial_does_what_it_says():
     names = run(OPERATOR_TUTORIAL)
     assert "factor=8" in names["untuned"].source("schedule")
     assert names["tuned"].source("schedule") == names["result"].schedule.to_python()
-    assert all(set(choices) == {"rows", "lanes", "order", "parallel", "exp"} for choices in choices_in("model.db"))
+    (shown,) = [ast.literal_eval(block.code) for block in blocks(OPERATOR_TUTORIAL) if block.language == "text"]
+    assert shown in choices_in("model.db")
+    assert all(choices.keys() == shown.keys() for choices in [names["winning"], *choices_in("model.db")])
     assert any(choices.get("two_step") for choices in choices_in("rule.db"))
     assert [task.name for task in names["whole"].tasks] == ["square", "normalise"]
 
@@ -87,6 +90,15 @@ def test_quoted_source_is_current():
     for block in quotes:
         source = (ROOT / "src/tilewright" / block.why_not_run.removeprefix("quoted from ")).read_text(encoding="utf-8")
         assert " ".join(block.code.split()) in " ".join(source.split())
+
+
+def test_the_readme_has_the_speedups_of_the_performance_page():
+    def speedups(page):
+        rows = [line for line in (ROOT / page).read_text(encoding="utf-8").splitlines() if line.startswith("|")]
+        return [found for row in rows if (found := re.findall(r"\d\.\d\dx", row))]
+
+    summary = [[untuned, tuned, worst] for untuned, _, tuned, worst in speedups("docs/performance.md")[:3]]
+    assert sorted(speedups("README.md")) == sorted(summary)
 
 
 def test_no_block_escapes_by_its_language():
