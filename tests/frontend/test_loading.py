@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx_cases import through_build, through_reference
 from onnx_models import floats, ints, model_of, normal
 
-from tilewright import ops
+from tilewright import ops, te
 from tilewright.errors import CallError, ModelImportError, StorageError
 from tilewright.files.writing import check_output
 from tilewright.frontend import Value, load_onnx, operator, registry
@@ -263,3 +263,19 @@ def test_a_users_operator_that_forgets_its_layout_is_named(own_registry):
 def test_the_package_imports_without_onnx():
     code = "import sys, tilewright.frontend; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("op_type", "converter", "message"),
+    [
+        ("Absent", None, r"@operator\('Absent', domain='mine'\): at 'slip'"),
+        ("Positional", lambda x, gain=1.0: x, "no keyword-only parameter"),
+        ("Indexed", lambda x, *, gain: te.compute(x.shape, lambda *i: x[i] * gain), r"read its tensor\(\)"),
+        ("Passed", lambda x, *, gain: ops.sum(x), r"pass its tensor\(\)"),
+    ],
+)
+def test_mistakes_with_a_converter_say_what_to_do(own_registry, op_type, converter, message):
+    if converter:
+        operator(op_type, domain="mine")(converter)
+    with pytest.raises(ModelImportError, match=message):
+        load_onnx(model_of(f"[slip] y = mine.{op_type}<gain=2.0>(x)", {"x": X[0]}))

@@ -60,6 +60,10 @@ def test_what_each_knob_offers():
     ("body", "message"),
     [
         (lambda knobs, y: y, "must return the schedule"),
+        (lambda knobs, y: te.create_schedule([y + 1, y + 2]), "schedules 2 outputs"),
+        (lambda knobs, y: knobs.split("a", y, y.op.axis[0], 2), r"takes a stage, such as s\[y\]"),
+        (lambda knobs, y: knobs.reorder("a", y, y.op.axis), "takes a stage"),
+        (lambda knobs, y: knobs.split("a", te.create_schedule(y)[y], y.op.axis[0], (2, 2), [(2, 2)]), "one length"),
         (lambda knobs, y: [knobs.choice("a", [1]) for _ in range(2)], "declared twice"),
         (lambda knobs, y: knobs.choice("a", [1, 2], 3), "must include its default"),
         (lambda knobs, y: knobs.reorder("a", te.create_schedule(y)[y], y.op.axis, [[]]), "order of the same loops"),

@@ -130,7 +130,7 @@ class _Reader:
             except ModelImportError as error:
                 reasons.append(str(error))
         if converter is None:
-            reasons.append("the operator is not supported" if node.opset else "the model does not import its domain")
+            reasons.append(_why_unsupported(node))
         elif not reasons:
             if OUTPUT_COUNT in converter.attributes:
                 attributes[OUTPUT_COUNT] = len(node.outputs)
@@ -141,7 +141,8 @@ class _Reader:
 
     def _attribute(self, name: str, attribute: onnx.AttributeProto | Body, converter: Converter | None) -> Any:
         if converter and (name not in converter.attributes or name == OUTPUT_COUNT):
-            raise ModelImportError(f"the attribute {name!r} is not supported")
+            advice = "" if converter.is_builtin else ", as its converter has no keyword-only parameter of that name"
+            raise ModelImportError(f"the attribute {name!r} is not supported{advice}")
         if isinstance(attribute, Body):
             return self.body(attribute)
         raw = onnx.helper.get_attribute_value(attribute) if not attribute.ref_attr_name else None
@@ -191,6 +192,13 @@ def _trimmed(names: Iterable[str]) -> list[str]:
     while kept and not kept[-1]:
         kept.pop()
     return kept
+
+
+def _why_unsupported(node: OnnxNode) -> str:
+    if not node.opset:
+        return "the model does not import its domain"
+    advice = f"; give it a converter with @operator({node.op_type!r}, domain={node.domain!r})" if node.domain else ""
+    return f"the operator is not supported{advice}"
 
 
 def _dtype(code: int) -> DType:

@@ -68,6 +68,7 @@ def size_var(name: str = "size", dtype: Any = "int32") -> Expr:
 def check_tensors(name: str, *values: Any, min_rank: int = 0) -> None:
     for value in values:
         if not isinstance(value, Tensor):
-            raise DefinitionError(f"{name!r} needs a tensor, not {type(value).__name__}; see te.placeholder")
+            advice = "pass its tensor()" if callable(getattr(value, "tensor", None)) else "see te.placeholder"
+            raise DefinitionError(f"{name!r} needs a tensor, not {type(value).__name__}; {advice}")
         if value.ndim < min_rank:
             raise DefinitionError(f"{name!r} needs at least {min_rank} dimensions, but {value} has {value.ndim}")

@@ -68,11 +68,14 @@ class _Call:
     def _schedule(self, choices: Choices, inputs: Mapping[Tensor, Tensor]) -> Schedule:
         arguments, options = _mapped(lambda tensor: inputs.get(tensor, tensor), (self._arguments, self._options))
         schedule = self._function(Knobs(choices), *arguments, **options)
-        if not isinstance(schedule, Schedule) or len(schedule.outputs) != 1:
+        name = self._function.__name__
+        if not isinstance(schedule, Schedule):
             raise DefinitionError(
-                f"the template {self._function.__name__!r} must return the schedule of one output, "
+                f"the template {name!r} must return the schedule of one output, "
                 f"as te.create_schedule(output) makes it, not {type(schedule).__name__}"
             )
+        if len(schedule.outputs) != 1:
+            raise DefinitionError(f"the template {name!r} schedules {len(schedule.outputs)} outputs, and may have one")
         return schedule
 
     def __call__(self, task: Task) -> Space:

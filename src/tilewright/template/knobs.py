@@ -1,6 +1,7 @@
 """The decisions that a template leaves to the search."""
 
 import itertools
+import numbers
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -40,12 +41,14 @@ class Knobs:
     ) -> tuple[Axis, ...]:
         """Split `loop` by a length that need not divide it, and return the new loops, outermost first.
 
-        Several defaults, outermost first, make as many inner loops. Without `options`, a length is a divisor of
-        the extent, or one or three times a power of two.
+        Several defaults, outermost first, make as many inner loops. Each takes its length from the same `options`.
+        Without those, a length is a divisor of the extent, or one or three times a power of two.
         """
-        stage.position_of(loop, "split")
+        _checked_stage(name, stage).position_of(loop, "split")
         defaults = list(default) if isinstance(default, Sequence) else [default]
         listed = None if options is None else list(options)
+        if not all(isinstance(length, numbers.Integral) for length in (*defaults, *(listed or ()))):
+            raise DefinitionError(f"each default and option of the knob {name!r} must be one length, a whole number")
         inner: list[Axis] = []
         for level, usual in reversed(list(enumerate(defaults))):
             lengths = sorted({usual, *(_lengths(loop) if listed is None else listed)})
@@ -64,8 +67,14 @@ class Knobs:
         if any(len(order) != len(loops) or set(order) != set(loops) for order in orders):
             raise DefinitionError(f"each option of the knob {name!r} must be an order of the same loops")
         order = self.choice(name, orders)
-        stage.reorder(*order)
+        _checked_stage(name, stage).reorder(*order)
         return order
+
+
+def _checked_stage(knob: str, stage: object) -> Stage:
+    if not isinstance(stage, Stage):
+        raise DefinitionError(f"the knob {knob!r} takes a stage, such as s[y], not {stage!r}")
+    return stage
 
 
 def _lengths(loop: Axis) -> list[int]:

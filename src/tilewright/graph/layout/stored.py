@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tilewright import ops, te
+from tilewright.errors import DefinitionError
 from tilewright.graph.values import Value
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
@@ -30,6 +31,9 @@ class StoredValue(Value):
         self._tensors = {self.order: source} if isinstance(source, Tensor) else {}
         shape = tuple(source.shape[self.order.index(axis)] for axis in range(source.ndim))
         super().__init__(shape, dt.parse(source.dtype), name, None if self._tensors else np.asarray(source))
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise DefinitionError(f"{self.name!r} is a converter's value and not a tensor; read its tensor() instead")
 
     @property
     def stored(self) -> Tensor:
