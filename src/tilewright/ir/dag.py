@@ -47,7 +47,7 @@ class Dag:
         for tensor in self.outputs:
             if tensor.op in first_rows:
                 raise DefinitionError(f"{tensor.name!r} belongs to a scan's cell; make the scan's result the output")
-        owners = {member: op for op in self.ops if isinstance(op, ScanOp) for member in scan_members(op)}
+        owners = scan_owners(self.ops)
         for op in self.ops:
             for tensor in (*op.input_tensors, *(op.state if isinstance(op, ScanOp) else ())):
                 if (scan := owners.get(tensor.op)) and scan is not op and owners.get(op) is not scan:
@@ -115,8 +115,10 @@ class Dag:
         return display.panel(repr(self)[1:-1], display.listing("stages", str(self), folded=False))
 
 
-def scan_members(scan: ScanOp) -> list[Operation]:
-    return [*scan.cell, *(state.op for state in scan.state)]
+def scan_owners(ops: Iterable[Operation]) -> dict[Operation, ScanOp]:
+    """The operations that are private to a scan, as its cell or its state, each with that scan."""
+    scans = [op for op in ops if isinstance(op, ScanOp)]
+    return {member: scan for scan in scans for member in (*scan.cell, *(state.op for state in scan.state))}
 
 
 def scan_first_rows(ops: Iterable[Operation]) -> dict[Operation, int]:

@@ -34,6 +34,12 @@ def terms_of(value: Expr) -> tuple[Terms, int]:
     return ({}, value.value) if value.op is Op.CONST else ({value: 1}, 0)
 
 
+def stride_along(offset: Expr, variable: Expr) -> int | None:
+    """How far `offset` moves at each step of `variable`; None if not evenly."""
+    terms = terms_of(offset)[0]
+    return None if any(variable in term.vars and term is not variable for term in terms) else terms.get(variable, 0)
+
+
 def linear(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Expr:
     """`constant` plus each value times its factor."""
     terms: Terms = {}
@@ -112,6 +118,15 @@ def mul(a: Index, b: Index) -> Expr:
 
 def product(values: Iterable[Index]) -> Expr:
     return reduce(mul, values, ONE)
+
+
+def row_major(coordinates: Iterable[tuple[Expr, Index]]) -> Expr:
+    """The offset of (position, extent) pairs, outermost first."""
+    parts, stride = [], ONE
+    for position, extent in reversed(list(coordinates)):
+        parts.append((position, stride.value) if stride.is_const else (mul(position, stride), 1))
+        stride = mul(stride, extent)
+    return linear(parts)
 
 
 def floor_quotient(bound: Any, divisor: int) -> Any:

@@ -13,11 +13,12 @@ from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag
 from tilewright.ir.expr import ONE, TRUE, ZERO, Expr, Op, const
+from tilewright.ir.promotion import fits
 from tilewright.ir.reducer import define_reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
 from tilewright.ir.transform import rewritten
 from tilewright.ir.update import UpdateOp, axes_over
-from tilewright.ir.walk import Rewriter, Substitution, postorder
+from tilewright.ir.walk import Rewriter, Substitution, postorder, rewriting_reads
 
 MAX_FOLLOWED = 32  # Stages from the first reduction after a read. An element that has come so far counts as used.
 _JOINED_AT_ONCE = 16  # Keeps the inputs of one stage few, as a GPU's launch needs.
@@ -55,9 +56,8 @@ def _first(a: _Fault, b: _Fault) -> _Fault:
 class Shadows:
     def __init__(self, dag: Dag, sites: Sites) -> None:
         self._dag, self._sites = dag, sites
-        low, high = dt.INT32.limits
         indices = [site.given for by_read in sites.values() for each in by_read.values() for site in each]
-        self._dtype = dt.INT32 if all(low <= x.lo and x.hi <= high for x in indices) else dt.INT64
+        self._dtype = dt.INT32 if all(fits(x, dt.INT32) for x in indices) else dt.INT64
         self._none = _Fault(const(0, self._dtype), const(0, self._dtype))
         self._reducer = define_reducer(
             "first", [self._dtype] * 2, lambda a, b: _first(_Fault(*a), _Fault(*b)), self._none, commutative=True
@@ -249,16 +249,14 @@ def _safe_reads(dag: Dag) -> Rewriter:
     """Makes the DAG's expressions fit to be evaluated after it has run, and under other conditions than their own."""
     stand_ins: dict[Tensor, Tensor] = {}
 
-    def clamped(node: Expr) -> Expr | None:
-        if node.op is not Op.LOAD:
-            return None
+    def clamped(node: Expr) -> Expr:
         if 0 in node.value.shape:
             return const(0, node.dtype)
         subscripts = [index.clamp(x, 0, size - 1) for x, size in zip(node.args, node.value.shape, strict=True)]
         result: Expr = stand_ins.get(node.value, node.value).load(subscripts)
         return result
 
-    safe = Rewriter(clamped, lambda node: node.reads_data)
+    safe = rewriting_reads(clamped)
     for scan in (op for op in dag.ops if isinstance(op, ScanOp)):
         stand_ins |= zip(scan.state, scan.outputs, strict=True)
         for member in scan.cell:  # Once the scan is done, these are ordinary stages that read its result.
@@ -289,9 +287,7 @@ def _sure_reads(op: ComputeOp) -> list[Expr]:
 def _covers(op: ComputeOp, load: Expr) -> bool:
     """Whether the read's offset counts through all of its tensor, in any order of digits."""
     extents = {axis.var: axis.extent.value for axis in (*op.axis, *op.reduce_axis) if axis.begin is ZERO}
-    offset = ZERO
-    for subscript, size in zip(load.args, load.value.shape, strict=True):
-        offset = index.linear([(offset, size), (subscript, 1)])
+    offset = index.row_major(zip(load.args, load.value.shape, strict=True))
     digits, start = index.terms_of(offset)
     covered = 1
     for digit in sorted(digits, key=digits.__getitem__):

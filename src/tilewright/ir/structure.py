@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tilewright.ir import index
-from tilewright.ir.dag import Dag, operation_flops, scan_members
+from tilewright.ir.dag import Dag, operation_flops, scan_owners
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
@@ -22,7 +22,7 @@ class Reading(enum.IntEnum):
 
 def units(dag: Dag) -> dict[Operation, list[Operation]]:
     """The operations that can end a task, producers first, each with those it reads. A scan includes its cell."""
-    private = {member for op in dag.ops if isinstance(op, ScanOp) for member in scan_members(op)}
+    private = scan_owners(dag.ops)
     found = {}
     for op in dag.ops:
         if op not in private and not isinstance(op, PlaceholderOp):

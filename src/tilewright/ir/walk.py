@@ -62,13 +62,14 @@ class Rewriter:
         return done.get(root, root)
 
 
+def rewriting_reads(rule: Callable[[Expr], Expr | None]) -> Rewriter:
+    """A rewriter whose rule sees only the reads of tensors or buffers."""
+    return Rewriter(lambda node: rule(node) if node.op in (Op.LOAD, Op.READ) else None, lambda node: node.reads_data)
+
+
 def redirecting(copies: Mapping[Any, Any]) -> Rewriter:
     """Makes expressions read `copies[tensor]` in place of each `tensor`."""
-
-    def redirect(node: Expr) -> Expr | None:
-        return copies[node.value].load(node.args) if node.op is Op.LOAD and node.value in copies else None
-
-    return Rewriter(redirect, lambda node: node.reads_data)
+    return rewriting_reads(lambda load: copies[load.value].load(load.args) if load.value in copies else None)
 
 
 class Substitution:

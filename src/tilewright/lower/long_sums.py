@@ -29,7 +29,6 @@ from tilewright.lower.loops import (
 )
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context
-from tilewright.schedule.relations import row_major
 
 TERMS_IN_A_ROW = 256  # Fewer would cost a matrix product's tile more than a hundredth of its time.
 BLOCKS_IN_A_ROW = 64
@@ -63,7 +62,7 @@ def in_new_buffers(
 ) -> tuple[list[Buffer], Accumulator]:
     shape = tuple(index.as_size(each.extent) for each in loops if not each.is_unit)
     buffers = [Buffer(f"{nest.stage.name}.{purpose}", tensor.dtype, shape, scope) for tensor in nest.tensors]
-    return buffers, in_buffers(builder, loops, buffers, row_major([(each.position, each.extent) for each in loops]))
+    return buffers, in_buffers(builder, loops, buffers, index.row_major((each.position, each.extent) for each in loops))
 
 
 def is_folded_in_blocks(op: ComputeOp) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, Expr, PlaceholderOp, ScanOp, Tensor, UpdateOp, index
-from tilewright.ir.dag import scan_members
+from tilewright.ir.dag import scan_owners
 from tilewright.ir.facts import Facts
 from tilewright.ir.walk import reads
 from tilewright.lower.nests import Loop, Nest, plan_nest
@@ -163,12 +163,8 @@ class Planner:
 
 def scans_around(schedule: Schedule) -> dict[Stage, Stage]:
     """The scan that each stage of a cell belongs to, cached copies included."""
-    scans = {
-        schedule[member]: stage
-        for stage in schedule.stages
-        if isinstance(stage.op, ScanOp)
-        for member in scan_members(stage.op)
-    }
+    owners = scan_owners(stage.origin_op for stage in schedule.stages)
+    scans = {schedule[member]: schedule[scan] for member, scan in owners.items()}
     for stage in schedule.stages if scans else ():
         inside = [scans[schedule[tensor]] for tensor in stage.inputs if schedule[tensor] in scans]
         if inside and not isinstance(stage.op, ScanOp):

@@ -14,7 +14,6 @@ from tilewright.lower.long_sums import Accumulator, BlockedSum, in_new_buffers, 
 from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
-from tilewright.schedule.relations import row_major
 
 MAX_ACCUMULATORS = 1024
 
@@ -105,7 +104,7 @@ class Reduction:
         if not starts_afresh:
             return block + each_result(exact, self._store(in_registers.values))
 
-        base = row_major([(ZERO if loop.reduces else loop.position, loop.extent) for loop in (*spatial, *partial)])
+        base = index.row_major((ZERO if loop.reduces else loop.position, loop.extent) for loop in (*spatial, *partial))
         if partial:
             block += each_result(exact, lambda _: self._fold_lanes(buffers, base, partial))
 

@@ -12,7 +12,7 @@ from tilewright.lower.loops import Buffer
 from tilewright.lower.nests import Nest
 from tilewright.lower.regions import Region, whole
 from tilewright.schedule import Stage
-from tilewright.schedule.relations import SplitRelation, derive_extents, positions_from_roots, row_major
+from tilewright.schedule.relations import SplitRelation, derive_extents, positions_from_roots
 from tilewright.schedule.state import Layout
 
 _MAX_PADDED_BLOCK = 4096  # A packed block keeps its length, and so whole vectors, even where the tensor is shorter.
@@ -43,7 +43,7 @@ def plain_storage(tensor: Tensor, name: str) -> Storage:
 
 def _dense(buffer: Buffer, region: Region) -> Storage:
     sizes = tuple(span.size for span in region)
-    return Storage(buffer, region, sizes, lambda place: row_major(list(zip(place, sizes, strict=True))))
+    return Storage(buffer, region, sizes, lambda place: index.row_major(zip(place, sizes, strict=True)))
 
 
 def stage_storage(nest: Nest, tensor: Tensor) -> Storage:

@@ -81,18 +81,9 @@ def positions_from_roots(
     for relation in relations:
         if isinstance(relation, FuseRelation):
             if all(part in positions for part in relation.parts):
-                positions[relation.fused] = row_major([(positions[part], extents[part]) for part in relation.parts])
+                positions[relation.fused] = index.row_major((positions[part], extents[part]) for part in relation.parts)
         elif (position := positions.get(relation.parent)) is not None:
             single = extents[relation.outer] is ONE
             positions[relation.outer] = ZERO if single else index.floordiv(position, extents[relation.inner])
             positions[relation.inner] = position if single else index.floormod(position, extents[relation.inner])
     return positions
-
-
-def row_major(coordinates: Sequence[tuple[Expr, index.Index]]) -> Expr:
-    """The offset of (position, extent) pairs, outermost first."""
-    parts, stride = [], ONE
-    for position, extent in reversed(coordinates):
-        parts.append((position, stride.value) if stride.is_const else (index.mul(position, stride), 1))
-        stride = index.mul(stride, extent)
-    return index.linear(parts)

@@ -13,7 +13,6 @@ from typing import Any
 
 from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index
 from tilewright.ir import dtype as dt
-from tilewright.schedule.relations import row_major
 from tilewright.schedule.rewrites import is_plain_sum
 
 Transform = Callable[..., Sequence[Any]]
@@ -133,7 +132,9 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
         op.reducer,
         tuple(axis for axis in op.reduce_axis if all(axis is not window.tap for window in windows)),
     )
-    which = row_major([(index.floordiv(w.position.var, size), count) for w, count in zip(windows, counts, strict=True)])
+    which = index.row_major(
+        (index.floordiv(w.position.var, size), count) for w, count in zip(windows, counts, strict=True)
+    )
 
     def product(point: Sequence[int]) -> Expr:
         return products.output()(*point, *before, which, *after)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import within
-from tilewright.ir.walk import Rewriter, postorder, reads, substitute
+from tilewright.ir.walk import postorder, reads, rewriting_reads, substitute
 from tilewright.schedule.rewrites import copy_of, is_plain_sum, summed_over
 
 _MAX_STAGES = 8  # Through which a factor is followed.
@@ -115,7 +115,7 @@ def _without_cold_terms(op: ComputeOp) -> SumWithZeros | None:
 
 def _formula_of(node: Expr) -> Expr | None:
     """What a read of a stage without a reduction stands for."""
-    op = node.value.op if node.op is Op.LOAD else None
+    op = node.value.op
     if not isinstance(op, ComputeOp) or op.reducer:
         return None
     return substitute(op.body[node.value.value_index], {a.var: x for a, x in zip(op.axis, node.args, strict=True)})
@@ -126,7 +126,7 @@ def _spelled_out(value: Expr) -> Expr:
     spelled = value
     for _ in range(_MAX_STAGES):
         if len(reads([spelled])) == 1:
-            spelled = Rewriter(_formula_of, lambda node: node.reads_data)(spelled)
+            spelled = rewriting_reads(_formula_of)(spelled)
     return value if spelled.reads_data else spelled
 
 

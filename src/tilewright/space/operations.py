@@ -93,9 +93,3 @@ def reach(subscript: Expr, extents: Mapping[Expr, int], nesting: int = 4) -> int
                 whole = min(whole, span // divisor - 1 if span % divisor == 0 else ceil_div(span - 1, divisor))
             width += abs(factor) * whole
     return width + 1
-
-
-def stride_along(offset: Expr, variable: Expr) -> int | None:
-    """How far `offset` moves at each step of `variable`; None if not evenly."""
-    terms = index.terms_of(offset)[0]
-    return None if any(variable in term.vars and term is not variable for term in terms) else terms.get(variable, 0)

@@ -8,19 +8,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
-from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Tensor, UpdateOp, const
+from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Tensor, UpdateOp, const, index
 from tilewright.ir.walk import Substitution, postorder, reads
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.formulas import Formulas
-from tilewright.schedule.relations import positions_from_leaves, row_major
+from tilewright.schedule.relations import positions_from_leaves
 from tilewright.space.operations import (
     arithmetic_cost,
     away_from_borders,
     case_periods,
     reach,
-    stride_along,
     typical_extent,
 )
 
@@ -152,8 +151,8 @@ def _profile(
 
     def operand(load: Expr) -> Operand:
         tensor, source = load.value, schedule[load.value]
-        offset = row_major(list(zip(load.args, tensor.shape, strict=True)))
-        strides = tuple(stride_along(offset, variable) for variable in variables)
+        offset = index.row_major(zip(load.args, tensor.shape, strict=True))
+        strides = tuple(index.stride_along(offset, variable) for variable in variables)
         which = source.number, tensor.value_index
         return Operand(*which, tensor.shape, tensor.dtype.bytes, load.args, strides, constant=source in fixed)
 

@@ -11,7 +11,6 @@ from tilewright.ir.walk import Substitution
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
-from tilewright.schedule.relations import row_major
 from tilewright.space.estimate import Estimate
 from tilewright.space.operations import arithmetic_cost, step_values, typical_extent
 from tilewright.task import Task
@@ -193,7 +192,7 @@ def _bytes_moved(access: Expr, path: Sequence[Loop], width: int) -> float:
     thread = next((loop.var for loop in reversed(path) if loop.kind == "threadIdx.x" and loop.extent.hi > 1), None)
     if thread is None or any(subscript.reads_data for subscript in access.args):
         return _SECTOR_BYTES
-    offset = row_major(list(zip(access.args, access.value.shape, strict=True)))
+    offset = index.row_major(zip(access.args, access.value.shape, strict=True))
     origin = dict.fromkeys(access.vars, ZERO)
     step = index.sub(Substitution(origin | {thread: ONE})(offset), Substitution(origin)(offset))
     return float(min(abs(step.hi) * access.dtype.bytes, _SECTOR_BYTES)) or width / 8

@@ -5,14 +5,13 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
-from tilewright.ir import ComputeOp, Expr
+from tilewright.ir import ComputeOp, Expr, index
 from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Context
 from tilewright.schedule import Stage
-from tilewright.schedule.relations import row_major
 
 _WRITING_THREADS = 128
 _TESTING_THREADS = 256
@@ -31,7 +30,7 @@ class GpuBuilder(PlainBuilder):
         spatial = [loop for loop in loops if not loop.reduces]
         shape = tuple(loop.extent.hi for loop in spatial)
         buffers = tuple(Buffer(f"{nest.stage.name}.part", tensor.dtype, shape, "local") for tensor in nest.tensors)
-        slot = row_major([(loop.position, size) for loop, size in zip(spatial, shape, strict=True)])
+        slot = index.row_major((loop.position, size) for loop, size in zip(spatial, shape, strict=True))
         parts = in_buffers(self, spatial, buffers, slot)
         results = parts.values if nest.start is reducer.identity else reducer.apply(nest.start, parts.values)
         steps = [loop for loop in loops if loop.reduces and loop.kind not in THREAD_TAGS]

@@ -14,13 +14,13 @@ from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stored import Order
-from tilewright.ir import ComputeOp, Dag, Expr, Op, Operation, ScanOp, Tensor, UpdateOp
-from tilewright.ir.dag import scan_members
+from tilewright.ir import ComputeOp, Dag, Expr, Operation, ScanOp, Tensor, UpdateOp
+from tilewright.ir.dag import scan_owners
 from tilewright.ir.order import UniqueNames
 from tilewright.ir.structure import is_heavy, is_view, template_of
 from tilewright.ir.tensor import Axis
 from tilewright.ir.transform import copy_operations, rewritten
-from tilewright.ir.walk import Rewriter
+from tilewright.ir.walk import rewriting_reads
 
 Layouts = Mapping[int, Order]  # By a node's position in `dag.ops`. A node that is left out stays as defined.
 Named = Literal["defined", "channels_first", "channels_last"]
@@ -141,7 +141,7 @@ def laid_out(dag: Dag, layouts: Layouts) -> Dag:
     copies: dict[Tensor, Tensor] = {}
 
     def redirected(node: Expr) -> Expr | None:
-        if node.op is not Op.LOAD or node.value not in copies:
+        if node.value not in copies:
             return None
         return copies[node.value].load([node.args[n] for n in orders.get(node.value.op, range(len(node.args)))])
 
@@ -150,7 +150,7 @@ def laid_out(dag: Dag, layouts: Layouts) -> Dag:
             continue
         if isinstance(op, ComputeOp):
             axes = tuple(op.axis[n] for n in orders.get(op, range(len(op.axis))))
-            copy = rewritten(op, Rewriter(redirected, lambda x: x.reads_data), axis=axes)
+            copy = rewritten(op, rewriting_reads(redirected), axis=axes)
             copies.update(zip(op.outputs, copy.outputs, strict=True))
         else:
             copies = copy_operations([op], copies)
@@ -170,7 +170,7 @@ def _restored(output: Tensor, stored: Tensor, order: Order) -> Tensor:
 def _pinned(dag: Dag) -> set[Operation]:
     """Scans, updates and users' own spaces rely on the order of their stages and of what those read."""
     owners = [op for op in dag.ops if isinstance(op, ScanOp | UpdateOp) or template_of(op)]
-    owners += [member for op in dag.ops if isinstance(op, ScanOp) for member in scan_members(op)]
+    owners += scan_owners(dag.ops)
     return {*owners, *(tensor.op for op in owners for tensor in op.input_tensors)}
 
 

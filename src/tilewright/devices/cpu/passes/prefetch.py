@@ -10,7 +10,6 @@ from tilewright.ir.walk import substitute
 from tilewright.lower.loops import Block, Prefetch
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.storage import Storage
-from tilewright.schedule.relations import row_major
 
 _MAX_HINTS = 64  # For each read, in one iteration.
 
@@ -48,7 +47,7 @@ def _offsets(later: Expr, inner: Sequence[Loop], serial: Sequence[Loop], line: i
     stretch = index.sub(later, start)
     if stretch.lo == 0 and stretch.hi < math.prod(loop.extent.value for loop in inner if loop.var in later.vars):
         share = -(-(stretch.hi + 1) // math.prod(loop.extent.value for loop in steps))
-        step = row_major([(loop.var, loop.extent) for loop in steps])
+        step = index.row_major((loop.var, loop.extent) for loop in steps)
         yield from (index.linear([(start, 1), (step, share)], shift) for shift in range(0, share, line))
         return
     for point in itertools.product(*(range(loop.extent.value if loop.kind == "unroll" else 1) for loop in tile)):

@@ -61,6 +61,5 @@ def _solved(var: Expr, condition: Expr) -> tuple[int, Expr]:
     """The condition as step * var + rest >= 0; the step is 0 if it has another form."""
     if (slack := index.slack(condition)) is None or condition.reads_data:
         return 0, ZERO
-    step = index.terms_of(slack)[0].get(var, 0)
-    rest = index.linear([(slack, 1), (var, -step)])
-    return (0, ZERO) if var in rest.vars else (step, rest)
+    step = index.stride_along(slack, var) or 0
+    return step, index.linear([(slack, 1), (var, -step)])

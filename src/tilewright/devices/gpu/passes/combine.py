@@ -9,7 +9,6 @@ from tilewright.devices.gpu.passes.walk import THREAD_TAGS, repeat
 from tilewright.ir import Expr, Op, const, index
 from tilewright.ir.expr import make
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Stmt, guarded, read_each, replace_each, store_each
-from tilewright.schedule.relations import row_major
 
 SHUFFLE = "shuffle_xor"  # An intrinsic: the first operand as the lane whose number differs by the second has it.
 
@@ -97,9 +96,10 @@ class _Combiner:
         """Shared buffers with `width` places for each slot of each team, and the offset of one of this team's."""
         size = self._slots * self._teams * width
         buffers = [Buffer(f"{part.name}s", part.dtype, (size,), "shared") for part in self._parts]
-        return buffers, lambda slot, place: row_major([(slot, self._slots), (self._team, self._teams), (place, width)])
+        return buffers, lambda slot, at: index.row_major([(slot, self._slots), (self._team, self._teams), (at, width)])
 
 
 def _numbering(indices: Sequence[Expr]) -> tuple[Expr, int]:
     """A thread's number along some of its indices, the first being the fastest; and how many there are."""
-    return row_major([(each, each.hi + 1) for each in reversed(indices)]), math.prod(each.hi + 1 for each in indices)
+    coordinates = [(each, each.hi + 1) for each in reversed(indices)]
+    return index.row_major(coordinates), math.prod(size for _, size in coordinates)

@@ -25,7 +25,6 @@ from tilewright.lower.loops import (
     store,
     written,
 )
-from tilewright.schedule.relations import row_major
 
 MAX_STAGED = 64  # Elements of one tile that a thread holds in flight. A larger share keeps its single buffer.
 
@@ -90,7 +89,7 @@ def _share(fetch: Stmt) -> int:
 def _split(fetch: Stmt, staging: Buffer, around: Sequence[tuple[Expr, Expr]]) -> tuple[Stmt, Stmt]:
     """The fetch as a load into `staging`, and a store from it."""
     if isinstance(fetch, Store):
-        (write,), slot = fetch.writes, row_major(around)
+        (write,), slot = fetch.writes, index.row_major(around)
         return store(staging, slot, write.value), store(write.buffer, write.offset, staging.read(slot))
     assert isinstance(fetch, For | If)
     if isinstance(fetch, For):

@@ -69,9 +69,9 @@ def _digit_of(use: ThreadAccess, tag: str) -> _Digit | None:
         return None
     if (count := loop.extent.value) == 1:
         return _Digit(tag, 1, 1)
-    stride = index.terms_of(use.offset)[0].get(loop.var, 0)
+    stride = index.stride_along(use.offset, loop.var) or 0
     rest = index.linear([(use.offset, 1), (loop.var, -stride)])
-    exact = stride > 0 and loop.var not in rest.vars and index.floormod(rest, stride * count).hi < stride
+    exact = stride > 0 and index.floormod(rest, stride * count).hi < stride
     return _Digit(tag, stride, count) if exact else None
 
 

@@ -6,9 +6,9 @@ writes of a store, and makes them one access.
 
 from dataclasses import replace
 
-from tilewright.ir import TRUE, Expr, Op, const
+from tilewright.ir import TRUE, Expr, const
 from tilewright.ir.arith import all_of, conjuncts
-from tilewright.ir.walk import Rewriter, Substitution
+from tilewright.ir.walk import Substitution, rewriting_reads
 from tilewright.lower.loops import Block, Buffer, For, If, Store, Write, guarded, replace_each
 
 
@@ -30,15 +30,13 @@ def _merge(loop: For) -> Block:
     known = list(dict.fromkeys(part for test in tests for part in conjuncts(test)))
     results: dict[tuple[Buffer, Expr], Expr] = {}
 
-    def simplify(node: Expr) -> Expr | None:
-        if node.op is not Op.READ:
-            return None
+    def simplify(node: Expr) -> Expr:
         offset, predicate = node.args[0], all_of(part for part in conjuncts(node.args[1]) if part not in set(known))
         earlier = results.get((node.value, offset)) if predicate is TRUE else None  # A reduction's lanes form a chain.
         return node.value.read(offset, predicate) if earlier is None else earlier
 
     for bind in lanes:
-        rewrite = Rewriter(simplify, lambda node: node.reads_data)
+        rewrite = rewriting_reads(simplify)
         results.update({(write.buffer, bind(write.offset)): rewrite(bind(write.value)) for write in store.writes})
     together = Store(tuple(Write(buffer, offset, value) for (buffer, offset), value in results.items()))
     return guarded(all_of(known), (together,), one_by_one if len(set(tests)) > 1 else ()) if lanes else ()

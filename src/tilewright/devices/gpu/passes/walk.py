@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr, Op, const
+from tilewright.ir import Expr, const
 from tilewright.ir.expr import variable
-from tilewright.ir.walk import Rewriter, reads
+from tilewright.ir.walk import reads, rewriting_reads
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -106,12 +106,11 @@ Move = Callable[[Buffer, Expr, Bound], Expr]
 def move_buffers(block: Block, new: Mapping[Buffer, Buffer], move: Move, bound: Bound) -> Block:
     """`block` using `new[buffer]`, at the offset that `move` gives, in place of each `buffer`."""
 
-    def redirect(node: Expr) -> Expr | None:
-        if node.op is Op.READ and node.value in new:
-            return new[node.value].read(move(node.value, node.args[0], bound), node.args[1])
-        return None
+    def redirect(read: Expr) -> Expr | None:
+        buffer, (offset, predicate) = read.value, read.args
+        return new[buffer].read(move(buffer, offset, bound), predicate) if buffer in new else None
 
-    rewrite = Rewriter(redirect, lambda node: node.reads_data)
+    rewrite = rewriting_reads(redirect)
 
     def moved(write: Write) -> Write:
         buffer, offset, value = write.buffer, rewrite(write.offset), rewrite(write.value)
