@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
-from tilewright.errors import StorageError
+from tilewright.decoding import check_version, decoded, reading
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Step
@@ -52,13 +52,10 @@ class Task:
 
     @staticmethod
     def from_json(text: str) -> Task:
-        try:
+        with reading("a stored task cannot be read"):
             data = json.loads(text)
-            if data["version"] != VERSION:
-                raise ValueError(f"it has format version {data['version']}, and this release reads version {VERSION}")
-            dag, constants = Dag.from_json(data["dag"]), frozenset(data["constants"])
-            if not all(type(position) is int and 0 <= position < len(dag.arguments) for position in constants):
+            check_version(data["version"], VERSION)
+            dag, constants = Dag.from_json(data["dag"]), decoded(frozenset[int], data["constants"], "constants")
+            if not all(0 <= position < len(dag.arguments) for position in constants):
                 raise ValueError(f"its constants {data['constants']} are not positions of arguments")
             return Task(dag, Target.from_json(data["target"]), constants)
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
-            raise StorageError(f"a stored task cannot be read: {error}") from error

@@ -14,6 +14,7 @@ from tilewright.cost.pairs import PairLoss
 from tilewright.cost.provenance import Provenance
 from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.cost.trees import Trees
+from tilewright.decoding import decoded
 from tilewright.errors import CallError, StorageError
 from tilewright.files.protection import FileName
 from tilewright.space.estimate import NEST_FEATURES, Estimate
@@ -49,12 +50,12 @@ class LearnedRanker:
 
     @staticmethod
     def from_json(data: Any) -> LearnedRanker:
-        trees, features = Trees.from_json(data.get("trees")), data.get("features")
-        if not isinstance(features, list | tuple) or len(features) != trees.width:
+        trees, features = Trees.from_json(data["trees"]), decoded(tuple[str, ...], data["features"], "features")
+        if len(features) != trees.width:
             raise StorageError("its list of features is damaged")
         if unknown := [name for name in features if name not in NEST_FEATURES]:
             raise StorageError(f"it needs the feature {unknown[0]!r}, which this release lacks; train it again")
-        return LearnedRanker(trees, tuple(features), Provenance.from_json(data.get("provenance")))
+        return LearnedRanker(trees, features, Provenance.from_json(data["provenance"]))
 
     def save(self, path: FileName) -> None:
         save_model(path, self.to_json())

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
-from tilewright.errors import StorageError
+from tilewright.decoding import from_fields, reading
 from tilewright.machine import Target
 from tilewright.records import versions
 
@@ -59,13 +59,8 @@ class Provenance:
 
     @staticmethod
     def from_json(data: Any) -> Provenance:
-        lists = []
-        for field in fields(Provenance):
-            values = data.get(field.name) if isinstance(data, dict) else None
-            if not isinstance(values, list | tuple) or not all(isinstance(value, str | int) for value in values):
-                raise StorageError("the record of where it was trained is damaged")
-            lists.append(tuple(values))
-        return Provenance(*lists)
+        with reading("the record of where it was trained cannot be read"):
+            return from_fields(Provenance, data)
 
 
 def _listed(values: Iterable[object]) -> str:

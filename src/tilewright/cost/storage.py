@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tilewright.decoding import check_version, reading
 from tilewright.errors import StorageError
 from tilewright.files.protection import FileName, Role, protect
 from tilewright.files.writing import write_text
@@ -28,29 +29,15 @@ def load_model(path: FileName, noun: str, parsers: dict[str, Callable[[Any], Mod
     `noun` is what errors call the model, and `advice` is what they say of a file in another format.
     """
     refusal = f"cannot read the {noun} {path}"
-    try:
-        data = _read_json(path)
+    with reading(refusal, damage="it is not JSON"), open(path, "rb") as file:
+        text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise StorageError(f"it is over {MAX_FILE_BYTES >> 20} MB")
+        data = json.loads(text)
+    with reading(refusal):
         if not isinstance(data, dict) or data.get("format") not in parsers:
             raise StorageError(advice)
-        if data.get("version") != VERSION:
-            raise StorageError(f"it has format version {data.get('version')}, and this release reads version {VERSION}")
+        check_version(data["version"], VERSION)
         model = parsers[data["format"]](data)
-    except OSError as error:
-        raise StorageError(f"{refusal}: {error.strerror}") from error
-    except StorageError as error:
-        raise StorageError(f"{refusal}: {error}") from error
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise StorageError(f"{refusal}: it is damaged ({error})") from error
     protect(path, Role.PREDICTOR)
     return model
-
-
-def _read_json(path: FileName) -> Any:
-    with open(path, "rb") as file:
-        text = file.read(MAX_FILE_BYTES + 1)
-    if len(text) > MAX_FILE_BYTES:
-        raise StorageError(f"it is over {MAX_FILE_BYTES >> 20} MB")
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise StorageError(f"it is not JSON ({error})") from error

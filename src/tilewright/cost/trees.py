@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import StorageError, TuningError
+from tilewright.decoding import reading
+from tilewright.errors import TuningError
 from tilewright.extras import importing
 
 MAX_DEPTH = 256
@@ -92,12 +93,10 @@ class Trees:
 
     @staticmethod
     def from_json(data: Any) -> Trees:
-        try:
+        with reading("its trees cannot be read"):
             nodes = [np.array(data[name], kind) for name, kind in _NODE_ARRAYS.items()]
             trees = Trees(int(data["width"]), np.array(data["roots"], np.int64), *nodes)
             trees._check()
-        except (LookupError, TypeError, ValueError, OverflowError) as error:
-            raise StorageError(f"the trees are damaged: {error}") from error
         return trees
 
     def _check(self) -> None:

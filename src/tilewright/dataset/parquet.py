@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.dataset.rows import Row
+from tilewright.decoding import check_version, decoded, reading
 from tilewright.display import encodable
 from tilewright.errors import StorageError
 from tilewright.extras import importing
@@ -78,22 +79,20 @@ def read_rows(file: Path) -> list[Row]:
 
 @contextmanager
 def _opened(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
-    try:
-        with file.open("rb") as stream, pq.ParquetFile(stream, page_checksum_verification=True) as parquet:
-            if _FOOTER_KEY not in (footer := parquet.metadata.metadata or {}):
-                raise StorageError(f"{file} is a Parquet file, but not part of a Tilewright data set")
-            heading = json.loads(footer[_FOOTER_KEY])
-            if (version := heading.pop("version")) > VERSION:
-                raise StorageError(f"{file} has format version {version}, and needs a newer Tilewright")
-            if (count := parquet.metadata.num_rows) > MAX_ROWS:
-                raise StorageError(f"{file} has {count:,} rows, and the limit for one file is {MAX_ROWS:,}")
-            if {name: type(value) for name, value in heading.items()} != _HEADING:
-                raise ValueError("its footer does not name a graph")
-            yield parquet, heading
-    except OSError as error:
-        raise StorageError(f"cannot read {file}: {error.strerror or f'it is damaged ({error})'}") from error
-    except (pa.ArrowException, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise StorageError(f"cannot read {file}: it is damaged ({error})") from error
+    with (
+        reading(f"cannot read {file}", pa.ArrowException),
+        file.open("rb") as stream,
+        pq.ParquetFile(stream, page_checksum_verification=True) as parquet,
+    ):
+        if _FOOTER_KEY not in (footer := parquet.metadata.metadata or {}):
+            raise StorageError("it is a Parquet file, but not part of a Tilewright data set")
+        heading = json.loads(footer[_FOOTER_KEY])
+        check_version(heading.pop("version"), VERSION)
+        if (count := parquet.metadata.num_rows) > MAX_ROWS:
+            raise StorageError(f"it has {count:,} rows, and the limit for one file is {MAX_ROWS:,}")
+        if {name: type(value) for name, value in heading.items()} != _HEADING:
+            raise ValueError("its footer does not name a graph")
+        yield parquet, heading
 
 
 def _record(row: Row) -> dict[str, Any]:
@@ -106,7 +105,7 @@ def _record(row: Row) -> dict[str, Any]:
 def _row(record: dict[str, Any]) -> Row:
     if missing := [name for name, value in record.items() if value is None and name != "variant"]:
         raise ValueError(f"a row has no {missing[0]}")
-    attempts = tuple(map(Attempt.of, record["attempts"]))
+    attempts = decoded(tuple[Attempt, ...], record["attempts"], "attempts")
     if not record["schedules"] or (record["status"] == "ok" and not attempts) or not all(map(_is_sound, attempts)):
         raise ValueError("a row lacks its schedule, or its timings are not pairs of positive times")
     if record["status"] == "ok" and not 0 < record["formula_seconds"] < math.inf:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
 from tilewright.errors import CallError, ScheduleError, StorageError
@@ -21,7 +21,6 @@ COLLECTIONS: tuple[Collection, ...] = ("tile", "layout")
 ORIGIN = ("machine", "threads", "tilewright_version", "llvm_version")
 
 _task = lru_cache(maxsize=4)(Task.from_json)
-_versions = cache(versions)
 
 
 def check_collection(collection: object) -> None:
@@ -52,8 +51,8 @@ class Row:
     attempts: tuple[Attempt, ...] = ()  # Every timing that was taken; none if the row failed.
     machine: str
     threads: int
-    tilewright_version: str = field(default_factory=lambda: _versions()[0])
-    llvm_version: str = field(default_factory=lambda: _versions()[1])
+    tilewright_version: str = field(default_factory=lambda: versions()[0])
+    llvm_version: str = field(default_factory=lambda: versions()[1])
     seed: int
 
     @property

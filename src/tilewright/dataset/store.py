@@ -14,7 +14,7 @@ from pathlib import Path
 from tilewright.dataset.rows import COLLECTIONS, Collection, Row, check_collection
 from tilewright.errors import StorageError
 from tilewright.extras import require
-from tilewright.files.writing import checked_path
+from tilewright.files.writing import checked_path, explained
 
 ROWS_IN_A_FILE = 256  # a file is written anew as it grows, so it stays small
 
@@ -52,11 +52,9 @@ class Dataset:
 
     def create(self) -> None:
         """Make the folders, unless they are there."""
-        try:
+        with explained(f"cannot make a data set in {self.path}"):
             for collection in COLLECTIONS:
                 (self.path / collection).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise StorageError(f"cannot make a data set in {self.path}: {error.strerror}") from error
 
     def graphs(self, collection: Collection | None = None) -> list[GraphEntry]:
         """Those of one collection or of both, in the order first written. This reads only the files' footers."""

@@ -24,15 +24,13 @@ def checked_path(path: object) -> Path:
 
 
 def make_folder(folder: Path) -> None:
-    try:
+    with explained(f"cannot make the folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise StorageError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 def check_output(path: FileName, updates: Role | None = None) -> None:
     """Refuse now what `replacing` would refuse after a long run. Call it once the inputs are read."""
-    with _explained(path):
+    with explained(f"cannot write {os.fspath(path)}"):
         refuse_protected(checked_path(path), updates)
         with suppress(FileNotFoundError):
             # By the name as it was given, so that the system can refuse to follow a stranger's link.
@@ -53,7 +51,7 @@ def replacing(path: FileName, updates: Role | None = None, new_mode: int = 0o666
     """
     check_output(path, updates)
     destination = Path(os.path.realpath(path))
-    with _explained(path):
+    with explained(f"cannot write {os.fspath(path)}"):
         # Until it has the old file's permissions, the draft is for its owner alone.
         with closing(Draft(destination.parent, 0o600 if destination.exists() else new_mode)) as draft:
             with open(draft.descriptor, "wb", closefd=False) as file:
@@ -70,11 +68,11 @@ def write_text(path: FileName, text: str, updates: Role | None = None) -> None:
 
 
 @contextmanager
-def _explained(path: FileName) -> Iterator[None]:
+def explained(refusal: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from error
+        raise StorageError(f"{refusal}: {error.strerror or error}") from error
 
 
 def _copy_permissions(old: Path, descriptor: int) -> None:

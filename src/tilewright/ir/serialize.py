@@ -8,6 +8,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.decoding import check_version, reading
 from tilewright.errors import Error, StorageError
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
@@ -135,16 +136,13 @@ class _Writer:
 
 def restore(text: str) -> list[Tensor]:
     """The arguments of the DAG that `describe` wrote."""
-    try:
+    with reading("a stored definition cannot be read", Error):
         data = json.loads(text)
-        if data["version"] not in range(1, VERSION + 1):
-            raise StorageError(f"it has format version {data['version']}, and this release reads up to {VERSION}")
+        check_version(data["version"], VERSION)
         reader = _Reader()
         for entry in data["ops"]:
             reader.ops.append(_checked(reader.operation(entry)))
         return list(reader.tensors(data["arguments"]))
-    except (Error, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise StorageError(f"a stored definition cannot be read: {error}") from error
 
 
 def _operands_fit(kind: str, dtype: DType, value: Any, types: Sequence[DType]) -> bool:

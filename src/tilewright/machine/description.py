@@ -8,10 +8,10 @@ import numbers
 import zlib
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tilewright.caching import cached_property
-from tilewright.errors import StorageError, TargetError
+from tilewright.decoding import check_version, decoded, reading
+from tilewright.errors import TargetError
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, architecture, parse_features
 
 FORMAT_VERSION = 1
@@ -96,16 +96,14 @@ class Target:
     @staticmethod
     def from_json(text: str) -> Target:
         """Whether a device has its kind is for `device_of` to say."""
-        try:
+        with reading("a stored target cannot be read"):
             fields = json.loads(text)
-            version = fields.pop("version")
-            if version > FORMAT_VERSION:
-                raise StorageError(f"the stored target has format {version}: it needs a newer Tilewright")
-            if (limits := fields.pop("device", None)) is None:
-                return _checked(Target(**fields))
-            return _checked(GpuTarget(**fields, device=_checked(GpuLimits(**limits))))
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            raise StorageError(f"the stored target is damaged: {error}") from error
+            check_version(fields.pop("version"), FORMAT_VERSION)
+            target: Target = decoded(Target if fields.get("device") is None else GpuTarget, fields, "target")
+            for name, value in [*fields.items(), *(fields.get("device") or {}).items()]:
+                if not _is_plausible(name, value):
+                    raise ValueError(f"its {name} cannot be {value!r}")
+            return target
 
 
 class GpuTarget(Target):
@@ -125,19 +123,7 @@ def checked_threads(threads: int) -> int:
     return int(threads)
 
 
-_Part = TypeVar("_Part", bound=Target | GpuLimits)
-
-
-def _checked(part: _Part) -> _Part:
-    for field in dataclasses.fields(part):
-        if not _fits(field, value := getattr(part, field.name)):
-            raise ValueError(f"its {field.name} cannot be {value!r}")
-    return part
-
-
-def _fits(field: dataclasses.Field[object], value: object) -> bool:
-    if field.type == "str":
-        return isinstance(value, str) and value.isprintable()
-    if field.type == "int":
-        return isinstance(value, int) and value in _RANGES.get(field.name, range(1, 2**62))
-    return field.type != "bool" or isinstance(value, int)
+def _is_plausible(name: str, value: object) -> bool:
+    if type(value) is int:
+        return value in _RANGES.get(name, range(1, 2**62))
+    return not isinstance(value, str) or value.isprintable()

@@ -3,7 +3,7 @@
 import math
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,7 +95,7 @@ class Database(AbstractContextManager["Database"]):
     def count(self, task: Task | StoredTask) -> int:
         """How many trials are stored for the task, imported ones included."""
         stored = self._find(task)
-        return self._query("SELECT count(*) FROM trials WHERE task = ?", stored.id)[0][0] if stored else 0
+        return self._query("SELECT count(*) FROM trials WHERE task = ?", stored.id, read=tuple)[0][0] if stored else 0
 
     def best(self, task: Task | StoredTask) -> Trial | None:
         """The first of `winners`, else the default schedule's own trial. None if not even that was timed here."""
@@ -124,9 +124,7 @@ class Database(AbstractContextManager["Database"]):
     def wholes(self, key: str, target: Target) -> list[WholeTiming]:
         """A program's timings on this machine with this thread count, oldest first."""
         condition = "key = ? AND machine = ? AND threads = ? ORDER BY ended"
-        rows = self._whole_rows(condition, key, target.machine, target.threads)
-        with self._explained():
-            return [read_whole(row) for row in rows]
+        return self._wholes(condition, key, target.machine, target.threads, read=read_whole)
 
     def hints(self, task: Task, limit: int = 8) -> list[Hint]:
         """Up to `limit` best records of similar tasks, nearest first, then up to `limit` imported ones.
@@ -168,11 +166,11 @@ class Database(AbstractContextManager["Database"]):
             for task in other._query("SELECT * FROM tasks"):
                 rows = other._query(f"{_TRIALS} WHERE task = ? ORDER BY id", task["id"])
                 with self._transaction() as connection:
-                    task_id = insert_task(connection, dict(task))
-                    added += sum(insert_trial(connection, task_id, dict(row)) for row in rows)
-            for row in other._whole_rows("TRUE"):
+                    task_id = insert_task(connection, task)
+                    added += sum(insert_trial(connection, task_id, row) for row in rows)
+            for row in other._wholes("TRUE"):
                 with self._transaction() as connection:
-                    insert_whole(connection, dict(row))
+                    insert_whole(connection, row)
         return added
 
     def forget(self, task: Task | StoredTask) -> None:
@@ -203,8 +201,8 @@ class Database(AbstractContextManager["Database"]):
     def _has_wholes(self) -> bool:
         return bool(self._query("SELECT 1 FROM sqlite_master WHERE name = 'wholes'"))
 
-    def _whole_rows(self, condition: str, *values: object) -> list[Any]:
-        return self._query(f"SELECT * FROM wholes WHERE {condition}", *values) if self._has_wholes() else []
+    def _wholes(self, condition: str, *values: object, read: Callable[[Any], Any] = dict) -> list[Any]:
+        return self._query(f"SELECT * FROM wholes WHERE {condition}", *values, read=read) if self._has_wholes() else []
 
     def _find(self, task: Task | StoredTask) -> StoredTask | None:
         if isinstance(task, StoredTask):
@@ -215,20 +213,18 @@ class Database(AbstractContextManager["Database"]):
         return found[0] if found else None
 
     def _tasks(self, condition: str, *values: object) -> list[StoredTask]:
-        rows = self._query(f"SELECT * FROM tasks WHERE {condition} ORDER BY id", *values)
-        with self._explained():
-            return [read_task(row) for row in rows]
+        return self._query(f"SELECT * FROM tasks WHERE {condition} ORDER BY id", *values, read=read_task)
 
     def _trials(self, task: Task | StoredTask, condition: str, *values: object) -> list[Trial]:
-        stored = self._find(task)
-        rows = self._query(f"{_TRIALS} WHERE task = ? AND {condition}", stored.id, *values) if stored else []
-        with self._explained():
-            return [read_trial(row) for row in rows]
+        stored, statement = self._find(task), f"{_TRIALS} WHERE task = ? AND {condition}"
+        return self._query(statement, stored.id, *values, read=read_trial) if stored else []
 
-    def _query(self, statement: str, *values: object) -> list[Any]:
+    def _query(self, statement: str, *values: object, read: Callable[[Any], Any] = dict) -> list[Any]:
+        """What `read` makes of each row."""
         with self._explained():
             self._connection = self._connection or open_to_read(self.path)
-            return self._connection.execute(statement, values).fetchall() if self._connection else []
+            rows = self._connection.execute(statement, values).fetchall() if self._connection else []
+            return [read(row) for row in rows]
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -5,14 +5,16 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.decoding import DAMAGE, decoded, from_fields
 from tilewright.display import encodable
 from tilewright.machine import Target
 from tilewright.records.trial import Trial
-from tilewright.records.wholes import Lineup, WholeTiming
+from tilewright.records.wholes import WholeTiming
 from tilewright.schedule import steps_from_json, steps_to_json
 from tilewright.task import Task
 
@@ -109,25 +111,15 @@ def insert_trial(connection: sqlite3.Connection, task_id: int, row: Mapping[str,
 
 
 def read_task(row: sqlite3.Row) -> StoredTask:
-    shapes = _decoded(row, "shapes", lambda shapes: tuple(tuple(map(int, shape)) for shape in shapes))
-    texts = {name: _cell(row, name, str) for name in ("key", "machine", "family", "name", "definition")}
-    return StoredTask(row["id"], threads=_cell(row, "threads", int), shapes=shapes, **texts)
+    with _cells(row, "shapes") as cells:
+        return from_fields(StoredTask, cells)
 
 
 def read_trial(row: sqlite3.Row) -> Trial:
-    return Trial(
-        _steps(_cell(row, "steps", str)),
-        None if row["variant"] is None else _cell(row, "definition", str),
-        _decoded(row, "choices", dict),
-        status=_cell(row, "status", str),
-        error=_cell(row, "error", str),
-        samples=_decoded(row, "samples", _seconds),
-        incumbent_samples=_decoded(row, "incumbent_samples", _seconds),
-        relative=_cell(row, "relative", float | None),
-        verified=bool(row["verified"]),
-        final_round=_cell(row, "final_round", float | None),
-        created=_cell(row, "created", float),
-    )
+    with _cells(row, "choices", "samples", "incumbent_samples") as cells:
+        steps, status = _steps(decoded(str, cells["steps"], "steps")), decoded(str, cells["status"], "status")
+        variant = None if cells["variant"] is None else decoded(str, cells["definition"], "variant")
+        return from_fields(Trial, cells, steps=steps, variant=variant, status=status, verified=bool(cells["verified"]))
 
 
 def whole_row(key: str, target: Target, timing: WholeTiming) -> dict[str, Any]:
@@ -153,30 +145,17 @@ def insert_whole(connection: sqlite3.Connection, row: Mapping[str, Any]) -> None
 
 
 def read_whole(row: sqlite3.Row) -> WholeTiming:
-    return WholeTiming(
-        _decoded(row, "lineup", Lineup),
-        _decoded(row, "samples", _seconds),
-        _decoded(row, "default_samples", _seconds),
-        _cell(row, "ended", float),
-    )
+    with _cells(row, "lineup", "samples", "default_samples") as cells:
+        return from_fields(WholeTiming, cells)
 
 
-def _seconds(samples: Any) -> tuple[float, ...]:
-    return tuple(map(float, samples))
-
-
-def _cell(row: sqlite3.Row, column: str, kind: Any) -> Any:
+@contextmanager
+def _cells(row: sqlite3.Row, *json_columns: str) -> Iterator[dict[str, Any]]:
     """SQLite keeps no checksums and lets a column hold any type, so damage can show as late as here."""
-    if not isinstance(row[column], kind):
-        raise sqlite3.DataError(f"the {column} of row {row['id']} has the wrong type")
-    return row[column]
-
-
-def _decoded(row: sqlite3.Row, column: str, convert: Callable[[Any], Any]) -> Any:
     try:
-        return convert(json.loads(row[column]))
-    except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise sqlite3.DataError(f"the {column} of row {row['id']} cannot be read") from error
+        yield dict(row) | {column: json.loads(row[column]) for column in json_columns}
+    except DAMAGE as error:
+        raise sqlite3.DataError(f"row {row['id']} cannot be read: {error}") from error
 
 
 @functools.cache

@@ -4,9 +4,9 @@ import dataclasses
 import json
 import statistics
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_type_hints
+from typing import Any
 
-from tilewright.errors import StorageError
+from tilewright.decoding import check_version, decoded, from_fields, reading
 from tilewright.measure import Ceilings
 from tilewright.records import Timing
 
@@ -14,8 +14,6 @@ FORMAT_VERSION = 1
 NOISY_SPREAD = 0.3
 KINDS = ("naive", "default", "best")
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
-
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -131,20 +129,12 @@ class Report:
 
     @staticmethod
     def from_json(text: str | bytes) -> "Report":
-        try:
+        with reading("a report cannot be read", damage="this is not a report written by `tilewright tune --json`"):
             facts = json.loads(text)
-            if facts["format"] != FORMAT_VERSION:
-                raise StorageError(f"the report has format {facts['format']!r}; this Tilewright reads {FORMAT_VERSION}")
-            nested = {
-                "times": _read_times(facts),
-                "tasks": tuple(map(_read_row, facts["tasks"])),
-                "history": tuple((float(when), float(time)) for when, time in facts["history"]),
-                "ceilings": facts["ceilings"] and _read_fields(Ceilings, facts["ceilings"]),
-                "rejected": _read_timing(facts, "rejected") if facts.get("rejected_samples") else None,
-            }
-            return _read_fields(Report, facts, **nested)
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-            raise StorageError(f"this is not a report written by `tilewright tune --json` ({error!r})") from error
+            check_version(facts["format"], FORMAT_VERSION)
+            tasks = tuple(from_fields(TaskRow, task, times=_read_times(task)) for task in facts["tasks"])
+            rejected = _read_timing(facts, "rejected") if facts.get("rejected_samples") else None
+            return from_fields(Report, facts, times=_read_times(facts), tasks=tasks, rejected=rejected)
 
 
 def _fields(part: Report | TaskRow) -> dict[str, Any]:
@@ -162,14 +152,8 @@ def _figures(kind: str, timing: Timing | None) -> dict[str, Any]:
     }
 
 
-def _read_fields(kind: type[Part], facts: dict[str, Any], **nested: Any) -> Part:
-    """A field that is not among `nested` is converted by its own type."""
-    plain = {name: convert(facts[name]) for name, convert in get_type_hints(kind).items() if name not in nested}
-    return kind(**plain, **nested)
-
-
 def _read_timing(facts: dict[str, Any], kind: str) -> Timing:
-    samples = tuple(map(float, facts[f"{kind}_samples"]))
+    samples = decoded(tuple[float, ...], facts[f"{kind}_samples"], "samples")
     if not samples or not all(0 < sample < 1e9 for sample in samples):
         raise ValueError(f"{kind}_samples are not times")
     return Timing(samples)
@@ -178,8 +162,3 @@ def _read_timing(facts: dict[str, Any], kind: str) -> Timing:
 def _read_times(facts: dict[str, Any]) -> Times:
     naive = _read_timing(facts, "naive") if facts["naive_samples"] else None
     return Times(naive, _read_timing(facts, "default"), _read_timing(facts, "best"))
-
-
-def _read_row(facts: dict[str, Any]) -> TaskRow:
-    lists = {field: tuple(map(str, facts[field])) for field in ("nodes", "inputs", "outputs")}
-    return _read_fields(TaskRow, facts, times=_read_times(facts), **lists)

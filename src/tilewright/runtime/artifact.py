@@ -6,8 +6,9 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
+from tilewright.decoding import Count, decoded, from_fields
 from tilewright.display import printable
 from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexCheck
@@ -27,7 +28,7 @@ class Parameter:
     """
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Count, ...]
     dtype: DType
     role: Role
     setup_only: bool = False
@@ -52,7 +53,7 @@ class Artifact:
     target: Target
     parameters: tuple[Parameter, ...]
     code: bytes = field(repr=False)
-    workspace_bytes: int = 0
+    workspace_bytes: Count = 0
     has_setup: bool = False
     listings: Mapping[str, Callable[[], str]] = field(default_factory=dict, repr=False, compare=False)
     checks: tuple[IndexCheck, ...] = ()
@@ -84,18 +85,14 @@ class Artifact:
     def described(cls, facts: Mapping[str, Any], code: bytes, listings: Mapping[str, Callable[[], str]]) -> Artifact:
         """The inverse of `describe`."""
         target = Target.from_json(json.dumps(facts["target"]))
-        parameters = tuple(_parameter(**fields) for fields in facts["parameters"])
-        for parameter in parameters:
-            known = type(parameter.name) is str and parameter.role in get_args(Role)
-            if not (known and all(map(_is_count, (*parameter.shape, parameter.nbytes)))):
-                raise ValueError(f"{parameter!r} is not a parameter")
-        if not _is_count(facts["workspace_bytes"]):
-            raise ValueError(f"a workspace cannot have {facts['workspace_bytes']!r} bytes")
-        checks = tuple(_check(*fields) for fields in facts.get("checks", ()))
-        statuses = [(each.shape, each.dtype) for each in parameters if each.role == "status"]
+        checks = decoded(tuple[IndexCheck, ...], facts.get("checks", []), "checks")
+        artifact = from_fields(cls, facts, target=target, code=code, listings=listings, checks=checks)
+        if any(each.nbytes >= 2**62 for each in artifact.parameters):
+            raise ValueError("a parameter is too large")
+        statuses = [(each.shape, each.dtype) for each in artifact.parameters if each.role == "status"]
         if statuses != ([((2,), dt.INT64)] if checks else []):
             raise ValueError("its status does not fit its checks")
-        return cls(target, parameters, code, facts["workspace_bytes"], facts["has_setup"], listings, checks)
+        return artifact
 
     def to_bytes(self) -> bytes:
         """For handing to another process, without the listings. `Kernel.save` is the form for keeping."""
@@ -105,15 +102,3 @@ class Artifact:
     def from_bytes(cls, data: bytes) -> Artifact:
         facts, _, code = data.partition(b"\n")
         return cls.described(json.loads(facts), code, {})
-
-
-def _parameter(shape: list[int], dtype: str, **others: Any) -> Parameter:
-    return Parameter(shape=tuple(shape), dtype=DType(dtype), **others)
-
-
-def _check(stage: object, tensor: object, lowest: int, highest: int, is_unsigned: object) -> IndexCheck:
-    return IndexCheck(str(stage), str(tensor), int(lowest), int(highest), bool(is_unsigned))
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**62

@@ -7,12 +7,12 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
+from tilewright.decoding import reading
 from tilewright.errors import StorageError
-from tilewright.files.protection import Role, protect
+from tilewright.files.protection import FileName, Role, protect
 from tilewright.files.writing import replacing
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
@@ -23,7 +23,7 @@ _PREFIX = struct.Struct("<8sIIQ")  # magic, version, bytes of JSON header, bytes
 _DIGEST_BYTES = 32
 
 
-def write_twk(path: str | os.PathLike[str], artifact: Artifact, stored: Mapping[int, Array]) -> None:
+def write_twk(path: FileName, artifact: Artifact, stored: Mapping[int, Array]) -> None:
     sections: dict[str, memoryview] = {"code": memoryview(artifact.code)}
     for kind, listing in artifact.listings.items():
         if kind != "asm":  # making that one means compiling again
@@ -50,39 +50,32 @@ def _pieces(header: bytes, sections: Mapping[str, memoryview]) -> Iterator[bytes
     yield from body
 
 
-def read_twk(path: str | os.PathLike[str]) -> tuple[Artifact, dict[int, Array]]:
+def read_twk(path: FileName) -> tuple[Artifact, dict[int, Array]]:
     """The artifact and its stored buffers, which are aligned views of the one copy of the file in memory."""
-    name = os.fspath(path)
-    try:
-        content, header_bytes = _verified_content(Path(path))
-    except OSError as error:
-        raise StorageError(f"cannot read {name}: {error.strerror}") from error
-    except MemoryError as error:
-        raise StorageError(f"cannot read {name}: it does not fit in memory") from error
-    protect(path, Role.KERNEL)
-    try:
+    with reading(f"cannot read {os.fspath(path)}", damage="it is damaged: its header does not describe a kernel"):
+        try:
+            content, header_bytes = _verified_content(path)
+        except MemoryError as error:
+            raise StorageError("it does not fit in memory") from error
+        protect(path, Role.KERNEL)
         return _decode(content, header_bytes)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise StorageError(f"{name} is damaged: its header does not describe a kernel ({error!r})") from error
 
 
-def _verified_content(path: Path) -> tuple[Array, int]:
-    with path.open("rb") as file:
+def _verified_content(path: FileName) -> tuple[Array, int]:
+    with open(path, "rb") as file:
         prefix = file.read(_PREFIX.size)
         if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
-            raise StorageError(f"{path} is not a saved Tilewright kernel")
+            raise StorageError("it is not a saved Tilewright kernel")
         _, version, header_bytes, size = _PREFIX.unpack(prefix)
         if version > FORMAT_VERSION:
-            raise StorageError(
-                f"{path} has format {version}, and this Tilewright reads up to {FORMAT_VERSION}: upgrade"
-            )
+            raise StorageError(f"it has format {version}, and this Tilewright reads up to {FORMAT_VERSION}: upgrade")
         if (actual := os.fstat(file.fileno()).st_size) != size:
-            raise StorageError(f"{path} is damaged: it has {actual} bytes, and should have {size}")
+            raise StorageError(f"it is damaged: it has {actual} bytes, and should have {size}")
         content = aligned_empty((size,), np.dtype(np.uint8))
         file.seek(0)
         file.readinto(content.data)
     if hashlib.sha256(content[:-_DIGEST_BYTES].data).digest() != content[-_DIGEST_BYTES:].tobytes():
-        raise StorageError(f"{path} is damaged: its checksum does not match")
+        raise StorageError("it is damaged: its checksum does not match")
     return content, header_bytes
 
 
@@ -107,7 +100,5 @@ def _decode(content: Array, header_bytes: int) -> tuple[Artifact, dict[int, Arra
 
 
 def _inflate(data: Array) -> str:
-    try:
+    with reading("cannot read a listing in the saved kernel", zlib.error):
         return zlib.decompress(data.data).decode()
-    except (zlib.error, UnicodeDecodeError) as error:
-        raise StorageError(f"a listing in the saved kernel is damaged: {error}") from error

@@ -13,22 +13,14 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from tilewright.decoding import reading
 from tilewright.errors import StorageError
 from tilewright.files.protection import Role, protect
 
 CHUNK_BYTES = 1 << 22
 MAX_BYTES = 1 << 30  # Of what must be held at once: one row of a streamed array, or the whole of any other.
 # What zipfile, zlib and NumPy's header parser raise on a damaged file. An encrypted one gives a RuntimeError.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    SyntaxError,
-    tokenize.TokenError,
-)
+_FAULTS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, SyntaxError, tokenize.TokenError)
 
 
 class Header(NamedTuple):
@@ -71,10 +63,10 @@ class Npz:
     def _read(self, name: str, stream: IO[bytes], header: Header) -> np.ndarray:
         size = math.prod(header.shape) * header.dtype.itemsize
         if size > MAX_BYTES:
-            raise self.error(f"{name} needs {size:,} bytes at once, and the limit is {MAX_BYTES:,}")
+            raise StorageError(f"{name} needs {size:,} bytes at once, and the limit is {MAX_BYTES:,}")
         data = stream.read(size)
         if len(data) < size:
-            raise self.error(f"{name} is cut short")
+            raise StorageError(f"{name} is cut short")
         return np.frombuffer(data, header.dtype).reshape(header.shape, order="F" if header.by_columns else "C")
 
     @contextmanager
@@ -85,20 +77,14 @@ class Npz:
             parse = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
             header = Header(*parse(stream))
             if header.dtype.kind not in "biuf":
-                raise self.error(f"{name} holds {header.dtype}, not numbers")
+                raise StorageError(f"{name} holds {header.dtype}, not numbers")
             size = math.prod(header.shape) * header.dtype.itemsize
             if min(header.shape, default=0) < 0 or size > archive.getinfo(f"{name}.npy").file_size:
-                raise self.error(f"{name} holds less than its shape {header.shape} says")
+                raise StorageError(f"{name} holds less than its shape {header.shape} says")
             yield header, stream
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                yield archive
-        except StorageError:
-            raise
-        except OSError as error:
-            raise self.error(error.strerror or str(error)) from error
-        except _DAMAGE as error:
-            raise self.error(f"it is damaged, or not an .npz file ({error})") from error
+        guard = reading(f"cannot read {self.path}", *_FAULTS, damage="it is damaged, or not an .npz file")
+        with guard, zipfile.ZipFile(self.path) as archive:
+            yield archive

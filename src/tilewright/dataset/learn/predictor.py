@@ -14,6 +14,7 @@ from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.dataset.learn import boosting
 from tilewright.dataset.learn.graphs import ConfigurableGraph, Sample
 from tilewright.dataset.rows import COLLECTIONS
+from tilewright.decoding import Positive, decoded
 from tilewright.errors import CallError, StorageError
 from tilewright.extras import require
 from tilewright.files.protection import FileName
@@ -145,18 +146,16 @@ def _ranking(ranker: learned.LearnedRanker) -> Predictor:
 
 def _parsed(data: Any) -> Predictor:
     learner, kind = data["learner"], Kind(data["source"], data["collection"])
-    nodes, configurations = data["widths"]
+    widths = decoded(tuple[Positive, Positive], data["widths"], "widths")
     if learner not in LEARNERS or kind.source not in _SOURCES or kind.collection not in COLLECTIONS:
         raise ValueError("its learner or its kind of data is unknown")
-    if not all(type(width) is int and width > 0 for width in data["widths"]):
-        raise ValueError("its widths are not positive integers")
     if kind == _SCHEDULES and tuple(data["formula_terms"]) != FEATURES:
         raise StorageError("it reads other terms of the formula than this release has; train it again")
     scorer: _Scorer
     if learner == "network":
         from tilewright.dataset.learn.network import network_from_json
 
-        scorer = network_from_json(data["model"], kind.collection, (nodes, configurations))
+        scorer = network_from_json(data["model"], kind.collection, widths)
     else:
         scorer = boosting.Boosted.from_json(data["model"])
-    return Predictor(learner, kind, (nodes, configurations), Provenance.from_json(data["provenance"]), scorer)
+    return Predictor(learner, kind, widths, Provenance.from_json(data["provenance"]), scorer)
