@@ -12,6 +12,7 @@ from tilewright.lower import Lowering
 from tilewright.lower.loops import Allocate, For, If, Store, accessed, find_each
 from tilewright.machine import Target
 from tilewright.runtime import Kernel
+from tilewright.runtime.bound import DenseCalls
 from tilewright.space.estimate import Estimate
 from tilewright.space.rules import apply_rules
 
@@ -109,7 +110,7 @@ class Printer:
 
 
 class ToyKernel(Kernel):
-    def _repeater(self, inputs, outputs):
+    def _dense_calls(self, inputs, outputs):
         scope = {"np": np}
         exec(self.artifact.code, scope)
         arrays = {**self.stored, **dict(zip(self.artifact.passed, [*inputs, *outputs], strict=True))}
@@ -124,4 +125,4 @@ class ToyKernel(Kernel):
                 scope["main"](*arguments)
             return time.perf_counter() - start
 
-        return repeat
+        return DenseCalls(lambda: repeat(1), repeat)

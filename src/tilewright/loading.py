@@ -7,7 +7,7 @@ from tilewright.devices import device_of
 from tilewright.errors import TargetError, needing_memory
 from tilewright.files.writing import checked_path
 from tilewright.forking import delaying_forks
-from tilewright.runtime.arrays import aligned_copy, checked_arrays, is_dense, label_of
+from tilewright.runtime.arrays import aligned_copy, check_count, checked_array, is_dense, label_of
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.twk import read_twk
@@ -19,10 +19,11 @@ def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kerne
     device = device_of(artifact.target)
     positions = artifact.positions("constant")
     parameters = [artifact.parameters[position] for position in positions]
-    arrays = checked_arrays(constants, parameters, "constant")
+    check_count(constants, parameters, "constant")
     can_lend = artifact.needs_setup(()) and device.sets_up_at_load(artifact.target)
     stored = {}
-    for position, parameter, array in zip(positions, parameters, arrays, strict=True):
+    for position, parameter, constant in zip(positions, parameters, constants, strict=True):
+        array = checked_array(constant, parameter)
         is_lent = can_lend and parameter.setup_only and is_dense(array, parameter)
         stored[position] = array if is_lent else aligned_copy(array, label_of(parameter))
     return device.load(artifact, stored)

@@ -11,7 +11,7 @@ from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
 from tilewright.reference import reference
 from tilewright.runtime import Parameter
-from tilewright.runtime.arrays import Array, checked_arrays
+from tilewright.runtime.arrays import Array, checked_array
 from tilewright.task import Task
 
 
@@ -26,10 +26,12 @@ class Definition:
     @staticmethod
     def of_dag(dag: Dag, constants: Mapping[Tensor, Any] = {}, names: Mapping[Tensor, str] = {}) -> Definition:
         names = {tensor: names.get(tensor) or dag.name_of(tensor) for tensor in dag.arguments}
-        fixed = [tensor for tensor in dag.arguments if tensor in constants]
-        parameters = [Parameter(names[tensor], tensor.shape, tensor.dtype, "constant") for tensor in fixed]
-        arrays = checked_arrays([constants[tensor] for tensor in fixed], parameters, "constant")
-        return Definition(dag, dict(zip(fixed, arrays, strict=True)), names)
+        arrays = {
+            tensor: checked_array(constants[tensor], Parameter(name, tensor.shape, tensor.dtype, "constant"))
+            for tensor, name in names.items()
+            if tensor in constants
+        }
+        return Definition(dag, arrays, names)
 
     @staticmethod
     def of_formulas(formulas: Formulas) -> Definition:

@@ -21,7 +21,7 @@ from tilewright.ir.symbolic import Signature, passed_arrays
 from tilewright.ir.values import with_sign
 from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel
-from tilewright.runtime.arrays import as_sequence
+from tilewright.runtime.arrays import as_sequence, check_count, in_order
 from tilewright.schedule import Schedule
 from tilewright.task import Task
 
@@ -37,20 +37,17 @@ class Specializing(ABC):
         self._kernels = Recent[Kernel](kept)
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
-        kernel, arrays = self.kernel_for(self._counted(inputs), out)
+        kernel, arrays = self.kernel_for(inputs, out)
         return kernel(*arrays, out=out)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         """Call with the inputs by name, and return the outputs by name."""
-        if not isinstance(inputs, Mapping) or inputs.keys() != set(self._input_names):
-            given = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
-            raise CallError(f"the kernel takes the inputs {self._input_names}, but was given {given}")
-        kernel, arrays = self.kernel_for([inputs[name] for name in self._input_names], None)
+        kernel, arrays = self.kernel_for(in_order(inputs, self._input_names, self._input_names), None)
         return kernel.run({parameter.name: array for parameter, array in zip(kernel.inputs, arrays, strict=True)})
 
     def specialize(self, *inputs: object) -> Kernel:
         """The kernel of fixed sizes that a call with these inputs would run. It can be printed, timed and saved."""
-        return self.kernel_for(self._counted(inputs), None)[0]
+        return self.kernel_for(inputs, None)[0]
 
     def source(self, kind: str = "llvm") -> str:
         if kind not in self._listings:
@@ -69,12 +66,6 @@ class Specializing(ABC):
 
     def _refuse(self, problem: str) -> NoReturn:
         raise CallError(f"a kernel whose sizes are not fixed {problem}; use kernel.specialize(*inputs)")
-
-    def _counted(self, inputs: Sequence[object]) -> Sequence[object]:
-        if len(inputs) != len(self._input_names):
-            wanted = f"{len(self._input_names)} inputs ({', '.join(self._input_names)})"
-            raise CallError(f"the kernel takes {wanted}, but was given {len(inputs)}")
-        return inputs
 
     @abstractmethod
     def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
@@ -124,6 +115,7 @@ class SymbolicKernel(Specializing):
         return builder.kernel(definition, from_nearest=True)
 
     def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+        check_count(inputs, self._input_names, "input")
         # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
         key = (*map(_sizing, self._symbolic.inputs, inputs), _shapes(out))
         kernel = self._kernels.get(key, lambda: self.build_at(self._symbolic.sizes(inputs, out)))
@@ -148,6 +140,7 @@ class ModelKernel(Specializing):
         return self._kernel(self._model.bind(inputs)).run(inputs)
 
     def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
+        check_count(inputs, self._input_names, "input")
         feeds = dict(zip(self._input_names, inputs, strict=True))
         formulas = self._model.bind(feeds)
         return self._kernel(formulas), [feeds[name] for name in formulas.inputs]

@@ -12,7 +12,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.measure.wire import Message
 from tilewright.runtime import Parameter
-from tilewright.runtime.arrays import Array, checked_arrays
+from tilewright.runtime.arrays import Array, checked_array
 from tilewright.task import Task
 
 PLAIN_INTEGERS = 100  # the magnitude of integers that are just data
@@ -41,7 +41,7 @@ class Conditions:
             for tensor, array in zip(tensors, arrays, strict=True):
                 if array is not None:
                     parameter = Parameter(task.dag.name_of(tensor), tensor.shape, tensor.dtype, "input")
-                    [given[tensor]] = checked_arrays([array], [parameter], kind)
+                    given[tensor] = checked_array(array, parameter)
         return Conditions(task, given, cold)
 
     def arrays(self, positive: bool = False) -> list[Array]:

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -64,23 +64,33 @@ def is_dense(array: Array, parameter: Parameter) -> bool:
     return array.flags.c_contiguous and array.flags.aligned and array.dtype == parameter.dtype.numpy
 
 
-def checked_arrays(values: Sequence[object], parameters: Sequence[Parameter], noun: str) -> list[Array]:
-    """The values as arrays to read now, once their count, dtypes and shapes are known to be right."""
-    return checked_views(list(map(with_sign, values)), parameters, noun)
+def check_count(values: Sequence[object], wanted: Sequence[Parameter | str], noun: str) -> None:
+    if len(values) != len(wanted):
+        listed = f" ({', '.join(map(str, wanted))})" if wanted else ""
+        raise CallError(f"the kernel takes {counted(len(wanted), noun)}{listed}, but was given {len(values)}")
 
 
-def checked_views(values: Sequence[object], parameters: Sequence[Parameter], noun: str) -> list[Array]:
-    """The same checks, but always a view of each value's memory, which may hold its negatives."""
-    if len(values) != len(parameters):
-        listed = f" ({', '.join(map(str, parameters))})" if parameters else ""
-        wanted = f"{counted(len(parameters), noun)}{listed}"
-        raise CallError(f"the kernel takes {wanted}, but was given {len(values)}")
-    views = []
-    for value, parameter in zip(values, parameters, strict=True):
-        view = _view(value, parameter)
-        check_fits(parameter, view.dtype, view.shape, view.flags.writeable)
-        views.append(view)
-    return views
+def in_order(inputs: object, names: Sequence[str], wanted: Sequence[Parameter | str]) -> list[object]:
+    """The values of the dict that `run` was given. `wanted` describes the inputs, should it have other keys."""
+    if not isinstance(inputs, Mapping):
+        raise CallError(f"run takes a dict with the keys {names}, not {type(inputs).__name__}")
+    if inputs.keys() != set(names):
+        faults = [f"{name!r} is missing" for name in names if name not in inputs]
+        faults += [f"{name!r} is not an input" for name in inputs if name not in names]
+        raise CallError(f"{'; '.join(faults)}. The kernel takes the inputs ({', '.join(map(str, wanted))})")
+    return [inputs[name] for name in names]
+
+
+def checked_array(value: object, parameter: Parameter) -> Array:
+    """The value as an array to read now, once its dtype and shape are known to be right."""
+    return checked_view(with_sign(value), parameter)
+
+
+def checked_view(value: object, parameter: Parameter) -> Array:
+    """The same checks, but always a view of the value's memory, which may hold its negatives."""
+    view = _view(value, parameter)
+    check_fits(parameter, view.dtype, view.shape, view.flags.writeable)
+    return view
 
 
 def check_fits(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, ...], is_writable: bool) -> None:

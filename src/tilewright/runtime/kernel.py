@@ -14,7 +14,7 @@ from tilewright import display
 from tilewright.errors import CallError, needing_memory
 from tilewright.files.writing import checked_path
 from tilewright.ir.checks import raise_if_failed
-from tilewright.runtime.arrays import Array, allocator, as_sequence
+from tilewright.runtime.arrays import Array, allocator, as_sequence, in_order
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound, DenseCalls
 from tilewright.runtime.staging import Staging
@@ -25,7 +25,7 @@ class Kernel(ABC):
     """Compiled code that is called like a function: `kernel(*inputs, out=None)`.
 
     It takes NumPy arrays or DLPack tensors, and returns its output, or a tuple if it has several. `inputs` and
-    `outputs` describe them. A device implements `_repeater`, and gets the checks and conversions from here.
+    `outputs` describe them. A device implements `_dense_calls`, and gets the checks and conversions from here.
     """
 
     #: A model's inputs whose initializers are built in, and what runs a call that gives some of them.
@@ -52,16 +52,9 @@ class Kernel(ABC):
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Call with the inputs by name, and return the outputs by name."""
-        names = [parameter.name for parameter in self.inputs]
-        if not isinstance(inputs, Mapping):
-            raise CallError(f"run takes a dict with the keys {names}, not {type(inputs).__name__}")
-        if inputs.keys() != set(names):
-            if self.run_with_optional and not self.optional_inputs.isdisjoint(inputs):
-                return self.run_with_optional(inputs)
-            faults = [f"{name!r} is missing" for name in names if name not in inputs]
-            faults += [f"{name!r} is not an input" for name in inputs if name not in names]
-            raise CallError(f"{'; '.join(faults)}. The inputs are {', '.join(map(str, self.inputs)) or 'none'}")
-        results = as_sequence(self(*[inputs[name] for name in names]))
+        if self.run_with_optional and isinstance(inputs, Mapping) and not self.optional_inputs.isdisjoint(inputs):
+            return self.run_with_optional(inputs)
+        results = as_sequence(self(*in_order(inputs, [parameter.name for parameter in self.inputs], self.inputs)))
         return {parameter.name: result for parameter, result in zip(self.outputs, results, strict=True)}
 
     def bind(self, inputs: Sequence[object], outputs: Sequence[object]) -> Bound:
@@ -115,13 +108,9 @@ class Kernel(ABC):
         if status:
             raise_if_failed(self.artifact.checks, status[0].tolist())
 
-    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
-        repeat = self._repeater(inputs, outputs)
-        return DenseCalls(partial(repeat, 1), repeat)
-
     def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._repeater(inputs, outputs)(1)
+        self._dense_calls(inputs, outputs).run()
 
     @abstractmethod
-    def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
-        """A function that runs the kernel so many times on these dense arrays, and returns the seconds taken."""
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+        """The functions that run and time the kernel on these dense arrays."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.ir.values import is_negated
-from tilewright.runtime.arrays import Array, check_no_overlap, checked_views, empty_for, is_dense
+from tilewright.runtime.arrays import Array, check_count, check_no_overlap, checked_view, empty_for, is_dense
 from tilewright.runtime.artifact import Parameter
 
 
@@ -33,11 +33,13 @@ class Staging:
         input_parameters: Sequence[Parameter],
         output_parameters: Sequence[Parameter],
     ) -> None:
-        views = checked_views(inputs, input_parameters, "input") + checked_views(outputs, output_parameters, "output")
-        parameters = [*input_parameters, *output_parameters]
+        check_count(inputs, input_parameters, "input")
+        check_count(outputs, output_parameters, "output")
+        values, parameters = [*inputs, *outputs], [*input_parameters, *output_parameters]
+        views = list(map(checked_view, values, parameters))
         check_no_overlap(views, parameters)
         self._stand_ins: list[_StandIn] = []
-        arrays = list(map(self._dense, [*inputs, *outputs], views, parameters))
+        arrays = list(map(self._dense, values, views, parameters))
         self.inputs, self.outputs = arrays[: len(inputs)], arrays[len(inputs) :]
         self.copy_in()
 

@@ -1,6 +1,7 @@
 """Kernels that run on this machine's CPU."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import call
 from typing import Any
 
@@ -12,6 +13,7 @@ from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.bound import DenseCalls
 from tilewright.runtime.kernel import Kernel
 
 # NumPy's array flags.
@@ -57,11 +59,11 @@ class CpuKernel(Kernel):
         self._spare_workspaces.append(workspace)
         assert done, "the native checks declined arrays that passed the general ones"
 
-    def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
         buffers = {**self.stored, **dict(zip(self._passed, [*inputs, *outputs], strict=True))}
-        return self._repeater_of(self._main, buffers)
+        return self._calls_of(self._main, buffers)
 
-    def _repeater_of(self, function: int, buffers: Mapping[int, Array]) -> Callable[[int], float]:
+    def _calls_of(self, function: int, buffers: Mapping[int, Array]) -> DenseCalls:
         arguments = self._argument_list(buffers)
 
         def repeat(number: int, _alive: object = buffers) -> float:
@@ -71,7 +73,7 @@ class CpuKernel(Kernel):
             self._spare_workspaces.append(workspace)
             return float(nanoseconds) * 1e-9
 
-        return repeat
+        return DenseCalls(partial(repeat, 1), repeat)
 
     def _set_up(self) -> dict[int, Array]:
         """Fill the prepared buffers, and return the buffers that tw_main reads."""
@@ -79,7 +81,7 @@ class CpuKernel(Kernel):
         for position in self.artifact.positions("prepared"):
             buffers[position] = empty_for(self.parameters[position])
             buffers[position].fill(0)  # padding that tw_setup skips would otherwise carry old heap into saved files
-        self._repeater_of(self._code["tw_setup"], buffers)(1)
+        self._calls_of(self._code["tw_setup"], buffers).run()
         return {position: array for position, array in buffers.items() if not self.parameters[position].setup_only}
 
     def _take_workspace(self) -> Array:
@@ -112,5 +114,5 @@ class CpuKernel(Kernel):
 class ForeignKernel(Kernel):
     """Code for another CPU. It can be printed, saved and exported here, but not called."""
 
-    def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
         raise TargetError(f"this machine cannot run the kernel: {why_not_runnable(self.target)}")

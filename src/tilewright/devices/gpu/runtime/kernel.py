@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -52,9 +52,6 @@ class GpuKernel(Kernel):
     def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with self._lock:
             self._run(self._staged, inputs, outputs)
-
-    def _repeater(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[int], float]:
-        return self._dense_calls(inputs, outputs).repeat
 
     def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
         """`run` copies the arrays to the device and back. `repeat` is the device's time alone, from a cold cache."""
