@@ -10,7 +10,7 @@ from tilewright.ir import Dag
 from tilewright.measure.buffers import is_float
 from tilewright.measure.exactness import Exactness, Grid, Known, analyse
 from tilewright.reference import reference, reference_at
-from tilewright.runtime.arrays import Array
+from tilewright.runtime.arrays import Array, as_sequence
 
 WHOLE_MAGNITUDES = ((2, 3), (1,))  # never zero, so that every term counts; the second keeps longer sums exact
 REFERENCE_FLOPS = 3e6  # about how much arithmetic NumPy is asked for
@@ -168,8 +168,7 @@ def reference_mismatch(dag: Dag, probe: Probe, slack: float) -> str | None:
     """Compare a probe's outputs with NumPy's: all of them if that is cheap, else the corners and random elements."""
     tensors, expected = list(dag.arguments), probe.expected
     if dag.flops <= REFERENCE_FLOPS or not all(tensor.size for tensor in dag.outputs):
-        results = reference(tensors, *probe.arrays, check_indices=False)
-        answers = list(results) if isinstance(results, tuple) else [results]
+        answers = as_sequence(reference(tensors, *probe.arrays, check_indices=False))
     else:
         affordable = REFERENCE_FLOPS * sum(tensor.size for tensor in dag.outputs) / dag.flops
         points = [_points(tensor.shape, int(min(max(affordable, 4), MOST_POINTS))) for tensor in dag.outputs]

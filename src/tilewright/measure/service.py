@@ -33,7 +33,7 @@ CACHED_BYTES = 320 << 20  # of the arrays of tasks other than the one in use
 # Time limits are a constant plus a multiple of the baseline's time, for one run and for a whole trial.
 RUN_LIMIT = (1.5, 10)
 TRIAL_LIMIT = (60.0, 100)
-BASELINE_SECONDS = 3600.0
+REQUEST_SECONDS = 3600.0  # for whatever has no limit of its own, such as the baseline
 
 HOPELESS = 2.5  # a first run this many times slower than the baseline's is the only one...
 WORTH_SAVING_SECONDS = 0.005  # ...unless it is too short to trust, or to matter
@@ -47,7 +47,7 @@ _rigs: LRUCache[str, Rig] = LRUCache(math.inf, lambda rig: rig.nbytes)  # `_open
 
 def handle(request: Message) -> Message:
     try:
-        with memory_limit(request["memory"]):
+        with memory_limit(request["memory"]), time_limit(REQUEST_SECONDS):
             return _dispatch(request)
     except ScheduleError as error:
         return failure("illegal", str(error))
@@ -78,8 +78,7 @@ def _open(request: Message) -> Message:
     while _rigs.currsize > CACHED_BYTES:
         _rigs.popitem()
     conditions, [baseline] = _received(request)
-    with time_limit(BASELINE_SECONDS):
-        _rigs[request["bench"]] = Rig(conditions, baseline, _form(request))
+    _rigs[request["bench"]] = Rig(conditions, baseline, _form(request))
     return success()
 
 
@@ -168,8 +167,7 @@ def _compile(request: Message) -> Message:
 
 def _time(request: Message) -> Message:
     conditions, artifacts = _received(request)
-    with time_limit(BASELINE_SECONDS):
-        timings = Stopwatch().time_task(conditions, artifacts, request["seconds"])
+    timings = Stopwatch().time_task(conditions, artifacts, request["seconds"])
     return success(samples=[timing.samples for timing in timings])
 
 
@@ -179,8 +177,7 @@ def _ceilings(request: Message) -> Message:
 
 
 def _baseline(rig: Rig, request: Message) -> Message:
-    with time_limit(BASELINE_SECONDS):
-        rig.verify_baseline()
+    rig.verify_baseline()
     return _compare(rig, request)
 
 

@@ -91,5 +91,5 @@ def time_interleaved(timers: Sequence[Timer], seconds: float = 0.5) -> list[Timi
 
 def time_kernels(kernels: Sequence[Kernel], inputs: Sequence[Array], seconds: float = 0.5) -> list[Timing]:
     """As `time_interleaved`, for kernels that take the same `inputs` and give outputs of the same shapes."""
-    outputs = [np.zeros(each.shape, each.dtype.numpy) for each in kernels[0].parameters if each.role == "output"]
+    outputs = [np.zeros(each.shape, each.dtype.numpy) for each in kernels[0].outputs]
     return time_interleaved([kernel.bind(inputs, outputs).time_again for kernel in kernels], seconds)
