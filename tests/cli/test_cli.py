@@ -164,3 +164,13 @@ def test_a_warning_is_printed_without_its_file_and_line(run, tmp_path, capsys, c
     with pytest.raises(SystemExit, match="0"):
         main([*command, *PRODUCT, "--no-naive"])
     assert "warning: take care" in capsys.readouterr().err.splitlines()
+
+
+def test_other_commands_do_not_import_the_data_set_modules():
+    script = """
+import atexit, sys
+from tilewright.cli import main
+atexit.register(lambda: print(*sys.modules))
+main(["--help"])"""
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "Collect measurements" in shown and "tilewright.cli.tuning" in shown and "tilewright.dataset" not in shown

@@ -12,7 +12,7 @@ import pytest
 import typer
 from manual.pages import PAGES, ROOT, blocks, run
 
-from tilewright.cli.app import app
+from tilewright.cli.app import add_dataset_commands, app
 from tilewright.devices import DEVICES
 from tilewright.records import Database
 
@@ -66,6 +66,7 @@ def test_the_operator_tutorial_does_what_it_says():
 
 def parse_command(arguments):
     """Raises if Tilewright has no such command, or the command no such option."""
+    add_dataset_commands()
     command = typer.main.get_command(app)
     while hasattr(command, "commands"):
         command, arguments = command.commands[arguments[0]], arguments[1:]

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from tilewright.cli import building, database, dataset, doctor, learning, legacy, tuning
+from tilewright.cli import building, database, doctor, legacy, tuning
 from tilewright.display import printable
 from tilewright.errors import Error, needing_memory
 from tilewright.files.protection import Role, protect, protecting_afresh
@@ -23,10 +24,17 @@ app.command()(doctor.doctor)
 app.command(context_settings=legacy.PASS_THROUGH)(legacy.legacy)
 database.app.command("import")(legacy.import_logs)
 app.add_typer(database.app, name="db")
-dataset.app.command()(learning.train)
-dataset.app.command()(learning.evaluate)
-dataset.app.command()(learning.predict)
-app.add_typer(dataset.app, name="dataset")
+_dataset = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(_dataset, name="dataset", help="Collect measurements, and learn to predict them.")
+
+
+@cache
+def add_dataset_commands() -> None:
+    """Only where they may be wanted, since their imports would slow the start of every other command."""
+    from tilewright.cli import dataset, learning
+
+    for command in dataset.collect, dataset.info, dataset.export, learning.train, learning.evaluate, learning.predict:
+        _dataset.command()(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -46,6 +54,8 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if "dataset" in (sys.argv if arguments is None else arguments):
+        add_dataset_commands()
     try:
         with needing_memory("for this command"):
             app(arguments, prog_name="tilewright")

@@ -7,19 +7,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 from tilewright import dataset
 from tilewright.cli.options import Cluster, Json, Shapes, TargetName, Threads
 from tilewright.cli.workload import check_sizing, is_function, load_workload
 from tilewright.display import counted, printable
 
-app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Collect measurements, and learn to predict them.")
-
 Folder = Annotated[Path, Argument(metavar="DATASET", help="The data set's folder.")]
 
 
-@app.command()
 def collect(
     folder: Folder,
     sources: Annotated[
@@ -91,7 +88,6 @@ def _sources(names: list[str], arguments: list[str], shapes: list[str]) -> Itera
             yield dataset.Source(*load_workload(name, "", shapes))
 
 
-@app.command()
 def info(folder: Folder, as_json: Json = False) -> None:
     """Summarise a data set: its rows, their noise, the duplicates, and the machines and versions."""
     summary = dataset.info(folder)
@@ -127,7 +123,6 @@ def _distribution(values: Mapping[str, float] | None) -> str:
     return ", ".join(f"{name} {value:.1%}" for name, value in values.items()) if values else "unknown"
 
 
-@app.command()
 def export(
     folder: Folder, destination: Annotated[Path, Argument(metavar="FOLDER", help="Where to make the npz folder.")]
 ) -> None:

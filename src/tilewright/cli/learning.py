@@ -2,10 +2,6 @@
 
 import json
 import math
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,6 +11,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from tilewright.cli.options import Json
+from tilewright.cli.tuning import warnings_shown
 from tilewright.dataset import learn
 from tilewright.dataset.learn import Result, Sample, Split
 from tilewright.display import counted, printable
@@ -169,15 +166,6 @@ def _splits(held: dict[str, Any], samples: list[Sample], seed: int) -> tuple[str
         case {"folds": count}:
             return f"every family in {count} folds", learn.family_folds(samples, count, seed)
     return "", []
-
-
-@contextmanager
-def warnings_shown(label: str = "warning") -> Iterator[None]:
-    """Each once, and without Python's file and line."""
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        yield
-    for message in dict.fromkeys(str(each.message) for each in caught):
-        print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
 def _size(configurations: list[int]) -> str:

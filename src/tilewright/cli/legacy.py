@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli.learning import warnings_shown
 from tilewright.cli.options import Db, Json
+from tilewright.cli.tuning import warnings_shown
 from tilewright.display import printable
 from tilewright.errors import Error
 from tilewright.records import Database

@@ -2,6 +2,8 @@
 
 import contextlib
 import sys
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +11,9 @@ from rich.console import Console
 from typer import Argument, Option
 
 import tilewright as tw
-from tilewright.cli.learning import warnings_shown
 from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, TargetName, Threads, WorkloadName
 from tilewright.cli.workload import load_workload
+from tilewright.display import printable
 from tilewright.errors import StorageError
 from tilewright.files.protection import Role, protect
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
@@ -88,6 +90,15 @@ def report(
         return
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
     tune(workload, args, shape, trials=0, task=task, naive=naive, files=files, as_json=as_json, **options)
+
+
+@contextlib.contextmanager
+def warnings_shown(label: str = "warning") -> Iterator[None]:
+    """Each once, and without Python's file and line."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    for message in dict.fromkeys(str(each.message) for each in caught):
+        print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
 def _check_reports(files: list[Path] | None, db: Path | None) -> None:
