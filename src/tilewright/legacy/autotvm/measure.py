@@ -36,12 +36,7 @@ class _Settings:
         vars(self).update(named)
 
 
-class LocalBuilder(_Settings):
-    pass
-
-
-class LocalRunner(_Settings):
-    pass
+LocalBuilder = LocalRunner = _Settings
 
 
 def measure_option(builder: Any, runner: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tilewright.adapter import operation_flops, producers_first
-from tilewright.legacy.auto_scheduler.workload_registry import with_placeholders
+from tilewright.legacy.auto_scheduler.workload_registry import as_json, with_placeholders
 from tilewright.legacy.autotvm.space import ConfigSpace, FallbackConfigEntity
 from tilewright.legacy.error import ArgumentError, RegistryError
 from tilewright.legacy.target import Target, chosen_target
@@ -23,13 +23,8 @@ def serialize_args(value: Any) -> Any:
         return "TENSOR", tuple(size if isinstance(size, int) else str(size) for size in value.shape), value.dtype
     if isinstance(value, list | tuple):
         return tuple(map(serialize_args, value))
-    if isinstance(value, np.generic):
-        return value.item()
-    if not isinstance(value, str | int | float | None):
-        raise ArgumentError(
-            f"a template takes numbers, strings, tensors and tuples of them, not {type(value).__name__}"
-        )
-    return value
+    is_plain = isinstance(value, str | int | float | None) and not isinstance(value, np.generic)
+    return value if is_plain else as_json(value)
 
 
 def args_to_workload(args: Sequence[Any], task_name: str | None = None) -> tuple[Any, ...]:

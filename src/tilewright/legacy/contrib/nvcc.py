@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,17 +78,12 @@ def parse_compute_version(compute_version: str) -> tuple[int, int]:
     return major, minor
 
 
-def have_fp16(compute_version: str) -> bool:
-    return parse_compute_version(compute_version) >= (5, 3)
+def _since(first: tuple[int, int]) -> Callable[[str], bool]:
+    return lambda compute_version: parse_compute_version(compute_version) >= first
 
 
-def have_int8(compute_version: str) -> bool:
-    return parse_compute_version(compute_version) >= (6, 0)
+have_fp16, have_int8, have_bf16 = _since((5, 3)), _since((6, 0)), _since((8, 0))
 
 
 def have_tensorcore(compute_version: str | None = None, target: Any = None) -> bool:
     return parse_compute_version(compute_version or get_target_compute_version(target)) >= (7, 0)
-
-
-def have_bf16(compute_version: str) -> bool:
-    return parse_compute_version(compute_version) >= (8, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import Dag
+from tilewright import Dag, te
 from tilewright.adapter import Workload
 from tilewright.legacy.autotvm.templates import register_topi_compute, register_topi_schedule
 from tilewright.legacy.target import Target
@@ -15,21 +15,18 @@ def inlined(outs: Any) -> Schedule:
     return schedule
 
 
-def default_schedule(kind: str, outs: Any) -> Schedule:
-    schedule = create_schedule(outs)
-    inputs, outputs = inputs_and_outputs(schedule)
+def default_schedule(kind: str, outs: Any) -> te.Schedule:
+    inputs, outputs = inputs_and_outputs(create_schedule(outs))
     dag = Dag(inputs + outputs)
     if dag.sizes:  # The default schedule is worked out from sizes.
         return inlined(outs)
     current = Target.current()
     target = current if current and Target(kind).keys[-1] in current.keys else Target(kind)
     (default,) = Workload(dag).defaults(target.to_native())
-    for step in default.steps:
-        schedule.apply(step)
-    return schedule
+    return Schedule.replay(outs, default.steps)
 
 
-def every_schedule_is(schedule: Callable[[Any], Schedule]) -> Callable[[str], Any]:
+def every_schedule_is(schedule: Callable[[Any], te.Schedule]) -> Callable[[str], Any]:
     """A module-level `__getattr__` that serves schedule_dense, schedule_softmax and the rest."""
 
     def find(name: str) -> Any:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tilewright.adapter import Expr, Operation
+from tilewright.adapter import Expr, Operation, postorder
 from tilewright.legacy.error import ArgumentError
 from tilewright.te import ComputeOp, Schedule
 
@@ -40,15 +40,13 @@ def simplify(expr: Any) -> Any:
 
 def traverse_inline(s: Schedule, final_op: Operation, callback: Callable[[Operation], Any]) -> None:
     """Inline the injective stages that lead to `final_op`, and call back for each stage reached, producers first."""
-    seen, pending = set(), [(final_op, False)]
-    while pending:
-        op, finished = pending.pop()
-        if finished:
-            callback(op)
-        elif op not in seen:
-            seen.add(op)
-            pending.append((op, True))
-            if is_injective(op.tag):
-                if op not in s.outputs:
-                    s[op].compute_inline()
-                pending += [(t.op, False) for t in reversed(op.input_tensors) if isinstance(t.op, ComputeOp)]
+
+    def inline_and_look_behind(op: Operation) -> list[Operation]:
+        if not is_injective(op.tag):
+            return []
+        if op not in s.outputs:
+            s[op].compute_inline()
+        return [tensor.op for tensor in op.input_tensors if isinstance(tensor.op, ComputeOp)]
+
+    for op in postorder([final_op], operands=inline_and_look_behind):
+        callback(op)

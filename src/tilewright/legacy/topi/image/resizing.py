@@ -28,14 +28,15 @@ def _position(mode: str, index: Expr, old: Any, new: Any, dtype: DType) -> Posit
     return Position.of_ratio(*ratios[mode], dtype)
 
 
-def _place_in_box(start: Any, end: Any, index: Expr, old: Any, new: Any, dtype: DType) -> Any:
-    """`start` and `end` are fractions of the axis. A single element lies in the middle."""
-    along = te.if_then_else(new > 1, te.cast(index, dtype) / te.cast(te.max(new - 1, 1), dtype), 0.5)
-    return (te.cast(start, dtype) * (1 - along) + te.cast(end, dtype) * along) * te.cast(old - 1, dtype)
-
-
-def _or_beyond_the_edge(value: Expr, places: Sequence[Expr], sizes: Sequence[Any], fill: float) -> Expr:
-    inside = [te.all(x >= 0, x <= te.cast(size - 1, x.dtype)) for x, size in zip(places, sizes, strict=True)]
+def _cropped(sample: Callable[..., Expr], box: Sequence[Any], scales: Sequence[Any], dtype: DType, fill: float) -> Expr:
+    """`box` is the starts and then the ends, as fractions of each axis. A single element lies in the middle."""
+    places, inside = [], []
+    for start, end, (index, old, new) in zip(box, box[len(scales) :], scales, strict=False):
+        along = te.if_then_else(new > 1, te.cast(index, dtype) / te.cast(te.max(new - 1, 1), dtype), 0.5)
+        last = te.cast(old - 1, dtype)
+        places.append((te.cast(start, dtype) * (1 - along) + te.cast(end, dtype) * along) * last)
+        inside.append(te.all(places[-1] >= 0, places[-1] <= last))
+    value = sample([Position.of_float(place) for place in places])
     return te.if_then_else(te.all(*inside), value, te.cast(fill, value.dtype))
 
 
@@ -88,18 +89,15 @@ def _resize(default_layout: str) -> Callable[..., Tensor]:
             raise ArgumentError(f"the layout {layout} does not fit {data} and the size {size}")
         if mode == "tf_crop_and_resize" and len(roi) != 2 * len(axes):
             raise ArgumentError(f"roi must be {len(axes)} starts and then as many ends, not {roi}")
-        old = [data.shape[axis] for axis in axes]
         rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
 
         def element(*i: Expr) -> Any:
             def sample(positions: Sequence[Position]) -> Any:
                 return _sample(data, i, axes, positions, method, rounding, bicubic_alpha, bicubic_exclude)
 
-            scales = [(i[axis], before, after) for axis, before, after in zip(axes, old, size, strict=True)]
+            scales = [(i[axis], data.shape[axis], new) for axis, new in zip(axes, size, strict=True)]
             if mode == "tf_crop_and_resize":
-                places = [_place_in_box(roi[n], roi[len(axes) + n], *each, dtype) for n, each in enumerate(scales)]
-                value = sample([Position.of_float(place) for place in places])
-                value = _or_beyond_the_edge(value, places, old, extrapolation_value)
+                value = _cropped(sample, roi, scales, dtype, extrapolation_value)
             else:
                 value = sample([_position(mode, *each, dtype) for each in scales])
             return value.astype(out_dtype or data.dtype)
@@ -147,16 +145,14 @@ def crop_and_resize(
 ) -> Any:
     """Each box is the top, left, bottom and right of a part of image `box_indices[n]`, as fractions of its size."""
     axes, dtype = space_axes(layout), sampling.working_type(data.dtype)
-    old = [data.shape[axis] for axis in axes]
 
     def element(*i: Expr) -> Any:
-        places = [
-            _place_in_box(boxes[i[0], n], boxes[i[0], n + 2], i[axis], old[n], crop_size[n], dtype)
-            for n, axis in enumerate(axes)
-        ]
-        positions = [Position.of_float(place) for place in places]
-        value = _sample(data, [box_indices[i[0]], *i[1:]], axes, positions, method, "round")
-        return _or_beyond_the_edge(value, places, old, extrapolation_value or 0).astype(out_dtype or data.dtype)
+        def sample(positions: Sequence[Position]) -> Any:
+            return _sample(data, [box_indices[i[0]], *i[1:]], axes, positions, method, "round")
+
+        box = [boxes[i[0], n] for n in range(4)]
+        scales = [(i[axis], data.shape[axis], new) for axis, new in zip(axes, crop_size, strict=True)]
+        return _cropped(sample, box, scales, dtype, extrapolation_value or 0).astype(out_dtype or data.dtype)
 
     shape = with_values(data.shape, [0, *axes], [box_indices.shape[0], *crop_size])
     return compute(shape, element, "crop_and_resize", "injective")
