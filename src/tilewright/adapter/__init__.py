@@ -6,7 +6,7 @@ else. So when the inside changes, only this package has to follow.
 
 # fmt: off
 # isort: off
-from tilewright.adapter.dialect import Dialect, apply_operator, check_stage, formula_of, unchecked_stage
+from tilewright.adapter.dialect import Dialect, formula_of, unchecked_stage
 from tilewright.adapter.files import appending, check_output, write_file
 from tilewright.adapter.procedures import Procedure, compile_source, copied_array, shared_array
 from tilewright.adapter.trials import Outcome, Trials
@@ -16,15 +16,17 @@ from tilewright.export.linking import link_library
 from tilewright.extras import importing
 from tilewright.files.protection import Role, protect
 from tilewright.ir import Axis, Expr, Op, Operation
+from tilewright.ir.arith import binary, unary
 from tilewright.ir.dag import operation_flops
-from tilewright.ir.define import broadcast_read, broadcast_shape
+from tilewright.ir.define import broadcast_read, broadcast_shape, check_variables
 from tilewright.ir.dtype import DType
 from tilewright.ir.operand import Operand
 from tilewright.ir.order import producers_first
 from tilewright.ir.printer import format_op
+from tilewright.ir.promotion import fits
 from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.walk import postorder
-from tilewright.ops.arguments import some_axes
+from tilewright.ops.arguments import replaced, some_axes
 from tilewright.schedule import steps
 from tilewright.schedule.python_text import schedule_statements
 from tilewright.schedule.relations import FuseRelation
@@ -32,7 +34,7 @@ from tilewright.space.choices import Choices
 
 __all__ = [
     # Defining stages by the other tool's rules.
-    "Dialect", "apply_operator", "check_stage", "formula_of", "unchecked_stage",
+    "Dialect", "binary", "check_variables", "fits", "formula_of", "unary", "unchecked_stage",
     # Building and calling.
     "Procedure", "compile_source", "copied_array", "shared_array",
     # Tuning for a log of the other tool's.
@@ -43,6 +45,6 @@ __all__ = [
     "Axis", "Choices", "DType", "Expr", "FuseRelation", "Op", "Operand", "Operation", "steps",
     "format_op", "operation_flops", "postorder", "producers_first", "schedule_statements",
     # The arithmetic of shapes.
-    "broadcast_read", "broadcast_shape", "ravel", "some_axes", "unravel",
+    "broadcast_read", "broadcast_shape", "ravel", "replaced", "some_axes", "unravel",
 ]
 # fmt: on

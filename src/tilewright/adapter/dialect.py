@@ -6,8 +6,8 @@ from contextlib import _GeneratorContextManager
 from types import ModuleType
 from typing import Any
 
-from tilewright.ir import Axis, ComputeOp, Expr, Op, Operation, Tensor, UpdateOp, arith, promotion, truth
-from tilewright.ir.define import Reduced, Reduction, check_variables
+from tilewright.ir import Axis, ComputeOp, Expr, Tensor, UpdateOp, arith, promotion, truth
+from tilewright.ir.define import Reduced, Reduction
 from tilewright.ir.dtype import DType
 from tilewright.ir.reducer import define_reducer
 from tilewright.ir.update import as_formula
@@ -53,17 +53,12 @@ class Dialect(promotion.Rules):
         promotion.claims.append(claim)
 
 
-def apply_operator(op: Op, *operands: Any) -> Expr:
-    """The expression for an operator on one or two values. Unlike Python's own, it gives one for plain numbers too."""
-    return arith.unary(op, *operands) if len(operands) == 1 else arith.binary(op, *operands)
-
-
 def unchecked_stage(
     make_op: Callable[..., ComputeOp], axes: tuple[Axis, ...], formula: Callable[..., Any]
 ) -> tuple[Tensor, ...]:
     """The outputs of an operation for `formula`, which `make_op` makes from a `ComputeOp`'s fields after its name.
 
-    The formula may compare sizes and tensors as Python objects. `check_stage` and `tw.Dag` find its faults later.
+    The formula may compare sizes and tensors as Python objects. `check_variables` and `tw.Dag` find its faults later.
     """
     with truth.as_values(truth.Symbols.INDICES):
         result = formula(*(axis.var for axis in axes))
@@ -73,12 +68,6 @@ def unchecked_stage(
         op = make_op(axes, call.sources, call.reducer, call.axes, call.where, call.init)
         return tuple(op.output(value.position) for value in values)
     return make_op(axes, tuple(arith.storable(arith.as_expr(value)) for value in values)).outputs
-
-
-def check_stage(op: Operation) -> None:
-    """Refuse an operation whose formula uses an index that is not its own."""
-    if isinstance(op, ComputeOp):
-        check_variables(op)
 
 
 def _folded_in_own_type(result: Any) -> Any:

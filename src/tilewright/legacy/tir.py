@@ -4,7 +4,7 @@
 from typing import Any
 
 from tilewright import te as _native
-from tilewright.adapter import Axis, Expr, Op, apply_operator
+from tilewright.adapter import Axis, Expr, Op, binary, unary
 from tilewright.legacy.containers import FloatImm, IntImm
 from tilewright.te import *
 
@@ -18,7 +18,7 @@ Div, Mod, FloorDiv, FloorMod = _native.truncdiv, _native.truncmod, _native.floor
 
 
 def _operator(op: Op) -> Any:
-    return lambda a, b: apply_operator(op, a, b)
+    return lambda a, b: binary(op, a, b)
 
 
 Add, Sub, Mul, Min, Max, And, Or = map(_operator, (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR))
@@ -27,7 +27,7 @@ shift_left, shift_right = map(_operator, (Op.SHL, Op.SHR))
 
 
 def Not(a: Any) -> Expr:
-    return apply_operator(Op.NOT, a)
+    return unary(Op.NOT, a)
 
 
 def Cast(dtype: Any, value: Any) -> Expr:

@@ -43,8 +43,8 @@ class BoxedTensor(Tensor):
         if len(operands) != 2 or (op := Op.__members__.get(name.upper())) is None:
             return super().operate(name, *operands)
         if not self.shape and TVM.is_in_force:  # In a formula, a rank-0 tensor stands for its one element.
-            return adapter.apply_operator(op, *operands)
-        function = te.div if op is Op.DIV else functools.partial(adapter.apply_operator, op)
+            return adapter.binary(op, *operands)
+        function = te.div if op is Op.DIV else functools.partial(adapter.binary, op)
         return broadcast(function, *operands, name=f"T_{_STAGE_NAMES.get(op, name)}")
 
     def __bool__(self) -> bool:
@@ -143,7 +143,8 @@ def check_used(ops: Iterable[Operation]) -> None:
     for op in ops:
         if isinstance(op, LenientOp) and op.fault:
             raise DefinitionError(op.fault)
-        adapter.check_stage(op)
+        if isinstance(op, ComputeOp):
+            adapter.check_variables(op)
 
 
 def scan(*arguments: Any, **options: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from tilewright.adapter import Dialect, DType, Expr, Op
+from tilewright.adapter import Dialect, DType, Expr, Op, fits
 
 Value = Expr | int | float
 BOOL, INT32, INT64, UINT64, INDEX = map(DType, ("bool", "int32", "int64", "uint64", "index"))
@@ -39,17 +39,12 @@ class TvmRules(Dialect):
         if not value.reads_data and value.hi - value.lo < 2**64 - 1:
             return super().stored_type(value)
         numbers = [*value.value[0], value.value[1]] if value.op is Op.LINEAR else []
-        return INT32 if all(_fits(number, INT32) for number in numbers) else INT64
+        return INT32 if all(fits(number, INT32) for number in numbers) else INT64
 
 
 TVM = TvmRules()
 # A script also writes arithmetic outside its formulas. It is known by where its `te`, or else `tvm`, is from.
 TVM.claim_scripts("tilewright.legacy", ("te", "tvm", "tir", "topi"))
-
-
-def _fits(number: float, dtype: DType) -> bool:
-    least, most = dtype.limits
-    return bool(least <= number <= most)
 
 
 def _literal_type(value: float, beside: DType) -> DType:
@@ -59,7 +54,7 @@ def _literal_type(value: float, beside: DType) -> DType:
     if beside.is_float:
         return beside
     usual = INT32 if beside.bytes < 4 else beside
-    return next((dtype for dtype in (usual, INDEX) if _fits(value, dtype)), UINT64)
+    return next((dtype for dtype in (usual, INDEX) if fits(value, dtype)), UINT64)
 
 
 def _promote(a: DType, b: DType) -> DType:

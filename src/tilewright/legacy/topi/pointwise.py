@@ -5,14 +5,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright import te
-from tilewright.adapter import Op, apply_operator
+from tilewright import adapter, te
+from tilewright.adapter import Op
 from tilewright.legacy.te.operation import broadcast, elementwise, stage
 from tilewright.te import Tensor
 
 
 def _binary(name: str, function: Op | Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    combine = functools.partial(apply_operator, function) if isinstance(function, Op) else function
+    combine = functools.partial(adapter.binary, function) if isinstance(function, Op) else function
     return lambda lhs, rhs: broadcast(combine, lhs, rhs, name=f"T_{name}")
 
 

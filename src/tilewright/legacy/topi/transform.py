@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import ops, te
-from tilewright.adapter import Expr, formula_of, ravel, some_axes, unravel
+from tilewright.adapter import Expr, formula_of, ravel, replaced, some_axes, unravel
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te.operation import stage
-from tilewright.legacy.topi.windows import without
 from tilewright.te import Tensor
 
 
@@ -47,9 +46,9 @@ def stack(a: Sequence[Tensor], axis: int) -> Tensor:
     (axis,) = some_axes("T_stack", [axis], a[0].ndim + 1)
 
     def element(*i: Expr) -> Expr:
-        value = a[0](*without(i, axis))
+        value = a[0](*replaced(i, axis))
         for position, part in enumerate(a[1:], 1):
-            value = te.if_then_else(i[axis] == position, part(*without(i, axis)), value)
+            value = te.if_then_else(i[axis] == position, part(*replaced(i, axis)), value)
         return value
 
     return stage([*a[0].shape[:axis], len(a), *a[0].shape[axis:]], element, "T_stack", "injective")
@@ -95,7 +94,7 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
     def element(*i: Expr) -> Expr:
         return a(*i[:first], inside(indices(*i[:batch_dims], *i[first:end]), a.shape[first]), *i[end:])
 
-    return stage([*a.shape[:first], *indices.shape[batch_dims:], *a.shape[first + 1 :]], element, "T_take", "injective")
+    return stage(replaced(a.shape, first, *indices.shape[batch_dims:]), element, "T_take", "injective")
 
 
 def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:

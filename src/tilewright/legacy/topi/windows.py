@@ -26,10 +26,6 @@ def with_values(values: Sequence[Any], axes: Sequence[int], new: Sequence[Any]) 
     return [changes.get(n, value) for n, value in enumerate(values)]
 
 
-def without(values: Sequence[Any], axis: int) -> list[Any]:
-    return [*values[:axis], *values[axis + 1 :]]
-
-
 def flipped(pair: Sequence[Any], is_flipped: bool) -> Sequence[Any]:
     return pair[::-1] if is_flipped else pair
 

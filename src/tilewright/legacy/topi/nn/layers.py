@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.adapter import Expr, broadcast_read, broadcast_shape, some_axes, unravel
+from tilewright.adapter import Expr, broadcast_read, broadcast_shape, replaced, some_axes, unravel
 from tilewright.legacy.error import ArgumentError
 from tilewright.legacy.te import operation
 from tilewright.legacy.te.operation import compute, elementwise, reduce_axis, stage
 from tilewright.legacy.topi import pointwise, reduction
 from tilewright.legacy.topi.transform import reshape
-from tilewright.legacy.topi.windows import flipped, without
+from tilewright.legacy.topi.windows import flipped
 from tilewright.te import Tensor
 
 
@@ -117,22 +117,22 @@ def flatten(data: Tensor) -> Tensor:
 
 def _along(x: Tensor, axis: int, reducer: Any, term: Any, name: str, tag: str) -> Any:
     k = reduce_axis((0, x.shape[axis]), "k")
-    return compute(without(x.shape, axis), lambda *i: reducer(term(*i[:axis], k, *i[axis:]), k), name, tag)
+    return compute(replaced(x.shape, axis), lambda *i: reducer(term(*i[:axis], k, *i[axis:]), k), name, tag)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Any:
     (n,), tag = some_axes("softmax", [axis], x.ndim), "softmax_output"
     peak = _along(x, n, operation.max, x, "T_softmax_maxelem", tag)
-    exp = compute(x.shape, lambda *i: te.exp(x(*i) - peak(*without(i, n))), "T_softmax_exp", tag)
+    exp = compute(x.shape, lambda *i: te.exp(x(*i) - peak(*replaced(i, n))), "T_softmax_exp", tag)
     total = _along(x, n, operation.sum, exp, "T_softmax_expsum", tag)
-    return compute(x.shape, lambda *i: exp(*i) / total(*without(i, n)), "T_softmax_norm", tag, {"axis": n})
+    return compute(x.shape, lambda *i: exp(*i) / total(*replaced(i, n)), "T_softmax_norm", tag, {"axis": n})
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Any:
     (n,), tag = some_axes("log_softmax", [axis], x.ndim), "log_softmax_output"
     peak = _along(x, n, operation.max, x, "T_softmax_maxelem", tag)
-    total = _along(x, n, operation.sum, lambda *i: te.exp(x(*i) - peak(*without(i, n))), "compute", tag)
-    return compute(x.shape, lambda *i: x(*i) - peak(*without(i, n)) - te.log(total(*without(i, n))), tag=tag)
+    total = _along(x, n, operation.sum, lambda *i: te.exp(x(*i) - peak(*replaced(i, n))), "compute", tag)
+    return compute(x.shape, lambda *i: x(*i) - peak(*replaced(i, n)) - te.log(total(*replaced(i, n))), tag=tag)
 
 
 def batch_norm(
@@ -150,7 +150,7 @@ def batch_norm(
 ) -> list[Any]:
     (channel,) = some_axes("batch_norm", [1 if axis is None else axis], data.ndim)
     shape = [size if n == channel else 1 for n, size in enumerate(data.shape)]
-    others, momentum = without(range(data.ndim), channel), 0.1 if momentum is None else momentum
+    others, momentum = replaced(range(data.ndim), channel), 0.1 if momentum is None else momentum
 
     def average(x: Tensor) -> Any:
         return reduction.sum(x, others) / te.cast(math.prod(data.shape[n] for n in others), data.dtype)
