@@ -14,6 +14,7 @@ _MOVED = {
     "topi.sparse": "topi.testing",
     "topi.sparse.utils": "topi.testing",
     "topi.tag": "topi.utils",
+    "topi.utils.tag": "topi.utils",
     "contrib.cc": "runtime.module",
     "contrib.pickle_memoize": "testing",
     "contrib.util": "contrib.utils",
