@@ -377,9 +377,9 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: combine(Op.AND, a, b), dict.fromkeys(conditions), TRUE)
 
 
-def conjuncts(condition: Expr) -> Iterator[Expr]:
-    """Conditions that all hold exactly where `condition` does."""
-    pending, seen = [condition], {TRUE}
+def conjuncts(*conditions: Expr) -> Iterator[Expr]:
+    """Distinct conditions that all hold exactly where the given ones do."""
+    pending, seen = list(reversed(conditions)), {TRUE}
     while pending:
         if (node := pending.pop()) in seen:
             continue

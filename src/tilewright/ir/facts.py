@@ -20,7 +20,7 @@ class Facts:
     slacks: tuple[Expr, ...] = ()  # Each is known to be non-negative.
 
     def assuming(self, conditions: Iterable[Expr]) -> Facts:
-        new = [part for condition in conditions for part in conjuncts(condition) if part not in self.conditions]
+        new = [part for part in conjuncts(*conditions) if part not in self.conditions]
         slacks = [slack for part in new for slack in _slacks(part)]
         return Facts(self.conditions.union(new), (*self.slacks, *slacks)) if new else self
 

@@ -15,8 +15,8 @@ from tilewright.ir.dtype import DType
 from tilewright.ir.expr import Expr, Op, const, is_size, variable
 from tilewright.ir.walk import Substitution
 
-_IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)
-_NEUTRAL = {Op.ADD: 0, Op.XOR: 0, Op.MUL: 1}
+IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)
+NEUTRAL = {Op.ADD: 0, Op.XOR: 0, Op.MUL: 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Reducer:
     def reorderable(self) -> bool:
         """Whether values may be folded in any order and in parts, each part starting from the identity."""
         return self.declared_commutative or all(
-            op in _IDEMPOTENT or (op in _NEUTRAL and start.is_const and start.value == _NEUTRAL[op])
+            op in IDEMPOTENT or (op in NEUTRAL and start.is_const and start.value == NEUTRAL[op])
             for op, start in zip(self.operators, self.identity, strict=True)
         )
 
@@ -52,7 +52,7 @@ class Reducer:
     def identity_is_neutral(self) -> bool:
         """False for the likes of a maximum that starts from zero, which is wrong for parts of a fold with `init`."""
         return self.declared_commutative or all(
-            op not in _IDEMPOTENT or start is _extreme(op, start.dtype)
+            op not in IDEMPOTENT or start is _extreme(op, start.dtype)
             for op, start in zip(self.operators, self.identity, strict=True)
         )
 
@@ -104,5 +104,5 @@ def define_reducer(
 def builtin_reducer(op: Op, dtype: DType) -> Reducer:
     """Sum, product, minimum or maximum."""
     name = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}[op]
-    start = _extreme(op, dtype) if op in _IDEMPOTENT else const(_NEUTRAL[op], dtype)
+    start = _extreme(op, dtype) if op in IDEMPOTENT else const(NEUTRAL[op], dtype)
     return define_reducer(name, [dtype], lambda a, b: [arith.combine(op, a[0], b[0])], [start])

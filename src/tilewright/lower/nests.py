@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, const, index
@@ -111,17 +111,13 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     spatial = [guard for axis, guard in guards if not axis.reduces]
     for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
         spatial.append(TRUE if span.start.is_const else within(subscript, axis.extent))
-    spatial.append(bind(stage.needed))
-    nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), _parts(spatial))
+    tests = tuple(conjuncts(*spatial, bind(stage.needed)))
+    nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), tests)
     if op.reducer:
         nest.reducer, nest.start = op.reducer, formula(op.init) or op.reducer.identity
-        nest.reduce_guards = _parts(guard for axis, guard in guards if axis.reduces)
-        nest.filters = _parts(formula([op.where]))
+        nest.reduce_guards = tuple(conjuncts(*(guard for axis, guard in guards if axis.reduces)))
+        nest.filters = tuple(conjuncts(*formula([op.where])))
     return nest
-
-
-def _parts(conditions: Iterable[Expr]) -> tuple[Expr, ...]:
-    return tuple(dict.fromkeys(part for condition in conditions for part in conjuncts(condition)))
 
 
 def _at_most(extent: Expr, var: Expr) -> Expr:

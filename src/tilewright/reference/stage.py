@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.ir import ComputeOp, Op, Operation
+from tilewright.ir.reducer import IDEMPOTENT, NEUTRAL
 from tilewright.reference.formula import OPERATORS, Array, Formula, Reader, Variables
 
 BLOCK = 1 << 18  # The most iterations that are held in memory at once.
 _OUTPUTS_PER_FOLD = BLOCK // 16
-
-_NEUTRAL = {Op.ADD: 0, Op.XOR: 0, Op.MUL: 1}
-_IDEMPOTENT = (Op.MIN, Op.MAX, Op.AND, Op.OR)
 
 
 class Stage:
@@ -50,7 +48,7 @@ class Stage:
         if op.reducer is None:
             return self._terms(variables, self._read)[1:]
         shape = np.broadcast_shapes(*(subscript.shape for subscript in subscripts))
-        if all(operator in _NEUTRAL or operator in _IDEMPOTENT for operator in op.reducer.operators):
+        if all(operator in NEUTRAL or operator in IDEMPOTENT for operator in op.reducer.operators):
             fold = self._fold_with_ufuncs
         else:
             fold = self._fold_in_pairs if op.reducer.declared_commutative else self._fold_in_order
@@ -88,7 +86,7 @@ class Stage:
         for operator, total, rows in zip(self._op.reducer.operators, totals, terms, strict=True):
             assert operator is not None
             if not wanted.all():
-                rows = np.where(wanted, rows, _NEUTRAL.get(operator, total)).astype(rows.dtype)
+                rows = np.where(wanted, rows, NEUTRAL.get(operator, total)).astype(rows.dtype)
             # Floats add up in double precision, so that the answer does not depend on the order.
             dtype: Any = np.float64 if operator is Op.ADD and rows.dtype.kind == "f" else rows.dtype
             results.append(OPERATORS[operator](total, OPERATORS[operator].reduce(rows, axis=0, dtype=dtype)))

@@ -132,9 +132,8 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
         op.reducer,
         tuple(axis for axis in op.reduce_axis if all(axis is not window.tap for window in windows)),
     )
-    which = index.row_major(
-        (index.floordiv(w.position.var, size), count) for w, count in zip(windows, counts, strict=True)
-    )
+    tile_place = [index.floordiv(window.position.var, size) for window in windows]
+    which = index.row_major(zip(tile_place, counts, strict=True))
 
     def product(point: Sequence[int]) -> Expr:
         return products.output()(*point, *before, which, *after)

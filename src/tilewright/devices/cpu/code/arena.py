@@ -35,15 +35,12 @@ class Arena:
 
 def deaths(block: Block) -> dict[int, list[Buffer]]:
     """For each position in `block`, the buffers allocated in it that no later statement uses."""
-    allocated = {stmt.buffer for stmt in block if isinstance(stmt, Allocate)}
+    allocates = any(isinstance(stmt, Allocate) for stmt in block)
     dying: dict[int, list[Buffer]] = defaultdict(list)
-    live: set[Buffer] = set()
-    for position in reversed(range(len(block)) if allocated else ()):
-        stmt = block[position]
-        for buffer in [stmt.buffer] if isinstance(stmt, Allocate) else accessed((stmt,)):
-            if buffer in allocated and buffer not in live:
-                live.add(buffer)
-                dying[position].append(buffer)
-        if isinstance(stmt, Allocate):
-            live.remove(stmt.buffer)  # Unrolling can allocate one buffer several times in a block.
+    last_use: dict[Buffer, int] = {}
+    for position, stmt in reversed(list(enumerate(block)) if allocates else []):
+        for buffer in accessed((stmt,)):
+            last_use.setdefault(buffer, position)
+        if isinstance(stmt, Allocate):  # Unrolling can allocate one buffer several times in a block.
+            dying[last_use.pop(stmt.buffer, position)].append(stmt.buffer)
     return dying

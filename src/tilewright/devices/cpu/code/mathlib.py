@@ -7,12 +7,10 @@ from tilewright.devices.cpu.code import approximations, halves
 from tilewright.devices.cpu.code.lanewise import LanewiseFunction, libm
 from tilewright.devices.cpu.code.writer import element_type
 from tilewright.ir import dtype as dt
+from tilewright.ir.arith import INTRINSICS, OF_TWO, ROUNDINGS
 from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
-_BINARY = {"pow", "fmod", "atan2"}
-_INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "round", "nearbyint"}
-_ALWAYS_LIBM = {"tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "fmod", "atan2"}
 _APPROXIMATED = {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "tanh", "erf", "sigmoid", "sin", "cos"}
 # The element type that each takes, and its portable code.
 _CONVERSIONS = {
@@ -44,17 +42,17 @@ def math_function(name: str, dtype: DType, lanes: int, target: Target) -> MathFu
 
 @cache
 def _function(name: str, dtype: DType, lanes: int, has_fma: bool) -> MathFunction:
-    elements = [element_type(dtype)] * (2 if name in _BINARY else 1)
+    elements = [element_type(dtype)] * (2 if name in OF_TWO else 1)
     function = LanewiseFunction(f"tw.{name}.{dtype}x{lanes}", elements, lanes, has_fma)
     x = function.arguments[0]
-    if name in _INTRINSICS:
+    if name == "sqrt" or name in ROUNDINGS:
         result = x.intrinsic(name)
     elif name in _APPROXIMATED and dtype == dt.FLOAT32:
         result = getattr(approximations, name)(*function.arguments)
     elif name == "sigmoid":
         small = libm("exp", -abs(x))
         result = small.replaced(x >= 0.0, 1.0) / (small + 1.0)
-    elif name in _APPROXIMATED or name in _ALWAYS_LIBM:
+    elif name in INTRINSICS:
         result = libm(name, *function.arguments)
     else:
         raise KeyError(f"no math function is named {name!r}")

@@ -27,7 +27,7 @@ def _merge(loop: For) -> Block:
     every_lane = [Substitution({loop.var: const(lane)}) for lane in range(loop.extent.value)]
     lanes = [bind for bind in every_lane if all_of(map(bind, conditions)).hi]
     tests = [all_of(map(bind, conditions)) for bind in lanes]
-    known = list(dict.fromkeys(part for test in tests for part in conjuncts(test)))
+    known = list(conjuncts(*tests))
     results: dict[tuple[Buffer, Expr], Expr] = {}
 
     def simplify(node: Expr) -> Expr:
