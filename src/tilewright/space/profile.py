@@ -4,8 +4,10 @@ A profile names stages by number and loops by position, so one serves every sche
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache, cached
 
 from tilewright.caching import cached_property
 from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Tensor, UpdateOp, const, index
@@ -22,6 +24,8 @@ from tilewright.space.operations import (
     reach,
     typical_extent,
 )
+
+_MAX_CACHED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,10 @@ class Profile:
     tested: frozenset[int]  # Loops that appear in the formula other than as subscripts.
     cases: Mapping[int, int]  # Loops to unroll by so much, as that resolves a choice between formulas.
     in_scan: bool
+    movable: bool  # Whether it has work to do at each call, which could be done in parts inside its readers.
+    # The stages that read it and those that it reads, each with the read:
+    readers: list[tuple["Profile", Operand]] = field(default_factory=list, repr=False)
+    producers: list[tuple["Profile", Operand]] = field(default_factory=list, repr=False)
 
     @property
     def reduces(self) -> bool:
@@ -128,21 +136,46 @@ class Profile:
         spans = dict(zip(self.variables, extents, strict=True))
         return [min(reach(place, spans), size) for place, size in zip(operand.subscripts, operand.shape, strict=True)]
 
+    def needed_extents(self, extents: Mapping["Profile", Sequence[int]]) -> list[int]:
+        """The extents of its loops, given those of its readers."""
+        regions = [reader.region(read, extents[reader]) for reader, read in self.readers]
+        spatial = []
+        for loop in self.spatial:
+            lows = [read.subscripts[loop].lo for _, read in self.readers]
+            spread = max(lows) - min(lows) if all(map(math.isfinite, lows)) else 0
+            spatial.append(min(max(region[loop] for region in regions) + spread, self.extents[loop]))
+        return [*spatial, *self.extents[self.rank :]]
 
-def profile_stages(schedule: Schedule, constants: Collection[Tensor]) -> dict[int, Profile]:
-    """Every computed stage that is not inlined, consumers first."""
-    outputs = {schedule[op] for op in schedule.outputs}
-    formulas, fixed, scans = Formulas(schedule), constant_stages(schedule, outputs, constants), scans_around(schedule)
-    return {
-        stage.number: _profile(schedule, stage, stage.op, formulas, fixed, stage in scans)
-        for stage in reversed(schedule.stages)
-        if isinstance(stage.op, ComputeOp) and not stage.inlined
-    }
+    def can_join(self, group: Collection["Profile"], most: int) -> bool:
+        """Whether a group has fewer than `most` stages, among which are all the readers of this one."""
+        return len(group) < most and all(reader in group for reader, _ in self.readers)
 
 
-def _profile(
-    schedule: Schedule, stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage], in_scan: bool
-) -> Profile:
+def profiler(constants: Collection[Tensor]) -> Callable[[Schedule], list[Profile]]:
+    """For the schedules of one task, most of which start with the same few steps."""
+
+    @cached(LRUCache(_MAX_CACHED), key=lambda schedule: schedule.steps)
+    def profile_stages(schedule: Schedule) -> list[Profile]:
+        """Every computed stage that is not inlined, consumers first."""
+        outputs = {schedule[op] for op in schedule.outputs}
+        formulas, fixed = Formulas(schedule), constant_stages(schedule, outputs, constants)
+        scans, whole = scans_around(schedule), outputs | _read_whole(schedule)
+        profiles = {
+            stage.number: _profile(stage, stage.op, formulas, fixed, stage in scans, stage in whole)
+            for stage in reversed(schedule.stages)
+            if isinstance(stage.op, ComputeOp) and not stage.inlined
+        }
+        for reader in profiles.values():
+            for read in reader.operands:
+                if producer := profiles.get(read.source):
+                    reader.producers.append((producer, read))
+                    producer.readers.append((reader, read))
+        return list(profiles.values())
+
+    return profile_stages
+
+
+def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage], in_scan: bool, whole: bool) -> Profile:
     loops = stage.leaf_iter_vars
     leaves = {loop: const(0) if loop.extent.hi == 1 and not loop.reduces else loop.var for loop in loops}
     positions, _ = positions_from_leaves(stage.relations, {axis: axis.extent for axis in stage.origins}, leaves)
@@ -150,7 +183,7 @@ def _profile(
     variables = tuple(loop.var for loop in loops)
 
     def operand(load: Expr) -> Operand:
-        tensor, source = load.value, schedule[load.value]
+        tensor, source = load.value, stage.schedule[load.value]
         offset = index.row_major(zip(load.args, tensor.shape, strict=True))
         strides = tuple(index.stride_along(offset, variable) for variable in variables)
         which = source.number, tensor.value_index
@@ -174,11 +207,12 @@ def _profile(
     varying = {root for loop in loops for root in stage.varying_roots(loop)}
     varying |= {root for root in op.reduce_axis if not root.extent.is_const or not root.begin.is_const}
     extents = [typical_extent(loop.extent) for loop in loops]
+    extents = [1, *extents[1:]] if in_scan and extents else extents
     operations = arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
     return Profile(
         number=stage.number,
         variables=variables,
-        extents=(1, *extents[1:]) if in_scan and extents else tuple(extents),
+        extents=tuple(extents),
         rank=sum(not loop.reduces for loop in loops),
         output=operand(stage.tensor.load([positions[axis] for axis in op.axis])),
         inputs=inputs,
@@ -189,15 +223,17 @@ def _profile(
         tested=frozenset(loop for loop, variable in enumerate(variables) if variable in tested),
         cases={loop: periods[variable] for loop, variable in enumerate(variables) if variable in periods},
         in_scan=in_scan,
+        movable=all(extents) and not whole and stage not in fixed,
     )
 
 
-def readers_of(profiles: Mapping[int, Profile]) -> dict[int, list[tuple[Profile, Operand]]]:
-    readers: dict[int, list[tuple[Profile, Operand]]] = {number: [] for number in profiles}
-    for profile in profiles.values():
-        for operand in profile.operands:
-            readers.setdefault(operand.source, []).append((profile, operand))
-    return readers
+def _read_whole(schedule: Schedule) -> set[Stage]:
+    """What scans and updates read, which cannot run inside them."""
+    found: set[Stage] = set()
+    for stage in reversed(schedule.stages):
+        if isinstance(stage.op, ScanOp | UpdateOp) or (stage.inlined and stage in found):
+            found.update(schedule[tensor] for tensor in stage.inputs)
+    return found
 
 
 def matching_loops(reader: Profile, operand: Operand, producer: Profile) -> list[int | None] | None:
@@ -211,10 +247,16 @@ def matching_loops(reader: Profile, operand: Operand, producer: Profile) -> list
     return matches if extents == producer.extents[: producer.rank] and covered == reader.long(reader.spatial) else None
 
 
-def needed_whole(schedule: Schedule) -> set[int]:
-    """The stages that cannot run inside another: the outputs, and what scans and updates read."""
-    found: set[Stage] = set()
-    for stage in reversed(schedule.stages):
-        if isinstance(stage.op, ScanOp | UpdateOp) or (stage.inlined and stage in found):
-            found.update(schedule[tensor] for tensor in stage.inputs)
-    return {stage.number for stage in found} | {schedule[op].number for op in schedule.outputs}
+def fusable_reductions(reader: Profile) -> list[tuple[Profile, list[int | None]]]:
+    """The movable reductions that only this stage reads, element by element, with their `matching_loops`."""
+    own = [(work, read) for work, read in reader.producers if work.reduces and work.movable and len(work.readers) == 1]
+    return [(work, matches) for work, read in own if (matches := matching_loops(reader, read, work))]
+
+
+def joiners(root: Profile, group: Collection[Profile], most: int) -> Iterator[Profile]:
+    """The producers that can join a group, nearest first. Once the caller adds one, its own producers follow."""
+    pending = list(root.producers)
+    for producer, _ in pending:
+        if producer not in group and producer.can_join(group, most):
+            yield producer
+            pending += producer.producers if producer in group else []

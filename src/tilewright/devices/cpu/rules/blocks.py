@@ -9,6 +9,7 @@ from tilewright.schedule import Stage
 from tilewright.space.operations import ceil_div
 
 PARALLEL_WORK = 100_000  # Scalar operations below which waking other threads does not pay.
+MAX_MEMBERS = 32  # Stages inside one loop over blocks.
 
 
 def block_sizes(counts: Sequence[int]) -> list[int]:

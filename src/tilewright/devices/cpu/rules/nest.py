@@ -24,7 +24,7 @@ class Group:
     host: Stage
     loop: Axis
     blocks: int
-    extents: dict[int, Sequence[int]] = field(default_factory=dict)  # Of each member's loops, in one block.
+    extents: dict[Profile, Sequence[int]] = field(default_factory=dict)  # Of each member's loops, in one block.
 
 
 @dataclass

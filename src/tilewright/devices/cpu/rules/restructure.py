@@ -1,9 +1,8 @@
 """Changes to the stages themselves, made before any loop is tiled."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
-from tilewright.devices.cpu.rules.analysis import Analysis
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
 from tilewright.ir import ZERO, Expr, Op, index
 from tilewright.ir.walk import substitute
@@ -16,11 +15,11 @@ _SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their 
 
 
 def separate_windows(
-    schedule: Schedule, profiles: Mapping[int, Profile], choices: Choices, taken: Collection[Stage]
+    schedule: Schedule, profiles: Sequence[Profile], choices: Choices, taken: Collection[Stage]
 ) -> set[Stage]:
     """Returns the two passes of each."""
     passes = set()
-    for profile in profiles.values():
+    for profile in profiles:
         stage = schedule.numbered(profile.number)
         possible = profile.reduces and not profile.pinned and not profile.in_scan and stage not in taken
         if possible and _separate(schedule, stage, profile, choices):
@@ -28,21 +27,24 @@ def separate_windows(
     return passes
 
 
-def restructure(schedule: Schedule, analysis: Analysis, choices: Choices, taken: Collection[Stage]) -> None:
-    changed, readers = set(taken), analysis.readers
-    for profile in analysis.profiles.values():
+def restructure(
+    schedule: Schedule, profiles: Sequence[Profile], target: Target, choices: Choices, taken: Collection[Stage]
+) -> None:
+    changed = set(taken)
+    for profile in profiles:
         stage = schedule.numbered(profile.number)
         if not profile.reduces or profile.pinned or profile.in_scan or stage in changed:
             continue
-        if _factor_for_threads(schedule, stage, profile, analysis.target, choices):
+        if _factor_for_threads(schedule, stage, profile, target, choices):
             continue
-        reader, operand = readers[profile.number][0] if len(readers[profile.number]) == 1 else (None, None)
-        epilogue = schedule.numbered(reader.number) if reader and not reader.reduces else None
         if stage.origin_op in schedule.outputs:
             _fuse_runs(schedule, stage, _row_runs(profile, choices))
-        elif reader and operand and epilogue and epilogue.origin_op in schedule.outputs and epilogue not in changed:
-            changed.add(epilogue)
-            _align_epilogue(schedule, profile, reader, operand, choices)
+        elif len(profile.readers) == 1:
+            reader, operand = profile.readers[0]
+            epilogue = schedule.numbered(reader.number)
+            if not reader.reduces and epilogue.origin_op in schedule.outputs and epilogue not in changed:
+                changed.add(epilogue)
+                _align_epilogue(schedule, profile, reader, operand, choices)
 
 
 def _fuse_runs(schedule: Schedule, stage: Stage, runs: Sequence[Sequence[int]]) -> None:

@@ -1,74 +1,68 @@
 """The automatic space for CPUs. Rules look at structure, and decide stage by stage, so spaces never multiply."""
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 
-from cachetools import LRUCache
-
-from tilewright.devices.cpu.rules.analysis import TOLERATED_REPEATS, WEIGHT_REUSE, Analysis, is_copy
-from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
+from tilewright.devices.cpu.rules.analysis import TOLERATED_REPEATS, WEIGHT_REUSE, is_copy, survey_producers
+from tilewright.devices.cpu.rules.blocks import MAX_MEMBERS, PARALLEL_WORK
 from tilewright.devices.cpu.rules.nest import Group, NestDraft
-from tilewright.devices.cpu.rules.registers import Tile
+from tilewright.devices.cpu.rules.registers import Tile, TileChooser
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
-from tilewright.schedule import Schedule, Stage, Step
+from tilewright.schedule import Schedule, Stage
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
-from tilewright.space.profile import Profile, matching_loops, needed_whole, profile_stages
+from tilewright.space.profile import Profile, fusable_reductions, profiler
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
 from tilewright.task import Task
 
-_MAX_CACHED = 64
+_MAX_CACHED = 1024
 
 
 class CpuSpace:
     def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
-        self._task, self._rules = task, rules
-        self._analyses: LRUCache[tuple[Step, ...], Analysis] = LRUCache(_MAX_CACHED)
+        self.task, self._rules, self._profile = task, rules, profiler(task.constant_tensors)
+        self.chooser = lru_cache(_MAX_CACHED)(partial(TileChooser, target=task.target))
+        self.survey = lru_cache(_MAX_CACHED)(partial(survey_producers, target=task.target))
 
     def __call__(self, choices: Choices) -> Schedule:
-        schedule = self._task.schedule()
+        schedule = self.task.schedule()
         taken = apply_rules(self._rules, schedule, choices)
-        rewrite_stages(self._task, schedule, choices, taken, can_fall_back=True)
+        rewrite_stages(self.task, schedule, choices, taken, can_fall_back=True)
         inline_cheap_stages(schedule, choices, taken)
-        separated = separate_windows(schedule, self._analyse(schedule).profiles, choices, taken)
+        separated = separate_windows(schedule, self._profile(schedule), choices, taken)
         inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
-        restructure(schedule, self._analyse(schedule), choices, taken | separated)
-        _Sketch(schedule, choices, self._analyse(schedule), taken).apply()
+        restructure(schedule, self._profile(schedule), self.task.target, choices, taken | separated)
+        _Sketch(self, schedule, choices, taken).apply(self._profile(schedule))
         return schedule
-
-    def _analyse(self, schedule: Schedule) -> Analysis:
-        if (steps := schedule.steps) not in self._analyses:
-            self._analyses[steps] = Analysis(profile_stages(schedule, self._task.constant_tensors), self._task.target)
-        return self._analyses[steps]
 
 
 class _Sketch:
-    def __init__(self, schedule: Schedule, choices: Choices, analysis: Analysis, taken: set[Stage]) -> None:
-        self._target, self._schedule, self._choices, self._analysis = analysis.target, schedule, choices, analysis
-        self._done = {stage.number for stage in taken}
-        self._groups: dict[int, Group] = {}
-        self._at_root = needed_whole(schedule)
+    def __init__(self, space: CpuSpace, schedule: Schedule, choices: Choices, taken: set[Stage]) -> None:
+        self._space, self._target, self._schedule, self._choices = space, space.task.target, schedule, choices
+        self._taken = {stage.number for stage in taken}
+        self._groups: dict[Profile, Group] = {}
+        self._at_root: set[int] = set()
 
-    def apply(self) -> None:
-        for profile in self._analysis.profiles.values():
-            if profile.number not in self._done and all(profile.extents):
+    def apply(self, profiles: Sequence[Profile]) -> None:
+        for profile in profiles:
+            if profile.number not in self._taken and profile not in self._groups and all(profile.extents):
                 self._schedule_stage(profile)
         for group in dict.fromkeys(self._groups.values()):
             self._prefetch_inputs(group)
 
     def _prefetch_inputs(self, group: Group) -> None:
         """A block that takes several passes would leave memory idle after the first, so they fetch the next block."""
-        members = [self._analysis.profiles[number] for number in group.extents]
+        members = {member.number: member for member in group.extents}
         streamed = {
             read.tensor_in(self._schedule): None
-            for member in members
+            for member in members.values()
             for read in member.operands
-            if read.source not in group.extents and read.bytes > self._target.l2_bytes and not read.constant
+            if read.source not in members and read.bytes > self._target.l2_bytes and not read.constant
             if all(map(read.uses, member.long(member.spatial)))
         }
         from_memory = sum(tensor.size * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
@@ -100,27 +94,25 @@ class _Sketch:
         if epilogue:
             nest.interleave(profile, tile.vectors)
         self._at_root |= nest.read_outside
-        members = {nest.profile.number: nest.extents if group else nest.block_extents}
+        members = {nest.profile: nest.extents if group else nest.block_extents}
         if epilogue:
-            sizes = dict(zip(epilogue[1], members[nest.profile.number], strict=False))
-            members[profile.number] = [sizes.get(loop, 1) for loop in profile.spatial]
+            sizes = dict(zip(epilogue[1], members[nest.profile], strict=False))
+            members[profile] = [sizes.get(loop, 1) for loop in profile.spatial]
         group = group or nest.group
         group.extents.update(members)
         self._groups.update(dict.fromkeys(members, group))
-        self._done.update(members)
 
     def _place(self, profile: Profile) -> tuple[Group, Sequence[int]] | None:
         """Run inside the readers' block if that repeats little work. Returns the block's group, and its part there."""
-        readers = self._analysis.readers
-        if not readers[profile.number] or profile.number in self._at_root or profile.output.constant:
+        if not profile.readers or not profile.movable or profile.number in self._at_root:
             return None
-        reader, _ = readers[profile.number][0]
-        group = self._groups.get(reader.number)
-        if group is None or not self._analysis.can_join(profile, group.extents):
+        reader, _ = profile.readers[0]
+        group = self._groups.get(reader)
+        if group is None or not profile.can_join(group.extents, MAX_MEMBERS):
             return None
         if profile.in_scan != reader.in_scan or not profile.has_plain_loops:
             return None
-        extents = self._analysis.needed_extents(profile, group.extents)
+        extents = profile.needed_extents(group.extents)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
         repeats *= math.prod(period / min(extents[loop], period) for loop, period in profile.cases.items())
         cheap = is_copy(profile)
@@ -144,7 +136,7 @@ class _Sketch:
             stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
 
     def _prepare_root(self, nest: NestDraft, root: Profile, matches: Sequence[int | None] | None) -> None:
-        nest.producers = survey = self._analysis.producers(root, shared=nest.profile if matches else None)
+        nest.producers = survey = self._space.survey(root, shared=nest.profile if matches else None)
         if matches:
             whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
             nest.producers = replace(survey, whole=whole)
@@ -154,23 +146,16 @@ class _Sketch:
 
     def _fusable_reduction(self, profile: Profile) -> tuple[Profile, list[int | None]] | None:
         """The largest reduction that only this stage reads, element by element."""
-        found = []
-        for operand in profile.operands:
-            work = self._analysis.profiles.get(operand.source)
-            if work is None or not work.reduces or work.number in self._done or work.number in self._at_root:
-                continue
-            alone = all(
-                reader is profile and all(map(operator.is_, read.subscripts, operand.subscripts))
-                for reader, read in self._analysis.readers[work.number]
-            )
-            movable = alone and not work.output.constant and work.in_scan == profile.in_scan and all(work.extents)
-            if movable and (matches := matching_loops(profile, operand, work)):
-                found.append((work, matches))
+        found = [
+            (work, matches)
+            for work, matches in fusable_reductions(profile)
+            if work.in_scan == profile.in_scan and work.number not in self._taken | self._at_root
+        ]
         return max(found, key=lambda pair: pair[0].work(pair[0].extents), default=None)
 
     def _tile(self, profile: Profile, extents: Sequence[int]) -> Tile:
         shared_out = tuple(extents) == profile.extents and profile.work(extents) >= PARALLEL_WORK
-        chooser = self._analysis.chooser(profile, tuple(extents), threads=self._target.threads if shared_out else 1)
+        chooser = self._space.chooser(profile, tuple(extents), threads=self._target.threads if shared_out else 1)
         return chooser.choose(Choices() if profile.output.constant else self._choices)
 
 

@@ -60,7 +60,7 @@ class Tiling:
             levels = cut(stage, sizes, {loop: sizes[loop] for loop in inner}, self._tiles)
         else:
             levels = cut(stage, nest.extents, blocks, self._tiles)
-        rounds, steps = self._cut_reduction(reducing, depth)
+        rounds, steps = self._cut_reduction(reducing, depth, in_rounds)
         within = ordered(levels.within, list(self._tiles))
         stage.reorder(*ordered(levels.blocks, outer), *rounds, *ordered(levels.tiles, inner), *steps, *within)
         _mark_tile(stage, levels, self._tile.row_loop, self._tile.vector_loop)
@@ -155,10 +155,11 @@ class Tiling:
         nest.share_blocks(epilogue, block_loops, blocks)
         nest.stage.compute_at(epilogue, nest.group.loop if in_rounds or not tile_loops else tile_loops[-1])
 
-    def _cut_reduction(self, loops: Sequence[Axis], depth: dict[int, int]) -> tuple[list[Axis], list[Axis]]:
+    def _cut_reduction(
+        self, loops: list[Axis], depth: dict[int, int], in_rounds: bool
+    ) -> tuple[list[Axis], list[Axis]]:
         rounds: list[Axis] = []
         steps: list[Axis] = []
-        in_rounds = any(size < self._nest.extents[loop] for loop, size in depth.items())
         for loop, (position, size) in zip(loops, depth.items(), strict=True):
             if size == 1 and in_rounds and not steps:
                 rounds.append(loop)

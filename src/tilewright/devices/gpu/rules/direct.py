@@ -28,8 +28,7 @@ _MAX_UNROLLED = 2048
 _UNROLL_STEPS = (16, 64, 256, 1024)
 
 
-def schedule_direct(site: Site) -> list[Profile]:
-    """Returns the producers that it took in."""
+def schedule_direct(site: Site) -> None:
     host = site.host
     members = [] if host.in_scan else _members(site)
     regular = not host.in_scan and not any(profile.pinned for profile in (host, *members))
@@ -39,7 +38,6 @@ def schedule_direct(site: Site) -> list[Profile]:
         thread = _schedule_flat(site, vectors=not host.reduces and not members)
         for member in members:
             site.stage(member).compute_at(site.stage(host), thread)
-    return members
 
 
 def _members(site: Site) -> list[Profile]:
@@ -52,7 +50,7 @@ def _members(site: Site) -> list[Profile]:
             continue
         for producer, read in site.producers(reader):
             varying = [subscript for subscript in read.subscripts if subscript.lo < subscript.hi]
-            once = len(site.readers[producer.number]) == 1 and len(varying) == len(loops) and set(varying) == loops
+            once = len(producer.readers) == 1 and len(varying) == len(loops) and set(varying) == loops
             if once and producer.reduces and not _wants_own_launch(site, producer):
                 found.append(producer)
                 pending.append((producer, held))
@@ -104,8 +102,7 @@ def _schedule_tiles(site: Site, members: Sequence[Profile]) -> None:
     working = {host: site.write_locally(host)} if host.reduces else {}
     extents = {host: [*tile, *host.extents[host.rank :]]}
     for member in members:
-        ((reader, read),) = site.readers[member.number]
-        extents[member] = [*reader.region(read, extents[reader]), *member.extents[member.rank :]]
+        extents[member] = member.needed_extents(extents)
         working[member] = site.stage(member)
 
     outer, inner = split_each(stage, list(stage.leaf_iter_vars), tile)

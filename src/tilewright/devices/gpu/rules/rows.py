@@ -20,7 +20,7 @@ from tilewright.devices.gpu.rules.tiled import has_reuse
 from tilewright.ir import Axis, Expr
 from tilewright.schedule import Stage
 from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Operand, Profile
+from tilewright.space.profile import Operand, Profile, joiners
 
 _MAX_HELD = 32  # Elements of one row in a thread's registers.
 _MAX_MEMBERS = 12
@@ -92,23 +92,18 @@ def find_team(site: Site) -> Team | None:
 
 
 def _gather(site: Site, host_rows: Loops) -> dict[Profile, Loops]:
-    rows, pending = {site.host: host_rows}, [producer for producer, _ in site.producers(site.host)]
-    while pending and len(rows) < _MAX_MEMBERS:
-        producer = pending.pop(0)
-        reads = site.readers[producer.number]
-        if producer in rows or not _can_share(producer) or has_reuse(producer):
+    rows = {site.host: host_rows}
+    for producer in joiners(site.host, rows, _MAX_MEMBERS):
+        if producer not in site.movable or not _can_share(producer) or has_reuse(producer):
             continue
-        if any(reader not in rows for reader, _ in reads):
-            continue
-        own, *others = {_positions(reader, rows[reader], read) for reader, read in reads}
+        own, *others = {_positions(reader, rows[reader], read) for reader, read in producer.readers}
         if own is None or others:
             continue
         if any(loop < producer.rank for loop in _columns(producer, own)):
             held = not producer.reduces and _width(producer, own) <= _MAX_HELD * site.device.max_threads
-            if not held or not all(_whole_row(reader, rows[reader], read) for reader, read in reads):
+            if not held or not all(_whole_row(reader, rows[reader], read) for reader, read in producer.readers):
                 continue
         rows[producer] = own
-        pending += [earlier for earlier, _ in site.producers(producer)]
     return rows
 
 
@@ -118,8 +113,7 @@ def prefers_team(site: Site, team: Team) -> bool:
     return spreads or (team.width >= 32 and (team.along or team.count < saturating_threads(site.device)))
 
 
-def schedule_rows(site: Site, team: Team) -> list[Profile]:
-    """Returns the producers that it took in."""
+def schedule_rows(site: Site, team: Team) -> None:
     holds_stage = any(not member.reduces and _columns(member, team.rows[member]) for member in team.members)
     lanes, size, teams = _pick_shape(site, team, holds_stage)
     tags = ("threadIdx.x", "threadIdx.y") if team.along else ("threadIdx.y", "threadIdx.x")
@@ -156,7 +150,6 @@ def schedule_rows(site: Site, team: Team) -> list[Profile]:
         copy = site.schedule[site.schedule.cache_read(read.tensor_in(site.schedule), "local", readers)]
         copy.compute_at(host, row)
         share(copy, [copy.leaf_iter_vars[place] for place in dimensions])
-    return team.members
 
 
 def _pick_shape(site: Site, team: Team, must_fit: bool) -> tuple[int, int, int]:

@@ -1,6 +1,6 @@
 """What the GPU sketches share: the stages' profiles, and small moves on loops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.ir import Axis, Op, index
@@ -19,9 +19,7 @@ class Site:
     schedule: Schedule
     choices: Choices
     device: GpuLimits
-    profiles: Mapping[int, Profile]
-    readers: Mapping[int, Sequence[tuple[Profile, Operand]]]
-    movable: set[int]  # The stages that may still go into a launch of their readers.
+    movable: set[Profile]  # The stages that may go into a launch of their readers.
     host: Profile
 
     def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
@@ -32,7 +30,7 @@ class Site:
 
     def producers(self, profile: Profile) -> list[tuple[Profile, Operand]]:
         """The movable stages that `profile` reads."""
-        return [(self.profiles[read.source], read) for read in profile.operands if read.source in self.movable]
+        return [(producer, read) for producer, read in profile.producers if producer in self.movable]
 
     def naming(self, read: Operand, stages: Sequence[Stage]) -> list[Stage]:
         """Those that name the tensor of `read`, among `stages` and the stages inlined into them alone."""

@@ -1,10 +1,7 @@
 """The automatic space for GPUs. Consumers first, each stage not yet taken starts a launch from one of 3 sketches."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-
-from cachetools import LRUCache
+from collections.abc import Sequence
 
 from tilewright.devices.gpu.rules.direct import schedule_direct
 from tilewright.devices.gpu.rules.rows import find_team, prefers_team, schedule_rows
@@ -14,22 +11,19 @@ from tilewright.ir import Expr, Op
 from tilewright.ir import dtype as dt
 from tilewright.ir.walk import postorder
 from tilewright.machine import GpuLimits
-from tilewright.schedule import Schedule, Step
+from tilewright.schedule import Schedule
 from tilewright.space.choices import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
 from tilewright.space.operations import arithmetic_cost, ceil_div
-from tilewright.space.profile import Profile, needed_whole, profile_stages, readers_of
+from tilewright.space.profile import Profile, profiler
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
 from tilewright.task import Task
 
-_MAX_CACHED = 64
-
 
 class GpuSpace:
     def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
-        self._task, self._rules = task, rules
-        self._profiles: LRUCache[tuple[Step, ...], dict[int, Profile]] = LRUCache(_MAX_CACHED)
+        self._task, self._rules, self._profile = task, rules, profiler(task.constant_tensors)
 
     def __call__(self, choices: Choices) -> Schedule:
         schedule, device = self._task.schedule(), self._task.target.gpu
@@ -38,22 +32,15 @@ class GpuSpace:
         rewrite_stages(self._task, schedule, choices, by_rules, can_fall_back=False)
         inline_cheap_stages(schedule, choices, by_rules, _cost_to_repeat)
         taken = {stage.number for stage in by_rules}
-        for profile in self._profile(schedule).values():
+        for profile in self._profile(schedule):
             if profile.number not in taken:
                 _cut_long_reduction(schedule, profile, device, choices)
-        profiles = self._profile(schedule)
-        readers, movable = readers_of(profiles), _movable(profiles) - needed_whole(schedule) - taken
-        for host in profiles.values():
-            if host.number not in taken and host.results:
-                movable.discard(host.number)
-                site = Site(schedule, choices, device, profiles, readers, movable, host)
-                taken.update(member.number for member in _schedule_launch(site))
+        profiles = [profile for profile in self._profile(schedule) if profile.number not in taken]
+        movable = {profile for profile in profiles if profile.movable and not profile.in_scan}
+        for host in profiles:
+            if host.results and not schedule.numbered(host.number).attachment:
+                _schedule_launch(Site(schedule, choices, device, movable, host))
         return schedule
-
-    def _profile(self, schedule: Schedule) -> dict[int, Profile]:
-        if (steps := schedule.steps) not in self._profiles:
-            self._profiles[steps] = profile_stages(schedule, self._task.constant_tensors)
-        return self._profiles[steps]
 
 
 def _cost_to_repeat(values: Sequence[Expr]) -> float:
@@ -63,16 +50,17 @@ def _cost_to_repeat(values: Sequence[Expr]) -> float:
     return 0 if only_moves and not any(node.op is Op.CALL for node in postorder(values)) else arithmetic_cost(values)
 
 
-def _schedule_launch(site: Site) -> Sequence[Profile]:
-    sketches: dict[str, Callable[[], Sequence[Profile]]] = {}
+def _schedule_launch(site: Site) -> None:
     product, team = find_product(site), find_team(site)
-    if product:
-        sketches["tiled"] = partial(schedule_tiled, site, *product)
-    if team:
-        sketches["rows"] = partial(schedule_rows, site, team)
-    sketches["direct"] = partial(schedule_direct, site)
+    possible = [name for name, found in (("tiled", product), ("rows", team)) if found]
     usual = "tiled" if product else "rows" if team and prefers_team(site, team) else "direct"
-    return sketches[site.pick("sketch", list(sketches), usual)]()
+    sketch = site.pick("sketch", [*possible, "direct"], usual)
+    if product and sketch == "tiled":
+        schedule_tiled(site, *product)
+    elif team and sketch == "rows":
+        schedule_rows(site, team)
+    else:
+        schedule_direct(site)
 
 
 def _cut_long_reduction(schedule: Schedule, profile: Profile, device: GpuLimits, choices: Choices) -> None:
@@ -97,8 +85,3 @@ def _cut_long_reduction(schedule: Schedule, profile: Profile, device: GpuLimits,
         whole_vectors = math.gcd(16, 2 ** ((extent // parts).bit_length() - 1))
         share = ceil_div(extent, parts * whole_vectors) * whole_vectors
         schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], share)[0])
-
-
-def _movable(profiles: Mapping[int, Profile]) -> set[int]:
-    running = (profile for profile in profiles.values() if all(profile.extents) and not profile.output.constant)
-    return {profile.number for profile in running if not profile.in_scan}

@@ -23,7 +23,7 @@ from tilewright.ir import Axis
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Stage
 from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Operand, Profile, matching_loops
+from tilewright.space.profile import Operand, Profile, fusable_reductions
 
 _MAX_UNROLLED = 1024  # Updates in one step's straight code.
 _MAX_ACCUMULATORS = 192
@@ -70,13 +70,7 @@ def find_product(site: Site) -> tuple[Profile, Sequence[int | None]] | None:
     """The host itself, or a reduction that only it reads, element by element; with the host's loop for each of its."""
     if site.host.reduces:
         return (site.host, site.host.spatial) if has_reuse(site.host) else None
-    found = [
-        (work, matches)
-        for work, read in site.producers(site.host)
-        if has_reuse(work)
-        and len(site.readers[work.number]) == 1
-        and (matches := matching_loops(site.host, read, work))
-    ]
+    found = [(work, loops) for work, loops in fusable_reductions(site.host) if work in site.movable and has_reuse(work)]
     return max(found, key=lambda pair: pair[0].results * pair[0].terms, default=None)
 
 
@@ -168,8 +162,7 @@ def _pick_steps(site: Site, work: Profile, block: Sequence[int], shared: Sequenc
     return [site.pick(f"step{loop}", _lengths(extents[loop], 64, size), size) for loop, size in enumerate(usual)]
 
 
-def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> list[Profile]:
-    """Returns the producer that it took in, if any."""
+def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> None:
     cuts, host = _pick_cuts(site, work), site.stage(site.host)
     block = [cut.size for cut in cuts]
     reads = [each.direct for each in work.inputs if each.read_once]
@@ -202,7 +195,6 @@ def schedule_tiled(site: Site, work: Profile, matches: Sequence[int | None]) -> 
         _fetch_together(site, f"lanes{number}", tile, operand, region, math.prod(cut.threads for cut in cuts))
         if overlapped:
             tile.double_buffer()
-    return [] if work is site.host else [work]
 
 
 def _is_worth_sharing(site: Site, work: Profile, operand: Operand, block: Sequence[int]) -> bool:
