@@ -6,9 +6,9 @@ from dataclasses import replace
 from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Tensor, arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import builtin_reducer
-from tilewright.ir.transform import copy_reduce_axes
+from tilewright.ir.transform import rewritten
 from tilewright.ir.walk import Substitution
-from tilewright.schedule.relations import SplitRelation, positions_from_leaves, positions_from_roots
+from tilewright.schedule.relations import positions_from_leaves, positions_from_roots
 from tilewright.schedule.state import StageState
 
 
@@ -43,17 +43,12 @@ def write_cache(stage: StageState, op: ComputeOp, name: str) -> tuple[ComputeOp,
     inside = arith.all_of(guard for loop, guard in guards.items() if not loop.reduces)
 
     variables = {axis.var: positions[axis] for axis in op.axis}
-    reduce_axis = copy_reduce_axes(op.reduce_axis, variables)
-    bind = Substitution(variables)
-    body, init = tuple(map(bind, op.body)), tuple(map(bind, op.init))
-    if not op.reducer:
-        body = tuple(
-            arith.storable(arith.select(inside, value, 0 if value.dtype != dt.BOOL else False)) for value in body
-        )
-    where = arith.all_of([inside, bind(op.where)]) if op.reducer else TRUE
-    cache = replace(
-        op, name=name, axis=tuple(spatial.values()), body=body, reduce_axis=reduce_axis, where=where, init=init
-    )
+    cache = rewritten(op, lambda value: value, variables, name=name, axis=tuple(spatial.values()))
+    if op.reducer:
+        cache = replace(cache, where=arith.all_of([inside, cache.where]))
+    else:
+        padded = (arith.select(inside, value, 0 if value.dtype != dt.BOOL else False) for value in cache.body)
+        cache = replace(cache, body=tuple(map(arith.storable, padded)))
 
     place = positions_from_roots(stage.relations, extents, {axis: axis.var for axis in op.axis})
     copies = tuple(tensor.load([place[loop] for loop in spatial]) for tensor in cache.outputs)
@@ -65,13 +60,9 @@ def factor(stage: StageState, op: ComputeOp, loop: Axis, position: int, name: st
     touched = related_roots(stage, loop)
     siblings = [leaf for leaf in stage.leaf_iter_vars if leaf is not loop and stage.origins[leaf] & touched]
     partial_axis = Axis(loop.name, loop.extent)
-    leaves = {leaf: leaf.var for leaf in siblings} | {loop: partial_axis.var}
-    relations = [
-        relation
-        for relation in stage.relations
-        if stage.origins[relation.parent if isinstance(relation, SplitRelation) else relation.fused] & touched
-    ]
-    positions, guards = positions_from_leaves(relations, {axis: axis.extent for axis in stage.origins}, leaves)
+    leaves = {leaf: leaf.var for leaf in stage.leaf_iter_vars} | {loop: partial_axis.var}
+    positions, guards = positions_from_leaves(stage.relations, {axis: axis.extent for axis in stage.origins}, leaves)
+    inside = [guard for parent, guard in guards.items() if stage.origins[parent] & touched]
     bind = Substitution({root.var: index.add(root.begin, positions[root]) for root in touched})
     partial = ComputeOp(
         name,
@@ -79,7 +70,7 @@ def factor(stage: StageState, op: ComputeOp, loop: Axis, position: int, name: st
         tuple(map(bind, op.body)),
         op.reducer,
         (*(root for root in op.reduce_axis if root not in touched), *siblings),
-        arith.all_of([*guards.values(), bind(op.where)]),
+        arith.all_of([*inside, bind(op.where)]),
     )
     across = Axis(f"{loop.name}.v", loop.extent, reduces=True)
     subscripts = [across.var if axis is partial_axis else axis.var for axis in partial.axis]

@@ -13,6 +13,7 @@ from typing import Any
 
 from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.row_major import ravel, unravel
 from tilewright.schedule.rewrites import is_plain_sum
 
 Transform = Callable[..., Sequence[Any]]
@@ -109,9 +110,7 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
     others = _other_dimensions(match.data, [window.data_dimension for window in windows])
     channels = [n for n in others if match.data.args[n].vars and match.data.args[n].vars <= match.filter.vars]
     leading = [n for n in others if n not in channels]
-    corners = [
-        index.floormod(index.floordiv(tile.var, math.prod(counts[n + 1 :])), counts[n]) for n in range(len(counts))
-    ]
+    corners = unravel(tile.var, counts)
 
     def element(offsets: Sequence[int]) -> Expr:
         places = [index.linear([(corner, size)], offset) for corner, offset in zip(corners, offsets, strict=True)]
@@ -132,8 +131,7 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
         op.reducer,
         tuple(axis for axis in op.reduce_axis if all(axis is not window.tap for window in windows)),
     )
-    tile_place = [index.floordiv(window.position.var, size) for window in windows]
-    which = index.row_major(zip(tile_place, counts, strict=True))
+    which = ravel([index.floordiv(window.position.var, size) for window in windows], counts)
 
     def product(point: Sequence[int]) -> Expr:
         return products.output()(*point, *before, which, *after)
