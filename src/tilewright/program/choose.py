@@ -1,12 +1,11 @@
 """A program's layouts and cuts, and schedules for its tasks, chosen without measuring."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from random import Random
 
 import cachetools
 
-from tilewright.errors import ScheduleError
 from tilewright.graph.layout.choice import fastest_layouts, promising_layouts
 from tilewright.graph.layout.stages import Layouts, Wish, resolve_layouts
 from tilewright.ir import Dag
@@ -17,6 +16,7 @@ from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
 from tilewright.search import Choices, estimate, task_space
+from tilewright.search.points import Explorer
 from tilewright.task import Task
 
 MAX_WHOLE_STAGES = 256
@@ -82,12 +82,10 @@ class Chooser:
         nearest = next((hint.source for hint in self.db.hints(task, limit=1)), None)
         if nearest is None or self.db.best(task):
             return None
-        with suppress(ScheduleError):  # What was legal at other sizes need not be at these.
-            if wanted := next((winner.choices for winner in self.db.winners(nearest)), None):
-                candidate = _candidate(task, Choices(wanted))
-                estimate(*candidate.apply(task))
-                return candidate
-        return None
+        wanted = next((winner.choices for winner in self.db.winners(nearest)), None)
+        # What was legal at other sizes need not be at these.
+        point = Explorer(task, [task_space(task)], Random(0)).at(wanted) if wanted else None
+        return point.candidate if point else None
 
 
 class Defaults:
@@ -151,10 +149,7 @@ def schedule_of(candidate: Candidate, task: Task) -> Schedule:
 
 
 def default_candidate(task: Task) -> Candidate:
-    return _candidate(task, Choices())
-
-
-def _candidate(task: Task, choices: Choices) -> Candidate:
+    choices = Choices()
     schedule = task_space(task)(choices)
     own = Dag(schedule.arguments) if schedule.arguments else task.dag
     variant = None if own.structural_hash == task.dag.structural_hash else own.to_json()

@@ -1,6 +1,5 @@
 """A program's schedule: its layouts, its cuts, and a schedule for each distinct task."""
 
-import dataclasses
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -53,13 +52,7 @@ class ProgramSchedule:
 
     def scheduled_tasks(self, target: Target) -> list[tuple[Task, Schedule]]:
         """What to compile for each part. A schedule may bring its own definition, as a template's may."""
-        scheduled = []
-        for part, schedule in self._by_task:
-            task = part.task(target)
-            if variant := _variant(part, schedule):
-                task = dataclasses.replace(task, dag=variant)
-            scheduled.append((task, schedule))
-        return scheduled
+        return [(Task(_variant(part, each) or part.dag, target, part.constants), each) for part, each in self._by_task]
 
     def carried_to(self, dag: Dag, constants: Iterable[int]) -> "ProgramSchedule":
         """The same layouts, cuts and steps for an equal DAG, whose constants may be others."""
