@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from tilewright.devices import device_of
 from tilewright.errors import TargetError, needing_memory
-from tilewright.files.writing import checked_path
+from tilewright.files import checked_path
 from tilewright.forking import delaying_forks
+from tilewright.runtime import Artifact, Kernel
 from tilewright.runtime.arrays import aligned_copy, check_count, checked_array, is_dense, label_of
-from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.twk import read_twk
 
 

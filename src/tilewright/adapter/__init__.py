@@ -14,23 +14,23 @@ from tilewright.adapter.tuning import Request, Tuning
 from tilewright.adapter.workloads import Workload, import_trials, preferring
 from tilewright.export.linking import link_library
 from tilewright.extras import importing
-from tilewright.files.protection import Role, protect
+from tilewright.files import Role, protect
 from tilewright.ir import Axis, Expr, Op, Operation
 from tilewright.ir.arith import binary, unary
 from tilewright.ir.dag import operation_flops
 from tilewright.ir.define import broadcast_read, broadcast_shape, check_variables
-from tilewright.ir.dtype import DType
+from tilewright.ir import DType
 from tilewright.ir.operand import Operand
-from tilewright.ir.order import producers_first
+from tilewright.ir import producers_first
 from tilewright.ir.printer import format_op
 from tilewright.ir.promotion import fits
-from tilewright.ir.row_major import ravel, unravel
-from tilewright.ir.walk import postorder
+from tilewright.ir import ravel, unravel
+from tilewright.ir import postorder
 from tilewright.ops.arguments import replaced, some_axes
 from tilewright.schedule import steps
 from tilewright.schedule.python_text import schedule_statements
 from tilewright.schedule.relations import FuseRelation
-from tilewright.space.choices import Choices
+from tilewright.space import Choices
 
 __all__ = [
     # Defining stages by the other tool's rules.

@@ -6,11 +6,9 @@ from contextlib import _GeneratorContextManager
 from types import ModuleType
 from typing import Any
 
-from tilewright.ir import Axis, ComputeOp, Expr, Tensor, UpdateOp, arith, promotion, truth
+from tilewright.ir import Axis, ComputeOp, DType, Expr, Tensor, UpdateOp, arith, as_formula, promotion, truth
 from tilewright.ir.define import Reduced, Reduction
-from tilewright.ir.dtype import DType
 from tilewright.ir.reducer import define_reducer
-from tilewright.ir.update import as_formula
 from tilewright.ir.walk import substitute
 
 _LANGUAGE = ("tilewright.ir.", "tilewright.te.", "tilewright.adapter.")

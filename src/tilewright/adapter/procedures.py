@@ -11,15 +11,13 @@ from tilewright.adapter.workloads import Workload, dump_candidates
 from tilewright.api.building import build, lower
 from tilewright.devices import DEVICES
 from tilewright.errors import CallError
-from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor
+from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor, is_negated, with_sign
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature
-from tilewright.ir.values import is_negated, with_sign
 from tilewright.machine import Target
 from tilewright.program import ProgramSchedule
 from tilewright.records import Candidate
-from tilewright.runtime import Bound, Kernel
-from tilewright.runtime.arrays import Array, aligned_copy
+from tilewright.runtime import Array, Bound, Kernel, aligned_copy
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 
 _SHOWN_SIZE = 1024

@@ -13,14 +13,13 @@ from tilewright.adapter.trials import Outcome, outcome_of, steady_seconds, worke
 from tilewright.adapter.workloads import Workload
 from tilewright.ir import Tensor
 from tilewright.machine import Target
-from tilewright.measure import Measurer
-from tilewright.measure.inputs import Conditions
+from tilewright.measure import Conditions, Measurer
 from tilewright.program import Part
 from tilewright.program.budget import Budget
 from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Trial
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array
 from tilewright.search import CostModel, Rule, automatic_space
 from tilewright.search.points import Explorer
 from tilewright.task import Task

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.api.workload import Workload
-from tilewright.measure.stopwatch import Stopwatch
+from tilewright.measure import Stopwatch
 from tilewright.measure.timing import turns_seconds
 from tilewright.program import Part, ProgramSchedule
 from tilewright.program.budget import Budget

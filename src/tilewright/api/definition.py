@@ -10,8 +10,7 @@ from tilewright.graph.formulas import Formulas
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
 from tilewright.reference import reference
-from tilewright.runtime import Parameter
-from tilewright.runtime.arrays import Array, checked_array
+from tilewright.runtime import Array, Parameter, checked_array
 from tilewright.task import Task
 
 

@@ -8,8 +8,7 @@ from tilewright import display
 from tilewright.caching import cached_property
 from tilewright.errors import needing_memory
 from tilewright.machine import Target
-from tilewright.measure import Ceilings
-from tilewright.measure.stopwatch import Stopwatch
+from tilewright.measure import Ceilings, Stopwatch
 from tilewright.program import ProgramSchedule
 from tilewright.records import Timing
 from tilewright.schedule import Schedule

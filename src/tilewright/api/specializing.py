@@ -15,10 +15,9 @@ from tilewright.caching import Recent
 from tilewright.errors import CallError, ScheduleError
 from tilewright.frontend import Model
 from tilewright.graph.formulas import Formulas
-from tilewright.ir import Dag, Expr, Tensor
+from tilewright.ir import Dag, Expr, Tensor, with_sign
 from tilewright.ir import dtype as dt
 from tilewright.ir.symbolic import Signature, passed_arrays
-from tilewright.ir.values import with_sign
 from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import as_sequence, check_count, in_order

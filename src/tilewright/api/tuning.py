@@ -23,8 +23,7 @@ from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish
 from tilewright.ir import Tensor
 from tilewright.machine import Target
-from tilewright.measure import Measurer
-from tilewright.measure.inputs import Conditions
+from tilewright.measure import Conditions, Measurer
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
 from tilewright.program.choose import Chooser

@@ -9,12 +9,10 @@ from tilewright.api.builder import compile_kernel, compiling
 from tilewright.api.definition import Definition
 from tilewright.ir import Tensor
 from tilewright.machine import Target
-from tilewright.measure.inputs import Conditions
-from tilewright.measure.stopwatch import Stopwatch
+from tilewright.measure import Conditions, Stopwatch
 from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.records import Timing
-from tilewright.runtime import Kernel
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array, Kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,7 @@ from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, TargetNam
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import CallError
-from tilewright.files.protection import Role, protect
-from tilewright.files.writing import check_output
+from tilewright.files import Role, check_output, protect
 from tilewright.report.names import other_nodes, shape_text
 from tilewright.target import resolve_target
 

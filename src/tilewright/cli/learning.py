@@ -17,7 +17,7 @@ from tilewright.dataset.learn import Result, Sample, Split
 from tilewright.display import counted, printable
 from tilewright.errors import CallError
 from tilewright.extras import require
-from tilewright.files.writing import check_output
+from tilewright.files import check_output
 from tilewright.report import plain
 
 Data = Annotated[

@@ -15,8 +15,7 @@ from tilewright.cli.options import Db, Json
 from tilewright.cli.tuning import warnings_shown
 from tilewright.display import printable
 from tilewright.errors import Error
-from tilewright.records import Database
-from tilewright.records.timing import format_seconds
+from tilewright.records import Database, format_seconds
 
 #: Everything after the script's name is the script's own, even --help.
 PASS_THROUGH = {"allow_interspersed_args": False}

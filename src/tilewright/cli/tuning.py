@@ -15,7 +15,7 @@ from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Sh
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import StorageError
-from tilewright.files.protection import Role, protect
+from tilewright.files import Role, protect
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
 
 Reports = Annotated[

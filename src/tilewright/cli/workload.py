@@ -11,7 +11,7 @@ from typing import Any
 
 import tilewright as tw
 from tilewright.errors import CallError, DefinitionError
-from tilewright.files.protection import Role, protect
+from tilewright.files import Role, protect
 
 
 def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> tuple[str, Any]:

@@ -16,8 +16,8 @@ from tilewright.cost.storage import heading, load_model, save_model
 from tilewright.cost.trees import Trees
 from tilewright.decoding import decoded
 from tilewright.errors import CallError, StorageError
-from tilewright.files.protection import FileName
-from tilewright.space.estimate import NEST_FEATURES, Estimate
+from tilewright.files import FileName
+from tilewright.space import NEST_FEATURES, Estimate
 
 FORMAT = "tilewright-ranker"
 SHIPPED = Path(__file__).with_name("ranker.json")

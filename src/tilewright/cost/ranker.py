@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.cost.trees import load_lightgbm
 from tilewright.errors import TuningError
 from tilewright.extras import require
-from tilewright.space.estimate import Estimate
+from tilewright.space import Estimate
 
 MIN_TRIALS = 12  # With fewer, the formula stands alone.
 _GRADES = 20  # Of relevance, each about 4% slower than the one above.

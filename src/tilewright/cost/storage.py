@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 from tilewright.decoding import check_version, reading
 from tilewright.errors import StorageError
-from tilewright.files.protection import FileName, Role, protect
-from tilewright.files.writing import write_text
+from tilewright.files import FileName, Role, protect, write_text
 
 VERSION = 1
 MAX_FILE_BYTES = 64 << 20

@@ -10,12 +10,11 @@ from tilewright.dataset.nodes import SLOTS, node_arrays, size_columns
 from tilewright.dataset.rows import Row
 from tilewright.errors import CallError
 from tilewright.graph.layout.stages import configurable_nodes, stored_orders
-from tilewright.ir import Axis, ComputeOp, Tensor
-from tilewright.ir.structure import is_view, iterations
-from tilewright.runtime.arrays import Array
+from tilewright.ir import Axis, ComputeOp, Tensor, is_view, iterations
+from tilewright.runtime import Array
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.relations import SplitRelation, derive_extents
-from tilewright.space.operations import typical_extent
+from tilewright.space import typical_extent
 
 
 def graph_arrays(rows: Sequence[Row]) -> dict[str, Array]:

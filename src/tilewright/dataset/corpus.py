@@ -11,9 +11,8 @@ from typing import TypeVar
 
 from tilewright import ops, te
 from tilewright.dataset.sources import Source
-from tilewright.ir import Dag, Tensor
+from tilewright.ir import Dag, DType, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 TASKS_IN_A_FAMILY = 9
 ONE_THREAD_EVERY = 4

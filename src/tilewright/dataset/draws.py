@@ -13,7 +13,7 @@ from tilewright.dataset.rows import Collection, Row, Sampling
 from tilewright.errors import CallError
 from tilewright.graph.layout.stages import ConfigurableNode, configurable_nodes
 from tilewright.graph.layout.stored import Order
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array
 from tilewright.schedule import steps_to_json
 from tilewright.search import Point, task_space
 from tilewright.search.points import Explorer

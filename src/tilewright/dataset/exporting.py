@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.dataset.arrays import graph_arrays
 from tilewright.dataset.rows import Row
 from tilewright.dataset.store import Dataset, GraphEntry
-from tilewright.files.protection import Role
+from tilewright.files import Role
 from tilewright.files.writing import make_folder, replacing
 
 SPLITS = ("train",) * 8 + ("valid", "test")

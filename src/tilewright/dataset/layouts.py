@@ -23,9 +23,7 @@ from tilewright.measure.paired import time_pairs
 from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.program.choose import Defaults
 from tilewright.program.link import link
-from tilewright.runtime import Artifact
-from tilewright.runtime.arrays import Array, aligned_copy, aligned_empty
-from tilewright.runtime.bound import Bound
+from tilewright.runtime import Array, Artifact, Bound, aligned_copy, aligned_empty
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.task import Task
 

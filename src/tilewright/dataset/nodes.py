@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.ir import ComputeOp, Dag, Op, Operation, PlaceholderOp
+from tilewright.ir import ComputeOp, Dag, Op, Operation, PlaceholderOp, is_heavy, reshaped
 from tilewright.ir import dtype as dt
 from tilewright.ir.index import terms_of
-from tilewright.ir.structure import is_heavy, reshaped
-from tilewright.runtime.arrays import Array
-from tilewright.space.operations import typical_extent
+from tilewright.runtime import Array
+from tilewright.space import typical_extent
 
 NODE_COLUMNS = 140
 SLOTS = 6  # for a list of sizes, which its sum and its product follow

@@ -14,8 +14,7 @@ from tilewright.decoding import check_version, decoded, reading
 from tilewright.display import encodable
 from tilewright.errors import StorageError
 from tilewright.extras import importing
-from tilewright.files.protection import Role
-from tilewright.files.writing import replacing
+from tilewright.files import Role, replacing
 from tilewright.measure.paired import Attempt
 
 with importing("pyarrow", "a data set"):

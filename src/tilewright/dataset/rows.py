@@ -10,8 +10,7 @@ from tilewright.errors import CallError, ScheduleError, StorageError
 from tilewright.graph.layout.stages import configurable_nodes, resolve_layouts
 from tilewright.graph.layout.stored import Order
 from tilewright.measure.paired import NOISY, Attempt
-from tilewright.records import Candidate, Timing, versions
-from tilewright.records.trial import Status
+from tilewright.records import Candidate, Status, Timing, versions
 from tilewright.schedule import steps_from_json
 from tilewright.task import Task
 

@@ -4,8 +4,7 @@ import subprocess
 from collections.abc import Sequence
 
 from tilewright.errors import StorageError
-from tilewright.files.protection import FileName, Role
-from tilewright.files.writing import replacing
+from tilewright.files import FileName, Role, replacing
 
 # A linker needs a name to write to. The shell gives it one, prints the result, and tidies up even if we are killed.
 _LINK_AND_PRINT = """

@@ -11,7 +11,7 @@ from tilewright.frontend import operators  # noqa: F401  (registers the built-in
 from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.registry import operator, supported_operators
 from tilewright.graph.layout.stored import StoredValue
-from tilewright.ir.dtype import DType
+from tilewright.ir import DType
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -1,7 +1,5 @@
 """Translates a model's nodes into the operator graph, gathering every problem on the way."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from copy import deepcopy

@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
-from tilewright.files.protection import Role, protect
+from tilewright.files import Role, protect
 from tilewright.frontend.functions import subgraphs_of, with_subgraphs
-from tilewright.ir.dtype import DType
+from tilewright.ir import DType
 from tilewright.ops.sources import Array
 
 

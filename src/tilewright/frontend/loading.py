@@ -19,8 +19,7 @@ from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults
-from tilewright.ir.dtype import DType
-from tilewright.ir.walk import postorder
+from tilewright.ir import DType, postorder
 from tilewright.ops.sources import Array
 
 MAX_FILE_BYTES = 2**31

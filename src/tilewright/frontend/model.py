@@ -13,9 +13,7 @@ from tilewright.caching import Recent
 from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.graph import Formulas
-from tilewright.ir import Tensor
-from tilewright.ir.dtype import DType
-from tilewright.ir.values import with_sign
+from tilewright.ir import DType, Tensor, with_sign
 from tilewright.ops.sources import Array
 
 Shapes = Mapping[str, Sequence[int] | int]

@@ -1,7 +1,5 @@
 """A model's graph as plain Python data. Attributes and initializers are ONNX's protos until `loading` decodes them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

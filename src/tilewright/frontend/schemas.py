@@ -10,8 +10,8 @@ import onnx
 from tilewright.errors import ModelImportError
 from tilewright.frontend.nodes import Body, OnnxNode
 from tilewright.frontend.registry import Converter
+from tilewright.ir import DType
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to their operators between these two.
 

@@ -12,9 +12,7 @@ from tilewright.caching import Recent
 from tilewright.graph.layout.calls import LayoutAware, lay_out
 from tilewright.graph.layout.stored import stand_in
 from tilewright.graph.values import Node, NotConstant, Op, Value, as_list, converted, values_in
-from tilewright.ir import PlaceholderOp
-from tilewright.ir.dtype import DType
-from tilewright.ir.tensor import Shape
+from tilewright.ir import DType, PlaceholderOp, Shape
 from tilewright.ops.convolution import conv_result
 
 Type = tuple[Shape, DType]

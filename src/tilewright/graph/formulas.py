@@ -12,8 +12,7 @@ from tilewright.graph.layout.stored import StoredValue, stand_in
 from tilewright.graph.matching import rewrite
 from tilewright.graph.patterns import RULES
 from tilewright.graph.values import Graph, Node, Value, values_behind
-from tilewright.ir import PlaceholderOp, ScanOp, Tensor
-from tilewright.ir.order import producers_first
+from tilewright.ir import PlaceholderOp, ScanOp, Tensor, producers_first
 from tilewright.ops.sources import Array, contents
 
 #: An operator raises these when its shapes or its settings do not fit together.

@@ -11,11 +11,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import define, index
+from tilewright.ir import DType, Shape, define, index, postorder
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
-from tilewright.ir.tensor import Shape
-from tilewright.ir.walk import postorder
 from tilewright.ops.sources import Array
 
 Op = Callable[..., Any]  # A function of `ops`.

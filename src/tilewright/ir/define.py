@@ -1,7 +1,5 @@
 """Makes operations out of Python functions, checking what a user can get wrong."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence

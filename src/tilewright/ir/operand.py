@@ -1,7 +1,5 @@
 """Python's operators, for everything that can stand in a formula."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, ClassVar
 

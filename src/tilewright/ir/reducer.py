@@ -1,7 +1,5 @@
 """How a reduction folds its values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The operation that writes parts of a tensor, as a scatter or a concatenation does. It costs what it writes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -10,9 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tilewright.ir import ComputeOp, Expr, Op, const, index
-from tilewright.ir.arith import all_of
-from tilewright.ir.walk import Substitution, postorder
+from tilewright.ir import ComputeOp, Expr, Op, Substitution, all_of, const, index, postorder
 from tilewright.lower.loops import (
     Allocate,
     Block,

@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from tilewright.caching import cached_property
-from tilewright.ir import FALSE, TRUE, Expr, Op, Reducer, Shape, const, index
-from tilewright.ir.dtype import DType
+from tilewright.ir import FALSE, TRUE, DType, Expr, Op, Reducer, Shape, const, index, reads
 from tilewright.ir.expr import make
-from tilewright.ir.walk import reads
 
 Role = Literal["input", "output", "constant", "status", "prepared"]
 

@@ -3,9 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from tilewright.ir import FALSE, ComputeOp, Dag, Expr, Tensor
-from tilewright.ir.facts import Facts
-from tilewright.ir.walk import reads
+from tilewright.ir import FALSE, ComputeOp, Dag, Expr, Facts, Tensor, reads
 from tilewright.lower.loops import Allocate, Block, Function, Pass, Role, accessed, guarded
 from tilewright.lower.nests import Nest
 from tilewright.lower.plan import NestPlan, Planner

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, const, index
-from tilewright.ir.arith import conjuncts
-from tilewright.ir.expr import variable
+from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, conjuncts, const, index, variable
 from tilewright.ir.ranges import within
 from tilewright.ir.walk import Substitution, reads
 from tilewright.lower.regions import Region
-from tilewright.schedule import Stage
-from tilewright.schedule.formulas import Formulas
+from tilewright.schedule import Formulas, Stage
 from tilewright.schedule.relations import derive_extents, positions_from_leaves
 from tilewright.schedule.state import THREAD_TAGS
 

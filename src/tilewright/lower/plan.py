@@ -5,15 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import ONE, Expr, PlaceholderOp, ScanOp, Tensor, UpdateOp, index
+from tilewright.ir import ONE, Expr, Facts, PlaceholderOp, ScanOp, Tensor, UpdateOp, index, reads
 from tilewright.ir.dag import scan_owners
-from tilewright.ir.facts import Facts
-from tilewright.ir.walk import reads
 from tilewright.lower.nests import Loop, Nest, plan_nest
 from tilewright.lower.regions import Bounds, Region, Span, whole
 from tilewright.lower.updates import ArrangeWrite, plan_update
-from tilewright.schedule import Schedule, Stage
-from tilewright.schedule.formulas import Formulas
+from tilewright.schedule import Formulas, Schedule, Stage
 
 MAX_DEPTH = 128  # Loops around one statement.
 MAX_NESTING = 64  # Stages around one stage.

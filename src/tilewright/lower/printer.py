@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.ir import Expr
-from tilewright.ir.order import UniqueNames
+from tilewright.ir import Expr, UniqueNames
 from tilewright.ir.printer import format_expr, label
 from tilewright.lower.loops import (
     Allocate,

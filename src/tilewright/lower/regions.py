@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.ir import ZERO, Expr, Op, Shape, const, index
+from tilewright.ir import ZERO, Expr, Facts, Op, Shape, const, index
 from tilewright.ir.expr import is_size
-from tilewright.ir.facts import Facts
 
 _MAX_NESTING = 8  # Deeper terms are bounded by their ranges alone.
 

@@ -6,10 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.ir import TRUE, Expr, Op, ScanOp, Tensor, const, index
-from tilewright.ir.arith import all_of, conjuncts
-from tilewright.ir.facts import Facts
-from tilewright.ir.walk import Rewriter
+from tilewright.ir import TRUE, Expr, Facts, Op, Rewriter, ScanOp, Tensor, all_of, conjuncts, const, index
 from tilewright.lower.loops import Allocate, Block, Stmt, Store, Write, guarded, loop
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.plan import NestPlan

@@ -1,13 +1,9 @@
 """Where in a flat buffer each element of a tensor lives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.ir import Axis, ComputeOp, Expr, Tensor, index
-from tilewright.ir.arith import all_of
-from tilewright.ir.ranges import within
+from tilewright.ir import Axis, ComputeOp, Expr, Tensor, all_of, index, within
 from tilewright.lower.loops import Buffer
 from tilewright.lower.nests import Nest
 from tilewright.lower.regions import Region, whole

@@ -8,8 +8,7 @@ from tilewright.ir import ComputeOp, Op, PlaceholderOp, Tensor, arith, const
 from tilewright.ir.update import UpdateOp, free_axes, may_pile_up
 from tilewright.lower.nests import Nest, plan_nest
 from tilewright.lower.regions import whole
-from tilewright.schedule import Schedule, Stage
-from tilewright.schedule.formulas import Formulas
+from tilewright.schedule import Formulas, Schedule, Stage
 
 #: Chooses the loops of one write, given the positions of those whose steps write different elements.
 ArrangeWrite = Callable[[Stage, ComputeOp, list[int]], None]

@@ -2,16 +2,19 @@
 
 from tilewright.measure.bench import Bench
 from tilewright.measure.ceilings import Ceilings, measure_ceilings
-from tilewright.measure.inputs import sample_inputs
+from tilewright.measure.inputs import Conditions, sample_inputs
 from tilewright.measure.measurer import Measurer
 from tilewright.measure.pool import LocalWorkers, Workers
+from tilewright.measure.stopwatch import Stopwatch
 from tilewright.measure.timing import time_interleaved, time_kernels
 
 __all__ = [
     "Bench",
     "Ceilings",
+    "Conditions",
     "LocalWorkers",
     "Measurer",
+    "Stopwatch",
     "Workers",
     "measure_ceilings",
     "sample_inputs",

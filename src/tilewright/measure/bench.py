@@ -19,9 +19,7 @@ from tilewright.measure.paired import Attempt
 from tilewright.measure.pool import Workers, hosts_of
 from tilewright.measure.timing import IMPROVEMENT
 from tilewright.measure.wire import Message
-from tilewright.records import Candidate, Trial
-from tilewright.records.timing import ratios
-from tilewright.records.trial import Status
+from tilewright.records import Candidate, Status, Trial, ratios
 from tilewright.schedule import steps_to_json
 from tilewright.schedule.steps import Winograd
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewright.runtime.arrays import Array, aligned_empty
+from tilewright.runtime import Array, aligned_empty
 
 CANARY_BYTES = 4096
 POISON = 0xFF  # in every float type a NaN that no arithmetic produces

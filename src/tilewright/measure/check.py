@@ -10,7 +10,7 @@ from tilewright.ir import Dag
 from tilewright.measure.buffers import is_float
 from tilewright.measure.exactness import Exactness, Grid, Known, analyse
 from tilewright.reference import reference, reference_at
-from tilewright.runtime.arrays import Array, as_sequence
+from tilewright.runtime import Array, as_sequence
 
 WHOLE_MAGNITUDES = ((2, 3), (1,))  # never zero, so that every term counts; the second keeps longer sums exact
 REFERENCE_FLOPS = 3e6  # about how much arithmetic NumPy is asked for

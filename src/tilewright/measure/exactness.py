@@ -9,12 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilewright.ir import ComputeOp, Dag, Expr, Op, ScanOp, Tensor, UpdateOp
+from tilewright.ir import ComputeOp, Dag, DType, Expr, Op, ScanOp, Tensor, UpdateOp, postorder
 from tilewright.ir import dtype as dt
 from tilewright.ir.arith import COMPARISONS, ROUNDINGS
-from tilewright.ir.dtype import DType
 from tilewright.ir.update import most_collisions
-from tilewright.ir.walk import postorder
 from tilewright.lower.long_sums import is_folded_in_blocks, roundings_in_a_row
 
 

@@ -7,12 +7,10 @@ from typing import TypeVar
 import numpy as np
 
 from tilewright.errors import CallError
-from tilewright.ir import ComputeOp, Dag, Expr, Op, Tensor
+from tilewright.ir import ComputeOp, Dag, Expr, Op, Tensor, postorder
 from tilewright.ir import dtype as dt
-from tilewright.ir.walk import postorder
 from tilewright.measure.wire import Message
-from tilewright.runtime import Parameter
-from tilewright.runtime.arrays import Array, checked_array
+from tilewright.runtime import Array, Parameter, checked_array
 from tilewright.task import Task
 
 PLAIN_INTEGERS = 100  # the magnitude of integers that are just data

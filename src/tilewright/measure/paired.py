@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.measure.timing import Sampler, Timer, calls_per_sample, take_turns
-from tilewright.records.timing import ratios
+from tilewright.records import ratios
 
 # A host's speed changes within milliseconds, so many short pairs repeat better than a few long ones.
 SAMPLE_SECONDS = 1.2e-4

@@ -22,8 +22,7 @@ from tilewright.measure.cold import can_run_cold, cold_timer
 from tilewright.measure.exactness import Known, analyse
 from tilewright.measure.inputs import Conditions, split_constants
 from tilewright.measure.timing import LONG_SECONDS, Sampler
-from tilewright.runtime import Artifact, Bound
-from tilewright.runtime.arrays import Array, aligned_copy
+from tilewright.runtime import Array, Artifact, Bound, aligned_copy
 
 VARIANT_SLACK = 32.0  # for a definition that rounds where the task's does not, such as Winograd's
 

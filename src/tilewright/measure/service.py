@@ -22,8 +22,7 @@ from tilewright.measure.rig import Form, Rig, WrongOutputError
 from tilewright.measure.stopwatch import Stopwatch
 from tilewright.measure.timing import IMPROVEMENT, LONG_SECONDS, Sampler, take_turns
 from tilewright.measure.wire import Message, failure, success
-from tilewright.records import Candidate
-from tilewright.records.timing import ratios
+from tilewright.records import Candidate, ratios
 from tilewright.runtime import Artifact, Bound
 from tilewright.schedule import steps_from_json
 from tilewright.task import Task

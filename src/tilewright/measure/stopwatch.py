@@ -16,8 +16,7 @@ from tilewright.measure.inputs import Conditions, split_constants
 from tilewright.measure.timing import Timer, time_interleaved
 from tilewright.measure.wire import Message
 from tilewright.records import Timing
-from tilewright.runtime import Artifact, Kernel
-from tilewright.runtime.arrays import aligned_copy, aligned_empty
+from tilewright.runtime import Artifact, Kernel, aligned_copy, aligned_empty
 
 MOST_SENT_BYTES = 1 << 30
 

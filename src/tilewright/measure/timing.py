@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tilewright.records import Timing
-from tilewright.runtime import Kernel
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array, Kernel
 
 Timer = Callable[[int], float]
 """Makes that many calls, and returns the seconds per call."""

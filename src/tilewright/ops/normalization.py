@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor
+from tilewright.ir import Expr, Tensor, ravel
 from tilewright.ir import dtype as dt
-from tilewright.ir.row_major import ravel
 from tilewright.ops import pointwise, reductions
 from tilewright.ops.arguments import Axes, check_float, check_shape, is_integer, one_axis, replaced
 from tilewright.ops.pointwise import elementwise

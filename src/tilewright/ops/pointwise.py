@@ -6,9 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilewright import te
-from tilewright.ir import Expr, Op, Tensor, arith, define, promotion
+from tilewright.ir import DType, Expr, Op, Tensor, arith, define, promotion
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 
 class Unary(Protocol):

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor
+from tilewright.ir import Expr, Tensor, ravel, unravel
 from tilewright.ir import dtype as dt
-from tilewright.ir.row_major import ravel, unravel
 from tilewright.ops import pointwise, reductions
 from tilewright.ops.arguments import check_float, per_dimension
 from tilewright.ops.stages import ranges, stage

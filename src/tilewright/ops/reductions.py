@@ -7,9 +7,8 @@ from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor
+from tilewright.ir import Expr, Tensor, ravel
 from tilewright.ir import dtype as dt
-from tilewright.ir.row_major import ravel
 from tilewright.ops.arguments import Axes, check_float, some_axes
 from tilewright.ops.pointwise import as_dtype, cast, elementwise, floor_divide, mod
 from tilewright.ops.stages import ranges, stage

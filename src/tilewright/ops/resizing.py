@@ -9,10 +9,8 @@ import numpy as np
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor
+from tilewright.ir import DType, Expr, Tensor, vouched_for
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
-from tilewright.ir.ranges import vouched_for
 from tilewright.ops.arguments import replaced
 from tilewright.ops.shapes import repeat
 from tilewright.ops.sources import Array, full, table

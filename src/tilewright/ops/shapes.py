@@ -8,10 +8,8 @@ from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor, arith, define, index
+from tilewright.ir import Expr, Tensor, arith, define, index, ravel, unravel, vouched_for
 from tilewright.ir import dtype as dt
-from tilewright.ir.ranges import vouched_for
-from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.update import as_formula, concatenation
 from tilewright.ops.arguments import (
     Axes,

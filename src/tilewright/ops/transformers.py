@@ -6,9 +6,8 @@ from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor, define
+from tilewright.ir import DType, Expr, Tensor, define
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 from tilewright.ops import reductions
 from tilewright.ops.arguments import check_float
 from tilewright.ops.indexing import take

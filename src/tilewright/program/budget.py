@@ -5,7 +5,7 @@ import numbers
 import time
 
 from tilewright.errors import CallError
-from tilewright.records.evidence import APART_SECONDS
+from tilewright.records import APART_SECONDS
 
 USUAL_SECONDS = 30.0
 USUAL_TRIAL_SECONDS = 0.1

@@ -9,10 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, UpdateOp
-from tilewright.ir.checks import IndexChecks
+from tilewright.ir import ComputeOp, Dag, IndexChecks, Operation, PlaceholderOp, ScanOp, UpdateOp, postorder
 from tilewright.ir.structure import Reading, is_heavy, is_reduction, is_view, iterations, reading, reshaped, template_of
-from tilewright.ir.walk import postorder
 
 MAX_STAGES = 32
 MAX_INPUTS = 12  # More streams than this outrun the prefetchers, and keep that many buffers alive.

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tilewright.program.budget import Budget
 from tilewright.program.job import Job
-from tilewright.records import Trial
-from tilewright.records.evidence import APART_SECONDS
+from tilewright.records import APART_SECONDS, Trial
 from tilewright.search.tuner import FINALISTS
 
 FEWEST_ROUNDS, CLOSING_ROUNDS = 2, 3

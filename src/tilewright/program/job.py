@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
-from tilewright.measure import Bench, Ceilings, Measurer
-from tilewright.measure.inputs import Conditions
+from tilewright.measure import Bench, Ceilings, Conditions, Measurer
 from tilewright.measure.timing import turns_seconds
 from tilewright.program.choose import default_candidate
 from tilewright.program.program import Part

@@ -9,17 +9,14 @@ from typing import NamedTuple
 from tilewright.caching import cached_property
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stages import Layouts, laid_out
-from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor
+from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor, UniqueNames, copy_operations, postorder
 from tilewright.ir.checks import IndexCheck, IndexChecks, index_checks
-from tilewright.ir.order import UniqueNames
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
-from tilewright.ir.transform import copy_operations
-from tilewright.ir.walk import postorder
 from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
 from tilewright.search.automatic import template_in
-from tilewright.space.choices import Space
+from tilewright.space import Space
 from tilewright.task import Task
 
 

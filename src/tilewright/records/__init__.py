@@ -2,11 +2,13 @@
 
 from tilewright.records.connection import default_path
 from tilewright.records.database import Database, Hint
+from tilewright.records.evidence import APART_SECONDS
 from tilewright.records.rows import StoredTask, versions
-from tilewright.records.timing import Timing, format_seconds
+from tilewright.records.timing import Timing, format_seconds, ratios
 from tilewright.records.trial import Candidate, Status, Trial
 
 __all__ = [
+    "APART_SECONDS",
     "Candidate",
     "Database",
     "Hint",
@@ -16,5 +18,6 @@ __all__ = [
     "Trial",
     "default_path",
     "format_seconds",
+    "ratios",
     "versions",
 ]

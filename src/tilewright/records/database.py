@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import CallError, StorageError
-from tilewright.files.protection import Role, protect
+from tilewright.files import Role, protect
 from tilewright.machine import Target
 from tilewright.records.connection import default_path, is_read_only, open_copy, open_to_read, open_to_write
 from tilewright.records.rows import (

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import CallError, needing_memory
-from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp
+from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp, producers_first, with_sign
 from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
-from tilewright.ir.order import producers_first
 from tilewright.ir.symbolic import Signature, passed_arrays
 from tilewright.ir.update import may_pile_up
-from tilewright.ir.values import with_sign
 from tilewright.ir.walk import reads
 from tilewright.reference.formula import OPERATORS, Array
 from tilewright.reference.stage import Stage, allocate

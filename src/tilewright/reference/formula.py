@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.ir import Expr, Op, Tensor
+from tilewright.ir import DType, Expr, Op, Tensor, postorder
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
-from tilewright.ir.walk import postorder
 
 Array = NDArray[Any]
 Variables = Mapping[Expr, Array]

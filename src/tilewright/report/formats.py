@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright.errors import CallError
 from tilewright.extras import require
-from tilewright.files.writing import check_output, checked_path, write_text
+from tilewright.files import check_output, checked_path, write_text
 from tilewright.records import format_seconds
 from tilewright.report.data import HEADINGS, KINDS, Report
 from tilewright.report.names import other_nodes

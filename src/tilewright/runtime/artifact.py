@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from tilewright.decoding import Count, decoded, from_fields
 from tilewright.display import printable
+from tilewright.ir import DType
 from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexCheck
-from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
 Role = Literal["input", "output", "constant", "status", "prepared"]

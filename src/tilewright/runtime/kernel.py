@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright import display
 from tilewright.errors import CallError, needing_memory
-from tilewright.files.writing import checked_path
+from tilewright.files import checked_path
 from tilewright.ir.checks import raise_if_failed
 from tilewright.runtime.arrays import Array, allocator, as_sequence, in_order
 from tilewright.runtime.artifact import Artifact

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.ir.values import is_negated
+from tilewright.ir import is_negated
 from tilewright.runtime.arrays import Array, check_count, check_no_overlap, checked_view, empty_for, is_dense
 from tilewright.runtime.artifact import Parameter
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from tilewright.decoding import reading
 from tilewright.errors import StorageError
-from tilewright.files.protection import FileName, Role, protect
-from tilewright.files.writing import replacing
+from tilewright.files import FileName, Role, protect, replacing
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
 

@@ -6,8 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from tilewright.ir import Axis, Dag, Tensor
-from tilewright.ir.order import UniqueNames
+from tilewright.ir import Axis, Dag, Tensor, UniqueNames
 from tilewright.schedule import steps
 from tilewright.schedule.state import THREAD_TAGS, ScheduleState, StageState
 

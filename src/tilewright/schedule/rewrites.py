@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Tensor, arith, index
+from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Substitution, Tensor, arith, builtin_reducer, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.reducer import builtin_reducer
 from tilewright.ir.transform import rewritten
-from tilewright.ir.walk import Substitution
 from tilewright.schedule.relations import positions_from_leaves, positions_from_roots
 from tilewright.schedule.state import StageState
 

@@ -16,9 +16,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, const, index
-from tilewright.ir.reducer import builtin_reducer
-from tilewright.ir.walk import substitute
+from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, builtin_reducer, const, index, substitute
 from tilewright.schedule.rewrites import summed_over
 from tilewright.schedule.winograd import Convolution, Window
 

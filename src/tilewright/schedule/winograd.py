@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index
+from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index, ravel, unravel
 from tilewright.ir import dtype as dt
-from tilewright.ir.row_major import ravel, unravel
 from tilewright.schedule.rewrites import is_plain_sum
 
 Transform = Callable[..., Sequence[Any]]

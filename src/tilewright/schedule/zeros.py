@@ -8,9 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index
+from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index, within
 from tilewright.ir import dtype as dt
-from tilewright.ir.ranges import within
 from tilewright.ir.walk import postorder, reads, rewriting_reads, substitute
 from tilewright.schedule.rewrites import copy_of, is_plain_sum, summed_over
 

@@ -9,8 +9,7 @@ from tilewright.search.automatic import (
 )
 from tilewright.search.points import Point
 from tilewright.search.tuner import TaskTuner
-from tilewright.space.choices import Choices, Rule, Space
-from tilewright.space.estimate import Estimate
+from tilewright.space import Choices, Estimate, Rule, Space
 
 __all__ = [
     "Choices",

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from tilewright.devices import device_of
 from tilewright.ir import Dag, PlaceholderOp
 from tilewright.schedule import Schedule
-from tilewright.space.choices import Choices, Rule, Space
-from tilewright.space.estimate import Estimate
+from tilewright.space import Choices, Estimate, Rule, Space
 from tilewright.task import Task
 
 

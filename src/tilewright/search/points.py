@@ -13,8 +13,8 @@ from tilewright.ir import Dag
 from tilewright.records import Candidate
 from tilewright.schedule import Schedule
 from tilewright.search.automatic import estimate
+from tilewright.space import Estimate
 from tilewright.space.choices import Choices, Decision, Space
-from tilewright.space.estimate import Estimate
 from tilewright.task import Task
 
 SPACE = "space"  # The decision between several spaces.

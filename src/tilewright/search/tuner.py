@@ -19,7 +19,7 @@ from tilewright.records import Candidate, Database, Trial
 from tilewright.search.automatic import automatic_space
 from tilewright.search.breeding import Breeder, before
 from tilewright.search.points import Explorer, Point
-from tilewright.space.choices import Space
+from tilewright.space import Space
 from tilewright.task import Task
 
 DESCENT_FROM = 0.7  # Of the budget.

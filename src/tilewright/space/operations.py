@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from tilewright.ir import Expr, Op, index
+from tilewright.ir import Expr, Op, Rewriter, index, postorder
 from tilewright.ir import dtype as dt
-from tilewright.ir.walk import Rewriter, postorder
 from tilewright.lower.nests import Nest
 
 UNKNOWN_EXTENT = 16  # For a range that depends on data.

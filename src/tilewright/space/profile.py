@@ -10,12 +10,10 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache, cached
 
 from tilewright.caching import cached_property
-from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Tensor, UpdateOp, const, index
-from tilewright.ir.walk import Substitution, postorder, reads
+from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Substitution, Tensor, UpdateOp, const, index, postorder, reads
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
-from tilewright.schedule import Schedule, Stage
-from tilewright.schedule.formulas import Formulas
+from tilewright.schedule import Formulas, Schedule, Stage
 from tilewright.schedule.relations import positions_from_leaves
 from tilewright.space.operations import (
     arithmetic_cost,

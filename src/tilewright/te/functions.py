@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Op, arith, expr, powers
+from tilewright.ir import DType, Expr, Op, arith, expr, powers
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 
 def const(value: float, dtype: Any = None) -> Expr:

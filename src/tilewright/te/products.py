@@ -7,9 +7,8 @@ from functools import reduce
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import Axis, Expr, Tensor, arith, define
+from tilewright.ir import Axis, DType, Expr, Tensor, arith, define
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 from tilewright.te.functions import cast
 from tilewright.te.reducers import sum as sum_over
 from tilewright.te.tensors import check_tensors, compute, reduce_axis

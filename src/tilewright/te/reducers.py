@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import TRUE, Axis, Expr, Op, Reducer, arith, promotion
+from tilewright.ir import TRUE, Axis, DType, Expr, Op, Reducer, arith, promotion
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import Reduced, Reduction
-from tilewright.ir.dtype import DType
 from tilewright.ir.reducer import accumulated, builtin_reducer, define_reducer
 
 _MANY_FACTORS = 4096

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, define, index
-from tilewright.ir.order import producers_first
+from tilewright.ir import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, define, index, producers_first
 from tilewright.ir.transform import copy_operations
 from tilewright.ir.update import UpdateOp, as_formula
 

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import ComputeOp, Op, Tensor, arith, define
+from tilewright.ir import ComputeOp, DType, Op, Tensor, arith, define
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 from tilewright.ir.ranges import check_reads
 from tilewright.ir.update import COMBINATIONS, UpdateOp, may_pile_up
 

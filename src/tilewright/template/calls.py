@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import Dag, PlaceholderOp, Tensor
-from tilewright.ir.transform import copy_operations
+from tilewright.ir import Dag, PlaceholderOp, Tensor, copy_operations
 from tilewright.schedule import Schedule
-from tilewright.space.choices import Choices, Space
+from tilewright.space import Choices, Space
 from tilewright.task import Task
 from tilewright.template.knobs import Knobs
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from tilewright.errors import DefinitionError
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
-from tilewright.space.choices import Choices
+from tilewright.space import Choices
 
 Option = TypeVar("Option")
 

@@ -17,7 +17,7 @@ from tilewright.machine.host import available_threads
 from tilewright.records import Candidate
 from tilewright.schedule import steps_from_json
 from tilewright.search import estimate
-from tilewright.space.estimate import NEST_FEATURES, Estimate
+from tilewright.space import NEST_FEATURES, Estimate
 from tilewright.task import Task
 
 ROWS_FOR_A_PROCESS = 200  # Fewer do not repay its start.

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.cost.provenance import Provenance
 from tilewright.errors import CallError
-from tilewright.space.estimate import Estimate
+from tilewright.space import Estimate
 
 OPCODES = 256
 

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from tilewright.decoding import reading
 from tilewright.errors import StorageError
-from tilewright.files.protection import Role, protect
+from tilewright.files import Role, protect
 
 CHUNK_BYTES = 1 << 22
 MAX_BYTES = 1 << 30  # Of what must be held at once: one row of a streamed array, or the whole of any other.

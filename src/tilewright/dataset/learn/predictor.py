@@ -17,7 +17,7 @@ from tilewright.dataset.rows import COLLECTIONS
 from tilewright.decoding import Positive, decoded
 from tilewright.errors import CallError, StorageError
 from tilewright.extras import require
-from tilewright.files.protection import FileName
+from tilewright.files import FileName
 from tilewright.space.estimate import FEATURES
 
 FORMAT = "tilewright-predictor"

@@ -10,7 +10,7 @@ from tilewright.dataset.learn.tpugraphs import FileGraph
 from tilewright.dataset.rows import COLLECTIONS, check_collection
 from tilewright.dataset.store import Dataset
 from tilewright.errors import CallError, StorageError
-from tilewright.files.writing import checked_path
+from tilewright.files import checked_path
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -14,7 +14,7 @@ from tilewright.dataset.learn.estimates import estimates
 from tilewright.dataset.learn.graphs import ConfigurableGraph, Structure, digests_of
 from tilewright.dataset.rows import Row
 from tilewright.dataset.store import Dataset
-from tilewright.space.estimate import Estimate
+from tilewright.space import Estimate
 
 _CHUNK = 256
 

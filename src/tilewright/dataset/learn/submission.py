@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.dataset.learn.graphs import ConfigurableGraph
 from tilewright.dataset.learn.predictor import Predictor, describe
 from tilewright.errors import CallError
-from tilewright.files.writing import write_text
+from tilewright.files import write_text
 
 TILES_LISTED = 5
 

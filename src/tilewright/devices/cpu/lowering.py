@@ -11,8 +11,7 @@ from tilewright.devices.cpu.passes.prefetch import prefetches
 from tilewright.devices.cpu.passes.tighten import tighten_loops
 from tilewright.devices.cpu.passes.unroll import unroll_loops
 from tilewright.errors import ScheduleError
-from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, index
-from tilewright.ir.walk import postorder, substitute
+from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, index, postorder, substitute
 from tilewright.lower.loops import Block, For, find_each, guarded
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest

@@ -11,8 +11,7 @@ from tilewright.devices.cpu.runtime.kernel import CpuKernel
 from tilewright.forking import delaying_forks
 from tilewright.ir import dtype as dt
 from tilewright.machine import Target
-from tilewright.runtime import Artifact, Parameter
-from tilewright.runtime.arrays import aligned_empty
+from tilewright.runtime import Artifact, Parameter, aligned_empty
 
 CHAINS = 12  # independent accumulators: enough to hide the latency of two or three multiply-add units
 STEPS = 1 << 18

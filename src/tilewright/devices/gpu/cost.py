@@ -6,13 +6,11 @@ from dataclasses import astuple, dataclass
 
 from tilewright.devices.gpu.lowering import GpuLowering
 from tilewright.errors import ScheduleError
-from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Tensor, index
-from tilewright.ir.walk import Substitution
+from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Substitution, Tensor, index
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
-from tilewright.space.estimate import Estimate
-from tilewright.space.operations import arithmetic_cost, step_values, typical_extent
+from tilewright.space import Estimate, arithmetic_cost, step_values, typical_extent
 from tilewright.task import Task
 
 # Round figures for recent devices. Only the ratios between schedules matter.

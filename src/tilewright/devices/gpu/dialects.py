@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tilewright.ir import DType
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 
 class Dialect(NamedTuple):

@@ -7,7 +7,7 @@ from tilewright.frontend.operators.pointwise import cast
 from tilewright.frontend.operators.shapes import reshaped, transposed
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call, call_several
-from tilewright.ir.dtype import DType
+from tilewright.ir import DType
 from tilewright.ops import transformers
 
 

@@ -9,9 +9,8 @@ from tilewright.frontend.operators.shapes import reshaped
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call, call_several
 from tilewright.graph.values import Op
-from tilewright.ir import Expr
+from tilewright.ir import DType, Expr
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 from tilewright.ops import normalization
 from tilewright.ops.arguments import one_axis
 from tilewright.ops.pointwise import scale_and_shift

@@ -10,8 +10,8 @@ from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call
 from tilewright.graph.values import Op
+from tilewright.ir import DType
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 from tilewright.ops import activations, pointwise
 
 # fmt: off

@@ -10,7 +10,7 @@ from tilewright.errors import ModelImportError
 from tilewright.frontend.operators.shapes import reshaped
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call
-from tilewright.ir.dtype import DType
+from tilewright.ir import DType
 from tilewright.ops import sources
 from tilewright.ops.sources import Array
 

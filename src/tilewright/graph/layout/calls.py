@@ -11,7 +11,7 @@ from typing import Any
 from tilewright import ops
 from tilewright.graph.layout.stored import Order, StoredValue
 from tilewright.graph.values import Node, Op, Value, as_list, converted, values_in
-from tilewright.ir.ranges import vouched_for
+from tilewright.ir import vouched_for
 from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing
 from tilewright.ops.arguments import edge_pairs, is_integer, listed, one_axis, replaced, some_axes
 from tilewright.ops.shapes import transposition

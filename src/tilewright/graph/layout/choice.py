@@ -9,8 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from tilewright.devices import device_of
 from tilewright.graph.layout.stages import ConfigurableNode, Layouts, configurable_nodes
 from tilewright.graph.layout.stored import Order
-from tilewright.ir import Dag, Operation
-from tilewright.ir.structure import iterations
+from tilewright.ir import Dag, Operation, iterations
 from tilewright.machine import Target
 
 LEAST_ITERATIONS = 1 << 16

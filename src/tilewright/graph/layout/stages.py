@@ -5,8 +5,6 @@ that they are given, and readers have their subscripts permuted, so a conversion
 across it. Placeholders and outputs stay as they were defined.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +12,10 @@ from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stored import Order
-from tilewright.ir import ComputeOp, Dag, Expr, Operation, ScanOp, Tensor, UpdateOp
+from tilewright.ir import Axis, ComputeOp, Dag, Expr, Operation, ScanOp, Tensor, UniqueNames, UpdateOp, rewriting_reads
 from tilewright.ir.dag import scan_owners
-from tilewright.ir.order import UniqueNames
 from tilewright.ir.structure import is_heavy, is_view, template_of
-from tilewright.ir.tensor import Axis
 from tilewright.ir.transform import copy_operations, rewritten
-from tilewright.ir.walk import rewriting_reads
 
 Layouts = Mapping[int, Order]  # By a node's position in `dag.ops`. A node that is left out stays as defined.
 Named = Literal["defined", "channels_first", "channels_last"]

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from tilewright.devices.cpu.code.extremes import float_extreme
 from tilewright.devices.cpu.code.mathlib import math_function
 from tilewright.devices.cpu.code.writer import Value, Writer, element_type
-from tilewright.ir import Expr, Op
+from tilewright.ir import DType, Expr, Op
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
 _FLOAT_OPCODES = {

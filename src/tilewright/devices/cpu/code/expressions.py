@@ -12,10 +12,8 @@ from typing import NamedTuple
 from tilewright.devices.cpu.code.arithmetic import apply_operator
 from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type
-from tilewright.ir import TRUE, Expr, Op, const, index
+from tilewright.ir import TRUE, Expr, Op, Substitution, const, index, variable
 from tilewright.ir import dtype as dt
-from tilewright.ir.expr import variable
-from tilewright.ir.walk import Substitution
 from tilewright.lower.loops import Buffer
 from tilewright.machine import Target
 

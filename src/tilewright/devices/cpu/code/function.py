@@ -1,7 +1,5 @@
 """The statements of one LLVM function."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -13,9 +11,7 @@ from tilewright.devices.cpu.code.extremes import swap_invalid_flag
 from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
 from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
-from tilewright.ir import TRUE, ZERO, Expr, const, index
-from tilewright.ir.arith import all_of, logical_not
-from tilewright.ir.walk import Substitution
+from tilewright.ir import TRUE, ZERO, Expr, Substitution, all_of, const, index, logical_not
 from tilewright.lower.loops import Allocate, Block, Buffer, For, If, Invoke, Prefetch, Routine, Store, Write, written
 from tilewright.machine import Target
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from tilewright.devices.cpu.code import approximations, halves
 from tilewright.devices.cpu.code.lanewise import LanewiseFunction, libm
 from tilewright.devices.cpu.code.writer import element_type
+from tilewright.ir import DType
 from tilewright.ir import dtype as dt
 from tilewright.ir.arith import INTRINSICS, OF_TWO, ROUNDINGS
-from tilewright.ir.dtype import DType
 from tilewright.machine import Target
 
 _APPROXIMATED = {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "tanh", "erf", "sigmoid", "sin", "cos"}

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type, vector_type
-from tilewright.ir import Expr, Op, index
+from tilewright.ir import DType, Expr, Op, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 # The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
 ZEROS = "@tw.zeros = private unnamed_addr constant [2048 x i8] zeroinitializer, align 64"

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.ir import index
-from tilewright.ir.walk import reads
+from tilewright.ir import index, reads
 from tilewright.lower.loops import Block, Buffer, For, Store, Write, expressions, find_each, replace_each, written
 
 _MANY_LOOPS = 16  # A stage's peeled borders are fewer, and gain nothing.

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tilewright.ir import DType
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 _ELEMENTS = {dt.BOOL: "i1", dt.FLOAT32: "float", dt.FLOAT64: "double"}
 _MANGLED = {"float": "f32", "double": "f64"}

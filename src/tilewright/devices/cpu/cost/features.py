@@ -13,8 +13,8 @@ from tilewright.devices.cpu.cost.traffic import Traffic, moving_footprint
 from tilewright.ir import ComputeOp
 from tilewright.machine import Target
 from tilewright.schedule import Schedule
+from tilewright.space import typical_extent
 from tilewright.space.estimate import CACHES, NEST_FEATURES, TRAFFIC, Estimate
-from tilewright.space.operations import typical_extent
 from tilewright.task import Task
 
 _CALL_CYCLES = 10

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.devices.cpu.core import CACHE_LINE, CORE, is_shuffled
 from tilewright.devices.cpu.cost.outline import AccessGroup, Extents, Outline, passing
-from tilewright.ir import Expr, Op
-from tilewright.ir.walk import postorder
+from tilewright.ir import Expr, Op, postorder
 from tilewright.lower.reduction import tile_start
 from tilewright.machine import Target
 from tilewright.space.operations import arithmetic_cost, away_from_borders, ceil_div, copies, step_values

@@ -10,8 +10,7 @@ from tilewright.devices.cpu.code.arena import aligned
 from tilewright.devices.cpu.machine.llvm import emit, optimize, parsed_module
 from tilewright.devices.cpu.runtime.native import llvm_source, pool_source
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime import Kernel
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array, Kernel
 
 # Code reaches its data by 32-bit offsets.
 MAX_CONSTANT_BYTES = 2_000_000_000

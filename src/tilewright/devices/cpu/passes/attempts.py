@@ -9,8 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.ir import ONE, Expr, Op
-from tilewright.ir.walk import postorder
+from tilewright.ir import ONE, Expr, Op, postorder
 from tilewright.lower.loops import Block, For, If, map_blocks, statements
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import Target

@@ -10,11 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from tilewright.ir import FALSE, TRUE, Expr, Op, index
+from tilewright.ir import FALSE, TRUE, Expr, Facts, Op, Rewriter, all_of, conjuncts, index, logical_not, postorder
 from tilewright.ir import dtype as dt
-from tilewright.ir.arith import all_of, conjuncts, logical_not
-from tilewright.ir.facts import Facts
-from tilewright.ir.walk import Rewriter, postorder
 from tilewright.lower.loops import Block, For, If, Stmt, expressions, find_each, guarded, loop, map_exprs
 
 MAX_COPIES = 16  # Of any one statement.

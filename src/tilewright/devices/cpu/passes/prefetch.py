@@ -5,8 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.devices.cpu.core import CACHE_LINE
-from tilewright.ir import ZERO, Expr, Tensor, const, index
-from tilewright.ir.walk import substitute
+from tilewright.ir import ZERO, Expr, Tensor, const, index, substitute
 from tilewright.lower.loops import Block, Prefetch
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.storage import Storage

@@ -1,9 +1,7 @@
 """Turns guards into loop bounds, and a fork on a loop's own variable into loops one after another."""
 
 from tilewright.devices.cpu.passes.unroll import unrolled_size
-from tilewright.ir import ONE, ZERO, Expr, index
-from tilewright.ir.arith import all_of, conjuncts
-from tilewright.ir.walk import Substitution
+from tilewright.ir import ONE, ZERO, Expr, Substitution, all_of, conjuncts, index
 from tilewright.lower.loops import Block, For, If, find_each, guarded, loop, map_exprs, replace_each
 
 _SMALL_BODY = 16  # Statements. Only so short a loop feels a test in each step, and is cheap to copy.

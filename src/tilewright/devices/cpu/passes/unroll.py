@@ -1,7 +1,6 @@
 """Writes out the loops marked for unrolling."""
 
-from tilewright.ir import Expr, const
-from tilewright.ir.walk import Substitution
+from tilewright.ir import Expr, Substitution, const
 from tilewright.lower.loops import Block, For, If, Stmt, guarded, loop, map_exprs
 
 MAX_UNROLLED = 2048  # Statements that one loop may become. A longer one stays a loop.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilewright.devices.cpu.rules.blocks import MAX_MEMBERS
 from tilewright.machine import Target
-from tilewright.space.operations import ceil_div
+from tilewright.space import ceil_div
 from tilewright.space.profile import Profile, joiners
 
 WEIGHT_REUSE = 24  # Uses of each weight that hide the time to fetch it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
-from tilewright.space.operations import ceil_div
+from tilewright.space import ceil_div
 
 PARALLEL_WORK = 100_000  # Scalar operations below which waking other threads does not pay.
 MAX_MEMBERS = 32  # Stages inside one loop over blocks.

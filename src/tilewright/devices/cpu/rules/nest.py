@@ -9,9 +9,8 @@ from tilewright.devices.cpu.rules.blocks import block_extents, block_shape, bloc
 from tilewright.ir import Axis
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
+from tilewright.space import Profile, ceil_div
 from tilewright.space.choices import Choices, Option
-from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Profile
 
 _LONG_FORMULA = 14  # Instructions.
 _STRIP_VECTORS = 64

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.ir import index
 from tilewright.schedule import Schedule, Stage
-from tilewright.space.profile import Input, Profile
+from tilewright.space import Input, Profile
 
 
 def packed_dimension(profile: Profile, each: Input, loop: int, width: int, extents: Sequence[int]) -> int | None:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.packing import packed_dimension
 from tilewright.machine import Target
-from tilewright.space.choices import Choices
-from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Input, Operand, Profile
+from tilewright.space import Choices, Input, Operand, Profile, ceil_div
 
 _BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
 _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
-from tilewright.ir import ZERO, Expr, Op, index
-from tilewright.ir.walk import substitute
+from tilewright.ir import ZERO, Expr, Op, index, substitute
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
-from tilewright.space.choices import Choices
+from tilewright.space import Choices
 from tilewright.space.profile import Operand, Profile, matching_loops
 
 _SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their time in tails.

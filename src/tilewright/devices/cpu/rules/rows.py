@@ -8,10 +8,8 @@ from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.blocks import cut, ordered
 from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.registers import Tile
-from tilewright.ir import index
-from tilewright.ir.walk import Substitution
-from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Profile
+from tilewright.ir import Substitution, index
+from tilewright.space import Profile, ceil_div
 
 LONGEST_RUN = 16  # Vectors. Longer rows lose too little in their tails to be run together.
 _MAX_UNROLLED_OPERATIONS = 64

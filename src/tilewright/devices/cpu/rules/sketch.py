@@ -13,7 +13,7 @@ from tilewright.devices.cpu.rules.restructure import restructure, separate_windo
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
 from tilewright.schedule import Schedule, Stage
-from tilewright.space.choices import Choices, Rule
+from tilewright.space import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
 from tilewright.space.profile import Profile, fusable_reductions, profiler
 from tilewright.space.rewriting import rewrite_stages

@@ -18,8 +18,7 @@ from tilewright.devices.cpu.rules.packing import pack_operand, packed_dimension
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import Axis, Tensor
 from tilewright.schedule import Stage
-from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Input, Operand
+from tilewright.space import Input, Operand, ceil_div
 
 _STREAMS = 8
 _UNROLLS = (1, 2, 4, 9, 16, 27)

@@ -11,10 +11,9 @@ from tilewright.devices.cpu.machine.description import why_not_runnable
 from tilewright.devices.cpu.machine.llvm import load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
+from tilewright.runtime import Artifact, Kernel
 from tilewright.runtime.arrays import Array, aligned_empty, empty_for
-from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import DenseCalls
-from tilewright.runtime.kernel import Kernel
 
 # NumPy's array flags.
 _READABLE = 0x0001 | 0x0100  # C-contiguous and aligned

@@ -7,10 +7,8 @@ from typing import TypeVar
 
 from tilewright.devices.gpu.code.scalars import Atom, Scalars, operand
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
-from tilewright.ir import TRUE, ZERO, Expr, Op, index
+from tilewright.ir import TRUE, ZERO, DType, Expr, Op, index, postorder, reads
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
-from tilewright.ir.walk import postorder, reads
 from tilewright.lower.loops import Buffer, Write
 
 VECTOR_BYTES = 16

@@ -9,7 +9,7 @@ from tilewright.devices.gpu.passes.launches import Call, Splitter, assign_memory
 from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dt
-from tilewright.ir.walk import postorder
+from tilewright.ir import postorder
 from tilewright.lower.loops import Function, expressions
 from tilewright.machine import Target
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.combine import SHUFFLE
-from tilewright.ir import Op
+from tilewright.ir import DType, Op
 from tilewright.ir import dtype as dt
-from tilewright.ir.dtype import DType
 
 _ARITHMETIC = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/"}
 _COMPARISONS = {Op.LT: "<", Op.LE: "<=", Op.GT: ">", Op.GE: ">=", Op.EQ: "==", Op.NE: "!="}

@@ -5,9 +5,7 @@ from itertools import groupby
 
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS, allocated
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr
-from tilewright.ir.arith import all_of, conjuncts, logical_not
-from tilewright.ir.walk import reads
+from tilewright.ir import Expr, all_of, conjuncts, logical_not, reads
 from tilewright.lower.loops import Allocate, Block, For, If, Stmt, find_each, guarded, map_blocks, replace_each
 
 

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.devices.gpu.passes.walk import allocated, lone_store, move_buffers, read_buffers, repeat
-from tilewright.ir import Expr, const, index
-from tilewright.ir.walk import Substitution
+from tilewright.ir import Expr, Substitution, const, index
 from tilewright.lower.loops import (
     Allocate,
     Block,

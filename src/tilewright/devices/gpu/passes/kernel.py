@@ -1,7 +1,5 @@
 """One launch's code as each thread runs it, and the passes that make it from a nest with bound loops."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -19,9 +19,7 @@ from tilewright.devices.gpu.passes.walk import (
     repeat,
 )
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr, const, index
-from tilewright.ir.arith import all_of
-from tilewright.ir.walk import Substitution
+from tilewright.ir import Expr, Substitution, all_of, const, index
 from tilewright.lower.loops import (
     Block,
     For,

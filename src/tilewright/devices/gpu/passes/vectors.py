@@ -6,9 +6,7 @@ writes of a store, and makes them one access.
 
 from dataclasses import replace
 
-from tilewright.ir import TRUE, Expr, const
-from tilewright.ir.arith import all_of, conjuncts
-from tilewright.ir.walk import Substitution, rewriting_reads
+from tilewright.ir import TRUE, Expr, Substitution, all_of, conjuncts, const, rewriting_reads
 from tilewright.lower.loops import Block, Buffer, For, If, Store, Write, guarded, replace_each
 
 

@@ -6,8 +6,7 @@ What does not depend on the virtual thread, such as a shared tile's fetch, runs 
 from dataclasses import replace
 
 from tilewright.devices.gpu.passes.walk import allocated, header, move_buffers
-from tilewright.ir import Expr, index
-from tilewright.ir.walk import reads
+from tilewright.ir import Expr, index, reads
 from tilewright.lower.loops import (
     Block,
     Buffer,

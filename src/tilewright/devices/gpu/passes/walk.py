@@ -6,9 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr, const
-from tilewright.ir.expr import variable
-from tilewright.ir.walk import reads, rewriting_reads
+from tilewright.ir import Expr, const, reads, rewriting_reads, variable
 from tilewright.lower.loops import (
     Allocate,
     Block,

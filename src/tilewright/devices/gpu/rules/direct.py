@@ -19,8 +19,7 @@ from tilewright.devices.gpu.rules.site import (
 from tilewright.devices.gpu.rules.tiled import has_reuse
 from tilewright.ir import Axis
 from tilewright.schedule import Stage
-from tilewright.space.operations import ceil_div
-from tilewright.space.profile import Operand, Profile
+from tilewright.space import Operand, Profile, ceil_div
 
 _MAX_HELD = 160  # Elements of one stage in a thread's registers.
 _MAX_FUSED_TERMS = 32  # A reduction that reads more of a producer leaves it a launch of its own.

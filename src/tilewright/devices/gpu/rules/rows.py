@@ -19,7 +19,7 @@ from tilewright.devices.gpu.rules.site import (
 from tilewright.devices.gpu.rules.tiled import has_reuse
 from tilewright.ir import Axis, Expr
 from tilewright.schedule import Stage
-from tilewright.space.operations import ceil_div
+from tilewright.space import ceil_div
 from tilewright.space.profile import Operand, Profile, joiners
 
 _MAX_HELD = 32  # Elements of one row in a thread's registers.

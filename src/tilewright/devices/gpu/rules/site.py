@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tilewright.ir import Axis, Op, index
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule, Stage
+from tilewright.space import Operand, Profile
 from tilewright.space.choices import Choices, Option
-from tilewright.space.profile import Operand, Profile
 
 VECTOR_BYTES = 16
 

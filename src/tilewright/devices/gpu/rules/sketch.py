@@ -7,14 +7,12 @@ from tilewright.devices.gpu.rules.direct import schedule_direct
 from tilewright.devices.gpu.rules.rows import find_team, prefers_team, schedule_rows
 from tilewright.devices.gpu.rules.site import Site, powers_of_two, saturating_threads
 from tilewright.devices.gpu.rules.tiled import find_product, has_reuse, schedule_tiled
-from tilewright.ir import Expr, Op
+from tilewright.ir import Expr, Op, postorder
 from tilewright.ir import dtype as dt
-from tilewright.ir.walk import postorder
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
-from tilewright.space.choices import Choices, Rule
+from tilewright.space import Choices, Rule, arithmetic_cost, ceil_div
 from tilewright.space.inlining import inline_cheap_stages
-from tilewright.space.operations import arithmetic_cost, ceil_div
 from tilewright.space.profile import Profile, profiler
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules

@@ -22,7 +22,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import Axis
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Stage
-from tilewright.space.operations import ceil_div
+from tilewright.space import ceil_div
 from tilewright.space.profile import Operand, Profile, fusable_reductions
 
 _MAX_UNROLLED = 1024  # Updates in one step's straight code.

@@ -15,7 +15,7 @@ from tilewright.devices.gpu.machine import FLUSH_CACHES, cuda_device, cuda_drive
 from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.errors import OutOfMemoryError, TargetError
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array
 
 cu = cuda_driver()
 

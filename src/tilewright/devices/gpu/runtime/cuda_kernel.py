@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tilewright.devices.gpu.runtime import tensors
 from tilewright.devices.gpu.runtime.kernel import Driver, GpuKernel
 from tilewright.errors import CallError
-from tilewright.runtime.arrays import as_sequence
+from tilewright.runtime import as_sequence
 
 if TYPE_CHECKING:
     from tilewright.devices.gpu.runtime.cuda import CudaDriver

@@ -1,7 +1,5 @@
 """Kernels that run on a GPU. The device is first touched by a call, so one can be printed and saved without it."""
 
-from __future__ import annotations
-
 import os
 import threading
 from abc import abstractmethod
@@ -13,10 +11,8 @@ from tilewright.caching import cached_property
 from tilewright.devices.gpu.machine import opencl_handle
 from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.forking import delaying_forks
-from tilewright.runtime.arrays import Array
-from tilewright.runtime.artifact import Artifact
+from tilewright.runtime import Array, Artifact, Kernel
 from tilewright.runtime.bound import DenseCalls
-from tilewright.runtime.kernel import Kernel
 
 MOST_TIMED_RUNS = 8  # Each has a cache flush and events of its own, so more would add cost and no precision.
 Memory = Any  # A driver's own handle, which frees the memory when it is dropped.

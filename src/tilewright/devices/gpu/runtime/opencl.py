@@ -14,7 +14,7 @@ from tilewright.devices.base import DeviceFault
 from tilewright.devices.gpu.machine import FLUSH_CACHES, opencl_device, opencl_handle
 from tilewright.devices.gpu.runtime.module import GpuModule, Launch
 from tilewright.errors import OutOfMemoryError, TargetError
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import Array
 
 _FIRST_PROCESS = os.getpid()
 

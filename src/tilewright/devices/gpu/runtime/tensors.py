@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.errors import CallError, OutOfMemoryError
-from tilewright.ir.values import is_negated
+from tilewright.ir import is_negated
+from tilewright.runtime import Parameter
 from tilewright.runtime.arrays import check_fits, label_of
-from tilewright.runtime.artifact import Parameter
 
 VECTOR_ALIGNMENT = 16  # Generated code takes every buffer to start at a multiple of this.
 _CUDA_MEMORY = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
