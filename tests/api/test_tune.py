@@ -1,4 +1,5 @@
 import platform
+import warnings
 
 import numpy as np
 import pytest
@@ -181,3 +182,12 @@ def test_a_new_size_starts_from_the_nearest_record():
 def test_bad_options_are_named(options, message):
     with pytest.raises(tw.Error, match=message):
         tune(workloads.matmul(4, 4, 4), **options)
+
+
+def test_a_budget_too_short_for_any_trial_is_pointed_out():
+    tensors = workloads.matmul(29, 37, 41)
+    with pytest.warns(UserWarning, match="give more seconds") as caught:
+        assert tune(tensors, seconds=0.001).trials == 0
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert tune(tensors, trials=0).trials == 0

@@ -2,6 +2,7 @@
 
 import functools
 import time
+import warnings
 from collections.abc import Callable
 
 from tilewright.api.contest import Contest, Outcome
@@ -38,6 +39,9 @@ class Run:
         contest = Contest(workload, jobs, self._measurer.stopwatch, self._budget, db)
         interrupted = self._search(jobs, contest, build_seconds=BUILD_MARGIN * (time.monotonic() - start))
         self._measurer.close()
+        if not interrupted and self._budget.went_unused and not all(job.exhausted for job in jobs):
+            message = "no schedule was tried: starting up and timing the default took the budget; give more seconds"
+            warnings.warn(message, stacklevel=4)
 
         self._show("timing")
         return self._result(jobs, contest.decide(in_haste=interrupted), interrupted)

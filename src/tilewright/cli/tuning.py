@@ -13,8 +13,8 @@ from typer import Argument, Option
 import tilewright as tw
 from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, TargetName, Threads, WorkloadName
 from tilewright.cli.workload import load_workload
+from tilewright.decoding import reading
 from tilewright.display import printable
-from tilewright.errors import StorageError
 from tilewright.files import Role, protect
 from tilewright.report import Report, check_destination, make_report, print_report, write_report
 
@@ -111,12 +111,8 @@ def _check_reports(files: list[Path] | None, db: Path | None) -> None:
 
 def _read(file: Path) -> Report:
     protect(file, Role.REPORT)
-    try:
+    with reading(f"cannot read {file}"):
         return Report.from_json(file.read_bytes())
-    except OSError as error:
-        raise StorageError(f"cannot read {file}: {error.strerror}") from error
-    except StorageError as error:
-        raise StorageError(f"cannot read {file}: {error}") from error
 
 
 def _deliver(found: Report, files: list[Path] | None, as_json: bool) -> None:

@@ -53,6 +53,11 @@ class Budget:
         return self._start + self.seconds - self.reserved
 
     @property
+    def went_unused(self) -> bool:
+        """Whether it allowed a search, and yet no trial was made."""
+        return self.seconds > 0 and self.trials > 0 and not self.trials_spent
+
+    @property
     def fraction(self) -> float:
         """How much of the search is over."""
         by_time = self.elapsed / max(self.seconds - self.reserved, 1e-9)

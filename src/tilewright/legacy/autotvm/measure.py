@@ -36,7 +36,12 @@ class _Settings:
         vars(self).update(named)
 
 
-LocalBuilder = LocalRunner = _Settings
+class LocalBuilder(_Settings):
+    pass
+
+
+class LocalRunner(_Settings):
+    pass
 
 
 def measure_option(builder: Any, runner: Any) -> dict[str, Any]:
