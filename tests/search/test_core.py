@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from workloads import matmul, min_plus
+from workloads import matmul
 
 import tilewright as tw
 from tilewright import te
@@ -32,10 +32,12 @@ def test_the_rules_and_the_formula_follow_the_same_core(monkeypatch):
     assert estimate(task, schedule).seconds > 2 * seconds
 
 
-def test_the_pass_weighs_extremes_against_the_cost_of_the_other_operations(monkeypatch):
-    assert "attempt" in tw.lower(min_plus(64), "default", target=TARGET)
-    monkeypatch.setitem(operations._COSTS, Op.ADD, 8)
-    assert "attempt" not in tw.lower(min_plus(64), "default", target=TARGET)
+def test_the_pass_weighs_extremes_against_the_cost_of_functions(monkeypatch):
+    x, k = te.placeholder((4, 4096)), te.reduce_axis((0, 4096))
+    tensors = [x, te.compute((4,), lambda i: te.max(te.exp(x[i, k]), axis=k))]
+    assert "attempt" not in tw.lower(tensors, "default", target=TARGET)
+    monkeypatch.setitem(operations._COSTS, Op.CALL, 1)
+    assert "attempt" in tw.lower(tensors, "default", target=TARGET)
 
 
 def test_a_cheap_function_leaves_a_maximum_worth_attempting_and_nan_still_shows():
@@ -45,3 +47,9 @@ def test_a_cheap_function_leaves_a_maximum_worth_attempting_and_nan_still_shows(
     data = np.random.default_rng(0).normal(size=(4, 4096)).astype(np.float32)
     data[1, 77] = np.nan
     np.testing.assert_array_equal(tw.build(tensors, "default")(data), np.abs(data).max(axis=1))
+
+
+def test_a_minimum_of_quotients_is_worth_attempting():
+    x, y, k = te.placeholder((4, 4096)), te.placeholder((4, 4096)), te.reduce_axis((0, 4096))
+    least = te.compute((4,), lambda i: te.min(x[i, k] / y[i, k], axis=k))
+    assert "attempt" in tw.lower([x, y, least], "default", target=TARGET)

@@ -70,8 +70,8 @@ def _count(nest: Nest) -> tuple[int, int]:
         if node.op in (Op.MIN, Op.MAX) and node.dtype.is_float:
             extremes += not any(arg.is_const for arg in node.args)
             cost += 1
-        elif node.op is not Op.LOAD and node.dtype.is_float:
-            cost += operation_cost(node)
+        elif node.args and node.op is not Op.LOAD and node.dtype.is_float:
+            cost += operation_cost(node) if node.op is Op.CALL else 1  # A division waits in a unit of its own.
     return extremes, cost
 
 
