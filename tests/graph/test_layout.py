@@ -78,3 +78,14 @@ def test_any_reshape_of_any_layout():
             stored = te.placeholder(array.transpose(order).shape)
             result = ops.identity(StoredValue(stored, order).reshaped(new).tensor())
             assert_array_equal(tw.reference([stored, result], array.transpose(order)), array.reshape(new))
+
+
+def test_a_stored_value_takes_the_shapes_and_axes_that_ops_do():
+    x = te.placeholder((1, 3, 5, 4))
+    stored, data = StoredValue(x, (0, 2, 3, 1)), normal(1, 3, 5, 4)
+    defined = data.transpose(0, 3, 1, 2)
+    assert_array_equal(tw.reference([x, stored.reshaped((1, -1)).tensor()], data), defined.reshape(1, -1))
+    swapped = stored.transposed((0, 1, -1, -2)).tensor()
+    assert_array_equal(tw.reference([x, swapped], data), defined.swapaxes(-1, -2))
+    with pytest.raises(tw.DefinitionError, match="has 4 dimensions"):
+        stored.arranged([1, 2, 3, 4, 5])

@@ -14,7 +14,6 @@ from tilewright.graph.values import Node, Op, Value, as_list, converted, values_
 from tilewright.ir import vouched_for
 from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing
 from tilewright.ops.arguments import edge_pairs, is_integer, listed, one_axis, replaced, some_axes
-from tilewright.ops.shapes import transposition
 
 _rules: dict[Op, Op] = {}
 
@@ -128,7 +127,7 @@ def _by_sample(op: Op, x: StoredValue, *others: Any, **settings: Any) -> Any:
 
 @_rule_of(ops.transpose)
 def _transposing(op: Op, x: StoredValue, axes: Any, name: str) -> StoredValue:
-    return x.transposed(transposition(name, axes, x.ndim))
+    return x.transposed(axes)
 
 
 @_rule_of(ops.reshape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from tilewright.graph.values import Value
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import one_axis
+from tilewright.ops.shapes import transposition
 from tilewright.ops.sources import Array, table
 
 Order = tuple[int, ...]  # Stored dimension n is dimension order[n] of the definition, so the fastest comes last.
@@ -62,13 +64,16 @@ class StoredValue(Value):
 
     def arranged(self, entries: Sequence[Any]) -> tuple[Any, ...]:
         """One entry for each of the model's dimensions, put in the order of `stored`."""
+        if len(entries) != self.ndim:
+            raise DefinitionError(f"{self.name!r} has {self.ndim} dimensions, but {list(entries)} has {len(entries)}")
         return tuple(entries[axis] for axis in self.order)
 
     def element(self) -> Any:
         """Its one element, for a formula: a literal if it is constant."""
         return self.reshaped(()).tensor()() if self.array is None else te.const(self.number(), self.dtype)
 
-    def transposed(self, axes: Sequence[int]) -> StoredValue:
+    def transposed(self, axes: Sequence[int] | None) -> StoredValue:
+        axes = transposition(self.name, axes, self.ndim)
         if self.array is not None:
             return StoredValue(self.array.transpose(axes), name=self.name)
         return StoredValue(self.stored, [axes.index(axis) for axis in self.order])
@@ -87,7 +92,8 @@ class StoredValue(Value):
 
     def _order_after_reshape(self, shape: Sequence[Any]) -> list[int] | None:
         """A layout of the result that moves no element. There is one if dimensions that merge are stored together."""
-        if not all(isinstance(size, int) and size for size in (*self.shape, *shape)):
+        are_fixed = all(isinstance(size, int) and size > 0 for size in (*self.shape, *shape))
+        if not are_fixed or self.size != math.prod(shape):
             return None
         stored = self._long_axes(self.order)
         unused = deque((stored.index(axis), self.shape[axis]) for axis in sorted(stored))
