@@ -9,7 +9,7 @@ from tilewright.measure import Stopwatch
 from tilewright.measure.timing import turns_seconds
 from tilewright.program import Part, ProgramSchedule
 from tilewright.program.budget import Budget
-from tilewright.program.choose import schedule_program
+from tilewright.program.choose import default_candidate, schedule_program
 from tilewright.program.job import Job
 from tilewright.program.recorded import approved_records, best_records, lineup_of, program_key
 from tilewright.records import Database, Timing, Trial
@@ -47,6 +47,8 @@ class Contest:
         self._workload, self._program, self._target = workload, workload.program, workload.target
         self._jobs, self._stopwatch, self._budget, self._db = jobs, stopwatch, budget, db
         self._seconds = budget.share(TIMING_SHARE, *TIMING_SECONDS)
+        at_build = {part: default_candidate(part.task(self._target)) for part in self._program.parts if part.runs_once}
+        self._defaults = at_build | {job.part: job.default for job in jobs}
         self._default = self._build({})
 
     def seconds(self, call_seconds: float) -> float:
@@ -99,6 +101,5 @@ class Contest:
         return timings[0], timings[-1]
 
     def _build(self, records: Mapping[Part, Trial]) -> Entrant:
-        chosen = {job.part: records.get(job.part, job.default) for job in self._jobs}
-        schedule = schedule_program(self._program, self._target, chosen)
+        schedule = schedule_program(self._program, self._target, {**self._defaults, **records})
         return Entrant(records, schedule, self._workload.kernel(schedule))

@@ -10,8 +10,9 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, define
 from tilewright.ir import dtype as dt
+from tilewright.ir.define import converted
 from tilewright.ops.arguments import check_shape
-from tilewright.ops.pointwise import as_dtype, elementwise
+from tilewright.ops.pointwise import elementwise
 from tilewright.ops.stages import ranges, stage
 from tilewright.te.products import Products, matmul, wide_matmul
 from tilewright.te.tensors import check_tensors
@@ -57,13 +58,13 @@ def gemm(
 
     result = product = matmul(a, b, transpose_a, transpose_b, a.dtype.arithmetic)
     if c is not None and beta != 0:
-        wide = as_dtype(c, c.dtype.widened, "cast")
+        wide = converted(c, c.dtype.widened, "cast")
         result = elementwise(lambda v, addend: scaled(v, alpha) + scaled(addend, beta), product, wide, name="gemm")
         if result.shape != product.shape:
             raise DefinitionError(f"C has shape {c.shape}, which does not broadcast to {product.shape}")
     elif alpha != 1:
         result = elementwise(lambda v: scaled(v, alpha), product, name="gemm")
-    return as_dtype(result, a.dtype, "gemm")
+    return converted(result, a.dtype, "gemm")
 
 
 def einsum(equation: str, *operands: Tensor, dtype: Any = None, name: str = "einsum") -> Tensor:

@@ -143,11 +143,6 @@ def cast(x: Tensor, dtype: Any, *, name: str = "cast") -> Tensor:
     return elementwise(lambda v: te.cast(v, dtype), x, name=name)
 
 
-def as_dtype(x: Tensor, dtype: DType, name: str) -> Tensor:
-    """`x` itself if it has that type already."""
-    return x if x.dtype == dtype else cast(x, dtype, name=name)
-
-
 def scale_and_shift(x: Tensor, gain: Tensor, shift: Tensor | None, dtype: DType, *, name: str) -> Tensor:
     """The end of a norm, rounded to `dtype` once."""
     if shift is None:

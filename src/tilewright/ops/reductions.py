@@ -9,8 +9,9 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import Expr, Tensor, ravel
 from tilewright.ir import dtype as dt
+from tilewright.ir.define import converted
 from tilewright.ops.arguments import Axes, check_float, some_axes
-from tilewright.ops.pointwise import as_dtype, cast, elementwise, floor_divide, mod
+from tilewright.ops.pointwise import cast, elementwise, floor_divide, mod
 from tilewright.ops.stages import ranges, stage
 from tilewright.te.tensors import check_tensors
 
@@ -87,7 +88,7 @@ def any(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "an
 
 def _like(x: Tensor, result: Tensor) -> Tensor:
     """A statistic has the type of float input, and is float64 for any other."""
-    return as_dtype(result, x.dtype, result.name) if x.dtype.is_float else result
+    return converted(result, x.dtype, result.name) if x.dtype.is_float else result
 
 
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str = "mean") -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 from tilewright import te
 from tilewright.ir import Expr, Tensor, promotion
 from tilewright.ir import dtype as dt
+from tilewright.ir.define import converted
 from tilewright.ops.arguments import one_axis, replaced
-from tilewright.ops.pointwise import as_dtype
 from tilewright.ops.stages import stage
 from tilewright.te.tensors import check_tensors
 
@@ -66,4 +66,4 @@ def _running(
     scanned = te.scan(firsts, te.compute(states[0].shape, later, f"{name}.step"), states, name=f"{name}.scan")
     rows = scanned[0] if count > 1 else scanned
     result = stage(x.shape, lambda *i: rows(turned(i[axis]) + (not exclusive), *replaced(i, axis)), name)
-    return as_dtype(result, dtype, name)
+    return converted(result, dtype, name)

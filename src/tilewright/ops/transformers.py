@@ -8,11 +8,12 @@ from tilewright import te
 from tilewright.errors import DefinitionError
 from tilewright.ir import DType, Expr, Tensor, define
 from tilewright.ir import dtype as dt
+from tilewright.ir.define import converted
 from tilewright.ops import reductions
 from tilewright.ops.arguments import check_float
 from tilewright.ops.indexing import take
 from tilewright.ops.normalization import shifted_exponentials, softmax
-from tilewright.ops.pointwise import add, as_dtype, elementwise, equal, where
+from tilewright.ops.pointwise import add, elementwise, equal, where
 from tilewright.ops.reductions import Folding
 from tilewright.ops.shapes import concatenate, repeat
 from tilewright.ops.stages import stage
@@ -139,7 +140,7 @@ def attention_layer(
     if bias is not None:
         blind = equal(reductions.max(bias, -1, keepdims=True), -math.inf, name="attention.blind")
         weights, mixed = where(blind, 0, weights), where(blind, 0, mixed)
-    return [as_dtype(mixed, query.dtype, "attention"), key, value, products, capped, scores, weights]
+    return [converted(mixed, query.dtype, "attention"), key, value, products, capped, scores, weights]
 
 
 def _scaled_products(query: Tensor, key: Tensor, scale: float, dtype: DType) -> Tensor:

@@ -124,6 +124,7 @@ def _with_chosen_layouts(plain: Program, target: Target) -> Program:
         return plain
     defaults = Defaults(target)
 
+    @cachetools.cached({}, lambda layouts: tuple(layouts.items()))  # The winner has been cut once already.
     def laid_out(layouts: Layouts) -> Program:
         return Program(plain.source, plain.constants, layouts=layouts) if layouts else plain
 

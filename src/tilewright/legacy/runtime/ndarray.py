@@ -77,7 +77,9 @@ class NDArray:
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> Self:
-        source = source_array.data if isinstance(source_array, NDArray) else copied_array(source_array, self.dtype)
+        source = source_array.data if isinstance(source_array, NDArray) else source_array
+        if not isinstance(source, np.ndarray):
+            source = copied_array(source, self.dtype)
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
         self.data[...] = source

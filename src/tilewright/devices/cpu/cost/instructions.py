@@ -54,7 +54,8 @@ class TileWork:
         self.side_by_side = min(ceil_div(self.lanes * self.lane_bytes, target.vector_bytes), self.lanes)
         self._extents = {loop.var: outline.extents[loop.var] for loop in outline.unrolled}
         self.updates = math.prod(self._extents.values())
-        cost = arithmetic_cost(away_from_borders(step_values(nest)), self._extents)
+        values = step_values(nest)
+        cost = arithmetic_cost(away_from_borders(values), self._extents)
         self.operations = max(cost, self.updates if nest.reducer else 0)
         self._inner = outline.serial[-1].var if outline.serial else None
         self.trips = outline.count(outline.serial[-1:])
@@ -68,7 +69,7 @@ class TileWork:
         self.steps_per_result = outline.count(loop for loop in held if loop.var not in outline.tile)
         self.rounds = outline.count(loop for loop in nest.loops[:start] if loop.reduces and not loop.is_unit)
 
-        nodes = postorder((*step_values(nest), *nest.filters))
+        nodes = postorder((*values, *nest.filters))
         self._conditions = [node for node in nodes if node.op is Op.LT and not node.reads_data]
         self.at_border = 1 - math.prod(map(self._settled, self._conditions))
         partial = [passing(guard, outline.lane_vars) for guard in outline.guards if guard.vars & outline.lane_vars]

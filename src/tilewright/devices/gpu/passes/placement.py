@@ -34,6 +34,8 @@ def exchanged_results(block: Block, is_one_step: bool) -> list[Buffer]:
     suspects = written(block).difference(allocated(block)) if tags else set()
     if is_one_step:
         suspects &= {buffer for n in range(1, len(block)) for buffer in written(block[:n]) & read_buffers(block[n:])}
+    if not suspects:
+        return []
     exchanged = [buffer for buffer, uses in accesses(block).items() if buffer in suspects and _crosses(buffer, uses)]
     if exchanged and not tags.isdisjoint(BLOCK_TAGS):
         raise Race(
