@@ -18,6 +18,11 @@ from tilewright.records import Database
 
 OPERATOR_TUTORIAL = "docs/tutorials/operator.md"
 NEEDED_PROGRAMS = {"docs/how-to/export.md": "cc"}
+OUTCOMES = {
+    "docs/how-to/tuning.md": lambda names: names["result"].best.median <= names["result"].default.median,
+    "docs/how-to/programs.md": lambda names: names["result"].best.median <= names["result"].default.median,
+    "docs/reference/language.md": lambda names: names["smoothed"].shape == (64, 32),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +49,9 @@ def _readers_folder(tmp_path, monkeypatch):
 def test_a_page_runs(page):
     if page in NEEDED_PROGRAMS and not shutil.which(NEEDED_PROGRAMS[page]):
         pytest.skip(f"needs {NEEDED_PROGRAMS[page]}")
-    run(page)
+    names = run(page)
+    if page in OUTCOMES:
+        assert OUTCOMES[page](names)
 
 
 def choices_in(path):
