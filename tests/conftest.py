@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# No test may reach the user's cache, or be served what another test compiled. Some modules build at import.
+os.environ["TILEWRIGHT_CACHE"] = "off"
 
 
 @pytest.fixture(autouse=True, scope="session")
