@@ -14,11 +14,12 @@ from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import serialize
-from tilewright.ir.expr import Expr, Op, is_size
+from tilewright.ir.expr import Expr, Op
 from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.ir.printer import format_op
 from tilewright.ir.ranges import check_reads
-from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, sizes_of
+from tilewright.ir.typical import typical
 from tilewright.ir.walk import postorder
 
 _FREE = (Op.CONST, Op.VAR, Op.LOAD, Op.CAST, Op.SELECT)
@@ -73,16 +74,11 @@ class Dag:
     @cached_property
     def sizes(self) -> tuple[Expr, ...]:
         """The symbolic sizes and scalar parameters, oldest first."""
-        values = [size for op in self.ops for size in op.output().shape if isinstance(size, Expr)]
-        for op in (formula for each in self.ops for formula in each.formulas):
-            values += [*op.expressions, *(axis.extent for axis in op.axis)]
-            values += (*op.reducer.combined, *op.reducer.identity) if op.reducer else ()
-        found = {variable for value in values for variable in value.vars if is_size(variable)}
-        return tuple(sorted(found, key=lambda variable: variable.rank))
+        return sizes_of(self.ops)
 
     @cached_property
     def flops(self) -> int:
-        """Arithmetic on data, as the definition spells it. A range that depends on data counts as one step."""
+        """Arithmetic on data, as the definition spells it, at typical sizes. A range from data counts as one step."""
         return sum(operation_flops(formula) for op in self.ops for formula in op.formulas)
 
     @cached_property
@@ -136,8 +132,10 @@ def operation_flops(op: ComputeOp) -> int:
 
 
 def _typical_length(extent: Expr) -> int:
-    if extent.reads_data or extent.hi == math.inf:
+    if extent.reads_data:
         return 1
+    if extent.hi == math.inf:
+        return max(typical(extent), 0)
     return int(max(extent.lo, 0) + extent.hi) // 2
 
 

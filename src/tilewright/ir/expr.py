@@ -61,7 +61,7 @@ class Op(enum.IntEnum):
 class Expr(Scalar):
     """A node. Compare nodes with `is`: `==` builds a condition."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "hi", "lo", "op", "rank", "reads_data", "value", "vars")
+    __slots__ = ("__weakref__", "args", "dtype", "hi", "limit", "lo", "op", "rank", "reads_data", "value", "vars")
 
     op: Op
     dtype: DType
@@ -69,6 +69,7 @@ class Expr(Scalar):
     value: Any
     lo: Any  # Inclusive bounds of an integer's value: ints, or infinite where a symbolic size is involved.
     hi: Any
+    limit: Expr | None  # Of a variable whose `hi` is infinite: an expression of sizes that it stays below.
     vars: frozenset[Expr]
     reads_data: bool
     rank: tuple[int, int, int]  # Orders the terms of a sum, the same way in every process.
@@ -120,9 +121,13 @@ def guarded_hash(value: Scalar) -> int:
     return object.__hash__(value)
 
 
-class _Size(Expr):
-    __slots__ = ()
+class Size(Expr):
+    """A symbolic size or a scalar parameter: one value for a whole call."""
+
+    __slots__ = ("typical",)
     __hash__ = guarded_hash
+
+    typical: int | None  # What schedules are chosen for. No result depends on it.
 
 
 class _Guarded(Expr):
@@ -196,27 +201,39 @@ def _full_range(dtype: DType) -> tuple[Any, Any]:
     return (-math.inf, math.inf) if dtype.is_float else dtype.limits
 
 
-def variable(name: str, dtype: DType = dt.INDEX, bounds: tuple[Any, Any] | None = None) -> Expr:
+def variable(
+    name: str, dtype: DType = dt.INDEX, bounds: tuple[Any, Any] | None = None, limit: Expr | None = None
+) -> Expr:
     """A new variable, distinct from every other whatever its name."""
-    return _guard(_new_variable(Expr(), name, dtype, bounds or _full_range(dtype)))
+    node = Expr()
+    _make_variable(node, name, dtype, bounds or _full_range(dtype))
+    node.limit = limit
+    return _guard(node)
 
 
-def size_variable(name: str, dtype: DType = dt.INDEX) -> Expr:
-    """A symbolic size or a scalar parameter: one value for a whole call."""
-    return _new_variable(_Size(), name, dtype, (-math.inf, math.inf) if dtype == dt.INDEX else _full_range(dtype))
+def size_variable(name: str, dtype: DType = dt.INDEX, least: float = -math.inf, typical: int | None = None) -> Size:
+    """A new size. Code may rely on `least`, so a call with less is refused."""
+    node = Size()
+    _make_variable(node, name, dtype, (least, math.inf) if dtype == dt.INDEX else _full_range(dtype))
+    node.limit, node.typical = None, typical
+    return node
 
 
-def is_size(node: Expr) -> bool:
-    return type(node) is _Size
+def is_size(node: object) -> bool:
+    return type(node) is Size
 
 
-def _new_variable(node: Expr, name: str, dtype: DType, bounds: tuple[Any, Any]) -> Expr:
+def is_open(value: object) -> bool:
+    """Whether it depends on sizes and on nothing else, and so has one value for a whole call."""
+    return isinstance(value, Expr) and bool(value.vars) and not value.reads_data and all(map(is_size, value.vars))
+
+
+def _make_variable(node: Expr, name: str, dtype: DType, bounds: tuple[Any, Any]) -> None:
     node.op, node.dtype, node.args, node.value = Op.VAR, dtype, (), name
     node.lo, node.hi = bounds
     node.vars, node.reads_data = frozenset([node]), False
     serial = next(_serials)
     node.rank = (serial, 0, serial)
-    return node
 
 
 def const(value: float, dtype: DType = dt.INDEX) -> Expr:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.caching import cached_property
 from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.arith import all_of, conjuncts
-from tilewright.ir.expr import TRUE, Expr, Op
+from tilewright.ir.expr import TRUE, Expr, Op, is_open
+from tilewright.ir.reach import Limits, highest, largest
 
 _CHAIN = 3  # How many facts one proof may combine, and how deep it looks into terms.
 
@@ -61,7 +64,29 @@ class Facts:
         if condition in self.conditions:
             return True
         slack = index.slack(condition)
-        return slack is not None and self.lower(slack) >= 0
+        if slack is None:
+            return False
+        if not math.isfinite(slack.hi - slack.lo) and self._never_positive(index.mul(slack, -1), _CHAIN):
+            return True
+        return bool(self.lower(slack) >= 0)
+
+    def _never_positive(self, value: Expr, chain: int) -> bool:
+        """For open sizes: facts cancel what loops they can, and the other loops go to their limits."""
+        if (end := highest(value, self._limits)) is not None and largest(end) <= 0:
+            return True
+        terms = index.terms_of(value)[0]
+        for slack in self.slacks if chain else ():
+            cancelling = [(term, n) for term, n in index.terms_of(slack)[0].items() if terms.get(term, 0) * n < 0]
+            for term, factor in [each for each in cancelling if not is_open(each[0]) or is_open(slack)][:1]:
+                if self._never_positive(index.linear([(value, abs(factor)), (slack, abs(terms[term]))]), chain - 1):
+                    return True
+        return False
+
+    @cached_property
+    def _limits(self) -> Limits:
+        orderings = (condition.args for condition in self.conditions if index.slack(condition) is not None)
+        found = sorted((pair for pair in orderings if is_open(pair[1])), key=lambda pair: pair[1].rank[:2])
+        return {value: limit for value, limit in found if value.vars and not is_open(value)}
 
 
 def _slacks(condition: Expr) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 A term is a variable or anything that is not linear, such as a quotient, a minimum or a value read from
 a tensor. Each constructor folds with the ranges of its operands, so there is no separate simplifier.
+Products with sizes are multiplied out, so that two ways to write one size give one expression.
 """
 
 import math
@@ -9,14 +10,17 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
+from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import INDEX
-from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, make
+from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, is_open, make
+from tilewright.ir.monomials import Monomial
 
 Terms = dict[Expr, int]
 Index = Expr | int
 
 _LOWEST, _HIGHEST = INDEX.limits
+_MAX_TERMS = 4096  # Of a product with sizes.
 
 
 def as_index(value: Index) -> Expr:
@@ -82,7 +86,17 @@ def _node(op: Op, args: tuple[Expr, ...], low: Any, high: Any, value: Any = None
         return const(low)
     if -math.inf < low < _LOWEST or _HIGHEST < high < math.inf:
         low, high = _LOWEST, _HIGHEST  # It may wrap around, and nothing may be concluded from its range.
+    elif high - low == math.inf and _data_may_wrap(op, args, value):
+        low, high = _LOWEST, _HIGHEST
     return make(op, INDEX, args, value, (low, high))
+
+
+def _data_may_wrap(op: Op, args: tuple[Expr, ...], value: Any) -> bool:
+    """An infinite bound stands for sizes, which calls keep small. Beside them, data may still be of any magnitude."""
+    if op is not Op.LINEAR:
+        return op is Op.MUL and any(arg.reads_data for arg in args)
+    ends = [(end, factor) for arg, factor in zip(args, value[0], strict=True) for end in (arg.lo, arg.hi)]
+    return bool(sum(abs(end * factor) for end, factor in ends if math.isfinite(end)) > _HIGHEST // 2)
 
 
 def _rejoin(terms: Terms, constant: int) -> Expr | None:
@@ -112,8 +126,52 @@ def mul(a: Index, b: Index) -> Expr:
     a, b = as_index(a), as_index(b)
     if a.is_const or b.is_const:
         return linear([(b, a.value) if a.is_const else (a, b.value)])
+    if not (is_open(a) or is_open(b)):
+        return _plain_product(a, b)
+    left, right = map(_monomials, (a, b) if is_open(b) else (b, a))
+    if len(left) * len(right) > _MAX_TERMS:
+        raise DefinitionError(f"a product of sizes has more than {_MAX_TERMS} terms; give more of them fixed values")
+    return linear((_term(x.times(y.sizes)), m * n) for x, m in left for y, n in right)
+
+
+def _plain_product(a: Expr, b: Expr) -> Expr:
     corners = [x * y if x and y else 0 for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
     return _node(Op.MUL, (a, b), min(corners), max(corners))
+
+
+def _monomials(value: Expr) -> list[tuple[Monomial, int]]:
+    terms, constant = terms_of(value)
+    return [(Monomial.of(term), factor) for term, factor in (*terms.items(), (ONE, constant)) if factor]
+
+
+def _term(monomial: Monomial) -> Expr:
+    if not monomial.sizes:
+        return monomial.varying
+    sizes = reduce(_plain_product, monomial.sizes)
+    return sizes if monomial.varying is ONE else _plain_product(monomial.varying, sizes)
+
+
+def exact_quotient(value: Index, divisor: Index) -> Expr | None:
+    """What gives `value` when multiplied by `divisor`, a number or an expression of sizes, whatever the sizes are."""
+    rest, divisor, quotient = as_index(value), as_index(divisor), ZERO
+    if divisor is ZERO:
+        return None
+    leading, scale = max(_monomials(divisor), key=lambda part: part[0].order)
+    while rest is not ZERO:
+        highest, factor = max(_monomials(rest), key=lambda part: part[0].order)
+        if factor % scale or (monomial := highest.over(leading.sizes)) is None:
+            return None
+        part = mul(_term(monomial), factor // scale)
+        quotient, rest = add(quotient, part), sub(rest, mul(part, divisor))
+    return quotient
+
+
+def open_stride_along(offset: Expr, variable: Expr) -> Expr | None:
+    """As `stride_along`, for a stride that may depend on sizes."""
+    moving = [(each, factor) for each, factor in _monomials(offset) if variable in each.varying.vars]
+    if any(each.varying is not variable for each, _ in moving):
+        return None
+    return linear((_term(Monomial(ONE, each.sizes)), factor) for each, factor in moving)
 
 
 def product(values: Iterable[Index]) -> Expr:
@@ -123,10 +181,26 @@ def product(values: Iterable[Index]) -> Expr:
 def row_major(coordinates: Iterable[tuple[Expr, Index]]) -> Expr:
     """The offset of (position, extent) pairs, outermost first."""
     parts, stride = [], ONE
-    for position, extent in reversed(list(coordinates)):
+    for position, extent in reversed(rejoined(coordinates)):
         parts.append((position, stride.value) if stride.is_const else (mul(position, stride), 1))
         stride = mul(stride, extent)
     return linear(parts)
+
+
+def rejoined(coordinates: Iterable[tuple[Expr, Index]]) -> list[tuple[Expr, Index]]:
+    """With x // n of m, and then x % n of n, as x of m * n. Both forms are in range together, and agree there.
+
+    Fixed sizes need none of this, as a sum rejoins them. With open ones that would be wrong for n = 0.
+    """
+    result: list[tuple[Expr, Index]] = []
+    for position, extent in coordinates:
+        if result and position.op is Op.FLOORMOD and position.args[1] is as_index(extent):
+            (quotient, count), whole = result[-1], position.args[0]
+            if (is_open(count) or is_open(extent)) and floordiv(whole, extent) is quotient:
+                result[-1] = (whole, mul(count, extent))
+                continue
+        result.append((position, extent))
+    return result
 
 
 def floor_quotient(bound: Any, divisor: int) -> Any:
@@ -157,6 +231,8 @@ def _split_digit(value: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
 def floordiv(value: Index, divisor: Index) -> Expr:
     value, divisor = as_index(value), as_index(divisor)
     if not divisor.is_const:
+        if is_open(divisor) and divisor.lo >= 0 and _is_by_sizes(value):
+            return floordiv(value.args[0], mul(value.args[1], divisor))
         reach = max(-value.lo, value.hi)
         return _node(Op.FLOORDIV, (value, divisor), 0 if value.lo >= 0 and divisor.lo >= 0 else -reach, reach)
     n = divisor.value
@@ -172,6 +248,10 @@ def floordiv(value: Index, divisor: Index) -> Expr:
             inner = term.args[1].value  # (x // m + c) // n -> (x + c * m) // (m * n)
             return add(whole, floordiv(add(term.args[0], constant * inner), inner * n))
     return add(whole, _node(Op.FLOORDIV, (rest, divisor), floor_quotient(rest.lo, n), floor_quotient(rest.hi, n)))
+
+
+def _is_by_sizes(value: Expr) -> bool:
+    return value.op is Op.FLOORDIV and is_open(value.args[1]) and value.args[1].lo >= 0
 
 
 def floormod(value: Index, divisor: Index) -> Expr:

@@ -1,26 +1,35 @@
 """Keeps reads inside their tensors: refuses those that surely leave, and clamps those that might.
 
-The clamp only keeps memory safe: `checks` reports the index.
+The clamp only keeps memory safe: `checks` reports the index. Where sizes alone decide, a call is refused instead.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import index
-from tilewright.ir.arith import all_of, cast, conjuncts, logical_not, rebuild, select
-from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_size
+from tilewright.ir.arith import all_of, cast, combine, conjuncts, logical_not, rebuild, select
+from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_open, is_size
 from tilewright.ir.facts import Facts
+from tilewright.ir.reach import highest, lowest
 from tilewright.ir.tensor import Axis, ComputeOp, Tensor
-from tilewright.ir.walk import Substitution, postorder
+from tilewright.ir.walk import Substitution, postorder, reads
 
 READS_IN_RANGE = "reads_in_range"  # A key of an operation's attrs.
 _MAX_CORNERS = 256
 
-_clamps: WeakKeyDictionary[ComputeOp, dict[int, list[tuple[int, int]]]] = WeakKeyDictionary()
+
+class _Doubt(NamedTuple):
+    load: int  # A position, not a node: a value must not keep its key alive.
+    dimension: int
+    fits: Expr | None  # The condition on sizes that settles it, if there is one.
+
+
+_known_doubts: WeakKeyDictionary[ComputeOp, dict[int, list[_Doubt]]] = WeakKeyDictionary()
 
 
 def within(subscript: Expr, extent: index.Index) -> Expr:
@@ -34,7 +43,7 @@ def from_end(position: Expr, size: index.Index) -> Expr:
     return select(position < 0, cast(dt.INT64, position) + size, position)
 
 
-def before_wrapping(subscript: Expr, size: int) -> Expr:
+def before_wrapping(subscript: Expr, size: index.Index) -> Expr:
     """The position that `from_end` made into `subscript`, or else the subscript itself."""
     choice = subscript.args[0] if subscript.op is Op.CAST else subscript
     compared = choice.args[0].args if choice.op is Op.SELECT and choice.args[0].op is Op.LT else ()
@@ -51,7 +60,7 @@ def vouched_for(tensor: Tensor) -> Tensor:
 
 def check_reads(op: ComputeOp, first_row: int = 0) -> None:
     """Raise if some point of `op`, from `first_row` on, reads outside a tensor whatever the data."""
-    for load, dimension, facts in _doubtful_reads(op, first_row):
+    for load, dimension, facts in _unproven_reads(op, first_row, _is_concrete):
         subscript, extent = load.args[dimension], load.value.shape[dimension]
         if extent == 0 and not facts.conditions:
             raise DefinitionError(f"{op.name!r} reads {load.value.name!r}, which has no elements")
@@ -66,11 +75,42 @@ def check_reads(op: ComputeOp, first_row: int = 0) -> None:
 
 def doubtful_subscripts(op: ComputeOp, first_row: int = 0) -> list[tuple[Expr, int]]:
     """(load, dimension) for each that may be out of range where its value is used, in order of evaluation."""
-    known = _clamps.setdefault(op, {})  # Positions, not nodes: a value must not keep its key alive.
+    return [(op.loads[each.load], each.dimension) for each in _doubts(op, first_row) if each.fits is None]
+
+
+def conditions_on_sizes(op: ComputeOp, first_row: int = 0) -> list[tuple[Expr, int, Expr]]:
+    """(load, dimension, condition) for each subscript that is in range exactly where a condition on sizes holds."""
+    return [
+        (op.loads[each.load], each.dimension, each.fits) for each in _doubts(op, first_row) if each.fits is not None
+    ]
+
+
+def _doubts(op: ComputeOp, first_row: int) -> list[_Doubt]:
+    known = _known_doubts.setdefault(op, {})
     if first_row not in known:
         position = {load: n for n, load in enumerate(op.loads)}
-        known[first_row] = [(position[load], dimension) for load, dimension, _ in _doubtful_reads(op, first_row)]
-    return [(op.loads[n], dimension) for n, dimension in known[first_row]]
+        known[first_row] = [
+            _Doubt(position[load], dimension, None if first_row else _fitting_sizes(op, load, dimension, facts))
+            for load, dimension, facts in _unproven_reads(op, first_row, lambda *_: True)
+        ]
+    return known[first_row]
+
+
+def _fitting_sizes(op: ComputeOp, load: Expr, dimension: int, facts: Facts) -> Expr | None:
+    """A subscript that is read at every point of a box, and moves evenly, is worst at the box's corners."""
+    subscript, extent, axes = load.args[dimension], load.value.shape[dimension], (*op.axis, *op.reduce_axis)
+    if subscript.reads_data or _is_concrete(subscript, extent):
+        return None
+    is_box = all(axis.begin.is_const and (axis.extent.is_const or is_open(axis.extent)) for axis in axes)
+    is_even = all(term.op is Op.VAR or is_open(term) for term in index.terms_of(subscript)[0])
+    is_unguarded = facts.conditions <= set(conjuncts(*map(_in_domain, op.reduce_axis)))
+    first, last = lowest(subscript), highest(subscript)
+    if not (is_box and is_even and is_unguarded) or first is None or last is None:
+        return None
+    # A start value is read even if the reduction takes no step.
+    around = op.axis if load in set(reads(op.init)) else axes
+    runs = all_of(index.less(0, axis.extent) for axis in around)
+    return combine(Op.OR, logical_not(runs), all_of([index.less_equal(0, first), index.less(last, extent)]))
 
 
 def clamp_reads(op: ComputeOp, first_row: int = 0) -> Substitution:
@@ -87,7 +127,9 @@ def clamp_reads(op: ComputeOp, first_row: int = 0) -> Substitution:
     return Substitution(done)
 
 
-def _doubtful_reads(op: ComputeOp, first_row: int) -> Iterator[tuple[Expr, int, Facts]]:
+def _unproven_reads(
+    op: ComputeOp, first_row: int, matters: Callable[[Expr, index.Index], bool]
+) -> Iterator[tuple[Expr, int, Facts]]:
     """(load, dimension, what holds there) for each subscript that cannot be proven in range."""
     if any(axis.extent.hi <= 0 for axis in op.axis):
         return
@@ -95,7 +137,7 @@ def _doubtful_reads(op: ComputeOp, first_row: int) -> Iterator[tuple[Expr, int, 
         (load, dimension)
         for load in op.loads
         for dimension, (subscript, extent) in enumerate(zip(load.args, load.value.shape, strict=True))
-        if _is_concrete(subscript, extent) and (subscript.lo < 0 or subscript.hi >= extent)
+        if not _is_plainly_within(subscript, index.as_index(extent)) and matters(subscript, extent)
     ]
     if not suspects:
         return
@@ -107,8 +149,13 @@ def _doubtful_reads(op: ComputeOp, first_row: int) -> Iterator[tuple[Expr, int, 
             yield load, dimension, facts
 
 
+def _is_plainly_within(subscript: Expr, extent: Expr) -> bool:
+    return bool(
+        subscript.lo >= 0 and (subscript.hi < extent.lo or (subscript.op is Op.VAR and subscript.limit is extent))
+    )
+
+
 def _is_concrete(subscript: Expr, extent: index.Index) -> bool:
-    """Symbolic sizes are checked once a call has given them values."""
     return (
         isinstance(extent, int)
         and not any(is_size(free) for free in subscript.vars)

@@ -5,6 +5,7 @@ An operation follows the rows that it needs, so the table is split among the ope
 """
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,26 +15,32 @@ from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import check_variables, parse_shape
 from tilewright.ir.dtype import DType
-from tilewright.ir.expr import Expr, Op, const, is_size, make, size_variable, variable
+from tilewright.ir.expr import Expr, Op, Size, const, is_size, make, size_variable, variable
 from tilewright.ir.reducer import Reducer
-from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, sizes_of
 from tilewright.ir.update import COMBINATIONS, UpdateOp
 from tilewright.ir.walk import postorder
 
-VERSION = 2  # It adds updates. A definition without any is written as version 1, and so keeps its key.
+# Version 2 adds updates, and 3 what is known of sizes. The lowest that will do is written, so that keys stay.
+VERSION = 3
 
 
 def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool) -> dict[str, Any]:
-    writer = _Writer(ops, names)
-    version = VERSION if any(isinstance(op, UpdateOp) for op in ops) else 1
-    return {"version": version, "ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
+    sizes = sizes_of(ops)
+    writer = _Writer(ops, sizes, names)
+    head: dict[str, Any] = {"version": 2 if any(isinstance(op, UpdateOp) for op in ops) else 1}
+    if sizes:
+        head = {"version": 3, "sizes": [_size_row(size, names) for size in sizes]}
+    return head | {"ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
 
 
 def describe_part(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> str:
     """Text that is equal for pieces of DAGs that compute the same from their inputs. It is quicker than a copy."""
-    writer = _Writer([*dict.fromkeys(tensor.op for tensor in inputs), *ops], names=False)
+    sizes = sizes_of(ops)
+    writer = _Writer([*dict.fromkeys(tensor.op for tensor in inputs), *ops], sizes, names=False)
     types = [[tensor.shape, tensor.dtype] for tensor in inputs]
-    return json.dumps([types, writer.tensors(inputs), [writer.operation(op) for op in ops]])
+    parts = [types, sizes, writer.tensors(inputs), [writer.operation(op) for op in ops]]
+    return json.dumps(parts, default=lambda open_size: [id(open_size)])
 
 
 def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
@@ -51,10 +58,10 @@ def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
 
 
 class _Writer:
-    def __init__(self, ops: Sequence[Operation], names: bool) -> None:
+    def __init__(self, ops: Sequence[Operation], sizes: Sequence[Expr], names: bool) -> None:
         self._position = {op: n for n, op in enumerate(ops)}
         self._names = names
-        self._sizes: dict[Expr, int] = {}
+        self._sizes = {size: n for n, size in enumerate(sizes)}  # By age, which orders a product's factors.
         self._rows: list[Any] = []
         self._row_of: dict[Expr, int] = {}
 
@@ -123,7 +130,7 @@ class _Writer:
     def _row(self, node: Expr) -> list[Any]:
         operands, value = self._operands(node), node.value
         if node.op is Op.VAR:
-            value = [self._sizes.setdefault(node, len(self._sizes)), self._name(node.name)]
+            value = [self._sizes[node], self._name(node.name)]
         elif node.op is Op.LOAD:
             value = self.tensors([value])[0]
         elif node.op is Op.LINEAR:
@@ -134,12 +141,18 @@ class _Writer:
         return [node.op.name, node.dtype, value, [self._row_of[operand] for operand in operands]]
 
 
+def _size_row(size: Expr, names: bool) -> list[Any]:
+    assert isinstance(size, Size)
+    least = size.lo if size.dtype == dt.INDEX and math.isfinite(size.lo) else None
+    return [size.name if names else "", size.dtype, least, size.typical]
+
+
 def restore(text: str) -> list[Tensor]:
     """The arguments of the DAG that `describe` wrote."""
     with reading("a stored definition cannot be read", Error):
         data = json.loads(text)
         check_version(data["version"], VERSION)
-        reader = _Reader()
+        reader = _Reader(data.get("sizes", ()))
         for entry in data["ops"]:
             reader.ops.append(_checked(reader.operation(entry)))
         return list(reader.tensors(data["arguments"]))
@@ -153,6 +166,10 @@ def _operands_fit(kind: str, dtype: DType, value: Any, types: Sequence[DType]) -
     if any(kind == op.name for op in arith.BITWISE) and any(each.is_float for each in types):
         return False
     return kind in ("LOAD", "SELECT") or len(set(types)) <= 1
+
+
+def _index_or(dtype: str) -> DType:
+    return dt.INDEX if dtype == dt.INDEX else dt.parse(dtype)
 
 
 def _whole(value: Any) -> int:
@@ -202,9 +219,12 @@ def _reducer_fits(fold: Reducer, op: ComputeOp) -> bool:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sequence[Sequence[Any]]) -> None:
         self.ops: list[Operation] = []
         self._sizes: dict[int, Expr] = {}
+        for name, dtype, least, typical in sizes:
+            facts = -math.inf if least is None else _whole(least), None if typical is None else _whole(typical)
+            self._sizes[len(self._sizes)] = size_variable(str(name), _index_or(dtype), *facts)
 
     def tensors(self, references: Sequence[Sequence[int]]) -> tuple[Tensor, ...]:
         return tuple(self.ops[op].output(position) for op, position in references)
@@ -218,7 +238,7 @@ class _Reader:
                 axes[len(rows)] = Axis(str(value), args[1], args[0], reduces=kind == "REDUCE_AXIS")
                 rows.append(axes[len(rows)].var)
             else:
-                rows.append(self._node(kind, dt.INDEX if dtype == dt.INDEX else dt.parse(dtype), value, args))
+                rows.append(self._node(kind, _index_or(dtype), value, args))
 
         def pick(positions: Sequence[int]) -> tuple[Expr, ...]:
             return tuple(rows[n] for n in positions)

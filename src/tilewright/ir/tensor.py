@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,8 +13,9 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import arith, index, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
-from tilewright.ir.expr import TRUE, ZERO, Expr, Op, guarded_hash, make, variable
+from tilewright.ir.expr import TRUE, Expr, Op, guarded_hash, is_size, make
 from tilewright.ir.operand import Operand, Scalar
+from tilewright.ir.reach import loop_variable
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.truth import NotAPythonValue, Symbols
 from tilewright.ir.walk import reads
@@ -36,8 +37,7 @@ class Axis(Scalar):
         self.name = name
         self.begin, self.extent = index.as_index(begin), index.as_index(extent)
         self.reduces = reduces
-        last = self.extent.hi - 1 if self.begin is ZERO else index.add(self.begin, self.extent).hi - 1
-        self.var = variable(name, bounds=(self.begin.lo, max(last, self.begin.lo)))
+        self.var = loop_variable(name, self.extent, self.begin)
 
     @property
     def dom(self) -> Range:
@@ -206,8 +206,22 @@ class Operation:
         """The index formulas that it evaluates itself."""
         return ()
 
+    @cached_property
+    def sizes(self) -> frozenset[Expr]:
+        """The symbolic sizes and scalar parameters in its shape and its formulas."""
+        values = [size for size in self.output().shape if isinstance(size, Expr)]
+        for op in self.formulas:
+            values += [*op.expressions, *(axis.extent for axis in op.axis)]
+            values += (*op.reducer.combined, *op.reducer.identity) if op.reducer else ()
+        return frozenset(variable for value in values for variable in value.vars if is_size(variable))
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+def sizes_of(ops: Iterable[Operation]) -> tuple[Expr, ...]:
+    """Oldest first."""
+    return tuple(sorted(frozenset().union(*(op.sizes for op in ops)), key=lambda size: size.rank))
 
 
 @dataclass(eq=False, repr=False)

@@ -60,9 +60,7 @@ def var(name: str = "tindex", dtype: Any = "int32") -> Expr:
 
 def size_var(name: str = "size", dtype: Any = "int32") -> Expr:
     """A `var` that is never negative."""
-    size = var(name, dtype)
-    size.lo = 0
-    return size
+    return size_variable(str(name), var(name, dtype).dtype, least=0)
 
 
 def check_tensors(name: str, *values: Any, min_rank: int = 0) -> None:

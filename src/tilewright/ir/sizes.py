@@ -1,0 +1,102 @@
+"""Open sizes: the values that schedules are chosen for, and what a call's own must satisfy."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tilewright.ir import dtype as dt
+from tilewright.ir import index
+from tilewright.ir.dag import Dag, scan_first_rows
+from tilewright.ir.expr import TRUE, Expr, Size, const, is_open, size_variable, variable
+from tilewright.ir.ranges import conditions_on_sizes
+from tilewright.ir.tensor import Axis, PlaceholderOp, Tensor
+from tilewright.ir.transform import copy_operations
+from tilewright.ir.walk import Substitution
+
+MAX_SIZE = 2**48
+_FEW = 2  # Samples in a batch: the fewest that make it a loop.
+_PRESUMED_ELEMENTS = 2**20  # More than a core's own caches hold, so that a schedule is ready for still more.
+_PRESUMED_SIZES = [2**power for power in range(7, 21)]
+
+
+class Requirement(NamedTuple):
+    """A call is refused unless its sizes satisfy `condition`."""
+
+    condition: Expr
+    reason: str  # What is wrong otherwise.
+
+
+def requirements(dag: Dag) -> list[Requirement]:
+    """What the definition needs of its sizes, besides that each is at least its `lo`. Causes come before effects."""
+    found: dict[Expr, str] = {}
+    first_rows = scan_first_rows(dag.ops)
+    for op in dag.ops if dag.sizes else ():
+        name = op.attrs.get("node") or dag.name_of(op)
+        ranges = [axis.extent for formula in op.formulas for axis in (*formula.axis, *formula.reduce_axis)]
+        for extent in filter(is_open, (*op.output().shape, *ranges)):
+            found.setdefault(index.less_equal(0, extent), f"{name!r} would have the negative size {extent}")
+        for formula in op.formulas:
+            for load, dimension, fits in conditions_on_sizes(formula, first_rows.get(op, 0)):
+                where = f"dimension {dimension} of {dag.name_of(load.value)!r}"
+                found.setdefault(fits, f"{name!r} would read outside {where}, of size {load.value.shape[dimension]}")
+    return [Requirement(*each) for each in found.items() if each[0] is not TRUE]
+
+
+def with_sizes(dag: Dag, values: Mapping[Expr, index.Index]) -> Dag:
+    """A copy with numbers or other expressions for some sizes. Its arguments are in the same order."""
+    copies = copy_operations(dag.ops, {}, {size: index.as_index(value) for size, value in values.items()})
+    return Dag([copies[tensor] for tensor in dag.arguments])
+
+
+def expecting(dag: Dag, values: Mapping[Expr, int]) -> dict[Expr, Expr]:
+    """For `with_sizes`: a new variable for each size, whose typical value is from `values` if it is there."""
+    return {
+        size: size_variable(size.name, least=size.lo, typical=values.get(size, size.typical)) for size in _indices(dag)
+    }
+
+
+def presumed(dag: Dag, batches: Iterable[Expr] = ()) -> dict[Expr, Expr]:
+    """For `with_sizes`: a new variable for each size, with the least value that makes sense and a typical one.
+
+    Nothing is known of the calls, so the sizes are taken to be equal and fairly large, except that `batches` are small.
+    """
+    extents = _open_extents(dag)
+    least = {size: _least(size, extents) for size in _indices(dag)}
+    known = {size: size.typical for size in _indices(dag) if size.typical is not None}
+    small = dict.fromkeys(batches, _FEW)
+    shapes = [shape for shape in (op.output().shape for op in dag.ops) if any(map(is_open, shape))]
+    elements = {index.product(shape) for shape in shapes}
+    for guess in _PRESUMED_SIZES:
+        values = {size: known.get(size, max(small.get(size, guess), low)) for size, low in least.items()}
+        at = Substitution({size: const(int(value)) for size, value in values.items()})
+        if max((at(count).lo for count in elements), default=math.inf) >= _PRESUMED_ELEMENTS:
+            break
+    return {size: size_variable(size.name, least=least[size], typical=int(values[size])) for size in least}
+
+
+def _indices(dag: Dag) -> list[Size]:
+    return [size for size in dag.sizes if isinstance(size, Size) and size.dtype == dt.INDEX]
+
+
+def _open_extents(dag: Dag) -> list[Expr]:
+    axes: list[Axis] = [axis for op in dag.ops for formula in op.formulas for axis in formula.axis]
+    inputs: list[Tensor] = [op.output() for op in dag.ops if isinstance(op, PlaceholderOp)]
+    extents: list[Any] = [*(axis.extent for axis in axes), *(size for tensor in inputs for size in tensor.shape)]
+    return list(dict.fromkeys(filter(is_open, extents)))
+
+
+def _least(size: Expr, extents: Iterable[Expr]) -> Any:
+    """The value below which some tensor surely has a negative size. With it, ranges show that none has."""
+    own = [extent for extent in extents if extent.vars == {size} and extent.lo < 0]
+
+    def rules_out(most: int) -> bool:
+        at_most = Substitution({size: variable(size.name, bounds=(min(size.lo, most), most))})
+        return any(at_most(extent).hi < 0 for extent in own)
+
+    low, high = -MAX_SIZE, MAX_SIZE
+    if not rules_out(low) or rules_out(high):
+        return size.lo
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if rules_out(middle) else (low, middle)
+    return max(high, size.lo)
