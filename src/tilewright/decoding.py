@@ -1,11 +1,11 @@
 """Reading what was stored: plain data becomes typed values, and any damage becomes a `StorageError`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, is_dataclass
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from tilewright.errors import StorageError
 
@@ -44,11 +44,15 @@ def decoded(kind: Any, value: Any, name: str) -> Any:
     Tuples, named tuples and frozen sets are made from lists, and dataclasses from dicts. Otherwise only an int may
     stand for a float, and a str for its subclass. `Annotated` gives the values that are allowed.
     """
-    if type(value) is kind or kind is Any:
+    if type(value) is kind or kind is Any or (kind in type(value).__bases__ and kind is not int):
         return value
     origin, parts = get_origin(kind), get_args(kind)
-    if origin is UnionType and parts[1:] == (NoneType,):
-        return None if value is None else decoded(parts[0], value, name)
+    if origin in (Union, UnionType):
+        if parts[1:] == (NoneType,):
+            return None if value is None else decoded(parts[0], value, name)
+        for part in parts:
+            with suppress(ValueError):
+                return decoded(part, value, name)
     if origin is Literal and value in parts:
         return value
     if origin is Annotated and decoded(parts[0], value, name) in parts[1]:

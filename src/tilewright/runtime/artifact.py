@@ -10,12 +10,15 @@ from typing import Any, Literal
 
 from tilewright.decoding import Count, decoded, from_fields
 from tilewright.display import printable
-from tilewright.ir import DType
+from tilewright.ir import DType, Expr
 from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexCheck
+from tilewright.ir.sizes import Requirement
 from tilewright.machine import Target
+from tilewright.runtime.size_table import tabulated, untabulated
 
-Role = Literal["input", "output", "constant", "status", "prepared"]
+Role = Literal["input", "output", "constant", "status", "prepared", "sizes"]
+Extent = Count | Expr  # A number, or an expression of the artifact's sizes.
 
 
 @dataclass(frozen=True)
@@ -24,18 +27,25 @@ class Parameter:
 
     The caller passes inputs and outputs. Constants are given once, at load, and tw_setup fills the prepared buffers
     from them. A constant that tw_main never reads is `setup_only`, and is let go after that. The status, which the
-    runtime passes, says which of the artifact's `checks` failed, and on what index.
+    runtime passes, says which of the artifact's `checks` failed, and on what index. The runtime also passes the
+    sizes. An input with a `size` is one integer, and that size has its value.
     """
 
     name: str
-    shape: tuple[Count, ...]
+    shape: tuple[Any, ...]  # Of extents.
     dtype: DType
     role: Role
     setup_only: bool = False
+    size: Expr | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return any(isinstance(extent, Expr) for extent in self.shape)
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.bytes
+        """Of a parameter that is not open."""
+        return int(math.prod(self.shape)) * self.dtype.bytes
 
     def __str__(self) -> str:
         return f"{printable(self.name)}: {self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -48,15 +58,18 @@ class Artifact:
     For a CPU, `code` is an object file that defines tw_main and, if `has_setup`, tw_setup.
     Both are `void (ptr arguments, ptr workspace, ptr pool)`: see docs/reference/formats.md.
     `listings` makes the readable forms ("loops", "llvm", "asm") on demand.
+    A call gives `sizes` their values, in this order, and is refused unless they meet the `requirements`.
     """
 
     target: Target
     parameters: tuple[Parameter, ...]
     code: bytes = field(repr=False)
-    workspace_bytes: Count = 0
+    workspace_bytes: Any = 0  # An extent.
     has_setup: bool = False
     listings: Mapping[str, Callable[[], str]] = field(default_factory=dict, repr=False, compare=False)
     checks: tuple[IndexCheck, ...] = ()
+    sizes: tuple[Expr, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
 
     def positions(self, role: Role) -> list[int]:
         """Where the parameters with this role are in the argument list."""
@@ -73,26 +86,45 @@ class Artifact:
 
     def describe(self) -> dict[str, Any]:
         """Everything but the code and the listings, ready for JSON."""
-        return {
+        facts = {
             "target": json.loads(self.target.to_json()),
             "parameters": [asdict(parameter) for parameter in self.parameters],
             "workspace_bytes": self.workspace_bytes,
             "has_setup": self.has_setup,
             "checks": self.checks,
+            "requirements": self.requirements,
         }
+        return tabulated(self.sizes, facts)
 
     @classmethod
     def described(cls, facts: Mapping[str, Any], code: bytes, listings: Mapping[str, Callable[[], str]]) -> Artifact:
         """The inverse of `describe`."""
         target = Target.from_json(json.dumps(facts["target"]))
-        checks = decoded(tuple[IndexCheck, ...], facts.get("checks", []), "checks")
-        artifact = from_fields(cls, facts, target=target, code=code, listings=listings, checks=checks)
-        if any(each.nbytes >= 2**62 for each in artifact.parameters):
-            raise ValueError("a parameter is too large")
-        statuses = [(each.shape, each.dtype) for each in artifact.parameters if each.role == "status"]
-        if statuses != ([((2,), dt.INT64)] if checks else []):
-            raise ValueError("its status does not fit its checks")
+        facts = {"checks": [], "requirements": []} | untabulated(facts)
+        artifact = from_fields(cls, facts, target=target, code=code, listings=listings)
+        artifact._validate()
         return artifact
+
+    def _validate(self) -> None:
+        extents = [self.workspace_bytes, *(extent for each in self.parameters for extent in each.shape)]
+        limits = [limit for check in self.checks for limit in (check.lowest, check.highest)]
+        decoded(tuple[Extent, ...], extents, "size")
+        if any(isinstance(each, Expr) and each.dtype != dt.INDEX for each in (*extents, *limits)):
+            raise ValueError("a size is not an integer")
+        if any(each.condition.dtype != dt.BOOL for each in self.requirements):
+            raise ValueError("a requirement is not a condition")
+        for each in self.parameters:
+            if each.is_open and each.role not in ("input", "output"):
+                raise ValueError("a stored buffer has an open size")
+            if not each.is_open and each.nbytes >= 2**62:
+                raise ValueError("a parameter is too large")
+            is_integer = (each.role, each.shape, each.dtype) == ("input", (), dt.INT64)
+            if each.size is not None and not (is_integer and each.size in set(self.sizes)):
+                raise ValueError("a parameter cannot give its size")
+        for role, length in (("status", 2 * bool(self.checks)), ("sizes", len(self.sizes))):
+            found = [(each.shape, each.dtype) for each in self.parameters if each.role == role]
+            if found != ([((length,), dt.INT64)] if length else []):
+                raise ValueError(f"its {role} parameter does not fit the rest")
 
     def to_bytes(self) -> bytes:
         """For handing to another process, without the listings. `Kernel.save` is the form for keeping."""

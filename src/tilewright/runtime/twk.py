@@ -16,7 +16,7 @@ from tilewright.files import FileName, Role, protect, replacing
 from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
 
-FORMAT_VERSION = 2  # It adds the checks of indices.
+FORMAT_VERSION = 3  # Version 2 adds the checks of indices, and 3 open sizes and state.
 _MAGIC = b"\x89TWK\r\n\x1a\n"  # as in PNG, a transfer in text mode changes these bytes
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, bytes of JSON header, bytes in the file
 _DIGEST_BYTES = 32
