@@ -17,6 +17,7 @@ from tilewright.errors import (
     TuningError,
 )
 from tilewright.forking import delaying_forks as _delaying_forks
+from tilewright.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
     from tilewright import ops, te
@@ -45,28 +46,24 @@ __all__ = [
 ]
 # fmt: on
 
-# Each name is imported at its first use, so that a script pays only for what it calls.
 _HOMES = {
-    "Dag": "ir",
-    "Kernel": "runtime",
-    "Model": "frontend",
-    "ProgramSchedule": "program",
-    "Schedule": "schedule",
-    "Target": "machine",
-    "TaskResult": "api.results",
-    "Timing": "records",
-    "TuneResult": "api.results",
-    "build": "api.building",
-    "export_c": "export",
-    "jit": "api.jit",
-    "load": "loading",
-    "load_onnx": "frontend",
-    "lower": "api.building",
-    "partition": "api.building",
-    "reference": "reference",
-    "template": "template",
-    "tune": "api.tuning",
+    "api.building": ["build", "lower", "partition"],
+    "api.jit": ["jit"],
+    "api.results": ["TaskResult", "TuneResult"],
+    "api.tuning": ["tune"],
+    "export": ["export_c"],
+    "frontend": ["Model", "load_onnx"],
+    "ir": ["Dag"],
+    "loading": ["load"],
+    "machine": ["Target"],
+    "program": ["ProgramSchedule"],
+    "records": ["Timing"],
+    "reference": ["reference"],
+    "runtime": ["Kernel"],
+    "schedule": ["Schedule"],
+    "template": ["template"],
 }
+_find = _lazy_names(__name__, _HOMES)
 
 
 class _Package(ModuleType):
@@ -76,14 +73,11 @@ class _Package(ModuleType):
             return importlib.import_module(f"{__name__}.{name}")
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version(__name__)
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-        return value
+        return _find(name)
 
     def __setattr__(self, name: str, value: object) -> None:
         # Importing the folders `lower`, `reference` and `template` must not hide the functions of those names.
-        if not (name in _HOMES and isinstance(value, ModuleType)):
+        if not (name in ("lower", "reference", "template") and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:

@@ -115,7 +115,8 @@ def test_files_that_are_not_whole_models(tmp_path):
     for source, message in [
         (tmp_path / "absent.onnx", "No such file"),
         (tmp_path, "cannot read"),
-        (whole, "not bytes"),
+        (whole[:-1], "truncated"),
+        (7, "not int"),
     ]:
         with pytest.raises(ModelImportError, match=message):
             load_onnx(source)

@@ -72,6 +72,14 @@ class Device(ABC):
         """Machine code, or its assembly, for text in that language and these values of its `options`."""
         raise TargetError(f"only its driver compiles code for {self.kind}")
 
+    def assembly(self, source: str, target: Target) -> str:
+        """The instructions that text in that language becomes."""
+        raise TargetError(f"only its driver compiles code for {self.kind}")
+
+    def toolchain(self, target: Target) -> object:
+        """Plain data that changes if anything outside this package does that would change the target's code."""
+        return None
+
     # The loader
 
     @abstractmethod

@@ -6,6 +6,7 @@ before a rename), its writer holds a lock on it, and the next write to the folde
 
 import fcntl
 import os
+import re
 import secrets
 import sys
 import zlib
@@ -14,6 +15,8 @@ from pathlib import Path
 
 # Locks may not reach from one machine to another, so each clears away only its own drafts.
 _PREFIX = f".tilewright-{zlib.crc32(os.fsencode(os.uname().nodename)):08x}-"
+#: That of any machine's drafts.
+DRAFT_NAME = re.compile(r"\.tilewright-[0-9a-f]{8}-[0-9a-f]{16}\.tmp")
 
 
 class Draft:
@@ -24,8 +27,9 @@ class Draft:
         unnamed = _open_unnamed(folder, mode)
         self.descriptor = self._open_named(mode) if unnamed is None else unnamed
 
-    def publish(self, destination: Path) -> None:
-        os.fsync(self.descriptor)
+    def publish(self, destination: Path, durable: bool = True) -> None:
+        if durable:
+            os.fsync(self.descriptor)
         if self._name is None:
             with suppress(FileExistsError):
                 self._link(destination)

@@ -1,43 +1,82 @@
-"""Tensors whose data is in files of their own. onnx and onnx-ir refuse links there, which download caches are."""
+"""The files of a model, and the parts of them that it reads.
 
-import math
+A tensor's data may be in a file of its own. onnx and onnx-ir refuse links there, which download caches are.
+"""
+
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto
 
+from tilewright.cache import digest_of_file
+from tilewright.errors import ModelImportError
 from tilewright.files import Role, protect
-from tilewright.frontend.functions import subgraphs_of, with_subgraphs
-from tilewright.ir import DType
-from tilewright.ops.sources import Array
+
+MAX_FILE_BYTES = 2**31
 
 
-def protect_files(path: Path, proto: ModelProto) -> None:
+class Span(NamedTuple):
+    """Where a tensor's data is. The `location` is as the model gives it."""
+
+    location: str
+    offset: int
+    length: int
+
+
+def read_model(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ModelImportError(
+                f"{str(path)!r} is over protobuf's limit of 2 GiB; save its weights as external data"
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelImportError(f"cannot read {str(path)!r}: {error.strerror}") from error
+
+
+def digest_of_model(path: Path) -> str | None:
+    """None for what is too large to be a model, and for a pipe, which can be read only once."""
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        return None
+    with open(path, "rb") as file:
+        return digest_of_file(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+
+
+class ExternalData:
+    """What lies beside the `model`, if that has a path. Its methods raise `ValueError` or `OSError` with the reason."""
+
+    def __init__(self, model: Path | None, known: Mapping[Span, memoryview] = {}) -> None:
+        self._model = model
+        #: All that has been read, or was `known` without reading.
+        self.contents = dict(known)
+
+    def read(self, span: Span) -> memoryview:
+        if span not in self.contents:
+            self.contents[span] = np.fromfile(self._file(span), np.uint8, span.length, offset=span.offset).data
+        return self.contents[span]
+
+    def digest(self, span: Span) -> str:
+        with open(self._file(span), "rb") as file:
+            return digest_of_file(file.fileno(), span.offset, span.length)
+
+    def _file(self, span: Span) -> Path:
+        if self._model is None:
+            raise ModelImportError("a tensor's data is in another file, so the model must be given by its path")
+        path = _data_file(span.location, self._model)
+        size = path.stat().st_size
+        if not 0 <= span.offset <= size - span.length:
+            raise ValueError(f"{str(path)!r} has {size} bytes, but it needs {span.length} from offset {span.offset}")
+        return path
+
+
+def protect_files(model: Path, locations: Iterable[str]) -> None:
     """No output may replace a file of the model, even one that holds only tensors which nothing needs."""
-    locations = {entry.value for tensor in _tensors(proto) for entry in tensor.external_data if entry.key == "location"}
     for location in locations:
-        if isinstance(location, str) and "\0" not in location:
-            for folder in _folders(path):
-                protect(folder / location, Role.WEIGHTS)
-    protect(path, Role.MODEL)
-
-
-def read_external(tensor: TensorProto, dtype: DType, model: Path) -> Array:
-    """Raises `ValueError` or `OSError` with the reason."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _data_file(os.fsdecode(entries.get("location", "")), model)
-    if min(tensor.dims, default=0) < 0:
-        raise ValueError(f"its shape is {list(tensor.dims)}")
-    count = math.prod(tensor.dims)
-    offset, needed = int(entries.get("offset", 0)), count * dtype.bytes
-    if (length := int(entries.get("length", needed))) != needed:
-        raise ValueError(f"its length is given as {length} bytes, but its shape needs {needed}")
-    size = path.stat().st_size
-    if not 0 <= offset <= size - needed:
-        raise ValueError(f"{str(path)!r} has {size} bytes, but it needs {needed} from offset {offset}")
-    return np.fromfile(path, dtype.numpy, count, offset=offset).reshape(tuple(tensor.dims))
+        for folder in _folders(model):
+            protect(folder / location, Role.WEIGHTS)
+    protect(model, Role.MODEL)
 
 
 def _data_file(location: str, model: Path) -> Path:
@@ -54,14 +93,3 @@ def _data_file(location: str, model: Path) -> Path:
 def _folders(model: Path) -> tuple[Path, Path]:
     """If the model itself is a link, its data may lie beside either end."""
     return model.parent, model.resolve().parent
-
-
-def _tensors(proto: ModelProto) -> Iterator[TensorProto]:
-    yield from proto.graph.initializer
-    bodies = [node for function in proto.functions for node in function.node]
-    defaults = [NodeProto(attribute=function.attribute_proto) for function in proto.functions]
-    for node in with_subgraphs([*proto.graph.node, *bodies, *defaults]):
-        for attribute in node.attribute:
-            yield from (attribute.t, *attribute.tensors)
-        for graph in subgraphs_of(node):
-            yield from graph.initializer

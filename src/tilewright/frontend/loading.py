@@ -1,20 +1,24 @@
 """Reads an ONNX file, and finds all that is unsupported in it without needing any shape."""
 
+import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from tilewright.errors import ModelImportError
+from tilewright.frontend import operators  # noqa: F401  (registers the built-in converters)
 from tilewright.frontend.convert import convert
-from tilewright.frontend.external import protect_files, read_external
-from tilewright.frontend.functions import expand_functions
+from tilewright.frontend.declaration import Declaration, DeclaredShape, ModelMetadata
+from tilewright.frontend.external import ExternalData, Span, protect_files
+from tilewright.frontend.functions import expand_functions, subgraphs_of, with_subgraphs
 from tilewright.frontend.model import Input, Model, Shapes
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
@@ -22,21 +26,34 @@ from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults
 from tilewright.ir import DType, postorder
 from tilewright.ops.sources import Array
 
-MAX_FILE_BYTES = 2**31
+_NO_VERSION = 2**63 - 1  # as ONNX Runtime reports it
 
 
-def load(source: Any, shapes: Shapes) -> Model:
+def parse(source: object, path: Path | None) -> onnx.ModelProto:
     if isinstance(source, onnx.ModelProto):
-        proto, name, path = source, source.graph.name or "model", None
-    elif isinstance(source, str | os.PathLike):
-        proto, name, path = _parse(Path(source)), Path(source).stem, Path(source)
-        protect_files(path, proto)
-    else:
-        raise ModelImportError(f"load_onnx takes a path or an onnx.ModelProto, not {type(source).__name__}")
+        return source
+    if not isinstance(source, bytes | memoryview):
+        raise ModelImportError(f"load_onnx takes a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    try:
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(source)
+    except DecodeError as error:
+        label = repr(str(path)) if path else "what was given as bytes"
+        raise ModelImportError(f"{label} is not an ONNX model, or is truncated: {error}") from error
+    return proto
+
+
+def load(
+    proto: onnx.ModelProto, path: Path | None, data: ExternalData, shapes: Shapes, is_checked: bool = False
+) -> tuple[Model, Declaration]:
+    """A model that `is_checked` has been loaded with these options before."""
+    declaration = _declaration(proto)
+    name = declaration.name(path)
+    if path:
+        protect_files(path, declaration.locations)
     if not proto.graph.output or not proto.opset_import:
         raise ModelImportError(f"{name!r} is not a whole ONNX model: it has no outputs or no opset. Is it truncated?")
     problems = Problems(name)
-    reader = _Reader(path, problems)
+    reader = _Reader(data, problems)
     body = reader.body(expand_functions(proto, name))
     inputs, optional = reader.inputs(proto.graph)
     declared = {entry.name for entry in proto.graph.input}
@@ -44,27 +61,45 @@ def load(source: Any, shapes: Shapes) -> Model:
         problems.add("a value is read that nothing defines", missing)
     model = Model(name, inputs, list(dict.fromkeys(body.outputs)), partial(convert, body, problems), shapes, optional)
     # Converting is what finds the problems that depend on shapes; with them all, it raises.
-    if not model.is_concrete:
+    if not is_checked and not model.is_concrete:
         problems.raise_if_any()
-    return model
+    return model, declaration
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ModelImportError(
-                f"{str(path)!r} is over protobuf's limit of 2 GiB; save its weights as external data"
-            )
-        return onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise ModelImportError(f"cannot read {str(path)!r}: {error.strerror}") from error
-    except DecodeError as error:
-        raise ModelImportError(f"{str(path)!r} is not an ONNX model, or is truncated: {error}") from error
+def _declaration(proto: onnx.ModelProto) -> Declaration:
+    graph = proto.graph
+    producer, name, domain = map(_text, (proto.producer_name, graph.name, proto.domain))
+    version = proto.model_version if proto.HasField("model_version") else _NO_VERSION
+    custom = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
+    outputs = {
+        _text(entry.name): (DTYPES.get(entry.type.tensor_type.elem_type), _declared_shape(entry))
+        for entry in graph.output
+    }
+    locations = {entry.value for tensor in _tensors(proto) for entry in tensor.external_data if entry.key == "location"}
+    usable = sorted(location for location in locations if isinstance(location, str) and "\0" not in location)
+    metadata = ModelMetadata(producer, name, domain, _text(proto.doc_string), _text(graph.doc_string), version, custom)
+    return Declaration(metadata, proto.ir_version, outputs, tuple(usable))
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="replace")
+
+
+def _tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
+    yield from proto.graph.initializer
+    bodies = [node for function in proto.functions for node in function.node]
+    defaults = [onnx.NodeProto(attribute=function.attribute_proto) for function in proto.functions]
+    for node in with_subgraphs([*proto.graph.node, *bodies, *defaults]):
+        for attribute in node.attribute:
+            yield from (attribute.t, *attribute.tensors)
+        for graph in subgraphs_of(node):
+            yield from graph.initializer
 
 
 class _Reader:
-    def __init__(self, path: Path | None, problems: Problems) -> None:
-        self._path, self._problems = path, problems
+    def __init__(self, data: ExternalData, problems: Problems) -> None:
+        self._data, self._problems = data, problems
 
     def inputs(self, graph: onnx.GraphProto) -> tuple[list[Input], list[Input]]:
         """Those that a call must give, and those that have an initializer. Old exporters list every weight so."""
@@ -166,14 +201,22 @@ class _Reader:
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return onnx.numpy_helper.to_array(tensor)
-            if self._path is None:
-                raise ModelImportError("a tensor's data is in another file, so the model must be given by its path")
-            return read_external(tensor, dtype, self._path)
+            return np.frombuffer(self._data.read(_span(tensor, dtype)), dtype.numpy).reshape(tuple(tensor.dims))
         except (OSError, ValueError) as error:
             raise ModelImportError(f"a tensor's data cannot be read ({error})") from error
 
 
-def _declared_shape(entry: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
+def _span(tensor: TensorProto, dtype: DType) -> Span:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    if min(tensor.dims, default=0) < 0:
+        raise ValueError(f"its shape is {list(tensor.dims)}")
+    needed = math.prod(tensor.dims) * dtype.bytes
+    if (length := int(entries.get("length", needed))) != needed:
+        raise ValueError(f"its length is given as {length} bytes, but its shape needs {needed}")
+    return Span(os.fsdecode(entries.get("location", "")), int(entries.get("offset", 0)), needed)
+
+
+def _declared_shape(entry: onnx.ValueInfoProto) -> DeclaredShape:
     if not entry.type.tensor_type.HasField("shape"):
         return None
     return tuple(

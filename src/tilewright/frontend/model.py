@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from tilewright import display
 from tilewright.caching import Recent
 from tilewright.errors import CallError, needing_memory
 from tilewright.forking import delaying_forks
-from tilewright.graph import Formulas
 from tilewright.ir import DType, Tensor, with_sign
-from tilewright.ops.sources import Array
+from tilewright.runtime import Array
+
+if TYPE_CHECKING:  # A model whose kernel is in the cache is never converted.
+    from tilewright.graph import Formulas
 
 Shapes = Mapping[str, Sequence[int] | int]
 
@@ -44,7 +46,7 @@ class ValuesNeeded(CallError):
 
 
 #: From inputs whose shapes are fixed, and the contents of those that it asked for with `ValuesNeeded`.
-Converter = Callable[[Sequence[Input], Mapping[str, Array]], Formulas]
+Converter = Callable[[Sequence[Input], Mapping[str, Array]], "Formulas"]
 
 
 class Model:
@@ -65,9 +67,9 @@ class Model:
         #: The inputs that have an initializer. Each is a constant, except in a call that gives it.
         self.optional_inputs = tuple(optional_inputs)
         self.output_names = tuple(output_names)
-        self._convert = convert
+        self.converter = convert
         self._deciding: dict[str, None] = {}
-        self._conversions = Recent[Formulas](_KEPT_CONVERSIONS)
+        self._conversions = Recent["Formulas"](_KEPT_CONVERSIONS)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -95,7 +97,7 @@ class Model:
         if unknown := [name for name in names if name not in optional]:
             raise CallError(f"{unknown[0]!r} is not one of the model's optional inputs, which are {list(optional)}")
         inputs = [*self.inputs, *(optional.pop(name) for name in dict.fromkeys(names))]
-        return Model(self.name, inputs, self.output_names, self._convert, {}, list(optional.values()))
+        return Model(self.name, inputs, self.output_names, self.converter, {}, list(optional.values()))
 
     def overridden(self, names: Iterable[str]) -> list[Input]:
         """The optional inputs among `names`."""
@@ -138,7 +140,7 @@ class Model:
         @needing_memory("to convert the model")
         @delaying_forks(gives_way=False)
         def convert() -> Formulas:
-            return self._convert(inputs, values)
+            return self.converter(inputs, values)
 
         return self._conversions.get(key, convert)
 

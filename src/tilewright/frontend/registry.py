@@ -1,16 +1,20 @@
 """Which function converts each operator. A converter's signature says what it supports."""
 
+from __future__ import annotations
+
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from tilewright.caching import cached_property
-from tilewright.graph import Value, call_several
-from tilewright.graph.layout.calls import LayoutAware
-from tilewright.graph.values import as_list
+
+if TYPE_CHECKING:  # A model whose kernel is in the cache is never converted.
+    from tilewright.graph import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +32,10 @@ class Converter:
     shared: type | None = None  # A dataclass of more attributes, which the function takes by `**`.
 
     def translate(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
+        from tilewright.graph import call_several
+        from tilewright.graph.layout.calls import LayoutAware
+        from tilewright.graph.values import as_list
+
         if self.is_builtin:
             arguments = list(inputs)
             for position, (name, value) in enumerate(zip(self.signature.parameters, inputs, strict=False)):
@@ -42,6 +50,12 @@ class Converter:
             return self.function(*stored_inputs, **{**attributes, **getters})
 
         return call_several(LayoutAware(write_formulas), list(inputs), *subgraphs.values())
+
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Whether its code is outside this package."""
+        written = self.function.func if isinstance(self.function, partial) else self.function
+        return not self.is_builtin or not written.__module__.startswith("tilewright.")
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -67,6 +81,7 @@ class Converter:
 
 
 _converters: dict[tuple[str, str], list[Converter]] = {}
+_skips_foreign = ContextVar("skips_foreign", default=False)
 
 
 def operator(op_type: str, *, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
@@ -107,7 +122,23 @@ def standard_name(domain: str) -> str:
 
 
 def find_converter(domain: str, op_type: str, opset: int) -> Converter | None:
-    return next((each for each in reversed(_converters.get((domain, op_type), ())) if each.since <= opset), None)
+    """The last that was registered. Ours may be imported after a user's, and count as earlier."""
+    fitting = [each for each in reversed(_converters.get((domain, op_type), ())) if each.since <= opset]
+    foreign = [] if _skips_foreign.get() else [each for each in fitting if each.is_foreign]
+    return next(iter(foreign or (each for each in fitting if not each.is_foreign)), None)
+
+
+def has_foreign_converters() -> bool:
+    return any(each.is_foreign for converters in list(_converters.values()) for each in converters)
+
+
+@contextmanager
+def built_in_only() -> Iterator[None]:
+    token = _skips_foreign.set(True)
+    try:
+        yield
+    finally:
+        _skips_foreign.reset(token)
 
 
 def supported_operators(domain: str = "") -> list[str]:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tilewright.errors import StorageError
+from tilewright.errors import CallError, StorageError
+from tilewright.files import Role, protect
 
 APPLICATION_ID = int.from_bytes(b"TWDB")
 FORMAT_VERSION = 1
@@ -63,6 +64,15 @@ def default_path() -> Path:
     import platformdirs
 
     return platformdirs.user_data_path("tilewright") / "records.db"
+
+
+def database_path(path: str | os.PathLike[str] | None) -> Path:
+    """The file that a user means. No output may replace it from now on."""
+    if not isinstance(path, str | os.PathLike | None):
+        raise CallError(f"a database is named by a file path, not by {type(path).__name__}")
+    resolved = (default_path() if path is None else Path(path)).expanduser().resolve()
+    protect(resolved, Role.DATABASE)
+    return resolved
 
 
 def is_read_only(path: Path) -> bool:

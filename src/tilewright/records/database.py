@@ -6,13 +6,12 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from tilewright.errors import CallError, StorageError
-from tilewright.files import Role, protect
+from tilewright.errors import StorageError
 from tilewright.machine import Target
-from tilewright.records.connection import default_path, is_read_only, open_copy, open_to_read, open_to_write
+from tilewright.records.connection import database_path, is_read_only, open_copy, open_to_read, open_to_write
+from tilewright.records.queries import fetch
 from tilewright.records.rows import (
     StoredTask,
     insert_task,
@@ -52,10 +51,7 @@ class Database(AbstractContextManager["Database"]):
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        if not isinstance(path, str | os.PathLike | None):
-            raise CallError(f"a database is named by a file path, not by {type(path).__name__}")
-        self.path = (default_path() if path is None else Path(path)).expanduser().resolve()
-        protect(self.path, Role.DATABASE)
+        self.path = database_path(path)
         self._connection: sqlite3.Connection | None = None
         self._writable = False
 
@@ -223,8 +219,7 @@ class Database(AbstractContextManager["Database"]):
         """What `read` makes of each row."""
         with self._explained():
             self._connection = self._connection or open_to_read(self.path)
-            rows = self._connection.execute(statement, values).fetchall() if self._connection else []
-            return [read(row) for row in rows]
+            return [read(row) for row in fetch(self._connection, statement, values)]
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

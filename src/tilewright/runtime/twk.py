@@ -5,15 +5,17 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tilewright.decoding import reading
 from tilewright.errors import StorageError
 from tilewright.files import FileName, Role, protect, replacing
-from tilewright.runtime.arrays import ALIGNMENT, Array, aligned_empty
+from tilewright.files.sections import Sections, padded, split, table_of
+from tilewright.runtime.arrays import Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
 
 FORMAT_VERSION = 3  # Version 2 adds the checks of indices, and 3 open sizes and state.
@@ -23,41 +25,32 @@ _DIGEST_BYTES = 32
 
 
 def write_twk(path: FileName, artifact: Artifact, stored: Mapping[int, Array]) -> None:
-    sections: dict[str, memoryview] = {"code": memoryview(artifact.code)}
-    for kind, listing in artifact.listings.items():
-        if kind != "asm":  # making that one means compiling again
-            sections[f"listing/{kind}"] = memoryview(zlib.compress(listing().encode()))
-    for position, array in sorted(stored.items()):
-        sections[f"buffer/{position}"] = array.reshape(-1).view(np.uint8).data
-    header = artifact.describe() | {"sections": [[name, len(data)] for name, data in sections.items()]}
+    sections = sections_of(artifact, stored)
+    header = json.dumps(artifact.describe() | {"sections": table_of(sections)}).encode()
+    body: list[bytes | memoryview] = [header, *padded(sections, _PREFIX.size + len(header))]
+    size = _PREFIX.size + sum(map(len, body)) + _DIGEST_BYTES
     digest = hashlib.sha256()
     with replacing(path, Role.KERNEL) as file:
-        for piece in _pieces(json.dumps(header).encode(), sections):
+        for piece in (_PREFIX.pack(_MAGIC, FORMAT_VERSION, len(header), size), *body):
             digest.update(piece)
             file.write(piece)
         file.write(digest.digest())
 
 
-def _pieces(header: bytes, sections: Mapping[str, memoryview]) -> Iterator[bytes | memoryview]:
-    body: list[bytes | memoryview] = [header]
-    offset = _PREFIX.size + len(header)
-    for data in sections.values():
-        padding = bytes(-offset % ALIGNMENT)
-        body += [padding, data]
-        offset += len(padding) + len(data)
-    yield _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(header), offset + _DIGEST_BYTES)
-    yield from body
-
-
 def read_twk(path: FileName) -> tuple[Artifact, dict[int, Array]]:
-    """The artifact and its stored buffers, which are aligned views of the one copy of the file in memory."""
+    """The artifact and its stored buffers, which are aligned views of the one copy of the file in memory.
+
+    The file is not mapped: it is the user's, who may copy another over it while the kernel runs.
+    """
     with reading(f"cannot read {os.fspath(path)}", damage="it is damaged: its header does not describe a kernel"):
         try:
             content, header_bytes = _verified_content(path)
         except MemoryError as error:
             raise StorageError("it does not fit in memory") from error
         protect(path, Role.KERNEL)
-        return _decode(content, header_bytes)
+        start = _PREFIX.size + header_bytes
+        header = json.loads(content[_PREFIX.size : start].tobytes())
+        return from_sections(header, split(content.data, header["sections"], start))
 
 
 def _verified_content(path: FileName) -> tuple[Array, int]:
@@ -78,26 +71,33 @@ def _verified_content(path: FileName) -> tuple[Array, int]:
     return content, header_bytes
 
 
-def _decode(content: Array, header_bytes: int) -> tuple[Artifact, dict[int, Array]]:
-    offset = _PREFIX.size + header_bytes
-    header = json.loads(content[_PREFIX.size : offset].tobytes())
-    sections, listings = {}, {}
-    for name, size in header["sections"]:
-        offset += -offset % ALIGNMENT
-        sections[name] = content[offset : offset + size]
-        offset += size
-        if name.startswith("listing/"):
-            listings[name.removeprefix("listing/")] = partial(_inflate, sections[name])
-    artifact = Artifact.described(header, sections["code"].tobytes(), listings)
+def sections_of(artifact: Artifact, stored: Mapping[int, Array]) -> Sections:
+    """All of a kernel that `artifact.describe()` leaves out."""
+    sections = {"code": memoryview(artifact.code)}
+    for kind, listing in artifact.listings.items():
+        if kind != "asm":  # making that one means compiling again
+            text = listing().encode(errors="backslashreplace")
+            sections[f"listing/{kind}"] = memoryview(zlib.compress(text, zlib.Z_BEST_SPEED))
+    for position, array in sorted(stored.items()):
+        sections[f"buffer/{position}"] = array.reshape(-1).view(np.uint8).data
+    return sections
+
+
+def from_sections(description: Mapping[str, Any], sections: Sections) -> tuple[Artifact, dict[int, Array]]:
+    """The inverse of `describe` and `sections_of`. The buffers are views of their sections."""
+    listings = {kind: partial(_inflate, data) for kind, data in _under("listing/", sections).items()}
+    artifact = Artifact.described(description, bytes(sections["code"]), listings)
     stored = {}
-    for name, data in sections.items():
-        if name.startswith("buffer/"):
-            position = int(name.removeprefix("buffer/"))
-            parameter = artifact.parameters[position]
-            stored[position] = data.view(parameter.dtype.numpy).reshape(parameter.shape)
+    for position, data in _under("buffer/", sections).items():
+        parameter = artifact.parameters[int(position)]
+        stored[int(position)] = np.frombuffer(data, np.uint8).view(parameter.dtype.numpy).reshape(parameter.shape)
     return artifact, stored
 
 
-def _inflate(data: Array) -> str:
+def _under(prefix: str, sections: Sections) -> Sections:
+    return {name.removeprefix(prefix): data for name, data in sections.items() if name.startswith(prefix)}
+
+
+def _inflate(data: memoryview) -> str:
     with reading("cannot read a listing in the saved kernel", zlib.error):
-        return zlib.decompress(data.data).decode()
+        return zlib.decompress(data).decode()

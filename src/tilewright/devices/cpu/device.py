@@ -54,13 +54,23 @@ class Cpu(Device):
         from tilewright.devices.cpu.machine.llvm import compile_module
 
         text, workspace_bytes = emit_module(function, target)
-        listings = {"llvm": lambda: text, "asm": lambda: compile_module(text, target, assembly=True).decode()}
+        listings = {"llvm": lambda: text, "asm": lambda: self.assembly(text, target)}
         return Code(partial(compile_module, text, target), listings, workspace_bytes, bool(function.setup))
 
     def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
         from tilewright.devices.cpu.machine.llvm import compile_module
 
         return compile_module(source, self.describe(options), assembly)
+
+    def assembly(self, source: str, target: Target) -> str:
+        from tilewright.devices.cpu.machine.llvm import compile_module
+
+        return compile_module(source, target, assembly=True).decode()
+
+    def toolchain(self, target: Target) -> object:
+        from tilewright.devices.cpu.machine.llvm import VERSIONS
+
+        return VERSIONS
 
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         from tilewright.devices.cpu.runtime.kernel import CpuKernel, ForeignKernel

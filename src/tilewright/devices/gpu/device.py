@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tilewright.devices.base import Code, Device, Option
 from tilewright.devices.gpu import machine
 from tilewright.devices.gpu.dialects import OPENCL, cuda_dialect
-from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
+from tilewright.devices.gpu.runtime.nvrtc import compile_cuda, nvrtc_version
 from tilewright.errors import TargetError
 from tilewright.machine import GpuLimits, GpuTarget, Target
 
@@ -89,12 +88,17 @@ class Cuda(Gpu):
         module = emit_module(function, target, cuda_dialect(arch))
         if target.gpu == machine.present_cuda_device():  # For a GPU that is not here, NVRTC waits for the first call.
             module = replace(module, binary=compile_cuda(module.source, arch))
-        ptx = partial(compile_cuda, module.source, arch, assembly=True)
-        listings = {self.kind: lambda: module.source, "asm": lambda: ptx().decode()}
+        listings = {self.kind: lambda: module.source, "asm": lambda: self.assembly(module.source, target)}
         return Code(module.to_bytes, listings, sum(module.scratch), bool(module.setup))
 
     def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
         return compile_cuda(source, options.get("arch") or self.limits({}).arch, assembly)
+
+    def assembly(self, source: str, target: Target) -> str:
+        return compile_cuda(source, target.gpu.arch, assembly=True).decode()
+
+    def toolchain(self, target: Target) -> object:
+        return nvrtc_version() if target.gpu == machine.present_cuda_device() else None
 
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         from tilewright.devices.gpu.runtime.cuda_kernel import CudaKernel

@@ -11,12 +11,15 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from tilewright.errors import TargetError
 from tilewright.forking import delaying_forks, locks_to_hold
 from tilewright.machine import Target
+
+VERSIONS = (llvmlite.__version__, llvm.llvm_version_info)
 
 locks_to_hold.append(ffi.lib._lock)  # Any thread may hold it, to free a kernel or on another library's behalf.
 

@@ -1,4 +1,4 @@
-"""The runtime's own native code: the thread pool and the call path, compiled once in each process."""
+"""The runtime's own native code: the thread pool and the call path."""
 
 import ctypes
 import os
@@ -11,8 +11,9 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.cache import remembered
 from tilewright.devices.cpu.machine.description import describe_cpu
-from tilewright.devices.cpu.machine.llvm import emit, load_object, parsed_module
+from tilewright.devices.cpu.machine.llvm import VERSIONS, emit, load_object, parsed_module
 from tilewright.forking import delaying_forks
 from tilewright.machine import MAX_THREADS, Target
 from tilewright.machine.affinity import openmp_pins_threads, process_cpus
@@ -47,15 +48,22 @@ def llvm_source(package: str, names: Sequence[str], **blanks: object) -> str:
     return Template("".join(files(package).joinpath(name).read_text() for name in names)).substitute(blanks)
 
 
+def _compiled(text: str, host: Target) -> bytes:
+    """A line with the names that it defines, and then the object file."""
+    with parsed_module(text, host) as module:
+        exported = [f.name for f in module.functions if not f.is_declaration and f.linkage.name == "external"]
+        return " ".join(exported).encode() + b"\n" + emit(module, host)
+
+
 class NativeRuntime:
     """The compiled pool.ll and call.ll, and the pool that all kernels in this process share."""
 
     def __init__(self) -> None:
         host = describe_cpu({})
         text = pool_source(host) + llvm_source(__package__, ["call.ll"], object_header=object.__basicsize__)
-        with parsed_module(text, host) as module:
-            exported = [f.name for f in module.functions if not f.is_declaration and f.linkage.name == "external"]
-            self._code = code = load_object(emit(module, host), exported, host)
+        key = ["runtime", text, host.triple, host.cpu, host.features, VERSIONS]
+        exported, _, compiled = remembered(key, lambda: _compiled(text, host)).partition(b"\n")
+        self._code = code = load_object(compiled, exported.decode().split(), host)
         self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(code["tw_pool_create"])
         self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_destroy"])
         self.repeat = ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _POINTER, _POINTER, _INT)(code["tw_repeat"])

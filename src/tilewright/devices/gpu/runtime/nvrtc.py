@@ -27,6 +27,17 @@ def compile_cuda(source: str, arch: str, assembly: bool = False) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def nvrtc_version() -> tuple[int, int] | None:
+    """None if it is missing, which `compile_cuda` explains."""
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return None
+    return major, minor
+
+
 def _fetch(program: Any, size_of: Any, copy: Any) -> bytes:
     _, size = size_of(program)
     copy(program, buffer := bytearray(size))

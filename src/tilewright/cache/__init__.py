@@ -1,0 +1,10 @@
+"""What one process leaves on disk for the next. Whatever goes wrong here only means that the work is done again.
+
+An entry's key is a digest of all that its content depends on, so an entry is never changed and never out of date.
+"""
+
+from tilewright.cache.digests import digest, digest_of_file, key_of
+from tilewright.cache.entries import Entry
+from tilewright.cache.store import Cache, open_cache, remembered
+
+__all__ = ["Cache", "Entry", "digest", "digest_of_file", "key_of", "open_cache", "remembered"]
