@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tilewright.devices import device_of
+from tilewright.ir import dtype as dt
 from tilewright.lower import Function, format_function
 from tilewright.lower.loops import accessed
 from tilewright.machine import Target
@@ -38,12 +39,14 @@ def emit_function(function: Function, target: Target) -> Callable[[], Artifact]:
     code = device_of(target).emit(function, target)
     parameters = _parameters(function)
     listings = {"loops": lambda: format_function(function), **code.listings}
-    return lambda: Artifact(target, parameters, code.compile(), code.workspace_bytes, code.has_setup, listings)
+    facts = code.workspace_bytes, code.has_setup, listings
+    return lambda: Artifact(target, parameters, code.compile(), *facts, sizes=function.sizes)
 
 
 def _parameters(function: Function) -> tuple[Parameter, ...]:
     used = set(accessed(function.body))
-    return tuple(
+    buffers = tuple(
         Parameter(buffer.name, buffer.shape, buffer.dtype, role, setup_only=role == "constant" and buffer not in used)
         for buffer, role in function.parameters
     )
+    return (*buffers, Parameter("sizes", (len(function.sizes),), dt.INT64, "sizes")) if function.sizes else buffers

@@ -9,7 +9,6 @@ import numpy as np
 
 from tilewright import display
 from tilewright.api.builder import Builder, own_copy
-from tilewright.api.carrying import carried
 from tilewright.api.definition import Definition, positions_in
 from tilewright.caching import Recent
 from tilewright.errors import CallError, ScheduleError
@@ -22,6 +21,7 @@ from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import as_sequence, check_count, in_order
 from tilewright.schedule import Schedule
+from tilewright.schedule.carrying import carried
 from tilewright.task import Task
 
 KEPT_KERNELS = 64

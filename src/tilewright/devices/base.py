@@ -10,6 +10,7 @@ from tilewright.errors import TargetError
 from tilewright.machine import Target
 
 if TYPE_CHECKING:  # Loading a saved kernel needs a device, and none of the compiler.
+    from tilewright.ir import Expr
     from tilewright.lower import Function, Lowering
     from tilewright.runtime import Artifact, Kernel
     from tilewright.runtime.arrays import Array
@@ -33,6 +34,8 @@ class Device(ABC):
     target_type: type[Target] = Target
     #: Whether its estimates have the table of loop nests that a trained ranker reads.
     describes_nests = False
+    #: Whether one function of its can serve every size. Otherwise each set of sizes is built apart.
+    takes_open_sizes = False
 
     # The machine
 
@@ -124,7 +127,7 @@ class Code(NamedTuple):
     compile: Callable[[], bytes]
     #: Its readable forms, by the names that `Kernel.source` takes.
     listings: Mapping[str, Callable[[], str]]
-    workspace_bytes: int
+    workspace_bytes: int | Expr
     has_setup: bool
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.errors import CallError
-from tilewright.ir import arith
+from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import Expr, Op
@@ -26,8 +26,8 @@ class IndexCheck(NamedTuple):
 
     stage: str
     tensor: str
-    lowest: int
-    highest: int
+    lowest: int | Expr
+    highest: int | Expr
     is_unsigned: bool
 
 
@@ -46,7 +46,7 @@ def raise_if_failed(checks: Sequence[IndexCheck], status: Sequence[int]) -> None
 
 
 def index_checks(dag: Dag) -> IndexChecks | None:
-    """None if no bad index can reach an output. The sizes must be fixed."""
+    """None if no bad index can reach an output."""
     first_rows = scan_first_rows(dag.ops)
     checks: list[IndexCheck] = []
     sites: dict[ComputeOp, dict[Expr, list[Site]]] = {}
@@ -56,7 +56,7 @@ def index_checks(dag: Dag) -> IndexChecks | None:
                 subscript, extent = load.args[dimension], load.value.shape[dimension]
                 given = before_wrapping(subscript, extent)
                 low, high = _interval(given)
-                if low >= 0 and high < extent:
+                if low >= 0 and high < index.as_index(extent).lo:
                     continue
                 checks.append(_describe(dag, op, load.value, subscript, given, extent))
                 site = Site(len(checks), given, arith.logical_not(within(subscript, extent)))
@@ -65,7 +65,7 @@ def index_checks(dag: Dag) -> IndexChecks | None:
     return None if status is None else IndexChecks(tuple(checks), status)
 
 
-def _describe(dag: Dag, op: Operation, tensor: Tensor, subscript: Expr, given: Expr, extent: int) -> IndexCheck:
+def _describe(dag: Dag, op: Operation, tensor: Tensor, subscript: Expr, given: Expr, extent: int | Expr) -> IndexCheck:
     if isinstance(op, UpdateOp) and tensor.op is op and op.base is not None:
         tensor = op.base
     lowest = 0 if given is subscript else -extent

@@ -75,12 +75,23 @@ class Facts:
         if (end := highest(value, self._limits)) is not None and largest(end) <= 0:
             return True
         terms = index.terms_of(value)[0]
-        for slack in self.slacks if chain else ():
+        for slack in self._whole_slacks if chain else ():
             cancelling = [(term, n) for term, n in index.terms_of(slack)[0].items() if terms.get(term, 0) * n < 0]
             for term, factor in [each for each in cancelling if not is_open(each[0]) or is_open(slack)][:1]:
                 if self._never_positive(index.linear([(value, abs(factor)), (slack, abs(terms[term]))]), chain - 1):
                     return True
         return False
+
+    @cached_property
+    def _whole_slacks(self) -> list[Expr]:
+        """From 16 * i < n it follows that i <= (n - 1) // 16, which says more than the same with fractions."""
+        result = []
+        for slack in reversed(self.slacks):
+            moving = {term: factor for term, factor in index.terms_of(slack)[0].items() if not is_open(term)}
+            result.append(slack)
+            if (step := math.gcd(*moving.values())) > 1:
+                result.append(index.floordiv(slack, step))
+        return result
 
     @cached_property
     def _limits(self) -> Limits:

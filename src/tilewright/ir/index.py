@@ -20,6 +20,7 @@ Terms = dict[Expr, int]
 Index = Expr | int
 
 _LOWEST, _HIGHEST = INDEX.limits
+_PROMISED = "promised"
 _MAX_TERMS = 4096  # Of a product with sizes.
 
 
@@ -102,6 +103,8 @@ def _data_may_wrap(op: Op, args: tuple[Expr, ...], value: Any) -> bool:
 def _rejoin(terms: Terms, constant: int) -> Expr | None:
     """x // n * n + x % n -> x."""
     for remainder, factor in terms.items():
+        if remainder.hi == math.inf and (rejoined := _rejoin_open(terms, constant, remainder)) is not None:
+            return rejoined
         if remainder.op is Op.FLOORMOD and remainder.args[1].is_const:
             whole, divisor = remainder.args
             scaled = factor * divisor.value
@@ -112,6 +115,29 @@ def _rejoin(terms: Terms, constant: int) -> Expr | None:
                         [*terms.items(), (remainder, -factor), (quotient, -scaled), (whole, factor)], constant
                     )
     return None
+
+
+def _rejoin_open(terms: Terms, constant: int, term: Expr) -> Expr | None:
+    """The same for an open n, if that cannot be zero."""
+    remainder, sizes = Monomial.of(term)
+    if remainder.op is not Op.FLOORMOD or not is_open(divisor := remainder.args[1]) or divisor.lo < 1:
+        return None
+    whole, stride = remainder.args[0], mul(_term(Monomial(ONE, sizes)), terms[term])
+    multiple = mul(floordiv(whole, divisor), mul(unpromised(divisor), stride))
+    parts, shift = terms_of(multiple)
+    if shift or any(terms.get(part) != factor for part, factor in parts.items()):
+        return None
+    rest = [(other, factor) for other, factor in terms.items() if other is not term and other not in parts]
+    return linear([*rest, (mul(whole, stride), 1)], constant)
+
+
+def promised_positive(size: Expr) -> Expr:
+    """A divisor for use inside loops that do not run unless `size` is positive. There it is the same as `size`."""
+    return make(Op.MAX, INDEX, (size, ONE), _PROMISED, (1, math.inf)) if is_open(size) and size.lo < 1 else size
+
+
+def unpromised(divisor: Expr) -> Expr:
+    return divisor.args[0] if divisor.op is Op.MAX and divisor.value is _PROMISED else divisor
 
 
 def add(a: Index, b: Index) -> Expr:
@@ -194,9 +220,9 @@ def rejoined(coordinates: Iterable[tuple[Expr, Index]]) -> list[tuple[Expr, Inde
     """
     result: list[tuple[Expr, Index]] = []
     for position, extent in coordinates:
-        if result and position.op is Op.FLOORMOD and position.args[1] is as_index(extent):
-            (quotient, count), whole = result[-1], position.args[0]
-            if (is_open(count) or is_open(extent)) and floordiv(whole, extent) is quotient:
+        if result and position.op is Op.FLOORMOD and unpromised(position.args[1]) is as_index(extent):
+            (quotient, count), (whole, divisor) = result[-1], position.args
+            if (is_open(count) or is_open(extent)) and floordiv(whole, divisor) is quotient:
                 result[-1] = (whole, mul(count, extent))
                 continue
         result.append((position, extent))
@@ -231,7 +257,7 @@ def _split_digit(value: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
 def floordiv(value: Index, divisor: Index) -> Expr:
     value, divisor = as_index(value), as_index(divisor)
     if not divisor.is_const:
-        if is_open(divisor) and divisor.lo >= 0 and _is_by_sizes(value):
+        if value.op is Op.FLOORDIV and _is_plain_size(divisor) and _is_plain_size(value.args[1]):
             return floordiv(value.args[0], mul(value.args[1], divisor))
         reach = max(-value.lo, value.hi)
         return _node(Op.FLOORDIV, (value, divisor), 0 if value.lo >= 0 and divisor.lo >= 0 else -reach, reach)
@@ -250,8 +276,8 @@ def floordiv(value: Index, divisor: Index) -> Expr:
     return add(whole, _node(Op.FLOORDIV, (rest, divisor), floor_quotient(rest.lo, n), floor_quotient(rest.hi, n)))
 
 
-def _is_by_sizes(value: Expr) -> bool:
-    return value.op is Op.FLOORDIV and is_open(value.args[1]) and value.args[1].lo >= 0
+def _is_plain_size(divisor: Expr) -> bool:
+    return is_open(divisor) and divisor.lo >= 0 and unpromised(divisor) is divisor
 
 
 def floormod(value: Index, divisor: Index) -> Expr:

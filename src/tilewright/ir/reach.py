@@ -61,17 +61,18 @@ def _end_of_operation(term: Expr, upper: bool, limits: Limits, nesting: int) -> 
     if term.op not in (Op.MUL, Op.FLOORDIV, Op.FLOORMOD):
         return None
     operand, by = term.args
+    size = index.unpromised(by)
     if by.lo < 0 or not (by.is_const or is_open(by)):
         return None
     if term.op is Op.FLOORMOD:
         if not upper or by.is_const:
             return None
-        return index.sub(by if _is_positive(by, operand, limits, nesting) else index.maximum(by, ONE), 1)
+        return index.sub(size if _is_positive(by, operand, limits, nesting) else index.maximum(by, ONE), 1)
     if (found := end(operand)) is None:
         return None
     if term.op is Op.MUL:
         return index.mul(found, by)
-    count = index.exact_quotient(index.add(found, 1), by) if upper and operand.lo >= 0 else None
+    count = index.exact_quotient(index.add(found, 1), size) if upper and operand.lo >= 0 and is_open(by) else None
     return index.floordiv(found, by) if count is None else index.sub(count, 1)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag
-from tilewright.ir.expr import ONE, TRUE, ZERO, Expr, Op, const
+from tilewright.ir.expr import ONE, TRUE, ZERO, Expr, Op, const, is_open
 from tilewright.ir.promotion import fits
 from tilewright.ir.reducer import define_reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, ScanOp, Tensor
@@ -279,19 +279,26 @@ def _sure_reads(op: ComputeOp) -> list[Expr]:
     def always_counts(node: Expr) -> bool:
         return node.reads_data and node.op is not Op.SELECT and (node.dtype != dt.BOOL or node.op is Op.LOAD)
 
-    runs = all(axis.extent.is_const and axis.extent.value for axis in (*op.axis, *op.reduce_axis))
-    nodes = postorder(op.body if runs and op.where is TRUE else (), always_counts)
-    return [node for node in nodes if node.op is Op.LOAD]
+    def is_reached(load: Expr) -> bool:
+        """A loop that may be empty does not matter if the tensor then is too."""
+        return all(x.lo > 0 or index.exact_quotient(load.value.size, x) is not None for x in extents)
+
+    extents = [axis.extent for axis in (*op.axis, *op.reduce_axis)]
+    is_box = all(extent.value if extent.is_const else is_open(extent) for extent in extents)
+    nodes = postorder(op.body if is_box and op.where is TRUE else (), always_counts)
+    return [node for node in nodes if node.op is Op.LOAD and is_reached(node)]
 
 
 def _covers(op: ComputeOp, load: Expr) -> bool:
     """Whether the read's offset counts through all of its tensor, in any order of digits."""
-    extents = {axis.var: axis.extent.value for axis in (*op.axis, *op.reduce_axis) if axis.begin is ZERO}
     offset = index.row_major(zip(load.args, load.value.shape, strict=True))
-    digits, start = index.terms_of(offset)
-    covered = 1
-    for digit in sorted(digits, key=digits.__getitem__):
-        if digit not in extents or (digits[digit] != covered and extents[digit] > 1):
-            return False
-        covered *= extents[digit]
-    return not start and bool(covered == load.value.size)
+    axes = [axis for axis in (*op.axis, *op.reduce_axis) if axis.begin is ZERO and axis.var in offset.vars]
+    if Substitution(dict.fromkeys((axis.var for axis in axes), ZERO))(offset) is not ZERO:
+        return False
+    strides = [(index.open_stride_along(offset, axis.var), axis.extent) for axis in axes if axis.extent is not ONE]
+    digits, covered = dict(strides), ONE
+    if len(digits) < len(strides):
+        return False
+    while covered in digits:
+        covered = index.mul(covered, digits.pop(covered))
+    return not digits and covered is index.product(load.value.shape)

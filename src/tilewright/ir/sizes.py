@@ -9,7 +9,7 @@ from tilewright.ir import index
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import TRUE, Expr, Size, const, is_open, size_variable, variable
 from tilewright.ir.ranges import conditions_on_sizes
-from tilewright.ir.tensor import Axis, PlaceholderOp, Tensor
+from tilewright.ir.tensor import Operation, ScanOp
 from tilewright.ir.transform import copy_operations
 from tilewright.ir.walk import Substitution
 
@@ -32,8 +32,7 @@ def requirements(dag: Dag) -> list[Requirement]:
     first_rows = scan_first_rows(dag.ops)
     for op in dag.ops if dag.sizes else ():
         name = op.attrs.get("node") or dag.name_of(op)
-        ranges = [axis.extent for formula in op.formulas for axis in (*formula.axis, *formula.reduce_axis)]
-        for extent in filter(is_open, (*op.output().shape, *ranges)):
+        for extent in _open_extents(op):
             found.setdefault(index.less_equal(0, extent), f"{name!r} would have the negative size {extent}")
         for formula in op.formulas:
             for load, dimension, fits in conditions_on_sizes(formula, first_rows.get(op, 0)):
@@ -60,7 +59,7 @@ def presumed(dag: Dag, batches: Iterable[Expr] = ()) -> dict[Expr, Expr]:
 
     Nothing is known of the calls, so the sizes are taken to be equal and fairly large, except that `batches` are small.
     """
-    extents = _open_extents(dag)
+    extents = list(dict.fromkeys(extent for op in dag.ops for extent in _open_extents(op)))
     least = {size: _least(size, extents) for size in _indices(dag)}
     known = {size: size.typical for size in _indices(dag) if size.typical is not None}
     small = dict.fromkeys(batches, _FEW)
@@ -78,11 +77,10 @@ def _indices(dag: Dag) -> list[Size]:
     return [size for size in dag.sizes if isinstance(size, Size) and size.dtype == dt.INDEX]
 
 
-def _open_extents(dag: Dag) -> list[Expr]:
-    axes: list[Axis] = [axis for op in dag.ops for formula in op.formulas for axis in formula.axis]
-    inputs: list[Tensor] = [op.output() for op in dag.ops if isinstance(op, PlaceholderOp)]
-    extents: list[Any] = [*(axis.extent for axis in axes), *(size for tensor in inputs for size in tensor.shape)]
-    return list(dict.fromkeys(filter(is_open, extents)))
+def _open_extents(op: Operation) -> list[Expr]:
+    axes = [axis for formula in op.formulas for axis in (*formula.axis, *formula.reduce_axis)]
+    axes += [op.scan_axis] if isinstance(op, ScanOp) else []
+    return [extent for extent in (*op.output().shape, *(axis.extent for axis in axes)) if is_open(extent)]
 
 
 def _least(size: Expr, extents: Iterable[Expr]) -> Any:

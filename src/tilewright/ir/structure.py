@@ -10,6 +10,7 @@ from tilewright.ir.dag import Dag, operation_flops, scan_owners
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir.typical import longest, typical
 
 
 class Reading(enum.IntEnum):
@@ -36,9 +37,13 @@ def fixed_operations(dag: Dag, constants: Collection[int], sources: dict[Operati
     fixed = {dag.arguments[position].op for position in constants}
     outputs = {tensor.op for tensor in dag.outputs}
     for op, read in sources.items():
-        if op not in outputs and fixed.issuperset(read):
+        if op not in outputs and fixed.issuperset(read) and not _depends_on_sizes(op):
             fixed.add(op)
     return fixed
+
+
+def _depends_on_sizes(op: Operation) -> bool:
+    return any(part.sizes for part in (op, *(op.cell if isinstance(op, ScanOp) else ())))
 
 
 def template_of(op: Operation) -> Any:
@@ -80,7 +85,7 @@ def reshaped(op: Operation) -> Tensor | None:
     position = ravel([axis.var for axis in op.axis], shape)
     if _identical(load.args, unravel(position, source.shape)):
         return source
-    theirs = ravel(_subscripts(load), _varying(source.shape))
+    theirs = index.row_major(zip(_subscripts(load), _varying(source.shape), strict=True))
     return source if theirs is ravel(_loops(op), _varying(shape)) else None
 
 
@@ -93,9 +98,10 @@ def reading(op: ComputeOp, load: Expr) -> Reading:
 
 
 def iterations(op: Operation) -> float:
+    """At most, for typical sizes."""
     if not isinstance(op, ComputeOp):
-        return float(index.as_index(op.output().size).hi)
-    return float(math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis)))
+        return float(typical(op.output().size))
+    return float(math.prod(longest(axis.extent) for axis in (*op.axis, *op.reduce_axis)))
 
 
 def _varying(shape: Sequence[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """The numbers that heuristics use in place of open sizes."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,8 +20,13 @@ def typical(value: Any) -> int:
     return int(found.value) if found.is_const else USUAL_SIZE
 
 
+def longest(extent: Expr) -> int:
+    """The most that it can be, or if that depends on sizes, what it typically is."""
+    return max(typical(extent), 1) if extent.hi == math.inf else int(extent.hi)
+
+
 def typical_shape(shape: Iterable[Any]) -> tuple[int, ...]:
-    return tuple(max(typical(size), 0) for size in shape)
+    return tuple(max(typical(size), 1) if isinstance(size, Expr) else size for size in shape)
 
 
 def at_typical_sizes(values: Iterable[Expr]) -> dict[Expr, Expr]:

@@ -30,7 +30,7 @@ from tilewright.lower.statements import Body, Builder, Context
 
 TERMS_IN_A_ROW = 256  # Fewer would cost a matrix product's tile more than a hundredth of its time.
 BLOCKS_IN_A_ROW = 64
-_LONGEST_PLANNED = 2**28  # Of a range that data decides.
+_LONGEST_PLANNED = 2**28  # Of a range that data or sizes decide.
 
 # For each loop, the steps in a block; then the blocks in a block of those, and so on.
 Cuts = Mapping[Loop, Sequence[int]]
@@ -86,8 +86,6 @@ def plan_cuts(nest: Nest, steps: Sequence[Loop]) -> Cuts:
     cuts: dict[Loop, list[int]] = {}
     in_a_row, limit = 1, TERMS_IN_A_ROW
     for each in reversed(steps):
-        if each.extent.hi == math.inf:
-            continue  # A symbolic size. The loops are built again once it has a value.
         count = max(each.extent.hi if each.extent.is_const else min(each.extent.hi, _LONGEST_PLANNED), 1)
         while in_a_row * count > limit:
             length = _even_length(count, limit // in_a_row)

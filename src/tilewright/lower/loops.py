@@ -114,6 +114,7 @@ class Function:
     parameters: tuple[tuple[Buffer, Role], ...]
     setup: Block
     body: Block
+    sizes: tuple[Expr, ...] = ()  # The variables that each call gives values to. `setup` uses none.
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +126,10 @@ class Routine:
     @cached_property
     def writes(self) -> set[Buffer]:
         return written(self.body)
+
+    @cached_property
+    def sizes(self) -> list[Expr]:
+        return free_variables(self.body)
 
 
 def store(buffer: Buffer, offset: Expr, value: Expr) -> Store:
@@ -175,6 +180,14 @@ def expressions(block: Block) -> Iterator[Expr]:
             yield stmt.condition if isinstance(stmt, If) else stmt.extent
         elif isinstance(stmt, Prefetch):
             yield stmt.offset
+
+
+def free_variables(block: Block) -> list[Expr]:
+    """The sizes that `block` uses and the variables of loops around it, in a repeatable order."""
+    values = [*expressions(block), *(stmt.buffer.size for stmt in find_each(block, Allocate))]
+    values += [size for stmt in find_each(block, Invoke) for size in stmt.routine.sizes]
+    free = frozenset().union(*(value.vars for value in values)) - {stmt.var for stmt in find_each(block, For)}
+    return sorted(free, key=lambda variable: variable.rank)
 
 
 def written(block: Block) -> set[Buffer]:

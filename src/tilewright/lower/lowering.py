@@ -52,7 +52,7 @@ class Lowering:
         used = set(accessed(body)) if setup else set()
         prepared = [stmt for stmt in setup if isinstance(stmt, Allocate) and stmt.buffer in used]
         parameters += [(stmt.buffer, "prepared") for stmt in prepared]
-        return Function(tuple(parameters), tuple(stmt for stmt in setup if stmt not in prepared), body)
+        return Function(tuple(parameters), tuple(stmt for stmt in setup if stmt not in prepared), body, dag.sizes)
 
     def arrange_write(self, stage: Stage, write: ComputeOp, free: list[int]) -> None:
         """Choose the loops of one write of an update. Only those at the `free` positions may run out of order."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, conjuncts, const, index, variable
+from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, conjuncts, const, index
 from tilewright.ir.ranges import within
+from tilewright.ir.reach import loop_variable
 from tilewright.ir.walk import Substitution, reads
 from tilewright.lower.regions import Region
 from tilewright.schedule import Formulas, Stage
@@ -30,7 +31,7 @@ class Loop:
 
     @staticmethod
     def over(name: str, extent: Expr, kind: str = "serial", reduces: bool = False, axis: Axis | None = None) -> Loop:
-        return Loop(variable(name, bounds=(0, max(extent.hi - 1, 0))), extent, kind, reduces, axis)
+        return Loop(loop_variable(name, extent), extent, kind, reduces, axis)
 
     @property
     def is_unit(self) -> bool:
@@ -119,7 +120,8 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
 
 def _at_most(extent: Expr, var: Expr) -> Expr:
     """Everything is simplified on the promise of a variable's range, so it must hold even past a failed guard."""
-    return index.minimum(extent, var.hi + 1) if isinstance(var.hi, int) else extent
+    limit = var.hi + 1 if isinstance(var.hi, int) else var.limit
+    return extent if limit is None else index.minimum(extent, limit)
 
 
 def _thread_bound(stage: Stage) -> set[Axis]:

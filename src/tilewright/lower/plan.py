@@ -43,10 +43,10 @@ def _update_in_place(roots: Sequence[Nest], once: Collection[Nest], outputs: Col
 
 
 def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: Collection[Tensor]) -> set[Stage]:
-    """The constants, and the stages other than `outputs` that read nothing else."""
+    """The constants, and the stages other than `outputs` that read nothing else and use no size."""
     fixed = {schedule[tensor] for tensor in constants if tensor in schedule}
     for stage in schedule.stages:
-        movable = not isinstance(stage.op, PlaceholderOp) and stage not in outputs
+        movable = not isinstance(stage.op, PlaceholderOp) and stage not in outputs and not stage.op.sizes
         if movable and all(schedule[tensor] in fixed for tensor in stage.inputs):
             fixed.add(stage)
     return fixed
@@ -63,7 +63,6 @@ class Planner:
         self._nests: dict[Stage, Nest] = {}
         self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
         self._nesting: dict[Stage, int] = {}
-        self._extents: dict[Expr, Expr] = {}
         self._scans = scans_around(schedule)
         self._updates = {schedule[t]: scan for scan in self._scans.values() for t in getattr(scan.op, "update", ())}
 
@@ -101,7 +100,6 @@ class Planner:
                 raise stage.refuse("pack", f"it is {what}, whose layout is fixed")
 
     def _note_reads(self, nest: Nest) -> None:
-        self._extents.update((loop.var, loop.extent) for loop in nest.loops)
         spatial = Facts().assuming(nest.guards)
         reducing, early = spatial.assuming(nest.reduce_guards), set(reads(nest.early_values))
         for load in (load for load in nest.loads if load.value not in nest.tensors):
@@ -143,7 +141,7 @@ class Planner:
         shared_by = ("threadIdx", "vthread") if stage.scope == "shared" else ()
         fixed = frozenset(loop.var for loop in outer if not loop.kind.startswith(shared_by))
         readers = [(load.args, facts) for _, load, facts in self._readers[stage]]
-        return Bounds(fixed, self._extents).region(shape, readers)
+        return Bounds(fixed).region(shape, readers)
 
     def _plan_scan(self, stage: Stage, op: ScanOp) -> Nest:
         axis = op.scan_axis

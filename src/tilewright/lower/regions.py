@@ -1,12 +1,13 @@
 """Bounds inference: the box of a tensor that its readers touch while some loops stand still."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.ir import ZERO, Expr, Facts, Op, Shape, const, index
 from tilewright.ir.expr import is_size
+from tilewright.ir.reach import highest, lowest
 
 _MAX_NESTING = 8  # Deeper terms are bounded by their ranges alone.
 
@@ -28,7 +29,6 @@ def whole(shape: Shape) -> Region:
 @dataclass(frozen=True)
 class Bounds:
     fixed: frozenset[Expr]  # The variables that stand still.
-    extents: Mapping[Expr, Expr]  # Of every loop variable.
 
     def region(self, shape: Shape, readers: Sequence[GuardedRead]) -> Region:
         return tuple(
@@ -40,6 +40,8 @@ class Bounds:
         spans = [self._guarded_span(subscript, facts) for subscript, facts in dict.fromkeys(subscripts)]
         if (merged := _merge(spans)) is None or merged.start.is_const or merged.size.lo >= limit.hi:
             return merged if merged and merged.start is ZERO and merged.size is limit else _static(subscripts, limit)
+        if not merged.size.is_const and Facts().prove(index.less_equal(limit, merged.size)):
+            return Span(ZERO, limit)
         return merged
 
     def _guarded_span(self, subscript: Expr, facts: Facts) -> Span | None:
@@ -66,14 +68,13 @@ class Bounds:
         if not term.reads_data:  # Data may not have been computed yet when the region is.
             if all(variable in self.fixed or is_size(variable) for variable in term.vars):
                 return term, ZERO
-            if term.op is Op.VAR and term.hi == math.inf:
-                extent = self.extents[term]
-                is_known = not extent.reads_data and all(map(is_size, extent.vars))
-                return (ZERO, index.sub(extent, 1)) if is_known else None
             followed = self._follow(term, nesting - 1) if nesting and term.vars & self.fixed else None
             if followed and followed[1].value < term.hi - term.lo:
                 return followed
-        return (const(term.lo), const(term.hi - term.lo)) if math.isfinite(term.hi - term.lo) else None
+        if math.isfinite(term.hi - term.lo):
+            return const(term.lo), const(term.hi - term.lo)
+        first, last = lowest(term), highest(term)
+        return None if first is None or last is None else (first, index.sub(last, first))
 
     def _follow(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
         """Quotients and clamps move with their operand."""

@@ -30,7 +30,8 @@ class Storage:
     def holds(self, subscripts: Sequence[Expr]) -> Expr:
         """The condition under which `offset` is inside the buffer."""
         dimensions = zip(self._relative(subscripts), self.capacities, subscripts, self.region, strict=True)
-        return all_of(within(place, capacity) for place, capacity, i, span in dimensions if i not in span.covered)
+        doubtful = [(place, capacity) for place, capacity, i, span in dimensions if i not in span.covered]
+        return all_of(within(place, capacity) for place, capacity in index.rejoined(doubtful))
 
 
 def plain_storage(tensor: Tensor, name: str) -> Storage:

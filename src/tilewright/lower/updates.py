@@ -4,7 +4,20 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.ir import ComputeOp, Op, PlaceholderOp, Tensor, arith, const
+from tilewright.ir import (
+    TRUE,
+    ComputeOp,
+    Expr,
+    Op,
+    PlaceholderOp,
+    Tensor,
+    arith,
+    conjuncts,
+    const,
+    index,
+    is_open,
+    within,
+)
 from tilewright.ir.update import UpdateOp, free_axes, may_pile_up
 from tilewright.lower.nests import Nest, plan_nest
 from tilewright.lower.regions import whole
@@ -26,11 +39,14 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
         part = Stage(schedule, stage.name, write)
         free = set(free_axes(write.axis, write.body[1].args))
         positions = [n for n, axis in enumerate(write.axis) if axis in free]
-        if all(axis.extent.is_const for axis in write.axis):
+        if all(axis.extent.is_const or is_open(axis.extent) for axis in write.axis):
             arrange(part, write, positions)
         nest = plan_nest(part, whole(write.output().shape), (), formulas, vector_bytes)
         value, element = nest.values
-        return replace(nest, tensors=op.outputs, region=result.region, subscripts=element.args, values=(value,))
+        guards = (*nest.guards, *conjuncts(*map(_has_room, element.args, op.shape)))
+        return replace(
+            nest, values=(value,), guards=guards, tensors=op.outputs, region=result.region, subscripts=element.args
+        )
 
     writes = [plan_write(write) for write in op.formulas]
     copies, patches = (writes[:1], writes[1:]) if op.base is not None else ([], writes)
@@ -42,6 +58,13 @@ def plan_update(schedule: Schedule, stage: Stage, formulas: Formulas, vector_byt
         patches = [_combining(patch, op.combine) for patch in patches]
     result.prologue += [*copies, *patches]
     return result
+
+
+def _has_room(subscript: Expr, size: index.Index) -> Expr:
+    """A clamp keeps a write inside a fixed size. An open one may be zero."""
+    if not is_open(size):
+        return TRUE
+    return index.less(0, size) if subscript.reads_data else within(subscript, size)
 
 
 def _combining(patch: Nest, operator: Op) -> Nest:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tilewright.ir import ComputeOp, Dag, IndexChecks, Operation, PlaceholderOp, ScanOp, UpdateOp, postorder
+from tilewright.ir import ComputeOp, Dag, IndexChecks, Operation, PlaceholderOp, ScanOp, UpdateOp, postorder, typical
 from tilewright.ir.structure import Reading, is_heavy, is_reduction, is_view, iterations, reading, reshaped, template_of
 
 MAX_STAGES = 32
@@ -123,7 +123,7 @@ class _Cutter:
                 joins = by_rows and feeds_a_fold and host.heavy < MAX_HEAVY
             else:
                 # A stage that spreads a fold's result over its row is worth nothing apart from that fold.
-                smaller = [op for op in chain.sources if op.output().size < chain.root.output().size]
+                smaller = [op for op in chain.sources if typical(op.output().size) < typical(chain.root.output().size)]
                 folds = chain.folds or sum(chains.get(op) in folding for op in smaller)
                 joins = host.folds + folds <= MAX_FOLDS and (by_rows or not (folds and host.heavy))
             if joins:

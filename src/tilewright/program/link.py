@@ -46,7 +46,9 @@ def link(program: Program, functions: Sequence[Function], check: Check | None = 
         for buffer in call.arguments:
             if buffer in read_at_calls:
                 parameters.setdefault(buffer, "prepared")
-    return Function(tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters))
+    return Function(
+        tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters), program.dag.sizes
+    )
 
 
 class _Buffers:

@@ -62,7 +62,8 @@ def positions_from_leaves(
             parts = list(dropwhile(lambda part: extents[part] is ONE, relation.parts)) or relation.parts[-1:]
             positions.update(dict.fromkeys(relation.parts, ZERO))
             for part in reversed(parts[1:]):
-                positions[part], rest = index.floormod(rest, extents[part]), index.floordiv(rest, extents[part])
+                length = index.promised_positive(extents[part])
+                positions[part], rest = index.floormod(rest, length), index.floordiv(rest, length)
             positions.update(dict.fromkeys(parts[:1], rest))
         else:
             parent, inner_extent = relation.parent, extents[relation.inner]

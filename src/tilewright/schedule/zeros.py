@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Op, Tensor, arith, const, index, within
 from tilewright.ir import dtype as dt
+from tilewright.ir.typical import longest
 from tilewright.ir.walk import postorder, reads, rewriting_reads, substitute
 from tilewright.schedule.rewrites import copy_of, is_plain_sum, summed_over
 
@@ -64,7 +65,7 @@ def _float_nodes(root: Expr) -> list[Expr]:
 
 
 def _finiteness_test(name: str, axes: Sequence[Axis], value: Expr) -> tuple[ComputeOp, ComputeOp]:
-    kept = next((n for n in range(len(axes)) if math.prod(x.extent.hi for x in axes[:n]) >= _TEST_PARTS), 0)
+    kept = next((n for n in range(len(axes)) if math.prod(longest(x.extent) for x in axes[:n]) >= _TEST_PARTS), 0)
     times_zero = arith.combine(Op.MUL, value, const(0, value.dtype))
     parts, part = summed_over(f"{name}.finite_parts", axes[:kept], axes[kept:], times_zero)
     return parts, summed_over(f"{name}.finite", (), axes[:kept], part)[0]

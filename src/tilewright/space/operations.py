@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.ir import Expr, Op, Rewriter, index, postorder
 from tilewright.ir import dtype as dt
+from tilewright.ir.typical import longest
 from tilewright.lower.nests import Nest
 
 UNKNOWN_EXTENT = 16  # For a range that depends on data.
@@ -19,8 +20,10 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def typical_extent(extent: Expr) -> int:
-    if extent.reads_data or extent.hi == math.inf:
+    if extent.reads_data:
         return UNKNOWN_EXTENT
+    if extent.hi == math.inf:
+        return longest(extent)
     return int(extent.value if extent.is_const else (max(extent.lo, 0) + extent.hi + 1) // 2)
 
 

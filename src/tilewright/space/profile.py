@@ -1,6 +1,7 @@
 """What the sketch rules know of a stage: its loops, and how each thing that it reads moves with them.
 
-A profile names stages by number and loops by position, so one serves every schedule that starts alike.
+A profile names stages by number and loops by position, so one serves every schedule that starts alike. Open
+sizes have their typical values in it.
 """
 
 import math
@@ -10,7 +11,23 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache, cached
 
 from tilewright.caching import cached_property
-from tilewright.ir import ComputeOp, Expr, Op, ScanOp, Substitution, Tensor, UpdateOp, const, index, postorder, reads
+from tilewright.ir import (
+    Axis,
+    ComputeOp,
+    Expr,
+    Op,
+    ScanOp,
+    Substitution,
+    Tensor,
+    UpdateOp,
+    const,
+    index,
+    is_open,
+    postorder,
+    reads,
+    variable,
+)
+from tilewright.ir.typical import at_typical_sizes, typical_shape
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
 from tilewright.schedule import Formulas, Schedule, Stage
@@ -73,6 +90,7 @@ class Profile:
     lane_bytes: int
     reorderable: bool
     pinned: frozenset[int]  # Loops that reduction ranges depend on, and those whose own range varies.
+    open: frozenset[int]  # Loops whose lengths come from the call.
     tested: frozenset[int]  # Loops that appear in the formula other than as subscripts.
     cases: Mapping[int, int]  # Loops to unroll by so much, as that resolves a choice between formulas.
     in_scan: bool
@@ -178,14 +196,18 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
     leaves = {loop: const(0) if loop.extent.hi == 1 and not loop.reduces else loop.var for loop in loops}
     positions, _ = positions_from_leaves(stage.relations, {axis: axis.extent for axis in stage.origins}, leaves)
     bind = Substitution({axis.var: positions[axis] for axis in op.axis})
-    variables = tuple(loop.var for loop in loops)
+    stand_ins = {loop.var: _typical_variable(loop) for loop in loops if loop.var.hi == math.inf}
+    variables = tuple(stand_ins.get(loop.var, loop.var) for loop in loops)
+    sizes = at_typical_sizes(size for each in stage.schedule.stages for size in each.op.sizes)
+    at_typical = Substitution(stand_ins | sizes)
 
     def operand(load: Expr) -> Operand:
         tensor, source = load.value, stage.schedule[load.value]
-        offset = index.row_major(zip(load.args, tensor.shape, strict=True))
+        shape, subscripts = typical_shape(tensor.shape), tuple(map(at_typical, load.args))
+        offset = index.row_major(zip(subscripts, shape, strict=True))
         strides = tuple(index.stride_along(offset, variable) for variable in variables)
         which = source.number, tensor.value_index
-        return Operand(*which, tensor.shape, tensor.dtype.bytes, load.args, strides, constant=source in fixed)
+        return Operand(*which, shape, tensor.dtype.bytes, subscripts, strides, constant=source in fixed)
 
     written = [bind(formulas.own(stage, value)) for value in op.expressions]
     direct = reads(written)
@@ -198,12 +220,13 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         for load in direct
     )
     values = [formulas.expand(bind(formulas.own(stage, value))) for value in (*op.body, op.where)]
+    values = list(map(Substitution(stand_ins), values))  # A test of sizes stays, as other calls may go its other way.
     if op.reducer:
         values = [*op.reducer.apply(op.reducer.so_far, values[:-1]), values[-1]]
     periods = {} if op.reducer or stage in fixed else case_periods(values)
     tested = {node for node in postorder(values, lambda node: node.op is not Op.LOAD) if node.op is Op.VAR}
     varying = {root for loop in loops for root in stage.varying_roots(loop)}
-    varying |= {root for root in op.reduce_axis if not root.extent.is_const or not root.begin.is_const}
+    varying |= {root for root in op.reduce_axis if not all(x.is_const or is_open(x) for x in (root.begin, root.extent))}
     extents = [typical_extent(loop.extent) for loop in loops]
     extents = [1, *extents[1:]] if in_scan and extents else extents
     operations = arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
@@ -218,11 +241,17 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         lane_bytes=lane_bytes(op),
         reorderable=op.is_reorderable,
         pinned=frozenset(place for place, loop in enumerate(loops) if stage.origins[loop] & varying),
+        open=frozenset(place for place, loop in enumerate(loops) if loop.extent.hi == math.inf),
         tested=frozenset(loop for loop, variable in enumerate(variables) if variable in tested),
         cases={loop: periods[variable] for loop, variable in enumerate(variables) if variable in periods},
         in_scan=in_scan,
         movable=all(extents) and not whole and stage not in fixed,
     )
+
+
+def _typical_variable(loop: Axis) -> Expr:
+    first = max(loop.begin.lo, 0)
+    return variable(loop.name, bounds=(first, first + max(typical_extent(loop.extent) - 1, 1)))
 
 
 def _read_whole(schedule: Schedule) -> set[Stage]:

@@ -26,6 +26,7 @@ class Cpu(Device):
     kind = description.KIND
     options = description.OPTIONS
     describes_nests = True
+    takes_open_sizes = True
 
     describe = staticmethod(description.describe_cpu)
     why_not_runnable = staticmethod(description.why_not_runnable)

@@ -6,12 +6,14 @@ from functools import partial
 
 from tilewright.caching import cached_property
 from tilewright.devices.cpu.passes.attempts import as_attempt, attempted_nests
+from tilewright.devices.cpu.passes.guards import nest_guards
 from tilewright.devices.cpu.passes.peel import peel_edges
 from tilewright.devices.cpu.passes.prefetch import prefetches
 from tilewright.devices.cpu.passes.tighten import tighten_loops
 from tilewright.devices.cpu.passes.unroll import unroll_loops
 from tilewright.errors import ScheduleError
-from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, index, postorder, substitute
+from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, index, is_open, iterations, postorder, substitute
+from tilewright.ir.typical import longest, typical
 from tilewright.lower.loops import Block, For, find_each, guarded
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
@@ -73,11 +75,11 @@ def _refuse_threads(block: Block) -> Block:
 
 class CpuLowering(Lowering):
     builder = CpuBuilder
-    passes = (_refuse_threads, peel_edges, tighten_loops, unroll_loops)
+    passes = (_refuse_threads, peel_edges, tighten_loops, unroll_loops, nest_guards)
 
     def arrange_write(self, stage: Stage, write: ComputeOp, free: list[int]) -> None:
         """Vectors along the last loop and threads across the first ones, as far as those are free."""
-        extents = [axis.extent.value for axis in write.axis]
+        extents = [max(longest(axis.extent), 2 * is_open(axis.extent)) for axis in write.axis]
         last = max((n for n, extent in enumerate(extents) if extent > 1), default=None)
         if last is None:
             return
@@ -98,7 +100,7 @@ class CpuLowering(Lowering):
         if stage.needed.reads_data:
             _arrange_fallback(stage, op, lanes)
             return
-        points = math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis))
+        points = iterations(op)
         vector = _contiguous_axis(op) if points >= _VECTOR_POINTS else None
         outer = list(op.axis[: next((n for n, axis in enumerate(op.axis) if axis is vector), len(op.axis))])
         if vector is not None and vector.reduces:
@@ -123,7 +125,7 @@ class CpuLowering(Lowering):
 
 def _contiguous_axis(op: ComputeOp) -> Axis | None:
     """The one along which the largest operand lies in memory."""
-    largest = max(op.loads, key=lambda load: index.as_index(load.value.size).hi, default=None)
+    largest = max(op.loads, key=lambda load: typical(load.value.size), default=None)
     varying = [] if largest is None else [subscript for subscript in largest.args if not subscript.is_const]
     if not varying:
         return None
@@ -141,5 +143,5 @@ def _arrange_fallback(stage: Stage, op: ComputeOp, lanes: int) -> None:
     for row in rows:
         stage.unroll(row)
     stage.vectorize(vector)
-    if math.prod(axis.extent.hi for axis in (*op.axis, *op.reduce_axis)) >= 1000 * _PARALLEL_READS:
+    if iterations(op) >= 1000 * _PARALLEL_READS:
         stage.parallel(stage.fuse(*deciding))

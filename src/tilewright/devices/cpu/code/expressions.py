@@ -4,6 +4,7 @@ Expressions are total, so arithmetic may move anywhere its variables are known. 
 that surely runs and does not write its buffer. Inside a vector loop, what depends on the lane is a vector.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -129,9 +130,22 @@ class Evaluator:
             return self._recipe_for_read(node)
         if node.op is Op.LINEAR:
             return self._recipe_for_sum(node)
+        if (narrow := self._narrowed_test(node)) is not None:
+            return [narrow], lambda value: value
         if self._adds_on_multipliers(node):
             return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), partial(self._extreme_of_sum, node)
         return node.args, lambda *args: self._operator(node, args)
+
+    def _narrowed_test(self, node: Expr) -> Expr | None:
+        """Which lanes lie below an open size is the same once it is clamped to their range, which fits 32 bits."""
+        slack = index.slack(node) if self.lane in node.vars else None
+        if slack is None or math.isfinite(slack.hi - slack.lo):
+            return None
+        varying = index.linear(part for part in index.terms_of(slack)[0].items() if self.lane in part[0].vars)
+        if not math.isfinite(varying.hi - varying.lo):
+            return None
+        shared = index.clamp(index.sub(slack, varying), -varying.hi - 1, -varying.lo)
+        return index.less_equal(0, index.add(shared, varying))
 
     def _adds_on_multipliers(self, node: Expr) -> bool:
         """Many x86 cores run sums and comparisons on the same units, so min(x, a + b) leaves the multipliers idle."""

@@ -1,11 +1,12 @@
 """The statements of one LLVM function."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from tilewright.caching import cached_property
-from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, aligned, deaths
+from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, Place, Slot, aligned, deaths
 from tilewright.devices.cpu.code.expressions import Evaluator
 from tilewright.devices.cpu.code.extremes import swap_invalid_flag
 from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
@@ -25,7 +26,7 @@ class Callee(NamedTuple):
     """A function, and what it takes before SCRATCH and POOL."""
 
     symbol: str
-    scratch_bytes: int
+    scratch_bytes: index.Index
     buffers: Sequence[Buffer]
     variables: Sequence[Expr] = ()
 
@@ -49,11 +50,38 @@ class FunctionBody:
         self._frame: list[str] = []
         self._frame_bytes = 0
         self._on_stack: set[Buffer] = set()
-        self._offsets: dict[Buffer, int] = {}
+        self._offsets: dict[Buffer, Place] = {}
+        self._slots: dict[Slot, Value] = {}
+        self._variables: dict[Expr, Value] = {}
         self._patched = patched_buffers(body)
 
-    def text(self) -> str:
+    def receive(self, variable: Expr, value: Value) -> None:
+        """A size or an outer loop's variable, from a parameter or from the frame."""
+        self._variables[variable] = value
+        self.evaluate.define(variable, value)
+
+    def load_sizes(self, sizes: Sequence[Expr], arguments: Value, position: int) -> None:
+        """From the array at that position of an argument list."""
+        with self._writing_frame() as out:
+            array = out.emit(f"load ptr, {out.advance(arguments, 'ptr', constant(position, 'i64'))}", "ptr")
+            for n, size in enumerate(sizes):
+                self.receive(size, out.emit(f"load i64, {out.advance(array, 'i64', constant(n, 'i64'))}", "i64"))
+
+    def finish(self) -> str:
+        """The function's text. Only now is it known where the slots begin."""
+        with self._writing_frame() as out:
+            evaluate = Evaluator(out, self._linker.target, set(), hasty=False)
+            for variable, value in self._variables.items():
+                evaluate.define(variable, value)
+            for slot, pointer in self._slots.items():
+                out.do(f"{pointer.name} = getelementptr i8, {SCRATCH}, {evaluate(self.arena.offset(slot))}")
         return "\n".join(["entry:", *self._frame, *self.out.lines, "  ret void"])
+
+    @contextmanager
+    def _writing_frame(self) -> Iterator[Writer]:
+        lines, self.out.lines = self.out.lines, self._frame
+        yield self.out
+        self.out.lines = lines
 
     def block(self, block: Block, mask: Expr = TRUE) -> None:
         dying = deaths(block)
@@ -86,18 +114,22 @@ class FunctionBody:
     def _spare_slot(self) -> Value:
         return self._stack_slot(8)
 
-    def _scratch_at(self, offset: int) -> Value:
-        name = self.out.fresh("%temporary")
-        self._frame.append(f"  {name} = getelementptr i8, {SCRATCH}, i64 {offset}")
-        return Value(name, "ptr")
+    def _scratch_at(self, place: Place) -> Value:
+        pointer = Value(self.out.fresh("%temporary"), "ptr")
+        if isinstance(place, Slot):
+            return self._slots.setdefault(place, pointer)
+        self._frame.append(f"  {pointer.name} = getelementptr i8, {SCRATCH}, i64 {place}")
+        return pointer
 
     def _allocate(self, buffer: Buffer) -> None:
-        if not self._outlines_loops and buffer.bytes <= _MAX_STACK_BUFFER and self._frame_bytes < _MAX_STACK_FRAME:
+        size = index.mul(buffer.size, buffer.dtype.bytes)
+        is_small = size.is_const and size.value <= _MAX_STACK_BUFFER
+        if is_small and not self._outlines_loops and self._frame_bytes < _MAX_STACK_FRAME:
             self._on_stack.add(buffer)
             self.evaluate.pointers[buffer] = self._stack_slot(buffer.bytes + WIDEST_VECTOR)  # For a last whole vector.
         else:
             self._on_stack.discard(buffer)
-            self._offsets[buffer] = self.arena.take(buffer.bytes)
+            self._offsets[buffer] = self.arena.take(size)
             self.evaluate.pointers[buffer] = self._scratch_at(self._offsets[buffer])
 
     def _pointer(self, buffer: Buffer, offset: Expr) -> Value:
@@ -122,7 +154,7 @@ class FunctionBody:
             self._scatter(write, value, mask, lane)
             return
         pointer, count = self._pointer(buffer, write.offset), leading_lanes(mask, lane)
-        addressable = count is not None or (write.offset.lo >= 0 and write.offset.hi < buffer.size.value + value.lanes)
+        addressable = count is not None or (write.offset.lo >= 0 and write.offset.hi < buffer.size.lo + value.lanes)
         if mask is TRUE:
             memory.store(pointer, value)
         elif buffer in self._on_stack and addressable:
@@ -201,9 +233,9 @@ class FunctionBody:
             f"  br i1 %{name}.again, label %{name}, label %{name}.end\n{name}.end:",
         ]
 
-    def _arguments(self, callee: Callee, scratch_offset: int) -> list[Value]:
+    def _arguments(self, callee: Callee, scratch: Place) -> list[Value]:
         pointers = [self.evaluate.pointers[buffer] for buffer in callee.buffers]
-        return [*pointers, *map(self.evaluate, callee.variables), self._scratch_at(scratch_offset)]
+        return [*pointers, *map(self.evaluate, callee.variables), self._scratch_at(scratch)]
 
     def _call(self, callee: Callee) -> None:
         offset = self.arena.take(callee.scratch_bytes)
@@ -211,11 +243,14 @@ class FunctionBody:
         self.arena.release(offset)
 
     def _parallel(self, stmt: For, threads: int) -> None:
-        """Hand the pool a closure: the captured values, then the scratch memory, which holds a part for each thread."""
+        """Hand the pool a closure: the captured values, the scratch memory, and any open size of a thread's part."""
         task, threads = self._linker.parallel_task(stmt), min(threads, stmt.extent.hi)
-        offset = self.arena.take(task.scratch_bytes * threads)
-        closure = self._stack_slot(8 * (len(task.buffers) + len(task.variables) + 1))
-        for position, value in enumerate(self._arguments(task, offset)):
+        offset = self.arena.take(index.mul(task.scratch_bytes, threads))
+        captured = self._arguments(task, offset)
+        if isinstance(task.scratch_bytes, Expr):
+            captured.append(self.evaluate(task.scratch_bytes))
+        closure = self._stack_slot(8 * len(captured))
+        for position, value in enumerate(captured):
             self.out.do(f"store {value}, {self.out.advance(closure, 'i64', constant(position, 'i64'))}")
         count = self.evaluate(stmt.extent if stmt.extent.lo >= 0 else index.maximum(stmt.extent, 0))
         parallel_for = self.out.emit(f"load ptr, {POOL}", "ptr")

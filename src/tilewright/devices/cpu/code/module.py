@@ -5,23 +5,25 @@ from collections.abc import Sequence
 from tilewright.devices.cpu.code.function import POOL, SCRATCH, Callee, FunctionBody
 from tilewright.devices.cpu.code.writer import Value, constant
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr
-from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, Routine, accessed, expressions, find_each
+from tilewright.ir import Expr, index
+from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, Routine, accessed, find_each, free_variables
 from tilewright.machine import Target
 
 MAX_WORKSPACE = 2**40
+_ARGUMENTS = Value("%arguments", "ptr")
 _BEGIN, _END = Value("%begin", "i64"), Value("%end", "i64")
 
 
-def emit_module(function: Function, target: Target) -> tuple[str, int]:
+def emit_module(function: Function, target: Target) -> tuple[str, index.Index]:
     """The text, and the bytes of its workspace. docs/reference/formats.md describes its tw_main and tw_setup."""
     module = _Module(target)
     buffers = [buffer for buffer, _ in function.parameters]
-    entries = {"tw_main": function.body} | ({"tw_setup": function.setup} if function.setup else {})
-    workspace = max(module.entry(symbol, buffers, block) for symbol, block in entries.items())
-    if workspace > MAX_WORKSPACE:
+    workspace = index.as_index(module.entry("tw_main", buffers, function.body, function.sizes))
+    if function.setup:
+        workspace = index.maximum(workspace, module.entry("tw_setup", buffers, function.setup, ()))
+    if workspace.lo > MAX_WORKSPACE:
         raise ScheduleError(f"the schedule needs {workspace} bytes of temporary memory; the limit is 2**40")
-    return "\n\n".join([*module.declarations, *module.definitions]) + "\n", workspace
+    return "\n\n".join([*module.declarations, *module.definitions]) + "\n", index.as_size(workspace)
 
 
 class _Module:
@@ -32,21 +34,23 @@ class _Module:
         self._symbols: dict[tuple[str, str], str] = {}
         self._routines: dict[Routine, Callee] = {}
 
-    def entry(self, symbol: str, parameters: Sequence[Buffer], block: Block) -> int:
+    def entry(self, symbol: str, parameters: Sequence[Buffer], block: Block, sizes: Sequence[Expr]) -> index.Index:
         body, used = FunctionBody(self, block, outlines_loops=True), set(accessed(block))
+        if sizes:
+            body.load_sizes(sizes, _ARGUMENTS, len(parameters))
         for position, buffer in enumerate(parameters):
             if buffer in used:
-                slot = body.out.advance(Value("%arguments", "ptr"), "ptr", constant(position, "i64"))
+                slot = body.out.advance(_ARGUMENTS, "ptr", constant(position, "i64"))
                 body.evaluate.pointers[buffer] = body.out.emit(f"load ptr, {slot}", "ptr")
         body.block(block)
-        head = f"define void @{symbol}(ptr %arguments, {SCRATCH}, {POOL}) nounwind"
-        self.definitions.append(f"{head} {{\n{body.text()}\n}}")
+        head = f"define void @{symbol}({_ARGUMENTS}, {SCRATCH}, {POOL}) nounwind"
+        self.definitions.append(f"{head} {{\n{body.finish()}\n}}")
         return body.arena.size
 
     def routine(self, routine: Routine) -> Callee:
         if routine not in self._routines:
             body = FunctionBody(self, routine.body, outlines_loops=True)
-            self._routines[routine] = self._function(body, routine.parameters, ())
+            self._routines[routine] = self._function(body, routine.parameters, routine.sizes)
         return self._routines[routine]
 
     def outline(self, loop: For, hasty: bool = False) -> Callee:
@@ -58,10 +62,14 @@ class _Module:
         types = ["ptr"] * len(callee.buffers) + ["i64"] * len(callee.variables)
         captured = [Value(f"%c{n}", element) for n, element in enumerate(types)]
         lines = [f"  %empty = icmp sge {_BEGIN}, {_END.name}", "  br i1 %empty, label %done, label %run", "run:"]
-        for position, value in enumerate([*captured, Value("%parts", "ptr")]):
+        part = [Value("%part", "i64")] if isinstance(callee.scratch_bytes, Expr) else []
+        for position, value in enumerate([*captured, Value("%parts", "ptr"), *part]):
             lines.append(f"  {value.name}.at = getelementptr i64, ptr %closure, i64 {position}")
             lines.append(f"  {value.name} = load {value.type}, ptr {value.name}.at")
-        lines.append(f"  {SCRATCH.name} = getelementptr [{callee.scratch_bytes} x i8], ptr %parts, i64 %thread")
+        if part:
+            lines += ["  %own = mul i64 %part, %thread", f"  {SCRATCH.name} = getelementptr i8, ptr %parts, i64 %own"]
+        else:
+            lines.append(f"  {SCRATCH.name} = getelementptr [{callee.scratch_bytes} x i8], ptr %parts, i64 %thread")
         arguments = ", ".join(map(str, (*captured, _BEGIN, _END, SCRATCH)))
         lines += [f"  call void @{callee.symbol}({arguments}, ptr null)", "  br label %done", "done:", "  ret void"]
         return callee._replace(symbol=self._define(f"ptr %closure, {_BEGIN}, {_END}, i64 %thread", "\n".join(lines)))
@@ -73,7 +81,7 @@ class _Module:
         body.evaluate.pointers.update({buffer: Value(f"%b{n}", "ptr") for n, buffer in enumerate(buffers)})
         parameters = [f"ptr noalias %b{n}" for n in range(len(buffers))]
         for n, variable in enumerate(variables):
-            body.evaluate.define(variable, Value(f"%i{n}", "i64"))
+            body.receive(variable, Value(f"%i{n}", "i64"))
             parameters.append(f"i64 %i{n}")
         if ranged:
             body.serial_loop(ranged, _BEGIN, _END, always_runs=True)
@@ -81,7 +89,7 @@ class _Module:
         else:
             body.block(body.statements)
         signature = ", ".join([*parameters, f"ptr noalias {SCRATCH.name}", str(POOL)])
-        return Callee(self._define(signature, body.text()), body.arena.size, buffers, variables)
+        return Callee(self._define(signature, body.finish()), body.arena.size, buffers, variables)
 
     def _define(self, signature: str, body: str) -> str:
         """Equal functions are compiled once."""
@@ -94,6 +102,4 @@ class _Module:
 def _captures(loop: For) -> tuple[list[Buffer], list[Expr]]:
     """The buffers and variables that `loop` takes from its surroundings."""
     allocated = {stmt.buffer for stmt in find_each((loop,), Allocate)}
-    bound = {stmt.var for stmt in find_each((loop,), For)}
-    free = frozenset().union(*(value.vars for value in expressions((loop,)))) - bound
-    return [buffer for buffer in accessed((loop,)) if buffer not in allocated], sorted(free, key=lambda var: var.rank)
+    return [buffer for buffer in accessed((loop,)) if buffer not in allocated], free_variables((loop,))

@@ -5,10 +5,14 @@ from tilewright.devices.cpu.cost.instructions import TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
 from tilewright.devices.cpu.lowering import CpuLowering
+from tilewright.ir import copy_operations
+from tilewright.ir.order import dag_order
+from tilewright.ir.typical import at_typical_sizes
 from tilewright.lower.nests import Nest
 from tilewright.lower.storage import plain_storage, stage_storage
 from tilewright.machine import Target
 from tilewright.schedule import Schedule
+from tilewright.schedule.carrying import carried
 from tilewright.task import Task
 
 _L1_FELT = 0.4  # Of the time to fetch from L2. The instructions in flight hide the rest.
@@ -32,9 +36,12 @@ class NestCost:
 
 
 def nest_costs(task: Task, schedule: Schedule) -> list[NestCost]:
-    target = task.target
+    target, constants = task.target, task.constant_tensors
+    if task.dag.sizes:
+        copies = copy_operations(dag_order(schedule.outputs), {}, at_typical_sizes(task.dag.sizes))
+        schedule, constants = carried(schedule, copies), frozenset(copies[each] for each in constants if each in copies)
     outputs = [tensor for op in schedule.outputs for tensor in op.outputs]
-    plan = CpuLowering(target).plan(schedule, outputs, task.constant_tensors)
+    plan = CpuLowering(target).plan(schedule, outputs, constants)
     storages = {tensor: plain_storage(tensor, "") for stage in schedule.stages for tensor in stage.origin_op.outputs}
     running: list[Nest] = []
     for root in plan.roots:

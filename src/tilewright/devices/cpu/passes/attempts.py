@@ -9,11 +9,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.ir import ONE, Expr, Op, postorder
+from tilewright.ir import ONE, Op, postorder
+from tilewright.ir.typical import longest
 from tilewright.lower.loops import Block, For, If, map_blocks, statements
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import Target
-from tilewright.space.operations import UNKNOWN_EXTENT, operation_cost, step_values
+from tilewright.space.operations import operation_cost, step_values
 
 _LEAST_EXTREMES = 96  # Vectors' worth in one attempt, to pay for a call and for reading the flag twice.
 _LEAST_SHARE = 0.25  # Of an attempt's operations, to pay for compiling it twice.
@@ -57,7 +58,7 @@ def _gains(nest: Nest) -> bool:
     extremes = total = 0.0
     for member, (its_extremes, its_total) in zip(members, counts, strict=True):
         loops = [loop for loop in (*member.outer[len(nest.outer) :], *member.loops) if loop not in shared]
-        steps = math.prod(_length(loop.extent) for loop in loops if loop.kind != "vectorize")
+        steps = math.prod(longest(loop.extent) for loop in loops if loop.kind != "vectorize")
         extremes += steps * its_extremes * any(loop.kind == "vectorize" for loop in member.loops)
         total += steps * its_total
     return extremes >= max(_LEAST_EXTREMES, _LEAST_SHARE * total)
@@ -73,7 +74,3 @@ def _count(nest: Nest) -> tuple[int, int]:
         elif node.args and node.op is not Op.LOAD and node.dtype.is_float:
             cost += operation_cost(node) if node.op is Op.CALL else 1  # A division waits in a unit of its own.
     return extremes, cost
-
-
-def _length(extent: Expr) -> float:
-    return float(extent.hi if math.isfinite(extent.hi) else UNKNOWN_EXTENT)

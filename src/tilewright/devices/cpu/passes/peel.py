@@ -2,7 +2,8 @@
 
 A *tile* is what the unrolled and vector loops cover. A condition on a tile is `outer + inner >= 0`, where
 `inner` varies within the tile. Just inside the last loop that `outer` depends on, the code forks on whether
-the condition holds for the whole tile. For the tail of a split, `outer` then has only one value left.
+the condition holds for the whole tile. For the tail of a split, `outer` then has only one value left,
+unless the size is open: then the tail keeps its tests.
 """
 
 import math
@@ -10,9 +11,34 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from tilewright.ir import FALSE, TRUE, Expr, Facts, Op, Rewriter, all_of, conjuncts, index, logical_not, postorder
+from tilewright.ir import (
+    FALSE,
+    TRUE,
+    Expr,
+    Facts,
+    Op,
+    Rewriter,
+    all_of,
+    conjuncts,
+    index,
+    logical_not,
+    postorder,
+    typical,
+)
 from tilewright.ir import dtype as dt
-from tilewright.lower.loops import Block, For, If, Stmt, expressions, find_each, guarded, loop, map_exprs
+from tilewright.ir.expr import is_size
+from tilewright.lower.loops import (
+    Block,
+    For,
+    If,
+    Stmt,
+    expressions,
+    find_each,
+    free_variables,
+    guarded,
+    loop,
+    map_exprs,
+)
 
 MAX_COPIES = 16  # Of any one statement.
 
@@ -35,7 +61,8 @@ class _Split:
 
     @property
     def mostly_holds(self) -> bool:
-        return bool(self.scale * (self.unit.lo + self.unit.hi) + self.inner.lo + self.inner.hi >= 0)
+        ends = self.unit.lo + self.unit.hi if math.isfinite(self.unit.hi - self.unit.lo) else 2 * typical(self.unit)
+        return bool(self.scale * ends + self.inner.lo + self.inner.hi >= 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +78,9 @@ class _Place:
 
 
 def peel_edges(block: Block) -> Block:
-    return tuple(new for stmt in block for new in _Peeler(stmt).block((stmt,), _Place()))
+    return tuple(
+        new for stmt in block for new in _Peeler(stmt).block((stmt,), _Place(bound=frozenset(free_variables((stmt,)))))
+    )
 
 
 class _Peeler:
@@ -91,7 +120,8 @@ class _Peeler:
             forked = [] if place.at_border else self._decided(postorder(values), var, place, False)
             whole_tile = all_of(split.always if split.mostly_holds else split.never for split in forked)
             edge = replace(place, at_border=True)
-        if not forked:
+        is_known_edge = any(map(is_size, whole_tile.vars)) and _refuted(whole_tile, place.facts)
+        if not forked or is_known_edge:
             return self.block(body, place)
 
         def branch(condition: Expr, base: _Place) -> Block:
@@ -127,11 +157,16 @@ def _split(tile: frozenset[Expr], condition: Expr) -> _Split | None:
     if condition.op is not Op.LT or condition.reads_data or (slack := index.slack(condition)) is None:
         return None
     outer = {term: factor for term, factor in index.terms_of(slack)[0].items() if tile.isdisjoint(term.vars)}
-    if not outer or not math.isfinite(slack.hi - slack.lo):
+    if not outer:
         return None
     scale = math.gcd(*outer.values()) * (1 if next(iter(outer.values())) > 0 else -1)
     unit = index.linear((term, factor // scale) for term, factor in outer.items())
-    return _Split(unit, scale, index.linear([(slack, 1), (unit, -scale)]))
+    inner = index.linear([(slack, 1), (unit, -scale)])
+    return _Split(unit, scale, inner) if math.isfinite(inner.hi - inner.lo) else None
+
+
+def _refuted(condition: Expr, facts: Facts) -> bool:
+    return any(facts.prove(logical_not(part)) for part in conjuncts(condition))
 
 
 def _strongest(condition: Expr) -> Expr:

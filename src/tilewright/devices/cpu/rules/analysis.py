@@ -40,10 +40,17 @@ def survey_producers(root: Profile, shared: Profile | None, target: Target) -> P
     repeats = [_repeats_if_halved(root, loop, members) for loop in long]
     cuttable = [member for member in costly if any(factors[member] < TOLERATED_REPEATS for factors in repeats)]
     worst = [max((factors[member] for member in cuttable), default=math.inf) for factors in repeats]
+    # A fold along an open loop costs little at typical sizes, but done again in each block it grows as a square.
+    folds = [member for member in members if member is not shared and member.open & set(member.reductions)]
+    folded = frozenset(
+        loop
+        for loop, factors in zip(long, repeats, strict=True)
+        if loop in root.open and any(factors[member] >= TOLERATED_REPEATS for member in folds)
+    )
     if all(factor >= TOLERATED_REPEATS for factor in worst):
-        return Producers()
+        return Producers(whole=folded)
     return Producers(
-        whole=frozenset(loop for loop, factor in zip(long, worst, strict=True) if factor >= TOLERATED_REPEATS),
+        whole=folded | {loop for loop, factor in zip(long, worst, strict=True) if factor >= TOLERATED_REPEATS},
         bytes=sum(member.output.bytes for member in cuttable),
         overlap=any(1 < factors[member] < TOLERATED_REPEATS for factors in repeats for member in cuttable),
         work=sum(member.work(member.extents) for member in cuttable),

@@ -1,7 +1,7 @@
 """Cuts loops into blocks, which threads share out and caches hold, and blocks into tiles."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.ir import Axis
@@ -9,6 +9,7 @@ from tilewright.schedule import Stage
 from tilewright.space import ceil_div
 
 PARALLEL_WORK = 100_000  # Scalar operations below which waking other threads does not pay.
+WHOLE = 0  # As a tile: all of a block, however long.
 MAX_MEMBERS = 32  # Stages inside one loop over blocks.
 
 
@@ -65,18 +66,26 @@ class Levels:
 
 
 def cut(
-    stage: Stage, extents: Sequence[int] | Mapping[int, int], blocks: Mapping[int, int], tiles: Mapping[int, int]
+    stage: Stage,
+    extents: Sequence[int] | Mapping[int, int],
+    blocks: Mapping[int, int],
+    tiles: Mapping[int, int],
+    growing: Container[int] = (),
 ) -> Levels:
-    """Split the loops in `blocks` to those extents, and those in `tiles` further. No loop of one step is added."""
+    """Split the loops in `blocks` to those extents, and those in `tiles` further. No loop of one step is added.
+
+    An open loop may be longer than `extents` says. If it is among the `growing`, it then has more blocks, and else a
+    longer one. Its tiles keep their size in either case.
+    """
     levels, loops = Levels(), list(stage.leaf_iter_vars)
     for position, block in blocks.items():
         loop, tile = loops[position], tiles.get(position, 1)
         if block == 1:
             levels.blocks[position] = loop
             continue
-        if block < extents[position]:
+        if block < extents[position] or position in growing:
             levels.blocks[position], loop = stage.split(loop, block)
-        if tile >= min(block, extents[position]):
+        if tile == WHOLE or (tile >= min(block, extents[position]) and loop.extent.hi < math.inf):
             levels.within[position] = loop
         elif tile == 1:
             levels.tiles[position] = loop

@@ -35,6 +35,7 @@ class NestDraft:
     target: Target
     profile: Profile
     extents: Sequence[int]  # Of its loops, where it runs.
+    is_root: bool
     parallel: bool = False
     producers: Producers = Producers()
 
@@ -51,6 +52,11 @@ class NestDraft:
     def threads(self) -> int:
         return self.target.threads if self.parallel else 1
 
+    @property
+    def growing(self) -> frozenset[int]:
+        """The open loops that get more blocks as they get longer."""
+        return self.profile.open - self.producers.whole if self.is_root else frozenset()
+
     def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
         return self.choices.pick(f"{self.profile.number}.{name}", options, default)
 
@@ -58,7 +64,7 @@ class NestDraft:
         """Make one loop of the outermost `loops`, which go over such `blocks`, and give it to the threads."""
         self.block_extents = [min(blocks.get(loop, extent), extent) for loop, extent in enumerate(self.extents)]
         self.group = Group(host, host.fuse(*loops), math.prod(map(ceil_div, self.extents, self.block_extents)))
-        if self.parallel:
+        if self.parallel or (self.growing and self.target.threads > 1 and not self.profile.in_scan):
             host.parallel(self.group.loop)
 
     def tile_counts(self, loops: Sequence[int], tiles: Mapping[int, int]) -> list[int]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.devices.cpu.core import CACHE_LINE, CORE
-from tilewright.devices.cpu.rules.blocks import cut, ordered
+from tilewright.devices.cpu.rules.blocks import WHOLE, cut, ordered
 from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import Substitution, index
@@ -39,8 +39,8 @@ def schedule_map(nest: NestDraft) -> None:
         rows = _stencil_rows(nest, vector_loop, candidates) or _transposed_rows(nest, vector_loop, candidates)
     blocks = nest.row_blocks(order, {**profile.cases, **rows, **tiles})
     # Cases share their reads and arithmetic, so they are unrolled around a single vector.
-    sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **{loop: blocks[loop] for loop in tiles}}
-    levels = cut(stage, extents, blocks, sizes)
+    sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **dict.fromkeys(tiles, WHOLE)}
+    levels = cut(stage, extents, blocks, sizes, nest.growing)
     together = [levels.within.pop(loop) for loop in rows if loop in levels.within]
     cases = [levels.within.pop(loop) for loop in profile.cases if loop != vector_loop and loop in levels.within]
     for loop in (*cases, *together):
@@ -90,7 +90,11 @@ def _contiguous_run(profile: Profile, extents: Sequence[int], loops: Sequence[in
         inner, length = run[0], math.prod(extents[loop] for loop in run)
         nested = all(operand.runs_on(outer, inner, extents[inner]) for operand in operands)
         has_short_tail = length % lanes != 0 and length <= LONGEST_RUN * lanes
-        if not (nested and has_short_tail) or {outer, inner} & (profile.tested | profile.pinned):
+        if (
+            not (nested and has_short_tail)
+            or inner in profile.open
+            or {outer, inner} & (profile.tested | profile.pinned)
+        ):
             break
         run.insert(0, outer)
     return run
@@ -103,7 +107,7 @@ def schedule_dot(nest: NestDraft, tile: Tile) -> None:
     loops, order = list(stage.leaf_iter_vars), list(profile.spatial)
     tiles = {} if tile.row_loop is None else {tile.row_loop: tile.rows}
     blocks = nest.row_blocks(order, tiles)
-    levels = cut(stage, extents, blocks, tiles)
+    levels = cut(stage, extents, blocks, tiles, nest.growing)
     last = tile.vector_loop == profile.reductions[-1]
     run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
     steps, within = stage.split(stage.fuse(*(loops[loop] for loop in run)), tile.width)

@@ -12,6 +12,7 @@ from tilewright.devices.cpu.rules.registers import Tile, TileChooser
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
 from tilewright.devices.cpu.rules.tiling import Tiling
+from tilewright.ir import typical
 from tilewright.schedule import Schedule, Stage
 from tilewright.space import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
@@ -65,7 +66,7 @@ class _Sketch:
             if read.source not in members and read.bytes > self._target.l2_bytes and not read.constant
             if all(map(read.uses, member.long(member.spatial)))
         }
-        from_memory = sum(tensor.size * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
+        from_memory = sum(typical(tensor.size) * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
         possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
         if possible and self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
             for tensor in streamed:
@@ -75,7 +76,7 @@ class _Sketch:
         stage = self._schedule.numbered(profile.number)
         group, extents = self._place(profile) or (None, profile.extents)
         choices = Choices() if profile.output.constant else self._choices  # What runs once is not worth a search.
-        nest = NestDraft(self._schedule, choices, self._target, profile, extents)
+        nest = NestDraft(self._schedule, choices, self._target, profile, extents, is_root=group is None)
         epilogue = None
         if fusable := self._fusable_reduction(profile):
             work, matches = fusable

@@ -58,7 +58,7 @@ class Tiling:
             sizes = nest.block_extents if in_rounds else [self._tiles.get(loop, 1) for loop in nest.profile.spatial]
             levels = cut(stage, sizes, {loop: sizes[loop] for loop in inner}, self._tiles)
         else:
-            levels = cut(stage, nest.extents, blocks, self._tiles)
+            levels = cut(stage, nest.extents, blocks, self._tiles, nest.growing)
         rounds, steps = self._cut_reduction(reducing, depth, in_rounds)
         within = ordered(levels.within, list(self._tiles))
         stage.reorder(*ordered(levels.blocks, outer), *rounds, *ordered(levels.tiles, inner), *steps, *within)
@@ -145,7 +145,9 @@ class Tiling:
             return {match: sizes[loop] for loop, match in theirs.items() if loop in sizes}
 
         tiles = {loop: blocks[loop] for loop in self._columns} if in_rounds else self._tiles
-        levels = cut(epilogue, renumbered(dict(enumerate(nest.extents))), renumbered(blocks), renumbered(tiles))
+        extents = renumbered(dict(enumerate(nest.extents)))
+        growing = {match for loop, match in theirs.items() if loop in nest.growing}
+        levels = cut(epilogue, extents, renumbered(blocks), renumbered(tiles), growing)
         block_loops = [*units, *ordered(levels.blocks, map(theirs.get, outer))]
         tile_loops = ordered(levels.tiles, map(theirs.get, inner))
         rows, vectors = (None if loop is None else matches[loop] for loop in (tile.row_loop, tile.vector_loop))

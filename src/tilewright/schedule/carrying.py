@@ -1,10 +1,13 @@
-"""A schedule that was written for symbolic sizes, replayed on a copy of its definition at fixed ones."""
+"""A schedule that was written for symbolic sizes, replayed on a copy of its definition with other sizes."""
 
 import dataclasses
 from collections.abc import Mapping
 
 from tilewright.ir import Tensor
-from tilewright.schedule import Schedule, Stage, Step, steps
+from tilewright.schedule import steps
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.stage import Stage
+from tilewright.schedule.state import Step
 
 
 def carried(schedule: Schedule, copies: Mapping[Tensor, Tensor]) -> Schedule:
