@@ -3,10 +3,12 @@
     pip install -e '.[bench]'
     python benchmarks/zoo.py [--check] [NAME ...]      # prints each file's path
 
-ResNet-18 and MobileNetV2 get seeded random weights; the others have their published ones.
+ResNet-18 and MobileNetV2 get seeded random weights; the others have their published ones. The models in `SHAPES` are
+benchmarked at those shapes. MiniLM and the rest have open sizes, and `*-past` are decoders that take their past.
 """
 
 import argparse
+import functools
 import shutil
 import sys
 from collections.abc import Callable
@@ -24,6 +26,7 @@ SHAPES = {
     "minilm": {"input_ids": TOKENS, "attention_mask": TOKENS, "token_type_ids": TOKENS},
     "distilgpt2": {"input_ids": TOKENS, "attention_mask": TOKENS},
 }
+DECODERS = {"distilgpt2-past": "distilbert/distilgpt2", "smollm2-past": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
 
 def path(name: str) -> Path:
@@ -60,22 +63,10 @@ def difference(name: str) -> float:
     return float(np.abs(actual - wanted).max() / np.abs(wanted).max())
 
 
-def _export(name: str, model, file: Path, **options) -> None:
-    import torch
+def _export(model, file: Path, inputs: dict[str, np.ndarray], axes: dict | None = None, **options) -> None:
+    import exporting
 
-    arrays = feeds(name)
-
-    class Logits(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *inputs):
-            return self.model(**dict(zip(arrays, inputs, strict=True)), **options).logits
-
-    inputs = tuple(map(torch.from_numpy, arrays.values()))
-    names = {"input_names": list(arrays), "output_names": ["logits"]}
-    torch.onnx.export(Logits().eval(), inputs, str(file), opset_version=17, dynamo=False, **names)
+    exporting.write(exporting.FirstOutput(model, list(inputs), **options), file, inputs, ["logits"], axes)
 
 
 def _seeded(config):
@@ -97,19 +88,23 @@ def _resnet18(file: Path) -> None:
     from transformers import ResNetConfig
 
     config = ResNetConfig(depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", num_labels=1000)
-    _export("resnet18", _seeded(config), file)
+    _export(_seeded(config), file, feeds("resnet18"))
 
 
-def _resnet50(file: Path) -> None:
+def _resnet50(file: Path, axes: dict | None = None) -> None:
     from transformers import ResNetForImageClassification
 
-    _export("resnet50", ResNetForImageClassification.from_pretrained("microsoft/resnet-50"), file)
+    _export(ResNetForImageClassification.from_pretrained("microsoft/resnet-50"), file, feeds("resnet50"), axes)
+
+
+def _open_resnet50(file: Path) -> None:
+    _resnet50(file, {"pixel_values": {0: "batch_size", 2: "height", 3: "width"}, "logits": {0: "batch_size"}})
 
 
 def _mobilenetv2(file: Path) -> None:
     from transformers import MobileNetV2Config
 
-    _export("mobilenetv2", _seeded(MobileNetV2Config(num_labels=1000, tf_padding=False)), file)
+    _export(_seeded(MobileNetV2Config(num_labels=1000, tf_padding=False)), file, feeds("mobilenetv2"))
 
 
 def _minilm(file: Path) -> None:
@@ -122,7 +117,22 @@ def _distilgpt2(file: Path) -> None:
     from transformers import GPT2LMHeadModel
 
     model = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", attn_implementation="eager")
-    _export("distilgpt2", model, file, use_cache=False)
+    _export(model, file, feeds("distilgpt2"), use_cache=False)
+
+
+def _wav2vec2(file: Path) -> None:
+    from transformers import Wav2Vec2ForCTC
+
+    axes = {"input_values": {0: "batch_size", 1: "sequence_length"}, "logits": {0: "batch_size", 1: "frames"}}
+    second = {"input_values": np.zeros((1, 16000), np.float32)}
+    _export(Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h"), file, second, axes)
+
+
+def _decoder(repository: str, file: Path) -> None:
+    import exporting
+    from transformers import AutoModelForCausalLM
+
+    exporting.write_decoder(AutoModelForCausalLM.from_pretrained(repository, dtype="float32"), file)
 
 
 _MAKERS: dict[str, Callable[[Path], None]] = {
@@ -131,19 +141,21 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "mobilenetv2": _mobilenetv2,
     "minilm": _minilm,
     "distilgpt2": _distilgpt2,
-}
+    "resnet50-open": _open_resnet50,
+    "wav2vec2": _wav2vec2,
+} | {name: functools.partial(_decoder, repository) for name, repository in DECODERS.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SHAPES))
-    parser.add_argument("--check", action="store_true", help="compare with ONNX Runtime, and fail past 1e-3")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(_MAKERS))
+    parser.add_argument("--check", action="store_true", help="compare fixed shapes with ONNX Runtime, to 1e-3")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(SHAPES):
-        parser.error(f"unknown models {sorted(unknown)}; choose from {', '.join(SHAPES)}")
-    for name in options.names or SHAPES:
+    if unknown := set(options.names) - set(_MAKERS):
+        parser.error(f"unknown models {sorted(unknown)}; choose from {', '.join(_MAKERS)}")
+    for name in options.names or _MAKERS:
         print(name, path(name), flush=True)
-        if options.check:
+        if options.check and name in SHAPES:
             print(f"  differs from ONNX Runtime by {(found := difference(name)):.1e}", flush=True)
             if not found <= 1e-3:
                 sys.exit(1)
