@@ -1,9 +1,17 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
 # No test may reach the user's cache, or be served what another test compiled. Some modules build at import.
 os.environ["TILEWRIGHT_CACHE"] = "off"
+
+# The tests start hundreds of processes. Where Python keeps no bytecode, each would compile NumPy again.
+if sys.dont_write_bytecode:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix = str(Path(__file__).parents[1] / "build" / "bytecode")
+    sys.dont_write_bytecode = False
 
 
 @pytest.fixture(autouse=True, scope="session")

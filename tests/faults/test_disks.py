@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from faults.tuner import check_database, check_product, product
@@ -26,7 +27,9 @@ def full_at(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        # Python would leave half a file of bytecode, and fail to import it ever after.
+        with mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"), mock.patch("sys.dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 

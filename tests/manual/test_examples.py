@@ -25,14 +25,6 @@ OUTCOMES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _kept_bytecode(tmp_path_factory, monkeypatch):
-    """Every tuning example starts workers. Where Python keeps no bytecode, each would compile NumPy again."""
-    if sys.dont_write_bytecode:
-        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
-
-
 @pytest.fixture
 def _readers_folder(tmp_path, monkeypatch):
     """What the pages take for granted: the repository's examples, and the model that the tutorial makes."""
