@@ -76,11 +76,16 @@ def _describe(dag: Dag, op: Operation, tensor: Tensor, subscript: Expr, given: E
 def _interval(value: Expr, stages: int = 2) -> _Interval:
     """Inclusive bounds of an integer that data decides, from any clipping or wrapping within so many stages."""
     known: dict[Expr, _Interval] = {}
-    for node in postorder([value], lambda node: not node.dtype.is_float):
+    for node in postorder([value], lambda node: not node.dtype.is_float, _operands_that_bound):
         low, high = _interval_of_node(node, [known.get(arg, (arg.lo, arg.hi)) for arg in node.args], stages)
         may_wrap = not (fits(low, node.dtype) and fits(high, node.dtype))
         known[node] = (node.lo, node.hi) if may_wrap else (max(low, node.lo), min(high, node.hi))
     return known.get(value, (value.lo, value.hi))
+
+
+def _operands_that_bound(node: Expr) -> Sequence[Expr]:
+    """A read's subscripts say nothing of its value, and following them would make a chain of reads quadratic."""
+    return () if node.op is Op.LOAD else node.args
 
 
 def _interval_of_node(node: Expr, args: list[_Interval], stages: int) -> _Interval:
