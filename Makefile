@@ -30,10 +30,11 @@ faults: .venv/dev-installed
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-# About an hour, and it resumes. For some rows, or another budget: make bench BENCH="conv2d minilm --seconds 10"
+# Over an hour, and it resumes. For some rows, or another budget: make bench BENCH="conv2d minilm --seconds 10"
 bench: .venv/bench-installed
 	$(if $(BENCH),,$(BIN)/python benchmarks/core.py)
 	$(BIN)/python benchmarks/compare.py $(BENCH)
+	$(if $(BENCH),,$(BIN)/python benchmarks/serving.py)
 	$(if $(BENCH),,$(BIN)/python benchmarks/page.py)
 
 # Trains the shipped ranker again. Collecting takes over half an hour on an idle machine, and it resumes.

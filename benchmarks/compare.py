@@ -87,7 +87,7 @@ def stored_or_measured(row: Row, results: Results, options: argparse.Namespace) 
         seconds, trials = stored.seconds, stored.trials
     else:
         results.drop(row.name)  # its records are about to go
-        tuned = contest.tune(case, seconds, records)
+        tuned = contest.tune(case.computation, seconds, records, constants=case.constants)
         kernel, trials = tuned.kernel, tuned.trials
         if row.suite == "models":  # the search sees only the tasks, so their sum should be near the whole
             parts = format_seconds(sum(task.count * task.best.median for task in tuned.tasks))

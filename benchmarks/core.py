@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import workloads
 from suite import FOLDER, contest, figures
-from suite.case import Case
+from suite.case import check
 from suite.results import Results
 
 import tilewright as tw
@@ -74,8 +74,8 @@ def ten_workloads(seconds: float, scratch: Path) -> dict:
     for name, arguments in WORKLOADS.items():
         tensors = workloads.WORKLOADS[name](*arguments)
         inputs = workloads.inputs_for(name, tensors)
-        case = Case(tensors, inputs, workloads.expected(name, arguments, inputs), [])
-        errors[name] = case.check(name, contest.tune(case, seconds / 10, scratch / name).kernel(*inputs))
+        kernel = contest.tune(tensors, seconds / 10, scratch / name).kernel
+        errors[name] = check(name, kernel(*inputs), workloads.expected(name, arguments, inputs))
     return {"seconds": seconds / 10, "errors": errors}
 
 

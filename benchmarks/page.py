@@ -1,4 +1,4 @@
-"""Write the stored results of core.py and compare.py into docs/performance.md, and draw its chart."""
+"""Write the stored results of core.py, compare.py and serving.py into docs/performance.md, and draw its chart."""
 
 import argparse
 import re
@@ -32,6 +32,8 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
         texts["tuners"] = NO_TUNER
     if raced := [row for row in rows if TUNER in row.samples]:
         texts["tuners"] = f"{TUNER_SECTION}\n\n{figures.tuner_table(raced)}"
+    if findings := results.findings():
+        texts["serving"] = figures.serving_table(findings)
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
         texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
     if "machine" in facts:
@@ -100,8 +102,10 @@ def main() -> None:
         sys.exit(f"{results.path} has no results: run `make bench`")
     options.page.write_text(PART.sub(rewritten, options.page.read_text("utf-8")), "utf-8")
     print(f"{options.page} has {len(results.rows)} rows")
-    if busy := [row.name for row in results.rows.values() if row.busy]:
-        sys.exit(f"These were timed while the machine was busy, and compare.py will time them again: {' '.join(busy)}")
+    busy = [row.name for row in results.rows.values() if row.busy]
+    busy += [name for name, findings in results.findings().items() if any(each.busy for each in findings)]
+    if busy:
+        sys.exit(f"These were timed while the machine was busy, and the next run times them again: {' '.join(busy)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The parts of compare.py and core.py."""
+"""The parts of compare.py, core.py and serving.py."""
 
 from platformdirs import user_cache_path
 

@@ -31,14 +31,18 @@ class Case:
     flops: float | None = None  # where the definition spells out more work than the answer needs
 
     def check(self, who: str, result: Any) -> float:
-        """The largest error as a fraction of the largest element."""
-        result = np.asarray(result)
-        if result.shape != self.expected.shape:
-            raise AssertionError(f"{who} gives the shape {result.shape}, not {self.expected.shape}")
-        error = float(np.abs(result - self.expected).max() / np.abs(self.expected).max())
-        if not error <= TOLERANCE:
-            raise AssertionError(f"{who} is wrong: its error is {error:.2g} of the largest element")
-        return error
+        return check(who, result, self.expected)
+
+
+def check(who: str, result: Any, expected: np.ndarray) -> float:
+    """The largest error as a fraction of the largest element."""
+    result = np.asarray(result)
+    if result.shape != expected.shape:
+        raise AssertionError(f"{who} gives the shape {result.shape}, not {expected.shape}")
+    error = float(np.abs(result - expected).max() / np.abs(expected).max())
+    if not error <= TOLERANCE:
+        raise AssertionError(f"{who} is wrong: its error is {error:.2g} of the largest element")
+    return error
 
 
 def aligned(array: Any) -> np.ndarray:

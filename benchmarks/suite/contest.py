@@ -17,11 +17,11 @@ from tilewright.target import resolve_target
 CLOSE = 1.3  # set-ups within this factor of a library's best are timed again before one is chosen
 
 
-def tune(case: Case, seconds: float, records: Path) -> Any:
+def tune(computation: Any, seconds: float, records: Path, **options: Any) -> Any:
     """From no records at all. The new ones stay in the folder `records`."""
     shutil.rmtree(records, ignore_errors=True)
     records.mkdir(parents=True)
-    result = tw.tune(case.computation, seconds=seconds, db=records / "records.db", constants=case.constants, seed=0)
+    result = tw.tune(computation, seconds=seconds, db=records / "records.db", seed=0, **options)
     if result.interrupted:
         raise KeyboardInterrupt
     return result

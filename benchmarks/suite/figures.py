@@ -4,7 +4,9 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from suite.findings import Finding
 from suite.results import TUNER, Result
+from suite.turns import speedup
 from tilewright.records.timing import format_seconds
 
 TITLES = {"operators": "Operators", "kernels": "Kernels that no library has", "models": "Models"}
@@ -61,6 +63,28 @@ def suite_table(results: Sequence[Result]) -> str:
         return [f"`{result.name}`", *theirs, times["tuned"], *ratios, f"{result.share:.0%} of {result.ceiling}"]
 
     return table(["Row", *libraries, "Tilewright", "Untuned", "Tuned", "Ceiling"], map(cells, results))
+
+
+def finding_cells(finding: Finding) -> list[list[str]]:
+    """For each of our ways: what was measured, the way, the peer, the peer's figure, ours, and their ratio."""
+
+    def amount(who: str) -> str:
+        value = finding.median(who)
+        if finding.unit == "bytes":
+            return f"{value / 1e6:,.0f} MB"
+        return f"{value * 1e3:.2f} ms" if finding.is_difference else format_seconds(value)
+
+    def gain(who: str) -> str:
+        if finding.is_difference:
+            return ""
+        return "{:.2f}x ± {:.0%}".format(*speedup(finding.samples[finding.peer], finding.samples[who]))
+
+    return [[finding.what, who, finding.peer, amount(finding.peer), amount(who), gain(who)] for who in finding.ours]
+
+
+def serving_table(rows: dict[str, list[Finding]]) -> str:
+    lines = [[f"`{name}`", *cells] for name, row in rows.items() for each in row for cells in finding_cells(each)]
+    return table(["Row", "What", "Tilewright", "Peer", "Theirs", "Ours", "Theirs over ours"], lines, numbers_from=4)
 
 
 def tuner_table(results: Sequence[Result]) -> str:

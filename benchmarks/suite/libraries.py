@@ -7,19 +7,18 @@ from typing import Any
 
 import numba
 import numpy as np
-import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
 from threadpoolctl import threadpool_limits
 
+from suite import sessions
 from suite.case import Peer, aligned
-from tilewright.target import resolve_target
+from suite.sessions import ONNX_RUNTIME, THREADS
 
-THREADS = resolve_target().threads
 PACKAGES = {
     "NumPy": "numpy",
     "PyTorch": "torch",
-    "ONNX Runtime": "onnxruntime",
+    ONNX_RUNTIME: "onnxruntime",
     "OpenVINO": "openvino",
     "Numba": "numba",
 }
@@ -79,9 +78,7 @@ def onnx_runtime(
     read: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> Peer:
     """All optimisations on, the shapes fixed, and the inputs and outputs bound once."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = sessions.session(model)
     sizes = {
         size: actual
         for each in session.get_inputs()
@@ -89,16 +86,14 @@ def onnx_runtime(
         if isinstance(size, str)
     }
     if sizes:
-        for size, actual in sizes.items():
-            options.add_free_dimension_override_by_name(size, actual)
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session = sessions.session(model, sizes)
     binding, outputs = session.io_binding(), [aligned(output) for output in session.run(None, feeds)]
     for name, array in feeds.items():
         binding.bind_cpu_input(name, array)
     for each, array in zip(session.get_outputs(), outputs, strict=True):
         array.fill(np.nan)
         binding.bind_output(each.name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
-    return Peer("ONNX Runtime", setup, lambda: session.run_with_iobinding(binding), lambda _: read(outputs[0]))
+    return Peer(ONNX_RUNTIME, setup, lambda: session.run_with_iobinding(binding), lambda _: read(outputs[0]))
 
 
 def openvino(model: Path, feeds: Mapping[str, np.ndarray]) -> Peer:

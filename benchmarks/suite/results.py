@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from suite.findings import Finding
 from suite.turns import BUSY_CORES, speedup
 
 VERSION = 1
@@ -66,10 +67,14 @@ class Results:
         if stored["version"] != VERSION:
             raise SystemExit(f"{path} has format {stored['version']}, not {VERSION}: delete it, and measure again")
         self.rows = {row["name"]: Result(**row) for row in stored["rows"]}
-        self.facts: dict[str, Any] = stored["facts"]  # the machine, the order of the rows, and core.py's figures
+        self.facts: dict[str, Any] = stored["facts"]  # the machine, the rows' order, and the other scripts' figures
 
     def in_order(self) -> list[Result]:
         return [self.rows[name] for name in self.facts.get("order", ()) if name in self.rows]
+
+    def findings(self) -> dict[str, list[Finding]]:
+        """Those of each row of serving.py."""
+        return {name: [Finding(**each) for each in row] for name, row in self.facts.get("serving", {}).items()}
 
     def add(self, result: Result) -> None:
         self.rows[result.name] = result

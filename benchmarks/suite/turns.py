@@ -3,10 +3,12 @@
 An idle pool spins for a while, and takes cores from whoever runs next. So every turn waits for silence first.
 """
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
@@ -20,19 +22,8 @@ BUSY_CORES = 0.15  # other processes that use more than this spoil a timing
 
 @dataclass(frozen=True)
 class Race:
-    samples: dict[str, list[float]]  # seconds per call, one for each round
+    samples: dict[str, list[Any]]  # what each round's turn gave: by default, seconds per call
     busy_cores: float  # what other processes used meanwhile
-
-
-def race(calls: Mapping[str, Call], rounds: int) -> Race:
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    order = list(calls)
-    start, others = time.perf_counter(), _others_seconds()
-    for _ in range(rounds):
-        for name in order:
-            samples[name].append(turn(calls[name]))
-        order.append(order.pop(0))  # nobody always follows the same rival
-    return Race(samples, max(_others_seconds() - others, 0) / (time.perf_counter() - start))
 
 
 def turn(call: Call) -> float:
@@ -44,6 +35,23 @@ def turn(call: Call) -> float:
         stamps.append(time.perf_counter())
     times = [end - start for start, end in zip(stamps, stamps[1:], strict=False)]
     return statistics.median(times[max(len(times) // 3, 1) :])
+
+
+def in_silence(call: Callable[[], Any]) -> Any:
+    """The turn of a call that times itself."""
+    _wait_for_silence()
+    return call()
+
+
+def race(calls: Mapping[str, Call], rounds: int, take_turn: Callable[[Call], Any] = turn) -> Race:
+    samples: dict[str, list[Any]] = {name: [] for name in calls}
+    order = list(calls)
+    start, others = time.perf_counter(), _others_seconds()
+    for _ in range(rounds):
+        for name in order:
+            samples[name].append(take_turn(calls[name]))
+        order.append(order.pop(0))  # nobody always follows the same rival
+    return Race(samples, max(_others_seconds() - others, 0) / (time.perf_counter() - start))
 
 
 def speedup(theirs: Sequence[float], ours: Sequence[float]) -> tuple[float, float]:
@@ -62,5 +70,6 @@ def _wait_for_silence() -> None:
 
 
 def _others_seconds() -> float:
-    machine = psutil.cpu_times()
-    return machine.user + machine.nice + machine.system - time.process_time()
+    machine, ours = psutil.cpu_times(), os.times()
+    children = ours.children_user + ours.children_system
+    return machine.user + machine.nice + machine.system - time.process_time() - children

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ import workloads
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 sys.path.append(str(BENCHMARKS))
 
-from suite import contest  # noqa: E402
+from suite import contest, decoding, figures, streams  # noqa: E402
 from suite.case import Case, Peer, random_arrays  # noqa: E402
+from suite.findings import Finding  # noqa: E402
 from suite.results import Result, Results  # noqa: E402
 
 A, B = random_arrays((8, 8), (8, 8))
@@ -68,3 +70,39 @@ def test_the_page_names_a_row_whose_times_contradict_its_speedup():
     won, lost, drifted = row("won", [2.0, 4.0, 5.0]), row("lost", [0.5, 2.0, 3.0]), row("drifted", [2.0, 2.0, 5.0])
     assert ties([won, lost]) == ""
     assert "faster in `drifted`." in ties([won, drifted, lost])
+
+
+def test_a_stream_never_repeats_a_size_and_checks_every_answer():
+    sizes = streams.TEXTS.sizes(500)
+    assert len(set(sizes)) == 500
+    rounds = [[streams.texts(*size) for size in sizes[n : n + 2]] for n in (0, 2)]
+    servers = {"ONNX Runtime": lambda feeds: feeds["input_ids"], "ours": lambda feeds: feeds["input_ids"] + 0}
+    assert len(streams.serve(servers, rounds).samples["ours"]) == 2
+    servers["ours"] = lambda feeds: feeds["input_ids"] * (feeds is not rounds[1][1])
+    with pytest.raises(AssertionError, match="ours is wrong"):
+        streams.serve(servers, rounds)
+
+
+def test_a_decoder_must_choose_the_same_tokens():
+    def counting(slip):
+        def step(feeds):
+            assert feeds["attention_mask"].shape[1] == feeds["position_ids"][0, -1] + 1
+            return np.eye(10)[feeds["input_ids"] + 1 + (feeds["position_ids"] == slip)]
+
+        return lambda: step
+
+    found = decoding.compete({"ONNX Runtime": counting(None), "ours": counting(None)}, [0, 1], 4, rounds=2)
+    assert [finding.what for finding in found] == ["the prompt", "each of 4 tokens"]
+    with pytest.raises(AssertionError, match=r"ours chooses the tokens \[2, 3, 5, 6\], not \[2, 3, 4, 5\]"):
+        decoding.compete({"ONNX Runtime": counting(None), "ours": counting(3)}, [0, 1], 4, rounds=2)
+
+
+def test_stored_findings_give_a_line_for_each_of_our_ways(tmp_path):
+    speed = Finding("a request", "peer", {"peer": [2.0, 2.0], "untuned": [4.0, 4.0], "tuned": [1.0, 1.0]})
+    growth = Finding("growth", "peer", {"peer": [3e6], "untuned": [0]}, unit="bytes", is_difference=True)
+    Results(tmp_path / "results.json").note(serving={"row": [asdict(speed), asdict(growth)]})
+    assert figures.serving_table(Results(tmp_path / "results.json").findings()).splitlines()[2:] == [
+        "| `row` | a request | untuned | peer | 2.00 s | 4.00 s | 0.50x ± 0% |",
+        "| `row` | a request | tuned | peer | 2.00 s | 1.00 s | 2.00x ± 0% |",
+        "| `row` | growth | untuned | peer | 3 MB | 0 MB |  |",
+    ]
