@@ -110,7 +110,7 @@ class Printer:
 
 
 class ToyKernel(Kernel):
-    def _dense_calls(self, inputs, outputs):
+    def _dense_calls(self, inputs, outputs, sized):
         scope = {"np": np}
         exec(self.artifact.code, scope)
         arrays = {**self.stored, **dict(zip(self.artifact.passed, [*inputs, *outputs], strict=True))}

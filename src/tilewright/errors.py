@@ -1,7 +1,8 @@
 """Every error that a user can cause. Anything else that escapes is a bug in Tilewright."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(RuntimeError):
@@ -24,6 +25,17 @@ class CallError(Error):
     """A function or a kernel was given the wrong arguments."""
 
 
+class SizeError(CallError):
+    """A call's shapes agree with each other, but the code does not hold at its `sizes`."""
+
+    def __init__(self, message: str, sizes: Mapping[Any, int] = {}, requirement: Any = None) -> None:
+        super().__init__(message)
+        self.sizes, self.requirement = sizes, requirement
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args  # Expressions mean nothing in another process.
+
+
 class TargetError(Error):
     """A target is unknown, or this machine cannot run it."""
 
@@ -38,6 +50,10 @@ class TuningError(Error):
 
 class OutOfMemoryError(Error, MemoryError):
     """The machine or the device lacks the memory for something."""
+
+
+class TooLargeError(CallError, OutOfMemoryError):
+    """A call's sizes need more memory than there is."""
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What the operating system says about this machine: its caches, and how many CPUs this process may use."""
 
 import math
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ def available_threads() -> int:
 def cpu_quota(root: Path) -> float:
     """The tightest quota, in CPUs, on this process's cgroup (v1 or v2) or any above it."""
     tightest = math.inf
-    for group in _cpu_cgroups(root):
+    for group in _cgroups(root, "cpu"):
         limit = _read(group / "cpu.max") or f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
         quota, _, period = limit.partition(" ")
         if quota.isdigit() and period.isdigit():  # "max" and -1 mean no quota
@@ -30,11 +31,21 @@ def cpu_quota(root: Path) -> float:
     return tightest
 
 
-def _cpu_cgroups(root: Path) -> Iterator[Path]:
+@cache
+def memory_bytes(root: Path = Path("/")) -> int:
+    """The most that this process could have: the machine's memory or its cgroup's limit, and any swap."""
+    groups = _cgroups(root, "memory")
+    limits = [_read(group / "memory.max") or _read(group / "memory.limit_in_bytes") for group in groups]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    swap = sum(int(line.split()[-3]) << 10 for line in _read(root / "proc/swaps").splitlines()[1:])
+    return min([installed, *(int(limit) for limit in limits if limit.isdigit())]) + swap
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     # A container may see its own group mounted as the top, which the walk upwards reaches too.
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             group = PurePosixPath(path.lstrip("/"))
             yield from (root / "sys/fs/cgroup" / controllers / level for level in (group, *group.parents))
 

@@ -19,7 +19,7 @@ Array = NDArray[Any]
 
 ALIGNMENT = 64
 # Aligning takes about a microsecond, which only a kernel with a larger output wins back.
-_ALIGNED_OUTPUT_BYTES = 16 << 10
+ALIGNED_OUTPUT_BYTES = 16 << 10
 # Deciding exactly whether two strided views overlap is NP-hard; past this effort they count as overlapping.
 _OVERLAP_EFFORT = 100_000
 
@@ -49,7 +49,7 @@ def aligned_copy(array: Array, label: str = "an array") -> Array:
 def allocator(parameter: Parameter) -> Callable[[], Array]:
     """A function that makes a new array for an output."""
     dtype = parameter.dtype.numpy
-    if parameter.nbytes < _ALIGNED_OUTPUT_BYTES:
+    if parameter.nbytes < ALIGNED_OUTPUT_BYTES:
         return partial(np.empty, parameter.shape, dtype)
     return partial(aligned_empty, parameter.shape, dtype, label_of(parameter))
 
@@ -88,14 +88,18 @@ def checked_array(value: object, parameter: Parameter) -> Array:
 
 def checked_view(value: object, parameter: Parameter) -> Array:
     """The same checks, but always a view of the value's memory, which may hold its negatives."""
-    view = _view(value, parameter)
+    view = view_of(value, parameter)
     check_fits(parameter, view.dtype, view.shape, view.flags.writeable)
     return view
 
 
-def check_fits(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, ...], is_writable: bool) -> None:
+def check_dtype(parameter: Parameter, dtype: np.dtype[Any]) -> None:
     if dtype.newbyteorder("=") != parameter.dtype.numpy:
         raise CallError(f"{label_of(parameter)} must have dtype {parameter.dtype}, not {dtype}")
+
+
+def check_fits(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, ...], is_writable: bool) -> None:
+    check_dtype(parameter, dtype)
     if shape != parameter.shape:
         raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {shape}")
     if parameter.role == "output" and not is_writable:
@@ -129,7 +133,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _view(value: object, parameter: Parameter) -> Array:
+def view_of(value: object, parameter: Parameter) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise CallError(f"{label_of(parameter)} is a masked array, and a kernel would ignore the mask; use .filled()")
     if isinstance(value, np.ndarray):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from tilewright.decoding import Count, decoded, from_fields
 from tilewright.display import printable
-from tilewright.ir import DType, Expr
+from tilewright.ir import DType, Expr, Substitution, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexCheck
 from tilewright.ir.sizes import Requirement
@@ -83,6 +83,26 @@ class Artifact:
     def needs_setup(self, stored: Collection[int]) -> bool:
         """Whether tw_setup has yet to run, given the positions of the buffers at hand."""
         return self.has_setup and not all(position in stored for position in self.positions("prepared"))
+
+    def at(self, sizes: Mapping[Expr, int]) -> Artifact:
+        """The same code for one value of each size, with numbers in place of all expressions."""
+        substituted = Substitution({size: const(sizes[size]) for size in self.sizes})
+
+        def number(extent: int | Expr) -> int:
+            return int(substituted(index.as_index(extent)))
+
+        return replace(
+            self,
+            parameters=tuple(replace(each, shape=tuple(map(number, each.shape))) for each in self.parameters),
+            workspace_bytes=max(number(self.workspace_bytes), 0),
+            checks=tuple(
+                each._replace(lowest=number(each.lowest), highest=number(each.highest)) for each in self.checks
+            ),
+            requirements=tuple(
+                Requirement(index.equal(size, sizes[size]), f"the kernel is for {size.name!r} = {sizes[size]}")
+                for size in self.sizes
+            ),
+        )
 
     def describe(self) -> dict[str, Any]:
         """Everything but the code and the listings, ready for JSON."""

@@ -6,17 +6,23 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import call
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tilewright import display
-from tilewright.errors import CallError, needing_memory
+from tilewright.errors import CallError, OutOfMemoryError, TooLargeError, needing_memory
 from tilewright.files import checked_path
+from tilewright.ir import Expr
 from tilewright.ir.checks import raise_if_failed
+from tilewright.machine.host import memory_bytes
 from tilewright.runtime.arrays import Array, allocator, as_sequence, in_order
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound, DenseCalls
+from tilewright.runtime.extents import Sized
+from tilewright.runtime.recycling import CallMemory
+from tilewright.runtime.sizing import Sizing, with_integers
 from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
 
@@ -25,7 +31,8 @@ class Kernel(ABC):
     """Compiled code that is called like a function: `kernel(*inputs, out=None)`.
 
     It takes NumPy arrays or DLPack tensors, and returns its output, or a tuple if it has several. `inputs` and
-    `outputs` describe them. A device implements `_dense_calls`, and gets the checks and conversions from here.
+    `outputs` describe them, and their shapes may have open sizes, which each call's arrays give.
+    A device implements `_dense_calls`, and gets the checks and conversions from here.
     """
 
     #: A model's inputs whose initializers are built in, and what runs a call that gives some of them.
@@ -38,15 +45,26 @@ class Kernel(ABC):
         self.stored = stored
         self.inputs = tuple(parameter for parameter in artifact.parameters if parameter.role == "input")
         self.outputs = tuple(parameter for parameter in artifact.parameters if parameter.role == "output")
-        self._allocators = [allocator(parameter) for parameter in self.outputs]
+        self._sizing = Sizing(
+            artifact.sizes, self.inputs, self.outputs, artifact.requirements, artifact.workspace_bytes
+        )
+        self._integers = [position for position, parameter in enumerate(self.inputs) if parameter.size is not None]
+        self._memory = CallMemory(self.outputs)
+        self._fixed = None if artifact.sizes else self._sizing.extents.at(())
+        self._allocators = [allocator(parameter) for parameter in self.outputs] if self._fixed else []
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
-        results = [allocate() for allocate in self._allocators] if out is None else as_sequence(out)
-        staging = Staging(inputs, results, self.inputs, self.outputs)
-        status = self._new_status()
-        self._execute(staging.inputs, [*staging.outputs, *status])
-        self._check_indices(status)
+        results = None if out is None else as_sequence(out)
+        sized = self._fixed or self._sizing.check(inputs, results)
+        try:
+            results = self._new_outputs(sized) if results is None else results
+            staging = self._staging(inputs, results, sized)
+            status = self._new_status()
+            self._execute(staging.inputs, [*staging.outputs, *status], sized)
+        except MemoryError as error:
+            self._blame_sizes(error, sized)
+        self._check_indices(status, sized)
         staging.copy_out()
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -57,12 +75,23 @@ class Kernel(ABC):
         results = as_sequence(self(*in_order(inputs, [parameter.name for parameter in self.inputs], self.inputs)))
         return {parameter.name: result for parameter, result in zip(self.outputs, results, strict=True)}
 
-    def bind(self, inputs: Sequence[object], outputs: Sequence[object]) -> Bound:
-        """Tie the kernel to these arrays, to run or time it. Each run reads what they hold by then."""
-        staging = Staging(inputs, outputs, self.inputs, self.outputs)
+    def bind(self, inputs: Sequence[object], outputs: Sequence[object], sizes: Mapping[Any, int] = {}) -> Bound:
+        """Tie the kernel to these arrays, to run or time it. Each run reads what they hold by then.
+
+        Open sizes are settled now. `sizes` gives, by name or by variable, any that no shape gives.
+        """
+        sized = self._fixed or self._sizing.check(inputs, outputs, sizes)
+        try:
+            staging = self._staging(inputs, outputs, sized)
+        except MemoryError as error:
+            self._blame_sizes(error, sized)
         status = self._new_status()
-        calls = self._dense_calls(staging.inputs, [*staging.outputs, *status])
-        return Bound(calls, staging, partial(self._check_indices, status))
+        calls = self._dense_calls(staging.inputs, [*staging.outputs, *status], sized)
+        return Bound(calls, staging, partial(self._check_indices, status, sized))
+
+    def sizes_for(self, inputs: Sequence[object], outputs: Sequence[object] | None = None) -> dict[Expr, int]:
+        """The value of each open size in a call with these arrays. It refuses what the call would."""
+        return dict(zip(self.artifact.sizes, self._sizing.check(inputs, outputs).sizes, strict=True))
 
     @needing_memory("to list the kernel")
     def source(self, kind: str | None = None) -> str:
@@ -100,17 +129,39 @@ class Kernel(ABC):
         arguments = display.table(("role", "name", "dtype", "shape"), rows)
         return display.panel(f"Kernel for {self.target}", arguments, *listings)
 
+    def _new_outputs(self, sized: Sized) -> Sequence[Any]:
+        if self._fixed:
+            return [*map(call, self._allocators)]
+        # The system grants each request that could fit alone, and kills the process that then uses them all.
+        if sized.total_bytes > memory_bytes():
+            raise OutOfMemoryError(f"there is not enough memory for a call that takes {sized.total_bytes:,} bytes")
+        return self._memory.outputs(sized)
+
+    def _staging(self, inputs: Sequence[object], outputs: Sequence[object], sized: Sized) -> Staging:
+        if self._fixed:
+            return Staging(inputs, outputs, self.inputs, self.outputs)
+        parameters = self._sizing.parameters_at(sized)
+        count = len(self.inputs)
+        return Staging(with_integers(inputs, self._integers), outputs, parameters[:count], parameters[count:])
+
+    def _blame_sizes(self, error: MemoryError, sized: Sized) -> NoReturn:
+        if self._fixed:
+            raise error
+        problem = error if isinstance(error, OutOfMemoryError) else "there is not enough memory"
+        raise TooLargeError(f"{problem}, since {self._sizing.explained(sized)}") from None
+
     def _new_status(self) -> list[Array]:
         """What follows the outputs in a call: an array for the checks of indices, if there are any."""
         return [np.zeros(2, np.int64)] if self.artifact.checks else []
 
-    def _check_indices(self, status: Sequence[Array]) -> None:
-        if status:
-            raise_if_failed(self.artifact.checks, status[0].tolist())
+    def _check_indices(self, status: Sequence[Array], sized: Sized | None) -> None:
+        if status and (found := status[0].tolist())[0]:
+            sizes = dict(zip(self.artifact.sizes, sized.sizes if sized else (), strict=True))
+            raise_if_failed(self.artifact.at(sizes).checks, found)
 
-    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._dense_calls(inputs, outputs).run()
+    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> None:
+        self._dense_calls(inputs, outputs, sized).run()
 
     @abstractmethod
-    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> DenseCalls:
         """The functions that run and time the kernel on these dense arrays."""

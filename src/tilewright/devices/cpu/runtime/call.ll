@@ -12,19 +12,20 @@
   i64,  ; 4 its length
   i64,  ; 5 the number of inputs
   i64,  ; 6 the number of inputs and outputs
+  i64,  ; 7 where the table of sizes goes in the argument list
   [0 x %expected]
 }
-%expected = type { i64, ptr, i64, ptr, i64, i64 } ; place in the argument list, dtype, rank, shape, bytes, flags
+; A negative extent is open. Its complement says which entry of the call's table it must equal.
+%expected = type { i64, ptr, i64, ptr, i64, i64 } ; place in the argument list, dtype, rank, shape, element bytes, flags
 
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyBool_FromLong(i64)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare void @PyErr_Clear()
-declare i32 @memcmp(ptr, ptr, i64)
 
-; A METH_FASTCALL function of (workspace, *inputs, *outputs). It runs the kernel and returns True if the arrays can be
-; used as they are. Otherwise it returns False, and Python converts them or says what is wrong.
+; A METH_FASTCALL function of (workspace, table, *inputs, *outputs). It runs the kernel and returns True if the arrays
+; can be used as they are. Otherwise it returns False, and Python converts them or says what is wrong.
 define ptr @tw_call(ptr %self, ptr %objects, i64 %object.count) nounwind {
 entry:
   %plan = call ptr @data_of(ptr %self)
@@ -34,12 +35,18 @@ entry:
   %length = extractvalue %plan %head, 4
   %inputs = extractvalue %plan %head, 5
   %count = extractvalue %plan %head, 6
-  %arrays = getelementptr ptr, ptr %objects, i64 1
-  %given = sub i64 %object.count, 1
+  %arrays = getelementptr ptr, ptr %objects, i64 2
+  %given = sub i64 %object.count, 2
   %arguments = alloca ptr, i64 %length
   %spans = alloca { i64, i64 }, i64 %count ; where each array begins and ends
   %argument.bytes = shl i64 %length, 3
   call void @llvm.memcpy.p0.p0.i64(ptr %arguments, ptr %template, i64 %argument.bytes, i1 false)
+  %table.array.at = getelementptr ptr, ptr %objects, i64 1
+  %table.array = load ptr, ptr %table.array.at
+  %table = call ptr @data_of(ptr %table.array)
+  %table.position = extractvalue %plan %head, 7
+  %table.at = getelementptr ptr, ptr %arguments, i64 %table.position
+  store ptr %table, ptr %table.at
   %is.right.count = icmp eq i64 %given, %count
   br i1 %is.right.count, label %each, label %decline
 each:
@@ -49,16 +56,15 @@ each:
 check:
   %array.at = getelementptr ptr, ptr %arrays, i64 %index
   %array = load ptr, ptr %array.at
-  %expected = getelementptr %plan, ptr %plan, i64 0, i32 7, i64 %index
-  %fits = call i1 @fits(ptr %array, ptr %array.type, ptr %expected)
+  %expected = getelementptr %plan, ptr %plan, i64 0, i32 8, i64 %index
+  %bytes = call i64 @bytes_if_it_fits(ptr %array, ptr %array.type, ptr %expected, ptr %table)
+  %fits = icmp sge i64 %bytes, 0
   br i1 %fits, label %place, label %decline
 place:
   %position = load i64, ptr %expected
   %argument.at = getelementptr ptr, ptr %arguments, i64 %position
   %data = call ptr @data_of(ptr %array)
   store ptr %data, ptr %argument.at
-  %bytes.at = getelementptr %expected, ptr %expected, i64 0, i32 4
-  %bytes = load i64, ptr %bytes.at
   %begin = ptrtoint ptr %data to i64
   %end = add i64 %begin, %bytes
   %begin.at = getelementptr { i64, i64 }, ptr %spans, i64 %index
@@ -93,7 +99,8 @@ define internal ptr @data_of(ptr %array) nounwind {
   ret ptr %data
 }
 
-define internal i1 @fits(ptr %array, ptr %array.type, ptr %expected.at) nounwind {
+; -1 if it does not.
+define internal i64 @bytes_if_it_fits(ptr %array, ptr %array.type, ptr %expected.at, ptr %table) nounwind {
 entry:
   %fields.at = getelementptr i8, ptr %array, i64 $object_header
   %type.at = getelementptr ptr, ptr %fields.at, i64 -1
@@ -113,22 +120,38 @@ layout:
   %flags.found = and i64 %flags, %flags.wanted
   %has.flags = icmp eq i64 %flags.found, %flags.wanted
   %is.right.layout = and i1 %is.right.rank, %has.flags
-  br i1 %is.right.layout, label %extents, label %no
-extents:
   %shape = extractvalue %ndarray %fields, 2
   %shape.wanted = extractvalue %expected %expected, 3
-  %shape.bytes = shl i64 %rank, 3
-  %difference = call i32 @memcmp(ptr %shape, ptr %shape.wanted, i64 %shape.bytes)
-  %is.right.shape = icmp eq i32 %difference, 0
-  br i1 %is.right.shape, label %element, label %no
+  %element.bytes = extractvalue %expected %expected, 4
+  br i1 %is.right.layout, label %each, label %no
+each:
+  %dimension = phi i64 [0, %layout], [%dimension.next, %extent]
+  %bytes = phi i64 [%element.bytes, %layout], [%bytes.next, %extent]
+  %more = icmp slt i64 %dimension, %rank
+  br i1 %more, label %extent, label %element
+extent:
+  %declared.at = getelementptr i64, ptr %shape.wanted, i64 %dimension
+  %declared = load i64, ptr %declared.at
+  %is.open = icmp slt i64 %declared, 0
+  %entry.number = xor i64 %declared, -1
+  %entry.at = getelementptr i64, ptr %table, i64 %entry.number
+  %wanted.at = select i1 %is.open, ptr %entry.at, ptr %declared.at
+  %wanted = load i64, ptr %wanted.at
+  %found.at = getelementptr i64, ptr %shape, i64 %dimension
+  %found = load i64, ptr %found.at
+  %bytes.next = mul i64 %bytes, %found
+  %dimension.next = add i64 %dimension, 1
+  %is.right.extent = icmp eq i64 %found, %wanted
+  br i1 %is.right.extent, label %each, label %no
 element:
   %dtype = extractvalue %ndarray %fields, 5
   %dtype.wanted = extractvalue %expected %expected, 1
   %comparison = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %dtype.wanted, i32 2) ; Py_EQ
   %is.right.dtype = icmp eq i32 %comparison, 1
-  ret i1 %is.right.dtype
+  %result = select i1 %is.right.dtype, i64 %bytes, i64 -1
+  ret i64 %result
 no:
-  ret i1 false
+  ret i64 -1
 }
 
 ; Whether the bytes from %begin to %end include any of the first %count spans.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from operator import call
 from typing import Any
 
@@ -12,8 +13,10 @@ from tilewright.devices.cpu.machine.llvm import load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime import Artifact, Kernel
-from tilewright.runtime.arrays import Array, aligned_empty, empty_for
+from tilewright.runtime.arrays import Array, empty_for
 from tilewright.runtime.bound import DenseCalls
+from tilewright.runtime.extents import Sized
+from tilewright.runtime.sizing import with_integers
 
 # NumPy's array flags.
 _READABLE = 0x0001 | 0x0100  # C-contiguous and aligned
@@ -29,47 +32,72 @@ class CpuKernel(Kernel):
         self._code = load_object(artifact.code, entries, artifact.target)
         self._main = self._code["tw_main"]
         self._passed = artifact.passed
-        # A call takes a workspace from here and puts it back, so that concurrent calls never share one.
-        self._spare_workspaces: list[Array] = []
+        self._spare_workspaces = self._memory.spare_workspaces
         if artifact.needs_setup(stored):
             self.stored = self._set_up()
         self._call = self._plan_call()
 
     def __call__(self, *inputs: object, out: object = None) -> Any:
         # The checks are native here. Whatever they decline takes the general path, which converts or explains.
-        if out is None:
-            results: Sequence[object] = [*map(call, self._allocators)]
-        else:
-            results = out if isinstance(out, (tuple, list)) else (out,)
-        if len(results) == len(self._allocators):
-            workspace = self._take_workspace()
-            status = self._new_status() if self.artifact.checks else ()
-            done = self._call(workspace, *inputs, *results, *status)
-            self._spare_workspaces.append(workspace)
-            if done:
-                if status:
-                    self._check_indices(status)
-                return results[0] if len(results) == 1 else tuple(results)
+        results: Sequence[object] | None = out if out is None or isinstance(out, (tuple, list)) else (out,)
+        if fixed := self._fixed:
+            results = [*map(call, self._allocators)] if results is None else results
+            if len(results) == len(self._allocators):
+                try:
+                    workspace = self._spare_workspaces.pop()
+                except IndexError:
+                    workspace = self._memory.workspace(fixed)
+                status = self._new_status() if self.artifact.checks else ()
+                done = self._call(workspace, fixed.table, *inputs, *results, *status)
+                self._spare_workspaces.append(workspace)
+                if done:
+                    if status:
+                        self._check_indices(status, fixed)
+                    return results[0] if len(results) == 1 else tuple(results)
+        elif (outputs := self._call_open(inputs, results)) is not None:
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
         return super().__call__(*inputs, out=results)
 
-    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        workspace = self._take_workspace()
-        done = self._call(workspace, *inputs, *outputs)
-        self._spare_workspaces.append(workspace)
+    def _call_open(self, inputs: Sequence[object], outputs: Sequence[object] | None) -> Sequence[object] | None:
+        """The outputs, or None if it did not run."""
+        sized = self._sizing.guess(inputs if outputs is None else [*inputs, *outputs])
+        if sized is None or len(inputs) != len(self.inputs):
+            return None
+        try:
+            inputs = with_integers(inputs, self._integers) if self._integers else inputs
+            outputs = self._new_outputs(sized) if outputs is None else outputs
+            workspace = self._memory.workspace(sized)
+        except (MemoryError, OverflowError, TypeError):
+            return None
+        status = self._new_status()
+        done = self._call(workspace, sized.table, *inputs, *outputs, *status)
+        self._memory.give_back(workspace, sized)
+        if status:
+            self._check_indices(status, sized)
+        return outputs if done else None
+
+    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> None:
+        workspace = self._memory.workspace(sized)
+        done = self._call(workspace, sized.table, *inputs, *outputs)
+        self._memory.give_back(workspace, sized)
         assert done, "the native checks declined arrays that passed the general ones"
 
-    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> DenseCalls:
         buffers = {**self.stored, **dict(zip(self._passed, [*inputs, *outputs], strict=True))}
-        return self._calls_of(self._main, buffers)
+        return self._calls_of(self._main, buffers, sized)
 
-    def _calls_of(self, function: int, buffers: Mapping[int, Array]) -> DenseCalls:
+    def _calls_of(self, function: int, buffers: Mapping[int, Array], sized: Sized) -> DenseCalls:
+        buffers = {**buffers, **dict.fromkeys(self.artifact.positions("sizes"), sized.table)}
         arguments = self._argument_list(buffers)
 
         def repeat(number: int, _alive: object = buffers) -> float:
-            workspace = self._take_workspace()
+            try:
+                workspace = self._memory.workspace(sized)
+            except MemoryError as error:
+                self._blame_sizes(error, sized)
             runtime = self._runtime
             nanoseconds = runtime.repeat(function, arguments.ctypes.data, workspace.ctypes.data, runtime.pool, number)
-            self._spare_workspaces.append(workspace)
+            self._memory.give_back(workspace, sized)
             return float(nanoseconds) * 1e-9
 
         return DenseCalls(partial(repeat, 1), repeat)
@@ -80,38 +108,34 @@ class CpuKernel(Kernel):
         for position in self.artifact.positions("prepared"):
             buffers[position] = empty_for(self.parameters[position])
             buffers[position].fill(0)  # padding that tw_setup skips would otherwise carry old heap into saved files
-        self._calls_of(self._code["tw_setup"], buffers).run()
+        self._calls_of(self._code["tw_setup"], buffers, self._sizing.extents.for_setup()).run()
         return {position: array for position, array in buffers.items() if not self.parameters[position].setup_only}
 
-    def _take_workspace(self) -> Array:
-        try:
-            return self._spare_workspaces.pop()
-        except IndexError:
-            return aligned_empty((self.artifact.workspace_bytes,), np.dtype(np.uint8), "the kernel's workspace")
-
     def _argument_list(self, buffers: Mapping[int, Array]) -> Array:
-        arguments = np.zeros(len(self.parameters), np.uintp)
+        arguments = np.zeros(len(self.parameters) + 1, np.uintp)  # The last takes the table, if the code does not.
         for position, array in buffers.items():
             arguments[position] = array.ctypes.data
         return arguments
 
     def _plan_call(self) -> Callable[..., bool]:
         """Lay out the %plan of call.ll."""
-        arguments = self._argument_list(self.stored)
+        arguments, extents = self._argument_list(self.stored), self._sizing.extents
         plan = [self._main, self._runtime.pool, id(np.ndarray), arguments.ctypes.data, len(arguments)]
-        plan += [len(self.inputs), len(self._passed)]
+        plan += [len(self.inputs), len(self._passed), [*self.artifact.positions("sizes"), len(arguments) - 1][0]]
         self._plan_parts: list[object] = [arguments]  # what the plan points at
-        for position in self._passed:
+        entry_of = {slot: entry for entry, slot in enumerate(extents.table)}
+        for position, slots in zip_longest(self._passed, extents.shapes):
             parameter = self.parameters[position]
-            dtype, shape = parameter.dtype.numpy, np.array(parameter.shape, np.int64)
+            shape = parameter.shape if slots is None or not parameter.is_open else [~entry_of[slot] for slot in slots]
+            dtype, dimensions = parameter.dtype.numpy, np.array(shape, np.int64)
             flags = _READABLE if parameter.role == "input" else _WRITABLE
-            plan += [position, id(dtype), len(shape), shape.ctypes.data, parameter.nbytes, flags]
-            self._plan_parts += [dtype, shape]
+            plan += [position, id(dtype), len(shape), dimensions.ctypes.data, dtype.itemsize, flags]
+            self._plan_parts += [dtype, dimensions]
         return self._runtime.caller(np.array(plan, np.int64))
 
 
 class ForeignKernel(Kernel):
     """Code for another CPU. It can be printed, saved and exported here, but not called."""
 
-    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> DenseCalls:
         raise TargetError(f"this machine cannot run the kernel: {why_not_runnable(self.target)}")

@@ -48,7 +48,7 @@ class CudaKernel(GpuKernel):
         tensors.check_apart(addresses, parameters)
         with self._lock:
             cast("CudaDriver", self._driver).run(self._with(addresses), framework.stream)
-        self._check_indices(status)
+        self._check_indices(status, self._fixed)
         for tensor, parameter, copy in copies:
             if parameter.role == "output":
                 tensor[...] = copy

@@ -13,6 +13,7 @@ from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.forking import delaying_forks
 from tilewright.runtime import Array, Artifact, Kernel
 from tilewright.runtime.bound import DenseCalls
+from tilewright.runtime.extents import Sized
 
 MOST_TIMED_RUNS = 8  # Each has a cache flush and events of its own, so more would add cost and no precision.
 Memory = Any  # A driver's own handle, which frees the memory when it is dropped.
@@ -45,11 +46,11 @@ class GpuKernel(Kernel):
         self._passed = artifact.passed
         self._locks: dict[int, threading.RLock] = {}
 
-    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> None:
         with self._lock:
             self._run(self._staged, inputs, outputs)
 
-    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> DenseCalls:
         """`run` copies the arrays to the device and back. `repeat` is the device's time alone, from a cold cache."""
         with self._lock:
             memories = self._with_staging()
@@ -122,7 +123,7 @@ class OpenClKernel(GpuKernel):
 
         return OpenClDriver(self.module)
 
-    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> DenseCalls:
-        calls = super()._dense_calls(inputs, outputs)
+    def _dense_calls(self, inputs: Sequence[Array], outputs: Sequence[Array], sized: Sized) -> DenseCalls:
+        calls = super()._dense_calls(inputs, outputs, sized)
         calls.repeat(1)  # The drivers finish compiling at the first launch, which no one should time.
         return calls

@@ -1,0 +1,74 @@
+"""What follows from the values of a kernel's sizes: its shapes, its workspace, and whether it may run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.ir import Expr
+from tilewright.ir.sizes import MAX_SIZE, Requirement
+from tilewright.runtime.arithmetic import LIMIT, Arithmetic
+from tilewright.runtime.arrays import Array
+from tilewright.runtime.artifact import Parameter
+
+
+@dataclass(slots=True)
+class Sized:
+    """A kernel at one value of each size."""
+
+    sizes: tuple[int, ...]
+    table: Array  # int64: the sizes, and then every other extent of an input or an output.
+    output_shapes: list[tuple[int, ...]]
+    output_bytes: list[int]
+    workspace_bytes: int
+    total_bytes: int  # Of the outputs and the workspace.
+
+
+class Extents:
+    """The arithmetic for these inputs and outputs, and the slots of its results."""
+
+    def __init__(
+        self,
+        sizes: Sequence[Expr],
+        parameters: Sequence[Parameter],
+        requirements: Sequence[Requirement],
+        workspace_bytes: int | Expr,
+    ) -> None:
+        self.arithmetic = arithmetic = Arithmetic(sizes)
+        #: The least value of each size.
+        self.least = [max(size.lo, -MAX_SIZE) for size in sizes]
+        self.conditions = [arithmetic.slot(each.condition) for each in requirements]
+        self.shapes = [tuple(map(arithmetic.slot, each.shape)) for each in parameters]
+        self.bytes = [arithmetic.product([each.dtype.bytes, *each.shape]) for each in parameters]
+        self.workspace = arithmetic.slot(workspace_bytes)
+        #: The slot of each entry of `Sized.table`.
+        self.table = list(dict.fromkeys([*range(len(sizes)), *(slot for shape in self.shapes for slot in shape)]))
+        outputs = [n for n, each in enumerate(parameters) if each.role == "output"]
+        self._distinct_shapes = list(dict.fromkeys(self.shapes[n] for n in outputs))
+        self._output_shapes = [self._distinct_shapes.index(self.shapes[n]) for n in outputs]
+        self._output_bytes = [self.bytes[n] for n in outputs]
+        self._counts = [*{slot for shape in self.shapes for slot in shape}]
+
+    def at(self, sizes: tuple[int, ...]) -> Sized | None:
+        """None if the kernel may not run at these sizes."""
+        if not all(least <= size <= MAX_SIZE for least, size in zip(self.least, sizes, strict=True)):
+            return None
+        values = self.arithmetic(sizes)
+        at = values.__getitem__
+        if overflows(values) or not all(map(at, self.conditions)) or min(map(at, self._counts), default=0) < 0:
+            return None
+        distinct = [tuple(map(at, shape)) for shape in self._distinct_shapes]
+        shapes, output_bytes = [distinct[n] for n in self._output_shapes], [*map(at, self._output_bytes)]
+        workspace_bytes = max(at(self.workspace), 0)
+        table = np.array([*map(at, self.table)], np.int64)
+        return Sized(sizes, table, shapes, output_bytes, workspace_bytes, sum(output_bytes) + workspace_bytes)
+
+    def for_setup(self) -> Sized:
+        """Setup depends on no size, so the workspace is large enough for it at any."""
+        sizes = tuple(max(least, 0) for least in self.least)
+        workspace_bytes = max(self.arithmetic(sizes)[self.workspace], 0)
+        return Sized(sizes, np.array(sizes, np.int64), [], [], workspace_bytes, workspace_bytes)
+
+
+def overflows(values: Sequence[int]) -> bool:
+    return max(values) >= LIMIT or min(values) <= -LIMIT
