@@ -23,6 +23,8 @@ from tilewright.space import Input, Operand, ceil_div
 _STREAMS = 8
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
+# With more accumulators, a step hides its loop. LLVM would mix unrolled steps, and run out of registers.
+_CROWDED_TILE = 16
 
 
 class Tiling:
@@ -180,9 +182,11 @@ class Tiling:
         options = [count for count in _UNROLLS if count == 1 or count * updates <= _MAX_UNROLLED_UPDATES]
         last, operands = self._nest.profile.reductions[-1], self._nest.profile.operands
         # A window's taps overlap between rows, and uneven subscripts become constants.
-        whole = steps[-1].extent.hi < 8 or any(read.strides[last] is None for read in operands)
+        uneven = any(read.strides[last] is None for read in operands)
+        whole = steps[-1].extent.hi < 8 or uneven
         light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
-        budget = self._nest.pick("unroll", options, _UNROLLS[-1] if whole else 4 if light else 1)
+        default = 1 if updates > _CROWDED_TILE and not uneven else _UNROLLS[-1] if whole else 4 if light else 1
+        budget = self._nest.pick("unroll", options, default)
         for loop in reversed(steps):
             if loop.extent.hi > budget:
                 if loop is steps[-1] and 1 < budget <= 4:
