@@ -27,6 +27,21 @@ if TYPE_CHECKING:
     from tilewright.api.tuning import tune
     from tilewright.export import export_c
     from tilewright.frontend import Model, load_onnx
+    from tilewright.frontend.declaration import ModelMetadata
+    from tilewright.inference.options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+        disable_telemetry_events,
+        get_available_providers,
+        get_device,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+    )
+    from tilewright.inference.session import InferenceSession
+    from tilewright.inference.values import IOBinding, NodeArg, OrtValue
     from tilewright.ir import Dag
     from tilewright.loading import load
     from tilewright.machine import Target
@@ -39,10 +54,12 @@ if TYPE_CHECKING:
 
 # fmt: off
 __all__ = [
-    "CallError", "Dag", "DefinitionError", "Error", "Kernel", "Model", "ModelImportError", "OutOfMemoryError",
-    "ProgramSchedule", "Schedule", "ScheduleError", "StorageError", "Target", "TargetError", "TaskResult", "Timing",
-    "TuneResult", "TuningError", "build", "export_c", "jit", "load", "load_onnx", "lower", "ops", "partition",
-    "reference", "te", "template", "tune",
+    "CallError", "Dag", "DefinitionError", "Error", "ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel",
+    "IOBinding", "InferenceSession", "Kernel", "Model", "ModelImportError", "ModelMetadata", "NodeArg", "OrtValue",
+    "OutOfMemoryError", "ProgramSchedule", "RunOptions", "Schedule", "ScheduleError", "SessionOptions", "StorageError",
+    "Target", "TargetError", "TaskResult", "Timing", "TuneResult", "TuningError", "build", "disable_telemetry_events",
+    "export_c", "get_available_providers", "get_device", "jit", "load", "load_onnx", "lower", "ops", "partition",
+    "reference", "set_default_logger_severity", "set_default_logger_verbosity", "te", "template", "tune",
 ]
 # fmt: on
 
@@ -53,6 +70,21 @@ _HOMES = {
     "api.tuning": ["tune"],
     "export": ["export_c"],
     "frontend": ["Model", "load_onnx"],
+    "frontend.declaration": ["ModelMetadata"],
+    "inference.options": [
+        "ExecutionMode",
+        "ExecutionOrder",
+        "GraphOptimizationLevel",
+        "RunOptions",
+        "SessionOptions",
+        "disable_telemetry_events",
+        "get_available_providers",
+        "get_device",
+        "set_default_logger_severity",
+        "set_default_logger_verbosity",
+    ],
+    "inference.session": ["InferenceSession"],
+    "inference.values": ["IOBinding", "NodeArg", "OrtValue"],
     "ir": ["Dag"],
     "loading": ["load"],
     "machine": ["Target"],
