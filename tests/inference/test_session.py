@@ -63,7 +63,7 @@ def test_a_file_with_a_size_fixed(tmp_path):
     (path := tmp_path / "adder.onnx").write_bytes(MODEL)
     ours, theirs = (open_session(ort, path, {"n": 2, "absent": 7}) for ort in (tw, onnxruntime))
     assert description(ours) == description(theirs)
-    assert ours.kernel.target.threads == 1
+    assert ours.kernel.specialize(*FEED.values()).target.threads == 1
 
 
 @pytest.mark.parametrize(
