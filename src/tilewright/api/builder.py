@@ -19,7 +19,7 @@ from tilewright.lower import format_function
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule, compile_program
 from tilewright.program.choose import Chooser, Preference, default_program, no_preference, schedule_program
-from tilewright.program.link import link
+from tilewright.program.link import link, lower_tasks
 from tilewright.records import Database
 from tilewright.runtime import Kernel
 from tilewright.schedule import Schedule
@@ -81,9 +81,7 @@ class Builder:
 
     def loops(self, whole: Task) -> str:
         schedule = self._schedule(whole)
-        scheduled = schedule.scheduled_tasks(self.target)
-        functions = [plain_loops(task, steps) for task, steps in scheduled]
-        return format_function(link(schedule.program, functions))
+        return format_function(link(schedule.program, lower_tasks(schedule, self.target, plain_loops)))
 
     def _schedule(self, whole: Task, from_nearest: bool = False) -> ProgramSchedule:
         dag, constants = whole.dag, whole.constants

@@ -22,6 +22,7 @@ from tilewright.measure.check import Expectation
 from tilewright.measure.paired import time_pairs
 from tilewright.program import Part, Program, ProgramSchedule
 from tilewright.program.choose import Defaults
+from tilewright.program.extents import Case
 from tilewright.program.link import link
 from tilewright.runtime import Array, Artifact, Bound, aligned_copy, aligned_empty
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
@@ -65,7 +66,7 @@ class _Builder:
         with ThreadPoolExecutor(1) as llvm:
             for row in rows:
                 program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, row.configuration))
-                whole = link(program, [self._lower(part) for part in program.parts])
+                whole = link(program, [[Case((), self._lower(part))] for part in program.parts])
                 compiled = llvm.submit(emit_function(whole, graph.target))
                 schedules = tuple(steps_to_json(self._defaults.candidate(part).steps) for part in program.parts)
                 seconds = self._defaults.total_with({}, program.tunable)

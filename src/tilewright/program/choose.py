@@ -10,12 +10,15 @@ from tilewright.graph.layout.choice import fastest_layouts, promising_layouts
 from tilewright.graph.layout.stages import Layouts, Wish, resolve_layouts
 from tilewright.ir import Dag
 from tilewright.machine import Target
+from tilewright.program.cases import Cases, alone, default_cases, tuned_cases
+from tilewright.program.extents import Case
 from tilewright.program.program import Part, Program
-from tilewright.program.recorded import approved_records, best_record, program_key
+from tilewright.program.recorded import approved_records, best_records, program_key
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
 from tilewright.search import Choices, estimate, task_space
+from tilewright.search.packing import packed_like, packing_of
 from tilewright.search.points import Explorer
 from tilewright.task import Task
 
@@ -43,9 +46,10 @@ class Chooser:
         A whole that has a record of its own, as it does once a user's space for it has won, is not cut.
         """
         plain = Program(dag, constants, layouts=resolve_layouts(dag, layouts))
-        whole = Task(plain.dag, self.target, plain.constants)
-        if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES and best_record(whole, self.db):
-            return Program(dag, constants, (), plain.layouts)
+        if plain.cuts and len(dag.ops) <= MAX_WHOLE_STAGES:
+            whole = Program(dag, constants, (), plain.layouts)
+            if best_records(whole, self.target, self.db):
+                return whole
         laid_out = _with_chosen_layouts(plain, self.target) if layouts == "auto" else plain
         return plain if laid_out is plain or self._stays_as_defined(plain, laid_out) else laid_out
 
@@ -53,10 +57,10 @@ class Chooser:
         """With `from_nearest`, what was never timed here first tries the choices that won at other sizes."""
         records = approved_records(program, self.target, self.db)
         from_nearest = from_nearest and not self.db.wholes(program_key(program, self.target), self.target)
-        chosen = {}
+        chosen: dict[Part, Candidate] = dict(records)
         for part in program.parts:
             candidate = self.preference(part, self.target) or records.get(part)
-            if candidate is None and from_nearest:
+            if candidate is None and from_nearest and not part.dag.sizes:
                 candidate = self._from_nearest(part.task(self.target))
             if candidate is not None:
                 chosen[part] = candidate
@@ -68,7 +72,7 @@ class Chooser:
         if any(self.preference(part, self.target) for part in plain_parts):
             return True
         records = approved_records(plain, self.target, self.db)
-        if not any(part in records for part in plain_parts):
+        if not any(part.original in plain_parts for part in records):
             return False
         records |= approved_records(laid_out, self.target, self.db)
         defaults = Defaults(self.target)
@@ -100,14 +104,34 @@ class Defaults:
             return default_candidate(part.task(target))
 
         @cachetools.cached({}, identity)
+        def cases(part: Part) -> Cases:
+            return default_cases(part, target, candidate(part))
+
+        @cachetools.cached({}, identity)
         def seconds(part: Part) -> float:
             return estimate(*candidate(part).apply(part.task(target))).seconds
 
-        self.candidate, self.seconds = candidate, seconds
+        self.target, self.candidate, self.cases, self.seconds = target, candidate, cases, seconds
+
+    def cases_with(self, part: Part, chosen: Mapping[Part, Candidate]) -> Cases:
+        """What is chosen for a part itself serves all its sizes, and what is for a copy those near the copy's."""
+        if part in chosen:
+            return alone(part, chosen[part])
+        if not (records := {copy.point: record for copy, record in chosen.items() if copy.original is part}):
+            return self.cases(part)
+        return tuned_cases(records, self._packed_like(next(iter(records.values())), part))
+
+    def _packed_like(self, record: Candidate, part: Part) -> Cases:
+        """Defaults that can share a record's packing. There are none if a user's own space made that."""
+        task = part.task(self.target)
+        if packing_of(*record.apply(task)) == packing_of(*self.candidate(part).apply(task)):
+            return self.cases(part)
+        point = Explorer(task, [packed_like(record, task, task_space(task))], Random(0)).at({})
+        return default_cases(part, self.target, point.candidate) if point else []
 
     def total_with(self, records: Mapping[Part, Trial], parts: Sequence[Part]) -> float:
         """Seconds from different runs cannot be compared, so the records count by their ratios to the default."""
-        ratios = {part: record.relative or 1.0 for part, record in records.items()}
+        ratios = {part.original: record.relative or 1.0 for part, record in records.items()}
         return sum(part.count * self.seconds(part) * ratios.get(part, 1.0) for part in parts)
 
 
@@ -136,10 +160,18 @@ def _with_chosen_layouts(plain: Program, target: Target) -> Program:
 
 
 def schedule_program(program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}) -> ProgramSchedule:
-    """A task that is not in `chosen` gets its default schedule."""
-    tasks = {part: part.task(target) for part in program.parts}
-    schedules = [schedule_of(chosen.get(part) or default_candidate(task), task) for part, task in tasks.items()]
-    return ProgramSchedule(program, schedules)
+    """A task that is not in `chosen` gets its default schedules."""
+    defaults = Defaults(target)
+    return schedule_cases(program, target, {part: defaults.cases_with(part, chosen) for part in program.parts})
+
+
+def schedule_cases(program: Program, target: Target, cases: Mapping[Part, Cases]) -> ProgramSchedule:
+    special, general = [], []
+    for part in program.parts:
+        *others, last = (Case(ranges, schedule_of(each, part.task(target))) for ranges, each in cases[part])
+        special.append(others)
+        general.append(last.schedule)
+    return ProgramSchedule(program, general, special)
 
 
 def schedule_of(candidate: Candidate, task: Task) -> Schedule:

@@ -1,51 +1,72 @@
 """Links a program's tasks into one function, in which each distinct task is one routine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+
+import cachetools
 
 from tilewright.compiler import compile_function, lower_task
 from tilewright.ir import Tensor
-from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, accessed
+from tilewright.lower import format_function
+from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, Stmt, accessed, guarded
 from tilewright.machine import Target
-from tilewright.program.choose import schedule_program
-from tilewright.program.program import Check, Program
-from tilewright.program.schedule import ProgramSchedule
+from tilewright.program.choose import default_candidate, schedule_program
+from tilewright.program.extents import Case, within
+from tilewright.program.program import Check, Part, Program
+from tilewright.program.schedule import ProgramSchedule, scheduled_task
 from tilewright.runtime import Artifact
+from tilewright.schedule import Schedule
+from tilewright.task import Task
+
+#: A task's code for each range of its sizes. The last is for all the rest.
+Lowered = Sequence[Case[Function]]
 
 
 def compile_program(schedule: ProgramSchedule, target: Target) -> Artifact:
-    program, functions = schedule.program, _lowered(schedule, target)
+    program, tasks = schedule.program, lower_tasks(schedule, target)
     if (check := program.check()) is None:
-        return compile_function(link(program, functions), target)
-    functions += _lowered(schedule_program(check.program, target), target)
-    return replace(compile_function(link(program, functions, check), target), checks=check.checks)
+        return compile_function(link(program, tasks), target)
+    # Looking for bad indices takes too little time to be worth more than one schedule.
+    general = {part: default_candidate(part.task(target)) for part in check.program.parts}
+    tasks += lower_tasks(schedule_program(check.program, target, general), target)
+    return replace(compile_function(link(program, tasks, check), target), checks=check.checks)
 
 
-def _lowered(schedule: ProgramSchedule, target: Target) -> list[Function]:
-    return [lower_task(*each) for each in schedule.scheduled_tasks(target)]
+def lower_tasks(
+    schedule: ProgramSchedule, target: Target, lower: Callable[[Task, Schedule], Function] = lower_task
+) -> list[Lowered]:
+    """A schedule that serves several ranges is lowered once."""
+
+    @cachetools.cached({}, lambda part, each: (part, each.steps, tuple(each.arguments or ())))
+    def lowered(part: Part, each: Schedule) -> Function:
+        return lower(*scheduled_task(part, each, target))
+
+    return [
+        [Case(ranges, lowered(part, each)) for ranges, each in schedule.cases_of(number)]
+        for number, part in enumerate(schedule.tasks)
+    ]
 
 
-def link(program: Program, functions: Sequence[Function], check: Check | None = None) -> Function:
-    """`functions` are the lowered parts, and then the check's. A single kernel is left as it is."""
-    if not program.cuts and check is None:
-        return functions[0]
+def link(program: Program, tasks: Sequence[Lowered], check: Check | None = None) -> Function:
+    """`tasks` are the lowered parts, and then the check's. A single kernel is left as it is."""
+    if not program.cuts and check is None and len(tasks[0]) == 1:
+        return tasks[0][0].schedule
     programs = [program, check.program] if check else [program]
     parts = (part for each in programs for part in each.parts)
-    callees = {part: _Callee(part.name, function) for part, function in zip(parts, functions, strict=True)}
+    callees = {part: _Callee(part, cases) for part, cases in zip(parts, tasks, strict=True)}
     buffers = _Buffers(program, check)
-    setup: list[Invoke] = []
-    body: list[Invoke] = []
+    setup: list[Stmt] = []
+    body: list[Stmt] = []
     for part, tensors in (call for each in programs for call in each.calls):
         preparing, running = callees[part].invoke([buffers.of(tensor) for tensor in tensors])
         setup += preparing
         (setup if part.runs_once else body).extend(running)
 
     parameters = dict(buffers.parameters)
-    read_at_calls = {buffer for call in body for buffer in call.arguments}
-    for call in setup:
-        for buffer in call.arguments:
-            if buffer in read_at_calls:
-                parameters.setdefault(buffer, "prepared")
+    read_at_calls = set(accessed(tuple(body)))
+    for buffer in accessed(tuple(setup)):
+        if buffer in read_at_calls:
+            parameters.setdefault(buffer, "prepared")
     return Function(
         tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters), program.dag.sizes
     )
@@ -76,24 +97,40 @@ class _Buffers:
 
 
 class _Callee:
-    """A lowered task, whose setup runs once for each set of constants that it is called with."""
+    """A lowered task. A setup runs once for each set of constants, however many of the task's schedules have it."""
+
+    def __init__(self, part: Part, cases: Lowered) -> None:
+        functions = dict.fromkeys(case.schedule for case in reversed(cases))
+        names = (f"{part.name}.case{number}" if number else part.name for number in range(len(functions)))
+        versions = {function: _Version(name, function) for name, function in zip(names, functions, strict=True)}
+        self._cases = [(within(part.extents, ranges), versions[function]) for ranges, function in reversed(cases)]
+        self._packed: dict[tuple[str, tuple[Buffer, ...]], list[Buffer]] = {}
+
+    def invoke(self, arguments: Sequence[Buffer]) -> tuple[Block, Block]:
+        """What must run once beforehand, and what runs at each call."""
+        preparing: Block = ()
+        running: Block = ()
+        for condition, version in self._cases:
+            actual = dict(zip(version.arguments, arguments, strict=True))
+            packing = version.packing, tuple(actual[buffer] for buffer in version.setup.parameters if buffer in actual)
+            is_new = packing not in self._packed
+            if is_new:
+                self._packed[packing] = [replace(buffer) for buffer in version.prepared]
+            actual |= zip(version.prepared, self._packed[packing], strict=True)
+            preparing += _invocation(version.setup, actual) if is_new else ()
+            running = guarded(condition, _invocation(version.main, actual), running)
+        return preparing, running
+
+
+class _Version:
+    """One of a task's schedules as routines. `packing` is the same for those whose setups are."""
 
     def __init__(self, name: str, function: Function) -> None:
-        self._arguments = [buffer for buffer, role in function.parameters if role != "prepared"]
-        self._prepared = [buffer for buffer, role in function.parameters if role == "prepared"]
-        self._setup = _routine(f"{name}.setup", function, function.setup)
-        self._main = _routine(name, function, function.body)
-        self._packed: dict[tuple[Buffer, ...], dict[Buffer, Buffer]] = {}
-
-    def invoke(self, arguments: Sequence[Buffer]) -> tuple[list[Invoke], list[Invoke]]:
-        """What must run once beforehand, and what runs at each call."""
-        actual = dict(zip(self._arguments, arguments, strict=True))
-        constants = tuple(actual[buffer] for buffer in self._setup.parameters if buffer in actual)
-        is_new = constants not in self._packed
-        if is_new:
-            self._packed[constants] = {buffer: replace(buffer) for buffer in self._prepared}
-        actual |= self._packed[constants]
-        return _invocation(self._setup, actual) if is_new else [], _invocation(self._main, actual)
+        self.arguments = [buffer for buffer, role in function.parameters if role != "prepared"]
+        self.prepared = [buffer for buffer, role in function.parameters if role == "prepared"]
+        self.setup = _routine(f"{name}.setup", function, function.setup)
+        self.main = _routine(name, function, function.body)
+        self.packing = format_function(replace(function, body=())) if function.sizes else ""
 
 
 def _routine(name: str, function: Function, block: Block) -> Routine:
@@ -102,16 +139,16 @@ def _routine(name: str, function: Function, block: Block) -> Routine:
     return Routine(name, tuple(buffer for buffer, _ in function.parameters if buffer in used), block)
 
 
-def _invocation(routine: Routine, actual: dict[Buffer, Buffer]) -> list[Invoke]:
-    return [Invoke(routine, tuple(actual[buffer] for buffer in routine.parameters))] if routine.body else []
+def _invocation(routine: Routine, actual: dict[Buffer, Buffer]) -> Block:
+    return (Invoke(routine, tuple(actual[buffer] for buffer in routine.parameters)),) if routine.body else ()
 
 
-def _allocating(calls: Sequence[Invoke], parameters: dict[Buffer, Role]) -> Block:
+def _allocating(calls: Sequence[Stmt], parameters: dict[Buffer, Role]) -> Block:
     """A buffer is allocated where it is first written, so that its life is short."""
     known = set(parameters)
-    block: list[Allocate | Invoke] = []
+    block: list[Stmt] = []
     for call in calls:
-        block += [Allocate(buffer) for buffer in dict.fromkeys(call.arguments) if buffer not in known]
-        block.append(call)
-        known.update(call.arguments)
+        new = [buffer for buffer in accessed((call,)) if buffer not in known]
+        block += [*map(Allocate, new), call]
+        known.update(new)
     return tuple(block)

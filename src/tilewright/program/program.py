@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tilewright.caching import cached_property
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stages import Layouts, laid_out
-from tilewright.ir import Dag, Operation, PlaceholderOp, Tensor, UniqueNames, copy_operations, postorder
+from tilewright.ir import Dag, Expr, Operation, PlaceholderOp, Tensor, UniqueNames, copy_operations, postorder, typical
 from tilewright.ir.checks import IndexCheck, IndexChecks, index_checks
 from tilewright.ir.serialize import describe_part
+from tilewright.ir.sizes import expecting, with_sizes
 from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
+from tilewright.program.extents import Point, open_extents
+from tilewright.program.probes import point_at
 from tilewright.search.automatic import template_in
 from tilewright.space import Space
 from tilewright.task import Task
@@ -31,9 +34,38 @@ class Part:
     template: Callable[[Task], Space] | None = None
     count: int = 0
     nodes: dict[str, None] = field(default_factory=dict)  # The model's own names for what it computes, in order.
+    copied_from: Part | None = None
+    _copies: dict[tuple[int, ...], Part] = field(default_factory=dict, init=False, repr=False)
 
     def task(self, target: Target) -> Task:
         return Task(self.dag, target, self.constants)
+
+    @cached_property
+    def extents(self) -> tuple[Expr, ...]:
+        """The open lengths by which its schedule is chosen, such as a product's rows."""
+        return open_extents(self.dag)
+
+    @property
+    def original(self) -> Part:
+        """The program's own part, if this is a copy for other typical sizes."""
+        return self.copied_from or self
+
+    @property
+    def sizes(self) -> dict[Expr, int]:
+        """The typical value here of each of the original's sizes."""
+        return dict(zip(self.original.dag.sizes, map(typical, self.dag.sizes), strict=True))
+
+    @property
+    def point(self) -> Point:
+        """The original's `extents` at those."""
+        return point_at(self.original.extents, self.sizes)
+
+    def at(self, sizes: Mapping[Expr, int]) -> Part:
+        """The same at other typical sizes, which has its own default and records. Its steps apply to this one."""
+        values = tuple(sizes[size] for size in self.dag.sizes)
+        if values and values not in self._copies:
+            self._copies[values] = replace(self, dag=with_sizes(self.dag, expecting(self.dag, sizes)), copied_from=self)
+        return self._copies.get(values, self)
 
 
 class Call(NamedTuple):

@@ -2,14 +2,19 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tilewright import display
+from tilewright.display import printable
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stages import configurable_nodes
 from tilewright.graph.layout.stored import Order
 from tilewright.ir import Dag
+from tilewright.ir.sizes import MAX_SIZE
 from tilewright.machine import Target
+from tilewright.program.extents import Case, Ranges, everywhere, ranges_text
 from tilewright.program.program import Part, Program
+from tilewright.records.trial import sized_like
 from tilewright.schedule import Schedule
 from tilewright.schedule.python_text import schedule_statements, variant_statements
 from tilewright.task import Task
@@ -20,11 +25,21 @@ class ProgramSchedule:
 
     `tw.partition` and `tw.tune` give one, and `tw.build` takes it. `schedules[n]` is an ordinary schedule over
     `tasks[n].dag`, which can be changed or replaced.
+
+    A task with open sizes may have more, in `cases[n]`: pairs of ranges and a schedule. The ranges are a least and a
+    most, which may be None, for each of `tasks[n].extents`. A call runs the first case that holds its sizes, and else
+    `schedules[n]`.
     """
 
-    def __init__(self, program: Program, schedules: Iterable[Schedule] | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        schedules: Iterable[Schedule] | None = None,
+        cases: Iterable[Iterable[tuple[Ranges, Schedule]]] | None = None,
+    ) -> None:
         self.program = program
         self.schedules = list(schedules or (Schedule(part.dag.outputs) for part in program.parts))
+        self.cases = [list(each) for each in cases or [()] * len(program.parts)]
 
     @property
     def cuts(self) -> tuple[int, ...]:
@@ -46,28 +61,35 @@ class ProgramSchedule:
     def _by_task(self) -> list[tuple[Part, Schedule]]:
         return list(zip(self.tasks, self.schedules, strict=True))
 
+    def cases_of(self, number: int) -> list[Case[Schedule]]:
+        """All of a task's schedules, in the order in which they are tried. The last holds every size."""
+        part = self.tasks[number]
+        special = [_checked_case(part, case) for case in self.cases[number]]
+        return [*special, Case(everywhere(len(part.extents)), self.schedules[number])]
+
     def simplest(self) -> "Schedule | ProgramSchedule":
-        """The one task's schedule if the DAG is neither cut nor laid out anew."""
-        return self if self.cuts or self.program.layouts else self.schedules[0]
+        """The one task's one schedule if the DAG is neither cut nor laid out anew."""
+        return self if self.cuts or self.program.layouts or self.cases[0] else self.schedules[0]
 
     def scheduled_tasks(self, target: Target) -> list[tuple[Task, Schedule]]:
-        """What to compile for each part. A schedule may bring its own definition, as a template's may."""
-        return [(Task(_variant(part, each) or part.dag, target, part.constants), each) for part, each in self._by_task]
+        """What to compile for each part, apart from its `cases`."""
+        return [scheduled_task(part, schedule, target) for part, schedule in self._by_task]
 
     def carried_to(self, dag: Dag, constants: Iterable[int]) -> "ProgramSchedule":
         """The same layouts, cuts and steps for an equal DAG, whose constants may be others."""
         if dag is not self.program.source and dag.structural_hash != self.program.source.structural_hash:
             raise ScheduleError("the schedule was made for another computation, or for other sizes")
         program = Program(dag, constants, self.cuts, self.program.layouts)
-        known: dict[object, Schedule] = {}
-        for part, schedule in self._by_task:
-            known[part.dag.structural_hash] = known[_identity(part)] = schedule
-        schedules = []
-        for part in program.parts:
+        known: dict[object, list[Case[Schedule]]] = {}
+        for number, part in enumerate(self.tasks):
+            known[part.dag.structural_hash] = known[_identity(part)] = self.cases_of(number)
+        carried = ProgramSchedule(program)
+        for number, part in enumerate(program.parts):
             # Other constants can turn a reshape that shared its source's memory into a task of its own.
-            old = known.get(_identity(part)) or known.get(part.dag.structural_hash) or Schedule(part.dag.outputs)
-            schedules.append(old if old.arguments else Schedule.replay(part.dag.outputs, old.steps))
-        return ProgramSchedule(program, schedules)
+            if cases := known.get(_identity(part)) or known.get(part.dag.structural_hash):
+                *special, general = (Case(ranges, _replayed(old, part)) for ranges, old in cases)
+                carried.cases[number], carried.schedules[number] = [*special], general.schedule
+        return carried
 
     def to_python(self) -> str:
         """The source of `def schedule(tensors)`, which builds this schedule again. It takes a model too."""
@@ -83,14 +105,27 @@ class ProgramSchedule:
             if variant := _variant(part, schedule):
                 lines[-1:] = [*variant_statements(variant.arguments), f"program.schedules[{number}] = s"]
             lines += schedule_statements(schedule)
+            for ranges, special in self.cases_of(number)[:-1]:
+                lines += ["", f"# where {printable(ranges_text(part.extents, ranges))}"]
+                fresh = [f"s = te.create_schedule(program.tasks[{number}].dag.outputs)"]
+                lines += variant_statements(variant.arguments) if (variant := _variant(part, special)) else fresh
+                lines += [*schedule_statements(special), f"program.cases[{number}].append(({ranges}, s))"]
         return "def schedule(tensors):\n" + textwrap.indent("\n".join([*lines, "return program\n"]), "    ")
 
     def __str__(self) -> str:
         numbers = {part: f"{number} " for number, part in enumerate(self.program.tunable, 1)}
         return "\n".join(
-            f"task {numbers.get(part, '')}{_heading(part)}:\n{textwrap.indent(str(schedule), '  ')}"
-            for part, schedule in self._by_task
+            f"task {numbers.get(part, '')}{_heading(part)}:\n{textwrap.indent(self._outline(number), '  ')}"
+            for number, part in enumerate(self.tasks)
         )
+
+    def _outline(self, number: int) -> str:
+        *special, general = self.cases_of(number)
+        extents = self.tasks[number].extents
+        headed = [(f"where {ranges_text(extents, ranges)}", schedule) for ranges, schedule in special]
+        headed.append(("at other sizes", general.schedule))
+        outlines = (f"{printable(heading)}:\n{textwrap.indent(str(schedule), '  ')}" for heading, schedule in headed)
+        return "\n".join(outlines) if special else str(general.schedule)
 
     def __repr__(self) -> str:
         return f"<ProgramSchedule of {len(self.tasks)} tasks in {len(self.program.calls)} calls>"
@@ -105,6 +140,38 @@ class ProgramSchedule:
         return display.panel(repr(self)[1:-1], tasks, display.listing("loops", str(self)))
 
 
+def scheduled_task(part: Part, schedule: Schedule, target: Target) -> tuple[Task, Schedule]:
+    """What to compile. A schedule may bring its own definition, as a template's may."""
+    if (variant := _variant(part, schedule)) is None:
+        return part.task(target), schedule
+    is_same = variant.arguments == tuple(schedule.arguments or ())
+    return Task(variant, target, part.constants), schedule if is_same else Schedule.replay(
+        variant.outputs, schedule.steps
+    )
+
+
+def _checked_case(part: Part, case: Any) -> Case[Schedule]:
+    match case:
+        case ([*limits], Schedule() as schedule) if len(limits) == len(part.extents) and all(map(_is_range, limits)):
+            return Case(tuple((least, most) for least, most in limits), schedule)
+    extents = ", ".join(map(str, part.extents))
+    raise ScheduleError(
+        f"a case of {part.name!r} must be a pair of ranges and a Schedule, with a (least, most) for each of its "
+        f"extents [{extents}], not {case!r}"
+    )
+
+
+def _is_range(limits: object) -> bool:
+    match limits:
+        case (int(least), int() | None as most):
+            return 0 <= least <= MAX_SIZE and (most is None or 0 <= most <= MAX_SIZE)
+    return False
+
+
+def _replayed(schedule: Schedule, part: Part) -> Schedule:
+    return schedule if schedule.arguments else Schedule.replay(part.dag.outputs, schedule.steps)
+
+
 def _identity(part: Part) -> object:
     return part.dag.structural_hash, part.constants, part.runs_once, part.template is None
 
@@ -112,7 +179,7 @@ def _identity(part: Part) -> object:
 def _variant(part: Part, schedule: Schedule) -> Dag | None:
     if not schedule.arguments:
         return None
-    variant = Dag(schedule.arguments)
+    variant = sized_like(Dag(schedule.arguments), part.dag)
     if _signature(variant) != _signature(part.dag):
         raise ScheduleError(f"the schedule of {part.name!r} brings a definition with other arguments")
     return variant

@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from tilewright.errors import StorageError
@@ -121,6 +123,18 @@ class Database(AbstractContextManager["Database"]):
         """A program's timings on this machine with this thread count, oldest first."""
         condition = "key = ? AND machine = ? AND threads = ? ORDER BY ended"
         return self._wholes(condition, key, target.machine, target.threads, read=read_whole)
+
+    def wholes_by_key(self, prefix: str, target: Target) -> list[list[WholeTiming]]:
+        """The same for each key that starts with `prefix`, as those of one program at several sizes do."""
+        condition = "key >= ? AND key < ? AND machine = ? AND threads = ? ORDER BY key, ended"
+        values = prefix, f"{prefix}~", target.machine, target.threads
+        rows = self._wholes(condition, *values, read=lambda row: (row["key"], read_whole(row)))
+        return [[timing for _, timing in group] for _, group in groupby(rows, itemgetter(0))]
+
+    def relatives(self, task: Task) -> list[StoredTask]:
+        """The tasks on this machine with this thread count that differ from `task` in their sizes at most."""
+        here = task.target.machine, task.target.threads
+        return self._tasks("family = ? AND machine = ? AND threads = ?", task.family, *here)
 
     def hints(self, task: Task, limit: int = 8) -> list[Hint]:
         """Up to `limit` best records of similar tasks, nearest first, then up to `limit` imported ones.

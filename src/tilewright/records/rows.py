@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.decoding import DAMAGE, decoded, from_fields
+from tilewright.decoding import DAMAGE, decoded, from_fields, reading
 from tilewright.display import encodable
+from tilewright.ir import typical_shape
 from tilewright.machine import Target
 from tilewright.records.trial import Trial
 from tilewright.records.wholes import WholeTiming
@@ -36,7 +37,7 @@ _steps = functools.lru_cache(maxsize=64)(steps_from_json)  # a finalist's come a
 
 @dataclass(frozen=True)
 class StoredTask:
-    """A task on one machine with one thread count. `shapes` are those of its arguments."""
+    """A task on one machine with one thread count. `shapes` are those of its arguments, at its `sizes`."""
 
     id: int
     key: str
@@ -50,9 +51,16 @@ class StoredTask:
     def load(self) -> Task:
         return Task.from_json(self.definition)
 
+    @property
+    def sizes(self) -> list[tuple[str, int]]:
+        """The name of each open size, and the value that the trials were run at. Empty if its shapes are fixed."""
+        with reading("a stored task cannot be read"):
+            rows = json.loads(json.loads(self.definition)["dag"]).get("sizes", ())
+            return [(decoded(str, name, "name"), decoded(int, value, "size")) for name, _, _, value in rows]
+
 
 def shapes_of(task: Task) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(map(int, tensor.shape)) for tensor in task.dag.arguments)
+    return tuple(typical_shape(tensor.shape) for tensor in task.dag.arguments)
 
 
 def task_row(task: Task) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from tilewright.caching import cached_property
+from tilewright.errors import ScheduleError
 from tilewright.ir import Dag
+from tilewright.ir.sizes import with_sizes
 from tilewright.records.evidence import Comparison
 from tilewright.records.timing import Timing
 from tilewright.schedule import Schedule, Step
@@ -52,8 +54,17 @@ class Candidate:
     def apply(self, task: Task) -> tuple[Task, Schedule]:
         """The task to compile, which is `task` unless this is a variant, and its schedule."""
         if self.variant is not None:
-            task = dataclasses.replace(task, dag=Dag.from_json(self.variant))
+            task = dataclasses.replace(task, dag=sized_like(Dag.from_json(self.variant), task.dag))
         return task, task.schedule(self.steps)
+
+
+def sized_like(variant: Dag, dag: Dag) -> Dag:
+    """`variant` with the very sizes of `dag` for its own, in order."""
+    if variant.sizes == dag.sizes:
+        return variant
+    if len(variant.sizes) != len(dag.sizes):
+        raise ScheduleError("a schedule brings a definition with other open sizes than its task has")
+    return with_sizes(variant, dict(zip(variant.sizes, dag.sizes, strict=True)))
 
 
 @dataclass(frozen=True)

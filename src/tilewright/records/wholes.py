@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tilewright.records.evidence import Comparison, beats_default
+from tilewright.records.evidence import Comparison, beats_default, has_lost
 from tilewright.records.trial import Candidate
 from tilewright.schedule import steps_to_json
 from tilewright.task import Task
@@ -30,6 +30,19 @@ def record_name(task: Task, record: Candidate) -> str:
 
 def comparisons_of(lineup: Lineup, timings: Iterable[WholeTiming]) -> list[Comparison]:
     return [Comparison.of(each.samples, each.default_samples, each.ended) for each in timings if each.lineup == lineup]
+
+
+def verdict_over(sizes: Iterable[Sequence[WholeTiming]]) -> tuple[Lineup, Lineup]:
+    """`verdict_of` for a program that was timed at several sizes, each with the records that serve there.
+
+    A record that has won at one size stays where it merely fails to win at another, but not where it loses.
+    """
+    kept, barred, lost = Lineup(), Lineup(), Lineup()
+    for timings in sizes:
+        kept_here, barred_here = verdict_of(timings)
+        losers = [each for each in {timing.lineup for timing in timings} if has_lost(comparisons_of(each, timings))]
+        kept, barred, lost = kept | kept_here, barred | barred_here, lost | barred_here & Lineup().union(*losers)
+    return kept - lost, (barred - kept) | lost
 
 
 def verdict_of(timings: Sequence[WholeTiming]) -> tuple[Lineup, Lineup]:

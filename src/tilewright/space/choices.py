@@ -12,6 +12,9 @@ from tilewright.schedule import Schedule, Stage
 
 Option = TypeVar("Option")
 
+#: How the name of a decision starts if it shapes a packed constant. Such a name is the same at all sizes.
+PACKING = "packing."
+
 
 class Decision(NamedTuple):
     options: Sequence[Any]
@@ -44,6 +47,11 @@ class Choices:
             self.decisions[name] = Decision(options, value, usual)
         chosen: Option = self.decisions[name].value
         return chosen
+
+    def pin(self, values: Mapping[str, Any]) -> None:
+        """Settle some decisions before they come up, and leave a search no other options for them."""
+        for name, value in values.items():
+            self.decisions[name] = Decision([_frozen(value)], _frozen(value), _frozen(value))
 
     @property
     def made(self) -> dict[str, Any]:

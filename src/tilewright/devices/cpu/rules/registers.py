@@ -8,6 +8,7 @@ from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.packing import packed_dimension
 from tilewright.machine import Target
 from tilewright.space import Choices, Input, Operand, Profile, ceil_div
+from tilewright.space.choices import PACKING
 
 _BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
 _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.
@@ -40,10 +41,28 @@ class TileChooser:
         limit = _WORTHWHILE * cycles[ranked[0]]
         good_pairs = {(tile.vector_loop, tile.row_loop) for tile in ranked if cycles[tile] <= limit}
         self._ranked = [tile for tile in ranked if (tile.vector_loop, tile.row_loop) in good_pairs]
+        self._weights = [each for each in profile.inputs if each.direct.constant] if profile.open else []
+        self._by_panels: dict[object, list[Tile]] = {}
+        for tile in ranked if self._weights else ():
+            self._by_panels.setdefault(self._panels(tile), []).append(tile)
+
+    def _panels(self, tile: Tile) -> tuple[tuple[int | None, int], ...]:
+        """The dimension and the width of the panels that each constant would be packed in."""
+        panels = []
+        for each in self._weights:
+            in_lanes = each.direct.uses(tile.vector_loop)
+            loop, width = (tile.vector_loop, tile.width) if in_lanes else (tile.row_loop, tile.rows)
+            is_tiled = loop in self._profile.spatial and tile.vector_loop not in self._profile.reductions
+            dimension = packed_dimension(self._profile, each, loop or 0, width, self._extents) if is_tiled else None
+            panels.append((dimension, 0 if dimension is None else width))
+        return tuple(panels)
 
     def choose(self, choices: Choices) -> Tile:
         """Each decision defaults to the best tile that the ones before it leave."""
         tiles = self._ranked
+        if self._weights:  # The schedules for all sizes share the panels, so those are settled first.
+            panels = choices.pick(f"{PACKING}{self._weights[0].direct.source}", list(self._by_panels))
+            tiles = self._by_panels.get(panels, tiles)
         for field in ("vector_loop", "row_loop", "vectors", "rows"):
             values = [_NO_LOOP if getattr(tile, field) is None else getattr(tile, field) for tile in tiles]
             value = choices.pick(f"{self._profile.number}.{field}", sorted(set(values)), values[0])

@@ -103,7 +103,8 @@ def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, targ
 
 def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
     """Adjacent loops that the same operands use, such as an image's rows and columns, to tile as one. Last first."""
-    long = profile.long(profile.spatial)
+    # An open loop that typically has one step has more in other calls, such as a batch of short sequences.
+    long = [loop for loop in profile.spatial if profile.extents[loop] > 1 or loop in profile.open]
     runs = []
     for users, group in itertools.groupby(long, lambda loop: tuple(read.uses(loop) for read in profile.operands)):
         if len(run := list(group)) == 1 or all(users) or not any(users):
