@@ -1,6 +1,6 @@
 """Every error that a user can cause. Anything else that escapes is a bug in Tilewright."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,11 +26,11 @@ class CallError(Error):
 
 
 class SizeError(CallError):
-    """A call's shapes agree with each other, but the code does not hold at its `sizes`."""
+    """A kernel cannot take a call's shapes. If they agree with each other, `requirement` may say what they break."""
 
-    def __init__(self, message: str, sizes: Mapping[Any, int] = {}, requirement: Any = None) -> None:
+    def __init__(self, message: str, requirement: Any = None) -> None:
         super().__init__(message)
-        self.sizes, self.requirement = sizes, requirement
+        self.requirement = requirement
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args  # Expressions mean nothing in another process.

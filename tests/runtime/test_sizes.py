@@ -110,7 +110,8 @@ def test_bad_shapes_are_named_and_leave_the_kernel_usable(given, kind, message):
     kernel = reporting([(n, 3), (m,), (n + m + 1,)], requirements=(requirement,))
     with pytest.raises(tw.CallError, match=message) as caught:
         kernel(*given)
-    assert type(caught.value) is kind
+    assert isinstance(caught.value, kind)
+    assert bool(getattr(caught.value, "requirement", None)) == ("too great" in message)
     assert kernel(of(2, 3), of(5), of(8)).tolist() == [2, 5]
 
 

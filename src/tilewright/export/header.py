@@ -3,10 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
 from tilewright.ir import dtype as dt
-from tilewright.runtime import Kernel, Parameter
+from tilewright.ir.sizes import MAX_SIZE
+from tilewright.runtime import Artifact, Kernel, Parameter, c_interface
 
 _C_TYPES = {
     dt.BOOL: "uint8_t",
@@ -29,10 +30,9 @@ _TEMPLATE = """\
 extern "C" {{
 #endif
 
-/* The number of elements in each array. */
 {sizes}
 
-/* Scratch memory ({workspace_bytes} bytes) and worker threads. One context serves one call at a time. */
+/* Scratch memory ({workspace}) and worker threads. One context serves one call at a time. */
 typedef struct {prefix}_context {prefix}_context;
 
 /* Uses up to `threads` threads, and never more than {threads}. With 0, as many as the process is allowed.
@@ -40,11 +40,11 @@ typedef struct {prefix}_context {prefix}_context;
 {prefix}_context *{prefix}_create(int threads);
 
 /* Arrays are dense and row-major. An output must not overlap any other array.
- * Returns 0, or else a code for an index that was out of range, and then the outputs mean nothing.{codes} */
+ * Returns 0, or else {failures}, and then the outputs mean nothing.{codes} */
 int {prefix}_run(
     {parameters});
 
-/* That index, after a run that did not return 0. */
+/* That index, after a run that {reported}. */
 int64_t {prefix}_bad_index(const {prefix}_context *context);
 
 /* Joins the workers and frees the context. NULL is allowed. */
@@ -57,14 +57,35 @@ void {prefix}_destroy({prefix}_context *context);
 #endif
 """
 
+_OPEN_SIZES = """\
+/* The sizes of a call. */
+typedef struct {{
+    {sizes}
+}} {prefix}_sizes;
+
+/* What follows from them. An array's `size` is its number of elements. */
+typedef struct {{
+    int64_t workspace_bytes;
+    {arrays}
+}} {prefix}_shapes;
+
+#define {macro}_BAD_SIZE ({bad_size}) /* A size is below its least value, or makes a dimension negative. */
+#define {macro}_TOO_LARGE ({too_large}) /* A size is over {max_size}, or arithmetic on them would overflow. */
+#define {macro}_NO_MEMORY ({no_memory}) /* The workspace cannot grow. The context still serves smaller calls. */
+
+/* Fills in `shapes` and returns 0, or else returns a negative code for sizes that cannot be run.{requirements} */
+int {prefix}_shapes_at(const {prefix}_sizes *sizes, {prefix}_shapes *shapes);"""
+
 
 def c_header(kernel: Kernel, prefix: str) -> str:
-    arrays = kernel.inputs + kernel.outputs
-    sizes, declarations = [], [f"{prefix}_context *context"]
-    for parameter, name in zip(arrays, _identifiers(arrays), strict=True):
-        sizes.append(f"#define {prefix.upper()}_{name.upper()}_SIZE {math.prod(parameter.shape)}")
+    artifact, is_open = kernel.artifact, bool(kernel.artifact.sizes)
+    parameters = c_interface.arrays_of(artifact)
+    names = _identifiers((each.role.removesuffix("put"), each.name) for each in parameters)
+    arrays = dict(zip(names, parameters, strict=True))
+    declarations = [f"{prefix}_context *context", *([f"const {prefix}_sizes *sizes"] if is_open else [])]
+    for name, parameter in arrays.items():
         element = "const " * (parameter.role == "input") + _C_TYPES.get(parameter.dtype, f"{parameter.dtype}_t")
-        facts = f"{_quoted(parameter.name)}: {parameter.dtype}{list(parameter.shape)}"
+        facts = f"{_quoted(parameter.name)}: {parameter.dtype}[{', '.join(map(_formula, parameter.shape))}]"
         declarations.append(f"{element} *{name} /* {facts} */")
     return _TEMPLATE.format(
         prefix=prefix,
@@ -72,23 +93,60 @@ def c_header(kernel: Kernel, prefix: str) -> str:
         target=kernel.target,
         instruction_sets=" ".join(sorted(kernel.target.instruction_sets)),
         threads=kernel.target.threads,
-        workspace_bytes=kernel.artifact.workspace_bytes,
+        workspace="it grows as calls need" if is_open else f"{artifact.workspace_bytes} bytes",
+        failures="a negative code as above, or a positive one for an index that was out\n * of range"
+        if is_open
+        else "a code for an index that was out of range",
+        reported="returned a positive code" if is_open else "did not return 0",
         codes="".join(
             f"\n * {code}: in {_quoted(check.stage)}, an index of {_quoted(check.tensor)} "
-            f"is outside {check.lowest} to {check.highest}."
-            for code, check in enumerate(kernel.artifact.checks, 1)
+            f"is outside {_formula(check.lowest)} to {_formula(check.highest)}."
+            for code, check in enumerate(artifact.checks, 1)
         ),
-        sizes="\n".join(sizes),
+        sizes=_open_sizes(artifact, arrays, prefix) if is_open else _fixed_sizes(arrays, prefix),
         parameters=",\n    ".join(declarations),
     )
 
 
-def _identifiers(parameters: Sequence[Parameter]) -> list[str]:
-    """Names that are no C keyword, and that stay distinct in upper case."""
+def _fixed_sizes(arrays: Mapping[str, Parameter], prefix: str) -> str:
+    macros = (f"#define {prefix.upper()}_{name.upper()}_SIZE {math.prod(each.shape)}" for name, each in arrays.items())
+    return "\n".join(["/* The number of elements in each array. */", *macros])
+
+
+def _open_sizes(artifact: Artifact, arrays: Mapping[str, Parameter], prefix: str) -> str:
+    names = _identifiers(("dim", size.name) for size in artifact.sizes)
+    return _OPEN_SIZES.format(
+        prefix=prefix,
+        macro=prefix.upper(),
+        sizes="\n    ".join(
+            f"int64_t {name}; /* {_quoted(size.name)}{f', at least {size.lo}' if math.isfinite(size.lo) else ''} */"
+            for name, size in zip(names, artifact.sizes, strict=True)
+        ),
+        arrays="\n    ".join(
+            f"struct {{ int64_t size{f', shape[{len(each.shape)}]' if each.shape else ''}; }} {name};"
+            for name, each in arrays.items()
+        ),
+        bad_size=c_interface.BAD_SIZE,
+        too_large=c_interface.TOO_LARGE,
+        no_memory=c_interface.NO_MEMORY,
+        max_size=MAX_SIZE,
+        requirements="".join(
+            f"\n * {c_interface.requirement_code(position)}: {_quoted(each.reason)}."
+            for position, each in enumerate(artifact.requirements)
+        ),
+    )
+
+
+def _formula(extent: object) -> str:
+    """A number, or an expression of sizes. With a space on each side, a product's star is safe in a comment."""
+    return " * ".join(_quoted(part)[1:-1] for part in str(extent).split(" * "))
+
+
+def _identifiers(labels: Iterable[tuple[str, str]]) -> list[str]:
+    """For each kind and name, an identifier that is no C keyword. They stay distinct in upper case."""
     names: dict[str, str] = {}
-    for parameter in parameters:
-        words = re.findall(r"[A-Za-z0-9]+", parameter.name)
-        name = stem = "_".join([parameter.role.removesuffix("put"), *words])
+    for kind, label in labels:
+        name = stem = "_".join([kind, *re.findall(r"[A-Za-z0-9]+", label)])
         count = 1
         while name.upper() in names:
             count += 1

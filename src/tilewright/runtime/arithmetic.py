@@ -6,7 +6,7 @@ from functools import reduce
 
 from tilewright.ir import Expr, Op, postorder
 
-#: No value may reach this magnitude. It leaves generated code room to add two of them.
+#: No result may reach this magnitude. It leaves generated code room to add two of them.
 LIMIT = 2**62
 
 _FUNCTIONS: dict[Op, Callable[[int, int], int]] = {
@@ -44,6 +44,10 @@ class Arithmetic:
         for slot, function, left, right in self._program:
             values[slot] = function(values[left], values[right])
         return values
+
+    def overflows(self, values: Sequence[int]) -> bool:
+        """Whether any step gave a result that is too large."""
+        return max(map(abs, map(values.__getitem__, self.steps.values())), default=0) >= LIMIT
 
     def slot(self, value: int | Expr) -> int:
         """Where the value will be, with any steps added that it needs."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.display import counted
-from tilewright.errors import CallError, OutOfMemoryError
+from tilewright.errors import CallError, OutOfMemoryError, SizeError
 from tilewright.ir.values import from_number, with_sign
 from tilewright.runtime.artifact import Parameter
 from tilewright.runtime.dlpack import from_dlpack
@@ -101,7 +101,7 @@ def check_dtype(parameter: Parameter, dtype: np.dtype[Any]) -> None:
 def check_fits(parameter: Parameter, dtype: np.dtype[Any], shape: tuple[int, ...], is_writable: bool) -> None:
     check_dtype(parameter, dtype)
     if shape != parameter.shape:
-        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {shape}")
+        raise SizeError(f"{label_of(parameter)} must have shape {parameter.shape}, not {shape}")
     if parameter.role == "output" and not is_writable:
         raise CallError(f"{label_of(parameter)} is read-only")
 

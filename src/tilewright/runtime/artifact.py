@@ -28,7 +28,8 @@ class Parameter:
     The caller passes inputs and outputs. Constants are given once, at load, and tw_setup fills the prepared buffers
     from them. A constant that tw_main never reads is `setup_only`, and is let go after that. The status, which the
     runtime passes, says which of the artifact's `checks` failed, and on what index. The runtime also passes the
-    sizes. An input with a `size` is one integer, and that size has its value.
+    sizes. An input with a `size` is one integer, which that size or expression of sizes equals.
+    The code does not read it.
     """
 
     name: str
@@ -139,7 +140,7 @@ class Artifact:
             if not each.is_open and each.nbytes >= 2**62:
                 raise ValueError("a parameter is too large")
             is_integer = (each.role, each.shape, each.dtype) == ("input", (), dt.INT64)
-            if each.size is not None and not (is_integer and each.size in set(self.sizes)):
+            if each.size is not None and not (is_integer and each.size.dtype == dt.INDEX):
                 raise ValueError("a parameter cannot give its size")
         for role, length in (("status", 2 * bool(self.checks)), ("sizes", len(self.sizes))):
             found = [(each.shape, each.dtype) for each in self.parameters if each.role == role]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.ir import Expr
 from tilewright.ir.sizes import MAX_SIZE, Requirement
-from tilewright.runtime.arithmetic import LIMIT, Arithmetic
+from tilewright.runtime.arithmetic import Arithmetic
 from tilewright.runtime.arrays import Array
 from tilewright.runtime.artifact import Parameter
 
@@ -39,15 +39,17 @@ class Extents:
         self.least = [max(size.lo, -MAX_SIZE) for size in sizes]
         self.conditions = [arithmetic.slot(each.condition) for each in requirements]
         self.shapes = [tuple(map(arithmetic.slot, each.shape)) for each in parameters]
+        self.dimensions = list(dict.fromkeys(slot for shape in self.shapes for slot in shape))
+        #: What each integer that gives a size must equal.
+        self.integers = [None if each.size is None else arithmetic.slot(each.size) for each in parameters]
         self.bytes = [arithmetic.product([each.dtype.bytes, *each.shape]) for each in parameters]
         self.workspace = arithmetic.slot(workspace_bytes)
         #: The slot of each entry of `Sized.table`.
-        self.table = list(dict.fromkeys([*range(len(sizes)), *(slot for shape in self.shapes for slot in shape)]))
+        self.table = list(dict.fromkeys([*range(len(sizes)), *self.dimensions]))
         outputs = [n for n, each in enumerate(parameters) if each.role == "output"]
         self._distinct_shapes = list(dict.fromkeys(self.shapes[n] for n in outputs))
         self._output_shapes = [self._distinct_shapes.index(self.shapes[n]) for n in outputs]
         self._output_bytes = [self.bytes[n] for n in outputs]
-        self._counts = [*{slot for shape in self.shapes for slot in shape}]
 
     def at(self, sizes: tuple[int, ...]) -> Sized | None:
         """None if the kernel may not run at these sizes."""
@@ -55,7 +57,9 @@ class Extents:
             return None
         values = self.arithmetic(sizes)
         at = values.__getitem__
-        if overflows(values) or not all(map(at, self.conditions)) or min(map(at, self._counts), default=0) < 0:
+        if self.arithmetic.overflows(values) or not all(map(at, self.conditions)):
+            return None
+        if min(map(at, self.dimensions), default=0) < 0:
             return None
         distinct = [tuple(map(at, shape)) for shape in self._distinct_shapes]
         shapes, output_bytes = [distinct[n] for n in self._output_shapes], [*map(at, self._output_bytes)]
@@ -68,7 +72,3 @@ class Extents:
         sizes = tuple(max(least, 0) for least in self.least)
         workspace_bytes = max(self.arithmetic(sizes)[self.workspace], 0)
         return Sized(sizes, np.array(sizes, np.int64), [], [], workspace_bytes, workspace_bytes)
-
-
-def overflows(values: Sequence[int]) -> bool:
-    return max(values) >= LIMIT or min(values) <= -LIMIT

@@ -13,7 +13,7 @@ from tilewright.ir.sizes import MAX_SIZE, Requirement
 from tilewright.runtime.arithmetic import LIMIT
 from tilewright.runtime.arrays import check_count, check_dtype, label_of, view_of
 from tilewright.runtime.artifact import Parameter
-from tilewright.runtime.extents import Extents, Sized, overflows
+from tilewright.runtime.extents import Extents, Sized
 from tilewright.runtime.solving import Solver
 
 _REMEMBERED_CALLS = 128
@@ -89,43 +89,37 @@ class Sizing:
     def _check_ranges(self, solver: Solver, sizes: Sequence[int]) -> None:
         for size, least, value in zip(self.sizes, self.extents.least, sizes, strict=True):
             if abs(value) > MAX_SIZE:
-                raise CallError(f"{self._told(solver, sizes, [size])}, but sizes are limited to {MAX_SIZE:,}")
+                raise SizeError(f"{self._told(solver, sizes, [size])}, but sizes are limited to {MAX_SIZE:,}")
             if value < least:
-                raise self._unmet(f"{self._told(solver, sizes, [size])}, but must be at least {least}", sizes, None)
+                raise SizeError(f"{self._told(solver, sizes, [size])}, but must be at least {least}")
 
     def _check_shapes(self, solver: Solver, values: Sequence[int], arguments: Sequence[Any]) -> None:
-        for argument, parameter, slots in zip(arguments, self._parameters, self.extents.shapes, strict=False):
-            if parameter.size is not None:
-                if argument != values[self.sizes.index(parameter.size)]:
-                    raise CallError(
-                        f"{label_of(parameter)} is {argument}, but {self._told(solver, values, [parameter.size])}"
-                    )
-                continue
+        wanted = zip(self._parameters, self.extents.shapes, self.extents.integers, strict=True)
+        for argument, (parameter, slots, integer) in zip(arguments, wanted, strict=False):
+            if integer is not None and parameter.size is not None and argument != values[integer]:
+                causes = self._told(solver, values, parameter.size.vars)
+                raise SizeError(f"{label_of(parameter)} is {argument}, but must be {values[integer]}, as {causes}")
             for dimension, (extent, slot) in enumerate(zip(parameter.shape, slots, strict=True)):
                 if argument.shape[dimension] != values[slot]:
                     problem = f"dimension {dimension} of {label_of(parameter)} is {argument.shape[dimension]}"
                     problem += f", but must be {values[slot]} to fit the shape {parameter.shape}"
                     if isinstance(extent, Expr):
                         problem += f", where {self._told(solver, values, extent.vars)}"
-                    raise CallError(problem)
+                    raise SizeError(problem)
 
-    def _refusal(self, solver: Solver, values: Sequence[int]) -> CallError:
+    def _refusal(self, solver: Solver, values: Sequence[int]) -> SizeError:
         for requirement, slot in zip(self._requirements, self.extents.conditions, strict=True):
             if not values[slot]:
                 causes = self._told(solver, values, requirement.condition.vars)
-                return self._unmet(requirement.reason + (causes and f", since {causes}"), values, requirement)
+                return SizeError(requirement.reason + (causes and f", since {causes}"), requirement)
         causes = self._told(solver, values, self.sizes)
         for parameter, shape, slot in zip(self._parameters, self.extents.shapes, self.extents.bytes, strict=True):
             extents = tuple(values[each] for each in shape)
             if min(extents, default=0) < 0:
-                return self._unmet(f"{label_of(parameter)} would have shape {extents}, since {causes}", values, None)
+                return SizeError(f"{label_of(parameter)} would have shape {extents}, since {causes}")
             if values[slot] >= LIMIT:
-                return CallError(f"{label_of(parameter)} would be too large, with shape {extents}, since {causes}")
-        assert overflows(values)
-        return CallError(f"the size of a tensor would overflow 64 bits, since {causes}")
-
-    def _unmet(self, message: str, values: Sequence[int], requirement: Requirement | None) -> SizeError:
-        return SizeError(message, dict(zip(self.sizes, values, strict=False)), requirement)
+                return SizeError(f"{label_of(parameter)} would be too large, with shape {extents}, since {causes}")
+        return SizeError(f"the size of a tensor would overflow 64 bits, since {causes}")
 
     def _told(self, solver: Solver, values: Sequence[int], sizes: Iterable[Expr]) -> str:
         wanted = set(sizes)
@@ -143,7 +137,7 @@ def _argument(value: object, parameter: Parameter) -> Any:
     view = view_of(value, parameter)
     check_dtype(parameter, view.dtype)
     if view.ndim != len(parameter.shape):
-        raise CallError(f"{label_of(parameter)} must have shape {parameter.shape}, not {view.shape}")
+        raise SizeError(f"{label_of(parameter)} must have shape {parameter.shape}, not {view.shape}")
     return view
 
 

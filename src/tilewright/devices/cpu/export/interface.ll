@@ -1,6 +1,7 @@
 ; The functions that an exported kernel offers to C. Follows pool.ll in one module; object.py fills in the blanks.
 
-%tw.context = type { ptr, i32, [0 x ptr] } ; the pool, the process that owns its workers, the argument list
+; The pool, the process that owns its workers, the workspace, its size, and the argument list.
+%tw.context = type { ptr, i32, ptr, i64, [0 x ptr] }
 
 @tw_constants = constant { [64 x i8], [$blank_bytes x i8] }
   { [64 x i8] c"$mark", [$blank_bytes x i8] zeroinitializer }, align 64
@@ -27,16 +28,22 @@ start:
   %has.pool = icmp ne ptr %pool, null
   br i1 %has.pool, label %fill, label %undo
 fill:
-  call void @llvm.memset.p0.i64(ptr %context, i8 0, i64 $workspace_offset, i1 false)
+  call void @llvm.memset.p0.i64(ptr %context, i8 0, i64 $context_bytes, i1 false)
   store ptr %pool, ptr %context
   $unpin_workers
   %process = call i32 @getpid()
   %owner.at = getelementptr %tw.context, ptr %context, i64 0, i32 1
   store i32 %process, ptr %owner.at
-  %arguments = getelementptr %tw.context, ptr %context, i64 0, i32 2
-  %workspace = getelementptr i8, ptr %context, i64 $workspace_offset
+  %workspace = call ptr @tw_workspace_of(ptr %context, i64 $first_workspace_bytes)
+  %has.workspace = icmp ne ptr %workspace, null
+  br i1 %has.workspace, label %prepare, label %destroy
+prepare:
+  %arguments = getelementptr %tw.context, ptr %context, i64 0, i32 4
   $store_own_buffers_and_set_up
   ret ptr %context
+destroy:
+  call void @${prefix}_destroy(ptr %context)
+  ret ptr null
 undo:
   call void @free(ptr %context)
   ret ptr null
@@ -45,9 +52,15 @@ fail:
 }
 
 define i32 @${prefix}_run(ptr %context$array_parameters) nounwind {
+  $find_workspace_bytes
+  %workspace = call ptr @tw_workspace_of(ptr %context, i64 %workspace.bytes)
+  %has.workspace = icmp ne ptr %workspace, null
+  br i1 %has.workspace, label %run, label %fail
+fail:
+  ret i32 $no_memory
+run:
   %pool = call ptr @tw_pool_of(ptr %context)
-  %arguments = getelementptr %tw.context, ptr %context, i64 0, i32 2
-  %workspace = getelementptr i8, ptr %context, i64 $workspace_offset
+  %arguments = getelementptr %tw.context, ptr %context, i64 0, i32 4
   $store_arrays
   call void @tw_main(ptr %arguments, ptr %workspace, ptr %pool) noinline
   %status = getelementptr i8, ptr %context, i64 $status_offset
@@ -69,10 +82,42 @@ define void @${prefix}_destroy(ptr %context) nounwind {
 release:
   %pool = call ptr @tw_pool_of(ptr %context)
   call void @tw_pool_destroy(ptr %pool)
+  %workspace.at = getelementptr %tw.context, ptr %context, i64 0, i32 2
+  %workspace = load ptr, ptr %workspace.at
+  call void @free(ptr %workspace)
   call void @free(ptr %context)
   br label %done
 done:
   ret void
+}
+
+; The context's workspace, with at least so many bytes. Null if memory runs out, and then it keeps the one it had.
+define ptr @tw_workspace_of(ptr %context, i64 %bytes) nounwind {
+  %result = alloca ptr
+  %workspace.at = getelementptr %tw.context, ptr %context, i64 0, i32 2
+  %size.at = getelementptr %tw.context, ptr %context, i64 0, i32 3
+  %old = load ptr, ptr %workspace.at
+  %size = load i64, ptr %size.at
+  %needed = call i64 @llvm.smax.i64(i64 %bytes, i64 1)
+  %is.enough = icmp sle i64 %needed, %size
+  br i1 %is.enough, label %keep, label %grow
+keep:
+  ret ptr %old
+grow:
+  %quarter = lshr i64 %size, 2
+  %ample = add i64 %size, %quarter ; A decoder needs a little more for each token.
+  %new.size = call i64 @llvm.smax.i64(i64 %needed, i64 %ample)
+  %status = call i32 @posix_memalign(ptr %result, i64 64, i64 %new.size)
+  %has.memory = icmp eq i32 %status, 0
+  br i1 %has.memory, label %replace, label %fail
+replace:
+  call void @free(ptr %old)
+  %new = load ptr, ptr %result
+  store ptr %new, ptr %workspace.at
+  store i64 %new.size, ptr %size.at
+  ret ptr %new
+fail:
+  ret ptr null
 }
 
 ; The context's pool, started afresh if this process is a fork of the one that had the workers.

@@ -7,10 +7,13 @@ from itertools import accumulate
 import numpy as np
 
 from tilewright.devices.cpu.code.arena import aligned
+from tilewright.devices.cpu.export.sizes import shapes_source
 from tilewright.devices.cpu.machine.llvm import emit, optimize, parsed_module
 from tilewright.devices.cpu.runtime.native import llvm_source, pool_source
 from tilewright.errors import CallError, StorageError
 from tilewright.runtime import Array, Kernel
+from tilewright.runtime.c_interface import NO_MEMORY, array_positions
+from tilewright.runtime.extents import Extents
 
 # Code reaches its data by 32-bit offsets.
 MAX_CONSTANT_BYTES = 2_000_000_000
@@ -18,6 +21,16 @@ _SC_NPROCESSORS_ONLN = 58  # on macOS and FreeBSD
 # Weights as IR text would take several times their size in memory. So LLVM emits a blank of the right size that
 # starts with this mark, and the weights take its place as the file is written.
 _MARK = hashlib.sha512(b"the constants of a Tilewright kernel").digest()
+_FIND_WORKSPACE_BYTES = """
+  %shapes = alloca i64, i64 {fields}
+  %refusal = call i32 @{prefix}_shapes_at(ptr %p{sizes}, ptr %shapes) noinline
+  %is.refused = icmp ne i32 %refusal, 0
+  br i1 %is.refused, label %refuse, label %accept
+refuse:
+  ret i32 %refusal
+accept:
+  %workspace.bytes = load i64, ptr %shapes
+"""
 
 
 def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
@@ -25,7 +38,7 @@ def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
     offsets, size = _lay_out(kernel, sorted(kernel.stored), start=len(_MARK))
     if size > MAX_CONSTANT_BYTES:
         raise StorageError(f"an object file holds up to {MAX_CONSTANT_BYTES} bytes of constants, not {size}; use save")
-    public = {f"{prefix}_{verb}" for verb in ("create", "run", "bad_index", "destroy")}
+    public = {f"{prefix}_{verb}" for verb in ("create", "run", "bad_index", "destroy", "shapes_at")}
     pool = pool_source(kernel.target)
     if clashes := [name for name in sorted(public) if f"@{name}(" in pool]:
         raise CallError(f"the prefix {prefix!r} would redefine {clashes[0]}; choose another")
@@ -59,27 +72,38 @@ def _lay_out(kernel: Kernel, positions: Sequence[int], start: int) -> tuple[dict
 
 
 def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int], constant_bytes: int) -> str:
-    """interface.ll, filled in. A context is its head, its status, the buffers still to prepare, and the workspace."""
+    """interface.ll, filled in. A context is its head, its status, and the buffers still to prepare."""
     artifact = kernel.artifact
     unprepared = [position for position in artifact.positions("prepared") if position not in kernel.stored]
-    status_offset = aligned(8 * (2 + len(kernel.parameters)))  # It stays zero in a kernel that checks nothing.
-    prepared_offsets, workspace_offset = _lay_out(kernel, unprepared, start=status_offset + 16)
+    status_offset = aligned(8 * (4 + len(kernel.parameters)))  # It stays zero in a kernel that checks nothing.
+    prepared_offsets, context_bytes = _lay_out(kernel, unprepared, start=status_offset + 16)
     own = {position: f"ptr @tw_constants, i64 {offset}" for position, offset in constant_offsets.items()}
     own |= {position: f"ptr %context, i64 {offset}" for position, offset in prepared_offsets.items()}
     own |= dict.fromkeys(artifact.positions("status"), f"ptr %context, i64 {status_offset}")
     creation = [f"%p{position} = getelementptr i8, {place}\n{_store(position)}" for position, place in own.items()]
+    first = Extents(artifact.sizes, (), (), artifact.workspace_bytes).for_setup()
     if artifact.needs_setup(kernel.stored):
+        for position in artifact.positions("sizes"):
+            values = ", ".join(f"i64 {size}" for size in first.sizes)
+            creation.append(f"%p{position} = alloca i64, i64 {len(first.sizes)}")
+            creation.append(f"store [{len(first.sizes)} x i64] [{values}], ptr %p{position}\n{_store(position)}")
         creation.append("call void @tw_setup(ptr %arguments, ptr %workspace, ptr %pool)")
-    passed = artifact.positions("input") + artifact.positions("output")
+    passed = artifact.positions("sizes") + array_positions(artifact)
+    shapes, find_workspace_bytes = "", f"%workspace.bytes = add i64 {first.workspace_bytes}, 0"
+    if artifact.sizes:
+        shapes, fields = shapes_source(artifact, prefix)
+        find_workspace_bytes = _FIND_WORKSPACE_BYTES.format(prefix=prefix, fields=fields, sizes=passed[0])
     is_linux = "linux" in kernel.target.triple
-    return llvm_source(
+    return shapes + llvm_source(
         __package__,
         ["interface.ll", "linux_cpus.ll"] if is_linux else ["interface.ll"],
         prefix=prefix,
         mark="\\" + _MARK.hex("\\"),
         blank_bytes=constant_bytes - len(_MARK),
-        workspace_offset=workspace_offset,
-        context_bytes=workspace_offset + artifact.workspace_bytes,
+        context_bytes=context_bytes,
+        first_workspace_bytes=first.workspace_bytes,
+        find_workspace_bytes=find_workspace_bytes,
+        no_memory=NO_MEMORY,
         threads=kernel.target.threads,
         count_cpus="call i64 @tw_linux_cpus()" if is_linux else f"call i64 @sysconf(i32 {_SC_NPROCESSORS_ONLN})",
         unpin_workers="call void @tw_unpin_workers(ptr %pool)" if is_linux else "",
