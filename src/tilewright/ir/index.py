@@ -264,13 +264,13 @@ def floordiv(value: Index, divisor: Index) -> Expr:
     n = divisor.value
     if n <= 0:
         return floordiv(mul(value, -1), -n) if n else ZERO
-    whole, rest = _split_multiples(value, n) if _is_exact(value) else (ZERO, value)
-    if digit := _is_exact(value) and _split_digit(rest, n):
+    whole, rest = _split_multiples(value, n) if is_exact(value) else (ZERO, value)
+    if digit := is_exact(value) and _split_digit(rest, n):
         return add(whole, floordiv(digit[1], n // digit[0]))
     terms, constant = terms_of(rest)
     if list(terms.values()) == [1]:
         (term,) = terms
-        if term.op is Op.FLOORDIV and term.args[1].is_const and _is_exact(term.args[0]):
+        if term.op is Op.FLOORDIV and term.args[1].is_const and is_exact(term.args[0]):
             inner = term.args[1].value  # (x // m + c) // n -> (x + c * m) // (m * n)
             return add(whole, floordiv(add(term.args[0], constant * inner), inner * n))
     return add(whole, _node(Op.FLOORDIV, (rest, divisor), floor_quotient(rest.lo, n), floor_quotient(rest.hi, n)))
@@ -287,7 +287,7 @@ def floormod(value: Index, divisor: Index) -> Expr:
     n = divisor.value
     if n <= 0:
         return mul(floormod(mul(value, -1), -n), -1) if n else ZERO
-    if not _is_exact(value):
+    if not is_exact(value):
         return _node(Op.FLOORMOD, (value, divisor), 0, n - 1)
     rest = _split_multiples(value, n)[1]
     if (turns := floor_quotient(rest.lo, n)) == floor_quotient(rest.hi, n):
@@ -300,7 +300,7 @@ def floormod(value: Index, divisor: Index) -> Expr:
     return _node(Op.FLOORMOD, (rest, divisor), 0, n - 1)
 
 
-def _is_exact(value: Expr) -> bool:
+def is_exact(value: Expr) -> bool:
     """Whether it cannot have wrapped around, so that the rules of whole numbers hold."""
     return bool(value.lo != _LOWEST or value.hi != _HIGHEST)
 
@@ -310,7 +310,7 @@ def ceildiv(value: Index, divisor: Index) -> Expr:
 
 
 def _never_above(a: Expr, b: Expr) -> bool:
-    return bool(a is b or a.hi <= b.lo or (_is_exact(a) and _is_exact(b) and sub(a, b).hi <= 0))
+    return bool(a is b or a.hi <= b.lo or (is_exact(a) and is_exact(b) and sub(a, b).hi <= 0))
 
 
 def minimum(a: Index, b: Index) -> Expr:
@@ -335,7 +335,7 @@ def less(a: Index, b: Index) -> Expr:
     a, b = as_index(a), as_index(b)
     if a.hi < b.lo or a.lo >= b.hi:
         return TRUE if a.hi < b.lo else FALSE
-    if not _is_exact(difference := sub(a, b)):
+    if not is_exact(difference := sub(a, b)):
         return make(Op.LT, dt.BOOL, (a, b))
     if difference.hi < 0 or difference.lo >= 0:
         return TRUE if difference.hi < 0 else FALSE
@@ -343,7 +343,7 @@ def less(a: Index, b: Index) -> Expr:
     scale = math.gcd(*terms.values())
     terms, constant = {term: factor // scale for term, factor in terms.items()}, constant // scale
     (term, sign), *others = terms.items()
-    if not others and term.op is Op.FLOORDIV and term.args[1].is_const and _is_exact(whole := term.args[0]):
+    if not others and term.op is Op.FLOORDIV and term.args[1].is_const and is_exact(whole := term.args[0]):
         n = term.args[1].value  # x // n < c -> x < c * n, which is how a fused loop's own guard reads.
         return less(whole, -constant * n) if sign > 0 else less((constant + 1) * n - 1, whole)
     return make(Op.LT, dt.BOOL, _sides(terms, constant))
@@ -351,7 +351,7 @@ def less(a: Index, b: Index) -> Expr:
 
 def less_equal(a: Index, b: Index) -> Expr:
     a, b = as_index(a), as_index(b)
-    return less(a, add(b, 1)) if _is_exact(b) else make(Op.NOT, dt.BOOL, (less(b, a),))
+    return less(a, add(b, 1)) if is_exact(b) else make(Op.NOT, dt.BOOL, (less(b, a),))
 
 
 def equal(a: Index, b: Index) -> Expr:
@@ -375,5 +375,5 @@ def slack(condition: Expr) -> Expr | None:
     """For an ordering of indices, the value that is non-negative exactly where it holds."""
     if condition.op is Op.LT and condition.args[0].dtype == INDEX:
         gap = linear([(condition.args[1], 1), (condition.args[0], -1)], -1)
-        return gap if _is_exact(gap) else None
+        return gap if is_exact(gap) else None
     return None

@@ -23,6 +23,8 @@ def highest(value: Expr, limits: Mapping[Expr, Expr] = {}, nesting: int = _NESTI
     """An expression of sizes that `value` never exceeds, if one can be found."""
     if value in limits:
         return index.sub(limits[value], 1)
+    if not index.is_exact(value):
+        return const(value.hi)
     terms, constant = index.terms_of(value)
     parts = []
     for term, factor in terms.items():
@@ -42,7 +44,11 @@ def _end_of_term(term: Expr, upper: bool, limits: Limits, nesting: int) -> Expr 
         return term
     if upper and (limit := limits.get(term, term.limit if term.op is Op.VAR else None)) is not None:
         return index.sub(limit, 1)
-    if nesting and (followed := _end_of_operation(term, upper, limits, nesting - 1)) is not None:
+    if (
+        nesting
+        and index.is_exact(term)
+        and (followed := _end_of_operation(term, upper, limits, nesting - 1)) is not None
+    ):
         return followed
     number = term.hi if upper else term.lo
     return const(number) if math.isfinite(number) else None
@@ -100,4 +106,5 @@ def largest(value: Expr, relaxations: int = _NESTING) -> Any:
 
 
 def _can_relax(term: Expr) -> bool:
-    return term.op in (Op.MIN, Op.MAX) or (term.op is Op.FLOORDIV and term.args[1].is_const)
+    is_known = term.op in (Op.MIN, Op.MAX) or (term.op is Op.FLOORDIV and term.args[1].is_const)
+    return is_known and all(map(index.is_exact, term.args))

@@ -126,8 +126,8 @@ class Profile:
         return math.prod(self.extents[self.rank :])
 
     def long(self, loops: Iterable[int]) -> list[int]:
-        """Those of more than one step."""
-        return [loop for loop in loops if self.extents[loop] > 1]
+        """Those that have more than one step, or may have."""
+        return [loop for loop in loops if self.extents[loop] > 1 or loop in self.open]
 
     def lanes(self, vector_bytes: int) -> int:
         return max(vector_bytes // self.lane_bytes, 1)

@@ -14,6 +14,7 @@ _BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
 _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.
 _WORTHWHILE = 3  # The search is spared the loops whose best tile takes this many times as long as the best of all.
 _MOST_VECTORS = 8
+_MOST_OPEN_ROWS = 8  # Each needs a test in the tail, and often a register for its address.
 _NO_LOOP = -1
 
 
@@ -93,6 +94,7 @@ class TileChooser:
         most_vectors = min(ceil_div(self._extent(vector_loop), lanes), _MOST_VECTORS)
         shares_loads = any(read.uses(vector_loop) and not read.uses(row_loop) for read in self._profile.operands)
         most_rows = min(self._extent(row_loop), self._target.vector_registers // 2 if shares_loads else 4)
+        most_rows = min(most_rows, _MOST_OPEN_ROWS) if row_loop in self._profile.open else most_rows
         return [
             Tile(vector_loop, row_loop, rows, vectors, lanes)
             for vectors in range(1, most_vectors + 1)
@@ -106,14 +108,14 @@ class TileChooser:
         sizes = {tile.row_loop: tile.rows, tile.vector_loop: tile.width}
         repeats = math.prod(extents[loop] for loop in profile.spatial if loop not in sizes)
         steps = math.prod(extents[loop] for loop in profile.reductions if loop not in sizes)
-        columns = _pieces(ceil_div(self._extent(tile.vector_loop), tile.lanes), tile.vectors)
+        columns = self._pieces(tile.vector_loop, tile.vectors, tile.lanes)
         packed = [each for each in profile.inputs if self._gains_by_packing(each, tile)]
         total = 0.0
-        for rows, row_count in _pieces(self._extent(tile.row_loop), tile.rows):
+        for rows, row_count in self._pieces(tile.row_loop, tile.rows):
             shapes = [(replace(tile, rows=rows, vectors=vectors), count) for vectors, count in columns]
             loops = sum(count * steps * self._step(shape, packed) for shape, count in shapes)
             if tile.vector_loop in profile.reductions:  # Its columns follow one another in the same accumulators.
-                ends = self._ends(replace(tile, rows=rows))
+                ends: float = self._ends(replace(tile, rows=rows))
             else:
                 ends = sum(count * self._ends(shape) for shape, count in shapes)
             total += repeats * row_count * (loops + ends)
@@ -121,8 +123,14 @@ class TileChooser:
             total *= 1 + _BORDER_COST * min(2 * sizes[loop] / extents[loop], 1)
         copied = sum(math.prod(profile.region(each.direct, extents)) for each in packed if not each.direct.constant)
         tiles = math.prod(ceil_div(extents[loop], sizes.get(loop, 1)) for loop in profile.spatial)
-        imbalance = self._threads * ceil_div(tiles, self._threads) / tiles
+        imbalance = 1 if profile.open else self._threads * ceil_div(tiles, self._threads) / tiles
         return (total + copied * CORE.gather_cycles) * imbalance
+
+    def _pieces(self, loop: int | None, size: int, unit: int = 1) -> list[tuple[int, float]]:
+        """(size, count) of the whole tiles and of the tail. An open loop's tail is taken to be half a tile."""
+        extent = ceil_div(self._extent(loop), unit)
+        rest = min((size + 1) // 2, extent) if loop in self._profile.open else extent % size
+        return [piece for piece in ((size, (extent - rest) / size), (rest, 1)) if all(piece)]
 
     def _gains_by_packing(self, each: Input, tile: Tile) -> bool:
         loop = tile.vector_loop
@@ -161,8 +169,3 @@ class TileChooser:
         """A tile narrower than a cache line fetches all of the line in each of its rows."""
         apart = tile.row_loop is not None and (operand.strides[tile.row_loop] or 0) > tile.width
         return max(CACHE_LINE / (tile.width * operand.element_bytes), 1) if apart and tile.lanes > 1 else 1
-
-
-def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
-    """(size, count) of the whole tiles and of the tail."""
-    return [piece for piece in ((size, extent // size), (extent % size, 1)) if all(piece)]

@@ -11,6 +11,7 @@ from tilewright.space import Choices
 from tilewright.space.profile import Operand, Profile, matching_loops
 
 _SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their time in tails.
+_SHORT_OPEN_ROW = 96  # No tile can be chosen to divide it, and it may be shorter than is typical.
 
 
 def separate_windows(
@@ -117,7 +118,8 @@ def _row_runs(profile: Profile, choices: Choices) -> list[list[int]]:
         in_lanes = run[-1] == long[-1]
         if contiguous or not in_lanes:
             # Across rows, neighbouring windows no longer share loads, which only a deep reduction can afford.
-            wanted = contiguous or (profile.extents[run[-1]] < _SHORT_ROW and profile.terms > 64)
+            short = _SHORT_OPEN_ROW if run[-1] in profile.open else _SHORT_ROW
+            wanted = contiguous or (profile.extents[run[-1]] < short and profile.terms > 64)
             if choices.pick(f"{profile.number}.span{run[0]}", (False, True), wanted and profile.tested.isdisjoint(run)):
                 runs.append(list(range(run[0], run[-1] + 1)))
     return runs[::-1]
