@@ -21,8 +21,9 @@ from tilewright.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
     from tilewright import ops, te
-    from tilewright.api.building import build, lower, partition
+    from tilewright.api.building import build
     from tilewright.api.jit import jit
+    from tilewright.api.outlining import lower, partition
     from tilewright.api.results import TaskResult, TuneResult
     from tilewright.api.tuning import tune
     from tilewright.export import export_c
@@ -64,7 +65,8 @@ __all__ = [
 # fmt: on
 
 _HOMES = {
-    "api.building": ["build", "lower", "partition"],
+    "api.building": ["build"],
+    "api.outlining": ["lower", "partition"],
     "api.jit": ["jit"],
     "api.results": ["TaskResult", "TuneResult"],
     "api.tuning": ["tune"],

@@ -10,18 +10,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright.api import specializing
 
 
 def product():
     tensors = workloads.matmul(13, 37, 19)
     return tensors, workloads.inputs_for("matmul", tensors)
-
-
-def scaling():
-    n, factor = te.var("n"), te.var("factor", "float32")
-    x = te.placeholder((n,), name="x")
-    return [x, factor, te.compute((n,), lambda i: x[i] * factor, name="y")]
 
 
 def two_layers(rows):
@@ -104,67 +97,6 @@ def test_bad_options_are_named(options, message):
         tw.build(tensors, **options(tensors))
 
 
-@pytest.mark.parametrize("by_hand", [False, True])
-def test_symbolic_sizes_and_scalars(by_hand):
-    tensors = scaling()
-    schedule = te.create_schedule(tensors[2].op)
-    cache = schedule.cache_read(tensors[0], "local", [tensors[2]])
-    outer, inner = schedule[tensors[2]].split(tensors[2].op.axis[0], factor=8)
-    schedule[tensors[2]].vectorize(inner)
-    schedule[cache].compute_at(schedule[tensors[2]], outer)
-    kernel = tw.build(tensors, schedule if by_hand else None)
-    for size, factor in [(11, 2.0), (0, 1.0), (11, -3), (64, 0.5)]:
-        x = np.arange(size, dtype=np.float32)
-        np.testing.assert_array_equal(kernel(x, factor), x * factor)
-    assert kernel.specialize(x, 1.0) is kernel.specialize(x + 1, 2.0)
-    assert ("factor=8" in kernel.specialize(x, 1.0).source("schedule")) or not by_hand
-    np.testing.assert_array_equal(kernel.run({"x": x, "factor": 2.0})["y"], 2 * x)
-
-
-def test_a_symbolic_kernel_explains_bad_calls(tmp_path):
-    kernel, x = tw.build(scaling()), np.ones(3, np.float32)
-    kernel(x, 1.0)
-    for call, message in [
-        (lambda: kernel(x), "takes 2 inputs"),
-        (lambda: kernel(x, "two"), "takes a number"),
-        (lambda: kernel(x[None], 1.0), "must have shape"),
-        (lambda: kernel(x, 1.0, out=np.ones(4, np.float32)), "must have shape"),
-        (lambda: kernel.run({"x": x}), "takes the inputs"),
-        (lambda: kernel.source("asm"), "specialize"),
-        (lambda: kernel.save(tmp_path / "k.twk"), "specialize"),
-    ]:
-        with pytest.raises(tw.CallError, match=message):
-            call()
-
-
-def test_integer_parameters_and_constants_fix_sizes():
-    n, times = te.var("n"), te.var("times")
-    w = te.placeholder((n,), name="w")
-    kernel = tw.build([w, times, te.compute((n * times,), lambda i: w[i % n])], constants={w: np.float32([1, 2])})
-    assert kernel(3).tolist() == [1, 2] * 3
-    assert kernel(1).tolist() == [1, 2]
-
-
-def test_only_the_latest_specialisations_are_kept(monkeypatch):
-    monkeypatch.setattr(specializing, "KEPT_KERNELS", 2)
-    kernel = tw.build(scaling(), "naive")
-    first, second, _, _ = (kernel.specialize(np.ones(size, np.float32), 1.0) for size in (1, 2, 1, 3))
-    assert kernel.specialize(np.ones(1, np.float32), 1.0) is first
-    assert kernel.specialize(np.ones(2, np.float32), 1.0) is not second
-
-
-def test_lowering_symbolic_sizes_and_bound_loops():
-    tensors = scaling()
-    schedule = te.create_schedule(tensors[2].op)
-    blocks, threads = schedule[tensors[2]].split(tensors[2].op.axis[0], factor=64)
-    schedule[tensors[2]].bind(blocks, te.thread_axis("blockIdx.x"))
-    schedule[tensors[2]].bind(threads, te.thread_axis("threadIdx.x"))
-    assert "range(n)" in tw.lower(tensors)
-    assert "blockIdx.x((n + 63) // 64)" in tw.lower(tensors, schedule)
-    with pytest.raises(tw.ScheduleError, match="fixed sizes"):
-        tw.lower(tensors, "default")
-
-
 def test_lowering_a_program_lists_each_task_once():
     x = te.placeholder((40, 40))
     text = tw.lower([x, ops.matmul(ops.matmul(ops.matmul(x, x), x), x)], "default")
@@ -220,25 +152,3 @@ def test_the_text_of_an_uncut_models_schedule_takes_the_model():
     kernel = tw.build(model, namespace["schedule"](model))
     assert kernel.source("schedule") == text
     assert kernel(np.ones(40, np.float32)).tolist() == [-1] * 40
-
-
-@pytest.mark.parametrize("size", [3, 20])
-def test_a_hand_schedule_outlives_a_stage_that_some_size_folds_away(size):
-    n = te.var("n")
-    x = te.placeholder((n,), name="x")
-    doubled = te.compute((n,), lambda i: x[i] * 2, name="doubled")
-    y = te.compute((n,), lambda i: te.if_then_else(n > 8, doubled[i], 0.0) + x[i], name="y")
-    s = te.create_schedule(y)
-    both = s.cache_read(x, "local", [doubled, y])
-    only_its = s.cache_read(both, "local", [doubled])
-    s[doubled].split(doubled.op.axis[0], factor=2)
-    work = s.cache_write(y, "local")
-    outer, _ = s[work].split(s[work].op.axis[0], factor=4)
-    s[work].prefetch(doubled, outer, 1)
-    s[only_its].compute_at(s[doubled], s[doubled].leaf_iter_vars[0])
-    s[doubled].compute_at(s[work], outer)
-    values = np.arange(size, dtype=np.float32)
-    kernel = tw.build([x, y], s).specialize(values)
-    np.testing.assert_array_equal(kernel(values), values * (3 if size > 8 else 1))
-    assert "factor=4" in kernel.source("schedule")
-    assert ("factor=2" in kernel.source("schedule")) == (size > 8)

@@ -49,10 +49,10 @@ def test_others_call_load_free_and_compile_meanwhile(monkeypatch, tmp_path):
     symbolic, fixed, x = tw.build(doubling(te.var("n"))), tw.build(doubling(3)), np.float32([1, 2, 3])
     symbolic(x)
     fixed.save(tmp_path / "k.twk")
-    with stalled_in_llvm(monkeypatch, lambda: symbolic(np.ones(9, np.float32))):
+    with stalled_in_llvm(monkeypatch, lambda: symbolic.specialize(np.ones(9, np.float32))):
         del fixed
         assert symbolic(x).tolist() == tw.load(tmp_path / "k.twk")(x).tolist() == [2, 4, 6]
-        assert symbolic(x[:2]).tolist() == [2, 4]
+        assert symbolic.specialize(x[:2])(x[:2]).tolist() == [2, 4]
 
 
 def test_threads_compile_side_by_side():

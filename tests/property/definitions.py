@@ -35,7 +35,7 @@ class Definition:
     sizes: dict  # The value of each symbolic size.
 
     def concrete(self):
-        return Signature(self.tensors).specialize(self.sizes)[0] if self.sizes else self.tensors
+        return Signature(self.tensors).copied(self.sizes)[0] if self.sizes else self.tensors
 
 
 def random_definition(rng, symbolic=False):

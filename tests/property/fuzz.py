@@ -120,7 +120,7 @@ class Case:
 
     def script(self):
         sizes = "".join(
-            f"tensors = Signature(tensors).specialize({{n: {value}}})[0]\n" for value in self.definition.sizes.values()
+            f"tensors = Signature(tensors).copied({{n: {value}}})[0]\n" for value in self.definition.sizes.values()
         )
         return (
             "from property.checking import check\nfrom tilewright import te\n"

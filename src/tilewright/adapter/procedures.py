@@ -8,12 +8,12 @@ import numpy as np
 
 from tilewright import te
 from tilewright.adapter.workloads import Workload, dump_candidates
-from tilewright.api.building import build, lower
+from tilewright.api.building import build
 from tilewright.devices import DEVICES
 from tilewright.errors import CallError
-from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor, is_negated, with_sign
+from tilewright.ir import Dag, Expr, Tensor, is_negated, with_sign
 from tilewright.ir import dtype as dt
-from tilewright.ir.symbolic import Signature
+from tilewright.ir.symbolic import Signature, shape_at
 from tilewright.machine import Target
 from tilewright.program import ProgramSchedule
 from tilewright.records import Candidate
@@ -35,16 +35,13 @@ class Procedure:
         self._signature, self._schedule = Signature(list(arguments)), schedule
         self._passed = self._signature.arguments[: len(arguments) - spare]
         is_plain = isinstance(schedule, Schedule) and not schedule.steps  # Then equal stages can share their code.
-        if is_plain and self._signature.is_symbolic:
-            lower(self._signature.arguments, schedule, target=target)  # Refuses now what a first call would.
         self._built = build(self._signature.arguments, "naive" if is_plain else schedule, target=target)
-        self._latest: Kernel | None = None if self._signature.is_symbolic else self._built
+        self._latest: Kernel | None = self._built if isinstance(self._built, Kernel) else None
 
     @property
     def kernel(self) -> Kernel:
-        """The code for the sizes of the latest call, or for 1024 before the first."""
-        symbols = [size for size in self._signature.dag.sizes if size.dtype == dt.INDEX]
-        return self._latest or self._built.build_at(dict.fromkeys(symbols, _SHOWN_SIZE))
+        """The code. Where that needs numbers for sizes, they are those of the latest call, or 1024 before the first."""
+        return self._latest or self._built.variants.with_every_size(_SHOWN_SIZE)
 
     def array_of(self, tensor: Tensor, value: Any) -> Any:
         """The NumPy array in what a call gives for `tensor`. A subclass may take arrays of another type."""
@@ -63,21 +60,24 @@ class Procedure:
         if len(values) != len(self._passed):
             names = ", ".join(entry.name for entry in self._passed)
             raise CallError(f"expected {len(self._passed)} arguments ({names}), outputs included, not {len(values)}")
-        inputs, outputs = [], []
-        for entry, value in zip(self._passed, values, strict=True):
-            if isinstance(entry, Expr):
-                inputs.append(value)
-            elif isinstance(entry.op, PlaceholderOp):
-                inputs.append(self.array_of(entry, value))
-            else:
-                outputs.append(self.array_of(entry, value))
-        kernel = self._built
-        if self._signature.is_symbolic:
-            kernel, inputs = self._built.kernel_for(inputs, outputs)
-            self._latest = kernel
+        given = {
+            x: value if isinstance(x, Expr) else self.array_of(x, value)
+            for x, value in zip(self._passed, values, strict=True)
+        }
+        inputs = [given[entry] for entry in self._signature.inputs]
+        outputs = [given[tensor] for tensor in self._signature.dag.outputs if tensor in given]
         inputs = [each.copy() if any(np.may_share_memory(each, out) for out in outputs) else each for each in inputs]
-        outputs += [np.empty(spare.shape, spare.dtype.numpy) for spare in kernel.outputs[len(outputs) :]]
+        outputs += self._spare_outputs(given)
+        kernel = self._built
+        if not isinstance(kernel, Kernel):
+            kernel, inputs = kernel.variants.route(inputs, outputs)
+            self._latest = kernel
         return kernel, inputs, outputs
+
+    def _spare_outputs(self, given: Mapping[Any, Any]) -> list[Array]:
+        spares: list[Any] = self._signature.arguments[len(self._passed) :]
+        sizes = self._signature.sizes_for(given) if spares and self._signature.is_symbolic else {}
+        return [np.empty([max(int(x), 0) for x in shape_at(spare, sizes)], spare.dtype.numpy) for spare in spares]
 
     def dump(self) -> dict[str, Any]:
         """The definition and the schedule, as JSON data."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.api import builder
-from tilewright.api.building import partition
+from tilewright.api.outlining import partition
 from tilewright.caching import cached_property
 from tilewright.cost.ranker import Ranker
 from tilewright.errors import ScheduleError, StorageError

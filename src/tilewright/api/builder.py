@@ -13,6 +13,7 @@ from tilewright.api.definition import Definition
 from tilewright.compiler import plain_loops
 from tilewright.errors import ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
+from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish, resolve_layouts
 from tilewright.loading import load_artifact
 from tilewright.lower import format_function
@@ -23,8 +24,8 @@ from tilewright.program.link import link, lower_tasks
 from tilewright.records import Database
 from tilewright.runtime import Kernel
 from tilewright.schedule import Schedule
+from tilewright.schedule.carrying import carried
 from tilewright.target import resolve_target
-from tilewright.task import Task
 
 Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
 Path = str | os.PathLike[str]
@@ -77,35 +78,48 @@ class Builder:
 
     @compiling()
     def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
-        return compile_kernel(definition, self._schedule(definition.task(self.target), from_nearest), self.target)
+        schedule = self._schedule(definition, definition.task(self.target).constants, from_nearest)
+        return compile_kernel(definition, schedule, self.target)
 
-    def loops(self, whole: Task) -> str:
-        schedule = self._schedule(whole)
+    def model_kernel(self, model: Model) -> Kernel:
+        """With every size open that the model leaves so."""
+        return self.kernel(Definition.of_formulas(model.specialize()))
+
+    def loops(self, definition: Definition, constants: frozenset[int]) -> str:
+        schedule = self._schedule(definition, constants)
         return format_function(link(schedule.program, lower_tasks(schedule, self.target, plain_loops)))
 
-    def _schedule(self, whole: Task, from_nearest: bool = False) -> ProgramSchedule:
-        dag, constants = whole.dag, whole.constants
+    def _schedule(self, definition: Definition, constants: frozenset[int], nearest: bool = False) -> ProgramSchedule:
+        dag = definition.dag
         if isinstance(self.wanted, ProgramSchedule):
             return self.wanted.carried_to(dag, constants)
         if isinstance(self.wanted, Schedule):
-            return ProgramSchedule(Program(dag, constants, ()), [own_copy(self.wanted)])
+            return ProgramSchedule(Program(dag, constants, ()), [_carried_to(definition, self.wanted)])
         if self.wanted == "naive":
-            cuts = () if dag.sizes else None
-            return ProgramSchedule(Program(dag, constants, cuts, resolve_layouts(dag, self.layouts)))
+            return ProgramSchedule(Program(dag, constants, layouts=resolve_layouts(dag, self.layouts)))
         if self.wanted == "default":
             return schedule_program(default_program(dag, constants, self.target, self.layouts), self.target)
         with Database(self.db) as db:
             chooser = Chooser(self.target, db, self.preference)
-            return chooser.schedules(chooser.program(dag, constants, self.layouts), from_nearest)
+            return chooser.schedules(chooser.program(dag, constants, self.layouts), nearest)
 
 
 def compile_kernel(definition: Definition, schedule: ProgramSchedule, target: Target) -> Kernel:
     artifact = compile_program(schedule, target)
     parameters = list(artifact.parameters)  # The arguments come first.
-    for position, name in enumerate(definition.names.values()):
-        parameters[position] = replace(parameters[position], name=name)
+    for position, own in enumerate(definition.parameters.values()):
+        parameters[position] = replace(parameters[position], name=own.name, size=own.size)
     listings = {**artifact.listings, "schedule": schedule.simplest().to_python, "dag": definition.dag.__str__}
-    return load_artifact(replace(artifact, parameters=tuple(parameters), listings=listings), definition.arrays)
+    requirements = (*definition.requirements, *definition.limits)
+    artifact = replace(artifact, parameters=tuple(parameters), listings=listings, requirements=requirements)
+    return load_artifact(artifact, definition.arrays)
+
+
+def _carried_to(definition: Definition, schedule: Schedule) -> Schedule:
+    """A copy. Lowering refuses one that was made for other tensors."""
+    if all(op.output() in definition.copies for op in schedule.outputs):
+        return carried(schedule, definition.copies)
+    return own_copy(schedule)
 
 
 def own_copy(schedule: Schedule) -> Schedule:

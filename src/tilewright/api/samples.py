@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 
 from tilewright.api.building import Defined
 from tilewright.api.definition import Definition
-from tilewright.api.specializing import Symbolic
 from tilewright.errors import CallError
 from tilewright.frontend import Model
-from tilewright.ir.symbolic import passed_arrays
 from tilewright.measure.inputs import Samples
 
 
@@ -19,13 +17,13 @@ class Sampled(NamedTuple):
 
 
 def sampled(defined: Defined, inputs: Any) -> Sampled:
-    if isinstance(defined, Symbolic):
-        samples = _complete(inputs, defined.input_names)
-        definition, _ = defined.at(defined.sizes(samples))
-        return Sampled(definition, passed_arrays(defined.inputs, samples), is_one_case=True)
     if isinstance(defined, Model):
         return _sampled_model(defined, inputs)
-    names = [defined.names[tensor] for tensor in defined.dag.inputs if tensor not in defined.constants]
+    names = [defined.names[tensor] for tensor in defined.inputs]
+    if defined.dag.sizes:
+        feeds = dict(zip(names, _complete(inputs, names), strict=True))
+        definition = defined.at(defined.sizes_for(list(feeds.values())))
+        return Sampled(definition, [feeds[definition.names[tensor]] for tensor in definition.inputs], is_one_case=True)
     return Sampled(defined, _in_order(inputs, names))
 
 

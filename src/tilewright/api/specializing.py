@@ -1,4 +1,4 @@
-"""Kernels whose sizes are not known until they are called."""
+"""Code for the calls that one kernel cannot serve, built for just the sizes or values that it needs as numbers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -9,44 +9,189 @@ import numpy as np
 
 from tilewright import display
 from tilewright.api.builder import Builder, own_copy
-from tilewright.api.definition import Definition, positions_in
+from tilewright.api.definition import Definition, unmet
 from tilewright.caching import Recent
-from tilewright.errors import CallError, ScheduleError
+from tilewright.devices import device_of
+from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.frontend import Model
+from tilewright.frontend.model import ValuesNeeded
 from tilewright.graph.formulas import Formulas
-from tilewright.ir import Dag, Expr, Tensor, with_sign
-from tilewright.ir import dtype as dt
-from tilewright.ir.symbolic import Signature, passed_arrays
+from tilewright.ir import Expr
+from tilewright.ir.sizes import MAX_SIZE
+from tilewright.ir.structure import template_of
 from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import as_sequence, check_count, in_order
 from tilewright.schedule import Schedule
-from tilewright.schedule.carrying import carried
-from tilewright.task import Task
 
 KEPT_KERNELS = 64
 KEPT_MODELS = 8  # Each has its own copy of the weights.
 
+Feeds = Mapping[str, Any]
+Outputs = Sequence[object] | None
 
-class Specializing(ABC):
-    """Called like a kernel. It builds one at the first call with each set of sizes, and keeps the latest few."""
 
-    def __init__(self, input_names: Sequence[str], kept: int, listings: Mapping[str, Callable[[], str]]) -> None:
-        self._input_names, self._listings = list(input_names), listings
+class Variants(ABC):
+    """The kernels of one computation, of which the latest few are kept. None is built for a call that it refuses."""
+
+    optional_inputs: frozenset[str] = frozenset()
+
+    def __init__(self, input_names: Sequence[str], builder: Builder, kept: int) -> None:
+        self.input_names, self._builder = list(input_names), builder
+        self._takes_open_sizes = device_of(builder.target).takes_open_sizes
         self._kernels = Recent[Kernel](kept)
 
-    def __call__(self, *inputs: object, out: object = None) -> Any:
-        kernel, arrays = self.kernel_for(inputs, out)
-        return kernel(*arrays, out=out)
+    @abstractmethod
+    def most_open(self) -> Kernel | None:
+        """The kernel that needs no size as a number, if there can be one."""
 
-    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
+    def listings(self) -> dict[str, Callable[[], str]]:
+        """What can be shown without any code."""
+        return {}
+
+    def route(
+        self, inputs: Sequence[object], outputs: Outputs = None, fixed: bool = False
+    ) -> tuple[Kernel, list[object]] | None:
+        """The kernel for a call and the inputs that it takes, or None if no other than the most open one would do."""
+        check_count(inputs, self.input_names, "input")
+        feeds = dict(zip(self.input_names, inputs, strict=True))
+        kernel = self._kernel_for(feeds, outputs, fixed)
+        return None if kernel is None else (kernel, [feeds[parameter.name] for parameter in kernel.inputs])
+
+    def run(self, inputs: Feeds) -> dict[str, Any]:
+        """For a call that the most open kernel cannot take."""
+        if not isinstance(inputs, Mapping) or self.optional_inputs.isdisjoint(inputs):
+            inputs = dict(zip(self.input_names, in_order(inputs, self.input_names, self.input_names), strict=True))
+        kernel = self._kernel_for(inputs, None, False)
+        assert kernel is not None
+        return kernel.run({parameter.name: inputs[parameter.name] for parameter in kernel.inputs})
+
+    @abstractmethod
+    def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
+        """It has every size `fixed`, or as few as can be."""
+
+
+class DefinitionVariants(Variants):
+    def __init__(self, definition: Definition, builder: Builder) -> None:
+        if isinstance(builder.wanted, Schedule):
+            builder = replace(builder, wanted=own_copy(builder.wanted))
+        super().__init__([definition.names[tensor] for tensor in definition.inputs], builder, KEPT_KERNELS)
+        own_arrays = {tensor: array.copy() for tensor, array in definition.constants.items()}
+        self._definition = replace(definition, constants=own_arrays)
+        self._integers = {definition.names[box]: size for box, size in definition.numbers.items()}
+        self._needs_all_sizes = not self._takes_open_sizes
+        self._needed = Recent[dict[Expr, int]](KEPT_KERNELS)
+
+    def most_open(self) -> Kernel | None:
+        is_by_hand = isinstance(self._builder.wanted, Schedule)
+        try:
+            return None if self._needs_all_sizes else self._builder.kernel(self._definition)
+        except (DefinitionError, ScheduleError):
+            if not (is_by_hand or any(map(template_of, self._definition.dag.ops))):
+                raise
+        self._needs_all_sizes = True  # The user's own steps or code want numbers.
+        return None
+
+    def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
+        fixed = fixed or self._needs_all_sizes
+        # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
+        shapes = [_shape_or_integer(value, name in self._integers) for name, value in feeds.items()]
+        key = (*shapes, outputs and tuple(map(_shape_or_integer, outputs)), fixed)
+        sizes = self._needed.get(key, lambda: self._needed_sizes(feeds, outputs, fixed))
+        return self._at(sizes) if sizes else None
+
+    def with_every_size(self, value: int) -> Kernel:
+        return self._at(dict.fromkeys(self._definition.dag.sizes, value))
+
+    def _at(self, sizes: Mapping[Expr, int]) -> Kernel:
+        return self._kernels.get(
+            frozenset((id(size), value) for size, value in sizes.items()),
+            lambda: _for_other_stages(self._builder, ProgramSchedule).kernel(self._definition.at(sizes), True),
+        )
+
+    def listings(self) -> dict[str, Callable[[], str]]:
+        listings = {"dag": self._definition.dag.__str__}
+        if isinstance(wanted := self._builder.wanted, Schedule):  # A schedule that can never work is refused now.
+            loops = self._builder.loops(self._definition, self._definition.task(self._builder.target).constants)
+            listings |= {"loops": lambda: loops, "schedule": wanted.to_python}
+        return listings
+
+    def _needed_sizes(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> dict[Expr, int]:
+        """Open code counts in 64 bits. An integer that is too large for that is built in, where it is exact."""
+        passed = {size: int(feeds[name]) for name, size in self._integers.items() if _is_integer(feeds[name])}
+        large = {size: value for size, value in passed.items() if abs(value) > MAX_SIZE}
+        rest = self._definition.at(large) if large else self._definition
+        sizes = passed | rest.sizes_for([feeds[rest.names[tensor]] for tensor in rest.inputs], outputs)
+        overflowing = {size for limit in unmet(rest.limits, sizes) for size in limit.condition.vars}
+        return {size: value for size, value in sizes.items() if fixed or size in large or size in overflowing}
+
+
+def _is_integer(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return not value.ndim and value.dtype.kind in "iu"
+    return isinstance(value, int | np.integer)
+
+
+def _shape_or_integer(value: Any, gives_size: bool = False) -> object:
+    if gives_size and _is_integer(value):
+        return int(value)
+    return tuple(value.shape) if hasattr(value, "shape") else type(value)
+
+
+class ModelVariants(Variants):
+    """The model itself knows what a call needs fixed. It is converted only once that is asked."""
+
+    def __init__(self, model: Model, builder: Builder) -> None:
+        super().__init__(model.input_names, builder, KEPT_MODELS)
+        self._model, self._has_open_kernel = model, True
+        self.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
+
+    def most_open(self) -> Kernel | None:
+        try:
+            if self._model.is_concrete:
+                return self._builder.model_kernel(self._model)
+        except ValuesNeeded:
+            pass
+        self._has_open_kernel = False
+        return None
+
+    def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
+        formulas = self._model.bind(feeds)
+        if self._has_open_kernel and self.optional_inputs.isdisjoint(feeds) and formulas is self._model.specialize():
+            return None
+        return self._kernels.get(formulas, lambda: self._build(formulas, feeds, outputs))
+
+    def _build(self, formulas: Formulas, feeds: Feeds, outputs: Outputs) -> Kernel:
+        definition = Definition.of_formulas(formulas)
+        definition.sizes_for([feeds[name] for name in formulas.inputs], outputs)
+        builder = (
+            _for_other_stages(self._builder, Schedule | ProgramSchedule) if self._has_open_kernel else self._builder
+        )
+        return builder.kernel(definition, True)
+
+
+def _for_other_stages(builder: Builder, unfit: Any) -> Builder:
+    """A schedule of the `unfit` kinds suits only the stages that it was made for, so records take its place."""
+    return replace(builder, wanted=None) if isinstance(builder.wanted, unfit) else builder
+
+
+class Deferred:
+    """Called like a kernel, where no code can be made before a call says what some sizes or values are."""
+
+    def __init__(self, variants: Variants) -> None:
+        self.variants, self._listings = variants, variants.listings()
+
+    def __call__(self, *inputs: object, out: object = None) -> Any:
+        kernel, passed = self._route(inputs, None if out is None else as_sequence(out))
+        return kernel(*passed, out=out)
+
+    def run(self, inputs: Feeds) -> dict[str, Any]:
         """Call with the inputs by name, and return the outputs by name."""
-        kernel, arrays = self.kernel_for(in_order(inputs, self._input_names, self._input_names), None)
-        return kernel.run({parameter.name: array for parameter, array in zip(kernel.inputs, arrays, strict=True)})
+        return self.variants.run(inputs)
 
     def specialize(self, *inputs: object) -> Kernel:
-        """The kernel of fixed sizes that a call with these inputs would run. It can be printed, timed and saved."""
-        return self.kernel_for(inputs, None)[0]
+        """The kernel of fixed sizes for a call with these inputs. It can be printed, timed and saved."""
+        return self._route(inputs, fixed=True)[0]
 
     def source(self, kind: str = "llvm") -> str:
         if kind not in self._listings:
@@ -57,102 +202,20 @@ class Specializing(ABC):
         self._refuse("cannot be saved")
 
     def __repr__(self) -> str:
-        return f"<Kernel ({', '.join(self._input_names)}), built for each shape at its first call>"
+        return f"<Kernel ({', '.join(self.variants.input_names)}), built when a call gives its sizes>"
 
     def _repr_html_(self) -> str:
         listings = (display.listing(kind, listing()) for kind, listing in self._listings.items())
         return display.panel(repr(self)[1:-1], *listings)
 
+    def _route(
+        self, inputs: Sequence[object], outputs: Outputs = None, fixed: bool = False
+    ) -> tuple[Kernel, list[object]]:
+        found = self.variants.route(inputs, outputs, fixed)
+        assert found is not None
+        return found
+
     def _refuse(self, problem: str) -> NoReturn:
-        raise CallError(f"a kernel whose sizes are not fixed {problem}; use kernel.specialize(*inputs)")
-
-    @abstractmethod
-    def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
-        """The kernel for a call, and what to pass to it."""
-
-
-class Symbolic:
-    """A definition with symbolic sizes or scalar parameters, some of whose placeholders may be constants."""
-
-    def __init__(self, signature: Signature, constants: Mapping[Tensor, Any]) -> None:
-        self.signature = signature
-        self.constants = {tensor: np.asanyarray(with_sign(array)).copy() for tensor, array in constants.items()}
-        #: What a call passes.
-        self.inputs = [entry for entry in signature.inputs if entry not in constants]
-        self.input_names = [signature.dag.name_of(x) if isinstance(x, Tensor) else x.name for x in self.inputs]
-
-    def sizes(self, inputs: Sequence[object], out: object = None) -> dict[Expr, int]:
-        values = dict([*self.constants.items(), *zip(self.inputs, inputs, strict=True)])
-        shapes = dict(zip(self.signature.dag.outputs, _shapes(out), strict=False))
-        return self.signature.sizes_for([values[entry] for entry in self.signature.inputs], shapes)
-
-    def at(self, sizes: Mapping[Expr, int], schedule: Schedule | None = None) -> tuple[Definition, Schedule | None]:
-        tensors, copies = self.signature.specialize(sizes, also=schedule.outputs if schedule else ())
-        constants = {copies[tensor]: array for tensor, array in self.constants.items()}
-        return Definition.of_dag(Dag(tensors), constants), schedule and carried(schedule, copies)
-
-
-def _shapes(out: object) -> tuple[tuple[int, ...], ...]:
-    return () if out is None else tuple(map(np.shape, as_sequence(out)))
-
-
-class SymbolicKernel(Specializing):
-    def __init__(self, symbolic: Symbolic, builder: Builder) -> None:
-        if isinstance(builder.wanted, ProgramSchedule):
-            raise ScheduleError("a program's schedule is for fixed sizes, and these tensors have symbolic ones")
-        self._symbolic, self._builder, dag = symbolic, builder, symbolic.signature.dag
-        self._by_hand = own_copy(builder.wanted) if isinstance(builder.wanted, Schedule) else None
-        listings = {"dag": dag.__str__}
-        if self._by_hand:
-            loops = builder.loops(Task(dag, builder.target, positions_in(dag, symbolic.constants)))
-            listings |= {"loops": lambda: loops, "schedule": self._by_hand.to_python}
-        super().__init__(symbolic.input_names, KEPT_KERNELS, listings)
-
-    def build_at(self, sizes: Mapping[Expr, int]) -> Kernel:
-        definition, schedule = self._symbolic.at(sizes, self._by_hand)
-        builder = replace(self._builder, wanted=schedule) if schedule else self._builder
-        return builder.kernel(definition, from_nearest=True)
-
-    def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
-        check_count(inputs, self._input_names, "input")
-        # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
-        key = (*map(_sizing, self._symbolic.inputs, inputs), _shapes(out))
-        kernel = self._kernels.get(key, lambda: self.build_at(self._symbolic.sizes(inputs, out)))
-        return kernel, passed_arrays(self._symbolic.inputs, inputs)
-
-
-def _sizing(entry: Tensor | Expr, value: Any) -> object:
-    if isinstance(entry, Tensor):
-        return np.shape(value)
-    return int(value) if entry.dtype == dt.INDEX and isinstance(value, int | np.integer) else type(value)
-
-
-class ModelKernel(Specializing):
-    def __init__(self, model: Model, builder: Builder) -> None:
-        super().__init__(model.input_names, KEPT_MODELS, {})
-        self._model, self._builder = model, builder
-
-    def run(self, inputs: Mapping[str, object]) -> dict[str, Any]:
-        """An optional input that is given replaces its initializer, in code that is built for such calls."""
-        if not isinstance(inputs, Mapping) or not self._model.overridden(inputs):
-            return super().run(inputs)
-        return self._kernel(self._model.bind(inputs)).run(inputs)
-
-    def kernel_for(self, inputs: Sequence[object], out: object) -> tuple[Kernel, Sequence[object]]:
-        check_count(inputs, self._input_names, "input")
-        feeds = dict(zip(self._input_names, inputs, strict=True))
-        formulas = self._model.bind(feeds)
-        return self._kernel(formulas), [feeds[name] for name in formulas.inputs]
-
-    def _kernel(self, formulas: Formulas) -> Kernel:
-        build = self._builder.kernel
-        return self._kernels.get(formulas, lambda: build(Definition.of_formulas(formulas), from_nearest=True))
-
-
-def accept_optional_inputs(kernel: Kernel, model: Model, builder: Builder) -> None:
-    """`kernel` has the model's initializers built in, so a call that replaces one goes to other code."""
-    if model.optional_inputs:
-        if isinstance(builder.wanted, Schedule | ProgramSchedule):  # It fits only the graph that it was made for.
-            builder = replace(builder, wanted=None)
-        kernel.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
-        kernel.run_with_optional = ModelKernel(model, builder).run
+        raise CallError(
+            f"this kernel is built only when a call gives its sizes, so it {problem}; use kernel.specialize(*inputs)"
+        )

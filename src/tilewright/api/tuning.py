@@ -12,7 +12,6 @@ from tilewright.api.building import Computation, define, kernel_of
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
 from tilewright.api.samples import sampled
-from tilewright.api.specializing import accept_optional_inputs
 from tilewright.api.status_line import StatusLine
 from tilewright.api.workload import Workload
 from tilewright.cost.learned import LearnedRanker
@@ -118,7 +117,7 @@ def tune(
     if workload is whole and is_one_case:
         return dataclasses.replace(result, kernel=kernel_of(defined, builder))
     if workload is whole and isinstance(defined, Model):
-        accept_optional_inputs(result.kernel, defined, builder)
+        kernel_of(defined, builder, result.kernel)
     return result
 
 

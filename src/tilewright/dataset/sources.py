@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.api.building import partition
 from tilewright.api.definition import Definition
+from tilewright.api.outlining import partition
 from tilewright.dataset.draws import Graph, SamplingPlan
 from tilewright.errors import CallError
 from tilewright.frontend import Model
@@ -43,9 +43,11 @@ def graphs_of(source: Source, collection: str, machine: Target, plan: SamplingPl
         yield Graph("layout", source.name, family, whole.task(target), plan, whole.arrays)
         return
     try:
-        parts = partition(source.definition, constants=source.constants, layouts="auto", target=target).program.tunable
+        program = partition(source.definition, constants=source.constants, layouts="auto", target=target).program
+        if sizes := program.dag.sizes:
+            raise CallError(f"only fixed sizes can be timed for a data set, and {sizes[0].name!r} is open")
     except CallError as error:
         raise CallError(f"cannot collect from {source.name}: {error}") from error
-    for part in parts:
-        name = source.name if len(parts) == 1 else f"{source.name}/{part.name}"
+    for part in program.tunable:
+        name = source.name if len(program.tunable) == 1 else f"{source.name}/{part.name}"
         yield Graph("tile", name, family, part.task(target), plan)

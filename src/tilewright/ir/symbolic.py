@@ -1,6 +1,8 @@
-"""Gives a definition's symbolic sizes the values that a call implies."""
+"""Lists of tensors with scalar parameters among them, and the values that a call gives their sizes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,18 +12,16 @@ from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag
 from tilewright.ir.expr import Expr, const, is_size
-from tilewright.ir.order import dag_order
-from tilewright.ir.tensor import Operation, PlaceholderOp, Tensor
+from tilewright.ir.tensor import PlaceholderOp, Tensor
 from tilewright.ir.transform import copy_operations
 from tilewright.ir.values import from_number
 from tilewright.ir.walk import Substitution
 
+Shapes = Mapping[Tensor, Sequence[int]]
+
 
 class Signature:
-    """A list of tensors and scalar parameters (`te.var`). A call passes the placeholders and scalars, in order.
-
-    An integer scalar may size a loop, so it is specialised like a size. Any other becomes a rank-0 input.
-    """
+    """A list of tensors and scalar parameters (`te.var`). A call passes the placeholders and scalars, in order."""
 
     def __init__(self, arguments: Iterable[Any]) -> None:
         scalars: list[Expr] = []
@@ -35,81 +35,91 @@ class Signature:
             entry for entry in self.arguments if isinstance(entry, Expr) or isinstance(entry.op, PlaceholderOp)
         ]
         self.is_symbolic = bool(scalars or self.dag.sizes)
-        self._boxes = {
-            scalar: PlaceholderOp(scalar.name, (), scalar.dtype).output()
+        #: The rank-0 input that brings each scalar's value.
+        self.boxes = {
+            scalar: PlaceholderOp(scalar.name, (), dt.INT64 if scalar.dtype == dt.INDEX else scalar.dtype).output()
             for scalar in scalars
-            if scalar.dtype != dt.INDEX
         }
 
-    def sizes_for(self, inputs: Sequence[Any], shapes: Mapping[Tensor, Sequence[int]] = {}) -> dict[Expr, int]:
-        """The sizes that follow from a call's inputs, and from the `shapes` of other tensors."""
+    def copied(
+        self, sizes: Mapping[Expr, int], replaced: Mapping[Tensor, Tensor] = {}
+    ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+        """The arguments, with numbers for `sizes` and a box for each other scalar; and the copy of every tensor.
+
+        Formulas read the boxes, except those of integers: an integer may size a loop, so it stays a size.
+        """
+        values = {scalar: arith.as_expr(box) for scalar, box in self.boxes.items() if scalar.dtype != dt.INDEX}
+        copies = copy_operations(self.dag.ops, replaced, values | as_constants(sizes))
+        passed = (entry for entry in self.arguments if isinstance(entry, Tensor) or entry not in sizes)
+        return [copies[entry] if isinstance(entry, Tensor) else self.boxes[entry] for entry in passed], copies
+
+    def at_call(self, inputs: Sequence[Any]) -> tuple[Dag, list[Any]]:
+        """The definition at the sizes that follow from a call's inputs, and the arrays that it takes."""
         if len(inputs) != len(self.inputs):
             names = ", ".join(repr(entry.name) for entry in self.inputs)
             raise CallError(f"expected {len(self.inputs)} inputs ({names}), but got {len(inputs)}")
-        sizes: dict[Expr, int] = {}
-        known = dict(shapes)
-        for entry, value in zip(self.inputs, inputs, strict=True):
-            if isinstance(entry, Tensor):
-                known[entry] = tuple(np.shape(value))
-            elif not isinstance(value, (int | float | np.number) if entry.dtype.is_float else (int | np.integer)):
-                raise CallError(f"the parameter {entry.name!r} takes a number of its type, not {value!r}")
-            elif entry.dtype == dt.INDEX:
-                sizes[entry] = int(value)
-        _solve_sizes(known, sizes)
-        _check_shapes(known, sizes)
-        for size in self.dag.sizes:
-            if size not in sizes and size not in self._boxes:
-                raise CallError(f"no input's shape gives {size.name!r}; list it among the tensors and pass its value")
+        given = dict(zip(self.inputs, inputs, strict=True))
+        sizes = self.sizes_for(given)
+        arrays = [
+            x if isinstance(entry, Tensor) else _scalar(x, entry) for entry, x in given.items() if entry not in sizes
+        ]
+        with holding_at(sizes):
+            return Dag(self.copied(sizes)[0]), arrays
+
+    def sizes_for(self, given: Mapping[Any, Any]) -> dict[Expr, int]:
+        """From the values of some arguments."""
+        shapes = {entry: np.shape(value) for entry, value in given.items() if isinstance(entry, Tensor)}
+        numbers = {entry: _whole_number(value, entry.name) for entry, value in given.items() if entry.dtype == dt.INDEX}
+        sizes = solved_sizes(shapes, numbers)
+        if missing := [size.name for size in self.dag.sizes if size not in sizes and size not in self.boxes]:
+            raise CallError(f"no input's shape gives {missing[0]!r}; list it among the tensors and pass its value")
         return sizes
 
-    def specialize(
-        self, sizes: Mapping[Expr, int], also: Sequence[Operation] = ()
-    ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
-        """The arguments at these sizes; and the copy of every tensor that they, or the operations `also`, need."""
-        values = {size: const(value) for size, value in sizes.items()}
-        values |= {scalar: arith.as_expr(box) for scalar, box in self._boxes.items()}
-        try:
-            copies = copy_operations([*self.dag.ops, *dag_order(also)], {}, values)
-            passed = [entry for entry in self.arguments if entry.dtype != dt.INDEX]
-            tensors = [copies[entry] if isinstance(entry, Tensor) else self._boxes[entry] for entry in passed]
-            return list(Dag(tensors).arguments), copies
-        except DefinitionError as error:
-            at = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
-            raise CallError(f"the definition does not hold for {at}: {error}") from error
+
+def _scalar(value: Any, parameter: Expr) -> Any:
+    if not isinstance(value, (int | float | np.number) if parameter.dtype.is_float else (int | np.integer)):
+        raise CallError(f"the parameter {parameter.name!r} takes a number of its type, not {value!r}")
+    return from_number(value, parameter.dtype, f"the parameter {parameter.name!r}")
 
 
-def passed_arrays(entries: Sequence[Tensor | Expr], values: Sequence[Any]) -> list[Any]:
-    """What specialised tensors take: integer parameters are built in, and the others are rank-0 arrays."""
-    return [
-        value if isinstance(entry, Tensor) else from_number(value, entry.dtype, f"the parameter {entry.name!r}")
-        for entry, value in zip(entries, values, strict=True)
-        if entry.dtype != dt.INDEX
-    ]
+def as_constants(sizes: Mapping[Expr, int]) -> dict[Expr, Expr]:
+    return {size: const(value) for size, value in sizes.items()}
 
 
-def _at_sizes(declared: index.Index, sizes: Mapping[Expr, int]) -> Expr:
-    return Substitution({size: const(value) for size, value in sizes.items()})(index.as_index(declared))
+def _whole_number(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise CallError(f"the parameter {name!r} takes a whole number, not {value!r}") from None
 
 
-def _solve_sizes(shapes: Mapping[Tensor, Sequence[int]], sizes: dict[Expr, int]) -> None:
-    """Add to `sizes` whatever follows from one unknown at a time, as n does from 2 * n + 1 == 9."""
-    equations = [pair for tensor, shape in shapes.items() for pair in zip(tensor.shape, shape, strict=False)]
-    learnt_more = True
-    while learnt_more:
-        learnt_more = False
-        for declared, actual in equations:
-            terms, constant = index.terms_of(_at_sizes(declared, sizes))
-            if len(terms) != 1:
-                continue
-            [(unknown, factor)] = terms.items()
-            if is_size(unknown):
-                sizes[unknown] = (actual - constant) // factor
-                learnt_more = True
+@contextmanager
+def holding_at(sizes: Mapping[Expr, int]) -> Iterator[None]:
+    """A definition that is ill-formed only once it has a call's sizes is that call's mistake."""
+    try:
+        yield
+    except DefinitionError as error:
+        at = ", ".join(f"{size.name} = {value}" for size, value in sizes.items())
+        raise CallError(f"the definition does not hold for {at}: {error}") from error
 
 
-def _check_shapes(shapes: Mapping[Tensor, Sequence[int]], sizes: Mapping[Expr, int]) -> None:
+def solved_sizes(shapes: Shapes, known: Mapping[Expr, int] = {}) -> dict[Expr, int]:
+    """`known`, and whatever follows from one unknown at a time, as n does from 2 * n + 1 == 9. The shapes must fit."""
+    sizes, count = dict(known), -1
+    while count < len(sizes):
+        count = len(sizes)
+        for tensor, shape in shapes.items():
+            for declared, actual in zip(shape_at(tensor, sizes), shape, strict=False):
+                terms, constant = index.terms_of(declared)
+                if len(terms) == 1 and is_size(unknown := next(iter(terms))):
+                    sizes.setdefault(unknown, (actual - constant) // terms[unknown])
     for tensor, shape in shapes.items():
-        wanted = tuple(_at_sizes(declared, sizes) for declared in tensor.shape)
+        wanted = shape_at(tensor, sizes)
         differs = any(size.is_const and size.value != actual for size, actual in zip(wanted, shape, strict=False))
         if differs or len(shape) != len(wanted):
             raise CallError(f"{tensor.name!r} must have shape {tensor.shape}, here {wanted}, but has {tuple(shape)}")
+    return sizes
+
+
+def shape_at(tensor: Tensor, sizes: Mapping[Expr, int]) -> tuple[Expr, ...]:
+    return tuple(map(Substitution(as_constants(sizes)), map(index.as_index, tensor.shape)))

@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.errors import CallError, needing_memory
 from tilewright.ir import ComputeOp, Dag, Operation, PlaceholderOp, ScanOp, Tensor, UpdateOp, producers_first, with_sign
 from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
-from tilewright.ir.symbolic import Signature, passed_arrays
+from tilewright.ir.symbolic import Signature
 from tilewright.ir.update import may_pile_up
 from tilewright.ir.walk import reads
 from tilewright.reference.formula import OPERATORS, Array
@@ -164,8 +164,7 @@ def _bind(tensors: Sequence[Any], inputs: Sequence[Any]) -> tuple[Dag, dict[Tens
     signature = Signature(tensors)
     dag = signature.dag
     if signature.is_symbolic:
-        concrete, _ = signature.specialize(signature.sizes_for(inputs))
-        dag, inputs = Dag(concrete), passed_arrays(signature.inputs, inputs)
+        dag, inputs = signature.at_call(inputs)
     if len(inputs) != len(dag.inputs):
         names = ", ".join(repr(tensor.name) for tensor in dag.inputs)
         raise CallError(f"the definition takes {len(dag.inputs)} inputs ({names}), but was given {len(inputs)}")

@@ -144,10 +144,10 @@ def view_of(value: object, parameter: Parameter) -> Array:
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise CallError(f"{label_of(parameter)} cannot be read through DLPack as a CPU tensor: {error}") from error
     if parameter.role != "output":
+        if isinstance(value, int | float | np.integer | np.floating) and not parameter.shape:
+            return from_number(value, parameter.dtype, label_of(parameter))
         if isinstance(value, np.generic):
             return np.asarray(value)
-        if isinstance(value, int | float) and not parameter.shape:
-            return from_number(value, parameter.dtype, label_of(parameter))
     kind = type(value).__name__
     raise CallError(f"{label_of(parameter)} must be a NumPy array or a DLPack tensor on the CPU, not {kind}")
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import call
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -27,6 +27,20 @@ from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
 
 
+class Variants(Protocol):
+    """Other kernels of the same computation, which the compiler builds when a call needs them."""
+
+    #: A model's inputs whose initializers are built in, unless a call gives them.
+    optional_inputs: frozenset[str]
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]: ...
+
+    def route(
+        self, inputs: Sequence[object], outputs: Sequence[object] | None = None, fixed: bool = False
+    ) -> tuple[Kernel, Sequence[object]] | None:
+        """The kernel for a call, with every size `fixed` or as few as can be, and the inputs that it takes."""
+
+
 class Kernel(ABC):
     """Compiled code that is called like a function: `kernel(*inputs, out=None)`.
 
@@ -35,9 +49,8 @@ class Kernel(ABC):
     A device implements `_dense_calls`, and gets the checks and conversions from here.
     """
 
-    #: A model's inputs whose initializers are built in, and what runs a call that gives some of them.
-    optional_inputs: frozenset[str] = frozenset()
-    run_with_optional: Callable[[Mapping[str, object]], dict[str, Array]] | None = None
+    #: Serves the calls that are valid, but not for this code. A kernel that was loaded from a file has none.
+    variants: Variants | None = None
 
     def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
         self.artifact, self.parameters, self.target = artifact, artifact.parameters, artifact.target
@@ -56,7 +69,11 @@ class Kernel(ABC):
     def __call__(self, *inputs: object, out: object = None) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
         results = None if out is None else as_sequence(out)
-        sized = self._fixed or self._sizing.check(inputs, results)
+        try:
+            sized = self._fixed or self._sizing.check(inputs, results)
+        except CallError as refusal:
+            other, passed = self._instead(inputs, results, refusal)
+            return other(*passed, out=out)
         try:
             results = self._new_outputs(sized) if results is None else results
             staging = self._staging(inputs, results, sized)
@@ -70,8 +87,8 @@ class Kernel(ABC):
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Call with the inputs by name, and return the outputs by name."""
-        if self.run_with_optional and isinstance(inputs, Mapping) and not self.optional_inputs.isdisjoint(inputs):
-            return self.run_with_optional(inputs)
+        if self.variants and isinstance(inputs, Mapping) and not self.variants.optional_inputs.isdisjoint(inputs):
+            return self.variants.run(inputs)
         results = as_sequence(self(*in_order(inputs, [parameter.name for parameter in self.inputs], self.inputs)))
         return {parameter.name: result for parameter, result in zip(self.outputs, results, strict=True)}
 
@@ -80,7 +97,11 @@ class Kernel(ABC):
 
         Open sizes are settled now. `sizes` gives, by name or by variable, any that no shape gives.
         """
-        sized = self._fixed or self._sizing.check(inputs, outputs, sizes)
+        try:
+            sized = self._fixed or self._sizing.check(inputs, outputs, sizes)
+        except CallError as refusal:
+            other, passed = self._instead(inputs, outputs, refusal)
+            return other.bind(passed, outputs)
         try:
             staging = self._staging(inputs, outputs, sized)
         except MemoryError as error:
@@ -88,6 +109,14 @@ class Kernel(ABC):
         status = self._new_status()
         calls = self._dense_calls(staging.inputs, [*staging.outputs, *status], sized)
         return Bound(calls, staging, partial(self._check_indices, status, sized))
+
+    def specialize(self, *inputs: object) -> Kernel:
+        """A kernel for just the sizes of a call with these inputs. Integer parameters are built into it."""
+        if self._fixed:
+            return self
+        if self.variants is None or (found := self.variants.route(inputs, fixed=True)) is None:
+            raise CallError("a loaded kernel holds only its code, so it cannot be specialised; build it again")
+        return found[0]
 
     def sizes_for(self, inputs: Sequence[object], outputs: Sequence[object] | None = None) -> dict[Expr, int]:
         """The value of each open size in a call with these arrays. It refuses what the call would."""
@@ -128,6 +157,13 @@ class Kernel(ABC):
         listings = (display.listing(kind, self.source(kind)) for kind in kinds)
         arguments = display.table(("role", "name", "dtype", "shape"), rows)
         return display.panel(f"Kernel for {self.target}", arguments, *listings)
+
+    def _instead(
+        self, inputs: Sequence[object], outputs: Sequence[object] | None, refusal: CallError
+    ) -> tuple[Kernel, Sequence[object]]:
+        if self.variants is None or (found := self.variants.route(inputs, outputs)) is None:
+            raise refusal
+        return found
 
     def _new_outputs(self, sized: Sized) -> Sequence[Any]:
         if self._fixed:
