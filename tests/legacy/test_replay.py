@@ -120,6 +120,13 @@ def window_sum():
     return [x, te.compute((6, 6), lambda i, j: te.sum(x[i + u, j + v], axis=[u, v]))]
 
 
+def weighted_sum():
+    x, r = te.placeholder((6, 6)), te.reduce_axis((0, 6))
+    scores = x @ x
+    top = te.compute((6,), lambda i: te.max(scores[i, r], axis=r))
+    return [x, te.compute((6, 6), lambda i, j: te.sum(te.exp(scores[i, r] - top[i]) * x[r, j], axis=r))]
+
+
 def one_hot_product():
     x, r = te.placeholder((5, 12), "int32"), te.reduce_axis((0, 12))
     one_hot = te.compute((12, 9), lambda k, j: (k == 2 * j - 3).astype("int32"))
@@ -133,8 +140,9 @@ def one_hot_product():
         (window_sum, lambda s, y: s.separate(y, y.op.reduce_axis[1])),
         (window_sum, lambda s, y: s[y].interleave(4)),
         (one_hot_product, lambda s, y: s[y].skip_zeros()),
+        (weighted_sum, lambda s, y: s.online_softmax(y, 4, 2)),
     ],
-    ids=["winograd", "separate", "interleave", "skip_zeros"],
+    ids=["winograd", "separate", "interleave", "skip_zeros", "online_softmax"],
 )
 def test_the_searchs_rewrites_come_back_from_a_log(define, rewrite):
     *inputs, y = define()

@@ -143,9 +143,11 @@ def _unproven_reads(
         return
     guards = _guards(op)
     rows = [index.less_equal(first_row, op.axis[0].var)] if op.axis else []
+    has_points = [index.less(0, axis.extent) for axis in op.axis]
     for load, dimension in suspects:
         facts = Facts().assuming([*rows, *guards[load]])
-        if FALSE not in facts.conditions and not facts.prove(within(load.args[dimension], load.value.shape[dimension])):
+        is_inside = within(load.args[dimension], load.value.shape[dimension])
+        if FALSE not in facts.conditions and not facts.assuming(has_points).prove(is_inside):
             yield load, dimension, facts
 
 

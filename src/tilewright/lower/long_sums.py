@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tilewright.ir import ComputeOp, Expr, Op, Substitution, all_of, const, index, postorder
+from tilewright.ir import TRUE, ComputeOp, Expr, Op, Substitution, all_of, const, index, postorder, reads
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -110,9 +110,9 @@ class BlockedSum:
     def fold(self, loops: Sequence[Loop], here: Context, updated: Sequence[Expr]) -> Block:
         """Give the accumulator the values `updated` at every point that the reduction visits."""
         nest, update = self._nest, self._accumulator.assign(updated)
-        on_data = all_of(condition for condition in nest.filters if condition.reads_data)
-        on_indices = [condition for condition in nest.filters if not condition.reads_data]
-        inside = here.adding([*nest.reduce_guards, *on_indices])
+        early = [condition for condition in nest.filters if not condition.reads_data or _spares(condition, loops)]
+        on_data = all_of(condition for condition in nest.filters if condition not in set(early))
+        inside = here.adding([*nest.reduce_guards, *early])
         return self.enter(loops, inside, lambda at: guarded(self._builder.lower(on_data, at.facts), update(at)))
 
     def enter(self, loops: Sequence[Loop], here: Context, body: Body, count: int | None = None) -> Block:
@@ -138,15 +138,19 @@ class BlockedSum:
                 return (map_blocks(stmt, lambda body: self._in_blocks(body, loops, here)),)
             assert isinstance(stmt, For)
             lengths = self._cuts[loops[0]]
-            in_blocks = self._cut(stmt, lengths, replace(self._accumulator, loops=inner), around, has_tail)
+            in_blocks = partial(self._cut, stmt, lengths, replace(self._accumulator, loops=inner), around, has_tail)
             if stmt.extent.is_const:
-                return in_blocks
-            return guarded(index.less_equal(stmt.extent, lengths[0]), (stmt,), in_blocks)
+                return in_blocks(TRUE)
+            if loops[0].attached:  # Its body is too large to copy, and a few tests are nothing beside it.
+                return in_blocks(index.less(lengths[0], stmt.extent))
+            return guarded(index.less_equal(stmt.extent, lengths[0]), (stmt,), in_blocks(TRUE))
 
         return tuple(new for stmt in block for new in cut(stmt))
 
-    def _cut(self, steps: For, lengths: Sequence[int], sums: Accumulator, here: Context, has_tail: bool) -> Block:
-        """`steps` adds to `sums`, and so does the result."""
+    def _cut(
+        self, steps: For, lengths: Sequence[int], sums: Accumulator, here: Context, has_tail: bool, is_long: Expr
+    ) -> Block:
+        """`steps` adds to `sums`, and so does the result. It is just one block unless `is_long` holds."""
         if not lengths:
             return (steps,)
         buffers, totals = in_new_buffers(self._builder, self._nest, "total", sums.loops, sums.scope)
@@ -155,17 +159,26 @@ class BlockedSum:
             def all_of_them(at: Context) -> Block:
                 return tuple(stmt for body in bodies for stmt in body(at))
 
-            return self._builder.enter(self._nest, sums.loops, here, all_of_them, visit=False)
+            return guarded(is_long, self._builder.enter(self._nest, sums.loops, here, all_of_them, visit=False))
 
         restart, joined = sums.assign(self._reducer.identity), self._reducer.apply(totals.values, sums.values)
         blocks, rest = _strips(steps, lengths[0], each_result(totals.assign(joined), restart), has_tail)
         return (
             *map(Allocate, buffers),
             *each_result(totals.assign(sums.values), restart),
-            *self._cut(blocks, lengths[1:], totals, here, has_tail=False),
+            *self._cut(blocks, lengths[1:], totals, here, has_tail=False, is_long=is_long),
             *rest,
             *each_result(sums.assign(joined if rest else totals.values)),
         )
+
+
+def _spares(condition: Expr, loops: Sequence[Loop]) -> bool:
+    """Whether a filter on data is known before some attached stages run, which it can then leave out as well."""
+    hosts = [n for n, each in enumerate(loops) if each.attached]
+    if not hosts or any(each.var in condition.vars for each in loops[hosts[-1] + 1 :]):
+        return False
+    made = {tensor for each in loops for inner in each.attached for tensor in inner.tensors}
+    return made.isdisjoint(load.value for load in reads([condition]))
 
 
 def _strips(steps: For, length: int, after_each: Block, has_tail: bool) -> tuple[For, Block]:

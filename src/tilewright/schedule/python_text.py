@@ -78,10 +78,10 @@ class _Writer:
 
     def write(self, step: steps.Step) -> None:
         stage = self._schedule.numbered(step.stage)
-        call, op, count = self._call(stage, step), stage.op, len(self._schedule.stages)
+        call, count = self._call(stage, step), len(self._schedule.stages)
+        ops = {each: each.op for each in self._loops}
         made = self._schedule.apply(step)
-        if stage.op is not op:
-            self._loops.pop(stage, None)
+        self._loops = {each: loops for each, loops in self._loops.items() if each.op is ops[each]}
         if added := [self._schedule.numbered(number) for number in range(count, len(self._schedule.stages))]:
             self._variables.update({each: self._fresh(each.name) for each in added})
             first = "[0]" if isinstance(step, steps.Rfactor | steps.Separate) and len(made) > 1 else ""
@@ -103,6 +103,8 @@ class _Writer:
                 return f"s.separate({tensor}, {self._leaves(stage)[step.loop]})"
             case steps.Winograd():
                 return f"s.winograd({tensor}, {step.size})"
+            case steps.OnlineSoftmax():
+                return f"s.online_softmax({tensor}, {step.rows}, {step.keys}, {step.columns})"
             case steps.Rfactor():
                 return f"s.rfactor({tensor}, {self._leaves(stage)[step.loop]}, factor_axis={step.position})"
         return f"s[{tensor}].{self._method(stage, step)}"

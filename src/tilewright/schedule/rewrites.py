@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Substitution, Tensor, arith, builtin_reducer, index
 from tilewright.ir import dtype as dt
+from tilewright.ir.reducer import Reducer
 from tilewright.ir.transform import rewritten
 from tilewright.schedule.relations import positions_from_leaves, positions_from_roots
 from tilewright.schedule.state import StageState
@@ -24,12 +25,34 @@ def is_plain_sum(op: ComputeOp) -> bool:
 
 def summed_over(name: str, kept: Sequence[Axis], summed: Sequence[Axis], value: Expr) -> tuple[ComputeOp, Expr]:
     """A stage that sums `value` over some of a formula's axes, if any; and the read of it at the `kept` ones."""
+    return stage_over(name, kept, summed, [value], builtin_reducer(Op.ADD, value.dtype) if summed else None)
+
+
+def stage_over(
+    name: str,
+    kept: Sequence[Axis],
+    folded: Sequence[Axis],
+    values: Sequence[Expr],
+    reducer: Reducer | None = None,
+    where: Expr = TRUE,
+) -> tuple[ComputeOp, Expr]:
+    """A stage with its own copies of a formula's axes; and the read of its first output at the `kept` ones."""
     spatial = {axis.var: Axis(axis.name, axis.extent) for axis in kept}
-    reduced = {axis.var: Axis(axis.name, axis.extent, reduces=True) for axis in summed}
-    body = Substitution({old: new.var for old, new in (spatial | reduced).items()})(value)
-    reducer = builtin_reducer(Op.ADD, value.dtype) if summed else None
-    stage = ComputeOp(name, tuple(spatial.values()), (body,), reducer, tuple(reduced.values()))
+    place = Substitution({old: new.var for old, new in spatial.items()})
+    reduced = {axis.var: Axis(axis.name, place(axis.extent), reduces=True) for axis in folded}
+    bind = Substitution({old: new.var for old, new in (spatial | reduced).items()})
+    stage = ComputeOp(
+        name, tuple(spatial.values()), tuple(map(bind, values)), reducer, tuple(reduced.values()), bind(where)
+    )
     return stage, stage.output().load(list(spatial))
+
+
+def by_case(selector: Expr, options: Sequence[Expr]) -> Expr:
+    """`options[selector]`. Unrolling the loop that it comes from leaves no choice to make."""
+    result = options[-1]
+    for n in reversed(range(len(options) - 1)):
+        result = arith.select(index.equal(selector, n), options[n], result)
+    return result
 
 
 def write_cache(stage: StageState, op: ComputeOp, name: str) -> tuple[ComputeOp, ComputeOp]:

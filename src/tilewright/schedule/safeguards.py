@@ -12,7 +12,10 @@ from tilewright.ir import FALSE, TRUE, ComputeOp, Expr, Op, arith
 from tilewright.ir.dag import scan_first_rows
 from tilewright.schedule import steps
 from tilewright.schedule.formulas import Formulas
+from tilewright.schedule.masks import visible_blocks
+from tilewright.schedule.online import Blocks
 from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.softmax import find_weighted_sum
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.tameness import winograd_fallback
 from tilewright.schedule.winograd import find_convolution
@@ -29,7 +32,7 @@ class Arranger(Protocol):
 
 def safeguarded(schedule: Schedule, arranger: Arranger) -> tuple[Schedule, Expr]:
     """Also gives whether zeros were skipped that should have made a NaN, in which case all is computed again."""
-    if not any(isinstance(step, steps.Winograd | steps.SkipZeros) for step in schedule.steps):
+    if not any(isinstance(step, steps.Winograd | steps.SkipZeros | steps.OnlineSoftmax) for step in schedule.steps):
         return schedule, FALSE
     guard = _Guard(schedule.outputs)
     for step in schedule.steps:
@@ -48,6 +51,9 @@ class _Guard:
 
     def apply(self, step: steps.Step) -> None:
         stage = self.schedule.numbered(step.stage)
+        if isinstance(step, steps.OnlineSoftmax):
+            self._skip_hidden_blocks(stage, step)
+            return
         op, made = stage.op, self.schedule.apply(step)
         if isinstance(op, ComputeOp) and isinstance(step, steps.Winograd):
             _, transformed_data, _ = made
@@ -80,6 +86,15 @@ class _Guard:
             zero_or_nan = total.output().load(())
             self.is_wild = arith.combine(Op.OR, self.is_wild, arith.combine(Op.NE, zero_or_nan, zero_or_nan))
 
+    def _skip_hidden_blocks(self, stage: Stage, step: steps.OnlineSoftmax) -> None:
+        found = find_weighted_sum(stage)
+        fold = self.schedule[self.schedule.apply(step)[-2]]
+        assert found and isinstance(fold.op, ComputeOp)
+        if sight := visible_blocks(found, Blocks(step.rows, step.keys, step.columns), fold.op, stage.name):
+            for test in sight.tests:
+                self._add(test, before=fold).needed = sight.is_tested
+            self.schedule.rewrite(fold, replace(fold.op, where=sight.is_needed))
+
     def _add(self, op: ComputeOp, before: Stage) -> Stage:
         """It gets its number after all the steps."""
         self._safeguards.append(self.schedule.insert(self.schedule.stages.index(before), op, numbered=False))
@@ -92,7 +107,8 @@ class _Guard:
         formulas = Formulas(self.schedule, also_inlined=repeatable)
         for stage in self._safeguards:
             assert isinstance(op := stage.op, ComputeOp)
-            self.schedule.rewrite(stage, replace(op, body=(formulas.expand(formulas.own(stage, op.body[0])),)))
+            body = tuple(formulas.expand(formulas.own(stage, value)) for value in op.body)
+            self.schedule.rewrite(stage, replace(op, body=body))
             self.schedule.give_number(op)
             arranger.arrange_safeguard(stage)
         self._move_sources_out(arranger)

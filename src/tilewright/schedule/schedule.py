@@ -81,6 +81,17 @@ class Schedule(ScheduleState[Stage]):
         filters, data, products = self.apply(steps.Winograd(stage.number, size))
         return filters, data, products
 
+    def online_softmax(self, tensor: Tensor, rows: int, keys: int, columns: int = 8) -> tuple[Tensor, ...]:
+        """Compute a sum that a softmax weighs, as in attention, in one pass over blocks of `rows` by `keys`.
+
+        Returns the new stages: copies of the queries, keys, values and any masks that differ between rows; a block's
+        products, scores, maxima, weights, totals and weighted sums; their fold, `columns` at a time; and its results.
+        """
+        stage = self[tensor]
+        sizes = (stage.whole_number(size, "use an online softmax") for size in (rows, keys, columns))
+        made: tuple[Tensor, ...] = self.apply(steps.OnlineSoftmax(stage.number, *sizes))
+        return made
+
     def to_python(self) -> str:
         """The source of `def schedule(tensors)`, which builds this schedule again."""
         return python_text.to_python(self)

@@ -7,9 +7,10 @@ loops just before the step. Names play no part.
 from dataclasses import replace
 
 from tilewright.ir import Axis, ComputeOp, ScanOp, Tensor, UpdateOp, index
-from tilewright.schedule import rewrites
+from tilewright.schedule import online, rewrites
 from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.relations import FuseRelation, SplitRelation, split_extents
+from tilewright.schedule.softmax import find_weighted_sum
 from tilewright.schedule.state import THREAD_TAGS, Layout, Lookahead, StageState
 from tilewright.schedule.state import Step as Step
 from tilewright.schedule.winograd import winograd_stages
@@ -279,6 +280,23 @@ class Winograd(Step):
             )
         *added, remainder = rewritten
         return tuple(_hand_over(stage, work, remainder).tensor for work in added)
+
+
+class OnlineSoftmax(Step):
+    rows: int
+    keys: int
+    columns: int
+
+    def apply(self, stage: StageState) -> tuple[Tensor, ...]:
+        action = "use an online softmax"
+        if (found := find_weighted_sum(stage)) is None:
+            raise stage.refuse(action, "it takes a float sum of values, weighted by the softmax of a matrix product")
+        blocks = online.Blocks(self.rows, self.keys, self.columns)
+        if min(blocks) < 1 or max(blocks) > MAX_LENGTH or self.columns > online.MAX_COLUMNS:
+            raise stage.refuse(action, f"the sizes must be from 1 to 2**31, with at most {online.MAX_COLUMNS} columns")
+        for each in (stage, *(total.stage for total in found.totals)):
+            _rewritable(each, action)
+        return online.fold_in_blocks(stage, found, blocks)
 
 
 class SkipZeros(Step):

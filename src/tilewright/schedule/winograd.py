@@ -13,7 +13,7 @@ from typing import Any
 
 from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index, ravel, unravel
 from tilewright.ir import dtype as dt
-from tilewright.schedule.rewrites import is_plain_sum
+from tilewright.schedule.rewrites import by_case, is_plain_sum
 
 Transform = Callable[..., Sequence[Any]]
 
@@ -153,12 +153,5 @@ def _transform(transform: Transform, length: int, element: Callable[[Sequence[in
     values = {point: element(point) for point in itertools.product(range(length), repeat=len(at))}
     for selector in at:
         remaining = dict.fromkeys(point[1:] for point in values)
-        values = {rest: _case(selector, transform(*(values[n, *rest] for n in range(length)))) for rest in remaining}
+        values = {rest: by_case(selector, transform(*(values[n, *rest] for n in range(length)))) for rest in remaining}
     return values[()]
-
-
-def _case(selector: Expr, options: Sequence[Expr]) -> Expr:
-    result = options[-1]
-    for n in reversed(range(len(options) - 1)):
-        result = arith.select(index.equal(selector, n), options[n], result)
-    return result

@@ -36,6 +36,7 @@ _PRAGMAS: dict[str, Any] = {
     "tilewright.align": native.StorageAlign,
     "tilewright.double_buffer": native.DoubleBuffer,
     "tilewright.interleave": native.Interleave,
+    "tilewright.online_softmax": native.OnlineSoftmax,
     "tilewright.pack": native.Pack,
     "tilewright.prefetch": native.Prefetch,
     "tilewright.scope": native.SetScope,

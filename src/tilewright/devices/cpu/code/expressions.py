@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from tilewright.devices.cpu.code.arithmetic import apply_operator
 from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
+from tilewright.devices.cpu.code.transposing import SIDE, Squares, column_of, joined
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type
 from tilewright.ir import TRUE, Expr, Op, Substitution, const, index, variable
 from tilewright.ir import dtype as dt
@@ -52,6 +53,7 @@ class Evaluator:
         self.scopes = [Scope(writes, always_runs=True, lines=out.lines)]
         self.pointers: dict[Buffer, Value] = {}
         self.lane: Expr | None = None
+        self.squares = Squares(())  # Those of the block that holds the vector loop.
 
     @property
     def lanes(self) -> int:
@@ -190,6 +192,8 @@ class Evaluator:
         return list(terms), total
 
     def _recipe_for_read(self, node: Expr) -> Recipe:
+        if len(node.args) > 2:
+            return self._recipe_for_runs(node)
         (offset, predicate), memory = node.args, Memory(self._out, node.dtype)
         address, lanes = linear_address(offset, self.lane), self.lanes if self.lane in node.vars else 1
         masks = [] if predicate is TRUE else [predicate]
@@ -203,5 +207,20 @@ class Evaluator:
         if address and not masks and lanes > 2 and 0 < abs(address.stride) <= MAX_SHUFFLED_STRIDE:
             return [address.base], lambda base: memory.load_strided(pointer(base), lanes, address.stride)
         assert self.lane is not None
+        if not masks and (square := self.squares.around(node, self.lane)):
+            return square[1], partial(column_of, self._out, square[0])
         scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
         return scalars, lambda *values: self._out.gather(values, values[0].element, lanes)
+
+    def _recipe_for_runs(self, node: Expr) -> Recipe:
+        """A row of each square."""
+        assert self.lane is not None
+        memory, buffer = Memory(self._out, node.dtype), self.pointers[node.value]
+        starts = [Substitution({self.lane: const(first)})(node.args[0]) for first in range(0, self.lanes, SIDE)]
+        shifts = [index.terms_of(start)[1] for start in starts]
+
+        def load(*bases: Value) -> Value:
+            pointers = (memory.advance(memory.advance(buffer, base), n) for base, n in zip(bases, shifts, strict=True))
+            return joined(self._out, [memory.load(pointer, SIDE, None) for pointer in pointers])
+
+        return list(map(index.sub, starts, shifts)), load

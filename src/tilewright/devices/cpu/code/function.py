@@ -11,6 +11,7 @@ from tilewright.devices.cpu.code.expressions import Evaluator
 from tilewright.devices.cpu.code.extremes import swap_invalid_flag
 from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
 from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
+from tilewright.devices.cpu.code.transposing import Squares
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
 from tilewright.ir import TRUE, ZERO, Expr, Substitution, all_of, const, index, logical_not
 from tilewright.lower.loops import Allocate, Block, Buffer, For, If, Invoke, Prefetch, Routine, Store, Write, written
@@ -84,7 +85,7 @@ class FunctionBody:
         self.out.lines = lines
 
     def block(self, block: Block, mask: Expr = TRUE) -> None:
-        dying = deaths(block)
+        dying, squares = deaths(block), Squares(block)
         for position, stmt in enumerate(block):
             if isinstance(stmt, Store):
                 self._store(stmt, mask)
@@ -93,6 +94,7 @@ class FunctionBody:
             elif isinstance(stmt, If):
                 self._branch(stmt, mask)
             elif isinstance(stmt, For):
+                self.evaluate.squares = squares
                 self._loop(stmt)
             elif isinstance(stmt, Invoke):
                 self._call(self._linker.routine(stmt.routine)._replace(buffers=stmt.arguments))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type, vector_type
+from tilewright.devices.cpu.code.writer import Value, Writer, constant, element_type, vector_type
 from tilewright.ir import DType, Expr, Op, index
 from tilewright.ir import dtype as dt
 
@@ -74,8 +74,8 @@ class Memory:
         width = 1 << (span - 1).bit_length() - 1
         low, high = self._plain_load(first, width), self._plain_load(self.advance(first, span - width), width)
         places = [stride * lane - lowest for lane in range(lanes)]
-        picks = constant_vector([place if place < width else place + 2 * width - span for place in places], "i32")
-        return self._from_memory(self._out.emit(f"shufflevector {low}, {high}, {picks}", self._element, lanes))
+        picks = [place if place < width else place + 2 * width - span for place in places]
+        return self._from_memory(self._out.mix(low, high, picks))
 
     def store(self, pointer: Value, value: Value) -> None:
         self._out.do(f"store {self._to_memory(value)}, {pointer}, align {self._align}")

@@ -115,8 +115,11 @@ class Writer:
     def shuffle(self, vector: Value, picks: Sequence[int]) -> Value:
         if len(picks) == 1:
             return self.emit(f"extractelement {vector}, i32 {picks[0]}", vector.element)
-        mask = constant_vector(picks, "i32")
-        return self.emit(f"shufflevector {vector}, {vector.type} poison, {mask}", vector.element, len(picks))
+        return self.mix(vector, vector._replace(name="poison"), picks)
+
+    def mix(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        """Lanes of two vectors, where those of `b` are numbered on from those of `a`."""
+        return self.emit(f"shufflevector {a}, {b}, {constant_vector(picks, 'i32')}", a.element, len(picks))
 
     def lane(self, value: Value, position: int) -> Value:
         return value if value.lanes == 1 else self.shuffle(value, [position])

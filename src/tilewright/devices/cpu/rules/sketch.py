@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from tilewright.devices.cpu.rules.analysis import TOLERATED_REPEATS, WEIGHT_REUSE, is_copy, survey_producers
 from tilewright.devices.cpu.rules.blocks import MAX_MEMBERS, PARALLEL_WORK
 from tilewright.devices.cpu.rules.nest import Group, NestDraft
+from tilewright.devices.cpu.rules.online import OnlineLoops, start_online_passes
 from tilewright.devices.cpu.rules.registers import Tile, TileChooser
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
@@ -33,8 +34,14 @@ class CpuSpace:
     def __call__(self, choices: Choices) -> Schedule:
         schedule = self.task.schedule()
         taken = apply_rules(self._rules, schedule, choices)
+        passes = start_online_passes(self.task, schedule, choices, taken)
+        taken |= {stage for each in passes for stage in (each.result, *each.stages)}
         rewrite_stages(self.task, schedule, choices, taken, can_fall_back=True)
         inline_cheap_stages(schedule, choices, taken)
+        for each in passes:
+            taken = (taken - {each.result}) | {
+                OnlineLoops(each, self._profile(schedule), self.task.target, choices).apply()
+            }
         separated = separate_windows(schedule, self._profile(schedule), choices, taken)
         inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
         restructure(schedule, self._profile(schedule), self.task.target, choices, taken | separated)
