@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.cache import digest, digest_of_file, entries, open_cache, store, version
+from tilewright.cache import digest, digest_of_file, entries, mapping, open_cache, store, version
 from tilewright.cache.digests import CHUNK_BYTES
 
 MEGABYTE = 1 << 20
@@ -171,6 +171,15 @@ def test_a_killed_writer_leaves_nothing_for_long(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="nothing is mapped")
+def test_a_copy_is_preferred_to_a_mapping_in_small_pages(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapping, "_arrays_get_huge_pages", lambda: True)
+    with open(tmp_path / "file", "wb+", buffering=0) as file:
+        for _ in range(entries.LARGE_BYTES // 4096):
+            file.write(bytes(4096))
+        assert mapping.mapped(file.fileno(), entries.LARGE_BYTES) is None
+
+
+@pytest.mark.usefixtures("_always_mapped")
 def test_a_mapping_outlives_its_file_and_then_goes(folder):
     put("a", b"\1" * entries.LARGE_BYTES)
     descriptors = len(os.listdir("/proc/self/fd"))

@@ -6,9 +6,13 @@ So only the cache's own files are mapped, which are read-only, and are replaced 
 
 import ctypes
 import mmap
+import resource
 import sys
 import weakref
 from functools import cache
+from pathlib import Path
+
+from tilewright.cache.digests import CHUNK_BYTES
 
 # Here a removed file lives on for those who use it. On a network, it is lost if another machine removes it.
 _LOCAL_FILE_SYSTEMS = {
@@ -22,10 +26,12 @@ _LOCAL_FILE_SYSTEMS = {
 }
 _STATFS_WORDS = 32
 _MADV_HUGEPAGE = 14
+_RUSAGE_THREAD = 1
+_SAMPLED_CHUNKS = 16
 
 
 def mapped(descriptor: int, size: int) -> memoryview | None:
-    """None where that is not safe. Python's own `mmap` would hold a descriptor open for each kernel."""
+    """None where that is unsafe, or slower than a copy. Python's `mmap` would hold a descriptor for each kernel."""
     if sys.platform != "linux" or not _is_local(descriptor):
         return None
     address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
@@ -33,8 +39,34 @@ def mapped(descriptor: int, size: int) -> memoryview | None:
         return None
     memory = (ctypes.c_ubyte * size).from_address(address)
     weakref.finalize(memory, _libc().munmap, address, size).atexit = False  # A thread may still be running on it then.
-    _libc().madvise(address, size, _MADV_HUGEPAGE)  # As NumPy does, for a product that streams its weights.
-    return memoryview(memory).cast("B").toreadonly()
+    _libc().madvise(address, size, _MADV_HUGEPAGE)
+    content = memoryview(memory).cast("B").toreadonly()
+    # A product that streams its weights takes a fifth longer on small pages, and not every kernel has others for files.
+    return content if not _arrays_get_huge_pages() or _is_mostly_in_huge_pages(content) else None
+
+
+@cache
+def _arrays_get_huge_pages() -> bool:
+    """NumPy asks for them."""
+    try:
+        return "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
+    except OSError:
+        return False
+
+
+def _is_mostly_in_huge_pages(untouched: memoryview) -> bool:
+    """If so, reading one end of a chunk brings in the other end too, with no second fault."""
+    starts = range(0, len(untouched) - CHUNK_BYTES + 1, CHUNK_BYTES)
+    sample = starts[:: len(starts) // _SAMPLED_CHUNKS + 1]
+    bytes(untouched[start] for start in sample)
+    before = _faults()
+    bytes(untouched[start + CHUNK_BYTES - 1] for start in sample)
+    return _faults() - before <= len(sample) // 2
+
+
+def _faults() -> int:
+    usage = resource.getrusage(_RUSAGE_THREAD)
+    return usage.ru_minflt + usage.ru_majflt
 
 
 def _is_local(descriptor: int) -> bool:
