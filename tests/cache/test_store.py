@@ -22,7 +22,7 @@ MEGABYTE = 1 << 20
 
 
 def put(name, data=b"data"):
-    return open_cache().write([name], {"name": name}, {"first": memoryview(b"x"), "data": memoryview(data)})
+    return open_cache().write([name], "a test", {"name": name}, {"first": memoryview(b"x"), "data": memoryview(data)})
 
 
 def get(name, to_keep=False):
@@ -161,7 +161,7 @@ def test_a_killed_writer_leaves_nothing_for_long(folder):
         import os
         from tilewright.cache import open_cache
         os.replace = lambda *_: os.kill(os.getpid(), 9)
-        open_cache().write(["a"], None, {"data": memoryview(b"new")})
+        open_cache().write(["a"], "a test", None, {"data": memoryview(b"new")})
     """
     put("a")
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
@@ -209,6 +209,6 @@ def test_an_edited_checkout_is_another_version(tmp_path, monkeypatch):
         source.write_text("TILE = 8")
         os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
     monkeypatch.setitem(sys.modules, "imported_after_the_edit", sys)
-    assert cache.write(["b"], None, {}) is None
+    assert cache.write(["b"], "a test", None, {}) is None
     start_a_process()
     assert get("a") is None

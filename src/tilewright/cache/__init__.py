@@ -4,7 +4,17 @@ An entry's key is a digest of all that its content depends on, so an entry is ne
 """
 
 from tilewright.cache.digests import digest, digest_of_file, key_of
-from tilewright.cache.entries import Entry
-from tilewright.cache.store import Cache, open_cache, remembered
+from tilewright.cache.entries import LARGE_BYTES, Entry
+from tilewright.cache.store import Cache, open_cache, remembered, set_aside
 
-__all__ = ["Cache", "Entry", "digest", "digest_of_file", "key_of", "open_cache", "remembered"]
+__all__ = [
+    "LARGE_BYTES",
+    "Cache",
+    "Entry",
+    "digest",
+    "digest_of_file",
+    "key_of",
+    "open_cache",
+    "remembered",
+    "set_aside",
+]

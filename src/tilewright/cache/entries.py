@@ -32,21 +32,13 @@ class Damaged(Exception):
 class Entry:
     """An open entry, which stays readable if its file is evicted or replaced."""
 
-    def __init__(self, descriptor: int, path: Path, is_new: bool = False) -> None:
+    def __init__(self, descriptor: int, path: Path | None, is_new: bool = False) -> None:
         """It does not keep `descriptor`. What this process has just written, `is_new`, is mapped without a check."""
         self._path, self._size, self._is_new = path, os.fstat(descriptor).st_size, is_new
-        if self._size < _PREFIX.size:
+        header, self._start = read_header(descriptor)
+        if header.get("name") != (path and path.name):
             raise Damaged
-        length, crc = _PREFIX.unpack(_read(descriptor, _PREFIX.size))
-        self._start = _PREFIX.size + length
-        if not _PREFIX.size < self._start < self._size:
-            raise Damaged
-        header = _read(descriptor, self._start)[_PREFIX.size :]
-        if zlib.crc32(header) != crc:
-            raise Damaged
-        name, self.facts, self._table = json.loads(bytes(header))
-        if name != path.name:
-            raise Damaged
+        self.facts, self._table = header["facts"], header["sections"]
         self.is_large = self._size >= LARGE_BYTES
         if self.is_large:
             self._descriptor = os.dup(descriptor)
@@ -63,8 +55,9 @@ class Entry:
                 return split(content, self._table, self._start) if self._is_new else self._checked(content)
             return None if to_keep and self._is_new else self._checked(_read(self._descriptor, self._size))
         except (Damaged, OSError):
-            with suppress(OSError):
-                self._path.unlink()
+            if self._path:
+                with suppress(OSError):
+                    self._path.unlink()
             return None
 
     def _checked(self, content: memoryview) -> Sections:
@@ -73,9 +66,21 @@ class Entry:
         return split(content, self._table, self._start)
 
 
-def pieces_of(name: str, facts: Any, sections: Sections) -> list[memoryview]:
-    """All of an entry but its checksum."""
-    header = json.dumps([name, facts, table_of(sections)]).encode()
+def read_header(descriptor: int) -> tuple[dict[str, Any], int]:
+    """With the offset at which it ends."""
+    length, crc = _PREFIX.unpack(_read(descriptor, _PREFIX.size))
+    end = _PREFIX.size + length
+    if not _PREFIX.size < end < os.fstat(descriptor).st_size:
+        raise Damaged
+    text = _read(descriptor, end)[_PREFIX.size :]
+    if zlib.crc32(text) != crc:
+        raise Damaged
+    return json.loads(bytes(text)), end
+
+
+def pieces_of(name: str | None, label: str, facts: Any, sections: Sections) -> list[memoryview]:
+    """All of an entry but its checksum. The `label` tells a person what it is."""
+    header = json.dumps({"name": name, "label": label, "facts": facts, "sections": table_of(sections)}).encode()
     start = _PREFIX.pack(len(header), zlib.crc32(header)) + header
     return [memoryview(start), *padded(sections, len(start))]
 

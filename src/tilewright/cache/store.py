@@ -1,20 +1,22 @@
 """The cache's folder: where it is, whether it is safe to use, and what it may hold."""
 
+import errno
 import os
 import re
 import shutil
 import stat
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.cache.digests import key_of
-from tilewright.cache.entries import Damaged, Entry, pieces_of, size_of, write_entry
+from tilewright.cache.entries import Damaged, Entry, pieces_of, read_header, size_of, write_entry
 from tilewright.cache.version import running_version
+from tilewright.decoding import DAMAGE
 from tilewright.errors import CallError
 from tilewright.files.drafts import DRAFT_NAME, Draft
 from tilewright.files.sections import Sections
@@ -31,6 +33,19 @@ _SLACK = 1 / 16  # The share of the limits that a process fills before it looks 
 _allowances: dict[tuple[Path, int], float] = {}  # What is left of that share, for each folder and limit.
 
 
+class Holding(NamedTuple):
+    """An entry's file, whichever Tilewright wrote it."""
+
+    used_ns: int
+    size: int
+    path: Path
+
+    def label(self) -> str:
+        with suppress(Damaged, OSError, *DAMAGE), _opened(self.path) as descriptor:
+            return str(read_header(descriptor)[0]["label"])
+        return "unreadable"
+
+
 @dataclass(frozen=True)
 class Cache:
     """There are no locks: an entry appears whole, and the last writer wins."""
@@ -40,40 +55,37 @@ class Cache:
     version: str
 
     def read(self, key: Key) -> Entry | None:
-        name = self._name(key)
-        try:
-            descriptor = os.open(self.folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError:
-            return None
-        try:
-            facts = os.fstat(descriptor)
-            if not stat.S_ISREG(facts.st_mode) or _why_not_private(facts):
-                return None
+        path = self.folder / self._name(key)
+        with suppress(Damaged, OSError, *DAMAGE), _opened(path) as descriptor:
             with suppress(OSError):  # A disk that is read-only still serves.
                 _mark_as_used(descriptor)
-            return Entry(descriptor, self.folder / name)
-        except (Damaged, OSError):
-            return None
-        finally:
-            os.close(descriptor)
+            return Entry(descriptor, path)
+        return None
 
-    def write(self, key: Key, facts: Any, sections: Sections) -> Entry | None:
+    def write(self, key: Key, label: str, facts: Any, sections: Sections) -> Entry | None:
         """None if there is no room for it, or it cannot be written."""
         name = self._name(key)
-        pieces = pieces_of(name, facts, sections)
+        pieces = pieces_of(name, label, facts, sections)
         size = size_of(pieces)
         if size > self.most_bytes or running_version() != self.version:
             return None
         with suppress(Damaged, OSError, MemoryError):
             self._make_room(size)
-            if size > shutil.disk_usage(self.folder).free // 2:  # The rest is for what cannot be made again.
-                return None
+            _check_disk(self.folder, size)
             with closing(Draft(self.folder, 0o400)) as draft:
                 write_entry(draft.descriptor, pieces)
                 _mark_as_used(draft.descriptor)
                 draft.publish(self.folder / name, durable=False)  # What a power cut spoils fails its checksum.
                 return Entry(draft.descriptor, self.folder / name, is_new=True)
         return None
+
+    def holdings(self) -> list[Holding]:
+        """Those that were used last come first. Only files that this user's Tilewright wrote are among them."""
+        found = []
+        for name, facts in self._own_files():
+            if _ENTRY_NAME.fullmatch(name):
+                found.append(Holding(facts.st_mtime_ns, facts.st_size, self.folder / name))
+        return sorted(found, reverse=True)
 
     def _name(self, key: Key) -> str:
         name = key_of(self.version, key)
@@ -90,22 +102,26 @@ class Cache:
 
     def _evict_down_to(self, share: float) -> None:
         """Those that were used last are kept."""
-        entries = []
-        for name in os.listdir(self.folder):
-            with suppress(OSError):  # Another process may be evicting too.
-                facts = os.lstat(self.folder / name)
-                if not stat.S_ISREG(facts.st_mode) or facts.st_uid != os.geteuid():
-                    continue
-                if _ENTRY_NAME.fullmatch(name):
-                    entries.append((facts.st_mtime_ns, facts.st_size, name))
-                elif DRAFT_NAME.fullmatch(name) and facts.st_mtime < time.time() - _ABANDONED_SECONDS:
-                    os.unlink(self.folder / name)
+        doomed = [
+            self.folder / name
+            for name, facts in self._own_files()
+            if DRAFT_NAME.fullmatch(name) and facts.st_mtime < time.time() - _ABANDONED_SECONDS
+        ]
         total = 0
-        for count, (_, size, name) in enumerate(sorted(entries, reverse=True), 1):
-            total += size
+        for count, holding in enumerate(self.holdings(), 1):
+            total += holding.size
             if total > share * self.most_bytes or count > share * MOST_ENTRIES:
-                with suppress(OSError):
-                    os.unlink(self.folder / name)
+                doomed.append(holding.path)
+        for path in doomed:
+            with suppress(OSError):  # Another process may be evicting too.
+                path.unlink()
+
+    def _own_files(self) -> Iterator[tuple[str, os.stat_result]]:
+        for name in os.listdir(self.folder):
+            with suppress(OSError):
+                facts = os.lstat(self.folder / name)
+                if stat.S_ISREG(facts.st_mode) and facts.st_uid == os.geteuid():
+                    yield name, facts
 
 
 def open_cache() -> Cache | None:
@@ -128,15 +144,46 @@ def open_cache() -> Cache | None:
     return Cache(folder, most_bytes, version) if version else None
 
 
-def remembered(key: Key, make: Callable[[], bytes]) -> bytes:
+def remembered(key: Key, label: str, make: Callable[[], bytes]) -> bytes:
     """What `make` gives, or gave in another process."""
     cache = open_cache()
     if cache and (entry := cache.read(key)) and (sections := entry.sections()):
         return bytes(sections["value"])
     value = make()
     if cache:
-        cache.write(key, None, {"value": memoryview(value)})
+        cache.write(key, label, None, {"value": memoryview(value)})
     return value
+
+
+def set_aside(sections: Sections) -> Entry | None:
+    """An entry of no cache, for this process alone. Its file has no name, and so ends with it."""
+    import tempfile
+
+    pieces = pieces_of(None, "", None, sections)
+    with suppress(Damaged, OSError, MemoryError):
+        _check_disk(tempfile.gettempdir(), size_of(pieces))
+        with tempfile.TemporaryFile() as file:
+            write_entry(file.fileno(), pieces)
+            return Entry(file.fileno(), None, is_new=True)
+    return None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        facts = os.fstat(descriptor)
+        if not stat.S_ISREG(facts.st_mode) or _why_not_private(facts):
+            raise Damaged
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _check_disk(folder: Path | str, size: int) -> None:
+    """Half of what is free is left for what cannot be made again."""
+    if size > shutil.disk_usage(folder).free // 2:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _default_folder() -> Path:

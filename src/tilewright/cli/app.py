@@ -1,15 +1,15 @@
 """The table of commands, and how their errors reach the user."""
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
-from functools import cache
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from tilewright.cli import building, database, doctor, legacy, tuning
+from tilewright.cli import building, cache, database, doctor, legacy, tuning
 from tilewright.display import printable
 from tilewright.errors import Error, needing_memory
 from tilewright.files.protection import Role, protect, protecting_afresh
@@ -24,11 +24,12 @@ app.command()(doctor.doctor)
 app.command(context_settings=legacy.PASS_THROUGH)(legacy.legacy)
 database.app.command("import")(legacy.import_logs)
 app.add_typer(database.app, name="db")
+app.add_typer(cache.app, name="cache")
 _dataset = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(_dataset, name="dataset", help="Collect measurements, and learn to predict them.")
 
 
-@cache
+@functools.cache
 def add_dataset_commands() -> None:
     """Only where they may be wanted, since their imports would slow the start of every other command."""
     from tilewright.cli import dataset, learning

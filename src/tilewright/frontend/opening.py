@@ -107,7 +107,7 @@ class _ModelFile:
         facts = _Facts(*signature, declaration, spans, tuple(map(digest, contents)))
         origin = self._origin(own, facts, model_copy, self._copy_of_data(facts, contents))
         if origin.reread and key_of(plain := asdict(facts)):  # A name that is not UTF-8 comes as bytes.
-            self._cache.write(self._key(own), plain, {})
+            self._cache.write(self._key(own), f"the signature of {model.name}", plain, {})
         origin.converter, model.converter = model.converter, origin
         return model, declaration
 

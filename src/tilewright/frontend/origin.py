@@ -51,7 +51,8 @@ class Copy:
         """The cache's. It is made if there is none and the `contents` are at hand."""
         entry = cache.read(key := ["copy", digests])
         if contents and entry is None:
-            entry = cache.write(key, None, {str(number): memoryview(each) for number, each in enumerate(contents)})
+            sections = {str(number): memoryview(each) for number, each in enumerate(contents)}
+            entry = cache.write(key, "a copy of a model", None, sections)
         return Copy(digests, read_originals, entry is not None, entry)
 
     def contents(self, path: Path | None) -> Contents:

@@ -62,7 +62,7 @@ class NativeRuntime:
         host = describe_cpu({})
         text = pool_source(host) + llvm_source(__package__, ["call.ll"], object_header=object.__basicsize__)
         key = ["runtime", text, host.triple, host.cpu, host.features, VERSIONS]
-        exported, _, compiled = remembered(key, lambda: _compiled(text, host)).partition(b"\n")
+        exported, _, compiled = remembered(key, "the thread pool", lambda: _compiled(text, host)).partition(b"\n")
         self._code = code = load_object(compiled, exported.decode().split(), host)
         self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(code["tw_pool_create"])
         self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_destroy"])
