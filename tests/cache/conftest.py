@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tilewright.api import cached_code
 from tilewright.cache import mapping
 from tilewright.devices.cpu.runtime.native import native_runtime
 
@@ -21,3 +22,16 @@ def _always_mapped(monkeypatch):
     if sys.platform != "linux":
         pytest.skip("nothing is mapped")
     monkeypatch.setattr(mapping, "_arrays_get_huge_pages", lambda: False)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The schedules that have gone to the compiler."""
+    schedules, compile_program = [], cached_code.compile_program
+
+    def noting(schedule, *others):
+        schedules.append(schedule)
+        return compile_program(schedule, *others)
+
+    monkeypatch.setattr(cached_code, "compile_program", noting)
+    return schedules

@@ -6,31 +6,29 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from tilewright.api.definition import Definition
-from tilewright.compiler import plain_loops
+from tilewright.api.cached import cached_kernel
 from tilewright.errors import ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import Model
-from tilewright.graph.layout.stages import Wish, checked_wish, resolve_layouts
-from tilewright.loading import load_artifact
-from tilewright.lower import format_function
 from tilewright.machine import Target
-from tilewright.program import Program, ProgramSchedule, compile_program
-from tilewright.program.choose import Chooser, Preference, default_program, no_preference, schedule_program
-from tilewright.program.link import link, lower_tasks
-from tilewright.records import Database
+from tilewright.records.connection import database_path
 from tilewright.runtime import Kernel
-from tilewright.schedule import Schedule
-from tilewright.schedule.carrying import carried
 from tilewright.target import resolve_target
 
-Wanted = Schedule | ProgramSchedule | Literal["naive", "default"] | None
+if TYPE_CHECKING:  # A model whose kernel is in the cache needs none of the compiler.
+    from tilewright.api.definition import Definition
+    from tilewright.graph.layout.stages import Wish
+    from tilewright.program import ProgramSchedule
+    from tilewright.program.choose import Preference
+    from tilewright.schedule import Schedule
+
+Wanted: TypeAlias = "Schedule | ProgramSchedule | Literal['naive', 'default'] | None"
 Path = str | os.PathLike[str]
 
-_preference: ContextVar[Preference] = ContextVar("preference", default=no_preference)
+_preference: ContextVar[Preference | None] = ContextVar("preference", default=None)
 
 
 @contextmanager
@@ -59,7 +57,7 @@ class Builder:
 
     target: Target
     db: Path
-    preference: Preference
+    preference: Preference | None
     wanted: Wanted
     layouts: Wish
 
@@ -68,62 +66,69 @@ class Builder:
         target: str | Target | None, threads: int | None, db: Path | None, schedule: Any = None, layouts: Any = "auto"
     ) -> Builder:
         """From a user's options. Whatever they leave to the surroundings is settled now, not when code is made."""
-        is_by_hand = isinstance(schedule, Schedule | ProgramSchedule)
-        is_named = isinstance(schedule, str) and schedule in ("naive", "default")
-        if not (is_by_hand or is_named or schedule is None):
-            raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
-        if checked_wish(layouts) != "auto" and is_by_hand:
-            raise ScheduleError("a schedule brings its own layouts; give layouts= to tw.partition, or leave it out")
-        return Builder(resolve_target(target, threads), Database(db).path, _preference.get(), schedule, layouts)
+        if schedule is not None or not (isinstance(layouts, str) and layouts == "auto"):
+            _check_wishes(schedule, layouts)
+        return Builder(resolve_target(target, threads), database_path(db), _preference.get(), schedule, layouts)
+
+    @property
+    def is_by_hand(self) -> bool:
+        return not isinstance(self.wanted, str | None)
 
     @compiling()
     def kernel(self, definition: Definition, from_nearest: bool = False) -> Kernel:
+        from tilewright.api.compilation import compile_kernel
+
         schedule = self._schedule(definition, definition.task(self.target).constants, from_nearest)
-        return compile_kernel(definition, schedule, self.target)
+        return compile_kernel(definition, schedule, self.target, is_cached=True)
 
     def model_kernel(self, model: Model) -> Kernel:
         """With every size open that the model leaves so."""
-        return self.kernel(Definition.of_formulas(model.specialize()))
+
+        def build() -> Kernel:
+            from tilewright.api.definition import Definition
+
+            return self.kernel(Definition.of_formulas(model.specialize()))
+
+        if self.is_by_hand or self.preference:
+            return build()
+        layouts = self.layouts if isinstance(self.layouts, str) else list(self.layouts.items())
+        return cached_kernel(model, self.target, os.fspath(self.db), [self.wanted, layouts], build)
 
     def loops(self, definition: Definition, constants: frozenset[int]) -> str:
-        schedule = self._schedule(definition, constants)
-        return format_function(link(schedule.program, lower_tasks(schedule, self.target, plain_loops)))
+        from tilewright.api.compilation import loops_of
+
+        return loops_of(self._schedule(definition, constants), self.target)
 
     def _schedule(self, definition: Definition, constants: frozenset[int], nearest: bool = False) -> ProgramSchedule:
+        from tilewright.api.compilation import carried_to
+        from tilewright.graph.layout.stages import resolve_layouts
+        from tilewright.program import Program, ProgramSchedule
+        from tilewright.program.choose import Chooser, default_program, no_preference, schedule_program
+        from tilewright.records import Database
+        from tilewright.schedule import Schedule
+
         dag = definition.dag
         if isinstance(self.wanted, ProgramSchedule):
             return self.wanted.carried_to(dag, constants)
         if isinstance(self.wanted, Schedule):
-            return ProgramSchedule(Program(dag, constants, ()), [_carried_to(definition, self.wanted)])
+            return ProgramSchedule(Program(dag, constants, ()), [carried_to(definition, self.wanted)])
         if self.wanted == "naive":
             return ProgramSchedule(Program(dag, constants, layouts=resolve_layouts(dag, self.layouts)))
         if self.wanted == "default":
             return schedule_program(default_program(dag, constants, self.target, self.layouts), self.target)
         with Database(self.db) as db:
-            chooser = Chooser(self.target, db, self.preference)
+            chooser = Chooser(self.target, db, self.preference or no_preference)
             return chooser.schedules(chooser.program(dag, constants, self.layouts), nearest)
 
 
-def compile_kernel(definition: Definition, schedule: ProgramSchedule, target: Target) -> Kernel:
-    artifact = compile_program(schedule, target)
-    parameters = list(artifact.parameters)  # The arguments come first.
-    for position, own in enumerate(definition.parameters.values()):
-        parameters[position] = replace(parameters[position], name=own.name, size=own.size)
-    listings = {**artifact.listings, "schedule": schedule.simplest().to_python, "dag": definition.dag.__str__}
-    requirements = (*definition.requirements, *definition.limits)
-    artifact = replace(artifact, parameters=tuple(parameters), listings=listings, requirements=requirements)
-    return load_artifact(artifact, definition.arrays)
+def _check_wishes(schedule: object, layouts: object) -> None:
+    from tilewright.graph.layout.stages import checked_wish
+    from tilewright.program import ProgramSchedule
+    from tilewright.schedule import Schedule
 
-
-def _carried_to(definition: Definition, schedule: Schedule) -> Schedule:
-    """A copy. Lowering refuses one that was made for other tensors."""
-    if all(op.output() in definition.copies for op in schedule.outputs):
-        return carried(schedule, definition.copies)
-    return own_copy(schedule)
-
-
-def own_copy(schedule: Schedule) -> Schedule:
-    """So that the user is free to change theirs afterwards."""
-    copy = Schedule.replay(schedule.outputs, schedule.steps)
-    copy.arguments = schedule.arguments
-    return copy
+    is_by_hand = isinstance(schedule, Schedule | ProgramSchedule)
+    is_named = isinstance(schedule, str) and schedule in ("naive", "default")
+    if not (is_by_hand or is_named or schedule is None):
+        raise ScheduleError(f"schedule must be None, 'naive', 'default' or a Schedule, not {schedule!r}")
+    if checked_wish(layouts) != "auto" and is_by_hand:
+        raise ScheduleError("a schedule brings its own layouts; give layouts= to tw.partition, or leave it out")

@@ -1,23 +1,26 @@
 """`tw.build`. It measures nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.api.builder import Builder, Path, Wanted, compiling
-from tilewright.api.definition import Definition
-from tilewright.api.specializing import Deferred, DefinitionVariants, ModelVariants, Variants
+from tilewright.api.variants import Deferred, ModelVariants, Variants
 from tilewright.errors import CallError
 from tilewright.frontend import Model
-from tilewright.graph.layout.stages import Wish
 from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
-from tilewright.ir.symbolic import Signature
 from tilewright.machine import Target
 from tilewright.runtime import Kernel
 
+if TYPE_CHECKING:  # A model whose kernel is in the cache needs none of the compiler.
+    from tilewright.api.definition import Definition
+    from tilewright.graph.layout.stages import Wish
+
 Computation = Sequence[Tensor | Expr] | Model
 #: A computation together with its constants.
-Defined = Definition | Model
+Defined: TypeAlias = "Definition | Model"
 
 
 @compiling()
@@ -31,7 +34,7 @@ def build(
     constants: Mapping[Tensor, Any] | None = None,
     layouts: Wish = "auto",
 ) -> Any:
-    """Compile a computation to native code. Nothing is measured, and no file is written.
+    """Compile a computation to native code. Nothing is measured, and the code is kept in the cache on disk.
 
     ::
 
@@ -66,6 +69,9 @@ def define(tensors: Computation, constants: object) -> Defined:
         if constants:
             raise CallError("constants= is for lists of tensors; a model's constants are its initializers")
         return tensors
+    from tilewright.api.definition import Definition
+    from tilewright.ir.symbolic import Signature
+
     signature = Signature(tensors)
     if constants is None:
         constants = {}
@@ -83,6 +89,8 @@ def kernel_of(defined: Defined, builder: Builder, built: Kernel | None = None) -
     if isinstance(defined, Model):
         variants: Variants = ModelVariants(defined, builder)
     elif defined.dag.sizes:
+        from tilewright.api.specializing import DefinitionVariants
+
         variants = DefinitionVariants(defined, builder)
     else:
         return built or builder.kernel(defined)

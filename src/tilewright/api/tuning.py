@@ -25,7 +25,7 @@ from tilewright.machine import Target
 from tilewright.measure import Conditions, Measurer
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
-from tilewright.program.choose import Chooser
+from tilewright.program.choose import Chooser, no_preference
 from tilewright.program.job import Search
 from tilewright.program.recorded import best_records
 from tilewright.records import Database
@@ -97,7 +97,7 @@ def tune(
         task = definition.task(builder.target)
         given = Conditions.of(task, samples).given  # A bad sample is refused before any work is done.
 
-        chooser = Chooser(builder.target, records, builder.preference)
+        chooser = Chooser(builder.target, records, builder.preference or no_preference)
         if search.spaces and only is None:
             program = Program(task.dag, task.constants, ())
         else:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.api.builder import compile_kernel, compiling
+from tilewright.api.builder import compiling
+from tilewright.api.compilation import compile_kernel
 from tilewright.api.definition import Definition
 from tilewright.ir import Tensor
 from tilewright.machine import Target

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -40,8 +40,10 @@ def fetch(connection: sqlite3.Connection | None, statement: str, values: Sequenc
     return rows
 
 
-def have_same_answers(path: Path, queries: Iterable[Query]) -> bool:
+def have_same_answers(path: Path, queries: Sequence[Query]) -> bool:
     """False too for a database that cannot be read, which is for a build to report."""
+    if not queries:
+        return True
     try:
         if (connection := open_to_read(path)) is None:
             return not any(query.answer for query in queries)

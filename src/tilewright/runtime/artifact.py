@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -118,10 +118,16 @@ class Artifact:
         return tabulated(self.sizes, facts)
 
     @classmethod
-    def described(cls, facts: Mapping[str, Any], code: bytes, listings: Mapping[str, Callable[[], str]]) -> Artifact:
-        """The inverse of `describe`."""
+    def described(
+        cls,
+        facts: Mapping[str, Any],
+        code: bytes,
+        listings: Mapping[str, Callable[[], str]],
+        sizes: Sequence[Expr] = (),
+    ) -> Artifact:
+        """The inverse of `describe`. The `sizes` are for a caller that has the variables."""
         target = Target.from_json(json.dumps(facts["target"]))
-        facts = {"checks": [], "requirements": []} | untabulated(facts)
+        facts = {"checks": [], "requirements": []} | untabulated(facts, sizes)
         artifact = from_fields(cls, facts, target=target, code=code, listings=listings)
         artifact._validate()
         return artifact

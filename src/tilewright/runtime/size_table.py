@@ -33,13 +33,13 @@ def tabulated(sizes: Sequence[Expr], facts: Mapping[str, Any]) -> dict[str, Any]
     return {**_mapped(reference, facts), "sizes": described, "formulas": formulas}
 
 
-def untabulated(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `tabulated`, with the variables under "sizes"."""
+def untabulated(facts: Mapping[str, Any], known: Sequence[Expr] = ()) -> dict[str, Any]:
+    """The inverse of `tabulated`, with the variables under "sizes". They are new ones, unless they are `known`."""
     described = decoded(tuple[tuple[str, int | None, int | None], ...], facts.get("sizes", []), "sizes")
     formulas = decoded(tuple[tuple[str, tuple[int, ...], Any], ...], facts.get("formulas", []), "formulas")
     if len(described) + len(formulas) > _MOST_ROWS:
         raise ValueError(f"it has more than {_MOST_ROWS} formulas")
-    sizes = [
+    sizes = list(known) or [
         size_variable(name, least=-math.inf if least is None else _whole(least), typical=typical)
         for name, least, typical in described
     ]
