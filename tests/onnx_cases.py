@@ -22,7 +22,7 @@ from tilewright.errors import ModelImportError
 from tilewright.frontend import load_onnx, supported_operators
 from tilewright.reference import reference
 
-FORMS = ("given", "transposed", "constant")
+FORMS = ("given", "transposed", "constant", "open")
 
 # The refusals that the manual owns up to. Any other is a failure.
 _EXPECTED_REFUSAL = re.compile(r"the type \w+ is not supported|an input of the kind|training mode")
@@ -63,12 +63,15 @@ def _array(value):
 
 
 def _rewritten(model, feeds, form):
-    """The same computation with its inputs "given" as they are, "transposed" on the way in, or "constant"."""
+    """The same computation with its inputs "given" as they are, "transposed" on the way in, "constant", or "open"."""
     model, feeds = copy.deepcopy(model), dict(feeds)
     for position, entry in reversed(list(enumerate(model.graph.input))):
         name, array = entry.name, feeds[entry.name]
         if form == "constant" and position:
             model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
+        elif form == "open" and (array.ndim > 1 or not position):
+            for dimension in entry.type.tensor_type.shape.dim:
+                dimension.Clear()
         elif form == "transposed" and array.ndim > 1:
             order = np.random.default_rng(position + array.size).permutation(array.ndim)
             entry.name = f"{name} transposed"

@@ -184,7 +184,8 @@ def test_open_dimensions():
     assert not model.is_concrete
     with pytest.raises(CallError, match=r"'x' float32\[batch, 8\], 'z' float32\[batch, \?\] are not fixed"):
         model.specialize()
-    assert model.bind({"x": X, "z": X}) is model.bind({"z": -X, "x": X}) is not model.bind({"x": X[:1], "z": X[:1]})
+    assert model.bind({"x": X, "z": X}) is model.bind({"z": X[:1], "x": X[:1]}) is model.formulas()
+    assert model.bind({"x": X, "z": X}, fixed=True).outputs["y"].shape == X.shape
     for shapes, message in [
         ({"q": (1,)}, "no input or dimension 'q'"),
         ({"x": (2, 9)}, "cannot have"),

@@ -1,4 +1,4 @@
-"""ONNX's own node cases. Each takes one of the three forms here; tests/onnx_cases.py runs the rest."""
+"""ONNX's own node cases. Each takes one of the four forms here; tests/onnx_cases.py runs the rest."""
 
 import re
 from pathlib import Path

@@ -73,13 +73,12 @@ def test_a_weight_is_transposed_without_a_copy_until_the_end():
     assert_array_equal(stored, weight.T)
 
 
-def test_a_value_is_worked_out_on_demand_from_inputs():
+def test_a_value_that_needs_an_input_names_it():
     n = placeholder((2,), "int64", "n")
     twice = call(ops.add, n, n)
     with pytest.raises(InputsNeeded) as needed:
-        evaluated(twice, {})
+        evaluated(twice)
     assert [tensor.name for tensor in needed.value.inputs] == ["n"]
-    assert evaluated(twice, {n: np.array([2, 3])}).numbers() == [4, 6]
 
 
 def test_only_calls_that_change_nothing_are_dropped():

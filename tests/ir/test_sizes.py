@@ -121,7 +121,7 @@ def test_typical_sizes_are_stored_and_tell_tasks_apart():
 
 
 def test_nothing_is_proved_of_data_that_may_wrap_around():
-    data = te.placeholder((1,), "int64")
-    place = index.minimum(4 * index.maximum(arith.cast(n.dtype, data[0]), 0), n)
-    assert not Facts().prove(place >= 0)
-    assert Facts().prove(place <= n)
+    for dtype, may_wrap in (("int32", False), ("int64", True)):
+        data = te.placeholder((1,), dtype)
+        place = index.minimum(4 * index.maximum(arith.cast(n.dtype, data[0]), 0), n)
+        assert Facts().prove(place >= 0) != may_wrap

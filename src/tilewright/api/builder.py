@@ -87,7 +87,7 @@ class Builder:
         def build() -> Kernel:
             from tilewright.api.definition import Definition
 
-            return self.kernel(Definition.of_formulas(model.specialize()))
+            return self.kernel(Definition.of_formulas(model.formulas()))
 
         if self.is_by_hand or self.preference:
             return build()

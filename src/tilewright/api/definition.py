@@ -56,7 +56,7 @@ class Definition:
     def of_formulas(formulas: Formulas) -> Definition:
         names = {tensor: name for name, tensor in (*formulas.inputs.items(), *formulas.outputs.items())}
         plain = Definition.of_dag(Dag(formulas.tensors), formulas.constants, names)
-        return plain._with_presumed_sizes()
+        return replace(plain, conditions=formulas.requirements)._with_presumed_sizes(formulas.batches)
 
     @staticmethod
     def of_signature(signature: Signature, constants: Mapping[Tensor, Any] = {}) -> Definition:

@@ -79,7 +79,7 @@ def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple
     if isinstance(constants, Tensor) or not isinstance(constants, Iterable | None):
         raise CallError(f"constants must be a list of placeholders, not {constants!r}")
     if isinstance(tensors, Model):
-        formulas = tensors.specialize()
+        formulas = tensors.formulas()
         signature, definition = Signature(formulas.tensors), Definition.of_formulas(formulas)
     else:
         signature = Signature(tensors)

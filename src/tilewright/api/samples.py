@@ -34,7 +34,7 @@ def _sampled_model(model: Model, inputs: Any) -> Sampled:
     if inputs is None or model.is_concrete:
         return sampled(Definition.of_formulas(model.specialize()), inputs)
     feeds = dict(zip(model.input_names, _complete(inputs, model.input_names), strict=True))
-    formulas = model.bind(feeds)
+    formulas = model.bind(feeds, fixed=True)
     return Sampled(Definition.of_formulas(formulas), [feeds[name] for name in formulas.inputs], is_one_case=True)
 
 

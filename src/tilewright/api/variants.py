@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,6 +14,7 @@ from tilewright.caching import Recent
 from tilewright.devices import device_of
 from tilewright.errors import CallError
 from tilewright.frontend import Model
+from tilewright.frontend.model import CallNeeded
 from tilewright.runtime import Kernel
 from tilewright.runtime.arrays import as_sequence, check_count, in_order
 
@@ -74,17 +76,15 @@ class ModelVariants(Variants):
         self.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
 
     def most_open(self) -> Kernel | None:
-        try:
-            return self._builder.model_kernel(self._model)
-        except CallError:
-            if self._model.is_concrete:
-                raise
+        if self._takes_open_sizes or all(entry.is_fixed for entry in self._model.inputs):
+            with suppress(CallNeeded):
+                return self._builder.model_kernel(self._model)
         self._has_open_kernel = False
         return None
 
     def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
-        formulas = self._model.bind(feeds)
-        if self._has_open_kernel and self.optional_inputs.isdisjoint(feeds) and formulas is self._model.specialize():
+        formulas = self._model.bind(feeds, fixed or not self._takes_open_sizes)
+        if self._has_open_kernel and self.optional_inputs.isdisjoint(feeds) and formulas is self._model.formulas():
             return None
         return self._kernels.get(formulas, lambda: self._build(formulas, feeds, outputs))
 

@@ -6,7 +6,8 @@ from tilewright.lazy import lazy_names
 
 if TYPE_CHECKING:
     from tilewright.frontend.extending import Value, operator, supported_operators
-    from tilewright.frontend.model import Input, Model
+    from tilewright.frontend.inputs import Input
+    from tilewright.frontend.model import Model
     from tilewright.frontend.opening import load_onnx
     from tilewright.ir import DType
 
@@ -14,7 +15,8 @@ __all__ = ["DType", "Input", "Model", "Value", "load_onnx", "operator", "support
 
 _HOMES = {
     "extending": ["DType", "Value", "operator", "supported_operators"],
-    "model": ["Input", "Model"],
+    "inputs": ["Input"],
+    "model": ["Model"],
     "opening": ["load_onnx"],
 }
 __getattr__ = lazy_names(__name__, _HOMES)

@@ -1,69 +1,143 @@
 """Translates a model's nodes into the operator graph, gathering every problem on the way."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
 from tilewright.errors import CallError, DefinitionError, ModelImportError
-from tilewright.frontend.model import Input, ValuesNeeded
+from tilewright.frontend.inputs import Input, open_dimensions
+from tilewright.frontend.model import CallNeeded
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.schemas import check_types
-from tilewright.graph import Formulas, Graph, Value, constant, finish, placeholder, to_formulas
+from tilewright.graph import Assumptions, Formulas, Graph, Value, constant, finish, placeholder, to_formulas
+from tilewright.graph.assumptions import Shapes, SizesNeeded, sizes_in
 from tilewright.graph.folding import InputsNeeded, evaluated
 from tilewright.graph.formulas import MISFITS, NodeError
 from tilewright.graph.values import NotConstant
+from tilewright.ir import Expr, is_open
 from tilewright.ops.sources import Array
 
 MAX_DECIDING_ELEMENTS = 64  # An input that decides shapes is a list of sizes, not data.
+
+Dimensions = Mapping[tuple[str, int], Expr]  # The open sizes, by input and axis.
 
 
 class _Blocked(Exception):
     """A node cannot be translated, for a reason that has been noted."""
 
 
-def convert(body: Body, problems: Problems, inputs: Sequence[Input], values: Mapping[str, Array]) -> Formulas:
-    """The model for these inputs, whose shapes are fixed. `values` holds those whose contents decide other shapes.
+class _ShapedByData(ModelImportError):
+    """No call can mend this."""
 
-    An input that has an initializer is a constant, unless it is among them.
+
+class _NamesMislead(Exception):
+    """Dimensions that share a name can be equal only if another one is empty, so the exporter was careless."""
+
+
+def convert(
+    body: Body, problems: Problems, inputs: Sequence[Input], values: Mapping[str, Array], example: Shapes | None
+) -> Formulas:
+    """The model for these inputs, with their open sizes left so. It serves the `example` call, if there is one.
+
+    `values` holds the inputs whose contents decide shapes. One that has an initializer is a constant, unless it is
+    among the `inputs`.
     """
+
+    def attempt(trusts_names: bool) -> Formulas:
+        assumptions = Assumptions(example)
+        dimensions = _declared(inputs, assumptions, trusts_names)
+
+        def translate() -> Graph:
+            if trusts_names and any(assumptions.current(size) == 0 for size in dimensions.values()) and not example:
+                raise _NamesMislead
+            return _Translation(assumptions, deepcopy(problems)).graph(body, inputs, dimensions, values)
+
+        try:
+            return to_formulas(assumptions.settled(translate), assumptions)
+        except NodeError as error:
+            if dimensions:
+                raise CallNeeded(f"{error.origin!r} needs numbers for the model's sizes") from error
+            found = deepcopy(problems)
+            found.add(error.reason, error.origin)
+            raise found.error() from error
+
     try:
-        placeholders = {entry.name: placeholder(entry.shape or (), entry.dtype, entry.name) for entry in inputs}
-    except DefinitionError as error:
-        raise CallError(str(error)) from error
-    problems = deepcopy(problems)
-    translation = _Translation({placeholders[name]: array for name, array in values.items()}, problems)
-    weights = {name: array for name, array in body.initializers.items() if name not in placeholders}
-    scope = translation.run(replace(body, initializers=weights), ChainMap(placeholders))
-    problems.raise_if_any()
-    if translation.wanted:
-        raise ValuesNeeded(list(translation.wanted))
-    try:
-        return to_formulas(Graph(placeholders, {name: scope[name] for name in body.outputs}))
-    except NodeError as error:
-        problems.add(error.reason, error.origin)
-        raise problems.error() from error
+        return attempt(trusts_names=True)
+    except _NamesMislead:
+        return attempt(trusts_names=False)
+
+
+def _declared(inputs: Sequence[Input], assumptions: Assumptions, trusts_names: bool) -> Dimensions:
+    dimensions, firsts = {}, dict[str, Expr]()
+    for input_name, axis, name in open_dimensions(inputs):
+        size = dimensions[input_name, axis] = assumptions.dimension(input_name, axis, name)
+        if firsts.setdefault(name, size) is not size and trusts_names:
+            assumptions.identify(size, firsts[name], f"the dimensions that the model calls {name!r} must be equal")
+    return dimensions
 
 
 class _Translation:
-    def __init__(self, known: Mapping[Value, Array], problems: Problems) -> None:
-        self._known, self._problems = known, problems
-        self.wanted: dict[str, None] = {}  # The inputs whose contents it needs, and was not given.
+    def __init__(self, assumptions: Assumptions, problems: Problems) -> None:
+        self._assumptions, self._problems = assumptions, problems
+        self._wanted: dict[str, None] = {}  # The inputs whose contents it needs, and was not given.
+        self._doubts: list[str] = []  # What went wrong that might not with a call's sizes.
+        self._depth = 0
+
+    def graph(self, body: Body, inputs: Sequence[Input], dimensions: Dimensions, values: Mapping[str, Array]) -> Graph:
+        def shape(entry: Input) -> list[object]:
+            sizes = (dimensions.get((entry.name, axis), size) for axis, size in enumerate(entry.shape or ()))
+            return list(values[entry.name].shape if entry.name in values else map(self._assumptions.current, sizes))
+
+        try:
+            placeholders = {entry.name: placeholder(shape(entry), entry.dtype, entry.name) for entry in inputs}
+        except DefinitionError as error:
+            raise CallError(str(error)) from error
+        weights = {name: array for name, array in body.initializers.items() if name not in placeholders}
+        given = placeholders | {name: constant(array, name) for name, array in values.items()}
+        scope = self.run(replace(body, initializers=weights), ChainMap(given))
+        self._problems.raise_if_any()
+        if self._wanted:
+            names = ", ".join(map(repr, self._wanted))
+            advice = "; to build it sooner, make those inputs initializers"
+            raise CallNeeded(f"shapes inside the model depend on the values of {names}", list(self._wanted), advice)
+        if self._doubts:
+            raise CallNeeded(f"the model's sizes cannot all stay open ({self._doubts[0]})")
+        return Graph(placeholders, {name: scope[name] for name in body.outputs})
 
     def run(self, body: Body, outer: ChainMap[str, Value]) -> ChainMap[str, Value]:
         """Every value of `body` that can be made. A node with a problem, and all after it, are skipped."""
         weights = {name: constant(array, name) for name, array in body.initializers.items() if array is not None}
         scope = outer.new_child(weights)
         for node in body.nodes:
-            if node.converter and all(name in scope for name in node.reads):
-                try:
-                    scope.update(self._node(node, scope))
-                except MISFITS as error:
-                    self._problems.add(f"{node.op_type}: {error}", node.name)
-                except _Blocked:
-                    continue
+            if not node.converter or not all(name in scope for name in node.reads):
+                continue
+            self._assumptions.node = node.name
+            try:
+                scope.update(self._node(node, scope))
+            except _Blocked:
+                continue
+            except Exception as error:
+                self._note(node, error, [scope[name] for name in node.reads])
+            if not (self._depth or self._wanted or self._doubts or self._problems.places):
+                self._assumptions.learn()
         return scope
+
+    def _note(self, node: OnnxNode, error: Exception, operands: Iterable[Value]) -> None:
+        """Whatever fails on open sizes is tried with numbers, since a user's converter may want those in any way."""
+        sizes = sizes_in(size for value in operands for size in (*value.shape, *(value.listed or ())))
+        sizes = error.sizes if isinstance(error, SizesNeeded) else sizes
+        reason = f"{node.op_type}: {error}"
+        if not isinstance(error, _ShapedByData):
+            if self._assumptions.example is not None and sizes:
+                self._assumptions.pin(sizes)
+            if self._assumptions.example is None and (sizes or self._assumptions.has_chosen):
+                self._doubts.append(f"{reason}, at {node.name!r}")
+                return
+        if not isinstance(error, MISFITS):
+            raise error
+        self._problems.add(reason, node.name)
 
     def _node(self, node: OnnxNode, scope: ChainMap[str, Value]) -> dict[str, Value]:
         check_types(node, {name: scope[name].dtype for name in node.inputs if name})
@@ -95,17 +169,23 @@ class _Translation:
         return node.converter.translate([scope[name] if name else None for name in node.inputs], keywords)
 
     def _branch(self, body: Body, outer: ChainMap[str, Value]) -> list[Value]:
+        owner, self._depth = self._assumptions.node, self._depth + 1
         scope = self.run(body, outer)
+        self._assumptions.node, self._depth = owner, self._depth - 1
         if not all(name in scope for name in body.outputs):
             raise _Blocked
         return [scope[name] for name in body.outputs]
 
     def _evaluated(self, value: Value) -> Value:
         try:
-            return evaluated(value, self._known)
+            return evaluated(value)
         except InputsNeeded as needed:
-            if data := [each.name for each in needed.inputs if each.size > MAX_DECIDING_ELEMENTS or each.ndim > 1]:
+            sources = needed.inputs
+            data = [x.name for x in sources if x.ndim > 1 or (not is_open(x.size) and x.size > MAX_DECIDING_ELEMENTS)]
+            if data:
                 message = f"{value.name!r} must be known at import, but depends on the data in {data}"
-                raise ModelImportError(message) from None
-            self.wanted.update(dict.fromkeys(each.name for each in needed.inputs))
+                raise _ShapedByData(message) from None
+            if any(is_open(each.size) for each in sources):
+                raise SizesNeeded(each.size for each in sources) from None
+            self._wanted.update(dict.fromkeys(each.name for each in sources))
             raise _Blocked from None

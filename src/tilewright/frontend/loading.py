@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,8 @@ from tilewright.frontend.convert import convert
 from tilewright.frontend.declaration import Declaration, DeclaredShape, ModelMetadata
 from tilewright.frontend.external import ExternalData, Span, protect_files
 from tilewright.frontend.functions import expand_functions, subgraphs_of, with_subgraphs
-from tilewright.frontend.model import Input, Model, Shapes
+from tilewright.frontend.inputs import Input, Shapes
+from tilewright.frontend.model import CallNeeded, Model
 from tilewright.frontend.nodes import Body, OnnxNode, Problems
 from tilewright.frontend.registry import OUTPUT_COUNT, Converter, find_converter
 from tilewright.frontend.schemas import DTYPES, schema_faults, signature_faults
@@ -61,7 +63,9 @@ def load(
         problems.add("a value is read that nothing defines", missing)
     model = Model(name, inputs, list(dict.fromkeys(body.outputs)), partial(convert, body, problems), shapes, optional)
     # Converting is what finds the problems that depend on shapes; with them all, it raises.
-    if not is_checked and not model.is_concrete:
+    if not is_checked:
+        with suppress(CallNeeded):
+            model.formulas()
         problems.raise_if_any()
     return model, declaration
 

@@ -1,52 +1,49 @@
-"""An imported model, and the formulas that it becomes once its input shapes are known."""
+"""An imported model, and the formulas that it becomes."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewright import display
 from tilewright.caching import Recent
-from tilewright.errors import CallError, needing_memory
+from tilewright.errors import CallError, ModelImportError, needing_memory
 from tilewright.forking import delaying_forks
-from tilewright.ir import DType, Tensor, with_sign
+from tilewright.frontend.inputs import Input, Shapes, described, narrowed, ranked
+from tilewright.ir import Tensor, with_sign
 from tilewright.runtime import Array
 
 if TYPE_CHECKING:  # A model whose kernel is in the cache is never converted.
-    from tilewright.graph import Formulas
+    from tilewright.graph import Assumptions, Formulas
 
-Shapes = Mapping[str, Sequence[int] | int]
+CallShapes = Mapping[str, tuple[int, ...]]
+Values = Mapping[str, Array]
 
-_KEPT_CONVERSIONS = 8  # Each may hold its own folded copy of the weights.
+_KEPT_CONVERSIONS = 12  # Each may hold its own folded copy of the weights.
 
 
-@dataclass(frozen=True)
-class Input:
-    name: str
-    dtype: DType
-    shape: tuple[int | str | None, ...] | None  # A size, a named size or an unknown one; None if even the rank is.
+class CallNeeded(CallError):
+    """Only a call can say what the model's formulas are: by the `values` of some inputs, or else by its shapes."""
+
+    def __init__(self, why: str, values: Sequence[str] = (), advice: str = "") -> None:
+        super().__init__(why)
+        self.values, self.advice = values, advice
 
     def __str__(self) -> str:
-        sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
-        return f"{self.name!r} {self.dtype}[{', '.join(sizes)}]"
+        return f"{self.args[0]}, so it can be built only at a call{self.advice}"
 
 
-class ValuesNeeded(CallError):
-    """Some shape depends on what these inputs hold, so only a call can fix it."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        super().__init__(
-            f"shapes inside the model depend on the values of {', '.join(map(repr, names))}, so it can be built only "
-            "at a call; to build it sooner, make those inputs initializers"
-        )
-        self.names = names
+class _Misfit(CallError, ModelImportError):
+    """The model cannot be converted for a call, which may be the fault of either."""
 
 
-#: From inputs whose shapes are fixed, and the contents of those that it asked for with `ValuesNeeded`.
-Converter = Callable[[Sequence[Input], Mapping[str, Array]], "Formulas"]
+#: From inputs, the contents of those that it asked for with `CallNeeded`, and any call that the result must serve.
+Converter = Callable[[Sequence[Input], Values, CallShapes | None], "Formulas"]
 
 
 class Model:
@@ -63,13 +60,14 @@ class Model:
     ) -> None:
         self.name = name
         #: What a call must give: the `name`, `dtype` and `shape` of each input. An open size is a name or None.
-        self.inputs = _narrowed(inputs, shapes)
+        self.inputs = narrowed(inputs, shapes)
         #: The inputs that have an initializer. Each is a constant, except in a call that gives it.
         self.optional_inputs = tuple(optional_inputs)
         self.output_names = tuple(output_names)
         self.converter = convert
-        self._deciding: dict[str, None] = {}
-        self._conversions = Recent["Formulas"](_KEPT_CONVERSIONS)
+        self._conversions = Recent["Formulas | CallNeeded"](_KEPT_CONVERSIONS)
+        #: The calls that needed formulas of their own, which may serve later ones too.
+        self._examples: deque[tuple[object, CallShapes, Assumptions]] = deque(maxlen=_KEPT_CONVERSIONS)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -78,18 +76,14 @@ class Model:
     @property
     def is_concrete(self) -> bool:
         """Whether `specialize()` needs no more shapes and no call."""
-        if not all(map(_is_fixed, self.inputs)):
-            return False
-        try:
-            self.specialize()
-        except ValuesNeeded:
-            return False
-        return True
+        with suppress(CallNeeded):
+            return all(entry.is_fixed for entry in self.inputs) and bool(self.formulas())
+        return False
 
     @property
     def tensors(self) -> list[Tensor]:
-        """The inputs, the constants and the outputs, if the shapes are fixed."""
-        return self.specialize().tensors
+        """The inputs, the constants and the outputs."""
+        return self.formulas().tensors
 
     def with_inputs(self, *names: str) -> Model:
         """The same model, with these of its optional inputs as ordinary ones, after the others."""
@@ -104,15 +98,24 @@ class Model:
         given = set(names)
         return [entry for entry in self.optional_inputs if entry.name in given]
 
+    def formulas(self) -> Formulas:
+        """The model as `te` tensors, in which each open dimension is a size, as from `te.var`."""
+        if unranked := [repr(entry.name) for entry in self.inputs if entry.shape is None]:
+            raise CallNeeded(f"the model gives no shape for {', '.join(unranked)}", advice="; or give it with shapes=")
+        return self._converted(self.inputs, {})
+
     def specialize(self, shapes: Shapes | None = None) -> Formulas:
         """The model as `te` tensors at these shapes, given by the name of an input or of a dimension."""
-        inputs = _narrowed(self.inputs, shapes or {})
-        if loose := [str(entry) for entry in inputs if not _is_fixed(entry)]:
+        inputs = narrowed(self.inputs, shapes or {})
+        if loose := [str(entry) for entry in inputs if not entry.is_fixed]:
             raise CallError(f"the shapes of {', '.join(loose)} are not fixed; give them with shapes= or --shape")
-        return self._formulas(inputs, {})
+        return self._converted(inputs, {})
 
-    def bind(self, feeds: Mapping[str, Any]) -> Formulas:
-        """The formulas for a call with these arrays. Calls that can share them get the same object."""
+    def bind(self, feeds: Mapping[str, Any], fixed: bool = False) -> Formulas:
+        """The formulas for a call with these arrays, with all its sizes `fixed` or as few as can be.
+
+        Calls that can share them get the same object.
+        """
         taken = [*self.inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
         if not isinstance(feeds, Mapping) or set(feeds) != {entry.name for entry in taken}:
             names = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
@@ -124,25 +127,61 @@ class Model:
                 raise CallError(f"input {entry.name!r} must have dtype {entry.dtype}, not {given.dtype}")
             if not hasattr(given, "shape") and not isinstance(given, int | float):
                 raise CallError(f"input {entry.name!r} must be an array, not {type(given).__name__}")
-        inputs = _narrowed(taken, {name: tuple(np.shape(given)) for name, given in feeds.items()})
-        dtypes = {entry.name: entry.dtype.numpy for entry in inputs}
+        shapes = {entry.name: tuple(map(int, np.shape(feeds[entry.name]))) for entry in taken}
+        actual, inputs = narrowed(taken, shapes), ranked(taken, shapes)
+        dtypes, values = {entry.name: entry.dtype.numpy for entry in taken}, dict[str, Array]()
         while True:
-            deciding = [name for name in list(self._deciding) if name in feeds]  # Another thread may be adding to it.
-            values = {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in deciding}
             try:
-                return self._formulas(inputs, values)
-            except ValuesNeeded as needed:
-                self._deciding.update(dict.fromkeys(needed.names))
+                general = self._general(inputs, values, shapes)
+                if fixed:
+                    return self._converted(actual, values)
+                return general or self._like_an_example(inputs, values, shapes)
+            except CallNeeded as needed:
+                values |= {name: np.array(with_sign(feeds[name]), dtypes[name]) for name in needed.values}
+                fixed = fixed or not needed.values
+            except ModelImportError as error:
+                sizes = described(inputs, shapes)
+                raise _Misfit(f"where {sizes}, {error}" if sizes else str(error)) from error
 
-    def _formulas(self, inputs: tuple[Input, ...], values: Mapping[str, Array]) -> Formulas:
-        key = (inputs, tuple((name, value.tobytes()) for name, value in values.items()))
+    def _general(self, inputs: tuple[Input, ...], values: Values, shapes: CallShapes) -> Formulas | None:
+        """The formulas for typical sizes, if they serve this call. It raises if they show that none can."""
+        try:
+            formulas = self._converted(inputs, values)
+        except CallNeeded as needed:
+            if needed.values:
+                raise
+            return None
+        return formulas if formulas.assumptions.hold_for(shapes) else None
 
+    def _like_an_example(self, inputs: tuple[Input, ...], values: Values, shapes: CallShapes) -> Formulas:
+        """The formulas of an earlier call that serve this one too, or else new ones."""
+
+        def serves(assumptions: Assumptions) -> bool:
+            with suppress(CallError):
+                return assumptions.hold_for(shapes)
+            return False
+
+        kind = _key(inputs, values)
+        for other_kind, example, assumptions in list(self._examples):
+            if other_kind == kind and serves(assumptions):
+                return self._converted(inputs, values, example)
+        formulas = self._converted(inputs, values, shapes)
+        self._examples.appendleft((kind, shapes, formulas.assumptions))
+        return formulas
+
+    def _converted(self, inputs: tuple[Input, ...], values: Values, example: CallShapes | None = None) -> Formulas:
         @needing_memory("to convert the model")
         @delaying_forks(gives_way=False)
-        def convert() -> Formulas:
-            return self.converter(inputs, values)
+        def convert() -> Formulas | CallNeeded:
+            try:
+                return self.converter(inputs, values, example)
+            except CallNeeded as needed:
+                return copy(needed)  # Without the traceback, which holds the graph.
 
-        return self._conversions.get(key, convert)
+        found = self._conversions.get((_key(inputs, values), example and tuple(example.values())), convert)
+        if isinstance(found, CallNeeded):
+            raise copy(found)
+        return found
 
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(map(repr, self.output_names))
@@ -153,40 +192,5 @@ class Model:
         return display.panel(f"Model {self.name!r}", display.table(("role", "tensor"), rows))
 
 
-def _is_fixed(entry: Input) -> bool:
-    return entry.shape is not None and all(isinstance(size, int) for size in entry.shape)
-
-
-def _narrowed(inputs: Sequence[Input], shapes: Shapes) -> tuple[Input, ...]:
-    """`inputs` with the given shapes. A named size found in one input is filled into those that were not given."""
-    by_name = {entry.name: entry for entry in inputs}
-    dimensions = {size for entry in inputs for size in entry.shape or () if isinstance(size, str)}
-    if not isinstance(shapes, Mapping):
-        raise CallError(f"shapes must map names to shapes, such as {{'x': (1, 128)}}, not {shapes!r}")
-    sizes: dict[Any, int] = {}
-    fixed: dict[str, tuple[int, ...]] = {}
-    for name, given in shapes.items():
-        if name in by_name:
-            entry = by_name[name]
-            shape = fixed[name] = _sizes(name, given)
-            declared = (None,) * len(shape) if entry.shape is None else entry.shape
-            pairs = list(zip(declared, shape, strict=False))
-            if len(declared) != len(shape) or any(isinstance(old, int) and old != new for old, new in pairs):
-                raise CallError(f"input {entry} cannot have the shape {shape}")
-            sizes |= {old: new for old, new in pairs if isinstance(old, str) and old not in sizes}
-        elif name in dimensions and len(size := _sizes(name, given)) == 1:
-            sizes[name] = size[0]
-        else:
-            raise CallError(f"the model has no input or dimension {name!r}; it takes {', '.join(map(str, inputs))}")
-
-    def shape_of(entry: Input) -> Any:
-        return fixed.get(entry.name, entry.shape and tuple(sizes.get(size, size) for size in entry.shape))
-
-    return tuple(Input(entry.name, entry.dtype, shape_of(entry)) for entry in inputs)
-
-
-def _sizes(name: str, given: Any) -> tuple[int, ...]:
-    sizes = list(given) if isinstance(given, Sequence | np.ndarray) else [given]
-    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
-        raise CallError(f"the shape of {name!r} must be whole numbers from 0 up, not {given!r}")
-    return tuple(map(int, sizes))
+def _key(inputs: tuple[Input, ...], values: Values) -> object:
+    return inputs, tuple((name, value.shape, value.tobytes()) for name, value in values.items())

@@ -22,7 +22,8 @@ from tilewright.errors import ModelImportError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend.declaration import Declaration
 from tilewright.frontend.external import ExternalData, Span, digest_of_model, protect_files, read_model
-from tilewright.frontend.model import Converter, Input, Model, Shapes
+from tilewright.frontend.inputs import Input, Shapes
+from tilewright.frontend.model import Converter, Model
 from tilewright.frontend.origin import Copy, Origin
 from tilewright.frontend.registry import built_in_only, has_foreign_converters
 

@@ -22,6 +22,8 @@ OUTPUT_COUNT = "outputs"  # The keyword through which a converter learns how man
 
 #: Marks a list that older opsets give as an attribute, and newer ones as an input. A translation gets it either way.
 Numbers = Annotated[Sequence[Any], "known at import"]
+#: The same, for a list whose entries may follow from open sizes.
+Sizes = Annotated[Sequence[Any], "known at a call"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +34,17 @@ class Converter:
     shared: type | None = None  # A dataclass of more attributes, which the function takes by `**`.
 
     def translate(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
-        from tilewright.graph import call_several
+        from tilewright.graph import as_sizes, call_several
         from tilewright.graph.layout.calls import LayoutAware
         from tilewright.graph.values import as_list
 
         if self.is_builtin:
             arguments = list(inputs)
             for position, (name, value) in enumerate(zip(self.signature.parameters, inputs, strict=False)):
-                if value and name in self.attributes and self.takes(name, Numbers):
-                    arguments[position] = value.numbers() if value.size else []
+                if value and self.takes(name, Sizes):
+                    arguments[position] = as_sizes(value) if value.size != 0 else []
+                elif value and self.takes(name, Numbers):
+                    arguments[position] = value.numbers() if value.size != 0 else []
             return as_list(self.function(*arguments, **attributes))
         # An attribute that is a subgraph is a function that gives its outputs. Those become operands too.
         subgraphs = {name: attribute() for name, attribute in attributes.items() if callable(attribute)}
@@ -68,7 +72,8 @@ class Converter:
     @cached_property
     def attributes(self) -> set[str]:
         parameters = self.signature.parameters.items()
-        return {name for name, each in parameters if each.kind is each.KEYWORD_ONLY or self.takes(name, Numbers)}
+        lists = {name for name, _ in parameters if self.takes(name, Numbers) or self.takes(name, Sizes)}
+        return lists | {name for name, each in parameters if each.kind is each.KEYWORD_ONLY}
 
     def choices(self, attribute: str) -> tuple[Any, ...]:
         """The values that a `Literal` annotation allows; empty if any will do."""

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tilewright import ops, te
 from tilewright.errors import CallError, DefinitionError, ModelImportError
+from tilewright.graph.assumptions import Assumptions, sizes_in
+from tilewright.graph.inlining import Inliner
 from tilewright.graph.layout.calls import lay_out
 from tilewright.graph.layout.stored import StoredValue, stand_in
 from tilewright.graph.matching import rewrite
 from tilewright.graph.patterns import RULES
 from tilewright.graph.values import Graph, Node, Value, values_behind
-from tilewright.ir import PlaceholderOp, ScanOp, Tensor, producers_first
+from tilewright.ir import Expr, PlaceholderOp, ScanOp, Tensor, is_open, producers_first
+from tilewright.ir.sizes import Requirement
 from tilewright.ops.sources import Array, contents
 
 #: An operator raises these when its shapes or its settings do not fit together.
@@ -36,19 +40,38 @@ class Formulas:
     inputs: Mapping[str, Tensor]
     constants: Mapping[Tensor, Array]
     outputs: Mapping[str, Tensor]
+    assumptions: Assumptions
 
     @property
     def tensors(self) -> list[Tensor]:
         """The inputs, the constants and the outputs."""
         return [*self.inputs.values(), *self.constants, *self.outputs.values()]
 
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """What a call's sizes must meet, besides fitting the inputs' shapes."""
+        return self.assumptions.requirements()
 
-def to_formulas(graph: Graph) -> Formulas:
+    @property
+    def dimensions(self) -> dict[str, Any]:
+        """The size or the expression of sizes that each open dimension of the model is, by its name."""
+        return self.assumptions.dimensions
+
+    @property
+    def batches(self) -> list[Expr]:
+        """The sizes that count samples: they come first in an input whose samples are more than fixed vectors."""
+        shapes = [tensor.shape for tensor in self.inputs.values()]
+        leading = [shape[0] for shape in shapes if len(shape) > 2 or any(map(is_open, shape[1:]))]
+        inner = sizes_in(size for shape in shapes for size in shape[1:])
+        return [size for size in sizes_in(leading) if size not in set(inner)]
+
+
+def to_formulas(graph: Graph, assumptions: Assumptions | None = None) -> Formulas:
     """Rewrites the graph's patterns in place, and lowers it. Inputs and outputs keep the model's own layout."""
     rewrite(graph, RULES)
     inputs = {name: te.placeholder(value.shape, value.dtype, name) for name, value in graph.inputs.items()}
     given = {value: StoredValue(inputs[name], name=name) for name, value in graph.inputs.items()}
-    results = lower(list(graph.outputs.values()), given)
+    results = lower(list(graph.outputs.values()), given, Inliner())
     names: dict[Tensor, str] = {}
     for (name, value), stored in zip(graph.outputs.items(), results, strict=True):
         tensor = stored.tensor()
@@ -57,10 +80,12 @@ def to_formulas(graph: Graph) -> Formulas:
         tensor.op.name = names[tensor] = name
         _label(tensor, value.origin or name)
     constants = {leaf: _row_major(contents[leaf]) for leaf in placeholders_behind(names) if leaf in contents}
-    return Formulas(inputs, constants, {name: tensor for tensor, name in names.items()})
+    return Formulas(inputs, constants, {name: tensor for tensor, name in names.items()}, assumptions or Assumptions())
 
 
-def lower(roots: Sequence[Value], inputs: Mapping[Value, StoredValue]) -> list[StoredValue]:
+def lower(
+    roots: Sequence[Value], inputs: Mapping[Value, StoredValue] = {}, inline: Inliner | None = None
+) -> list[StoredValue]:
     """Each of `roots` in the layout that suited its maker. An input that is not given gets a placeholder."""
     stored: dict[Value, StoredValue] = {}
     results: dict[Node, list[StoredValue]] = {}
@@ -80,6 +105,8 @@ def lower(roots: Sequence[Value], inputs: Mapping[Value, StoredValue]) -> list[S
             raise NodeError(f"its result is {forms}, depending on how its operands are stored", value.origin)
         if made.array is None:
             _label(made.stored, value.origin, value.absorbed)
+            if inline and any(operand.follows_sizes for operand in value.operands):
+                stored[value] = made.like(inline(made.stored))
     return [stored[root] for root in roots]
 
 

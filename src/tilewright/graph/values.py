@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import DType, Shape, define, index, postorder
+from tilewright.ir import DType, Expr, Shape, define, postorder, typical_shape
 from tilewright.ir import dtype as dt
-from tilewright.ops.sources import Array
+from tilewright.ops.sources import Array, listing
 
 Op = Callable[..., Any]  # A function of `ops`.
 
@@ -39,6 +39,7 @@ class Value:
     result: int = 0  # Which of the node's results it is.
     origin: str = ""  # The model's name for the node that it came from.
     absorbed: tuple[str, ...] = ()  # The origins of the other values that a pattern merged into it.
+    follows_sizes: bool = False  # It is no constant only because sizes are open: it reads no input.
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -50,9 +51,13 @@ class Value:
         return math.prod(self.shape)
 
     @property
-    def most_elements(self) -> float:
-        """Its size, or a bound on that if it is open."""
-        return float(index.as_index(self.size).hi)
+    def typical_size(self) -> int:
+        return math.prod(typical_shape(self.shape))
+
+    @property
+    def listed(self) -> Sequence[Expr] | None:
+        """Its elements, if it has been folded to a list of expressions of sizes."""
+        return self.node.attributes["elements"] if self.node and self.node.op is listing else None
 
     @property
     def operands(self) -> list[Value]:

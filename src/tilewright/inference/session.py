@@ -13,7 +13,8 @@ from typing import Any
 from tilewright.api.building import build
 from tilewright.errors import CallError, Error
 from tilewright.frontend.declaration import Declaration, DeclaredShape, ModelMetadata
-from tilewright.frontend.model import Input, Model
+from tilewright.frontend.inputs import Input
+from tilewright.frontend.model import Model
 from tilewright.frontend.opening import open_model
 from tilewright.inference.options import (
     CPU_PROVIDER,

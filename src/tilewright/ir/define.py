@@ -12,13 +12,30 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import arith, index, promotion, truth
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import DType
-from tilewright.ir.expr import ZERO, Expr, is_size, refusing_keys
+from tilewright.ir.expr import ONE, ZERO, Expr, is_size, refusing_keys
 from tilewright.ir.operand import Operand, Scalar
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Shape, Tensor
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**48
+
+
+class SizesDiffer(DefinitionError):
+    """Two sizes must agree, and are not the same expression. At some calls they may yet be equal."""
+
+    def __init__(self, message: str, sizes: Sequence[Any] = (), broadcasts: bool = False) -> None:
+        super().__init__(message)
+        self.sizes, self.broadcasts = tuple(map(index.as_index, sizes)), broadcasts
+
+
+def check_sizes(first: Sequence[Any], second: Sequence[Any], message: Callable[[], str]) -> None:
+    """Raise unless the two shapes are the same."""
+    if len(first) != len(second):
+        raise DefinitionError(message())
+    for pair in zip(first, second, strict=True):
+        if pair[0] != pair[1]:
+            raise SizesDiffer(message(), pair)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +165,10 @@ def broadcast_shape(shapes: Sequence[Shape], name: str) -> Shape:
     rank = max(map(len, shapes), default=0)
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True):
-        distinct = {index.as_index(size) for size in sizes} - {index.as_index(1)}
+        distinct = [size for size in dict.fromkeys(map(index.as_index, sizes)) if size is not ONE]
         if len(distinct) > 1:
-            raise DefinitionError(f"{name!r} cannot broadcast the shapes {' and '.join(map(str, shapes))} together")
+            message = f"{name!r} cannot broadcast the shapes {' and '.join(map(str, shapes))} together"
+            raise SizesDiffer(message, distinct[:2], broadcasts=True)
         result.append(index.as_size(distinct.pop()) if distinct else 1)
     return tuple(result)
 

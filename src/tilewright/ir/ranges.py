@@ -40,7 +40,8 @@ def from_end(position: Expr, size: index.Index) -> Expr:
     """An index that data supplied, with negative ones counting from the end."""
     if position.lo >= 0:
         return position
-    return select(position < 0, cast(dt.INT64, position) + size, position)
+    wide = position if position.dtype == dt.INDEX else cast(dt.INT64, position)
+    return select(position < 0, wide + size, position)
 
 
 def before_wrapping(subscript: Expr, size: index.Index) -> Expr:

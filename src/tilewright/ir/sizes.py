@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dag import Dag, scan_first_rows
-from tilewright.ir.expr import TRUE, Expr, Size, const, is_open, size_variable, variable
+from tilewright.ir.expr import FALSE, TRUE, Expr, Size, const, is_open, size_variable, variable
 from tilewright.ir.ranges import conditions_on_sizes
-from tilewright.ir.tensor import Operation, ScanOp
-from tilewright.ir.transform import copy_operations
+from tilewright.ir.tensor import Operation, ScanOp, Tensor
+from tilewright.ir.transform import REQUIRES, copy_operations
 from tilewright.ir.walk import Substitution
 
 MAX_SIZE = 2**48
@@ -26,12 +27,23 @@ class Requirement(NamedTuple):
     reason: str  # What is wrong otherwise.
 
 
+def requiring(tensor: Tensor, condition: Expr, reason: str) -> Tensor:
+    """Marks a new stage as meaningless unless `condition` holds, where neither its extents nor its reads show that."""
+    if condition is FALSE:
+        raise DefinitionError(reason)
+    if condition is not TRUE:
+        tensor.op.attrs = {**tensor.op.attrs, REQUIRES: {**tensor.op.attrs.get(REQUIRES, {}), condition: reason}}
+    return tensor
+
+
 def requirements(dag: Dag) -> list[Requirement]:
     """What the definition needs of its sizes, besides that each is at least its `lo`. Causes come before effects."""
     found: dict[Expr, str] = {}
     first_rows = scan_first_rows(dag.ops)
     for op in dag.ops if dag.sizes else ():
         name = op.attrs.get("node") or dag.name_of(op)
+        for condition, reason in op.attrs.get(REQUIRES, {}).items():
+            found.setdefault(condition, reason)
         for extent in _open_extents(op):
             found.setdefault(index.less_equal(0, extent), f"{name!r} would have the negative size {extent}")
         for formula in op.formulas:

@@ -7,10 +7,12 @@ from typing import Any
 from tilewright.errors import DefinitionError
 from tilewright.ir import index
 from tilewright.ir.define import parse_shape
-from tilewright.ir.expr import Expr
+from tilewright.ir.expr import FALSE, TRUE, Expr
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import Substitution, redirecting
+
+REQUIRES = "requires"  # A key of an operation's attrs: conditions on sizes, each with what is wrong otherwise.
 
 
 def copy_operations(
@@ -23,8 +25,18 @@ def copy_operations(
     copies = dict(tensors)
     for op in ops:
         if op.output() not in copies:
-            copies.update(zip(op.outputs, _copy(op, copies, values or {}).outputs, strict=True))
+            copy = _copy(op, copies, values or {})
+            if values and REQUIRES in op.attrs:
+                copy.attrs = {**op.attrs, REQUIRES: _still_required(op, Substitution(values))}
+            copies.update(zip(op.outputs, copy.outputs, strict=True))
     return copies
+
+
+def _still_required(op: Operation, bind: Substitution) -> dict[Expr, str]:
+    found = {bind(condition): reason for condition, reason in op.attrs[REQUIRES].items()}
+    if FALSE in found:
+        raise DefinitionError(found[FALSE])
+    return {condition: reason for condition, reason in found.items() if condition is not TRUE}
 
 
 def _copy(op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[Expr, Expr]) -> Operation:

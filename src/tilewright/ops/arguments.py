@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import Tensor
+from tilewright.ir import Expr, Tensor, define, is_open
+from tilewright.ir import dtype as dt
 from tilewright.te.tensors import check_tensors
 
 Axes = int | Sequence[int] | None
@@ -21,12 +22,25 @@ def check_float(name: str, x: Tensor, min_rank: int = 0) -> None:
 def check_shape(name: str, what: str, tensor: Tensor | None, shape: Sequence[Any]) -> None:
     if tensor is not None:
         check_tensors(name, tensor)
-        if tensor.shape != tuple(shape):
-            raise DefinitionError(f"the {what} of {name!r} must have shape {tuple(shape)}, not {tensor.shape}")
+        define.check_sizes(
+            tensor.shape, shape, lambda: f"the {what} of {name!r} must have shape {tuple(shape)}, not {tensor.shape}"
+        )
 
 
 def is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer)
+
+
+def is_whole(value: Any) -> bool:
+    """Whether it is an integer, or one that follows from sizes."""
+    return is_integer(value) or (
+        isinstance(value, Expr) and value.dtype == dt.INDEX and (value.is_const or is_open(value))
+    )
+
+
+def as_whole(value: Any) -> Any:
+    """A Python int wherever the value is known."""
+    return value if is_open(value) else int(value)
 
 
 def is_negative(size: Any) -> bool:
@@ -52,26 +66,30 @@ def some_axes(name: str, axes: Axes, rank: int) -> list[int]:
     return result
 
 
-def per_dimension(name: str, what: str, value: Any, count: int, least: int = 1) -> list[int]:
+def per_dimension(name: str, what: str, value: Any, count: int, least: int = 1, may_be_open: bool = False) -> list[Any]:
     """One whole number for each of `count` dimensions, from one for all or one for each."""
-    values = [value] * count if is_integer(value) else listed(value)
-    if len(values) != count or not all(is_integer(each) and each >= least for each in values):
+
+    def fits(each: Any) -> bool:
+        return is_whole(each) and (may_be_open if is_open(each) else int(each) >= least)
+
+    values = [value] * count if is_whole(value) else listed(value)
+    if len(values) != count or not all(map(fits, values)):
         raise DefinitionError(
             f"the {what} of {name!r} must be 1 or {count} whole numbers from {least} up, not {value!r}"
         )
-    return [int(each) for each in values]
+    return [as_whole(each) for each in values]
 
 
-def edge_pairs(name: str, widths: Any, count: int) -> list[tuple[int, int]]:
+def edge_pairs(name: str, widths: Any, count: int) -> list[tuple[Any, Any]]:
     """(before, after) for each dimension, from one number for all, or a number or a pair for each."""
-    entries = [widths] * count if is_integer(widths) else listed(widths)
-    pairs = [[entry] * 2 if is_integer(entry) else listed(entry) for entry in entries]
-    if len(pairs) != count or not all(len(pair) == 2 and all(map(is_integer, pair)) for pair in pairs):
+    entries = [widths] * count if is_whole(widths) else listed(widths)
+    pairs = [[entry] * 2 if is_whole(entry) else listed(entry) for entry in entries]
+    if len(pairs) != count or not all(len(pair) == 2 and all(map(is_whole, pair)) for pair in pairs):
         raise DefinitionError(
             f"the padding of {name!r} must be a whole number, or one or a (before, after) pair for each of "
             f"{count} dimensions, not {widths!r}"
         )
-    return [(int(before), int(after)) for before, after in pairs]
+    return [(as_whole(before), as_whole(after)) for before, after in pairs]
 
 
 def replaced(values: Sequence[Any], position: int, *new: Any) -> tuple[Any, ...]:

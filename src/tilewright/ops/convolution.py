@@ -8,12 +8,13 @@ from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor
+from tilewright.ir import Expr, Tensor, is_open
 from tilewright.ir import dtype as dt
+from tilewright.ir.define import check_sizes
 from tilewright.ops.arguments import check_shape, edge_pairs, is_integer, is_negative, per_dimension
 from tilewright.ops.shapes import reshape
 from tilewright.ops.stages import ranges, stage
-from tilewright.ops.windows import Image, Window, slide, space_names
+from tilewright.ops.windows import Image, Window, fitting, slide, space_names
 from tilewright.te.products import Products
 from tilewright.te.tensors import check_tensors
 
@@ -89,11 +90,13 @@ def _geometry(
     name: str, image: Image, weight: Tensor, groups: int, stride: Any, padding: Any, dilation: Any
 ) -> tuple[_Groups, list[Window]]:
     channels, (outputs, inputs, taps) = image.channels, _filter_parts(name, image, weight)
-    if not is_integer(groups) or groups < 1 or channels != inputs * groups or outputs % groups != 0:
-        raise DefinitionError(
-            f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
-            f"{weight.shape} that makes {outputs} outputs from {inputs} inputs each"
-        )
+    misfit = (
+        f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
+        f"{weight.shape} that makes {outputs} outputs from {inputs} inputs each"
+    )
+    if not is_integer(groups) or groups < 1 or outputs % groups != 0:
+        raise DefinitionError(misfit)
+    check_sizes([channels], [inputs * groups], lambda: misfit)
     return _Groups(image, groups, inputs, outputs // groups), slide(name, image.space, taps, stride, padding, dilation)
 
 
@@ -107,7 +110,8 @@ def conv_result(
     check_shape(name, "bias", bias, [outputs])
     summed = _products(x, weight, grouping.inputs * math.prod(window.taps for window in windows), dtype).dtype
     shape = image.join(x.shape[0], [outputs], [window.positions for window in windows])
-    return te.placeholder(shape, summed if bias is None else dt.promote(summed, bias.dtype), name)
+    dtype = summed if bias is None else dt.promote(summed, bias.dtype)
+    return fitting(te.placeholder(shape, dtype, name), windows, name)
 
 
 def conv(
@@ -147,7 +151,7 @@ def conv(
     else:
         by_group = grouping.sums(space, taps, products, term, f"{name}.groups")
         sums = reshape(by_group, image.join(image.batch, [outputs], list(space.values())), name=merged)
-    return _finished(sums, bias, products, image, name)
+    return _finished(fitting(sums, windows, name), bias, products, image, name)
 
 
 @dataclass(frozen=True)
@@ -227,15 +231,19 @@ def conv_transpose(
     image = Image(name, x, channels_last)
     channels, space = image.channels, image.space
     inputs, outputs, taps = _filter_parts(name, image, weight)
-    if not is_integer(groups) or groups < 1 or channels != inputs or channels % groups != 0:
-        raise DefinitionError(
-            f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
-            f"{weight.shape} for {inputs} inputs"
-        )
+    misfit = (
+        f"{name!r} has {channels} input channels in {groups} groups, which does not fit a filter of shape "
+        f"{weight.shape} for {inputs} inputs"
+    )
+    check_sizes([channels], [inputs], lambda: misfit)
+    if not is_integer(groups) or groups < 1 or channels % groups != 0:
+        raise DefinitionError(misfit)
     grouping, count = _Groups(image, groups, channels // groups, outputs), len(space)
     settings = (("window", taps), ("stride", stride), ("dilation", dilation))
     columns = [per_dimension(name, what, value, count) for what, value in settings]
     edges, extras = edge_pairs(name, padding, count), per_dimension(name, "output_padding", output_padding, count, 0)
+    if any(is_open(edge) for pair in edges for edge in pair):
+        raise DefinitionError(f"the padding of {name!r} must be constant, not {padding}")
     dims = [
         _Phases(size, length, step, gap, before, (length - 1) * gap + 1 - before - after + extra)
         for size, length, step, gap, (before, after), extra in zip(space, *columns, edges, extras, strict=True)

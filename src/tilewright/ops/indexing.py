@@ -4,18 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor
+from tilewright.ir import Expr, Tensor, define, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import from_end
-from tilewright.ops.arguments import is_integer, one_axis, replaced
+from tilewright.ops.arguments import one_axis, replaced
 from tilewright.ops.sources import Array, full
 from tilewright.ops.stages import stage
 from tilewright.te.tensors import check_tensors
 
 
-def are_in_range(indices: Array, size: Any) -> bool:
-    return not indices.size or (is_integer(size) and bool(-size <= indices.min() <= indices.max() < size))
+def in_range(indices: Array, size: Any) -> Expr:
+    """The condition on `size` under which all these indices are valid."""
+    needed = max(-int(indices.min()), int(indices.max()) + 1) if indices.size else 0
+    return index.less_equal(min(needed, 2**62), size)
 
 
 def take(x: Tensor, indices: Tensor, axis: int = 0, *, name: str = "take") -> Tensor:
@@ -57,14 +58,14 @@ def one_hot(indices: Tensor, off_on: Tensor, classes: int, axis: int = -1, *, na
 def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: str | None = None) -> Tensor:
     """Writes where `take_along_axis` would read. `combine` is "mean", or as in `te.update`."""
     axis = one_axis("scatter", axis, x.ndim)
-    _check_fit(indices.ndim == x.ndim and indices.shape == updates.shape, x, indices, updates)
+    _check_fit(indices.shape if indices.ndim == x.ndim else (*updates.shape, 1), x, indices, updates)
     return _scatter(x, updates, lambda *i: _moved_along(axis, x, indices, i), combine)
 
 
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: str | None = None) -> Tensor:
     """Writes where `gather_nd` would read."""
     *outer, depth = indices.shape
-    _check_fit(updates.shape == (*outer, *x.shape[depth:]), x, indices, updates)
+    _check_fit((*outer, *x.shape[depth:]), x, indices, updates)
     return _scatter(x, updates, lambda *i: _picked(x.shape, indices, i), combine)
 
 
@@ -78,9 +79,9 @@ def _picked(sizes: Sequence[Any], indices: Tensor, subscripts: Sequence[Expr]) -
     return [*(from_end(indices(*row, n), sizes[n]) for n in range(indices.shape[-1])), *rest]
 
 
-def _check_fit(fits: bool, x: Tensor, indices: Tensor, updates: Tensor) -> None:
-    if not fits:
-        raise DefinitionError(f"indices {indices.shape} and updates {updates.shape} do not fit the data {x.shape}")
+def _check_fit(shape: Sequence[Any], x: Tensor, indices: Tensor, updates: Tensor) -> None:
+    misfit = f"indices {indices.shape} and updates {updates.shape} do not fit the data {x.shape}"
+    define.check_sizes(updates.shape, shape, lambda: misfit)
 
 
 def _scatter(x: Tensor, updates: Tensor, place: Callable[..., Sequence[Expr]], combine: Any) -> Tensor:

@@ -60,8 +60,8 @@ def gemm(
     if c is not None and beta != 0:
         wide = converted(c, c.dtype.widened, "cast")
         result = elementwise(lambda v, addend: scaled(v, alpha) + scaled(addend, beta), product, wide, name="gemm")
-        if result.shape != product.shape:
-            raise DefinitionError(f"C has shape {c.shape}, which does not broadcast to {product.shape}")
+        misfit = f"C has shape {c.shape}, which does not broadcast to {product.shape}"
+        define.check_sizes(result.shape, product.shape, lambda: misfit)
     elif alpha != 1:
         result = elementwise(lambda v: scaled(v, alpha), product, name="gemm")
     return converted(result, a.dtype, "gemm")
@@ -77,7 +77,8 @@ def einsum(equation: str, *operands: Tensor, dtype: Any = None, name: str = "ein
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
             elif size != 1 and size != sizes[label]:
-                raise DefinitionError(f"in {name!r}, the index {label!r} has both sizes {sizes[label]} and {size}")
+                message = f"in {name!r}, the index {label!r} has both sizes {sizes[label]} and {size}"
+                raise define.SizesDiffer(message, (sizes[label], size), broadcasts=True)
     summed = [size for label, size in sizes.items() if label not in result]
     only_moves = len(operands) == 1 and not summed
     products = Products.of(operands, math.prod(summed), operands[0].dtype if only_moves and dtype is None else dtype)

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor, ravel
+from tilewright.ir import FALSE, Expr, Tensor, ravel
 from tilewright.ir import dtype as dt
 from tilewright.ops import pointwise, reductions
 from tilewright.ops.arguments import Axes, check_float, check_shape, is_integer, one_axis, replaced
+from tilewright.ops.extents import divides
 from tilewright.ops.pointwise import elementwise
 from tilewright.ops.reductions import Folding
 from tilewright.ops.shapes import pad, reshape
@@ -193,7 +194,7 @@ def group_norm(
     """Zero mean and unit variance for each sample, and each group of channels along `axis`."""
     check_float(name, x, min_rank=2)
     axis = _channel_axis(name, x, axis)
-    if not is_integer(groups) or groups < 1 or x.shape[axis] % groups != 0:
+    if not is_integer(groups) or groups < 1 or divides(groups, x.shape[axis]) is FALSE:
         raise DefinitionError(f"{name!r} cannot put {x.shape[axis]} channels into {groups} equal groups")
     width = x.shape[axis] // groups
     grouped = reshape(x, replaced(x.shape, axis, groups, width), name=f"{name}.groups")

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor, ravel, unravel
+from tilewright.ir import Expr, Tensor, index, ravel, unravel
 from tilewright.ir import dtype as dt
+from tilewright.ir.reach import largest as upper_bound
 from tilewright.ops import pointwise, reductions
 from tilewright.ops.arguments import check_float, per_dimension
+from tilewright.ops.extents import larger
 from tilewright.ops.stages import ranges, stage
-from tilewright.ops.windows import Image, Window, slide, space_names
+from tilewright.ops.windows import Image, Window, fitting, slide, space_names
 
 
 def _fold_windows(reducer: Callable[..., Any], image: Image, windows: Sequence[Window], fill: Any, name: str) -> Tensor:
@@ -25,11 +27,13 @@ def _fold_windows(reducer: Callable[..., Any], image: Image, windows: Sequence[W
         return reducer(padded(*image.join(n, channel, at)), axis=taps)
 
     shape = image.join(image.batch, [image.channels], [window.positions for window in windows])
-    return stage(shape, element, name, image.join("n", ["c"], names))
+    return fitting(stage(shape, element, name, image.join("n", ["c"], names)), windows, name)
 
 
-def _room_after(window: Window) -> int:
-    return max(window.overhang, 0) if isinstance(window.overhang, int) else window.after + window.stride - 1
+def _room_after(window: Window) -> Any:
+    """With open sizes it is the most that any call needs, so that the padding has a constant width."""
+    most = upper_bound(index.as_index(window.overhang))
+    return max(most, 0) if math.isfinite(most) else larger(window.overhang, 0)
 
 
 def max_pool(
@@ -132,7 +136,7 @@ def adaptive_avg_pool(x: Tensor, size: Any, channels_last: bool = False, *, name
     """Averages over windows that cover the input as evenly as they can, giving `size` results along each dimension."""
     check_float(name, x)
     image = Image(name, x, channels_last)
-    space, sizes = image.space, per_dimension(name, "size", size, len(image.space))
+    space, sizes = image.space, per_dimension(name, "size", size, len(image.space), may_be_open=True)
 
     def spans(position: Sequence[Expr]) -> list[tuple[Any, Any]]:
         return [(p * old // new, -(-(p + 1) * old // new)) for p, old, new in zip(position, space, sizes, strict=True)]

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from tilewright import te
-from tilewright.errors import DefinitionError
-from tilewright.ir import Expr, Tensor, ravel
+from tilewright.ir import Expr, Tensor, index, ravel
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import converted
+from tilewright.ir.sizes import requiring
 from tilewright.ops.arguments import Axes, check_float, some_axes
 from tilewright.ops.pointwise import cast, elementwise, floor_divide, mod
 from tilewright.ops.stages import ranges, stage
@@ -150,9 +150,8 @@ def argmin(x: Tensor, axis: Axes = None, keepdims: bool = False, last: bool = Fa
 def _position_of(extreme: Callable[..., Any], folding: Folding, last: bool, name: str) -> Tensor:
     """Two plain reductions, which vectorise where one over (position, value) pairs would not."""
     x = folding.x
-    if folding.count == 0:
-        raise DefinitionError(f"{name!r} has no elements to choose from: {x.name!r} has shape {x.shape}")
-    best = folding.fold(extreme, x, f"{name}.value")
+    empty = f"{name!r} has no elements to choose from: {x.name!r} has shape {x.shape}"
+    best = requiring(folding.fold(extreme, x, f"{name}.value"), index.less(0, folding.count), empty)
 
     def candidate(*i: Expr) -> Expr:
         found = te.any(x(*i) == folding.read(best, i), te.isnan(x(*i)))

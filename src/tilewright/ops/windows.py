@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import DefinitionError
-from tilewright.ir import Tensor
+from tilewright.ir import TRUE, Expr, Tensor, is_open
+from tilewright.ir.sizes import requiring
 from tilewright.ops.arguments import edge_pairs, is_negative, per_dimension
+from tilewright.ops.extents import larger, none_negative, smaller
 from tilewright.ops.shapes import pad
 from tilewright.te.tensors import check_tensors
 
@@ -28,7 +30,7 @@ class Image:
             return entries[0], entries[-channel_axes:], entries[1:-channel_axes]
         return entries[0], entries[1 : 1 + channel_axes], entries[1 + channel_axes :]
 
-    def padded(self, edges: Sequence[tuple[int, int]], value: Any, name: str) -> Tensor:
+    def padded(self, edges: Sequence[tuple[Any, Any]], value: Any, name: str) -> Tensor:
         if all(pair == (0, 0) for pair in edges):
             return self.tensor
         return pad(self.tensor, self.join(0, [0], edges), value, name=f"{name}.pad")
@@ -46,9 +48,10 @@ class Window:
     taps: int
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: Any
+    after: Any
     positions: Any
+    fits: Expr  # The condition on open sizes under which there is room for it.
 
     @property
     def reach(self) -> int:
@@ -73,28 +76,43 @@ def slide(
     dilations = per_dimension(name, "dilation", dilation, count)
     reaches = [(k - 1) * d + 1 for k, d in zip(taps, dilations, strict=True)]
     if isinstance(padding, str) and padding in ("same", "valid"):
-        totals = [
-            same_padding(name, *each) if padding == "same" else 0 for each in zip(space, reaches, strides, strict=True)
-        ]
+        totals = [same_padding(*each) if padding == "same" else 0 for each in zip(space, reaches, strides, strict=True)]
         padding = [(total // 2, total - total // 2) for total in totals]
     windows = []
     for n, (before, after) in enumerate(edge_pairs(name, padding, count)):
-        if min(before, after) < 0:
+        if is_negative(before) or is_negative(after):
             raise DefinitionError(f"the padding of {name!r} cannot be negative: {padding}")
-        room = space[n] + before + after - reaches[n] + (strides[n] - 1 if ceil_mode else 0)
+        size, stride = space[n], strides[n]
+        room = size + before + after - reaches[n] + (stride - 1 if ceil_mode else 0)
         if is_negative(room):
-            raise DefinitionError(
-                f"the window of {name!r} spans {reaches[n]} elements, but the padded input has only "
-                f"{space[n] + before + after}"
-            )
-        positions = room // strides[n] + 1
-        if ceil_mode and isinstance(positions, int) and (positions - 1) * strides[n] >= space[n] + before:
-            positions -= 1  # No window starts beyond the input.
-        windows.append(Window(space[n], taps[n], strides[n], dilations[n], before, after, positions))
+            raise DefinitionError(_too_small(name, reaches[n], size + before + after))
+        positions = room // stride + 1
+        if is_open(before + after) and before + after is same_padding(size, reaches[n], stride) and not ceil_mode:
+            positions = (size - 1) // stride + 1  # The same number, in the form that other sizes will have.
+        if ceil_mode:  # No window starts beyond the input.
+            positions = _without_a_late_window(positions, (size + before - 1) // stride + 1, reaches[n] - after, stride)
+        fits = none_negative([room, before, after])
+        windows.append(Window(size, taps[n], stride, dilations[n], before, after, positions, fits))
     return windows
 
 
-def same_padding(name: str, size: Any, reach: int, stride: int) -> int:
-    if stride > 1 and not isinstance(size, int):
-        raise DefinitionError(f"padding='same' with a stride needs constant sizes, but {name!r} has the size {size}")
-    return max(reach - 1 - ((size - 1) % stride if stride > 1 else 0), 0)
+def _without_a_late_window(positions: Any, starting_inside: Any, inner_reach: Any, stride: int) -> Any:
+    if not is_open(inner_reach) and inner_reach >= stride:  # Then the last one cannot start so late.
+        return positions
+    return larger(positions - 1, smaller(positions, starting_inside))
+
+
+def _too_small(name: str, reach: int, padded: Any) -> str:
+    return f"the window of {name!r} spans {reach} elements, but the padded input has only {padded}"
+
+
+def fitting(result: Tensor, windows: Sequence[Window], name: str) -> Tensor:
+    """Marks the stage that slides these windows as needing room for them."""
+    for each in windows:
+        if each.fits is not TRUE:
+            requiring(result, each.fits, _too_small(name, each.reach, each.size + each.before + each.after))
+    return result
+
+
+def same_padding(size: Any, reach: int, stride: int) -> Any:
+    return larger(reach - 1 - (size - 1) % stride, 0)

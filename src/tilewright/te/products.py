@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from tilewright.errors import DefinitionError
 from tilewright.ir import Axis, DType, Expr, Tensor, arith, define
 from tilewright.ir import dtype as dt
 from tilewright.te.functions import cast
@@ -74,9 +73,10 @@ def wide_matmul(
     *rows, depth = a.shape[-2:][::-1] if transpose_a else a.shape[-2:]
     other_depth, *columns = b.shape[-2:][::-1] if transpose_b else b.shape[-2:]
     if depth != other_depth:
-        raise DefinitionError(
+        raise define.SizesDiffer(
             f"{name!r} cannot multiply the shapes {a.shape} and {b.shape}: it would sum over {depth} elements "
-            f"of one and {other_depth} of the other"
+            f"of one and {other_depth} of the other",
+            (depth, other_depth),
         )
     batch = define.broadcast_shape([a.shape[:-2], b.shape[:-2]], name)
     k, products = reduce_axis((0, depth), "k"), Products.of([a, b], depth, dtype)

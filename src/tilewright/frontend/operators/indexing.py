@@ -3,11 +3,11 @@
 from typing import Literal
 
 from tilewright import ops
-from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import translation
-from tilewright.graph import Value, call
+from tilewright.graph import Value, as_size, call
+from tilewright.graph.assumptions import require
 from tilewright.ops import indexing
-from tilewright.ops.arguments import one_axis
+from tilewright.ops.arguments import as_whole, one_axis
 
 Combination = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -17,8 +17,10 @@ _RENAMED = {"none": None, "mul": "multiply"}
 @translation("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     size = x.shape[one_axis(x.name, axis, x.ndim)]
-    if indices.array is not None and not indexing.are_in_range(indices.array, size):
-        raise ModelImportError(f"its constant indices go outside the {size} elements of {x.name!r}")
+    if indices.array is not None:
+        require(
+            indexing.in_range(indices.array, size), f"its constant indices go outside the {size} elements of {x.name!r}"
+        )
     return call(ops.take, x, indices, axis=axis)
 
 
@@ -34,7 +36,7 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 
 @translation("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    return call(indexing.one_hot, indices, values, classes=int(depth.number()), axis=axis)
+    return call(indexing.one_hot, indices, values, classes=as_whole(as_size(depth)), axis=axis)
 
 
 @translation("Scatter")

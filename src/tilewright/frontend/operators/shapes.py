@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tilewright import ops
 from tilewright.errors import ModelImportError
 from tilewright.frontend.operators.pointwise import scalar
-from tilewright.frontend.registry import Numbers, translation
-from tilewright.graph import Value, call, constant
-from tilewright.ir import define
-from tilewright.ops.arguments import one_axis, some_axes
+from tilewright.frontend.registry import Numbers, Sizes, translation
+from tilewright.graph import Value, as_sizes, call, constant
+from tilewright.graph.assumptions import assume, broadcast_shape, decide, known, require
+from tilewright.ir import FALSE, ONE, Expr, all_of, arith, define, index, is_open
+from tilewright.ops import extents
+from tilewright.ops.arguments import is_negative, one_axis, some_axes
+from tilewright.ops.shapes import with_shape
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
 BlockMode = Literal["DCR", "CRD"]
@@ -27,12 +30,32 @@ def transposed(x: Value, *axes: int) -> Value:
 
 @translation("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    sizes = [x.shape[n] if size == 0 and not allowzero else size for n, size in enumerate(shape.numbers())]
-    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
-        sizes[sizes.index(-1)] = x.size // rest
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
-        raise ModelImportError(f"a value of shape {x.shape} cannot take the shape {shape.numbers()}")
+    wanted = as_sizes(shape)
+    sizes = [x.shape[n] if size == 0 and not allowzero else size for n, size in enumerate(wanted)]
+    for size in filter(is_open, wanted):
+        assume(index.less_equal(0, size), f"the size {size} is not meant to be negative")
+    if not allowzero:
+        assume(~_copies_by_chance(x, sizes), f"a size of 0 in {wanted} would be copied from the shape {x.shape}")
+    if sizes.count(-1) == 1 and 0 not in sizes:
+        sizes[sizes.index(-1)] = extents.quotient(x.size, [size for size in sizes if size != -1])
+    if any(map(is_negative, sizes)) or index.equal(math.prod(sizes), x.size) is FALSE:
+        raise ModelImportError(f"a value of shape {x.shape} cannot take the shape {wanted}")
     return reshaped(x, *sizes)
+
+
+def _copies_by_chance(x: Value, sizes: Sequence[Any]) -> Expr:
+    """Whether an open size is 0, which to Reshape means the input's own size, and that gives another valid shape."""
+    copies, copied = FALSE, list(sizes)
+    for n, (size, own) in enumerate(zip(sizes, x.shape, strict=False)):
+        ratio = index.exact_quotient(size, own) if is_open(size) else ONE
+        if ratio is None or not ratio.is_const:
+            copies |= index.equal(size, 0) & ~index.equal(own, 0)
+            copied[n] = arith.select(index.equal(size, 0), own, size)
+    if copies is FALSE:
+        return FALSE
+    if -1 in sizes:
+        return all_of([copies, *(~index.equal(size, 0) for size in copied)])
+    return all_of([copies, index.equal(math.prod(copied), x.size)])
 
 
 @translation("Flatten")
@@ -43,6 +66,9 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @translation("Squeeze")
 def squeeze(x: Value, axes: Numbers | None = None) -> Value:
+    for size in filter(is_open, x.shape if axes is None else ()):
+        if decide(index.equal(size, 1), "Squeeze"):
+            x = call(with_shape, x, shape=tuple(1 if each is size else each for each in x.shape))
     return call(ops.squeeze, x, axis=axes)
 
 
@@ -58,15 +84,16 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 @translation("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    sizes = define.broadcast_shape([x.shape, define.parse_shape(shape.numbers(), x.name)], x.name)
-    return call(ops.broadcast_to, x, shape=sizes)
+    return call(
+        ops.broadcast_to, x, shape=broadcast_shape([x.shape, define.parse_shape(as_sizes(shape), x.name)], x.name)
+    )
 
 
 @translation("Tile")
 def tile(x: Value, repeats: Value) -> Value:
     if repeats.size != x.ndim:
         raise ModelImportError(f"{x.name!r} has {x.ndim} dimensions, but there are {repeats.size} repeats")
-    return call(ops.tile, x, reps=repeats.numbers())
+    return call(ops.tile, x, reps=as_sizes(repeats))
 
 
 @translation("Concat")
@@ -77,25 +104,29 @@ def concat(first: Value, *rest: Value, axis: int) -> Value:
     return call(ops.concatenate, parts, axis=axis)
 
 
-def _sliced(x: Value, cuts: dict[int, slice]) -> Value:
+def _sliced(x: Value, cuts: Mapping[int, slice | extents.Run]) -> Value:
     return call(ops.strided_slice, x, key=tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim)))
 
 
 @translation("Slice")
-def slice_(
-    x: Value, starts: Numbers, ends: Numbers, axes: Numbers | None = None, steps: Numbers | None = None
-) -> Value:
+def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Numbers | None = None, steps: Numbers | None = None) -> Value:
     dimensions = some_axes(x.name, range(len(starts)) if axes is None else axes, x.ndim)
     steps = steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(dimensions) == len(steps):
         raise ModelImportError("its starts, ends, axes and steps differ in length")
-    # A start before the first element is clamped to it, even going backwards, where Python would give nothing.
     cuts = zip(dimensions, starts, ends, steps, strict=True)
-    return _sliced(x, {n: slice(max(start, -x.shape[n]), end, step) for n, start, end, step in cuts})
+    return _sliced(x, {n: _cut(x.shape[n], start, end, step) for n, start, end, step in cuts})
+
+
+def _cut(size: Any, start: Any, end: Any, step: int) -> slice | extents.Run:
+    if step < 0 and start != -1 and index.as_index(start).lo < 0:
+        start = extents.larger(start, -size)  # It is clamped to the first element, where Python would give nothing.
+    cut = slice(start, end, step)
+    return extents.run_of(cut, size, known()) if any(map(is_open, (size, start, end))) else cut
 
 
 @translation("Split")
-def split(x: Value, split: Numbers | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Value]:
+def split(x: Value, split: Sizes | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Value]:
     axis = one_axis(x.name, axis, x.ndim)
     total = x.shape[axis]
     sizes = list(split or [total // outputs] * outputs)
@@ -104,11 +135,16 @@ def split(x: Value, split: Numbers | None = None, *, outputs: int, axis: int = 0
             raise ModelImportError("it cannot have both a list of sizes and num_outputs")
         if num_outputs != outputs:
             raise ModelImportError(f"num_outputs is {num_outputs}, but it has {outputs} outputs")
-        each = -(-total // outputs)
-        sizes = [len(range(total)[n * each : (n + 1) * each]) for n in range(outputs)]  # The last may be shorter.
-    if len(sizes) != outputs or sum(sizes) != total or min(sizes) < 0:
-        raise ModelImportError(f"{total} elements cannot be cut into {outputs} parts of sizes {sizes}")
-    return [_sliced(x, {axis: slice(*span)}) for span in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+        each = index.ceildiv(total, outputs)
+        if decide(index.less_equal(each * (outputs - 1), total), "Split"):  # Then only the last may be shorter.
+            ends = [each * n for n in range(outputs)]
+        else:
+            ends = [index.minimum(each * n, total) for n in range(outputs)]
+        sizes = [index.as_size(index.sub(end, start)) for start, end in itertools.pairwise([*ends, total])]
+    fits = index.equal(sum(sizes), total) & extents.none_negative(sizes) if len(sizes) == outputs else FALSE
+    require(fits, f"{total} elements cannot be cut into {outputs} parts of sizes {sizes}")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [_sliced(x, {axis: extents.span(start, size)}) for start, size in zip(starts, sizes, strict=False)]
 
 
 @translation("Pad")
@@ -118,14 +154,16 @@ def pad_2(x: Value, *, pads: Sequence[int], mode: PadMode = "constant", value: f
 
 @translation("Pad", since=11)
 def pad(
-    x: Value, pads: Numbers, value: Value | None = None, axes: Numbers | None = None, *, mode: PadMode = "constant"
+    x: Value, pads: Sizes, value: Value | None = None, axes: Numbers | None = None, *, mode: PadMode = "constant"
 ) -> Value:
     axes = some_axes(x.name, axes, x.ndim)
     if len(pads) != 2 * len(axes):
         raise ModelImportError(f"it needs {2 * len(axes)} pads, not {list(pads)}")
     pairs = {axis: (pads[n], pads[n + len(axes)]) for n, axis in enumerate(axes)}
+    if all(width == 0 for width in pads):
+        return x
     fill = scalar(value) if value and value.size else 0
-    return call(ops.pad, x, [pairs.get(axis, 0) for axis in range(x.ndim)], fill, mode=mode) if any(pads) else x
+    return call(ops.pad, x, [pairs.get(axis, 0) for axis in range(x.ndim)], fill, mode=mode)
 
 
 @translation("Trilu")

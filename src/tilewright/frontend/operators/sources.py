@@ -9,8 +9,9 @@ from tilewright import graph, ops
 from tilewright.errors import ModelImportError
 from tilewright.frontend.operators.shapes import reshaped
 from tilewright.frontend.registry import translation
-from tilewright.graph import Value, call
-from tilewright.ir import DType
+from tilewright.graph import Value, as_size, as_sizes, call, from_sizes
+from tilewright.graph.assumptions import decide
+from tilewright.ir import DType, is_open
 from tilewright.ops import sources
 from tilewright.ops.sources import Array
 
@@ -35,23 +36,26 @@ def constant(
 @translation("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
     fill = np.zeros(1, np.float32) if value is None else value
-    return call(ops.full, shape=shape.numbers(), value=fill.item(), dtype=fill.dtype)
+    return call(ops.full, shape=as_sizes(shape), value=fill.item(), dtype=fill.dtype)
 
 
 @translation("Shape")
 def shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return graph.constant(np.array(x.shape[start:end], np.int64))
+    return from_sizes(x.shape[start:end], (len(x.shape[start:end]),))
 
 
 @translation("Size")
 def size(x: Value) -> Value:
-    return graph.constant(np.int64(x.size))
+    return from_sizes([x.size], ())
 
 
 @translation("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: DType | None = None) -> Value:
     """Floats are counted in float64, which is as precise as any `stash_type`."""
-    return call(ops.arange, start=start.number(), stop=limit.number(), step=delta.number(), dtype=start.dtype)
+    bounds = list(map(as_size, (start, limit, delta)))
+    if any(map(is_open, bounds)):
+        bounds = [int(each) if isinstance(each, float) and each.is_integer() else each for each in bounds]
+    return call(ops.arange, start=bounds[0], stop=bounds[1], step=bounds[2], dtype=start.dtype)
 
 
 @translation("EyeLike")
@@ -65,6 +69,8 @@ Branch = Callable[[], list[Value]]
 @translation("If")
 def if_(condition: Value, *, then_branch: Branch, else_branch: Branch) -> list[Value]:
     """A condition on data computes both branches, unless their shapes differ."""
+    if condition.listed is not None and condition.size == 1:
+        return then_branch() if decide(as_size(condition), "If") else else_branch()
     if condition.array is None:
         pairs = list(zip(then_branch(), else_branch(), strict=True))
         if all(a.shape == b.shape for a, b in pairs):

@@ -12,6 +12,7 @@ from tilewright.graph import Value, call, call_several
 from tilewright.graph.values import Op
 from tilewright.ops import pooling
 from tilewright.ops.arguments import per_dimension
+from tilewright.ops.extents import larger
 from tilewright.ops.windows import same_padding, slide
 
 Ints = Sequence[int] | None
@@ -49,7 +50,7 @@ class _Sliding:
         if pads and (len(pads) != 2 * count or (self.auto_pad != "NOTSET" and any(pads))):
             raise ModelImportError(f"pads={list(pads)} does not fit {count} dimensions and auto_pad={self.auto_pad!r}")
         if self.auto_pad.startswith("SAME"):
-            return [self.halves(same_padding(x.name, *each)) for each in self.dimensions(x, taps)]
+            return [self.halves(same_padding(*each)) for each in self.dimensions(x, taps)]
         return list(zip(pads[:count], pads[count:], strict=True)) if pads else [(0, 0)] * count
 
     def settings(self, edges: Edges) -> dict[str, Any]:
@@ -121,7 +122,7 @@ def average_pool(x: Value, *, count_include_pad: int = 0, **window: Any) -> Valu
     if count_include_pad and max(window.get("dilations") or [1]) > 1:
         # ONNX's test cases count what a dilated window hangs over under ceil_mode. PyTorch, which has only
         # undilated windows, does not count it, and neither does ONNX Runtime.
-        edges = [(each.before, max(each.overhang, 0)) for each in slide(x.name, _space(x), **geometry)]
+        edges = [(each.before, larger(each.overhang, 0)) for each in slide(x.name, _space(x), **geometry)]
         geometry |= {"padding": edges, "ceil_mode": False}
     return call(ops.avg_pool, x, count_include_pad=bool(count_include_pad), **geometry)
 

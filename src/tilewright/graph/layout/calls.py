@@ -11,9 +11,10 @@ from typing import Any
 from tilewright import ops
 from tilewright.graph.layout.stored import Order, StoredValue
 from tilewright.graph.values import Node, Op, Value, as_list, converted, values_in
-from tilewright.ir import vouched_for
-from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing
-from tilewright.ops.arguments import edge_pairs, is_integer, listed, one_axis, replaced, some_axes
+from tilewright.ir import FALSE, truth, vouched_for
+from tilewright.ir.sizes import requiring
+from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing, shapes
+from tilewright.ops.arguments import edge_pairs, is_integer, is_whole, listed, one_axis, replaced, some_axes
 
 _rules: dict[Op, Op] = {}
 
@@ -32,7 +33,8 @@ def lay_out(node: Node, stored: Mapping[Value, StoredValue]) -> list[StoredValue
     """Make the node's call, given how its operands are stored."""
     op, arguments = node.op, converted(node.arguments, stored.__getitem__)
     if isinstance(op, LayoutAware):
-        made = op(*arguments)
+        with truth.as_values(truth.Symbols.SIZES):  # So `shape[0] == 1` is refused, and is not just false.
+            made = op(*arguments)
     else:
         usual = _elementwise if op.__module__ in (pointwise.__name__, activations.__name__) else _plain
         made = _rules.get(op, usual)(op, *arguments, **node.attributes)
@@ -57,7 +59,7 @@ def _elementwise(op: Op, *arguments: Any, **settings: Any) -> StoredValue:
     rank = max((value.ndim for value in operands), default=0)
     natural = tuple(range(rank))
     leaders = [value for value in operands if value.ndim == rank and value.array is None]
-    leader = max(leaders, key=lambda value: (value.most_elements, value.order != natural), default=None)
+    leader = max(leaders, key=lambda value: (value.typical_size, value.order != natural), default=None)
     order = leader.order if leader else natural
 
     def operand(value: StoredValue) -> Any:
@@ -135,6 +137,11 @@ def _reshaping(op: Op, x: StoredValue, shape: Any) -> StoredValue:
     return x.reshaped(shape)
 
 
+@_rule_of(shapes.with_shape)
+def _restating(op: Op, x: StoredValue, shape: Any, **settings: Any) -> StoredValue:
+    return x.like(op(x.stored, x.arranged(shape), **settings))
+
+
 @_rule_of(ops.broadcast_to)
 def _broadcasting(op: Op, x: StoredValue, shape: Any, **settings: Any) -> StoredValue:
     sizes = tuple(listed(shape))
@@ -162,7 +169,7 @@ def _triangle(op: Op, x: StoredValue, k: Any, **settings: Any) -> Any:
 
 @_rule_of(ops.concatenate)
 def _joining(op: Op, parts: Sequence[StoredValue], axis: int, **settings: Any) -> StoredValue:
-    leader = max(parts, key=lambda part: (part.array is None, part.most_elements))
+    leader = max(parts, key=lambda part: (part.array is None, part.typical_size))
     return leader.like(op([part.tensor(leader.order) for part in parts], leader.position(axis), **settings))
 
 
@@ -170,7 +177,7 @@ def _joining(op: Op, parts: Sequence[StoredValue], axis: int, **settings: Any) -
 def _slicing(op: Op, x: StoredValue, key: Any, **settings: Any) -> Any:
     if not isinstance(key, tuple) or len(key) != x.ndim or any(cut is None or cut is ... for cut in key):
         return _plain(op, x, key, **settings)
-    dropped = [axis for axis, cut in enumerate(key) if is_integer(cut)]
+    dropped = [axis for axis, cut in enumerate(key) if is_whole(cut)]
     return StoredValue(op(x.stored, x.arranged(key), **settings), _without(x.order, dropped))
 
 
@@ -178,15 +185,15 @@ def _slicing(op: Op, x: StoredValue, key: Any, **settings: Any) -> Any:
 def _taking(op: Op, x: StoredValue, indices: StoredValue, axis: int, **settings: Any) -> Any:
     """Constant indices that are in range need no check at each call, and a single one is a slice."""
     axis = one_axis(x.name, axis, x.ndim)
-    in_range = indices.array is not None and indexing.are_in_range(indices.array, x.shape[axis])
-    if in_range and indices.ndim == 0:
+    in_range = FALSE if indices.array is None else indexing.in_range(indices.array, x.shape[axis])
+    if in_range is not FALSE and indices.ndim == 0:
         return _slicing(ops.strided_slice, x, replaced([slice(None)] * x.ndim, axis, indices.number()))
     if indices.ndim == 1:
         result = x.like(op(x.stored, indices.tensor(), x.position(axis), **settings))
     else:
         result = StoredValue(_plain(op, x, indices, axis, **settings))
-    if in_range:
-        vouched_for(result.stored)
+    if in_range is not FALSE:
+        vouched_for(requiring(result.stored, in_range, f"constant indices go outside {x.name!r}, of shape {x.shape}"))
     return result
 
 

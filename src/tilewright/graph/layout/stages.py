@@ -12,7 +12,20 @@ from typing import Any, Literal, cast
 
 from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stored import Order
-from tilewright.ir import Axis, ComputeOp, Dag, Expr, Operation, ScanOp, Tensor, UniqueNames, UpdateOp, rewriting_reads
+from tilewright.ir import (
+    Axis,
+    ComputeOp,
+    Dag,
+    Expr,
+    Operation,
+    ScanOp,
+    Tensor,
+    UniqueNames,
+    UpdateOp,
+    is_open,
+    rewriting_reads,
+    typical,
+)
 from tilewright.ir.dag import scan_owners
 from tilewright.ir.structure import is_heavy, is_view, template_of
 from tilewright.ir.transform import copy_operations, rewritten
@@ -33,7 +46,7 @@ class ConfigurableNode:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.op.output().shape
+        return _presumed_shape(self.op)
 
     @property
     def channels(self) -> list[int]:
@@ -61,19 +74,18 @@ class ConfigurableNode:
         if isinstance(wanted, tuple | list) and all(type(n) is int for n in wanted) and sorted(wanted) == [*dimensions]:
             return _settled(wanted, self.shape)
         raise ScheduleError(
-            f"the layout of {self.name!r} must be one of {NAMES} or an order of the dimensions of {self.shape}, "
-            f"not {wanted!r}"
+            f"the layout of {self.name!r} must be one of {NAMES} or an order of the dimensions of "
+            f"{self.op.output().shape}, not {wanted!r}"
         )
 
 
 def configurable_nodes(dag: Dag) -> list[ConfigurableNode]:
-    """There are none while sizes are symbolic."""
     pinned, names = _pinned(dag), UniqueNames[Operation]()
     return [
         ConfigurableNode(position, names(op, op.attrs.get("node") or dag.name_of(op)), op)
-        for position, op in enumerate(() if dag.sizes else dag.ops)
+        for position, op in enumerate(dag.ops)
         if isinstance(op, ComputeOp) and op not in pinned and (is_heavy(op) or _sliding(op))
-        if sum(size > 1 for size in op.output().shape) > 1
+        if sum(size > 1 for size in _presumed_shape(op)) > 1
     ]
 
 
@@ -120,7 +132,7 @@ def stored_orders(dag: Dag, layouts: Layouts) -> dict[Operation, Order]:
         if op in nodes:
             order = chosen.get(op)
         elif reader in chosen and is_view(op) and _lines_up(op, reader):
-            order = _settled(chosen[reader], op.output().shape)
+            order = _settled(chosen[reader], _presumed_shape(op))
         else:
             order = _inherited(op, orders, positions)
         if order and not _is_natural(order):
@@ -190,14 +202,20 @@ def _lines_up(view: ComputeOp, reader: Operation) -> bool:
 
 def _inherited(op: ComputeOp, orders: Mapping[Operation, Order], positions: Mapping[Operation, int]) -> Order | None:
     """The order in which `op` walks its latest whole operand, whose task it is likely to join, if that was moved."""
-    long = {axis.var: n for n, axis in enumerate(op.axis) if op.output().shape[n] > 1}
+    shape = _presumed_shape(op)
+    long = {axis.var: n for n, axis in enumerate(op.axis) if shape[n] > 1}
     whole = [load for load in op.loads if long.keys() <= load.vars]
     leader = max(whole, key=lambda load: positions[load.value.op], default=None)
     if leader is None or leader.value.op not in orders:
         return None
     subscripts = [leader.args[n] for n in orders[leader.value.op]]
     depths = {variable: depth for depth, subscript in enumerate(subscripts) for variable in subscript.vars}
-    return _settled([long[variable] for variable in sorted(long, key=depths.__getitem__)], op.output().shape)
+    return _settled([long[variable] for variable in sorted(long, key=depths.__getitem__)], shape)
+
+
+def _presumed_shape(op: Operation) -> tuple[int, ...]:
+    """An open dimension counts as longer than one, whatever is typical of it."""
+    return tuple(max(typical(size), 2) if is_open(size) else size for size in op.output().shape)
 
 
 def _settled(order: Iterable[int], shape: Sequence[int]) -> Order:

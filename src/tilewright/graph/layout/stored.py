@@ -12,7 +12,7 @@ import numpy as np
 from tilewright import ops, te
 from tilewright.errors import DefinitionError
 from tilewright.graph.values import Value
-from tilewright.ir import Tensor
+from tilewright.ir import Tensor, index, is_open
 from tilewright.ir import dtype as dt
 from tilewright.ops.arguments import one_axis
 from tilewright.ops.shapes import transposition
@@ -92,8 +92,7 @@ class StoredValue(Value):
 
     def _order_after_reshape(self, shape: Sequence[Any]) -> list[int] | None:
         """A layout of the result that moves no element. There is one if dimensions that merge are stored together."""
-        are_fixed = all(isinstance(size, int) and size > 0 for size in (*self.shape, *shape))
-        if not are_fixed or self.size != math.prod(shape):
+        if any(size == 0 for size in (*self.shape, *shape)) or self.size != math.prod(shape):
             return None
         stored = self._long_axes(self.order)
         unused = deque((stored.index(axis), self.shape[axis]) for axis in sorted(stored))
@@ -105,13 +104,18 @@ class StoredValue(Value):
                 first, old_size = unused.popleft()
                 last, old_elements = first, old_elements * old_size
             new_elements *= size
-            while old_elements % new_elements:
+            while not _divides(new_elements, old_elements):
                 place, old_size = unused.popleft()
                 if place != last + 1:
                     return None
                 last, old_elements = place, old_elements * old_size
             places.append(first)
         return sorted(range(len(shape)), key=places.__getitem__)
+
+
+def _divides(count: Any, size: Any) -> bool:
+    """Whatever values any open sizes take."""
+    return index.exact_quotient(size, count) is not None if is_open(size) or is_open(count) else not size % count
 
 
 def stand_in(value: Value) -> StoredValue:
