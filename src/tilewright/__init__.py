@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from tilewright.records import Timing
     from tilewright.reference import reference
     from tilewright.runtime import Kernel
+    from tilewright.runtime.session import Session
     from tilewright.schedule import Schedule
     from tilewright.template import template
 
@@ -57,10 +58,11 @@ if TYPE_CHECKING:
 __all__ = [
     "CallError", "Dag", "DefinitionError", "Error", "ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel",
     "IOBinding", "InferenceSession", "Kernel", "Model", "ModelImportError", "ModelMetadata", "NodeArg", "OrtValue",
-    "OutOfMemoryError", "ProgramSchedule", "RunOptions", "Schedule", "ScheduleError", "SessionOptions", "StorageError",
-    "Target", "TargetError", "TaskResult", "Timing", "TuneResult", "TuningError", "build", "disable_telemetry_events",
-    "export_c", "get_available_providers", "get_device", "jit", "load", "load_onnx", "lower", "ops", "partition",
-    "reference", "set_default_logger_severity", "set_default_logger_verbosity", "te", "template", "tune",
+    "OutOfMemoryError", "ProgramSchedule", "RunOptions", "Schedule", "ScheduleError", "Session", "SessionOptions",
+    "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult", "TuningError", "build",
+    "disable_telemetry_events", "export_c", "get_available_providers", "get_device", "jit", "load", "load_onnx",
+    "lower", "ops", "partition", "reference", "set_default_logger_severity", "set_default_logger_verbosity", "te",
+    "template", "tune",
 ]
 # fmt: on
 
@@ -94,6 +96,7 @@ _HOMES = {
     "records": ["Timing"],
     "reference": ["reference"],
     "runtime": ["Kernel"],
+    "runtime.session": ["Session"],
     "schedule": ["Schedule"],
     "template": ["template"],
 }

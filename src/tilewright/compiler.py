@@ -7,6 +7,7 @@ from tilewright.devices import device_of
 from tilewright.ir import dtype as dt
 from tilewright.lower import Function, format_function
 from tilewright.lower.loops import accessed
+from tilewright.lower.storage import Rooms
 from tilewright.machine import Target
 from tilewright.runtime import Artifact, Parameter
 from tilewright.schedule import Schedule
@@ -17,14 +18,14 @@ def compile_schedule(task: Task, schedule: Schedule) -> Artifact:
     return compile_function(lower_task(task, schedule), task.target)
 
 
-def plain_loops(task: Task, schedule: Schedule) -> Function:
+def plain_loops(task: Task, schedule: Schedule, rooms: Rooms = ()) -> Function:
     """Loop IR before any pass: guards explicit, nothing peeled or unrolled."""
-    return device_of(task.target).lowering(task.target).build(task.dag, schedule, task.constant_tensors)
+    return device_of(task.target).lowering(task.target).build(task.dag, schedule, task.constant_tensors, rooms)
 
 
-def lower_task(task: Task, schedule: Schedule) -> Function:
+def lower_task(task: Task, schedule: Schedule, rooms: Rooms = ()) -> Function:
     """Loop IR that is ready to be emitted."""
-    function = plain_loops(task, schedule)
+    function = plain_loops(task, schedule, rooms)
     for run in device_of(task.target).lowering(task.target).passes:
         function = replace(function, setup=run(function.setup), body=run(function.body))
     return function

@@ -1,14 +1,15 @@
 """From an artifact, or a saved file, to a kernel."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.devices import device_of
 from tilewright.errors import TargetError, needing_memory
 from tilewright.files import checked_path
 from tilewright.forking import delaying_forks
-from tilewright.runtime import Artifact, Kernel
+from tilewright.runtime import Array, Artifact, Kernel
 from tilewright.runtime.arrays import aligned_copy, check_count, checked_array, is_dense, label_of
+from tilewright.runtime.stateful import StatefulKernel
 from tilewright.runtime.twk import read_twk
 
 
@@ -25,14 +26,19 @@ def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kerne
         array = checked_array(constant, parameter)
         is_lent = can_lend and parameter.setup_only and is_dense(array, parameter)
         stored[position] = array if is_lent else aligned_copy(array, label_of(parameter))
-    return device.load(artifact, stored)
+    return kernel_from(artifact, stored)
+
+
+def kernel_from(artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
+    """The kernel takes over the `stored` buffers."""
+    code = device_of(artifact.target).load(artifact, stored)
+    return StatefulKernel(code) if artifact.state else code
 
 
 @needing_memory("to load the kernel")
 def load(path: str | os.PathLike[str]) -> Kernel:
     """Open a file written by `Kernel.save`. It holds machine code: open only files that you trust."""
     artifact, stored = read_twk(checked_path(path))
-    device = device_of(artifact.target)
-    if reason := device.why_not_runnable(artifact.target):
+    if reason := device_of(artifact.target).why_not_runnable(artifact.target):
         raise TargetError(f"this machine cannot run {os.fspath(path)}: {reason}")
-    return device.load(artifact, stored)
+    return kernel_from(artifact, stored)

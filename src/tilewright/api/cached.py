@@ -9,6 +9,7 @@ from tilewright.devices import device_of
 from tilewright.errors import Error
 from tilewright.frontend import Model
 from tilewright.frontend.origin import Origin
+from tilewright.loading import kernel_from
 from tilewright.machine import Target
 from tilewright.records.queries import Query, have_same_answers, noting_queries
 from tilewright.runtime import Kernel
@@ -47,8 +48,8 @@ def target_key(target: Target) -> object:
 def _key(model: Model, options: object) -> str | None:
     if not isinstance(origin := model.converter, Origin):
         return None
-    inputs = [list(map(asdict, each)) for each in (model.inputs, model.optional_inputs)]
-    return key_of(origin.identity, inputs, model.output_names, options)
+    inputs = [list(map(asdict, each)) for each in (model.all_inputs, model.optional_inputs)]
+    return key_of(origin.identity, inputs, model.all_output_names, model.state, options)
 
 
 def _loaded(entry: Entry) -> Kernel | None:
@@ -58,4 +59,4 @@ def _loaded(entry: Entry) -> Kernel | None:
     target, kept = artifact.target, artifact.listings
     device = device_of(target)
     listings = {**kept, "asm": lambda: device.assembly(kept[target.kind](), target)}
-    return device.load(replace(artifact, listings={kind: listings[kind] for kind in entry.facts["listings"]}), stored)
+    return kernel_from(replace(artifact, listings={kind: listings[kind] for kind in entry.facts["listings"]}), stored)

@@ -4,6 +4,7 @@ The key is all that the compiler is given. Records, templates and users' own sch
 compiler never sees the constants' values, so those are packed anew, which is quicker than hashing them would be.
 """
 
+from collections.abc import Mapping
 from functools import cache, partial
 
 from tilewright.api.cached import target_key
@@ -19,18 +20,18 @@ from tilewright.schedule import Schedule
 _MOST_NAMES = 3
 
 
-def cached_code(schedule: ProgramSchedule, target: Target) -> Artifact:
+def cached_code(schedule: ProgramSchedule, target: Target, state: Mapping[int, int]) -> Artifact:
     """What `compile_program` gives. For code that was in the cache, it runs only if a listing is asked for."""
 
     @cache
     @needing_memory("to build the kernel")
     @delaying_forks()
     def compiled() -> Artifact:
-        return compile_program(schedule, target)
+        return compile_program(schedule, target, state)
 
     if not ((store := open_cache()) and (machine := target_key(target)) and (subject := _key(schedule, target))):
         return compiled()
-    key, dag = ["code", subject, machine], schedule.program.dag
+    key, dag = ["code", subject, list(state.items()), machine], schedule.program.dag
     if (entry := store.read(key)) and (sections := entry.sections()):
         listings = {kind: partial(lambda kind: compiled().listings[kind](), kind) for kind in entry.facts["listings"]}
         return Artifact.described(entry.facts["artifact"], bytes(sections["code"]), listings, dag.sizes)

@@ -40,6 +40,7 @@ class Definition:
     conditions: Sequence[Requirement] = ()  # On sizes, besides those that the formulas imply.
     limits: Sequence[Requirement] = ()  # Past these the computation is valid, but only with numbers for the sizes.
     copies: Mapping[Tensor, Tensor] = field(default_factory=dict)  # Of the user's tensors, unless `dag` has those.
+    state: Mapping[str, str] = field(default_factory=dict)  # By name, from an output to the next call's input.
 
     @staticmethod
     def of_dag(dag: Dag, constants: Mapping[Tensor, Any] = {}, names: Mapping[Tensor, str] = {}) -> Definition:
@@ -56,7 +57,8 @@ class Definition:
     def of_formulas(formulas: Formulas) -> Definition:
         names = {tensor: name for name, tensor in (*formulas.inputs.items(), *formulas.outputs.items())}
         plain = Definition.of_dag(Dag(formulas.tensors), formulas.constants, names)
-        return replace(plain, conditions=formulas.requirements)._with_presumed_sizes(formulas.batches)
+        whole = replace(plain, conditions=formulas.requirements, state=formulas.state)
+        return whole._with_presumed_sizes(formulas.batches)
 
     @staticmethod
     def of_signature(signature: Signature, constants: Mapping[Tensor, Any] = {}) -> Definition:
@@ -87,6 +89,12 @@ class Definition:
     def inputs(self) -> list[Tensor]:
         """What a call passes."""
         return [tensor for tensor in self.dag.inputs if tensor not in self.constants]
+
+    @property
+    def state_positions(self) -> dict[int, int]:
+        """`state`, by positions among the arguments. An input may have the name of an output."""
+        places = {(self.parameters[x].role, self.names[x]): n for n, x in enumerate(self.dag.arguments)}
+        return {places["output", output]: places["input", source] for output, source in self.state.items()}
 
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
@@ -146,6 +154,7 @@ class Definition:
             _substituted(self.conditions, values),
             _substituted(self.limits, values),
             {theirs: copies[ours] for theirs, ours in self.copies.items() if ours in copies} or copies,
+            self.state,
         )
 
 

@@ -43,7 +43,7 @@ class DefinitionVariants(Variants):
         self._needs_all_sizes = True  # The user's own steps or code want numbers.
         return None
 
-    def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
+    def kernel_for(self, feeds: Feeds, outputs: Outputs = None, fixed: bool = False) -> Kernel | None:
         fixed = fixed or self._needs_all_sizes
         # Solving for the sizes costs more than a small kernel does, so the key is all that they follow from.
         shapes = [_shape_or_integer(value, name in self._integers) for name, value in feeds.items()]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from tilewright import display
 from tilewright.api.builder import Builder
@@ -15,8 +15,10 @@ from tilewright.devices import device_of
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.frontend.model import CallNeeded
-from tilewright.runtime import Kernel
+from tilewright.runtime import Kernel, Parameter
 from tilewright.runtime.arrays import as_sequence, check_count, in_order
+from tilewright.runtime.session import HAS_NO_STATE, HAS_STATE, Held, Session, with_empty_state
+from tilewright.runtime.stateful import StatefulKernel
 
 if TYPE_CHECKING:  # A model whose kernel is in the cache is never converted.
     from tilewright.graph.formulas import Formulas
@@ -51,19 +53,19 @@ class Variants(ABC):
         """The kernel for a call and the inputs that it takes, or None if no other than the most open one would do."""
         check_count(inputs, self.input_names, "input")
         feeds = dict(zip(self.input_names, inputs, strict=True))
-        kernel = self._kernel_for(feeds, outputs, fixed)
+        kernel = self.kernel_for(feeds, outputs, fixed)
         return None if kernel is None else (kernel, [feeds[parameter.name] for parameter in kernel.inputs])
 
     def run(self, inputs: Feeds) -> dict[str, Any]:
         """For a call that the most open kernel cannot take."""
-        if not isinstance(inputs, Mapping) or self.optional_inputs.isdisjoint(inputs):
-            inputs = dict(zip(self.input_names, in_order(inputs, self.input_names, self.input_names), strict=True))
-        kernel = self._kernel_for(inputs, None, False)
+        given = in_order(inputs, self.input_names, self.input_names, self.optional_inputs)
+        inputs = dict(zip(self.input_names, given, strict=True)) | dict(inputs)
+        kernel = self.kernel_for(inputs)
         assert kernel is not None
         return kernel.run({parameter.name: inputs[parameter.name] for parameter in kernel.inputs})
 
     @abstractmethod
-    def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
+    def kernel_for(self, feeds: Feeds, outputs: Outputs = None, fixed: bool = False) -> Kernel | None:
         """It has every size `fixed`, or as few as can be."""
 
 
@@ -74,15 +76,26 @@ class ModelVariants(Variants):
         super().__init__(model.input_names, builder, KEPT_MODELS)
         self._model, self._has_open_kernel = model, True
         self.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
+        sources = [entry for entry in model.all_inputs if entry not in model.inputs]
+        self.state = [Parameter(entry.name, entry.shape or (), entry.dtype, "input") for entry in sources]
+
+    def step(self, inputs: Feeds, held: Held) -> tuple[dict[str, Any], Held]:
+        """A session's call, where there is no most open kernel."""
+        given = in_order(inputs, self.input_names, self.input_names, self.optional_inputs)
+        declared = zip((entry.shape or () for entry in self._model.inputs), given, strict=True)
+        held = held._replace(values=with_empty_state(held.values, self.state, declared))
+        return cast(StatefulKernel, self.kernel_for({**inputs, **held.values})).step(inputs, held)
 
     def most_open(self) -> Kernel | None:
-        if self._takes_open_sizes or all(entry.is_fixed for entry in self._model.inputs):
+        if self._takes_open_sizes or all(entry.is_fixed for entry in self._model.all_inputs):
             with suppress(CallNeeded):
                 return self._builder.model_kernel(self._model)
         self._has_open_kernel = False
         return None
 
-    def _kernel_for(self, feeds: Feeds, outputs: Outputs, fixed: bool) -> Kernel | None:
+    def kernel_for(self, feeds: Feeds, outputs: Outputs = None, fixed: bool = False) -> Kernel | None:
+        if not all(each.name in feeds for each in self.state):
+            raise CallError(HAS_STATE)
         formulas = self._model.bind(feeds, fixed or not self._takes_open_sizes)
         if self._has_open_kernel and self.optional_inputs.isdisjoint(feeds) and formulas is self._model.formulas():
             return None
@@ -112,6 +125,12 @@ class Deferred:
     def run(self, inputs: Feeds) -> dict[str, Any]:
         """Call with the inputs by name, and return the outputs by name."""
         return self.variants.run(inputs)
+
+    def start(self, state: Feeds | None = None) -> Session:
+        """A new session of a model with state."""
+        if not (isinstance(self.variants, ModelVariants) and self.variants.state):
+            raise CallError(HAS_NO_STATE)
+        return Session(self.variants, state)
 
     def specialize(self, *inputs: object) -> Kernel:
         """The kernel of fixed sizes for a call with these inputs. It can be printed, timed and saved."""

@@ -66,7 +66,7 @@ class _Builder:
         with ThreadPoolExecutor(1) as llvm:
             for row in rows:
                 program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, row.configuration))
-                whole = link(program, [[Case((), self._lower(part))] for part in program.parts])
+                whole = link(program, lambda part, _: [Case((), self._lower(part))])
                 compiled = llvm.submit(emit_function(whole, graph.target))
                 schedules = tuple(steps_to_json(self._defaults.candidate(part).steps) for part in program.parts)
                 seconds = self._defaults.total_with({}, program.tunable)

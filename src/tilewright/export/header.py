@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from tilewright.ir import dtype as dt
 from tilewright.ir.sizes import MAX_SIZE
 from tilewright.runtime import Artifact, Kernel, Parameter, c_interface
+from tilewright.runtime.artifact import StatePair
 
 _C_TYPES = {
     dt.BOOL: "uint8_t",
@@ -83,10 +84,11 @@ def c_header(kernel: Kernel, prefix: str) -> str:
     names = _identifiers((each.role.removesuffix("put"), each.name) for each in parameters)
     arrays = dict(zip(names, parameters, strict=True))
     declarations = [f"{prefix}_context *context", *([f"const {prefix}_sizes *sizes"] if is_open else [])]
-    for name, parameter in arrays.items():
+    notes = {pair.output: _state_note(artifact, pair) for pair in artifact.state}
+    for (name, parameter), position in zip(arrays.items(), c_interface.array_positions(artifact), strict=True):
         element = "const " * (parameter.role == "input") + _C_TYPES.get(parameter.dtype, f"{parameter.dtype}_t")
         facts = f"{_quoted(parameter.name)}: {parameter.dtype}[{', '.join(map(_formula, parameter.shape))}]"
-        declarations.append(f"{element} *{name} /* {facts} */")
+        declarations.append(f"{element} *{name} /* {facts}{notes.get(position, '')} */")
     return _TEMPLATE.format(
         prefix=prefix,
         macro=prefix.upper(),
@@ -105,6 +107,16 @@ def c_header(kernel: Kernel, prefix: str) -> str:
         ),
         sizes=_open_sizes(artifact, arrays, prefix) if is_open else _fixed_sizes(arrays, prefix),
         parameters=",\n    ".join(declarations),
+    )
+
+
+def _state_note(artifact: Artifact, pair: StatePair) -> str:
+    source = artifact.parameters[pair.input]
+    if pair.axis is None:
+        return "" if pair.stays else f".\n     * State: pass it to the next call as {_quoted(source.name)}."
+    return (
+        f".\n     * State: along dimension {pair.axis}, it begins with the {_formula(source.size)} steps of "
+        f"{_quoted(source.name)}.\n     * A call leaves those as they are, and extends them to {_formula(pair.length)}."
     )
 
 

@@ -45,7 +45,12 @@ def parse(source: object, path: Path | None) -> onnx.ModelProto:
 
 
 def load(
-    proto: onnx.ModelProto, path: Path | None, data: ExternalData, shapes: Shapes, is_checked: bool = False
+    proto: onnx.ModelProto,
+    path: Path | None,
+    data: ExternalData,
+    shapes: Shapes,
+    state: object = None,
+    is_checked: bool = False,
 ) -> tuple[Model, Declaration]:
     """A model that `is_checked` has been loaded with these options before."""
     declaration = _declaration(proto)
@@ -61,7 +66,8 @@ def load(
     declared = {entry.name for entry in proto.graph.input}
     for missing in [name for name in body.free if name not in declared]:
         problems.add("a value is read that nothing defines", missing)
-    model = Model(name, inputs, list(dict.fromkeys(body.outputs)), partial(convert, body, problems), shapes, optional)
+    outputs = list(dict.fromkeys(body.outputs))
+    model = Model(name, inputs, outputs, partial(convert, body, problems), shapes, optional, state)
     # Converting is what finds the problems that depend on shapes; with them all, it raises.
     if not is_checked:
         with suppress(CallNeeded):

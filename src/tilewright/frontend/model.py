@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tilewright.caching import Recent
 from tilewright.errors import CallError, ModelImportError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend.inputs import Input, Shapes, described, narrowed, ranked
+from tilewright.frontend.state import check_fit, paired
 from tilewright.ir import Tensor, with_sign
 from tilewright.runtime import Array
 
@@ -57,13 +59,17 @@ class Model:
         convert: Converter,
         shapes: Shapes,
         optional_inputs: Sequence[Input] = (),
+        state: object = None,
     ) -> None:
         self.name = name
+        self.all_inputs, self.all_output_names = narrowed(inputs, shapes), tuple(output_names)
+        #: The input that each output of the state becomes at a session's next call, by their names.
+        self.state = paired(state, [entry.name for entry in inputs], output_names)
         #: What a call must give: the `name`, `dtype` and `shape` of each input. An open size is a name or None.
-        self.inputs = narrowed(inputs, shapes)
+        self.inputs = tuple(entry for entry in self.all_inputs if entry.name not in self.state.values())
         #: The inputs that have an initializer. Each is a constant, except in a call that gives it.
         self.optional_inputs = tuple(optional_inputs)
-        self.output_names = tuple(output_names)
+        self.output_names = tuple(name for name in output_names if name not in self.state)
         self.converter = convert
         self._conversions = Recent["Formulas | CallNeeded"](_KEPT_CONVERSIONS)
         #: The calls that needed formulas of their own, which may serve later ones too.
@@ -77,7 +83,7 @@ class Model:
     def is_concrete(self) -> bool:
         """Whether `specialize()` needs no more shapes and no call."""
         with suppress(CallNeeded):
-            return all(entry.is_fixed for entry in self.inputs) and bool(self.formulas())
+            return all(entry.is_fixed for entry in self.all_inputs) and bool(self.formulas())
         return False
 
     @property
@@ -90,8 +96,8 @@ class Model:
         optional = {entry.name: entry for entry in self.optional_inputs}
         if unknown := [name for name in names if name not in optional]:
             raise CallError(f"{unknown[0]!r} is not one of the model's optional inputs, which are {list(optional)}")
-        inputs = [*self.inputs, *(optional.pop(name) for name in dict.fromkeys(names))]
-        return Model(self.name, inputs, self.output_names, self.converter, {}, list(optional.values()))
+        inputs = [*self.all_inputs, *(optional.pop(name) for name in dict.fromkeys(names))]
+        return Model(self.name, inputs, self.all_output_names, self.converter, {}, list(optional.values()), self.state)
 
     def overridden(self, names: Iterable[str]) -> list[Input]:
         """The optional inputs among `names`."""
@@ -100,13 +106,13 @@ class Model:
 
     def formulas(self) -> Formulas:
         """The model as `te` tensors, in which each open dimension is a size, as from `te.var`."""
-        if unranked := [repr(entry.name) for entry in self.inputs if entry.shape is None]:
+        if unranked := [repr(entry.name) for entry in self.all_inputs if entry.shape is None]:
             raise CallNeeded(f"the model gives no shape for {', '.join(unranked)}", advice="; or give it with shapes=")
-        return self._converted(self.inputs, {})
+        return self._converted(self.all_inputs, {})
 
     def specialize(self, shapes: Shapes | None = None) -> Formulas:
         """The model as `te` tensors at these shapes, given by the name of an input or of a dimension."""
-        inputs = narrowed(self.inputs, shapes or {})
+        inputs = narrowed(self.all_inputs, shapes or {})
         if loose := [str(entry) for entry in inputs if not entry.is_fixed]:
             raise CallError(f"the shapes of {', '.join(loose)} are not fixed; give them with shapes= or --shape")
         return self._converted(inputs, {})
@@ -116,10 +122,11 @@ class Model:
 
         Calls that can share them get the same object.
         """
-        taken = [*self.inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
+        taken = [*self.all_inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
         if not isinstance(feeds, Mapping) or set(feeds) != {entry.name for entry in taken}:
             names = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
-            raise CallError(f"the model takes the inputs {list(self.input_names)}, but was given {names}")
+            wanted = [entry.name for entry in self.all_inputs]
+            raise CallError(f"the model takes the inputs {wanted}, but was given {names}")
         for entry in taken:
             given = feeds[entry.name]
             # Another framework's tensor may be on a device, so it is left for the kernel to check.
@@ -174,9 +181,11 @@ class Model:
         @delaying_forks(gives_way=False)
         def convert() -> Formulas | CallNeeded:
             try:
-                return self.converter(inputs, values, example)
+                formulas = self.converter(inputs, values, example)
             except CallNeeded as needed:
                 return copy(needed)  # Without the traceback, which holds the graph.
+            check_fit(self.state, formulas)
+            return replace(formulas, state=self.state)
 
         found = self._conversions.get((_key(inputs, values), example and tuple(example.values())), convert)
         if isinstance(found, CallNeeded):

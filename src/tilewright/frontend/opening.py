@@ -26,6 +26,7 @@ from tilewright.frontend.inputs import Input, Shapes
 from tilewright.frontend.model import Converter, Model
 from tilewright.frontend.origin import Copy, Origin
 from tilewright.frontend.registry import built_in_only, has_foreign_converters
+from tilewright.frontend.state import Pairs
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -34,9 +35,17 @@ if TYPE_CHECKING:
 Options = Mapping[str, Any]
 
 
-def load_onnx(source: str | os.PathLike[str] | bytes | ModelProto, shapes: Shapes | None = None) -> Model:
-    """Import an ONNX model. `shapes` fixes sizes that the file leaves open, by input name or by dimension name."""
-    return open_model(source, {"shapes": shapes or {}})[0]
+def load_onnx(
+    source: str | os.PathLike[str] | bytes | ModelProto, shapes: Shapes | None = None, *, state: bool | Pairs = False
+) -> Model:
+    """Import an ONNX model. The sizes that the file leaves open stay so.
+
+    :param source: A path, a file's content or a parsed model.
+    :param shapes: Fixes some of the sizes, by the name of an input or of a dimension.
+    :param state: The outputs that are inputs of the next call, as `{output: input}`. True pairs each `present.X` with
+        `past_key_values.X`. They leave the signature, and the kernel is called through `kernel.start()`.
+    """
+    return open_model(source, {"shapes": shapes or {}} | ({} if state is False else {"state": state}))[0]
 
 
 @needing_memory("to load the model")
@@ -88,8 +97,9 @@ class _ModelFile:
             return None
         if self._path:
             protect_files(self._path, facts.declaration.locations)
-        name = facts.declaration.name(self._path)
-        return Model(name, facts.inputs, facts.output_names, origin, {}, facts.optional_inputs), facts.declaration
+        name, state = facts.declaration.name(self._path), self._options.get("state")
+        model = Model(name, facts.inputs, facts.output_names, origin, {}, facts.optional_inputs, state)
+        return model, facts.declaration
 
     def parsed(self) -> tuple[Model, Declaration]:
         from tilewright.frontend.loading import load, parse
@@ -104,7 +114,7 @@ class _ModelFile:
         data = ExternalData(path)
         model, declaration = load(proto, path, data, **self._options)
         spans, contents = tuple(data.contents), list(data.contents.values())
-        signature = model.inputs, model.optional_inputs, model.output_names
+        signature = model.all_inputs, model.optional_inputs, model.all_output_names
         facts = _Facts(*signature, declaration, spans, tuple(map(digest, contents)))
         origin = self._origin(own, facts, model_copy, self._copy_of_data(facts, contents))
         if origin.reread and key_of(plain := asdict(facts)):  # A name that is not UTF-8 comes as bytes.

@@ -1,7 +1,7 @@
 """From a graph to the `te` tensors that are built and tuned, by making the calls that its nodes stand for."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Formulas:
     constants: Mapping[Tensor, Array]
     outputs: Mapping[str, Tensor]
     assumptions: Assumptions
+    state: Mapping[str, str] = field(default_factory=dict)  # From an output to the input that it is at the next call.
 
     @property
     def tensors(self) -> list[Tensor]:

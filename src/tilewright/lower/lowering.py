@@ -9,7 +9,7 @@ from tilewright.lower.nests import Nest
 from tilewright.lower.plan import NestPlan, Planner
 from tilewright.lower.reduction import Reduction
 from tilewright.lower.statements import Builder, Context
-from tilewright.lower.storage import plain_storage
+from tilewright.lower.storage import Rooms, argument_storages
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.safeguards import safeguarded
@@ -33,12 +33,12 @@ class Lowering:
     def plan(self, schedule: Schedule, outputs: Sequence[Tensor], constants: Collection[Tensor]) -> NestPlan:
         return Planner(schedule, outputs, self.target.vector_bytes, self.arrange_write).plan(constants)
 
-    def build(self, dag: Dag, schedule: Schedule, constants: Collection[Tensor] = ()) -> Function:
+    def build(self, dag: Dag, schedule: Schedule, constants: Collection[Tensor] = (), rooms: Rooms = ()) -> Function:
         """Plain loops, whose parameters are the DAG's arguments and then each result of `setup` that a call reads."""
-        storages = {tensor: plain_storage(tensor, dag.name_of(tensor)) for tensor in dag.arguments}
+        storages, buffers = argument_storages(dag, rooms)
         roles: dict[Tensor, Role] = dict.fromkeys(dag.inputs, "input")
         roles.update(dict.fromkeys(constants, "constant"))
-        parameters = [(storages[tensor].buffer, roles.get(tensor, "output")) for tensor in dag.arguments]
+        parameters = [(buffer, roles.get(x, "output")) for x, buffer in zip(dag.arguments, buffers, strict=True)]
 
         guarded_schedule, is_wild = safeguarded(schedule, self)
         tests = [load.value for load in reads([is_wild])]

@@ -108,8 +108,15 @@ class Builder(ABC):
         writes = [
             Write(storage.buffer, *(self.lower(x, here.facts) for x in (storage.offset(nest.subscripts), value)))
             for storage, value in zip(targets, values, strict=True)
+            if not self._is_already_there(value, storage, nest.subscripts)
         ]
         return (Store(tuple(writes)),) if writes else ()
+
+    def _is_already_there(self, value: Expr, target: Storage, subscripts: Sequence[Expr]) -> bool:
+        """As the old part of a tensor is, when it grows in place."""
+        if value.op is not Op.LOAD or (source := self.storages[value.value]).buffer is not target.buffer:
+            return False
+        return source.offset(value.args) is target.offset(subscripts)
 
     def enter(
         self, nest: Nest, loops: Sequence[Loop], here: Context, body: Body, count: int | None = None, visit: bool = True

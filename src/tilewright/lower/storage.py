@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tilewright.ir import Axis, ComputeOp, Expr, Tensor, all_of, index, within
+from tilewright.ir import Axis, ComputeOp, Dag, Expr, Tensor, all_of, index, within
 from tilewright.lower.loops import Buffer
 from tilewright.lower.nests import Nest
 from tilewright.lower.regions import Region, whole
@@ -32,6 +33,47 @@ class Storage:
         dimensions = zip(self._relative(subscripts), self.capacities, subscripts, self.region, strict=True)
         doubtful = [(place, capacity) for place, capacity, i, span in dimensions if i not in span.covered]
         return all_of(within(place, capacity) for place, capacity in index.rejoined(doubtful))
+
+
+class Room(NamedTuple):
+    """Of an argument that can grow in place: each run of `length` elements begins `pitch` after the one before."""
+
+    length: Expr
+    pitch: Expr
+    owner: int  # The position of the first argument in the same memory.
+
+
+#: Each argument's, or None if it is dense. With no entries, all are.
+Rooms = tuple[Room | None, ...]
+
+
+def argument_storages(dag: Dag, rooms: Rooms) -> tuple[dict[Tensor, Storage], list[Buffer]]:
+    """And a parameter for each argument. Those that share memory all reach it through the first one's."""
+    storages = {tensor: plain_storage(tensor, dag.name_of(tensor)) for tensor in dag.arguments}
+    parameters = [storage.buffer for storage in storages.values()]
+    for position, (tensor, room) in enumerate(zip(dag.arguments, rooms, strict=False)):
+        if room is not None:
+            runs, arrange = _spread(tensor.shape, room)
+            parameters[position] = replace(parameters[position], shape=(index.as_size(runs), room.pitch))
+            storages[tensor] = replace(storages[tensor], buffer=parameters[room.owner], arrange=arrange)
+    return storages, parameters
+
+
+def _spread(shape: Sequence[index.Index], room: Room) -> tuple[Expr, Callable[[Sequence[Expr]], Expr]]:
+    """The number of runs, and the offset of a position. Only a reshape that cuts across the runs needs a division."""
+    first = next((n for n in range(len(shape) + 1) if index.product(shape[n:]) is room.length), None)
+
+    def arrange(place: Sequence[Expr]) -> Expr:
+        digits = list(zip(place, shape, strict=True))
+        if first is None:
+            flat = index.row_major(digits)
+            run, inside = index.floordiv(flat, room.length), index.floormod(flat, room.length)
+        else:
+            run, inside = index.row_major(digits[:first]), index.row_major(digits[first:])
+        return index.add(index.mul(run, room.pitch), inside)
+
+    runs = index.floordiv(index.product(shape), room.length) if first is None else index.product(shape[:first])
+    return runs, arrange
 
 
 def plain_storage(tensor: Tensor, name: str) -> Storage:

@@ -125,7 +125,8 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "concat
     parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     joined = concatenation(parts, axis, reduce(dt.promote, (part.dtype for part in parts)), str(name))
     define.parse_shape(joined.shape, name)
-    return as_formula(joined) if len(parts) <= _FUSIBLE_PARTS else joined.output()
+    may_grow = is_open(parts[0].shape[axis]) and len(parts) > 1  # As a cache does, in place.
+    return as_formula(joined) if len(parts) <= _FUSIBLE_PARTS and not may_grow else joined.output()
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0, *, name: str = "stack") -> Tensor:

@@ -1,7 +1,8 @@
 """Links a program's tasks into one function, in which each distinct task is one routine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import cachetools
 
@@ -9,56 +10,62 @@ from tilewright.compiler import compile_function, lower_task
 from tilewright.ir import Tensor
 from tilewright.lower import format_function
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, Stmt, accessed, guarded
+from tilewright.lower.storage import Rooms
 from tilewright.machine import Target
 from tilewright.program.choose import default_candidate, schedule_program
 from tilewright.program.extents import Case, within
 from tilewright.program.program import Check, Part, Program
 from tilewright.program.schedule import ProgramSchedule, scheduled_task
+from tilewright.program.state import StateStorage
 from tilewright.runtime import Artifact
 from tilewright.schedule import Schedule
 from tilewright.task import Task
 
 #: A task's code for each range of its sizes. The last is for all the rest.
 Lowered = Sequence[Case[Function]]
+#: The same for any task, once it is known how its arguments are stored.
+Lowerer = Callable[[Part, Rooms], Lowered]
 
 
-def compile_program(schedule: ProgramSchedule, target: Target) -> Artifact:
-    program, tasks = schedule.program, lower_tasks(schedule, target)
-    if (check := program.check()) is None:
-        return compile_function(link(program, tasks), target)
-    # Looking for bad indices takes too little time to be worth more than one schedule.
-    general = {part: default_candidate(part.task(target)) for part in check.program.parts}
-    tasks += lower_tasks(schedule_program(check.program, target, general), target)
-    return replace(compile_function(link(program, tasks, check), target), checks=check.checks)
+def compile_program(schedule: ProgramSchedule, target: Target, state: Mapping[int, int] = {}) -> Artifact:
+    """`state` pairs the positions of some outputs with those of the inputs that they become."""
+    program, schedules = schedule.program, [schedule]
+    if check := program.check():
+        # Looking for bad indices takes too little time to be worth more than one schedule.
+        general = {part: default_candidate(part.task(target)) for part in check.program.parts}
+        schedules.append(schedule_program(check.program, target, general))
+    storage = StateStorage(program, state)
+    artifact = compile_function(link(program, lowerer(schedules, target), check, storage), target)
+    return storage.described(replace(artifact, checks=check.checks if check else ()))
 
 
-def lower_tasks(
-    schedule: ProgramSchedule, target: Target, lower: Callable[[Task, Schedule], Function] = lower_task
-) -> list[Lowered]:
+def lowerer(
+    schedules: Iterable[ProgramSchedule],
+    target: Target,
+    lower: Callable[[Task, Schedule, Rooms], Function] = lower_task,
+) -> Lowerer:
     """A schedule that serves several ranges is lowered once."""
+    cases = {part: each.cases_of(number) for each in schedules for number, part in enumerate(each.tasks)}
 
-    @cachetools.cached({}, lambda part, each: (part, each.steps, tuple(each.arguments or ())))
-    def lowered(part: Part, each: Schedule) -> Function:
-        return lower(*scheduled_task(part, each, target))
+    @cachetools.cached({}, lambda part, each, rooms: (part, each.steps, tuple(each.arguments or ()), rooms))
+    def lowered(part: Part, each: Schedule, rooms: Rooms) -> Function:
+        return lower(*scheduled_task(part, each, target), rooms)
 
-    return [
-        [Case(ranges, lowered(part, each)) for ranges, each in schedule.cases_of(number)]
-        for number, part in enumerate(schedule.tasks)
-    ]
+    return lambda part, rooms: [Case(ranges, lowered(part, each, rooms)) for ranges, each in cases[part]]
 
 
-def link(program: Program, tasks: Sequence[Lowered], check: Check | None = None) -> Function:
-    """`tasks` are the lowered parts, and then the check's. A single kernel is left as it is."""
-    if not program.cuts and check is None and len(tasks[0]) == 1:
-        return tasks[0][0].schedule
-    programs = [program, check.program] if check else [program]
-    parts = (part for each in programs for part in each.parts)
-    callees = {part: _Callee(part, cases) for part, cases in zip(parts, tasks, strict=True)}
-    buffers = _Buffers(program, check)
+def link(program: Program, lower: Lowerer, check: Check | None = None, state: StateStorage | None = None) -> Function:
+    """A single kernel is left as it is."""
+    state = state or StateStorage(program)
+    if not (program.cuts or check or state.appends) and len(cases := lower(program.parts[0], ())) == 1:
+        return cases[0].schedule
+    callee = cache(lambda part, rooms: _Callee(part, lower(part, rooms)))
+    buffers = _Buffers(program, check, state)
     setup: list[Stmt] = []
     body: list[Stmt] = []
-    for part, tensors in (call for each in programs for call in each.calls):
-        preparing, running = callees[part].invoke([buffers.of(tensor) for tensor in tensors])
+    for part, tensors in [*program.calls, *(check.program.calls if check else ())]:
+        rooms = state.rooms([*map(buffers.owner_of, tensors)])
+        preparing, running = callee(part, rooms).invoke([*map(buffers.of, tensors)])
         setup += preparing
         (setup if part.runs_once else body).extend(running)
 
@@ -67,29 +74,34 @@ def link(program: Program, tasks: Sequence[Lowered], check: Check | None = None)
     for buffer in accessed(tuple(setup)):
         if buffer in read_at_calls:
             parameters.setdefault(buffer, "prepared")
-    return Function(
-        tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters), program.dag.sizes
-    )
+    sizes = (*program.dag.sizes, *state.capacities)
+    return Function(tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters), sizes)
 
 
 class _Buffers:
     """The memory behind each of a program's stored tensors."""
 
-    def __init__(self, program: Program, check: Check | None) -> None:
+    def __init__(self, program: Program, check: Check | None, state: StateStorage) -> None:
         self._program, self._aliases = program, dict(program.aliases)
         self._buffers: dict[Tensor, Buffer] = {}
         self._named, inputs = set(program.dag.ops), set(program.dag.inputs)
+        for append in state.appends.values():
+            self._buffers[self.owner_of(append.new)] = replace(self.of(append.new), shape=append.buffer_shape)
         self.parameters: dict[Buffer, Role] = {}
         for position, tensor in enumerate(program.dag.arguments):
             role: Role = "constant" if position in program.constants else "input" if tensor in inputs else "output"
             self.parameters[self.of(tensor)] = role
+        self._buffers |= {append.old: self.of(append.new) for append in state.appends.values()}
         if check:
-            self._aliases |= check.program.aliases
-            self._buffers |= zip(check.program.dag.inputs, map(self.of, check.inputs), strict=True)
+            self._aliases |= zip(check.program.dag.inputs, [*map(self.owner_of, check.inputs)], strict=True)
+            self._aliases |= {alias: self.owner_of(owner) for alias, owner in check.program.aliases.items()}
             self.parameters[self.of(check.program.dag.outputs[0])] = "status"
 
+    def owner_of(self, tensor: Tensor) -> Tensor:
+        return self._aliases.get(tensor, tensor)
+
     def of(self, tensor: Tensor) -> Buffer:
-        owner = self._aliases.get(tensor, tensor)
+        owner = self.owner_of(tensor)
         if owner not in self._buffers:
             name = self._program.dag.name_of(tensor) if tensor.op in self._named else tensor.name
             self._buffers[owner] = Buffer(name, tensor.dtype, tensor.shape)

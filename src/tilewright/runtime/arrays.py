@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -70,13 +70,15 @@ def check_count(values: Sequence[object], wanted: Sequence[Parameter | str], nou
         raise CallError(f"the kernel takes {counted(len(wanted), noun)}{listed}, but was given {len(values)}")
 
 
-def in_order(inputs: object, names: Sequence[str], wanted: Sequence[Parameter | str]) -> list[object]:
-    """The values of the dict that `run` was given. `wanted` describes the inputs, should it have other keys."""
+def in_order(
+    inputs: object, names: Sequence[str], wanted: Sequence[Parameter | str], optional: Collection[str] = ()
+) -> list[object]:
+    """The values of the dict that `run` was given, but for any `optional` ones. `wanted` describes the inputs."""
     if not isinstance(inputs, Mapping):
         raise CallError(f"run takes a dict with the keys {names}, not {type(inputs).__name__}")
-    if inputs.keys() != set(names):
+    if inputs.keys() - optional != set(names):
         faults = [f"{name!r} is missing" for name in names if name not in inputs]
-        faults += [f"{name!r} is not an input" for name in inputs if name not in names]
+        faults += [f"{name!r} is not an input" for name in inputs if name not in (*names, *optional)]
         raise CallError(f"{'; '.join(faults)}. The kernel takes the inputs ({', '.join(map(str, wanted))})")
     return [inputs[name] for name in names]
 

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tilewright.decoding import Count, decoded, from_fields
 from tilewright.display import printable
@@ -52,6 +52,20 @@ class Parameter:
         return f"{printable(self.name)}: {self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
+class StatePair(NamedTuple):
+    """An output that the next call of a session takes as an input, by their positions among the parameters.
+
+    With an `axis`, the input is only the state's length along it. The output is a buffer that begins with the state and
+    has room for more, and a call extends the state to `length`.
+    """
+
+    input: int
+    output: int
+    axis: int | None = None
+    length: Expr | None = None
+    stays: bool = False  # The output never has elements, which means that the state is to stay as it is.
+
+
 @dataclass(frozen=True)
 class Artifact:
     """Compiled code that is not loaded yet, and what a caller must know to run it.
@@ -71,6 +85,7 @@ class Artifact:
     checks: tuple[IndexCheck, ...] = ()
     sizes: tuple[Expr, ...] = ()
     requirements: tuple[Requirement, ...] = ()
+    state: tuple[StatePair, ...] = ()
 
     def positions(self, role: Role) -> list[int]:
         """Where the parameters with this role are in the argument list."""
@@ -114,6 +129,7 @@ class Artifact:
             "has_setup": self.has_setup,
             "checks": self.checks,
             "requirements": self.requirements,
+            "state": self.state,
         }
         return tabulated(self.sizes, facts)
 
@@ -127,7 +143,7 @@ class Artifact:
     ) -> Artifact:
         """The inverse of `describe`. The `sizes` are for a caller that has the variables."""
         target = Target.from_json(json.dumps(facts["target"]))
-        facts = {"checks": [], "requirements": []} | untabulated(facts, sizes)
+        facts = {"checks": [], "requirements": [], "state": []} | untabulated(facts, sizes)
         artifact = from_fields(cls, facts, target=target, code=code, listings=listings)
         artifact._validate()
         return artifact
@@ -152,6 +168,18 @@ class Artifact:
             found = [(each.shape, each.dtype) for each in self.parameters if each.role == role]
             if found != ([((length,), dt.INT64)] if length else []):
                 raise ValueError(f"its {role} parameter does not fit the rest")
+        paired = [position for pair in self.state for position in (pair.input, pair.output)]
+        if len(set(paired)) < len(paired) or not all(map(self._fits, self.state)):
+            raise ValueError("its state does not fit its parameters")
+
+    def _fits(self, pair: StatePair) -> bool:
+        if pair.input not in self.positions("input") or pair.output not in self.positions("output"):
+            return False
+        old, new = self.parameters[pair.input], self.parameters[pair.output]
+        if pair.axis is None:
+            return old.dtype == new.dtype and old.size is None
+        has_capacity = 0 <= pair.axis < len(new.shape) and new.shape[pair.axis] in set(self.sizes)
+        return has_capacity and old.size is not None and pair.length is not None and pair.length.dtype == dt.INDEX
 
     def to_bytes(self) -> bytes:
         """For handing to another process, without the listings. `Kernel.save` is the form for keeping."""

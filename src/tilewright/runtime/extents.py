@@ -18,6 +18,7 @@ class Sized:
 
     sizes: tuple[int, ...]
     table: Array  # int64: the sizes, and then every other extent of an input or an output.
+    input_shapes: list[tuple[int, ...]]
     output_shapes: list[tuple[int, ...]]
     output_bytes: list[int]
     workspace_bytes: int
@@ -47,8 +48,9 @@ class Extents:
         #: The slot of each entry of `Sized.table`.
         self.table = list(dict.fromkeys([*range(len(sizes)), *self.dimensions]))
         outputs = [n for n, each in enumerate(parameters) if each.role == "output"]
-        self._distinct_shapes = list(dict.fromkeys(self.shapes[n] for n in outputs))
-        self._output_shapes = [self._distinct_shapes.index(self.shapes[n]) for n in outputs]
+        self._distinct_shapes = list(dict.fromkeys(self.shapes))
+        self._shapes = [*map(self._distinct_shapes.index, self.shapes)]
+        self._input_count = len(parameters) - len(outputs)
         self._output_bytes = [self.bytes[n] for n in outputs]
 
     def at(self, sizes: tuple[int, ...]) -> Sized | None:
@@ -62,13 +64,14 @@ class Extents:
         if min(map(at, self.dimensions), default=0) < 0:
             return None
         distinct = [tuple(map(at, shape)) for shape in self._distinct_shapes]
-        shapes, output_bytes = [distinct[n] for n in self._output_shapes], [*map(at, self._output_bytes)]
+        shapes, output_bytes = [*map(distinct.__getitem__, self._shapes)], [*map(at, self._output_bytes)]
+        inputs, outputs = shapes[: self._input_count], shapes[self._input_count :]
         workspace_bytes = max(at(self.workspace), 0)
         table = np.array([*map(at, self.table)], np.int64)
-        return Sized(sizes, table, shapes, output_bytes, workspace_bytes, sum(output_bytes) + workspace_bytes)
+        return Sized(sizes, table, inputs, outputs, output_bytes, workspace_bytes, sum(output_bytes) + workspace_bytes)
 
     def for_setup(self) -> Sized:
         """Setup depends on no size, so the workspace is large enough for it at any."""
         sizes = tuple(max(least, 0) for least in self.least)
         workspace_bytes = max(self.arithmetic(sizes)[self.workspace], 0)
-        return Sized(sizes, np.array(sizes, np.int64), [], [], workspace_bytes, workspace_bytes)
+        return Sized(sizes, np.array(sizes, np.int64), [], [], [], workspace_bytes, workspace_bytes)

@@ -16,12 +16,12 @@ from tilewright.errors import CallError, OutOfMemoryError, TooLargeError, needin
 from tilewright.files import checked_path
 from tilewright.ir import Expr
 from tilewright.ir.checks import raise_if_failed
-from tilewright.machine.host import memory_bytes
 from tilewright.runtime.arrays import Array, allocator, as_sequence, in_order
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound, DenseCalls
 from tilewright.runtime.extents import Sized
 from tilewright.runtime.recycling import CallMemory
+from tilewright.runtime.session import HAS_NO_STATE, Session
 from tilewright.runtime.sizing import Sizing, with_integers
 from tilewright.runtime.staging import Staging
 from tilewright.runtime.twk import write_twk
@@ -39,6 +39,9 @@ class Variants(Protocol):
         self, inputs: Sequence[object], outputs: Sequence[object] | None = None, fixed: bool = False
     ) -> tuple[Kernel, Sequence[object]] | None:
         """The kernel for a call, with every size `fixed` or as few as can be, and the inputs that it takes."""
+
+    def kernel_for(self, feeds: Mapping[str, object]) -> Kernel | None:
+        """The same by name, with any state among the `feeds`. None if only the most open kernel could serve them."""
 
 
 class Kernel(ABC):
@@ -110,6 +113,10 @@ class Kernel(ABC):
         calls = self._dense_calls(staging.inputs, [*staging.outputs, *status], sized)
         return Bound(calls, staging, partial(self._check_indices, status, sized))
 
+    def start(self, state: Mapping[str, object] | None = None) -> Session:
+        """A new session of a kernel with state, which is empty at first or else a copy of `state`."""
+        raise CallError(HAS_NO_STATE)
+
     def specialize(self, *inputs: object) -> Kernel:
         """A kernel for just the sizes of a call with these inputs. Integer parameters are built into it."""
         if self._fixed:
@@ -166,12 +173,7 @@ class Kernel(ABC):
         return found
 
     def _new_outputs(self, sized: Sized) -> Sequence[Any]:
-        if self._fixed:
-            return [*map(call, self._allocators)]
-        # The system grants each request that could fit alone, and kills the process that then uses them all.
-        if sized.total_bytes > memory_bytes():
-            raise OutOfMemoryError(f"there is not enough memory for a call that takes {sized.total_bytes:,} bytes")
-        return self._memory.outputs(sized)
+        return [*map(call, self._allocators)] if self._fixed else self._memory.outputs(sized)
 
     def _staging(self, inputs: Sequence[object], outputs: Sequence[object], sized: Sized) -> Staging:
         if self._fixed:

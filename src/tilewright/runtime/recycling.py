@@ -1,8 +1,9 @@
 """The memory of a kernel's calls. It is used again once nobody needs it, as a fresh page costs a fault."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -54,11 +55,12 @@ class CallMemory:
             for blocks in self._outputs:
                 blocks.kept = ()
 
-    def outputs(self, sized: Sized, count: int | None = None) -> list[Array]:
-        """New arrays for the first `count` outputs, or for all."""
-        needs = zip(self._outputs[:count], sized.output_shapes, sized.output_bytes, strict=False)
+    def outputs(self, sized: Sized, at_hand: Iterable[Array | None] = repeat(None)) -> list[Array]:
+        """A new array for each output, unless one is `at_hand`."""
+        check_affordable(sized)
+        needs = zip(self._outputs, sized.output_shapes, sized.output_bytes, at_hand, strict=False)
         most = min(_kept_bytes() // (sized.total_bytes + 1), _MOST_BLOCKS)
-        return [blocks.empty(shape, nbytes, most) for blocks, shape, nbytes in needs]
+        return [blocks.empty(shape, nbytes, most) if own is None else own for blocks, shape, nbytes, own in needs]
 
 
 class _Blocks:
@@ -87,6 +89,12 @@ class _Blocks:
         others = (entry for entry in self.kept if not entry[2] < nbytes <= _with_room(entry[2]))  # Not just outgrown.
         self.kept = ((block, offset, len(room)), *others)[:most]
         return np.ndarray(shape, self._dtype, block, offset)
+
+
+def check_affordable(sized: Sized) -> None:
+    """The system grants each request that could fit alone, and kills the process that then uses them all."""
+    if sized.total_bytes > memory_bytes():
+        raise OutOfMemoryError(f"there is not enough memory for a call that takes {sized.total_bytes:,} bytes")
 
 
 def _with_room(nbytes: int) -> int:

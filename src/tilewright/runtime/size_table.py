@@ -34,14 +34,14 @@ def tabulated(sizes: Sequence[Expr], facts: Mapping[str, Any]) -> dict[str, Any]
 
 
 def untabulated(facts: Mapping[str, Any], known: Sequence[Expr] = ()) -> dict[str, Any]:
-    """The inverse of `tabulated`, with the variables under "sizes". They are new ones, unless they are `known`."""
+    """The inverse of `tabulated`, with the variables under "sizes". They are new ones, after any `known`."""
     described = decoded(tuple[tuple[str, int | None, int | None], ...], facts.get("sizes", []), "sizes")
     formulas = decoded(tuple[tuple[str, tuple[int, ...], Any], ...], facts.get("formulas", []), "formulas")
     if len(described) + len(formulas) > _MOST_ROWS:
         raise ValueError(f"it has more than {_MOST_ROWS} formulas")
-    sizes = list(known) or [
+    sizes = [*known] + [
         size_variable(name, least=-math.inf if least is None else _whole(least), typical=typical)
-        for name, least, typical in described
+        for name, least, typical in described[len(known) :]
     ]
     rows: dict[int, Expr] = dict(enumerate(sizes))
     for kind, operands, value in formulas:

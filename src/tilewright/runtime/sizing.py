@@ -150,7 +150,9 @@ def _integer(value: Any, label: str) -> int:
 
 def with_integers(inputs: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     """The inputs, with a rank-0 array for each that gives a size."""
-    converted = list(inputs)
+    converted, arrays = list(inputs), dict[int, Any]()  # All of a decoder's past has one length.
     for position in positions:
-        converted[position] = np.array(operator.index(inputs[position]), np.int64)
+        if (value := operator.index(inputs[position])) not in arrays:
+            arrays[value] = np.array(value, np.int64)
+        converted[position] = arrays[value]
     return converted

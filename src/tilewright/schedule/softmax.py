@@ -80,7 +80,7 @@ def _folding(stage: StageState, operator: Op) -> ComputeOp | None:
     op = stage.op
     if not (isinstance(op, ComputeOp) and op.reducer and op.is_reorderable and op.reducer.identity_is_neutral):
         return None
-    if op.num_outputs > 1 or len(op.reduce_axis) > 1 or op.init or op.where is not TRUE:
+    if op.num_outputs > 1 or len(op.reduce_axis) != 1 or op.init or op.where is not TRUE:
         return None
     [axis] = op.reduce_axis
     is_whole = axis.begin is ZERO and not axis.extent.reads_data and all(map(is_size, axis.extent.vars))
