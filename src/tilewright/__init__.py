@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tilewright.api.building import build
     from tilewright.api.jit import jit
     from tilewright.api.outlining import lower, partition
-    from tilewright.api.results import TaskResult, TuneResult
+    from tilewright.api.results import SizeResult, TaskResult, TuneResult
     from tilewright.api.tuning import tune
     from tilewright.export import export_c
     from tilewright.frontend import Model, load_onnx
@@ -59,7 +59,7 @@ __all__ = [
     "CallError", "Dag", "DefinitionError", "Error", "ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel",
     "IOBinding", "InferenceSession", "Kernel", "Model", "ModelImportError", "ModelMetadata", "NodeArg", "OrtValue",
     "OutOfMemoryError", "ProgramSchedule", "RunOptions", "Schedule", "ScheduleError", "Session", "SessionOptions",
-    "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult", "TuningError", "build",
+    "SizeResult", "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult", "TuningError", "build",
     "disable_telemetry_events", "export_c", "get_available_providers", "get_device", "jit", "load", "load_onnx",
     "lower", "ops", "partition", "reference", "set_default_logger_severity", "set_default_logger_verbosity", "te",
     "template", "tune",
@@ -70,7 +70,7 @@ _HOMES = {
     "api.building": ["build"],
     "api.outlining": ["lower", "partition"],
     "api.jit": ["jit"],
-    "api.results": ["TaskResult", "TuneResult"],
+    "api.results": ["SizeResult", "TaskResult", "TuneResult"],
     "api.tuning": ["tune"],
     "export": ["export_c"],
     "frontend": ["Model", "load_onnx"],

@@ -1,7 +1,7 @@
 """Users' text made safe to show, and the pieces of HTML that objects show in a notebook."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 MOST_ROWS = 100
 MOST_LINES = 400
@@ -40,6 +40,11 @@ def listing(summary: str, text: str, folded: bool = True) -> str:
         lines[MOST_LINES:] = [f"... and {len(lines) - MOST_LINES} more lines"]
     body = "\n".join(map(_escaped, lines))
     return f"<details{'' if folded else ' open'}><summary>{_escaped(summary)}</summary><pre>{body}</pre></details>"
+
+
+def assignments(*tables: Mapping[str, object]) -> str:
+    """Such as "batch=1, length=128; batch=8, length=16"."""
+    return "; ".join(", ".join(f"{name}={value}" for name, value in table.items()) for table in tables)
 
 
 def counted(number: int, noun: str) -> str:

@@ -32,6 +32,7 @@ def test_the_arrays_of_the_least_recently_used_task_are_dropped(monkeypatch):
 
     def ask(action, bench):
         fields = {"do": action, "bench": bench, "task": task.to_json(), "given": [], "cold": False, "seconds": 0.0}
+        fields["sizes"] = [[]]
         return service.handle(Message(PLAIN | fields, artifact))["status"]
 
     assert [ask("open", "a"), ask("open", "b"), ask("compare", "a"), ask("open", "c")] == ["ok"] * 4
@@ -49,7 +50,7 @@ def test_given_arrays_reach_the_worker_in_their_places():
 def test_a_kernel_that_needs_too_much_scratch_is_never_run():
     task = task_of(product(2048, 2048, 2, finish=te.exp))
     fields = {"do": "compile", "task": task.to_json(), "steps": steps_to_json(()), "seconds": 60, "scratch": 1 << 20}
-    reply = service.handle(Message(PLAIN | fields))
+    reply = service.handle(Message(PLAIN | fields | {"at": []}))
     assert (reply["status"], reply["error"]) == ("memory", "it needs 16 MB of scratch memory; the limit is 1 MB")
 
 

@@ -9,7 +9,7 @@ from tilewright.records import Candidate
 
 class ScriptedJob:
     def __init__(self, seconds, count=1, headroom=0.5, gain=0.0, size=10**6, flops=1000, family="product"):
-        self.part = SimpleNamespace(count=count)
+        self.calls = self.weight = count
         self.task = SimpleNamespace(family=family, dag=SimpleNamespace(flops=flops))
         self.formula_seconds, self.default_seconds = seconds, None
         self.default, self.best = Candidate(choices={"tile": 1}), Candidate(choices={"tile": flops})

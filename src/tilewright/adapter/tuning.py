@@ -101,7 +101,7 @@ class Tuning:
                 self._start(number, measurer)
             for jobs, weight in zip(self._jobs, weigh(), strict=True):
                 for job in jobs:
-                    job.part.count = job.calls * weight  # type: ignore[assignment]
+                    job.weight = job.calls * weight
             spent = sum(self.trials)
             budget = Budget(None, max(self._budget - spent, 0 if spent else 1))
             jobs = [job for jobs in self._jobs for job in jobs]
@@ -152,7 +152,7 @@ class _ReportingJob(Job):
     """Searches in the scratch records, and copies its trials to the user's own, which are `kept`."""
 
     def __init__(self, tuning: Tuning, number: int, part: Part, scratch: Database, kept: Database) -> None:
-        self._tuning, self._kept, self.number, self.calls = tuning, kept, number, part.count
+        self._tuning, self._kept, self.number = tuning, kept, number
         request = tuning._requests[number]
         self.position = request.workload.program.parts.index(part)
         self._earlier: dict[Any, float] = {}  # The least seconds, by a candidate's identity.
@@ -163,7 +163,7 @@ class _ReportingJob(Job):
         self._preload(task, scratch)
         passed = dict(zip(part.dag.arguments, request.workload.program.arguments_of(part), strict=True))
         inputs = [request.samples.get(passed[own]) for own in part.dag.inputs if own not in task.constant_tensors]
-        super().__init__(replace(part), Conditions.of(task, inputs), request.search_of(task), scratch)
+        super().__init__(part, Conditions.of(task, inputs), request.search_of(task), scratch)
 
     def _preload(self, task: Task, scratch: Database) -> None:
         """A log lacks the decisions behind its steps, which the search breeds; the user's records may have them."""

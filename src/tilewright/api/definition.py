@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilewright.caching import cached_property
-from tilewright.ir import FALSE, Dag, Expr, PlaceholderOp, Tensor, copy_operations, index
+from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor, copy_operations, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.magnitudes import magnitude_limits
 from tilewright.ir.sizes import Requirement, presumed, requirements
@@ -41,6 +41,7 @@ class Definition:
     limits: Sequence[Requirement] = ()  # Past these the computation is valid, but only with numbers for the sizes.
     copies: Mapping[Tensor, Tensor] = field(default_factory=dict)  # Of the user's tensors, unless `dag` has those.
     state: Mapping[str, str] = field(default_factory=dict)  # By name, from an output to the next call's input.
+    dimensions: Mapping[Any, Expr] = field(default_factory=dict)  # By the user's `te.var`, or by a model's name for it.
 
     @staticmethod
     def of_dag(dag: Dag, constants: Mapping[Tensor, Any] = {}, names: Mapping[Tensor, str] = {}) -> Definition:
@@ -57,7 +58,8 @@ class Definition:
     def of_formulas(formulas: Formulas) -> Definition:
         names = {tensor: name for name, tensor in (*formulas.inputs.items(), *formulas.outputs.items())}
         plain = Definition.of_dag(Dag(formulas.tensors), formulas.constants, names)
-        whole = replace(plain, conditions=formulas.requirements, state=formulas.state)
+        dimensions = {name: index.as_index(size) for name, size in formulas.dimensions.items()}
+        whole = replace(plain, conditions=formulas.requirements, state=formulas.state, dimensions=dimensions)
         return whole._with_presumed_sizes(formulas.batches)
 
     @staticmethod
@@ -78,6 +80,7 @@ class Definition:
             conditions=[each for each in agreements if each.condition.vars <= set(dag.sizes)],
             limits=magnitude_limits(dag),
             copies=copies,
+            dimensions={size: size for size in dag.sizes},
         )._with_presumed_sizes()
 
     @property
@@ -143,7 +146,7 @@ class Definition:
         return self._with(presumed(self.dag, batches)) if self.dag.sizes else self
 
     def _with(self, values: Mapping[Expr, Expr]) -> Definition:
-        copies = copy_operations(self.dag.ops, {}, values)
+        copies, bind = copy_operations(self.dag.ops, {}, values), Substitution(values)
         numbers = {box: values.get(size, size) for box, size in self.numbers.items()}
         passed = [tensor for tensor in self.dag.arguments if tensor not in numbers or not numbers[tensor].is_const]
         return Definition(
@@ -155,16 +158,12 @@ class Definition:
             _substituted(self.limits, values),
             {theirs: copies[ours] for theirs, ours in self.copies.items() if ours in copies} or copies,
             self.state,
+            {name: left for name, extent in self.dimensions.items() if not (left := bind(extent)).is_const},
         )
 
 
 def positions_in(dag: Dag, arguments: Container[object]) -> frozenset[int]:
     return frozenset(position for position, tensor in enumerate(dag.arguments) if tensor in arguments)
-
-
-def unmet(needs: Iterable[Requirement], sizes: Mapping[Expr, int]) -> list[Requirement]:
-    bind = Substitution(as_constants(sizes))
-    return [each for each in needs if bind(each.condition) is FALSE]
 
 
 def _like(value: Any, parameter: Parameter) -> object:

@@ -1,11 +1,12 @@
 """What a tuning run returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright import display
 from tilewright.caching import cached_property
+from tilewright.display import assignments
 from tilewright.errors import needing_memory
 from tilewright.machine import Target
 from tilewright.measure import Ceilings, Stopwatch
@@ -17,7 +18,7 @@ from tilewright.task import Task
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TaskResult:
-    """What tuning found for one distinct task: an entry of `TuneResult.tasks`.
+    """What tuning found for one distinct task, at one size if its sizes are open: an entry of `TuneResult.tasks`.
 
     Its timings are of one call. Those that the run did not take are measured when they are first asked for.
     """
@@ -25,8 +26,9 @@ class TaskResult:
     name: str  #: As `tw.tune(only=...)` takes it.
     nodes: tuple[str, ...]  #: The model's own nodes, or else the stages, that it computes.
     count: int  #: How many times the whole calls it.
+    sizes: Sequence[Mapping[str, int]]  #: The typical sizes at which it does the same work. Empty if none is open.
     task: Task  #: Its definition, as `task.dag`, with its target. Records are kept for this.
-    schedule: Schedule  #: The one that the result's kernel uses.
+    schedule: Schedule  #: The one that the result's kernel uses at those sizes.
     trials: int  #: How many of the run's trials it got.
     _known: tuple[Timing, Timing] | None  # The default's time and the best's, if the run took them.
     _time_both: Callable[[], tuple[Timing, Timing]]
@@ -53,15 +55,38 @@ class TaskResult:
         return self._known or self._time_both()
 
     def __repr__(self) -> str:
-        return f"<TaskResult {self.name!r}: {self.count}x, {self.trials} trials>"
+        at = f" at {assignments(*self.sizes)}" if self.sizes else ""
+        return f"<TaskResult {self.name!r}{at}: {self.count}x, {self.trials} trials>"
 
     def _repr_html_(self) -> str:
         return display.panel("Task", _task_table([self]), display.listing("schedule", self.schedule.to_python()))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SizeResult:
+    """The times of the whole computation at one combination of typical sizes: an entry of `TuneResult.sizes`."""
+
+    sizes: Mapping[str, int]  #: The value of each open size, by its name.
+    default: Timing  #: The time of the default schedules.
+    best: Timing  #: The time of the result's kernel, taken in turns with `default`.
+    _time_naive: Callable[[], Timing]
+
+    @cached_property
+    @needing_memory("to time the naive schedule")
+    def naive(self) -> Timing:
+        """The time of the plain serial loops, measured when first asked for."""
+        return self._time_naive()
+
+    def __repr__(self) -> str:
+        return f"<SizeResult at {assignments(self.sizes)}: {self.best}, from {self.default} by default>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TuneResult:
-    """What `tw.tune` returns. Its timings are of the whole computation, taken in turns at the end of the run."""
+    """What `tw.tune` returns. Its timings are of the whole computation, taken in turns at the end of the run.
+
+    With open sizes, they are for one call at each of the typical ones, added up.
+    """
 
     kernel: Any  #: The winner, compiled. It takes what `tw.build`'s kernel would.
     schedule: Schedule | ProgramSchedule  #: The winner's schedule, which `tw.build` accepts.
@@ -70,7 +95,8 @@ class TuneResult:
     target: Target  #: The machine that it tuned for.
     default: Timing  #: The time of the default schedule.
     best: Timing  #: The time of `kernel`. It is `default`, unless a schedule has beaten that repeatedly.
-    tasks: Sequence[TaskResult]  #: One for each distinct task. A single kernel has one.
+    sizes: Sequence[SizeResult]  #: The times at each of the typical sizes. Empty if no size is open.
+    tasks: Sequence[TaskResult]  #: One for each distinct task, and each of its sizes. A single fixed kernel has one.
     history: Sequence[tuple[float, float]]  #: The seconds since the start, and the whole's estimated time by then.
     interrupted: bool  #: Whether Ctrl-C ended the search.
     rejected: Timing | None  #: The time of the whole with its tasks' records, if that did not beat the default.
@@ -99,7 +125,10 @@ class TuneResult:
         timings["rejected"] = self.rejected
         rows = [(kind, timing, _speedup(self.default, timing)) for kind, timing in timings.items() if timing]
         pieces = [display.table(("schedule", "time", "over the default"), rows)]
-        if len(self.tasks) > 1:
+        if self.sizes:
+            by_size = [(assignments(x.sizes), x.default, x.best, _speedup(x.default, x.best)) for x in self.sizes]
+            pieces.append(display.table(("sizes", "default", "best", "gain"), by_size))
+        if len({task.name for task in self.tasks}) > 1:
             pieces.append(_task_table(self.tasks))
         pieces.append(display.listing("schedule", self.schedule.to_python()))
         return display.panel(f"{title}, interrupted" if self.interrupted else title, *pieces)
@@ -111,7 +140,8 @@ def _task_table(tasks: Sequence[TaskResult]) -> str:
     for task in tasks:
         known = vars(task).get("_both", task._known)
         times = (*known, _speedup(*known)) if known else ("", "", "")
-        rows.append((task.name, task.count, task.trials, *times))
+        name = f"{task.name} at {assignments(*task.sizes)}" if task.sizes else task.name
+        rows.append((name, task.count, task.trials, *times))
     return display.table(("task", "calls", "trials", "default", "best", "gain"), rows)
 
 

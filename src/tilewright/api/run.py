@@ -3,21 +3,25 @@
 import functools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from tilewright.api.contest import Contest, Outcome
-from tilewright.api.results import TaskResult, TuneResult
+from tilewright.api.contest import Contest, Entrant, Outcome, Pair
+from tilewright.api.planning import Piece, Plan
+from tilewright.api.results import SizeResult, TaskResult, TuneResult
 from tilewright.api.status_line import StatusLine
 from tilewright.api.workload import Workload
 from tilewright.compiler import compile_schedule
 from tilewright.display import counted
+from tilewright.ir.sizes import Sizes
 from tilewright.measure import Measurer
 from tilewright.program import ProgramSchedule
 from tilewright.program.budget import Budget
 from tilewright.program.choose import schedule_of
+from tilewright.program.extents import serving
 from tilewright.program.job import Job, Search
 from tilewright.program.scheduler import TaskScheduler
 from tilewright.records import Candidate, Database, Timing, format_seconds
+from tilewright.runtime import Artifact
 
 CEILINGS_FROM_SECONDS = 5.0  # A shorter run cannot spare the time to measure them.
 BUILD_MARGIN = 1.2  # Tuned schedules tend to be unrolled further than default ones.
@@ -35,8 +39,8 @@ class Run:
     def tune(self, search: Search, db: Database) -> TuneResult:
         self._show("building")
         start, workload = time.monotonic(), self._workload
-        jobs = [Job(part, workload.conditions_of(part), search, db) for part in workload.program.tunable]
-        contest = Contest(workload, jobs, self._measurer.stopwatch, self._budget, db)
+        plan = Plan(workload, search, db)
+        jobs, contest = plan.jobs, Contest(workload, plan, self._measurer.stopwatch, self._budget, db)
         interrupted = self._search(jobs, contest, build_seconds=BUILD_MARGIN * (time.monotonic() - start))
         self._measurer.close()
         if not interrupted and self._budget.went_unused and not all(job.exhausted for job in jobs):
@@ -44,7 +48,7 @@ class Run:
             warnings.warn(message, stacklevel=4)
 
         self._show("timing")
-        return self._result(jobs, contest.decide(in_haste=interrupted), interrupted)
+        return self._result(plan, contest.decide(in_haste=interrupted), interrupted)
 
     def _search(self, jobs: list[Job], contest: Contest, build_seconds: float) -> bool:
         """Returns whether Ctrl-C cut the search short."""
@@ -81,53 +85,73 @@ class Run:
             facts += f", {left:.0f} s left"
         self._status.draw(self._budget.fraction, facts, activity, always=not standing)
 
-    def _result(self, jobs: list[Job], outcome: Outcome, interrupted: bool) -> TuneResult:
+    def _result(self, plan: Plan, outcome: Outcome, interrupted: bool) -> TuneResult:
         workload, stopwatch = self._workload, self._measurer.stopwatch
+        naive_kernel = functools.cache(lambda: workload.kernel(ProgramSchedule(workload.program)))
 
-        @functools.cache
-        def time_naive() -> Timing:
-            return workload.time([workload.kernel(ProgramSchedule(workload.program))], stopwatch, NAIVE_SECONDS)[0]
+        def at(sizes: Sizes, pair: Pair) -> SizeResult:
+            return SizeResult(
+                sizes=workload.labelled(sizes),
+                default=pair.default,
+                best=pair.best,
+                _time_naive=lambda: workload.time([naive_kernel()], sizes, stopwatch, NAIVE_SECONDS)[0],
+            )
 
-        tasks = tuple(self._task_result(job, outcome, time_naive) for job in jobs)
+        wholes = list(map(at, workload.sizes, outcome.timings))
+        default, best = (Timing.total(timings) for timings in zip(*outcome.timings, strict=True))
+        compiled: dict[object, Artifact] = {}
+        tasks = tuple(self._task_result(piece, plan, outcome.winner, wholes, compiled) for piece in plan.pieces)
         seconds = self._budget.elapsed
-        history = [(when, fraction * outcome.default.median) for when, fraction in self._curve]
-        history.append((seconds, outcome.best.median))
+        history = [(when, fraction * default.median) for when, fraction in self._curve]
+        history.append((seconds, best.median))
         return TuneResult(
             kernel=outcome.winner.kernel,
             schedule=outcome.winner.schedule.simplest(),
             trials=self._budget.trials_spent,
             seconds=seconds,
             target=workload.target,
-            default=outcome.default,
-            best=outcome.best,
+            default=default,
+            best=best,
+            sizes=tuple(wholes) if workload.program.dag.sizes else (),
             tasks=tasks,
             history=tuple(history),
             interrupted=interrupted,
             rejected=outcome.rejected,
-            _time_naive=time_naive,
+            _time_naive=lambda: Timing.total([whole.naive for whole in wholes]),
             _stopwatch=stopwatch,
         )
 
-    def _task_result(self, job: Job, outcome: Outcome, time_naive_whole: Callable[[], Timing]) -> TaskResult:
-        conditions, stopwatch = job.conditions, self._measurer.stopwatch  # It keeps nothing else of the run alive.
+    def _task_result(
+        self, piece: Piece, plan: Plan, winner: Entrant, wholes: Sequence[SizeResult], compiled: dict[object, Artifact]
+    ) -> TaskResult:
+        """`compiled` is for all the tasks, as one schedule's code serves several sizes."""
+        conditions, stopwatch = piece.conditions, self._measurer.stopwatch  # It keeps nothing else of the run alive.
+        workload, copy, job = self._workload, piece.copy, piece.job
+
+        def artifact(candidate: Candidate) -> Artifact:
+            if (key := (conditions.task.key, candidate.identity)) not in compiled:
+                compiled[key] = compile_schedule(*candidate.apply(conditions.task))
+            return compiled[key]
 
         def time_in_turns(*candidates: Candidate) -> tuple[Timing, Timing]:
             """The first one's time and the last one's."""
             distinct = {candidate.identity: candidate for candidate in candidates}.values()
-            artifacts = [compile_schedule(*candidate.apply(conditions.task)) for candidate in distinct]
-            timings = stopwatch.time_task(conditions, artifacts, TASK_SECONDS)
+            timings = stopwatch.time_task(conditions, list(map(artifact, distinct)), TASK_SECONDS)
             return timings[0], timings[-1]
 
-        chosen = outcome.winner.records.get(job.part, job.default)
-        is_whole = not self._workload.program.cuts
+        default = serving(plan.defaults.cases(copy.original), copy.point)
+        chosen = winner.candidate(copy.original, copy.sizes)
+        whole = None if workload.program.cuts else wholes[workload.sizes.index(piece.sizes[0])]
+        known = job.timings_of(chosen) if job.part is copy else None
         return TaskResult(
-            name=job.part.name,
-            nodes=tuple(job.part.nodes),
-            count=job.part.count,
-            task=job.task,
-            schedule=schedule_of(chosen, job.task),
-            trials=job.trials,
-            _known=(outcome.default, outcome.best) if is_whole else job.timings_of(chosen),
-            _time_both=functools.partial(time_in_turns, job.default, chosen),
-            _time_naive=time_naive_whole if is_whole else lambda: time_in_turns(Candidate())[0],
+            name=copy.name,
+            nodes=tuple(copy.nodes),
+            count=copy.count,
+            sizes=tuple(workload.labelled(sizes) for sizes in piece.sizes if sizes),
+            task=copy.task(workload.target),
+            schedule=schedule_of(chosen, conditions.task),
+            trials=job.trials if job.part is copy else 0,
+            _known=(whole.default, whole.best) if whole else known,
+            _time_both=functools.partial(time_in_turns, default, chosen),
+            _time_naive=lambda: whole.naive if whole else time_in_turns(Candidate())[0],
         )

@@ -8,12 +8,12 @@ import numpy as np
 
 from tilewright.api.builder import Builder
 from tilewright.api.compilation import own_copy
-from tilewright.api.definition import Definition, unmet
+from tilewright.api.definition import Definition
 from tilewright.api.variants import Feeds, Outputs, Variants
 from tilewright.caching import Recent
 from tilewright.errors import DefinitionError, ScheduleError
 from tilewright.ir import Expr
-from tilewright.ir.sizes import MAX_SIZE
+from tilewright.ir.sizes import MAX_SIZE, unmet
 from tilewright.ir.structure import template_of
 from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel

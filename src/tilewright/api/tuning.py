@@ -9,27 +9,30 @@ from typing import Any
 
 from tilewright.api.builder import Builder, Path
 from tilewright.api.building import Computation, define, kernel_of
+from tilewright.api.compilation import carried_to
+from tilewright.api.definition import Definition
 from tilewright.api.results import TuneResult
 from tilewright.api.run import Run
 from tilewright.api.samples import sampled
 from tilewright.api.status_line import StatusLine
+from tilewright.api.typical_sizes import Listed
 from tilewright.api.workload import Workload
 from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.provenance import Provenance
 from tilewright.devices import device_of
 from tilewright.errors import CallError, needing_memory
-from tilewright.frontend import Model
 from tilewright.graph.layout.stages import Wish, checked_wish
 from tilewright.ir import Tensor
 from tilewright.machine import Target
-from tilewright.measure import Conditions, Measurer
+from tilewright.measure import Measurer
 from tilewright.program import Part, Program
 from tilewright.program.budget import Budget
 from tilewright.program.choose import Chooser, no_preference
 from tilewright.program.job import Search
 from tilewright.program.recorded import best_records
 from tilewright.records import Database
-from tilewright.search import CostModel, Rule, Space
+from tilewright.schedule import Schedule
+from tilewright.search import Choices, CostModel, Rule, Space
 
 TASKS_LISTED = 12
 
@@ -46,6 +49,7 @@ def tune(
     threads: int | None = None,
     constants: Mapping[Tensor, Any] | None = None,
     inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+    sizes: Listed | Sequence[Listed] | None = None,
     progress: bool | None = None,
     only: str | int | None = None,
     space: Space | Sequence[Space] | None = None,
@@ -71,8 +75,11 @@ def tune(
     :param target: What to tune for, which must be able to run here or on `cluster`. By default it is the CPU.
     :param threads: How many threads the kernel uses on a CPU. Records are kept apart for each count.
     :param constants: Arrays for the placeholders that never change, as for `tw.build`.
-    :param inputs: Samples to time with, in order or by name. Those left out, or None, are random. If some sizes are
-        not fixed, every input needs a sample, and their shapes are the ones that are tuned.
+    :param inputs: Samples to time with, in order or by name. Those left out, or None, are random. Their shapes
+        count as typical sizes.
+    :param sizes: Typical values of the open sizes, by a dimension's name or a `te.var`, as in
+        `{"batch": [1, 8], "length": [16, 128]}`. Their combinations are tuned for; a list of dicts gives just some.
+        They are never limits. By default they are those of earlier runs, and else a guess.
     :param progress: Whether to show a line of progress on standard error. By default, in terminals and notebooks.
     :param only: One task to tune alone, by its name, the name of one of its nodes, or its number from 1.
         The result is then that task's, as a single kernel.
@@ -93,16 +100,16 @@ def tune(
         builder = Builder.checked(measurer.target, None, db, layouts=layouts)
         _check_ranker(search, builder.target)
         defined = define(tensors, constants)
-        definition, samples, is_one_case = sampled(defined, inputs)
-        task = definition.task(builder.target)
-        given = Conditions.of(task, samples).given  # A bad sample is refused before any work is done.
+        given = sampled(defined, inputs, sizes, builder)
+        task = given.definition.task(builder.target)
+        search = dataclasses.replace(search, spaces=[_carried(each, given.definition) for each in search.spaces])
 
         chooser = Chooser(builder.target, records, builder.preference or no_preference)
         if search.spaces and only is None:
             program = Program(task.dag, task.constants, ())
         else:
             program = chooser.program(task.dag, task.constants, layouts)
-        whole = Workload.of(definition, given, program, builder.target)
+        whole = Workload.of(given, program, builder.target, records)
         workload = whole if only is None else whole.only(_find_task(program, only))
         if search.spaces and program.cuts:
             _warn_if_laid_out(program, chooser)
@@ -114,9 +121,9 @@ def tune(
             result = Run(workload, budget, measurer, status).tune(search, records)
 
     # The whole's kernel is to take whatever `tw.build`'s would.
-    if workload is whole and is_one_case:
+    if workload is whole and given.is_one_case:
         return dataclasses.replace(result, kernel=kernel_of(defined, builder))
-    if workload is whole and isinstance(defined, Model):
+    if workload is whole:
         kernel_of(defined, builder, result.kernel)
     return result
 
@@ -137,6 +144,17 @@ def _checked_search(seed: Any, space: Any, rules: Any, model: Any) -> Search:
     if not isinstance(model, LearnedRanker | None) and not (hasattr(model, "fit") and hasattr(model, "predict")):
         raise CallError(f"a cost model needs the methods fit and predict, and {model!r} lacks them")
     return Search(int(seed) % 2**31, spaces, rules, model)
+
+
+def _carried(space: Space, definition: Definition) -> Space:
+    """A space is written for the user's own tensors, of which a definition with open sizes has copies."""
+
+    def on_copies(choices: Choices) -> Schedule:
+        schedule = space(choices)
+        is_plain = isinstance(schedule, Schedule) and schedule.arguments is None
+        return carried_to(definition, schedule) if is_plain else schedule
+
+    return on_copies if definition.copies else space
 
 
 def _checked_layouts(layouts: Wish, search: Search) -> Wish:

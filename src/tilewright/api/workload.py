@@ -5,14 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilewright.api.builder import compiling
 from tilewright.api.compilation import compile_kernel
 from tilewright.api.definition import Definition
-from tilewright.ir import Tensor
+from tilewright.api.samples import Sampled
+from tilewright.api.typical_sizes import MOST_COMBINATIONS, usual_sizes
+from tilewright.ir import Expr, Tensor, UniqueNames
+from tilewright.ir.sizes import Sizes, values_at
 from tilewright.machine import Target
 from tilewright.measure import Conditions, Stopwatch
 from tilewright.program import Part, Program, ProgramSchedule
-from tilewright.records import Timing
+from tilewright.program.probes import awkward_sizes
+from tilewright.program.recorded import sizes_named_before
+from tilewright.records import Database, Timing
 from tilewright.runtime import Array, Kernel
 
 
@@ -22,15 +29,20 @@ class Workload:
 
     definition: Definition
     samples: Mapping[Tensor, Array]
+    sample_sizes: Sizes  # Which a call must have for the samples to fit it.
+    sizes: Sequence[Sizes]  # The typical ones. With no open size, it has one entry, which is empty.
     program: Program
     target: Target
     cold: bool  # Whether the other tasks' weights push a task's own out of the caches.
 
     @staticmethod
-    def of(definition: Definition, samples: Mapping[Tensor, Array], program: Program, target: Target) -> Workload:
+    def of(sampled: Sampled, program: Program, target: Target, db: Database) -> Workload:
+        """If the user has named no sizes, it carries on with those of earlier runs."""
+        definition = sampled.definition
         weight_bytes = sum(array.nbytes for array in definition.arrays)
         cold = bool(program.cuts) and weight_bytes > target.l3_bytes // 4  # The last level is shared with others.
-        return Workload(definition, samples, program, target, cold)
+        sizes = sampled.sizes or sizes_named_before(program, target, db, MOST_COMBINATIONS) or usual_sizes(definition)
+        return Workload(definition, sampled.samples, sampled.sample_sizes, sizes, program, target, cold)
 
     def only(self, part: Part) -> Workload:
         """A task as a computation of its own, with the constants of its first call."""
@@ -41,22 +53,46 @@ class Workload:
         alone = Program(part.dag, part.constants, ())
         [whole] = alone.parts
         whole.name, whole.nodes = part.name, part.nodes
-        return Workload(Definition.of_dag(part.dag, values), {}, alone, self.target, self.cold)
+        sizes = [copy.sizes for copy in self.copies_of(part)]
+        return Workload(Definition.of_dag(part.dag, values), {}, {}, sizes, alone, self.target, self.cold)
 
-    def conditions_of(self, part: Part) -> Conditions:
+    def copies_of(self, part: Part) -> dict[Part, list[Sizes]]:
+        """A copy for each value that its extents take, with the typical sizes at which they do."""
+        alike: dict[tuple[int, ...], list[Sizes]] = {}
+        for sizes in self.sizes:
+            alike.setdefault(values_at(part.extents, sizes), []).append(sizes)
+
+        def merit(sizes: Sizes) -> tuple[bool, int]:
+            """What suits eight short sequences suits one long one, and seldom the other way round."""
+            return bool(self._samples_at(sizes)), min((sizes[size] for size in part.dag.sizes), default=0)
+
+        return {part.at(max(alike[point], key=merit)): alike[point] for point in sorted(alike)}
+
+    def conditions_of(self, copy: Part, sizes: Sequence[Sizes]) -> Conditions:
         """It gets what is known of its arrays. Of a program's constants, only indices and masks bear on the time."""
-        task, given = part.task(self.target), {}
+        part, given = copy.original, {}
+        task, alike = part.task(self.target), (each for each in sizes if copy.sizes.items() <= each.items())
+        samples = max(map(self._samples_at, alike), key=len)
         for own, tensor in zip(part.dag.arguments, self.program.arguments_of(part), strict=True):
-            if tensor in self.samples:
-                given[own] = self.samples[tensor]
+            if tensor in samples:
+                given[own] = samples[tensor]
             elif own in task.constant_tensors and not (self.program.cuts and own.dtype.is_float):
                 given[own] = self.definition.value_of(tensor)
-        return Conditions(task, given, self.cold)
+        return Conditions(task, given, self.cold, copy.sizes, awkward_sizes(part.dag, part.extents, copy.sizes))
+
+    def labelled(self, sizes: Sizes) -> dict[str, int]:
+        names: UniqueNames[Expr] = UniqueNames()
+        return {names(size, size.name): value for size, value in sizes.items()}
 
     @compiling()
     def kernel(self, schedule: ProgramSchedule) -> Kernel:
         return compile_kernel(self.definition, schedule, self.target)
 
-    def time(self, kernels: Sequence[Kernel], stopwatch: Stopwatch, seconds: float) -> list[Timing]:
-        whole = Conditions(self.definition.task(self.target), {**self.samples, **self.definition.constants})
-        return stopwatch.time_task(whole, kernels, seconds)
+    def time(self, kernels: Sequence[Kernel], sizes: Sizes, stopwatch: Stopwatch, seconds: float) -> list[Timing]:
+        definition = self.definition
+        integers = {box: np.array(sizes[size], np.int64) for box, size in definition.numbers.items() if size in sizes}
+        given = {**self._samples_at(sizes), **integers, **definition.constants}
+        return stopwatch.time_task(Conditions(definition.task(self.target), given, sizes=sizes), kernels, seconds)
+
+    def _samples_at(self, sizes: Sizes) -> Mapping[Tensor, Array]:
+        return self.samples if self.sample_sizes.items() <= sizes.items() else {}

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import tilewright as tw
 from tilewright.api.builder import Wanted
-from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, TargetName, Threads, WorkloadName
+from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, State, TargetName, Threads, WorkloadName
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import CallError
@@ -63,6 +63,7 @@ def export(
     ],
     args: Arguments = "",
     shape: Shapes = None,
+    state: State = None,
     schedule: Which = "best",
     db: Db = None,
     target: TargetName = None,
@@ -77,7 +78,7 @@ def export(
     if workload.endswith(".twk"):
         kernel = tw.load(workload)
     else:
-        _, definition = load_workload(workload, args, shape)
+        _, definition = load_workload(workload, args, shape, state)
         kernel = _kernel(definition, schedule, db=db, target=target, threads=threads, layouts=layouts)
     if output.suffix == ".twk":
         check_output(output)
@@ -92,9 +93,9 @@ def export(
 
 
 def _kernel(definition: Any, schedule: str, **options: Any) -> tw.Kernel:
-    if isinstance(definition, tw.Model):
-        definition.specialize()  # names the inputs whose shapes are not fixed
     kernel = tw.build(definition, _SCHEDULES[schedule], **options)
     if not isinstance(kernel, tw.Kernel):
-        raise CallError("code needs fixed sizes, and these tensors have symbolic ones; pass numbers with --args")
+        if isinstance(definition, tw.Model):
+            definition.specialize()  # names the shapes or the values that it needs
+        raise CallError("this code needs fixed sizes, and the tensors have open ones; pass numbers with --args")
     return kernel

@@ -12,6 +12,18 @@ Arguments = Annotated[str, Option("--args", metavar="A,B,...", help="The functio
 Shapes = Annotated[
     list[str] | None, Option("--shape", metavar="NAME=1x128", help="The shape of a model's input. May be repeated.")
 ]
+Sizes = Annotated[
+    list[str] | None,
+    Option("--size", metavar="NAME=16,128", help="Typical values of an open size, never limits. May be repeated."),
+]
+State = Annotated[
+    list[str] | None,
+    Option(
+        "--state",
+        metavar="OUTPUT=INPUT",
+        help='An output that is the next call\'s input, or "auto" for a decoder\'s cache. May be repeated.',
+    ),
+]
 Db = Annotated[
     Path | None,
     Option("--db", metavar="FILE", help="The records. By default $TILEWRIGHT_DB, else a file in your data folder."),

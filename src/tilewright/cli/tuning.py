@@ -11,8 +11,8 @@ from rich.console import Console
 from typer import Argument, Option
 
 import tilewright as tw
-from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, TargetName, Threads, WorkloadName
-from tilewright.cli.workload import load_workload
+from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, Sizes, TargetName, Threads, WorkloadName
+from tilewright.cli.workload import load_workload, typical_sizes
 from tilewright.decoding import reading
 from tilewright.display import printable
 from tilewright.files import Role, protect
@@ -32,6 +32,7 @@ def tune(
     workload: WorkloadName,
     args: Arguments = "",
     shape: Shapes = None,
+    size: Sizes = None,
     seconds: Annotated[float | None, Option(min=0, metavar="S", help="The budget; 30 s if none is given.")] = None,
     trials: Annotated[int | None, Option(min=0, metavar="N", help="The most candidates to measure.")] = None,
     db: Db = None,
@@ -59,7 +60,7 @@ def tune(
         if cost_model:
             protect(cost_model, Role.PREDICTOR)
         _check_reports(files, db)
-        result = tw.tune(definition, **options)
+        result = tw.tune(definition, sizes=typical_sizes(size), **options)
         naive = naive and not result.interrupted  # whoever pressed Ctrl-C is done waiting
         # One frame a second, so that drawing it does not disturb the timing.
         waiting = Console(stderr=True).status("Timing the naive code", refresh_per_second=1)
@@ -72,6 +73,7 @@ def report(
     workload: Annotated[str, Argument(metavar="WORKLOAD", help="model.onnx, file.py:function or a saved run.json.")],
     args: Arguments = "",
     shape: Shapes = None,
+    size: Sizes = None,
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
@@ -89,7 +91,7 @@ def report(
         _deliver(saved, files, as_json)
         return
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
-    tune(workload, args, shape, trials=0, task=task, naive=naive, files=files, as_json=as_json, **options)
+    tune(workload, args, shape, size, trials=0, task=task, naive=naive, files=files, as_json=as_json, **options)
 
 
 @contextlib.contextmanager

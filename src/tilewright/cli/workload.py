@@ -14,13 +14,15 @@ from tilewright.errors import CallError, DefinitionError
 from tilewright.files import Role, protect
 
 
-def load_workload(source: str, arguments: str, shapes: Sequence[str] | None) -> tuple[str, Any]:
+def load_workload(source: str, arguments: str, shapes: Sequence[str] | None, state: Sequence[str] | None = None) -> tuple[str, Any]:
     """Its name, and a model or a list of tensors."""
     if source.endswith(".py"):
         raise CallError(f"name the function that returns the tensors, as in {source}:matmul")
     check_sizing([source], bool(arguments), bool(shapes))
     if not is_function(source):
-        return Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ())))
+        return Path(source).name, tw.load_onnx(source, shapes=dict(map(_shape, shapes or ())), state=_state(state))
+    if state:
+        raise CallError("--state is for ONNX models")
     file, _, function = source.rpartition(":")
     values, named = _parsed(arguments)
     spelt = [*map(repr, values), *(f"{name}={value!r}" for name, value in named.items())]
@@ -69,6 +71,24 @@ def _shape(option: str) -> tuple[str, tuple[int, ...]]:
     if not name or not all(part.strip().isdecimal() for part in parts):
         raise CallError(f"--shape takes an input's name and sizes, as in input_ids=1x128, not {option!r}")
     return name, tuple(map(int, parts))
+
+
+def _state(options: Sequence[str] | None) -> bool | dict[str, str]:
+    if not options or list(options) == ["auto"]:
+        return bool(options)
+    if misfits := [option for option in options if "=" not in option]:
+        raise CallError(f'--state takes "auto" or two names, as in h_next=h, not {misfits[0]!r}')
+    return {output: source for output, _, source in (option.partition("=") for option in options)}
+
+
+def typical_sizes(options: Sequence[str] | None) -> dict[str, list[int]] | None:
+    sizes: dict[str, list[int]] = {}
+    for option in options or ():
+        name, _, values = option.rpartition("=")
+        if not name or not all(value.strip().isdecimal() for value in values.split(",")):
+            raise CallError(f"--size takes a name and whole numbers, as in length=16,128,512, not {option!r}")
+        sizes.setdefault(name, []).extend(map(int, values.split(",")))
+    return sizes or None
 
 
 def _call(file: Path, name: str, arguments: list[object], named: dict[str, object]) -> Any:

@@ -19,6 +19,8 @@ _FEW = 2  # Samples in a batch: the fewest that make it a loop.
 _PRESUMED_ELEMENTS = 2**20  # More than a core's own caches hold, so that a schedule is ready for still more.
 _PRESUMED_SIZES = [2**power for power in range(7, 21)]
 
+Sizes = Mapping[Expr, int]  # A value for each of some open sizes.
+
 
 class Requirement(NamedTuple):
     """A call is refused unless its sizes satisfy `condition`."""
@@ -53,10 +55,21 @@ def requirements(dag: Dag) -> list[Requirement]:
     return [Requirement(*each) for each in found.items() if each[0] is not TRUE]
 
 
+def unmet(needs: Iterable[Requirement], sizes: Sizes) -> list[Requirement]:
+    at = Substitution({size: const(value) for size, value in sizes.items()})
+    return [each for each in needs if at(each.condition) is FALSE]
+
+
 def with_sizes(dag: Dag, values: Mapping[Expr, index.Index]) -> Dag:
     """A copy with numbers or other expressions for some sizes. Its arguments are in the same order."""
     copies = copy_operations(dag.ops, {}, {size: index.as_index(value) for size, value in values.items()})
     return Dag([copies[tensor] for tensor in dag.arguments])
+
+
+def values_at(extents: Iterable[index.Index], sizes: Sizes) -> tuple[int, ...]:
+    """`sizes` has a value for each size in them. One that would be negative is 0."""
+    at = Substitution({size: const(value) for size, value in sizes.items()})
+    return tuple(max(int(at(extent).value), 0) if isinstance(extent, Expr) else extent for extent in extents)
 
 
 def expecting(dag: Dag, values: Mapping[Expr, int]) -> dict[Expr, Expr]:

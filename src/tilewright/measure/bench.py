@@ -59,7 +59,7 @@ class Bench:
         self._failures = 0
         self._remembering = threading.Lock()  # overlapping batches end in threads of their own
 
-        data = sum(tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments)
+        data = conditions.nbytes
         self._limits = {"seconds": 3600.0, "memory": 16 * GIGABYTE, "scratch": 1 << 62}
         compiled = self._compile_baseline(baseline)
         scratch = GIGABYTE // 4 + 4 * (data + compiled["scratch"])
@@ -220,7 +220,7 @@ class Bench:
 
     def _compile(self, candidates: Sequence[Candidate], deadline: float) -> dict[int, Message]:
         """The replies in order, by position."""
-        base = {"do": "compile", "task": self._definition, **self._limits}
+        base = {"do": "compile", "task": self._definition, "at": list(self._conditions.values.values()), **self._limits}
         requests = [
             Message(base | {"steps": steps_to_json(each.steps), "variant": each.variant}) for each in candidates
         ]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tilewright.devices import device_of
 from tilewright.loading import load_artifact
@@ -25,7 +25,9 @@ def can_run_cold(artifact: Artifact) -> bool:
     return floats and 0 < 2 * size <= _ring_bytes(artifact)
 
 
-def cold_timer(artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Array]) -> Timer:
+def cold_timer(
+    artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Iterable[int] = ()
+) -> Timer:
     """Each call takes its weights from the next stretch of a ring larger than the caches.
 
     The time does not depend on their values, so the ring is filled once, and nothing is copied or packed.
@@ -34,13 +36,14 @@ def cold_timer(artifact: Artifact, inputs: Sequence[Array], outputs: Sequence[Ar
     opened = tuple(map(_as_input, artifact.parameters))
     kernel = load_artifact(dataclasses.replace(artifact, parameters=opened, has_setup=False))
     passed = [pair for pair in zip(artifact.parameters, opened, strict=True) if pair[1].role == "input"]
+    given = dict(zip(artifact.sizes, sizes, strict=True))
 
     def timer(number: int) -> float:
         number, calls = min(number, MOST_CALLS), []
         for _ in range(number + (number > 1)):  # an extra one wakes threads that slept while the others were bound
             own = iter(inputs)
             arrays = [ring.take(parameter) if _is_weight(before) else next(own) for before, parameter in passed]
-            calls.append(kernel.bind(arrays, outputs))
+            calls.append(kernel.bind(arrays, outputs, given))
         return sum([call.time(1) for call in calls][-number:]) / number
 
     return timer

@@ -1,16 +1,19 @@
 """The arrays that kernels are run on. Random ones are valid: data that is used as indices stays in range."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
+from tilewright.caching import cached_property
 from tilewright.errors import CallError
-from tilewright.ir import ComputeOp, Dag, Expr, Op, Tensor, postorder
+from tilewright.ir import ComputeOp, Dag, Expr, Op, Tensor, postorder, typical
 from tilewright.ir import dtype as dt
+from tilewright.ir.sizes import Sizes, values_at
 from tilewright.measure.wire import Message
-from tilewright.runtime import Array, Parameter, checked_array
+from tilewright.runtime import Array, Bound, Kernel, Parameter, checked_array
 from tilewright.task import Task
 
 PLAIN_INTEGERS = 100  # the magnitude of integers that are just data
@@ -26,11 +29,13 @@ class Conditions:
     task: Task
     given: Mapping[Tensor, Array]
     cold: bool = False  # whether the constants have left the caches by the next call
+    sizes: Sizes = field(default_factory=dict)  # An open size that is not among them has its typical value.
+    awkward: Sequence[Sizes] = ()  # Other sizes, at which a kernel is checked but not timed.
 
     @staticmethod
     def of(task: Task, inputs: Samples = None, constants: Samples = None, cold: bool = False) -> "Conditions":
         """From a user's samples, in argument order, which it checks."""
-        given, placeholders = {}, split_constants(task, task.dag.inputs)
+        given, placeholders, plain = {}, split_constants(task, task.dag.inputs), Conditions(task, {})
         for tensors, arrays, kind in zip(placeholders, (inputs, constants), ("input", "constant"), strict=True):
             if arrays is None:
                 continue
@@ -38,15 +43,34 @@ class Conditions:
                 raise CallError(f"expected {len(tensors)} sample {kind}s, one for each, but got {len(arrays)}")
             for tensor, array in zip(tensors, arrays, strict=True):
                 if array is not None:
-                    parameter = Parameter(task.dag.name_of(tensor), tensor.shape, tensor.dtype, "input")
+                    parameter = Parameter(task.dag.name_of(tensor), plain.shape_of(tensor), tensor.dtype, "input")
                     given[tensor] = checked_array(array, parameter)
         return Conditions(task, given, cold)
 
+    @cached_property
+    def values(self) -> dict[Expr, int]:
+        """Of all the task's open sizes, in order."""
+        return {size: self.sizes[size] if size in self.sizes else typical(size) for size in self.task.dag.sizes}
+
+    def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
+        return values_at(tensor.shape, self.values)
+
+    @property
+    def nbytes(self) -> int:
+        """Of all the arguments."""
+        return sum(math.prod(self.shape_of(tensor)) * tensor.dtype.bytes for tensor in self.task.dag.arguments)
+
+    def bound(self, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
+        """A task's shapes need not give all its sizes. Code from another process has its own, in the same order."""
+        return kernel.bind(inputs, outputs, dict(zip(kernel.artifact.sizes, self.values.values(), strict=False)))
+
     def arrays(self, positive: bool = False) -> list[Array]:
         """One for each placeholder, the same in every process. `positive` suits roots, logarithms and masks."""
-        given, uses = self.given, _IndexUses(self.task.dag)
+        given, uses = self.given, _IndexUses(self.task.dag, self.values)
         return [
-            given[tensor] if tensor in given else _random_array(tensor, uses, np.random.default_rng(place), positive)
+            given[tensor]
+            if tensor in given
+            else _random_array(tensor, self.shape_of(tensor), uses, np.random.default_rng(place), positive)
             for place, tensor in enumerate(self.task.dag.inputs)
         ]
 
@@ -54,6 +78,7 @@ class Conditions:
         """The given arrays go before the request's own blobs."""
         given = {place: self.given[tensor] for place, tensor in enumerate(self.task.dag.inputs) if tensor in self.given}
         fields = {**request.fields, "task": self.task.to_json(), "given": list(given), "cold": self.cold}
+        fields["sizes"] = [[sizes[size] for size in self.values] for sizes in (self.values, *self.awkward)]
         return Message(fields, (*(array.tobytes() for array in given.values()), *request.blobs))
 
 
@@ -69,8 +94,10 @@ def split_constants(task: Task, entries: Sequence[Entry]) -> tuple[list[Entry], 
     return inputs, [entry for tensor, entry in pairs if tensor in task.constant_tensors]
 
 
-def _random_array(tensor: Tensor, uses: "_IndexUses", random: np.random.Generator, positive: bool) -> Array:
-    shape, dtype = tensor.shape, tensor.dtype.numpy
+def _random_array(
+    tensor: Tensor, shape: tuple[int, ...], uses: "_IndexUses", random: np.random.Generator, positive: bool
+) -> Array:
+    dtype = tensor.dtype.numpy
     if tensor.dtype.is_float:
         low, high = (0.25, 1.0) if positive else (-1.0, 1.0)
         unit = random.random(shape, np.float64 if tensor.dtype == dt.FLOAT64 else np.float32)
@@ -78,7 +105,7 @@ def _random_array(tensor: Tensor, uses: "_IndexUses", random: np.random.Generato
     least, most = tensor.dtype.limits
     if tensor in uses.bounds:
         last = min(uses.bounds[tensor], most)
-        values = np.sort(random.integers(0, last, tensor.size, dtype, endpoint=True))
+        values = np.sort(random.integers(0, last, math.prod(shape), dtype, endpoint=True))
         if values.size > 1:
             values[[0, -1]] = 0, last
         return values.reshape(shape)
@@ -92,7 +119,8 @@ def _random_array(tensor: Tensor, uses: "_IndexUses", random: np.random.Generato
 class _IndexUses:
     """The tensors whose values reach a subscript, or the bounds of a reduction, with the extent that they address."""
 
-    def __init__(self, dag: Dag) -> None:
+    def __init__(self, dag: Dag, sizes: Sizes) -> None:
+        self._sizes = sizes
         self.subscripts: dict[Tensor, int] = {}
         self.bounds: dict[Tensor, int] = {}
         for op in reversed(dag.ops):  # consumers first, so that a computed index passes its limit on to its sources
@@ -103,7 +131,9 @@ class _IndexUses:
                     _limit(limits, op.input_tensors, extent)
 
     def _note_reads(self, op: ComputeOp) -> None:
-        addressed = [pair for load in op.loads for pair in zip(load.args, load.value.shape, strict=True)]
+        addressed = [
+            pair for load in op.loads for pair in zip(load.args, values_at(load.value.shape, self._sizes), strict=True)
+        ]
         for subscript, extent in addressed:
             _limit(self.subscripts, _sources([subscript]), extent)
         for axis in op.reduce_axis:

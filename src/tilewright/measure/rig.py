@@ -1,12 +1,16 @@
 """A task's arrays inside a worker, on which its kernels are run, checked and timed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.display import assignments
 from tilewright.ir import Dag
+from tilewright.ir.sizes import with_sizes
 from tilewright.loading import load_artifact
 from tilewright.measure.buffers import GuardedOutput, is_float
 from tilewright.measure.check import (
@@ -42,10 +46,13 @@ class Rig:
     """Kernels are timed on the `realistic` probe, and held to two sharper ones where the task has them.
 
     The `whole` one misses no term of a sum, and the `drifting` one shows a long sum that is not folded in blocks.
+    Code for open sizes also faces a rig for each of the awkward ones.
     """
 
     def __init__(self, conditions: Conditions, baseline: Artifact, form: Form) -> None:
-        self.task, self._cold, dag = conditions.task, conditions.cold, conditions.task.dag
+        self._conditions = conditions
+        dag = self._fixed(conditions.task.dag)
+        self.task = replace(conditions.task, dag=dag)
         self._outputs = [GuardedOutput(tensor.shape, tensor.dtype.numpy) for tensor in dag.outputs]
         self._baseline = baseline
         self.baseline_seconds = 0.0  # of a first run, with its page faults and any copying to a device
@@ -58,10 +65,12 @@ class Rig:
         self._baseline_slack = 1.0 if self._is_faithful(form) else VARIANT_SLACK
         self.whole = self._probe(*whole) if whole and self._baseline_slack == 1 else None
         self.drifting = None if form.winograd else drift_probe(dag, self.realistic.arrays, self._run_baseline)
+        self._awkward = [Rig(Conditions(conditions.task, {}, sizes=at), baseline, form) for at in conditions.awkward]
 
     @property
     def nbytes(self) -> int:
-        return sum(probe.nbytes for probe in self._probes) + sum(each.array.nbytes for each in self._outputs)
+        own = sum(probe.nbytes for probe in self._probes) + sum(each.array.nbytes for each in self._outputs)
+        return own + sum(rig.nbytes for rig in self._awkward)
 
     @property
     def _probes(self) -> list[Probe]:
@@ -72,13 +81,16 @@ class Rig:
             slack = 1.0 if probe is self.drifting else max(self._baseline_slack, REFERENCE_SLACK)
             if problem := reference_mismatch(self.task.dag, probe, slack):
                 raise WrongOutputError(f"it disagrees with tw.reference: {problem}")
+        for rig in self._awkward:
+            with rig._naming_sizes():
+                rig.verify_baseline()
 
     def load(self, artifact: Artifact, arrays: Sequence[Array] | None = None) -> Bound:
         """Bound to poisoned outputs, and by default to the realistic inputs."""
         inputs, constants = split_constants(self.task, self.realistic.arrays if arrays is None else arrays)
         for output in self._outputs:
             output.poison()
-        return load_artifact(artifact, constants).bind(inputs, [each.array for each in self._outputs])
+        return self._conditions.bound(load_artifact(artifact, constants), inputs, [x.array for x in self._outputs])
 
     def run(self, loaded: Bound) -> float:
         """The first run after `load`; returns its seconds."""
@@ -95,15 +107,20 @@ class Rig:
             if problem := expected.mismatch(output.array, slack):
                 raise WrongOutputError(f"in {self.task.dag.name_of(tensor)!r}, {problem}")
 
-    def sharp_probes(self, form: Form) -> list[Probe]:
-        """Those that a kernel must also pass before it can be the best."""
-        probes = [self.whole if self.slack(form) == 1 else None, None if form.winograd else self.drifting]
-        return [probe for probe in probes if probe]
+    def has_more_checks(self, form: Form) -> bool:
+        """Whether `verify` asks more than the realistic probe does."""
+        return bool(self._awkward or self._sharp_probes(form))
 
-    def verify(self, artifact: Artifact, probes: Sequence[Probe]) -> None:
-        for probe in probes:
+    def verify(self, artifact: Artifact, form: Form) -> None:
+        """What a kernel must also pass before it can be the best."""
+        for probe in self._sharp_probes(form):
             self.run(self.load(artifact, probe.arrays))
             self.check(probe)
+        for rig in self._awkward:
+            with rig._naming_sizes():
+                rig.run(rig.load(artifact))
+                rig.check(rig.realistic, rig.slack(form))
+                rig.verify(artifact, form)
 
     def slack(self, form: Form) -> float:
         """How much to widen the tolerance. Only a kernel that needs no widening is held to whole numbers."""
@@ -111,15 +128,34 @@ class Rig:
 
     def sampler(self, artifact: Artifact, loaded: Bound, first_run: float) -> Sampler:
         estimate = first_run if first_run >= LONG_SECONDS else None
-        if self._cold and can_run_cold(artifact):
+        if self._conditions.cold and can_run_cold(artifact):
             inputs, _ = split_constants(self.task, self.realistic.arrays)
-            return Sampler(cold_timer(artifact, inputs, [each.array for each in self._outputs]), estimate)
+            outputs = [each.array for each in self._outputs]
+            return Sampler(cold_timer(artifact, inputs, outputs, self._conditions.values.values()), estimate)
         return Sampler(loaded.time_again, estimate)
+
+    def _sharp_probes(self, form: Form) -> list[Probe]:
+        probes = [self.whole if self.slack(form) == 1 else None, None if form.winograd else self.drifting]
+        return [probe for probe in probes if probe]
+
+    def _fixed(self, dag: Dag) -> Dag:
+        """The task's definition, or a variant of it, with numbers for its sizes."""
+        return (
+            with_sizes(dag, dict(zip(dag.sizes, self._conditions.values.values(), strict=True))) if dag.sizes else dag
+        )
+
+    @contextmanager
+    def _naming_sizes(self) -> Iterator[None]:
+        try:
+            yield
+        except WrongOutputError as error:
+            at = assignments({size.name: value for size, value in self._conditions.values.items()})
+            raise WrongOutputError(f"at {at}, {error}") from None
 
     def _is_faithful(self, form: Form) -> bool:
         if form.winograd or form.variant is None:
             return not form.winograd
-        ours, theirs = analyse(self.task.dag, self._sharpest), analyse(form.variant, self._sharpest)
+        ours, theirs = analyse(self.task.dag, self._sharpest), analyse(self._fixed(form.variant), self._sharpest)
         return theirs.outputs == ours.outputs and theirs.rounded_terms <= ours.rounded_terms
 
     def _probe(self, arrays: Sequence[Array], grids: Sequence[Known] = ()) -> Probe:

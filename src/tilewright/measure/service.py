@@ -13,6 +13,7 @@ from tilewright.compiler import compile_schedule
 from tilewright.devices import DeviceFault
 from tilewright.errors import Error, ScheduleError
 from tilewright.ir import Dag
+from tilewright.ir.sizes import values_at
 from tilewright.machine import Target
 from tilewright.measure.ceilings import measure_ceilings
 from tilewright.measure.inputs import Conditions
@@ -104,10 +105,9 @@ def _trial(rig: Rig, request: Message) -> Message:
             others = [_rival(rig, blob) for blob in request.blobs[2:]]
             ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
             anchor = ratios(ours, baseline[0]).median if baseline else None
-        sharp = rig.sharp_probes(form)
-        verified = not sharp or contender or request["finalist"]
+        verified = not rig.has_more_checks(form) or contender or request["finalist"]
         if verified:
-            rig.verify(artifact, sharp)
+            rig.verify(artifact, form)
     return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
 
 
@@ -120,16 +120,19 @@ def _pairs(rig: Rig, request: Message) -> Message:
         if first_run > _limit(TIMED_ONCE, rig):
             return success(attempts=[dataclasses.asdict(Attempt((first_run,), 1, (baseline.timer(1),), 1))])
         attempts = time_pairs(loaded.time_again, baseline.timer)
-        rig.verify(artifact, rig.sharp_probes(form))
+        rig.verify(artifact, form)
     return success(attempts=[dataclasses.asdict(attempt) for attempt in attempts])
 
 
 def _received(request: Message) -> tuple[Conditions, list[Artifact]]:
     """The conditions that were added to a request, and the kernels that follow their arrays."""
     task, blobs = _task(request["task"]), iter(request.blobs)
-    tensors = [task.dag.inputs[place] for place in request["given"]]
-    given = {tensor: np.frombuffer(next(blobs), tensor.dtype.numpy).reshape(tensor.shape) for tensor in tensors}
-    return Conditions(task, given, request["cold"]), [Artifact.from_bytes(blob) for blob in blobs]
+    sizes, *awkward = (dict(zip(task.dag.sizes, values, strict=True)) for values in request["sizes"])
+    given = {
+        tensor: np.frombuffer(next(blobs), tensor.dtype.numpy).reshape(values_at(tensor.shape, sizes))
+        for tensor in (task.dag.inputs[place] for place in request["given"])
+    }
+    return Conditions(task, given, request["cold"], sizes, awkward), [Artifact.from_bytes(blob) for blob in blobs]
 
 
 def _form(request: Message) -> Form:
@@ -158,7 +161,8 @@ def _compile(request: Message) -> Message:
     with time_limit(request["seconds"]):
         candidate = Candidate(steps_from_json(request["steps"]), request["variant"])
         artifact = compile_schedule(*candidate.apply(_task(request["task"])))
-    scratch = artifact.workspace_bytes + sum(each.nbytes for each in artifact.parameters if each.role == "prepared")
+    [scratch] = values_at([artifact.workspace_bytes], dict(zip(artifact.sizes, request["at"], strict=True)))
+    scratch += sum(each.nbytes for each in artifact.parameters if each.role == "prepared")
     if scratch > request["scratch"]:
         raise MemoryError(f"it needs {scratch >> 20} MB of scratch memory; the limit is {request['scratch'] >> 20} MB")
     return success(artifact.to_bytes(), seconds=time.perf_counter() - start, scratch=scratch)

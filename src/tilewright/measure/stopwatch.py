@@ -31,14 +31,14 @@ class Stopwatch:
         """In turns, as a final round would. A loaded kernel keeps its own constants, and so never runs cold."""
         arrays, weights = split_constants(conditions.task, conditions.arrays())
         arrays = [aligned_copy(array) for array in arrays]
-        outputs = [aligned_empty(tensor.shape, tensor.dtype.numpy) for tensor in conditions.task.dag.outputs]
+        outputs = [aligned_empty(conditions.shape_of(each), each.dtype.numpy) for each in conditions.task.dag.outputs]
 
         def timer(kernel: Kernel | Artifact) -> Timer:
             if isinstance(kernel, Artifact):
                 if conditions.cold and can_run_cold(kernel):
-                    return cold_timer(kernel, arrays, outputs)
+                    return cold_timer(kernel, arrays, outputs, conditions.values.values())
                 kernel = load_artifact(kernel, weights)
-            return kernel.bind(arrays, outputs).time_again
+            return conditions.bound(kernel, arrays, outputs).time_again
 
         return time_interleaved([timer(kernel) for kernel in kernels], seconds)
 

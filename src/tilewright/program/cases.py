@@ -1,12 +1,14 @@
 """A task's schedules for all of its sizes: defaults where one will not do for all, and records near their own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from tilewright.errors import Error
+from tilewright.ir import typical
+from tilewright.ir.sizes import values_at
 from tilewright.machine import Target
-from tilewright.program.extents import Case, Point, are_near, divided, everywhere, narrowed
-from tilewright.program.probes import point_at, small_sizes
+from tilewright.program.extents import Case, Point, Ranges, covers, distance, divided, everywhere, narrowed, serving
+from tilewright.program.probes import sizes_in, small_sizes
 from tilewright.program.program import Part
 from tilewright.records import Candidate
 from tilewright.search import Choices, estimate, task_space
@@ -16,6 +18,7 @@ from tilewright.task import Task
 CLEARLY_SLOWER = 1.2  # By the formula. Each further schedule takes time to compile.
 LEAST_SAVING_SECONDS = 1e-6
 REACH = 2  # A record serves extents within this factor of those that it was timed at.
+FAR, LEAD_LOST = 4, 1.05  # It serves all larger ones unless, at so many times its sizes, its ratio grows by so much.
 
 #: The first that holds a call's sizes serves it, and the last holds all.
 Cases = list[Case[Candidate]]
@@ -31,8 +34,8 @@ def default_cases(part: Part, target: Target, general: Candidate) -> Cases:
         return alone(part, general)
     kept, labels = [general], {part.point: 0}
     for sizes in small_sizes(part.dag, part.extents):
-        point = point_at(part.extents, sizes)
-        if all(point) and not any(are_near(point, other, REACH) for other in labels):
+        point = values_at(part.extents, sizes)
+        if all(point) and all(distance(point, other) > REACH for other in labels):
             with suppress(Error):  # The definition need not make sense at these sizes, nor its packing be possible.
                 labels[point] = _fastest(kept, part.at(sizes).task(target))
     special = [Case(ranges, kept[label]) for ranges, label in divided(labels) if label]
@@ -53,13 +56,31 @@ def _fastest(kept: list[Candidate], task: Task) -> int:
     return len(kept) - 1
 
 
-def tuned_cases(records: Mapping[Point, Candidate], defaults: Cases) -> Cases:
-    """Each record serves the sizes around its own. With no `defaults`, they share out all sizes among themselves."""
-    shares = divided({point: point for point in records})
-    if defaults:
-        return [Case(narrowed(ranges, point, REACH), records[point]) for ranges, point in shares] + defaults
-    *others, last = shares
-    return [
-        *(Case(ranges, records[point]) for ranges, point in others),
-        Case(everywhere(len(last.ranges)), records[last.schedule]),
-    ]
+def tuned_cases(records: Mapping[Part, Candidate], gaps: Iterable[Point], defaults: Cases, target: Target) -> Cases:
+    """The record for each copy of a part serves the sizes around the copy's, up to half way to the next, or to a gap."""
+    labels: dict[Point, Part | None] = {copy.point: copy for copy in records}
+    cases = []
+    for share, copy in divided(labels | dict.fromkeys(gaps)):
+        if copy is not None:
+            ranges = narrowed(share, copy.point, REACH)
+            if _keeps_its_lead(copy, records[copy], share, defaults, target):
+                ranges = tuple((least, its and most) for (least, most), (_, its) in zip(ranges, share, strict=True))
+            cases.append(Case(ranges, records[copy]))
+    return cases + [each for each in defaults if not any(covers(case.ranges, each.ranges) for case in cases)]
+
+
+def _keeps_its_lead(copy: Part, record: Candidate, share: Ranges, defaults: Cases, target: Target) -> bool:
+    """Whether a record for the largest sizes may serve all beyond them too. Those can only be judged by the formula."""
+    part, general = copy.original, defaults[-1].schedule
+    endless = [extent for extent, (_, most) in zip(part.extents, share, strict=True) if most is None]
+    if not endless or serving(defaults, copy.point) is not general:
+        return False
+
+    def ratio(at: Part) -> float:
+        ours, theirs = (estimate(*each.apply(at.task(target))).seconds for each in (record, general))
+        return ours / theirs
+
+    beyond = {size: FAR * max(copy.sizes[size], typical(size)) for size in sizes_in(endless, copy.sizes)}
+    with suppress(Error):  # The definition need not make sense there.
+        return ratio(part.at(copy.sizes | beyond)) <= min(LEAD_LOST * max(ratio(copy), 1), CLEARLY_SLOWER)
+    return False

@@ -13,12 +13,11 @@ from tilewright.machine import Target
 from tilewright.program.cases import Cases, alone, default_cases, tuned_cases
 from tilewright.program.extents import Case
 from tilewright.program.program import Part, Program
-from tilewright.program.recorded import approved_records, best_records, program_key
+from tilewright.program.recorded import Gaps, approved_records, best_records, gaps_of, program_key
 from tilewright.program.schedule import ProgramSchedule
 from tilewright.records import Candidate, Database, Trial
 from tilewright.schedule import Schedule
 from tilewright.search import Choices, estimate, task_space
-from tilewright.search.packing import packed_like, packing_of
 from tilewright.search.points import Explorer
 from tilewright.task import Task
 
@@ -64,7 +63,7 @@ class Chooser:
                 candidate = self._from_nearest(part.task(self.target))
             if candidate is not None:
                 chosen[part] = candidate
-        return schedule_program(program, self.target, chosen)
+        return schedule_program(program, self.target, chosen, gaps_of(program, records, self.target, self.db))
 
     def _stays_as_defined(self, plain: Program, laid_out: Program) -> bool:
         """A program that was tuned as defined does, if its records gain more than the other layouts are expected to."""
@@ -113,21 +112,13 @@ class Defaults:
 
         self.target, self.candidate, self.cases, self.seconds = target, candidate, cases, seconds
 
-    def cases_with(self, part: Part, chosen: Mapping[Part, Candidate]) -> Cases:
+    def cases_with(self, part: Part, chosen: Mapping[Part, Candidate], gaps: Gaps) -> Cases:
         """What is chosen for a part itself serves all its sizes, and what is for a copy those near the copy's."""
         if part in chosen:
             return alone(part, chosen[part])
-        if not (records := {copy.point: record for copy, record in chosen.items() if copy.original is part}):
+        if not (records := {copy: record for copy, record in chosen.items() if copy.original is part}):
             return self.cases(part)
-        return tuned_cases(records, self._packed_like(next(iter(records.values())), part))
-
-    def _packed_like(self, record: Candidate, part: Part) -> Cases:
-        """Defaults that can share a record's packing. There are none if a user's own space made that."""
-        task = part.task(self.target)
-        if packing_of(*record.apply(task)) == packing_of(*self.candidate(part).apply(task)):
-            return self.cases(part)
-        point = Explorer(task, [packed_like(record, task, task_space(task))], Random(0)).at({})
-        return default_cases(part, self.target, point.candidate) if point else []
+        return tuned_cases(records, gaps.get(part, ()), self.cases(part), self.target)
 
     def total_with(self, records: Mapping[Part, Trial], parts: Sequence[Part]) -> float:
         """Seconds from different runs cannot be compared, so the records count by their ratios to the default."""
@@ -159,10 +150,12 @@ def _with_chosen_layouts(plain: Program, target: Target) -> Program:
     return laid_out(fastest_layouts(plain.source, promising, times_with))
 
 
-def schedule_program(program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}) -> ProgramSchedule:
+def schedule_program(
+    program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}, gaps: Gaps = {}
+) -> ProgramSchedule:
     """A task that is not in `chosen` gets its default schedules."""
     defaults = Defaults(target)
-    return schedule_cases(program, target, {part: defaults.cases_with(part, chosen) for part in program.parts})
+    return schedule_cases(program, target, {part: defaults.cases_with(part, chosen, gaps) for part in program.parts})
 
 
 def schedule_cases(program: Program, target: Target, cases: Mapping[Part, Cases]) -> ProgramSchedule:

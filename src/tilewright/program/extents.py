@@ -1,7 +1,7 @@
 """What tells one size of a task from another, and which ranges of sizes lie nearest to each of a few."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
@@ -53,8 +53,18 @@ def _iterations(formula: ComputeOp) -> int:
     return math.prod(typical(axis.extent) for axis in (*formula.axis, *formula.reduce_axis))
 
 
-def are_near(first: Point, second: Point, factor: float = NEAR) -> bool:
-    return all(_ratio(*pair) <= factor for pair in zip(first, second, strict=True))
+def distance(first: Point, second: Point) -> float:
+    """The greatest factor by which they differ."""
+    return max((_ratio(*pair) for pair in zip(first, second, strict=True)), default=1.0)
+
+
+def spread(points: Collection[Point], most: int, apart: float = NEAR) -> list[Point]:
+    """A few that stand for all: the largest, and then always the one that is farthest from those, if it is `apart`."""
+    chosen, gaps = [], dict.fromkeys(sorted(points, key=math.prod, reverse=True), math.inf)
+    while gaps and len(chosen) < most:
+        chosen.append(latest := max(gaps, key=gaps.__getitem__))
+        gaps = {point: gap for point, old in gaps.items() if (gap := min(old, distance(point, latest))) > apart}
+    return chosen
 
 
 def _ratio(first: int, second: int) -> float:
@@ -86,6 +96,13 @@ def divided(labels: Mapping[Point, Label]) -> list[Case[Label]]:
     return cases
 
 
+def covers(outer: Ranges, inner: Ranges) -> bool:
+    return all(
+        least <= its_least and (most is None or (its_most is not None and its_most <= most))
+        for (least, most), (its_least, its_most) in zip(outer, inner, strict=True)
+    )
+
+
 def narrowed(ranges: Ranges, point: Point, reach: int) -> Ranges:
     """The part of `ranges` that lies within a factor of `point`."""
     return tuple(
@@ -96,11 +113,7 @@ def narrowed(ranges: Ranges, point: Point, reach: int) -> Ranges:
 
 def serving(cases: Sequence[Case[Served]], point: Point) -> Served:
     """The schedule of the first case that holds `point`. The last must hold every one."""
-    return next(case.schedule for case in cases if all(map(_holds, case.ranges, point)))
-
-
-def _holds(limits: tuple[int, int | None], value: int) -> bool:
-    return limits[0] <= value and (limits[1] is None or value <= limits[1])
+    return next(case.schedule for case in cases if covers(case.ranges, tuple(zip(point, point, strict=True))))
 
 
 def within(extents: Sequence[Expr], ranges: Ranges) -> Expr:

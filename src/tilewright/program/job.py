@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
+from tilewright.ir import typical
 from tilewright.measure import Bench, Ceilings, Conditions, Measurer
 from tilewright.measure.timing import turns_seconds
 from tilewright.program.choose import default_candidate
@@ -13,6 +14,7 @@ from tilewright.program.program import Part
 from tilewright.program.recorded import best_record
 from tilewright.records import Candidate, Database, Timing, Trial
 from tilewright.search import CostModel, Rule, Space, TaskTuner, estimate, task_space
+from tilewright.search.packing import packed_like, pinned_like
 
 LEAST_HEADROOM = 0.05  # Even a task at the ceiling is worth a look, as the ceiling is only a model.
 ROUNDS_SHOWN = 3  # The latest ones, whose samples make up a task's timings.
@@ -29,12 +31,20 @@ class Search:
 
 
 class Job:
-    """Opening it costs a check and a timing of the default schedule, so one that never gets a turn stays closed."""
+    """Opening it costs a check and a timing of the default schedule, so one that never gets a turn stays closed.
 
-    def __init__(self, part: Part, conditions: Conditions, search: Search, db: Database) -> None:
-        self.part, self.task, self.conditions = part, conditions.task, conditions
+    An open task has a job for each of its sizes. `part` is then the copy for those, which steers the search and has
+    the records, while what is compiled and timed is the program's own task, in `conditions`.
+    """
+
+    def __init__(
+        self, part: Part, conditions: Conditions, search: Search, db: Database, default: Candidate | None = None
+    ) -> None:
+        self.part, self.task, self.conditions = part, part.task(conditions.task.target), conditions
         self._search, self._db = search, db
-        self.default = default_candidate(self.task)
+        self.default = default or default_candidate(self.task)
+        self.calls = part.count  # In one call of the whole at each of its sizes.
+        self.weight: float = part.count  # What a second saved in one of them is worth.
         self.formula_seconds = estimate(*self.default.apply(self.task)).seconds
         self._record = best_record(self.task, db)
         self._earlier_trials = db.count(self.task)
@@ -86,7 +96,7 @@ class Job:
         """The fraction of `seconds` that the machine's arithmetic and bandwidth do not account for."""
         if ceilings is None:
             return 1.0
-        sizes = {tensor: tensor.size * tensor.dtype.bytes for tensor in self.task.dag.arguments}
+        sizes = {tensor: typical(tensor.size) * tensor.dtype.bytes for tensor in self.task.dag.arguments}
         cold_bytes = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.conditions.cold else 0
         moving = cold_bytes / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
         computing = self.task.dag.flops / ceilings.flops
@@ -94,7 +104,7 @@ class Job:
 
     def open(self, measurer: Measurer, similar: Iterable[Candidate]) -> None:
         start, task, search = time.monotonic(), self.task, self._search
-        spaces = search.spaces or [task_space(task, search.rules)]
+        spaces = search.spaces or [self._own_space()]
         try:
             bench = Bench(measurer.workers, self.conditions, self.default)
         except TuningError as error:
@@ -102,6 +112,13 @@ class Job:
         self.opening_seconds = time.monotonic() - start
         tuner = TaskTuner(task, bench, self._db, spaces=spaces, model=search.model, seed=search.seed, similar=similar)
         self.bench, self._tuner = bench, tuner
+
+    def _own_space(self) -> Space:
+        """The schedules for all sizes share the default's packing, unless a user's code decides otherwise."""
+        space = task_space(self.task, self._search.rules)
+        if not self.task.dag.sizes or self.part.template:
+            return space
+        return pinned_like(self.default, space) if self._search.rules else packed_like(self.default, self.task, space)
 
     def round(self, count: int, deadline: float, progress: float, similar: Iterable[Candidate]) -> Iterator[Trial]:
         assert self._tuner and self.bench

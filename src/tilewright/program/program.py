@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,12 +12,11 @@ from tilewright.graph.layout.stages import Layouts, laid_out
 from tilewright.ir import Dag, Expr, Operation, PlaceholderOp, Tensor, UniqueNames, copy_operations, postorder, typical
 from tilewright.ir.checks import IndexCheck, IndexChecks, index_checks
 from tilewright.ir.serialize import describe_part
-from tilewright.ir.sizes import expecting, with_sizes
+from tilewright.ir.sizes import Sizes, expecting, values_at, with_sizes
 from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
 from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
 from tilewright.program.extents import Point, open_extents
-from tilewright.program.probes import point_at
 from tilewright.search.automatic import template_in
 from tilewright.space import Space
 from tilewright.task import Task
@@ -58,9 +57,9 @@ class Part:
     @property
     def point(self) -> Point:
         """The original's `extents` at those."""
-        return point_at(self.original.extents, self.sizes)
+        return values_at(self.original.extents, self.sizes)
 
-    def at(self, sizes: Mapping[Expr, int]) -> Part:
+    def at(self, sizes: Sizes) -> Part:
         """The same at other typical sizes, which has its own default and records. Its steps apply to this one."""
         values = tuple(sizes[size] for size in self.dag.sizes)
         if values and values not in self._copies:

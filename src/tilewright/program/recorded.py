@@ -1,20 +1,33 @@
 """The records that a task or a program is built with."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
+from tilewright.ir.sizes import Sizes, values_at
 from tilewright.machine import Target
-from tilewright.program.extents import are_near
+from tilewright.program.extents import NEAR, Point, distance
 from tilewright.program.program import Part, Program
 from tilewright.records import Database, Trial
-from tilewright.records.wholes import Lineup, record_name, verdict_over
+from tilewright.records.wholes import Lineup, WholeTiming, losers_of, record_name, verdict_over
 from tilewright.search import estimate
-from tilewright.search.packing import packing_of
 from tilewright.task import Task
 
 MOST_SIZES = 6  # For which one task keeps records in use.
+_NEARBY = "+"  # In the key of a whole's timings, if their sizes were not named but lie near some that were.
+
+#: For open parts, the extents at which the whole was slower with their records.
+Gaps = Mapping[Part, Collection[Point]]
+
+
+class Timed(NamedTuple):
+    """A whole's timings at one value for each of its open sizes."""
+
+    sizes: Sizes
+    was_named: bool
+    timings: list[WholeTiming]
 
 
 def best_record(task: Task, db: Database) -> Trial | None:
@@ -24,13 +37,13 @@ def best_record(task: Task, db: Database) -> Trial | None:
 
 def best_records(program: Program, target: Target, db: Database) -> dict[Part, Trial]:
     """Whatever became of them in the whole. An open part's are under its copies for the sizes that they won at."""
-    return _thinned(_all_best_records(program, target, db), target)
+    return _thinned(_all_best_records(program, target, db))
 
 
 def approved_records(program: Program, target: Target, db: Database) -> dict[Part, Trial]:
     """The best records, but where one has failed in this whole, the one that last succeeded there, if any."""
     records = _all_best_records(program, target, db)
-    kept, barred = verdict_over(db.wholes_by_key(program_key(program, target), target) if records else ())
+    kept, barred = verdict_over([each.timings for each in timings_of(program, target, db)] if records else ())
     approved = {}
     for part, record in records.items():
         task = part.task(target)
@@ -38,7 +51,34 @@ def approved_records(program: Program, target: Target, db: Database) -> dict[Par
             approved[part] = record
         elif earlier := [each for each in _usable_winners(task, db) if record_name(task, each) in kept]:
             approved[part] = earlier[0]
-    return _thinned(approved, target)
+    return _thinned(approved)
+
+
+def gaps_of(program: Program, records: Mapping[Part, Trial], target: Target, db: Database) -> Gaps:
+    """A record that has won at one size and lost at another stays in use, but not there."""
+    names = {copy: record_name(copy.task(target), record) for copy, record in records.items() if copy.dag.sizes}
+    gaps: dict[Part, list[Point]] = {}
+    for sizes, _, timings in timings_of(program, target, db) if names else ():
+        losers = losers_of(timings)
+        for part in {copy.original for copy, name in names.items() if name in losers}:
+            gaps.setdefault(part, []).append(values_at(part.extents, sizes))
+    return gaps
+
+
+def sizes_named_before(program: Program, target: Target, db: Database, most: int) -> list[Sizes]:
+    """The latest few that runs were for, in order of size."""
+    named = [each for each in timings_of(program, target, db) if each.was_named]
+    latest = sorted(named, key=lambda each: each.timings[-1].ended)[-most:]
+    return sorted((each.sizes for each in latest), key=lambda sizes: list(sizes.values()))
+
+
+def timings_of(program: Program, target: Target, db: Database) -> list[Timed]:
+    found, sizes = [], program.dag.sizes
+    for key, timings in db.wholes_by_key(program_key(program, target), target).items():
+        head, *values = key.split()
+        if len(values) == len(sizes) and all(value.removeprefix("-").isdecimal() for value in values):
+            found.append(Timed(dict(zip(sizes, map(int, values), strict=True)), not head.endswith(_NEARBY), timings))
+    return found
 
 
 def _all_best_records(program: Program, target: Target, db: Database) -> dict[Part, Trial]:
@@ -58,17 +98,12 @@ def _tuned_copies(part: Part, target: Target, db: Database) -> Iterator[Part]:
                 yield copy
 
 
-def _thinned(records: Mapping[Part, Trial], target: Target) -> dict[Part, Trial]:
-    """Of each task's records, the latest few that are for unlike sizes and share the very latest's packing."""
-
-    def packing(part: Part) -> object:
-        return packing_of(*records[part].apply(part.task(target)))
-
+def _thinned(records: Mapping[Part, Trial]) -> dict[Part, Trial]:
+    """Of each task's records, the latest few that are for unlike sizes."""
     kept: dict[Part, list[Part]] = {}
     for part in sorted(records, key=lambda part: -records[part].created):
         others = kept.setdefault(part.original, [])
-        is_new = len(others) < MOST_SIZES and not any(are_near(part.point, other.point) for other in others)
-        if is_new and (not others or packing(part) == packing(others[0])):
+        if len(others) < MOST_SIZES and all(distance(part.point, other.point) > NEAR for other in others):
             others.append(part)
     return {part: record for part, record in records.items() if part in kept[part.original]}
 
@@ -83,9 +118,10 @@ def program_key(program: Program, target: Target) -> str:
     return hashlib.sha256(" ".join(keys[call.part] for call in program.calls).encode()).hexdigest()[:32]
 
 
-def key_at(key: str, sizes: Iterable[int]) -> str:
+def key_at(program: Program, target: Target, sizes: Sizes, is_named: bool) -> str:
     """What a program's timings at these values of its open sizes are stored under."""
-    return key + "".join(f" {value}" for value in sizes)
+    head = program_key(program, target) + ("" if is_named else _NEARBY)
+    return " ".join([head, *(str(sizes[size]) for size in program.dag.sizes)])
 
 
 def _usable_winners(task: Task, db: Database) -> Iterator[Trial]:

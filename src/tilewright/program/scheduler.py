@@ -35,7 +35,7 @@ class TaskScheduler:
 
     def totals(self) -> tuple[float, float]:
         """The sum of the tasks' times with their default schedules, and with their best ones."""
-        defaults = {job: job.part.count * seconds for job, seconds in self._default_seconds().items()}
+        defaults = {job: job.calls * seconds for job, seconds in self._default_seconds().items()}
         return sum(defaults.values()), sum(seconds * job.relative for job, seconds in defaults.items())
 
     def run(self, afterwards: Callable[[], float], interim_rounds: bool = True) -> None:
@@ -58,7 +58,7 @@ class TaskScheduler:
     def wind_up(self) -> None:
         """After an interrupted `run`: give the leaders that matter most the rounds that they lack."""
         times = self._default_seconds()
-        self._finals.close_in_haste(lambda job: job.part.count * times[job] * (1 - job.relative))
+        self._finals.close_in_haste(lambda job: job.weight * times[job] * (1 - job.relative))
 
     def _open(self, job: Job) -> None:
         self._changed(job)
@@ -112,7 +112,7 @@ class TaskScheduler:
         hoped = max([FIRST_ROUND_GAIN * job.headroom(call_seconds, self.ceilings), *catching_up])
         fraction: float = hoped / (1 + job.experience / ROUND_TRIALS) ** DIMINISHING
         fraction += min(job.recent_gain / 2, MOST_REPEATED_GAIN)
-        return job.part.count * call_seconds * fraction
+        return job.weight * call_seconds * fraction
 
 
 def _trial_seconds(jobs: Sequence[Job], if_untried: float) -> float:

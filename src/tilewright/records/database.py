@@ -124,12 +124,12 @@ class Database(AbstractContextManager["Database"]):
         condition = "key = ? AND machine = ? AND threads = ? ORDER BY ended"
         return self._wholes(condition, key, target.machine, target.threads, read=read_whole)
 
-    def wholes_by_key(self, prefix: str, target: Target) -> list[list[WholeTiming]]:
+    def wholes_by_key(self, prefix: str, target: Target) -> dict[str, list[WholeTiming]]:
         """The same for each key that starts with `prefix`, as those of one program at several sizes do."""
         condition = "key >= ? AND key < ? AND machine = ? AND threads = ? ORDER BY key, ended"
         values = prefix, f"{prefix}~", target.machine, target.threads
         rows = self._wholes(condition, *values, read=lambda row: (row["key"], read_whole(row)))
-        return [[timing for _, timing in group] for _, group in groupby(rows, itemgetter(0))]
+        return {key: [timing for _, timing in group] for key, group in groupby(rows, itemgetter(0))}
 
     def relatives(self, task: Task) -> list[StoredTask]:
         """The tasks on this machine with this thread count that differ from `task` in their sizes at most."""

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 from tilewright import display
 
 
@@ -18,6 +20,15 @@ class Timing:
     @staticmethod
     def joined(samples: Iterable[Iterable[float]]) -> "Timing":
         return Timing(tuple(chain.from_iterable(samples)))
+
+    @staticmethod
+    def total(parts: Sequence["Timing"]) -> "Timing":
+        """Of one call of each. Their samples were taken apart, so they are added by rank, and so are their medians."""
+        if len(parts) == 1:
+            return parts[0]
+        count = min(len(part.samples) for part in parts) | 1
+        ranks = (np.arange(count) + 0.5) / count
+        return Timing(tuple(np.sum([np.quantile(part.samples, ranks) for part in parts], axis=0).tolist()))
 
     @property
     def median(self) -> float:

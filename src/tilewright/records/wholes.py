@@ -35,14 +35,18 @@ def comparisons_of(lineup: Lineup, timings: Iterable[WholeTiming]) -> list[Compa
 def verdict_over(sizes: Iterable[Sequence[WholeTiming]]) -> tuple[Lineup, Lineup]:
     """`verdict_of` for a program that was timed at several sizes, each with the records that serve there.
 
-    A record that has won at one size stays where it merely fails to win at another, but not where it loses.
+    A record that has won at one size is kept, whatever became of it at another.
     """
-    kept, barred, lost = Lineup(), Lineup(), Lineup()
-    for timings in sizes:
-        kept_here, barred_here = verdict_of(timings)
-        losers = [each for each in {timing.lineup for timing in timings} if has_lost(comparisons_of(each, timings))]
-        kept, barred, lost = kept | kept_here, barred | barred_here, lost | barred_here & Lineup().union(*losers)
-    return kept - lost, (barred - kept) | lost
+    kept, barred = Lineup(), Lineup()
+    for kept_here, barred_here in map(verdict_of, sizes):
+        kept, barred = kept | kept_here, barred | barred_here
+    return kept, barred - kept
+
+
+def losers_of(timings: Sequence[WholeTiming]) -> Lineup:
+    """The barred records with which the program was slower than the default, and not merely no faster."""
+    lost = (lineup for lineup in {each.lineup for each in timings} if has_lost(comparisons_of(lineup, timings)))
+    return verdict_of(timings)[1] & Lineup().union(*lost)
 
 
 def verdict_of(timings: Sequence[WholeTiming]) -> tuple[Lineup, Lineup]:

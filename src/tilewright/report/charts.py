@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tilewright.display import printable
 from tilewright.records import format_seconds
-from tilewright.report.data import HEADINGS, Report
+from tilewright.report.data import HEADINGS, Report, TaskRow
 
 COLOURS = {"naive": "#c9ced6", "default": "#7c8898", "best": "#1464c8"}
 MOST_BARS = 20
@@ -58,15 +58,15 @@ def tuning_curve(axes: Axes, report: Report) -> None:
 
 def before_and_after(axes: Axes, report: Report) -> None:
     """Naive times would dwarf the rest on a linear scale, so they stay in the table."""
-    rows = sorted(enumerate(report.tasks, 1), key=lambda pair: -pair[1].count * pair[1].times.default.median)
+    rows = sorted(report.numbered, key=lambda pair: -pair[1].calls * pair[1].times.default.median)
     rows = rows[:MOST_BARS]
     places = np.arange(len(rows))
-    before = [row.count * row.times.default.median for _, row in rows]
-    after = [row.count * row.times.best.median for _, row in rows]
+    before = [row.calls * row.times.default.median for _, row in rows]
+    after = [row.calls * row.times.best.median for _, row in rows]
     for kind, offset, totals in (("default", -0.2, before), ("best", 0.2, after)):
         bars = axes.barh(places + offset, totals, 0.38, color=COLOURS[kind], label=HEADINGS[kind])
         axes.bar_label(bars, [format_seconds(total) for total in totals], padding=3, fontsize=7.5)
-    labels = [f"{number}  {_shortened(row.name)}" + (f" ×{row.count}" * (row.count > 1)) for number, row in rows]
+    labels = [f"{number}  {_label(row)}" for number, row in rows]
     axes.set_yticks(places, labels)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.margins(x=0.08)
@@ -76,7 +76,7 @@ def before_and_after(axes: Axes, report: Report) -> None:
 
 
 def roofline(axes: Axes, report: Report) -> None:
-    rows = [(number, row) for number, row in enumerate(report.tasks, 1) if row.flops and row.bytes]
+    rows = [(number, row) for number, row in report.numbered if row.flops and row.bytes]
     intensities = [row.flops / row.bytes for _, row in rows]
     span = np.geomspace(min([0.1, *intensities]) / 2, max([100, *intensities]) * 2, 200)
     if roofs := report.ceilings:
@@ -103,6 +103,11 @@ def roofline(axes: Axes, report: Report) -> None:
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
     axes.legend(loc="lower right")
+
+
+def _label(row: TaskRow) -> str:
+    at = f" at {'x'.join(map(str, row.sizes[0].values()))}" if row.sizes else ""
+    return _shortened(row.name + at) + f" ×{row.calls}" * (row.calls > 1)
 
 
 def _shortened(name: str) -> str:

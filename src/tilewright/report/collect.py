@@ -1,8 +1,12 @@
 """From the result of a tuning run to its report."""
 
-from tilewright.api.results import TaskResult, TuneResult
+import math
+
+from tilewright.api.results import SizeResult, TaskResult, TuneResult
+from tilewright.ir.sizes import values_at
+from tilewright.program.probes import presumed_values
 from tilewright.records import versions
-from tilewright.report.data import Report, TaskRow, Times
+from tilewright.report.data import Report, SizeRow, TaskRow, Times
 from tilewright.report.names import shape_text
 
 
@@ -22,24 +26,27 @@ def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
         history=tuple((when, time) for when, time in result.history),
         ceilings=result.ceilings,
         rejected=result.rejected,
+        sizes=tuple(SizeRow(dict(each.sizes), _times(each, naive)) for each in result.sizes),
     )
 
 
-def _times(result: TuneResult | TaskResult, naive: bool) -> Times:
+def _times(result: TuneResult | SizeResult | TaskResult, naive: bool) -> Times:
     return Times(result.naive if naive else None, result.default, result.best)
 
 
 def _row(result: TaskResult, naive: bool) -> TaskRow:
     dag = result.task.dag
+    shapes = {tensor: values_at(tensor.shape, presumed_values(dag.sizes)) for tensor in dag.arguments}
     return TaskRow(
         name=result.name,
         nodes=tuple(result.nodes),
         count=result.count,
-        inputs=tuple(map(shape_text, dag.inputs)),
-        outputs=tuple(map(shape_text, dag.outputs)),
+        inputs=tuple(shape_text(tensor, shapes[tensor]) for tensor in dag.inputs),
+        outputs=tuple(shape_text(tensor, shapes[tensor]) for tensor in dag.outputs),
         flops=dag.flops,
-        bytes=sum(tensor.size * tensor.dtype.bytes for tensor in dag.arguments),
+        bytes=sum(math.prod(shape) * tensor.dtype.bytes for tensor, shape in shapes.items()),
         trials=result.trials,
         times=_times(result, naive),
         schedule=result.schedule.to_python(),
+        sizes=tuple(map(dict, result.sizes)),
     )

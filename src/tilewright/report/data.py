@@ -4,13 +4,15 @@ import dataclasses
 import json
 import statistics
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from tilewright.decoding import check_version, decoded, from_fields, reading
+from tilewright.display import assignments
 from tilewright.measure import Ceilings
 from tilewright.records import Timing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds open sizes. A report without any is written as 1.
 NOISY_SPREAD = 0.3
 KINDS = ("naive", "default", "best")
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
@@ -34,8 +36,23 @@ class Times:
 
 
 @dataclass(frozen=True)
+class SizeRow:
+    """The whole, at one value for each of its open sizes."""
+
+    sizes: dict[str, int]
+    times: Times
+
+    @property
+    def at(self) -> str:
+        return assignments(self.sizes)
+
+
+@dataclass(frozen=True)
 class TaskRow:
-    """A task, which the whole runs `count` times. `bytes` is the size of its arguments."""
+    """A task, which the whole runs `count` times. `bytes` is the size of its arguments.
+
+    With open sizes, a task has several rows. Each is for the whole's `sizes` at which the task does the same work.
+    """
 
     name: str
     nodes: tuple[str, ...]
@@ -47,6 +64,16 @@ class TaskRow:
     trials: int
     times: Times
     schedule: str
+    sizes: tuple[dict[str, int], ...] = ()
+
+    @property
+    def at(self) -> str:
+        return assignments(*self.sizes)
+
+    @property
+    def calls(self) -> int:
+        """In one call of the whole at each of its sizes."""
+        return self.count * max(len(self.sizes), 1)
 
     @property
     def shapes(self) -> str:
@@ -59,7 +86,10 @@ class TaskRow:
 
 @dataclass(frozen=True)
 class Report:
-    """`history` is the tuning curve: pairs of the seconds since the start and the whole's estimated time."""
+    """`history` is the tuning curve: pairs of the seconds since the start and the whole's estimated time.
+
+    With open sizes, the whole's figures are for one call at each of `sizes`, added up.
+    """
 
     name: str
     target: str
@@ -71,6 +101,13 @@ class Report:
     history: tuple[tuple[float, float], ...]
     ceilings: Ceilings | None
     rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
+    sizes: tuple[SizeRow, ...] = ()
+
+    @property
+    def numbered(self) -> list[tuple[int, TaskRow]]:
+        """Each row with its task's number, from 1. The rows for one task's sizes share it."""
+        tasks = groupby(self.tasks, lambda row: row.name if row.sizes else object())
+        return [(number, row) for number, (_, rows) in enumerate(tasks, 1) for row in rows]
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -78,12 +115,17 @@ class Report:
 
     @property
     def gflops(self) -> float:
-        return sum(row.flops * row.count for row in self.tasks) / self.times.best.median / 1e9
+        return sum(row.flops * row.calls for row in self.tasks) / self.times.best.median / 1e9
+
+    def gflops_at(self, size: SizeRow) -> float:
+        flops = sum(row.flops * row.count for row in self.tasks if size.sizes in row.sizes)
+        return flops / size.times.best.median / 1e9
 
     @property
     def is_single_kernel(self) -> bool:
         """Whether the only task is the whole."""
-        return [row.times for row in self.tasks] == [self.times]
+        wholes = [size.times for size in self.sizes] or [self.times]
+        return all(number == 1 and row.times in wholes for number, row in self.numbered) and bool(self.tasks)
 
     @property
     def caution(self) -> str:
@@ -105,23 +147,24 @@ class Report:
         )
 
     def sum_of_parts(self, kind: str) -> float | None:
-        timings = [(row.count, row.times.of(kind)) for row in self.tasks]
+        timings = [(row.calls, row.times.of(kind)) for row in self.tasks]
         parts = [count * timing.median for count, timing in timings if timing]
         return sum(parts) if len(parts) == len(timings) else None
 
     def share(self, row: TaskRow) -> float:
         """Of the sum of the tuned parts."""
-        return row.count * row.times.best.median / (self.sum_of_parts("best") or 1.0)
+        return row.calls * row.times.best.median / (self.sum_of_parts("best") or 1.0)
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "format": FORMAT_VERSION,
+            "format": FORMAT_VERSION if self.sizes else 1,
             **_fields(self),
             **_figures("rejected", self.rejected),
             "gflops": self.gflops,
             **{f"{kind}_sum_s": self.sum_of_parts(kind) for kind in KINDS},
             "ceilings": self.ceilings and dataclasses.asdict(self.ceilings),
             "tasks": [{**_fields(row), "gflops": row.gflops, "share": self.share(row)} for row in self.tasks],
+            "sizes": [{**_fields(size), "gflops": self.gflops_at(size)} for size in self.sizes],
         }
 
     def to_json(self) -> str:
@@ -132,12 +175,15 @@ class Report:
         with reading("a report cannot be read", damage="this is not a report written by `tilewright tune --json`"):
             facts = json.loads(text)
             check_version(facts["format"], FORMAT_VERSION)
-            tasks = tuple(from_fields(TaskRow, task, times=_read_times(task)) for task in facts["tasks"])
+            tasks = tuple(
+                from_fields(TaskRow, {"sizes": []} | task, times=_read_times(task)) for task in facts["tasks"]
+            )
+            sizes = tuple(from_fields(SizeRow, size, times=_read_times(size)) for size in facts.get("sizes", ()))
             rejected = _read_timing(facts, "rejected") if facts.get("rejected_samples") else None
-            return from_fields(Report, facts, times=_read_times(facts), tasks=tasks, rejected=rejected)
+            return from_fields(Report, facts, times=_read_times(facts), tasks=tasks, rejected=rejected, sizes=sizes)
 
 
-def _fields(part: Report | TaskRow) -> dict[str, Any]:
+def _fields(part: Report | SizeRow | TaskRow) -> dict[str, Any]:
     fields = {name: value for name, value in vars(part).items() if name not in ("times", "rejected")}
     for kind in KINDS:
         fields |= _figures(kind, part.times.of(kind))

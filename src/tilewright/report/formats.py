@@ -16,19 +16,21 @@ from tilewright.report.names import other_nodes
 COLUMNS = (
     *("number", "name", "nodes", "count", "shapes", "trials"),
     *(f"{kind}_{figure}" for kind in KINDS for figure in ("s", "spread")),
-    *("gflops", "share"),
+    *("gflops", "share", "sizes"),
 )
 
 
 def to_csv(report: Report) -> str:
-    """A line for each task, then the sum of those, then the whole as it was measured."""
+    """A line for each task, then the sum of those, then the whole as it was measured, at each size and in all."""
     facts = report.to_dict()
     lines = [
-        {**task, "number": number, "nodes": "; ".join(row.nodes), "shapes": row.shapes}
-        for number, (row, task) in enumerate(zip(report.tasks, facts["tasks"], strict=True), 1)
+        {**task, "number": number, "nodes": "; ".join(row.nodes), "shapes": row.shapes, "sizes": row.at}
+        for (number, row), task in zip(report.numbered, facts["tasks"], strict=True)
     ]
     lines.append({"name": "sum of the tasks", **{f"{kind}_s": report.sum_of_parts(kind) for kind in KINDS}})
-    lines.append({**facts, "name": "whole, measured"})
+    for size, figures in zip(report.sizes, facts["sizes"], strict=True):
+        lines.append({**figures, "name": "whole at one size", "sizes": size.at})
+    lines.append({**facts, "name": "whole, measured", "sizes": None})
     if report.rejected:
         rejected = {"best_s": report.rejected.median, "best_spread": report.rejected.spread}
         lines.append({"name": "whole with the tasks' records, rejected", **rejected})

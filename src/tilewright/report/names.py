@@ -1,8 +1,9 @@
 """How a task's nodes and shapes are spelt, wherever tasks are listed."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from tilewright.display import printable
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
 
@@ -19,9 +20,12 @@ def other_nodes(name: str, nodes: Iterable[str]) -> str:
     return ", ".join(names) + (f" and {len(others) - len(names)} more" if len(others) > len(names) else "")
 
 
-def shape_text(tensor: Tensor) -> str:
-    return sizes_text(tensor.shape) + ("" if tensor.dtype == dt.FLOAT32 else f" {tensor.dtype}")
+def shape_text(tensor: Tensor, shape: Sequence[int] = ()) -> str:
+    """`shape` has numbers in place of its open sizes."""
+    return sizes_text(shape or tensor.shape) + ("" if tensor.dtype == dt.FLOAT32 else f" {tensor.dtype}")
 
 
-def sizes_text(sizes: Iterable[object]) -> str:
-    return "x".join(map(str, sizes)) or "scalar"
+def sizes_text(sizes: Sequence[object]) -> str:
+    if all(isinstance(size, int) for size in sizes):
+        return "x".join(map(str, sizes)) or "scalar"
+    return f"[{printable(', '.join(map(str, sizes)))}]"

@@ -28,15 +28,24 @@ def packing_of(task: Task, schedule: Schedule) -> Hashable:
     return tuple(described) if constants else ()
 
 
-def packed_like(model: Candidate, task: Task, space: Space) -> Space:
-    """`space`, with the decisions that shape a packing taken from `model`. Other packings are illegal in it."""
-    wanted = packing_of(*model.apply(task))
+def pinned_like(model: Candidate, space: Space) -> Space:
+    """`space`, with the decisions that shape a packing taken from `model`."""
     pinned = {name: value for name, value in model.choices.items() if name.startswith(PACKING)}
 
     def pinned_space(choices: Choices) -> Schedule:
         choices.pin(pinned)
-        if packing_of(task, schedule := space(choices)) != wanted:
+        return space(choices)
+
+    return pinned_space
+
+
+def packed_like(model: Candidate, task: Task, space: Space) -> Space:
+    """As `pinned_like`, and a schedule that still packs in another way is illegal."""
+    wanted, pinned_space = packing_of(*model.apply(task)), pinned_like(model, space)
+
+    def alike(choices: Choices) -> Schedule:
+        if packing_of(task, schedule := pinned_space(choices)) != wanted:
             raise ScheduleError("it packs the constants in another way than the task's schedules for other sizes")
         return schedule
 
-    return pinned_space
+    return alike

@@ -70,6 +70,8 @@ class Explorer:
                 task = replace(task, dag=Dag(schedule.arguments))
                 variant = None if task.key == self._task.key else task.dag.to_json()
             candidate = Candidate(schedule.steps, variant, choices.made)
+            if task.dag.sizes and not all(tensor in schedule for tensor in self._task.dag.outputs):
+                task, schedule = candidate.apply(self._task)  # A user's space knows nothing of the typical sizes.
             point = Point(self._task, candidate, estimate(task, schedule), choices.decisions)
         except ScheduleError as error:
             self._refusal = error
