@@ -42,6 +42,13 @@ class Recent(Generic[Value]):
         entry.last_use = next(self._clock)
         return entry.value
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._entries
+
+    def latest(self) -> list[Value]:
+        """The values, from the one that was used last."""
+        return [entry.value for entry in sorted(self._entries.copy().values(), key=lambda entry: -entry.last_use)]
+
     def _made(self, key: Hashable, make: Callable[[], Value]) -> _Entry[Value]:
         job = os.getpid(), key  # The child of a fork must not wait for its parent's threads.
         with self._makers.setdefault(job, threading.RLock()):

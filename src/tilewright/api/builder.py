@@ -21,6 +21,7 @@ from tilewright.target import resolve_target
 if TYPE_CHECKING:  # A model whose kernel is in the cache needs none of the compiler.
     from tilewright.api.definition import Definition
     from tilewright.graph.layout.stages import Wish
+    from tilewright.ir import Dag
     from tilewright.program import ProgramSchedule
     from tilewright.program.choose import Preference
     from tilewright.schedule import Schedule
@@ -93,6 +94,21 @@ class Builder:
             return build()
         layouts = self.layouts if isinstance(self.layouts, str) else list(self.layouts.items())
         return cached_kernel(model, self.target, os.fspath(self.db), [self.wanted, layouts], build)
+
+    def is_tuned(self, dag: Dag, at_any_sizes: bool = False) -> bool:
+        """Whether a run on this whole definition, or `at_any_sizes` on something like a part of it, left records."""
+        if not os.path.exists(self.db):
+            return False
+        from tilewright.program.choose import Chooser, no_preference
+        from tilewright.program.recorded import approved_records, program_key
+        from tilewright.records import Database
+
+        with compiling(), Database(self.db) as db:
+            program = Chooser(self.target, db, self.preference or no_preference).program(dag, (), self.layouts)
+            if at_any_sizes:
+                return any(db.relatives(part.task(self.target)) for part in program.tunable)
+            was_timed = len(program.tunable) == 1 or db.wholes(program_key(program, self.target), self.target)
+            return bool(was_timed and approved_records(program, self.target, db))
 
     def loops(self, definition: Definition, constants: frozenset[int]) -> str:
         from tilewright.api.compilation import loops_of

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tilewright.api.builder import Builder, Path, compiling
-from tilewright.api.definition import Definition
-from tilewright.api.specializing import KEPT_KERNELS
-from tilewright.api.tracing import Description, TensorGiven, describe, name_of, objects_in, trace
+from tilewright.api.builder import Builder, Path
+from tilewright.api.sharing import Code, SharedCode
+from tilewright.api.tracing import Description, TensorGiven, describe, family_of, name_of, objects_in, trace
 from tilewright.api.values import is_same
 from tilewright.api.watching import Watch
-from tilewright.caching import Recent
 from tilewright.errors import CallError, DefinitionError
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
-KEPT_DEFINITIONS = 8  # For one set of shapes and options, so that a setting which goes back and forth compiles once.
+KEPT_CALLS = 4096  # Sets of shapes and options for which the function need not run again.
 
 # With any of these, tuning would store records that a call does not look for.
 _NOT_FOR_TUNE = ("tensors", "inputs", "constants", "layouts", "db", "target", "threads")
@@ -57,8 +56,9 @@ def jit(
         y = scaled(np.ones(8, "float32"))
 
     Each array reaches the function as a placeholder of its shape and dtype, in lists and tuples too. Any other argument
-    must be hashable, and is built into the code. Code is made at the first call with each set of shapes, dtypes and
-    other arguments, and again if something else that the function reads, such as a global, has changed.
+    must be hashable. The function runs at the first call with each set of shapes, dtypes and other arguments, and again
+    if something else that it reads, such as a global, has changed. The first shape is compiled as it is. Once a size
+    or a float argument has changed, code is made that serves all its values.
 
     :param function: It returns a tensor or a tuple of them, and has no parameter named `out`.
     :param db: The file of records that calls take their schedules from, and that `tune` writes to.
@@ -92,19 +92,25 @@ class JitFunction:
             if out is not None or any(isinstance(value, np.ndarray) for value in (*arguments, *named.values())):
                 raise CallError(f"{name_of(self._function)} was given both arrays and te tensors") from None
         else:
-            return self._kernel(description, keywords)(*arrays, out=out)
+            slot = self._slots(description, keywords)
+            if (known := slot.known) and (kernel := known.kernel()) and known.run.serves(description):
+                return kernel(*arrays, *known.numbers, out=out)
+            code = self._code(description, keywords, slot)
+            return code.kernel(*arrays, *code.numbers, out=out)
         return self._function(*arguments, **named)
 
     def specialize(self, /, *arguments: Any, **named: Any) -> Kernel:
-        """The kernel that this call would run, to print, time or save. It takes the arrays alone."""
-        return self._kernel(*self._described(arguments, named, []))
+        """A kernel for just this call's shapes, which such calls run from now on. It takes the arrays alone."""
+        description, keywords = self._described(arguments, named, [])
+        self._slots(description, keywords).known = None
+        return self._shared.fixed(self._definition(description, keywords))
 
     def tensors(self, /, *arguments: Any, **named: Any) -> list[Tensor]:
         """The computation that this call stands for, as `tw.build`, `tw.lower` and `tw.reference` take it."""
         return trace(self._function, *self._described(arguments, named, []))
 
     def tune(self, /, *arguments: Any, **named: Any) -> TuneResult:
-        """Tune for this call, with its arrays as the samples. Later calls run what was found.
+        """Tune for this call, with its arrays as the samples. Later calls with these shapes run what was found.
 
         Options of `tw.tune`, such as `seconds=`, go to it, unless the function has a parameter of that name.
         """
@@ -114,6 +120,8 @@ class JitFunction:
         options = {name: named.pop(name) for name in list(named) if name in offered and name not in self._places}
         if refused := [name for name in options if name in _NOT_FOR_TUNE]:
             raise CallError(f"{refused[0]}= cannot be given here; db=, target= and threads= are options of tw.jit")
+        if "sizes" in options:
+            raise CallError("sizes= names te.var sizes; call the function on such tensors, and give those to tw.tune")
         arrays: list[Any] = []
         tensors = trace(self._function, *self._described(arguments, named, arrays))
         try:
@@ -123,7 +131,9 @@ class JitFunction:
 
     def clear(self) -> None:
         """Forget the compiled code, so that the next calls read the records again."""
-        self._variants = Recent[_Variants](KEPT_KERNELS)
+        self._shared = SharedCode(functools.partial(Builder.checked, self._target, self._threads, self._db))
+        self._slots: Callable[..., _Slot] = functools.lru_cache(KEPT_CALLS)(lambda *_: _Slot())
+        self._latest_run: _Run | None = None
 
     def __reduce__(self) -> str:
         """Copied and sent to other processes by name, as functions are."""
@@ -141,49 +151,51 @@ class JitFunction:
         keywords = tuple(sorted(named, key=lambda name: (self._places.get(name, len(self._places)), name)))
         return describe([*arguments, *map(named.get, keywords)], arrays), keywords
 
-    def _kernel(self, description: Description, keywords: tuple[str, ...]) -> Kernel:
-        variants = self._variants.get((description, keywords), _Variants)
-        latest = variants.latest
-        if latest is None or not latest.serves(description):
-            latest = variants.latest = self._traced(description, keywords, variants)
-        return latest.kernel
+    def _code(self, description: Description, keywords: tuple[str, ...], slot: _Slot) -> Code:
+        """Run the function again. Code is made only if none computes what it now defines."""
+        run = self._latest_run = self._run_for(description, keywords)
+        code = self._shared.any(self._definition(description, keywords), (family_of(description), keywords))
+        slot.known = _Known(run, weakref.ref(code.kernel), code.numbers)
+        return code
 
-    def _traced(self, description: Description, keywords: tuple[str, ...], variants: _Variants) -> _Traced:
-        """Run the function again. Code is made only if it now defines something else."""
-        objects = objects_in(description)
-        if variants.latest and not variants.latest.watch.is_complete:
-            watch = variants.latest.watch  # Looking again would only slow each call.
-        else:
-            count = len(objects) - len(keywords)
-            watch = Watch(self._function, objects[:count], dict(zip(keywords, objects[count:], strict=False)))
+    def _run_for(self, description: Description, keywords: tuple[str, ...]) -> _Run:
+        """Other shapes change nothing that is watched. And to look again at what cannot be only slows each call."""
+        objects, latest = objects_in(description), self._latest_run
+        is_like_latest = latest and latest.keywords == keywords and is_same(latest.objects, objects)
+        if latest and is_like_latest and (not latest.watch.is_complete or latest.watch.is_unchanged()):
+            return latest
+        count = len(objects) - len(keywords)
+        named = dict(zip(keywords, objects[count:], strict=False))
+        return _Run(objects, keywords, Watch(self._function, objects[:count], named))
+
+    def _definition(self, description: Description, keywords: tuple[str, ...]) -> Dag:
         dag = Dag(trace(self._function, description, keywords))
         if dag.sizes:
             raise DefinitionError(
                 f"{name_of(self._function)} uses te.var {dag.sizes[0].name!r}; read sizes from .shape"
             )
-        return _Traced(objects, watch, variants.kernels.get(dag.to_json(), lambda: self._build(dag)))
-
-    @compiling()
-    def _build(self, dag: Dag) -> Kernel:
-        builder = Builder.checked(self._target, self._threads, self._db)
-        return builder.kernel(Definition.of_dag(dag), from_nearest=True)
+        return dag
 
 
-class _Traced(NamedTuple):
-    """One run of the function: the objects that it was given, what else it could read, and the code for its result."""
+class _Run(NamedTuple):
+    """What a run of the function depends on besides its description: the objects given, and what else it can read."""
 
     objects: tuple[Any, ...]
+    keywords: tuple[str, ...]
     watch: Watch
-    kernel: Kernel
 
     def serves(self, description: Description) -> bool:
         has_same_objects = not self.objects or is_same(self.objects, objects_in(description))
         return has_same_objects and self.watch.is_unchanged()
 
 
-class _Variants:
-    """What the function has defined for calls of one description."""
+class _Known(NamedTuple):
+    run: _Run
+    kernel: weakref.ref[Kernel]  # Far more calls are remembered than kernels are kept.
+    numbers: tuple[object, ...]
 
-    def __init__(self) -> None:
-        self.latest: _Traced | None = None
-        self.kernels = Recent[Kernel](KEPT_DEFINITIONS)
+
+class _Slot:
+    """What the function last defined for calls of one description."""
+
+    known: _Known | None = None

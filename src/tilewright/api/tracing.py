@@ -57,6 +57,19 @@ def objects_in(description: Description) -> tuple[Any, ...]:
     return tuple(objects) if has_any else ()
 
 
+def family_of(description: Description) -> Description:
+    """Without the sizes and the floats, which calls may differ in and still share their code."""
+    family: list[tuple[Any, ...]] = []
+    for kind, first, second in description:
+        if kind == "array":
+            family.append((kind, len(first), second))
+        else:
+            family.append(
+                (kind, first, family_of(second) if kind == "sequence" else None if kind == "float" else second)
+            )
+    return tuple(family)
+
+
 def _require_hashable(value: object) -> None:
     try:
         hash(value)

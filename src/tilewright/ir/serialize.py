@@ -27,7 +27,7 @@ VERSION = 3
 
 def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool) -> dict[str, Any]:
     sizes = sizes_of(ops)
-    writer = _Writer(ops, sizes, names)
+    writer = Writer(ops, sizes, names)
     head: dict[str, Any] = {"version": 2 if any(isinstance(op, UpdateOp) for op in ops) else 1}
     if sizes:
         head = {"version": 3, "sizes": [_size_row(size, names) for size in sizes]}
@@ -37,7 +37,7 @@ def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool)
 def describe_part(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> str:
     """Text that is equal for pieces of DAGs that compute the same from their inputs. It is quicker than a copy."""
     sizes = sizes_of(ops)
-    writer = _Writer([*dict.fromkeys(tensor.op for tensor in inputs), *ops], sizes, names=False)
+    writer = Writer([*dict.fromkeys(tensor.op for tensor in inputs), *ops], sizes, names=False)
     types = [[tensor.shape, tensor.dtype] for tensor in inputs]
     parts = [types, sizes, writer.tensors(inputs), [writer.operation(op) for op in ops]]
     return json.dumps(parts, default=lambda open_size: [id(open_size)])
@@ -57,7 +57,7 @@ def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
     return [[position[t.op] for t in arguments], [[op.output().ndim, op.output().dtype, formula(op)] for op in ops]]
 
 
-class _Writer:
+class Writer:
     def __init__(self, ops: Sequence[Operation], sizes: Sequence[Expr], names: bool) -> None:
         self._position = {op: n for n, op in enumerate(ops)}
         self._names = names
@@ -114,9 +114,15 @@ class _Writer:
         return self._row_of[node]
 
     def _write(self, roots: Sequence[Expr]) -> list[int]:
-        for node in postorder(roots, lambda node: node not in self._row_of, self._operands):
+        for node in postorder(roots, self._needs_row, self._operands):
             self._add(node, self._row(node))
-        return [self._row_of[root] for root in roots]
+        return [*map(self._place, roots)]
+
+    def _needs_row(self, node: Expr) -> bool:
+        return node not in self._row_of
+
+    def _place(self, node: Expr) -> int:
+        return self._row_of[node]
 
     def _operands(self, node: Expr) -> Sequence[Expr]:
         """A sum's terms go in the order of this operation's axes, not of the moment each axis was made."""
@@ -138,7 +144,7 @@ class _Writer:
             value = [[factors[term] for term in operands], constant]
         elif isinstance(value, float):
             value = value.hex()
-        return [node.op.name, node.dtype, value, [self._row_of[operand] for operand in operands]]
+        return [node.op.name, node.dtype, value, [*map(self._place, operands)]]
 
 
 def _size_row(size: Expr, names: bool) -> list[Any]:
@@ -152,7 +158,7 @@ def restore(text: str) -> list[Tensor]:
     with reading("a stored definition cannot be read", Error):
         data = json.loads(text)
         check_version(data["version"], VERSION)
-        reader = _Reader(data.get("sizes", ()))
+        reader = Reader(data.get("sizes", ()))
         for entry in data["ops"]:
             reader.ops.append(_checked(reader.operation(entry)))
         return list(reader.tensors(data["arguments"]))
@@ -218,7 +224,7 @@ def _reducer_fits(fold: Reducer, op: ComputeOp) -> bool:
     )
 
 
-class _Reader:
+class Reader:
     def __init__(self, sizes: Sequence[Sequence[Any]]) -> None:
         self.ops: list[Operation] = []
         self._sizes: dict[int, Expr] = {}
@@ -233,7 +239,7 @@ class _Reader:
         rows: list[Expr] = []
         axes: dict[int, Axis] = {}
         for kind, dtype, value, operands in entry["rows"]:
-            args = tuple(rows[n] for n in operands)
+            args = tuple(self._at(rows, n) for n in operands)
             if kind in ("AXIS", "REDUCE_AXIS"):
                 axes[len(rows)] = Axis(str(value), args[1], args[0], reduces=kind == "REDUCE_AXIS")
                 rows.append(axes[len(rows)].var)
@@ -241,7 +247,7 @@ class _Reader:
                 rows.append(self._node(kind, _index_or(dtype), value, args))
 
         def pick(positions: Sequence[int]) -> tuple[Expr, ...]:
-            return tuple(rows[n] for n in positions)
+            return tuple(self._at(rows, n) for n in positions)
 
         name = str(entry["name"])
         if "shape" in entry:
@@ -262,6 +268,9 @@ class _Reader:
         reducer = Reducer(str(fold["name"]), so_far, new, combined, identity, bool(fold["commutative"]))
         reduced = tuple(axes[n] for n in fold["axes"])
         return ComputeOp(name, spatial, body, reducer, reduced, pick(fold["where"])[0], pick(fold["init"]))
+
+    def _at(self, rows: Sequence[Expr], place: int) -> Expr:
+        return rows[place]
 
     def _node(self, kind: str, dtype: DType, value: Any, args: tuple[Expr, ...]) -> Expr:
         if not _operands_fit(kind, dtype, value, [arg.dtype for arg in args]):
