@@ -6,7 +6,8 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-c
 
 .PHONY: test docs gpu-check fuzz faults lint demo bench ranker install-check lowest system-packages constraints clean
 
-test: lint docs system-packages
+test: .venv/dev-installed
+	$(MAKE) --jobs 2 lint docs system-packages
 	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/dev-installed

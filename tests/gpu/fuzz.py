@@ -100,7 +100,7 @@ def point_of_the_space(rng, task):
 def random_tensors(rng):
     while True:
         with suppress(DefinitionError, CallError):
-            return Dag(random_definition(rng).concrete()).arguments
+            return Dag(random_definition(rng).tensors).arguments
 
 
 def run_case(kind, seed, target):

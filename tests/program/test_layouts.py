@@ -95,7 +95,7 @@ def test_the_rewrite_keeps_the_meaning_of_random_definitions():
     for seed in range(300):
         rng, dag = Random(seed), None
         with suppress(tw.DefinitionError, tw.CallError):
-            dag = tw.Dag(random_definition(rng).concrete())
+            dag = tw.Dag(random_definition(rng).tensors)
         if dag and (layouts := resolve_layouts(dag, random_layouts(dag, rng))):
             changed += 1
             inputs, moved = random_inputs(seed, dag.inputs), laid_out(dag, layouts)

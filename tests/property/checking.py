@@ -26,9 +26,9 @@ from tilewright.task import Task
 
 
 @cache
-def host(vector_bytes=32):
-    """This machine with three threads, and no rewrite that rounds. LLVM copes with any width of vector."""
-    return replace(resolve_target("llvm"), threads=3, winograd=False, vector_bytes=vector_bytes)
+def host(vector_bytes=32, may_round=False):
+    """This machine with three threads. LLVM copes with any width of vector."""
+    return replace(resolve_target("llvm"), threads=3, winograd=may_round, vector_bytes=vector_bytes)
 
 
 def short_blocks():
@@ -38,15 +38,21 @@ def short_blocks():
 
 def expected(tensors, inputs):
     """What a task gives: it clamps a bad index, which only a whole program reports."""
-    outputs = reference(tensors, *inputs, check_indices=False)
+    return as_tuple(reference(tensors, *inputs, check_indices=False))
+
+
+def as_tuple(outputs):
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def assert_same(outputs, wanted, what):
+def assert_same(outputs, wanted, what, tolerance=0.0):
     for position, (actual, answer) in enumerate(zip(outputs, wanted, strict=True)):
         if dt.parse(actual.dtype).is_narrow_float:
             actual, answer = actual.astype(np.float32), answer.astype(np.float32)
-        if not np.array_equal(actual, answer, equal_nan=actual.dtype.kind == "f"):
+        if tolerance:
+            allowed = tolerance * abs(answer[np.isfinite(answer)]).max(initial=1)
+            np.testing.assert_allclose(actual, answer, 0, allowed, err_msg=f"output {position} of {what}", strict=True)
+        elif not np.array_equal(actual, answer, equal_nan=actual.dtype.kind == "f"):
             np.testing.assert_array_equal(actual, answer, f"output {position} of {what}")
 
 
@@ -68,15 +74,15 @@ def check_reported_indices(task, schedule, inputs, wanted):
     program = ProgramSchedule(Program(task.dag, task.constants, ()), [schedule])
     is_fixed = [tensor in task.constant_tensors for tensor in task.dag.inputs]
     kernel = load_artifact(compile_program(program, task.target), list(compress(inputs, is_fixed)))
-    outputs = _unless_refused(kernel, *(x for x, fixed in zip(inputs, is_fixed, strict=True) if not fixed))
-    assert (outputs is None) == (_unless_refused(reference, task.dag.arguments, *inputs) is None)
+    outputs = unless_refused(kernel, *(x for x, fixed in zip(inputs, is_fixed, strict=True) if not fixed))
+    assert (outputs is None) == (unless_refused(reference, task.dag.arguments, *inputs) is None)
     if outputs is not None:
-        assert_same(outputs if isinstance(outputs, tuple) else (outputs,), wanted, "the checked kernel")
+        assert_same(as_tuple(outputs), wanted, "the checked kernel")
         with mock.patch.object(formula, "_apply", partial(_misreading, formula._apply)):
             assert_same(expected(task.dag.arguments, inputs), wanted, "a reference that misreads out of range")
 
 
-def _unless_refused(function, *arguments):
+def unless_refused(function, *arguments):
     try:
         return function(*arguments)
     except CallError as error:

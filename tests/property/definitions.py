@@ -8,12 +8,13 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+from property.extents import Open, is_open
 from property.formulas import SMALL, FormulaWriter, Index, Known, Value
 
 from tilewright import te
+from tilewright.caching import cached_property
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
-from tilewright.ir.symbolic import Signature
 
 EXACT = 2**24  # float32 holds every whole number up to this.
 
@@ -30,16 +31,35 @@ REDUCERS = {
 
 @dataclass
 class Definition:
-    source: str  # Defines `tensors`.
-    tensors: list
-    sizes: dict  # The value of each symbolic size.
+    declarations: str  # Of the open sizes and the parameters.
+    body: str  # Defines `tensors`, which takes no numbers.
+    passed: list  # The names of the variables that a call passes, before its arrays.
+    largest: dict  # The greatest value of each size, by name. Up to there, sums are exact.
+    tolerance: float = 0.0  # Where they are not: the error allowed, as a share of the largest result.
 
-    def concrete(self):
-        return Signature(self.tensors).copied(self.sizes)[0] if self.sizes else self.tensors
+    @cached_property
+    def scope(self):
+        return self._run(self.declarations)
+
+    @property
+    def tensors(self):
+        return [self.scope[name] for name in self.passed] + self.scope["tensors"]
+
+    def at(self, values):
+        """The tensors that the same source makes from numbers, so that no code for open sizes has a hand in them."""
+        lines = [
+            f"{name} = {value}" if name in self.largest else f"{name} = te.const({value}, {self.scope[name].dtype!r})"
+            for name, value in values.items()
+        ]
+        return self._run("\n".join(lines))["tensors"]
+
+    def _run(self, declarations):
+        exec(f"{declarations}\n{self.body}", scope := {"te": te})
+        return scope
 
 
-def random_definition(rng, symbolic=False):
-    writer, wanted = _Writer(rng, symbolic), rng.choice((1, 1, 2, 2, 2, 3, 3, 4, 5))
+def random_definition(rng, with_sizes=False):
+    writer, wanted = _Writer(rng, with_sizes), rng.choice((1, 1, 2, 2, 2, 3, 3, 4, 5))
     while len(writer.stages) < wanted:
         writer.add_stage()
     return writer.finish()
@@ -54,6 +74,8 @@ def random_inputs(seed, tensors):
             values = np.cumsum(generator.integers(0, 4, tensor.shape))
         elif tensor.name.startswith("picks"):
             values = generator.integers(*((-1, 12) if generator.random() < 0.7 else (0, 2)), tensor.shape)
+        elif tensor.name.startswith(("real", "weight", "seen")):
+            values = _values_of_a_network(generator, tensor)
         array = np.array(values % 2 if tensor.dtype == "bool" else values).astype(tensor.dtype.numpy)
         if array.size and tensor.dtype != "bool" and generator.random() < 0.12:
             extremes = (np.nan, np.inf, -np.inf) if tensor.dtype.is_float else tensor.dtype.limits
@@ -61,6 +83,19 @@ def random_inputs(seed, tensors):
                 array.flat[generator.integers(array.size)] = extreme
         arrays.append(array)
     return arrays
+
+
+def _values_of_a_network(generator, tensor):
+    if tensor.name.startswith("seen"):  # A mask hides scattered keys, or a run of them at either end, or all.
+        keys, edges = tensor.shape[-1], generator.random((2, *tensor.shape[:-1], 1)) * 2.2 - 1
+        run = (np.arange(keys) >= edges[0] * keys) & (np.arange(keys)[::-1] >= edges[1] * keys)
+        return run if generator.random() < 0.7 else generator.random(tensor.shape) < 0.7
+    values = generator.normal(size=tensor.shape)
+    if tensor.name.startswith("weight"):
+        return values / math.sqrt(math.prod(tensor.shape[1:]))
+    if values.size and generator.random() < 0.1:
+        values.flat[generator.integers(values.size)] = np.nan
+    return values
 
 
 @dataclass
@@ -94,8 +129,11 @@ class _Writer(FormulaWriter):
     def finish(self):
         outputs = [s for s in self.stages if s.name not in self.read or self.chance(0.06)]
         self.run(f"tensors = [{', '.join(known.name for known in self.inputs + outputs)}]")
-        sizes = {self.scope["n"]: self.symbolic} if self.symbolic else {}
-        return Definition("\n".join(self.lines), self.scope["tensors"], sizes)
+        extents = {repr(extent) for known in self.inputs for extent in known.shape}
+        given = [n for n in self.sizes if extents & set(map(repr, (n, n + 1, n * 2 + 1, n * 4))) and self.chance(0.9)]
+        passed = [size.text for size in self.sizes if size.text not in map(repr, given)] + list(self.parameters)
+        largest = {size.text: int(size) for size in self.sizes}
+        return Definition("\n".join(self.declarations), "\n".join(self.lines), passed, largest)
 
     def source(self):
         if self.stages and self.chance(0.9):
@@ -143,8 +181,13 @@ class _Writer(FormulaWriter):
         """Subscripts that walk over `source`, and the conditions under which they are in range."""
         size = math.prod(source.shape)
         if len(source.shape) > 1 and size and self.chance(0.08):
-            inner = self.rng.choice([n for n in range(1, size + 1) if size % n == 0])
-            outer = space.reduce_axis(0, size // inner, size // inner) if reduces else space.axis(size // inner)
+            if is_open(*source.shape):
+                inner, *others = self.rng.sample(source.shape, len(source.shape))
+                count = math.prod(others)
+            else:
+                inner = self.rng.choice([n for n in range(1, size + 1) if size % n == 0])
+                count = size // inner
+            outer = space.reduce_axis(0, count, count) if reduces else space.axis(count)
             flat = f"({outer} * {inner} + {space.axis(inner)})"
             return [f"{flat} // {math.prod(source.shape[d + 1 :])} % {n}" for d, n in enumerate(source.shape)], []
         folded = self.rng.randrange(len(source.shape)) if reduces and source.shape else None
@@ -159,7 +202,7 @@ class _Writer(FormulaWriter):
         kinds = ("reverse", "stride", "pad", "pad", "repeat", "unflatten", "fixed", "gather", "slice", "roll")
         match self.rng.choice(kinds) if n and self.chance(0.15 if self.plain else 0.35) else "same":
             case "reverse":
-                return f"{self.size(n)} - 1 - {space.axis((n + step - 1) // step)} * {self.rng.choice((1, step))}"
+                return f"{n} - 1 - {space.axis((n + step - 1) // step)} * {self.rng.choice((1, step))}"
             case "stride":
                 return f"{space.axis((n + step - 1) // step)} * {step}"
             case "pad":
@@ -169,16 +212,20 @@ class _Writer(FormulaWriter):
             case "unflatten" if n >= step:
                 return f"{space.axis(n // step)} * {step} + {space.axis(step)}"
             case "fixed":
-                return str(self.rng.randrange(n))
+                return str(self.place(n))
             case "gather":
                 picks = self.placeholder([self.extent(12)], self.rng.choice((dt.INT32, dt.INT64, dt.UINT8)), "picks")
                 pick = f"{picks.name}[{space.axis(picks.shape[0])}]"
                 return self.padded(pick, n, guards) if self.chance(0.4) else pick
             case "slice" if n > pad:
-                return f"{space.axis(n - pad)} + {pad}"
+                return f"{space.axis(self.clipped(n - pad))} + {pad}"
             case "roll":
-                return f"({space.axis(n)} + {step}) % {self.size(n)}"
+                return f"({space.axis(n)} + {step}) % {n}"
         return space.axis(n)
+
+    def clipped(self, extent):
+        """Half of the open extents that could be negative are kept from it."""
+        return Open(extent, f"te.max({extent}, 0)") if is_open(extent) and self.chance(0.5) else extent
 
     def fold(self, n, space, guards):
         taps, step, dilation = self.rng.choice((2, 3, 3)), self.rng.choice((1, 1, 2)), self.rng.choice((1, 1, 2))
@@ -186,17 +233,19 @@ class _Writer(FormulaWriter):
         kinds = ("window", "window", "padded window", "padded window", "part", "triangle", "triangle", "rows", "back")
         match self.rng.choice(kinds) if n and self.chance(0.45) else "all":
             case "window" if n > reach:
-                outer = space.axis((n - reach - 1) // step + 1)
+                outer = space.axis(self.clipped((n - reach - 1) // step + 1))
                 return f"{outer} * {step} + {space.reduce_axis(0, taps, taps)} * {dilation}"
             case "padded window":
                 outer = space.axis((n - 1) // step + 1)
                 position = f"{outer} * {step} + {space.reduce_axis(0, taps, taps)} * {dilation} - {reach // 2}"
                 return self.padded(position, n, guards)
+            case "part" if is_open(n):
+                return space.reduce_axis(*self.rng.choice(((n // 3, n), (0, n - n // 4), (1, n), (n // 2, n - 1))), n)
             case "part":
                 begin = self.rng.randrange(n)
                 return space.reduce_axis(begin, self.rng.randint(begin, n), n)
             case "triangle":
-                fitting = [index.name for index in space.indices if index.extent <= n]
+                fitting = self.fitting(space.indices, n)
                 edge = self.rng.choice(fitting) if fitting else space.axis(n)
                 limits = ((0, edge), (0, f"{edge} + 1"), (edge, n), (edge, f"te.min({edge} + 3, {n})"))
                 return space.reduce_axis(*self.rng.choice(limits), n)
@@ -211,8 +260,8 @@ class _Writer(FormulaWriter):
                     else f"{self.placeholder([3 * count + 3], dt.INT32, 'picks').name}[{entry}]"
                 )
             case "back":
-                return f"{self.size(n)} - 1 - {space.reduce_axis(0, self.size(n), n)}"
-        return space.reduce_axis(0, self.size(n), n)
+                return f"{n} - 1 - {space.reduce_axis(0, n, n)}"
+        return space.reduce_axis(0, n, n)
 
     def reduction(self, first, space, dtype):
         """The body, its bound, and the number of its results."""
@@ -260,7 +309,7 @@ class _Writer(FormulaWriter):
                 case "halved":
                     subscripts.append(f"{space.axis(n)} // 2")
                 case "fixed":
-                    subscripts.append(str(self.rng.randrange(n)))
+                    subscripts.append(str(self.place(n)))
                 case _:
                     subscripts.append(space.axis(n))
         if space.points > self.max_points or base.bound > SMALL and base.dtype.is_float:
@@ -275,7 +324,7 @@ class _Writer(FormulaWriter):
 
     def concatenate(self):
         first, name = self.source(), f"t{len(self.stages)}"
-        if not first.shape or self.symbolic or 7 * math.prod(first.shape) > self.max_points:
+        if not first.shape or 7 * math.prod(first.shape) > self.max_points:
             raise DefinitionError("nothing to join along")
         axis = self.rng.randrange(len(first.shape))
         other = self.placeholder([*first.shape[:axis], self.extent(3), *first.shape[axis + 1 :]], first.dtype)
@@ -283,7 +332,8 @@ class _Writer(FormulaWriter):
         self.run("from tilewright import ops")
         self.run(f"{name} = ops.concatenate([{', '.join(part.name for part in parts)}], {axis}, name={name!r})")
         self.read.add(first.name)
-        self.stages.append(Known(name, self.scope[name].shape, first.dtype, max(first.bound, other.bound)))
+        shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+        self.stages.append(Known(name, shape, first.dtype, max(first.bound, other.bound)))
 
     def scan(self):
         source = self.source()
@@ -322,6 +372,6 @@ class _Writer(FormulaWriter):
             return f"te.max({state}({', '.join(['k := back(i0)', *names[1:]])}), k)"
         if len(axes) == 1 or self.chance(0.6):
             return f"{state}({', '.join([earlier, *(f'{axis.extent - 1} - {axis.name}' for axis in axes[1:])])}) * 2"
-        self.run(f"k = te.reduce_axis((0, {self.size(axes[-1].extent)}), 'k')")
+        self.run(f"k = te.reduce_axis((0, {axes[-1].extent}), 'k')")
         term = f"{state}({', '.join([earlier, *names[1:-1], 'k'])}) * te.cast(k + {names[-1]}, {dtype!r})"
         return f"te.sum({term}, k, dtype={dtype!r})"

@@ -1,13 +1,17 @@
 """Random expressions as Python source, each with a bound on the floats that it can give."""
 
 import math
+import operator
 from typing import NamedTuple
+
+from property.extents import Open, always_fits, are_same, is_open
 
 from tilewright import te
 from tilewright.ir import dtype as dt
 
 EXTENTS = (1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 16, 17, 19, 24, 31, 33)
 LONG_EXTENTS = (48, 50, 64, 67, 129)
+LARGEST_SIZES, LONG_SIZES = (3, 5, 7, 9, 13, 17, 19, 33), (9, 17, 25, 33, 35, 50, 67, 129)
 SMALL = 100  # Larger floats are cut down before they are used again.
 ROUNDED = ("exp", "expm1", "tanh", "sigmoid", "erf", "sin", "cos", "atan", "sqrt", "log", "log1p", "log2", "cosh")
 
@@ -32,19 +36,29 @@ class Index(NamedTuple):
 class FormulaWriter:
     """Holds the source so far, which it runs line by line to learn each tensor's type."""
 
-    def __init__(self, rng, symbolic):
+    def __init__(self, rng, with_sizes):
         self.rng = rng
         self.plain = rng.random() < 0.35  # Like a real workload: one type, products and sums.
-        self.large = rng.random() < 0.25  # Room for several register tiles, though too much to interpret.
+        self.large = rng.random() < (0.4 if with_sizes else 0.25)  # Room for several tiles, but too much to interpret.
         self.max_points = 60_000 if self.large else 1200  # Iterations of one stage.
         self.usual_dtype = rng.choice(
             (dt.FLOAT32, dt.FLOAT32, dt.FLOAT32, dt.INT32, dt.FLOAT64, rng.choice(dt.STORABLE))
         )
         self.lines, self.scope = [], {"te": te}
         self.inputs, self.stages, self.read = [], [], set()
-        self.symbolic = rng.choice(EXTENTS[1:14]) if symbolic else None
-        if symbolic:
-            self.run(f"n = te.{rng.choice(('var', 'size_var'))}('n')")
+        self.sizes, self.parameters, self.declarations = [], {}, []
+        if with_sizes:
+            self.declare_variables()
+
+    def declare_variables(self):
+        for name in "nmq"[: self.rng.choice((1, 1, 2, 2, 3))]:
+            self.sizes.append(Open(self.rng.choice(LONG_SIZES if self.large else LARGEST_SIZES), name))
+            self.declarations.append(f"{name} = te.{self.rng.choice(('var', 'size_var'))}({name!r})")
+        for name, dtype in {"shift": dt.INT32, "scale": self.rng.choice((dt.FLOAT32, dt.FLOAT64))}.items():
+            if self.chance(0.25):
+                self.parameters[name] = dtype
+                self.declarations.append(f"{name} = te.var({name!r}, {dtype!r})")
+        exec("\n".join(self.declarations), self.scope)
 
     def run(self, line):
         exec(line, self.scope)
@@ -53,17 +67,27 @@ class FormulaWriter:
     def chance(self, probability):
         return self.rng.random() < probability
 
-    def size(self, extent):
-        return "n" if extent == self.symbolic else str(extent)
-
     def shape(self, extents):
-        return "(" + "".join(f"{self.size(extent)}, " for extent in extents).rstrip() + ")"
+        return repr(tuple(extents))
 
     def extent(self, room):
-        if self.symbolic and self.symbolic <= room and self.chance(0.4):
-            return self.symbolic
+        if self.sizes and self.chance(0.6) and (extent := self.open_extent()) <= room:
+            return extent
         extents = EXTENTS[4:] + LONG_EXTENTS if self.large and room > 2 else EXTENTS
         return 0 if self.chance(0.004) else self.rng.choice([extent for extent in extents if extent <= max(room, 1)])
+
+    def open_extent(self):
+        n, m = self.rng.choice(self.sizes), self.rng.choice(self.sizes)
+        return n if self.chance(0.8) else self.rng.choice((n + 1, n * 2 + 1, n * 4, n + m, n * m, (n + 1) // 2, n - 1))
+
+    def place(self, n):
+        """One subscript for an extent. A number refuses the calls in which an open extent does not reach it."""
+        return self.rng.choice((0, n - 1, n // 2, self.rng.randrange(n))) if is_open(n) else self.rng.randrange(n)
+
+    def fitting(self, indices, n):
+        """The indices that stay below `n`: in every call, or now and then only in some."""
+        fits = operator.le if self.sizes and self.chance(0.1) else always_fits
+        return [index.name for index in indices if fits(index.extent, n)]
 
     def dtype(self):
         return self.usual_dtype if self.plain or self.chance(0.6) else self.rng.choice(dt.STORABLE)
@@ -75,7 +99,7 @@ class FormulaWriter:
         return known
 
     def padded(self, position, n, guards):
-        guards += [f"{position} >= 0", f"{position} < {self.size(n)}"]
+        guards += [f"{position} >= 0", f"{position} < {n}"]
         return position
 
     def guarded(self, value, guards, dtype):
@@ -107,6 +131,9 @@ class FormulaWriter:
 
     def operand(self, indices, dtype):
         """A read of a new input or of any tensor so far, an index, or a number."""
+        if self.parameters and self.chance(0.25):
+            name = self.rng.choice(list(self.parameters))
+            return self.convert(Value(name, 4), self.parameters[name], dtype)
         roll = self.rng.random()
         earlier = [known for known in self.stages + self.inputs if all(known.shape)]
         if roll < 0.45 and len(self.inputs) < 6:
@@ -123,6 +150,11 @@ class FormulaWriter:
 
     def index(self, indices):
         a, b = self.rng.choice(indices).name, self.rng.choice(indices).name
+        if self.sizes and self.chance(0.3):
+            size = self.rng.choice(self.sizes)
+            s = "shift" if "shift" in self.parameters and self.chance(0.6) else size
+            forms = (f"{a} + {s}", f"{s} - 1 - {a}", f"{a} * {s} + {b}", f"te.min({a}, {s})", f"{a} + {s} // 2")
+            return f"({self.rng.choice((*forms, f'{a} // {size + 1}', f'{a} % {size + 1}'))})"
         n = self.rng.choice((2, 3, 4, 7))
         forms = (f"{a} + 1", f"{a} - 1", f"{a} + {b}", f"{a} - {b}", f"{a} * {n} + {b}", f"{a} // {n}", f"{a} % {n}")
         rare = (
@@ -136,16 +168,16 @@ class FormulaWriter:
         return f"({self.rng.choice(rare if self.chance(0.2) else forms)})"
 
     def subscript(self, n, indices, guards):
-        exact = [index.name for index in indices if index.extent == n]
-        fitting = exact or [index.name for index in indices if index.extent <= n]
+        exact = [index.name for index in indices if are_same(index.extent, n)]
+        fitting = exact or self.fitting(indices, n)
         if fitting and self.chance(0.75):
             return self.rng.choice(fitting)
         if not indices:
-            return str(self.rng.randrange(n))
+            return str(self.place(n))
         position, roll = self.index(indices), self.rng.random()
         if roll < 0.4:
             return self.padded(position, n, guards)
-        return f"{position} % {self.size(n)}" if roll < 0.7 else f"te.max(te.min({position}, {n - 1}), 0)"
+        return f"{position} % {n}" if roll < 0.7 else f"te.max(te.min({position}, {n - 1}), 0)"
 
     def condition(self, indices, dtype):
         compare = self.rng.choice(("<", "<=", ">", ">=", "==", "!="))

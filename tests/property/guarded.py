@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,8 +36,16 @@ class Guarded:
         assert all((side == CANARY).all() for side in self._canaries), f"the kernel wrote beside {name}"
 
 
-def run_guarded(artifact, arrays, rng):
-    """The outputs, given an array for each input and constant. Parallel loops run in pieces, in a random order."""
+@lru_cache(1)
+def _loaded(code, entries, target):
+    return load_object(code, entries, target)
+
+
+def run_guarded(artifact, arrays, rng, sizes=()):
+    """The outputs, given an array for each input and constant. Parallel loops run in pieces, in a random order.
+
+    An artifact with open sizes must be `at` those `sizes`.
+    """
 
     @_PARALLEL_FOR
     def parallel_for(pool, body, closure, count, threads):
@@ -47,11 +56,12 @@ def run_guarded(artifact, arrays, rng):
     parameters, given = artifact.parameters, iter(arrays)
     buffers = [Guarded(p.nbytes, 64 if p.role == "prepared" else 1, rng.random() < 0.7) for p in parameters]
     sources = {n: next(given).tobytes() for n, p in enumerate(parameters) if p.role in ("input", "constant")}
+    sources |= dict.fromkeys(artifact.positions("sizes"), np.array(sizes, np.int64).tobytes())
     for position, content in sources.items():
         buffers[position].bytes[:] = np.frombuffer(content, np.uint8)
     arguments, pool = (_POINTER * len(buffers))(*(b.address for b in buffers)), ctypes.pointer(parallel_for)
     entries = ("tw_setup", "tw_main") if artifact.has_setup else ("tw_main",)
-    code = load_object(artifact.code, entries, artifact.target)
+    code = _loaded(artifact.code, entries, artifact.target)
     for entry in entries:
         for position, parameter in enumerate(parameters):
             if entry == "tw_main" and parameter.setup_only:

@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.ir import Op, index
 from tilewright.ir.expr import make, variable
 from tilewright.ir.walk import postorder
-from tilewright.lower.loops import Allocate, For, If, Store
+from tilewright.lower.loops import Allocate, For, If, Invoke, Store
 from tilewright.reference.formula import Formula
 
 _PLAIN = {
@@ -36,7 +36,7 @@ class TooLong(Exception):
 
 
 def interpret(function, arrays, sizes=None, steps=float("inf")):
-    """The outputs, given an array for each input and constant in order, and the values of any symbolic sizes."""
+    """The outputs, given an array for each input and constant in order, and the values of any open sizes."""
     machine, given = _Machine(sizes or {}, steps), iter(arrays)
     for buffer, role in function.parameters:
         machine.allocate(buffer)
@@ -80,9 +80,17 @@ class _Machine:
                 self.run(stmt.body if self.defined(stmt.condition) else stmt.otherwise)
             elif isinstance(stmt, For):
                 self.loop(stmt)
+            elif isinstance(stmt, Invoke):
+                self.invoke(stmt)
         for stmt in block:
             if isinstance(stmt, Allocate):
                 self.memory.pop(stmt.buffer, None)
+
+    def invoke(self, stmt):
+        outside = self.memory
+        self.memory = dict(zip(stmt.routine.parameters, map(outside.__getitem__, stmt.arguments), strict=True))
+        self.run(stmt.routine.body)
+        self.memory = outside
 
     def loop(self, stmt):
         count = self.defined(stmt.extent)

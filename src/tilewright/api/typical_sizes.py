@@ -58,7 +58,7 @@ def usual_sizes(definition: Definition) -> list[Sizes]:
     return [usual] if smaller == usual or why_not(definition, smaller) else [smaller, usual]
 
 
-def solved(wishes: Sequence[Wish], known: Sizes = {}) -> dict[Expr, int]:
+def solved(wishes: Sequence[Wish], known: Mapping[Expr, int] = {}) -> dict[Expr, int]:
     """`known`, and what follows from the wishes one size at a time."""
     sizes, count = dict(known), -1
     while count < len(sizes):
@@ -70,7 +70,7 @@ def solved(wishes: Sequence[Wish], known: Sizes = {}) -> dict[Expr, int]:
     return sizes
 
 
-def completed(definition: Definition, wishes: Sequence[Wish], preferred: Sizes = {}) -> Sizes:
+def completed(definition: Definition, wishes: Sequence[Wish], preferred: Mapping[Expr, int] = {}) -> Sizes:
     """A value for every size. One that no wish gives is `preferred` or presumed, or less if it has to be."""
     order, problems = definition.dag.sizes, []
     guesses = {**presumed_values(order), **preferred}

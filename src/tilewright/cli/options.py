@@ -21,7 +21,7 @@ State = Annotated[
     Option(
         "--state",
         metavar="OUTPUT=INPUT",
-        help='An output that is the next call\'s input, or "auto" for a decoder\'s cache. May be repeated.',
+        help="An output that is the next call's input, or \"auto\" for a decoder's cache. May be repeated.",
     ),
 ]
 Db = Annotated[

@@ -11,7 +11,18 @@ from rich.console import Console
 from typer import Argument, Option
 
 import tilewright as tw
-from tilewright.cli.options import Arguments, Cluster, Db, Json, LayoutNames, Shapes, Sizes, TargetName, Threads, WorkloadName
+from tilewright.cli.options import (
+    Arguments,
+    Cluster,
+    Db,
+    Json,
+    LayoutNames,
+    Shapes,
+    Sizes,
+    TargetName,
+    Threads,
+    WorkloadName,
+)
 from tilewright.cli.workload import load_workload, typical_sizes
 from tilewright.decoding import reading
 from tilewright.display import printable

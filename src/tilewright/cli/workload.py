@@ -14,7 +14,9 @@ from tilewright.errors import CallError, DefinitionError
 from tilewright.files import Role, protect
 
 
-def load_workload(source: str, arguments: str, shapes: Sequence[str] | None, state: Sequence[str] | None = None) -> tuple[str, Any]:
+def load_workload(
+    source: str, arguments: str, shapes: Sequence[str] | None, state: Sequence[str] | None = None
+) -> tuple[str, Any]:
     """Its name, and a model or a list of tensors."""
     if source.endswith(".py"):
         raise CallError(f"name the function that returns the tensors, as in {source}:matmul")

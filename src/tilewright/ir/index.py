@@ -122,8 +122,11 @@ def _rejoin_open(terms: Terms, constant: int, term: Expr) -> Expr | None:
     remainder, sizes = Monomial.of(term)
     if remainder.op is not Op.FLOORMOD or not is_open(divisor := remainder.args[1]) or divisor.lo < 1:
         return None
-    whole, stride = remainder.args[0], mul(_term(Monomial(ONE, sizes)), terms[term])
-    multiple = mul(floordiv(whole, divisor), mul(unpromised(divisor), stride))
+    quotient = floordiv(whole := remainder.args[0], divisor)
+    if not any(other is quotient or (other.op is Op.MUL and other.args[0] is quotient) for other in terms):
+        return None
+    stride = mul(_term(Monomial(ONE, sizes)), terms[term])
+    multiple = mul(quotient, mul(unpromised(divisor), stride))
     parts, shift = terms_of(multiple)
     if shift or any(terms.get(part) != factor for part, factor in parts.items()):
         return None

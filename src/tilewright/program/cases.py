@@ -57,7 +57,7 @@ def _fastest(kept: list[Candidate], task: Task) -> int:
 
 
 def tuned_cases(records: Mapping[Part, Candidate], gaps: Iterable[Point], defaults: Cases, target: Target) -> Cases:
-    """The record for each copy of a part serves the sizes around the copy's, up to half way to the next, or to a gap."""
+    """The record for each copy of a part serves the sizes around the copy's, half way to the next or to a gap."""
     labels: dict[Point, Part | None] = {copy.point: copy for copy in records}
     cases = []
     for share, copy in divided(labels | dict.fromkeys(gaps)):

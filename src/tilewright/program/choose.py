@@ -151,10 +151,10 @@ def _with_chosen_layouts(plain: Program, target: Target) -> Program:
 
 
 def schedule_program(
-    program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}, gaps: Gaps = {}
+    program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}, gaps: Gaps | None = None
 ) -> ProgramSchedule:
     """A task that is not in `chosen` gets its default schedules."""
-    defaults = Defaults(target)
+    defaults, gaps = Defaults(target), gaps or {}
     return schedule_cases(program, target, {part: defaults.cases_with(part, chosen, gaps) for part in program.parts})
 
 

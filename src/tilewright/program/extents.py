@@ -60,7 +60,7 @@ def distance(first: Point, second: Point) -> float:
 
 def spread(points: Collection[Point], most: int, apart: float = NEAR) -> list[Point]:
     """A few that stand for all: the largest, and then always the one that is farthest from those, if it is `apart`."""
-    chosen, gaps = [], dict.fromkeys(sorted(points, key=math.prod, reverse=True), math.inf)
+    chosen, gaps = list[Point](), dict.fromkeys(sorted(points, key=math.prod, reverse=True), math.inf)
     while gaps and len(chosen) < most:
         chosen.append(latest := max(gaps, key=gaps.__getitem__))
         gaps = {point: gap for point, old in gaps.items() if (gap := min(old, distance(point, latest))) > apart}
