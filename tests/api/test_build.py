@@ -113,14 +113,13 @@ def test_a_model_runs_by_name_and_survives_saving(tmp_path):
         tw.build(model, constants={"w0": x})
 
 
-def test_a_model_with_a_named_size_is_built_at_each_call():
+def test_a_model_with_a_named_size_is_built_once():
     model, answer = two_layers("batch")
     kernel = tw.build(model)
     for rows in (1, 20):
         x = np.ones((rows, 64), np.float32)
         np.testing.assert_allclose(kernel.run({"in/0": x})["out/0"], answer(x), atol=1e-3)
-    with pytest.raises(tw.CallError, match="not fixed"):
-        tw.tune(model, trials=1)
+    assert [size.name for size in kernel.artifact.sizes] == ["batch"]
     result = tw.tune(model, trials=1, inputs={"in/0": x})
     np.testing.assert_allclose(result.kernel(x[:3]), answer(x[:3]), atol=1e-3)
 

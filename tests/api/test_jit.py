@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import ops, te
-from tilewright.api import jit as jit_module
+from tilewright.api import sharing
 from tilewright.records import Database
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -24,7 +24,7 @@ def expected(a, b, power=2):
     return (np.abs(a[:, None] - b[None]) ** power).sum(-1)
 
 
-def test_each_shape_dtype_and_option_gets_its_own_code_once():
+def test_the_function_runs_once_for_each_shape_dtype_and_option():
     traces = []
 
     @tw.jit
@@ -117,7 +117,7 @@ def test_threads_may_make_the_first_calls_together():
 
 
 def test_only_the_latest_kernels_are_kept(monkeypatch):
-    monkeypatch.setattr(jit_module, "KEPT_KERNELS", 2)
+    monkeypatch.setattr(sharing, "KEPT_KERNELS", 2)
     function = tw.jit(lambda x: x + 1)
     first, second, _, _ = (function.specialize(X[:rows]) for rows in (1, 2, 1, 3))
     assert function.specialize(X[:1]) is first

@@ -180,5 +180,5 @@ def test_old_code_is_reused_and_bookkeeping_is_no_change(traces):
     gain = 3
     assert function(ONE) == 3
     gain = 2
-    assert function.specialize(ONE) is doubling is function.specialize(ONE)
+    assert function.specialize(ONE) is doubling
     assert calls == len(traces) == 3

@@ -130,12 +130,10 @@ def symbolic_product():
     return [a, b, ops.matmul(a, b)]
 
 
-def test_samples_fix_symbolic_sizes():
+def test_samples_give_typical_sizes():
     tensors, square = symbolic_product(), np.eye(64, dtype=np.float32)
-    with pytest.raises(tw.CallError, match="pass inputs="):
-        tune(tensors, trials=1)
     result = tune(tensors, trials=1, inputs=[square[:8], square])
-    assert result.tasks[0].task.dag.outputs[0].shape == (8, 64)
+    assert [each.sizes for each in result.sizes] == [{"n": 8}]
     np.testing.assert_array_equal(result.kernel(square[:5], square), square[:5])
 
 

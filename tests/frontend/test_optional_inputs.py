@@ -23,7 +23,7 @@ def test_a_feed_replaces_an_initializer_for_that_call(open_batch):
     for given in ({}, {"w": -W}, {"w": 3 * W}, {"b": -B, "w": W.T + 1}, {}):
         assert_array_equal(kernel.run({"x": X, **given})["y"], X @ given.get("w", W) + given.get("b", B))
     for feeds, message in [
-        ({"w": W}, r"takes the inputs \['x'\]"),
+        ({"w": W}, "'x' is missing"),
         ({"x": X, "w": W, "v": W}, "'v'"),
         ({"x": X, "w": W[:1]}, "cannot have the shape"),
         ({"x": X, "w": W.astype(np.float64)}, "float32, not float64"),

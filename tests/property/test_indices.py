@@ -58,7 +58,7 @@ def test_simplified_indices_keep_their_values_and_their_bounds_hold(seed):
         facts = Facts().assuming([guard])
         assert (facts.lower(related) <= values[holds]).all() and (values[holds] <= facts.upper(related)).all()
 
-        (span,) = Bounds(frozenset(grid.variables[: rng.randrange(3)]), {}).region((40,), [((related,), facts)])
+        (span,) = Bounds(frozenset(grid.variables[: rng.randrange(3)])).region((40,), [((related,), facts)])
         place = values - grid.evaluate(span.start)
         inside = (place >= 0) & (place < span.size.value)
         assert inside.all() if related in span.covered else inside[holds & (values >= 0) & (values < 40)].all()

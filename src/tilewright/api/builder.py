@@ -103,7 +103,7 @@ class Builder:
         from tilewright.program.recorded import approved_records, program_key
         from tilewright.records import Database
 
-        with compiling(), Database(self.db) as db:
+        with Database(self.db) as db:
             program = Chooser(self.target, db, self.preference or no_preference).program(dag, (), self.layouts)
             if at_any_sizes:
                 return any(db.relatives(part.task(self.target)) for part in program.tunable)

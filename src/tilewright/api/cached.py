@@ -57,6 +57,6 @@ def _loaded(entry: Entry) -> Kernel | None:
         return None
     artifact, stored = from_sections(entry.facts["artifact"], sections)
     target, kept = artifact.target, artifact.listings
-    device = device_of(target)
-    listings = {**kept, "asm": lambda: device.assembly(kept[target.kind](), target)}
+    device, language = device_of(target), target.kind
+    listings = {**kept, "asm": lambda: device.assembly(kept[language](), target)}
     return kernel_from(replace(artifact, listings={kind: listings[kind] for kind in entry.facts["listings"]}), stored)

@@ -37,9 +37,11 @@ class SharedCode:
         self._builder = builder
         self._fixed, self._forms = Recent[Kernel](KEPT_KERNELS), Recent["_Form"](KEPT_KERNELS)
 
+    @compiling()
     def fixed(self, dag: Dag) -> Kernel:
         return self._fixed_kernel(Skeleton(dag))
 
+    @compiling()
     def any(self, dag: Dag, family: Hashable) -> Code:
         """Only the definitions of one `family` share code."""
         skeleton = Skeleton(dag)
@@ -91,15 +93,14 @@ class _Form:
 
     def widened(self, skeleton: Skeleton) -> Code | None:
         """New code that serves this definition and the earlier ones, if there can be such."""
-        with compiling():
-            try:
-                wider = _Open(Generalized(skeleton, self._samples), self._builder)
-                if (numbers := wider.numbers_for(skeleton)) is None:
-                    return None
-                code = Code(wider.kernel, numbers)
-            except (DefinitionError, ScheduleError):
-                self._can_open = False
+        try:
+            wider = _Open(Generalized(skeleton, self._samples), self._builder)
+            if (numbers := wider.numbers_for(skeleton)) is None:
                 return None
+            code = Code(wider.kernel, numbers)
+        except (DefinitionError, ScheduleError):
+            self._can_open = False
+            return None
         self.open, self._samples = wider, [*self._samples, skeleton.numbers]
         return code
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from tilewright import display
-from tilewright.api.builder import Builder
+from tilewright.api.builder import Builder, compiling
 from tilewright.caching import Recent
 from tilewright.devices import device_of
 from tilewright.errors import CallError
@@ -101,6 +101,7 @@ class ModelVariants(Variants):
             return None
         return self._kernels.get(formulas, lambda: self._build(formulas, feeds, outputs))
 
+    @compiling()
     def _build(self, formulas: Formulas, feeds: Feeds, outputs: Outputs) -> Kernel:
         from tilewright.api.definition import Definition
 

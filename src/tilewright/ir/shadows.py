@@ -293,7 +293,7 @@ def _covers(op: ComputeOp, load: Expr) -> bool:
     """Whether the read's offset counts through all of its tensor, in any order of digits."""
     offset = index.row_major(zip(load.args, load.value.shape, strict=True))
     axes = [axis for axis in (*op.axis, *op.reduce_axis) if axis.begin is ZERO and axis.var in offset.vars]
-    if Substitution(dict.fromkeys((axis.var for axis in axes), ZERO))(offset) is not ZERO:
+    if offset.reads_data or Substitution(dict.fromkeys((axis.var for axis in axes), ZERO))(offset) is not ZERO:
         return False
     strides = [(index.open_stride_along(offset, axis.var), axis.extent) for axis in axes if axis.extent is not ONE]
     digits, covered = dict(strides), ONE
