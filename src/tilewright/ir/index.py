@@ -14,7 +14,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import INDEX
 from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, is_open, make
-from tilewright.ir.monomials import Monomial
+from tilewright.ir.monomials import Monomial, polynomial_range
 
 Terms = dict[Expr, int]
 Index = Expr | int
@@ -71,7 +71,11 @@ def _from_terms(terms: Terms, constant: int) -> Expr:
     if len(ordered) == 1 and constant == 0 and terms[ordered[0]] == 1:
         return ordered[0]
     factors = tuple(terms[term] for term in ordered)
-    return _node(Op.LINEAR, tuple(ordered), *range_of(terms, constant), (factors, constant))
+    low, high = range_of(terms, constant)
+    if high - low == math.inf and low < 0 < high and any(term.op is Op.MUL for term in terms):
+        least, most = polynomial_range(terms, constant)
+        low, high = max(low, least), min(high, most)
+    return _node(Op.LINEAR, tuple(ordered), low, high, (factors, constant))
 
 
 def range_of(terms: Terms, constant: int = 0) -> tuple[Any, Any]:

@@ -1,8 +1,13 @@
 """A term of an index as a product: at most one factor that varies within a call, and sizes in a fixed order."""
 
-from typing import NamedTuple
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tilewright.ir.expr import ONE, Expr, Op, is_open
+
+_MOST_FACTORS = 6  # Each doubles the terms that a product expands to.
 
 
 class Monomial(NamedTuple):
@@ -38,3 +43,22 @@ class Monomial(NamedTuple):
                 return None
             del rest[position]
         return Monomial(self.varying, tuple(rest))
+
+
+def polynomial_range(terms: Mapping[Expr, int], constant: int) -> tuple[Any, Any]:
+    """Bounds that see b * n - b to be at least 0 if n is at least 1: each factor is written as its least plus a rest."""
+    rests: dict[tuple[Expr, ...], int] = defaultdict(int)
+    for term, coefficient in terms.items():
+        varying, sizes = Monomial.of(term)
+        factors = sizes if varying is ONE else (varying, *sizes)
+        if len(factors) > _MOST_FACTORS or any(factor.lo < 0 for factor in factors):
+            return -math.inf, math.inf
+        parts: list[tuple[tuple[Expr, ...], int]] = [((), coefficient)]
+        for factor in factors:
+            least = [(rest, n * factor.lo) for rest, n in parts] if factor.lo else []
+            parts = [((*rest, factor), n) for rest, n in parts] + least
+        for rest, n in parts:
+            rests[rest] += n
+    start = constant + rests.pop((), 0)
+    rises, falls = (any(sign * n > 0 for n in rests.values()) for sign in (1, -1))
+    return -math.inf if falls else start, math.inf if rises else start

@@ -103,7 +103,8 @@ def _fitting_sizes(op: ComputeOp, load: Expr, dimension: int, facts: Facts) -> E
     if subscript.reads_data or _is_concrete(subscript, extent):
         return None
     is_box = all(axis.begin.is_const and (axis.extent.is_const or is_open(axis.extent)) for axis in axes)
-    is_even = all(term.op is Op.VAR or is_open(term) for term in index.terms_of(subscript)[0])
+    strides = (index.open_stride_along(subscript, axis.var) for axis in axes)
+    is_even = all(stride is not None and (stride.lo >= 0 or stride.hi <= 0) for stride in strides)
     is_unguarded = facts.conditions <= set(conjuncts(*map(_in_domain, op.reduce_axis)))
     first, last = lowest(subscript), highest(subscript)
     if not (is_box and is_even and is_unguarded) or first is None or last is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.ir import index
 from tilewright.ir.expr import ONE, ZERO, Expr, Op, const, is_open, variable
+from tilewright.ir.monomials import Monomial
 
 _NESTING = 8  # How deep it looks into terms, and how many it relaxes.
 
@@ -27,11 +28,28 @@ def highest(value: Expr, limits: Mapping[Expr, Expr] = {}, nesting: int = _NESTI
         return const(value.hi)
     terms, constant = index.terms_of(value)
     parts = []
+    for varying, stride in _open_strides(terms).items():
+        if (end := (highest if stride.lo >= 0 else lowest)(varying, limits, nesting)) is None:
+            return None
+        parts.append((index.mul(end, stride), 1))
+        terms = {term: factor for term, factor in terms.items() if Monomial.of(term).varying is not varying}
     for term, factor in terms.items():
         if (end := _end_of_term(term, factor > 0, limits, nesting)) is None:
             return None
         parts.append((end, factor))
     return index.linear(parts, constant)
+
+
+def _open_strides(terms: index.Terms) -> dict[Expr, Expr]:
+    """For what occurs in terms of both signs, as i does in i * n - i, the sum of its factors if that has one sign."""
+    signs: dict[Expr, set[bool]] = {}
+    for term, factor in terms.items() if any(term.op is Op.MUL for term in terms) else ():
+        signs.setdefault(Monomial.of(term).varying, set()).add(factor > 0)
+    strides = {}
+    for varying in (each for each, own in signs.items() if len(own) > 1 and each is not ONE):
+        own = ((Monomial.of(term), factor) for term, factor in terms.items())
+        strides[varying] = index.linear((index.product(x.sizes), n) for x, n in own if x.varying is varying)
+    return {varying: stride for varying, stride in strides.items() if stride.lo >= 0 or stride.hi <= 0}
 
 
 def lowest(value: Expr, limits: Mapping[Expr, Expr] = {}, nesting: int = _NESTING) -> Expr | None:

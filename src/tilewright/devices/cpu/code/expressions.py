@@ -171,13 +171,18 @@ class Evaluator:
         return out.resize(result, self._element(node)) if node.dtype == dt.INDEX else result
 
     def _recipe_for_sum(self, node: Expr) -> Recipe:
-        """The part that all lanes share is summed as a scalar, and the constant comes last so that sums are shared."""
+        """The part that all lanes share is summed as a scalar, and the constant comes last so that sums are shared.
+
+        LLVM moves multiples of outer loops' variables out of a loop by itself, but not many quotients and products.
+        """
         terms, shift = index.terms_of(node)
         varying = {term: factor for term, factor in terms.items() if self.lane in term.vars}
         if varying:
             terms = {index.sub(node, index.linear(varying.items())): 1, **varying}
         elif shift:
             terms = {index.sub(node, shift): 1, const(shift): 1}
+        elif len(outer := self._outer_terms(terms)) > 1 and any(term.op is not Op.VAR for term in outer):
+            terms = {index.linear(outer.items()): 1} | {term: n for term, n in terms.items() if term not in outer}
         out, element, lanes = self._out, self._element(node), self.lanes if varying else 1
 
         def total(*values: Value) -> Value:
@@ -190,6 +195,12 @@ class Evaluator:
             return result
 
         return list(terms), total
+
+    def _outer_terms(self, terms: index.Terms) -> index.Terms:
+        """Those that are known in an outer scope to the others."""
+        known, here = self._known, len(self.scopes)
+        levels = {term: here if term.reads_data else max(known[x].level for x in term.vars) for term in terms}
+        return {term: factor for term, factor in terms.items() if levels[term] < max(levels.values())}
 
     def _recipe_for_read(self, node: Expr) -> Recipe:
         if len(node.args) > 2:
