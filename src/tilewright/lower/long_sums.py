@@ -163,13 +163,19 @@ class BlockedSum:
 
         restart, joined = sums.assign(self._reducer.identity), self._reducer.apply(totals.values, sums.values)
         blocks, rest = _strips(steps, lengths[0], each_result(totals.assign(joined), restart), has_tail)
+        upper = totals if steps.extent.is_const else _rolled(totals)
         return (
             *map(Allocate, buffers),
             *each_result(totals.assign(sums.values), restart),
-            *self._cut(blocks, lengths[1:], totals, here, has_tail=False, is_long=is_long),
+            *self._cut(blocks, lengths[1:], upper, here, has_tail=False, is_long=is_long),
             *rest,
             *each_result(sums.assign(joined if rest else totals.values)),
         )
+
+
+def _rolled(sums: Accumulator) -> Accumulator:
+    """Most calls never reach the upper levels of a range that varies, so those get little code."""
+    return replace(sums, loops=[replace(each, kind="serial") if each.kind == "unroll" else each for each in sums.loops])
 
 
 def _spares(condition: Expr, loops: Sequence[Loop]) -> bool:

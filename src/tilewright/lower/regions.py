@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.ir import ZERO, Expr, Facts, Op, Shape, const, index
-from tilewright.ir.expr import is_size
+from tilewright.ir.expr import is_open, is_size
 from tilewright.ir.reach import highest, lowest
 
 _MAX_NESTING = 8  # Deeper terms are bounded by their ranges alone.
@@ -78,15 +78,16 @@ class Bounds:
 
     def _follow(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
         """Quotients and clamps move with their operand."""
-        if term.op not in (Op.FLOORDIV, Op.MIN, Op.MAX) or not term.args[1].is_const:
+        if term.op not in (Op.FLOORDIV, Op.MIN, Op.MAX):
             return None
-        found, n = self._sweep(term.args[0], nesting), term.args[1].value
+        operand, by = term.args
+        found = self._sweep(operand, nesting) if by.is_const or (is_open(by) and term.op is not Op.FLOORDIV) else None
         if found is None or not found[1].is_const:
             return None
         start, width = found
         if term.op is not Op.FLOORDIV:
-            return (index.minimum if term.op is Op.MIN else index.maximum)(start, n), width
-        terms, constant = index.terms_of(start)
+            return (index.minimum if term.op is Op.MIN else index.maximum)(start, by), width
+        (terms, constant), n = index.terms_of(start), by.value
         step = math.gcd(n, *terms.values())
         return index.floordiv(start, n), const((n - step + constant % step + width.value) // n)
 

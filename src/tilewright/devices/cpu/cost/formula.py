@@ -1,12 +1,17 @@
 """Estimates a CPU schedule's time from its planned loops: instructions in the tile, traffic at each cache, threads."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 from tilewright.devices.cpu.core import CORE
 from tilewright.devices.cpu.cost.instructions import TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
 from tilewright.devices.cpu.lowering import CpuLowering
-from tilewright.ir import copy_operations
+from tilewright.errors import ScheduleError
+from tilewright.ir import ONE, Expr, Tensor, const, copy_operations
 from tilewright.ir.order import dag_order
+from tilewright.ir.sizes import with_sizes
 from tilewright.ir.typical import at_typical_sizes
 from tilewright.lower.nests import Nest
 from tilewright.lower.storage import plain_storage, stage_storage
@@ -36,10 +41,26 @@ class NestCost:
 
 
 def nest_costs(task: Task, schedule: Schedule) -> list[NestCost]:
-    target, constants = task.target, task.constant_tensors
-    if task.dag.sizes:
-        copies = copy_operations(dag_order(schedule.outputs), {}, at_typical_sizes(task.dag.sizes))
-        schedule, constants = carried(schedule, copies), frozenset(copies[each] for each in constants if each in copies)
+    if not task.dag.sizes:
+        return _fixed_costs(task.target, schedule, task.constant_tensors)
+
+    def costs_at(sizes: Mapping[Expr, Expr]) -> list[NestCost]:
+        copies = copy_operations(dag_order(schedule.outputs), {}, sizes)
+        constants = frozenset(copies[each] for each in task.constant_tensors if each in copies)
+        return _fixed_costs(task.target, carried(schedule, copies), constants)
+
+    usual = at_typical_sizes(task.dag.sizes)
+    with suppress(ScheduleError):
+        return costs_at(usual)
+    # A step that rewrites formulas may leave out an axis of length 1, so that the later steps no longer fit.
+    doubled = {size: const(2) if value is ONE else value for size, value in usual.items()}
+    costs, share = costs_at(doubled), task.dag.flops / max(with_sizes(task.dag, doubled).flops, 1)
+    for cost in costs:
+        cost.cycles *= share
+    return costs
+
+
+def _fixed_costs(target: Target, schedule: Schedule, constants: frozenset[Tensor]) -> list[NestCost]:
     outputs = [tensor for op in schedule.outputs for tensor in op.outputs]
     plan = CpuLowering(target).plan(schedule, outputs, constants)
     storages = {tensor: plain_storage(tensor, "") for stage in schedule.stages for tensor in stage.origin_op.outputs}

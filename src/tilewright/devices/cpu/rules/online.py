@@ -90,6 +90,7 @@ class OnlineLoops:
         self._profiles = {self._schedule.numbered(profile.number): profile for profile in profiles}
         self._queries, self._keys, self._values, *self._masks = online.stages[:-8]
         self._products, self._scores, *self._by_block, self._mixed, self._fold, self._sums = online.stages[-8:]
+        self.added: list[Stage] = []
         self._lanes = max(target.vector_bytes // online.result.tensor.dtype.bytes, 1)
 
     def apply(self) -> Stage:
@@ -112,6 +113,7 @@ class OnlineLoops:
         self._tile_products()
         self._mixed.compute_at(fold, groups)
         self._as_register_tile(self._mixed)
+        self._compute_before_transposing(self._queries, host, own)
         for stage in (self._queries, *filter(self._has_keys, self._masks)):
             self._transpose(stage, *stage.roots[-2:])
         for stage in (*(mask for mask in self._masks if not self._has_keys(mask)), *self._by_block, fold, sums):
@@ -179,6 +181,16 @@ class OnlineLoops:
         stage.reorder(vectors, steps, run, lanes) if stage.attachment else stage.reorder(steps, vectors, run, lanes)
         stage.unroll(run)
         stage.vectorize(lanes)
+
+    def _compute_before_transposing(self, copy: Stage, host: Stage, loop: Axis) -> None:
+        """A formula with several reads, such as a rotary embedding, would gather each of them across the lanes."""
+        profile = self._profiles[copy]
+        if len(profile.inputs) == 1 and len(profile.operands) > 1:
+            source = profile.inputs[0].direct.tensor_in(self._schedule)
+            plain = self._schedule[self._schedule.cache_read(source, "global", [copy])]
+            plain.vectorize(plain.roots[-1])
+            plain.compute_at(host, loop)
+            self.added.append(plain)
 
     def _read_or_copy(self, copy: Stage, block: Axis) -> None:
         """Keys and values that need no arithmetic are read where they lie."""

@@ -39,9 +39,8 @@ class CpuSpace:
         rewrite_stages(self.task, schedule, choices, taken, can_fall_back=True)
         inline_cheap_stages(schedule, choices, taken)
         for each in passes:
-            taken = (taken - {each.result}) | {
-                OnlineLoops(each, self._profile(schedule), self.task.target, choices).apply()
-            }
+            loops = OnlineLoops(each, self._profile(schedule), self.task.target, choices)
+            taken = (taken - {each.result}) | {loops.apply(), *loops.added}
         separated = separate_windows(schedule, self._profile(schedule), choices, taken)
         inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
         restructure(schedule, self._profile(schedule), self.task.target, choices, taken | separated)
