@@ -78,7 +78,9 @@ class Facts:
         for slack in self._whole_slacks if chain else ():
             cancelling = [(term, n) for term, n in index.terms_of(slack)[0].items() if terms.get(term, 0) * n < 0]
             for term, factor in [each for each in cancelling if not is_open(each[0]) or is_open(slack)][:1]:
-                if self._never_positive(index.linear([(value, abs(factor)), (slack, abs(terms[term]))]), chain - 1):
+                common = math.gcd(factor, terms[term])  # A needless multiple would hide what rounding gains.
+                raised = index.linear([(value, abs(factor) // common), (slack, abs(terms[term]) // common)])
+                if self._never_positive(raised, chain - 1):
                     return True
         return False
 

@@ -46,7 +46,7 @@ class Monomial(NamedTuple):
 
 
 def polynomial_range(terms: Mapping[Expr, int], constant: int) -> tuple[Any, Any]:
-    """Bounds that see b * n - b to be at least 0 if n is at least 1: each factor is written as its least plus a rest."""
+    """Each factor is written as its least plus a rest, which shows that b * n - b >= 0 if n >= 1."""
     rests: dict[tuple[Expr, ...], int] = defaultdict(int)
     for term, coefficient in terms.items():
         varying, sizes = Monomial.of(term)

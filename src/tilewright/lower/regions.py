@@ -69,7 +69,7 @@ class Bounds:
             if all(variable in self.fixed or is_size(variable) for variable in term.vars):
                 return term, ZERO
             followed = self._follow(term, nesting - 1) if nesting and term.vars & self.fixed else None
-            if followed and followed[1].value < term.hi - term.lo:
+            if followed and followed[1].lo < term.hi - term.lo:
                 return followed
         if math.isfinite(term.hi - term.lo):
             return const(term.lo), const(term.hi - term.lo)
@@ -77,7 +77,10 @@ class Bounds:
         return None if first is None or last is None else (first, index.sub(last, first))
 
     def _follow(self, term: Expr, nesting: int) -> tuple[Expr, Expr] | None:
-        """Quotients and clamps move with their operand."""
+        """Quotients, clamps and multiples by a size move with their operand."""
+        if term.op is Op.MUL and is_open(by := term.args[1]) and by.lo >= 0:
+            found = self._sweep(term.args[0], nesting)
+            return found and (index.mul(found[0], by), index.mul(found[1], by))
         if term.op not in (Op.FLOORDIV, Op.MIN, Op.MAX):
             return None
         operand, by = term.args

@@ -49,9 +49,14 @@ class Paired(NamedTuple):
 
 
 class Bench:
-    """Measures candidates against the incumbent: the best verified one so far, at first the baseline."""
+    """Measures candidates against the incumbent: the best verified one so far, at first the baseline.
 
-    def __init__(self, workers: Workers, conditions: Conditions, baseline: Candidate) -> None:
+    Their outputs must match the baseline's, or if that rounds more than it need, those of a `trusted` candidate.
+    """
+
+    def __init__(
+        self, workers: Workers, conditions: Conditions, baseline: Candidate, trusted: Candidate | None = None
+    ) -> None:
         self.task, self._workers, self._conditions = conditions.task, workers, conditions
         self._id, self._definition = os.urandom(8).hex(), self.task.to_json()
         self._outcomes: FIFOCache[bytes, Trial] = FIFOCache(KEPT_OUTCOMES)  # by the digest of the binary
@@ -66,6 +71,8 @@ class Bench:
         self._limits = {"seconds": 10 + 10 * compiled["seconds"], "memory": GIGABYTE, "scratch": scratch}
         self._run_memory = 2 * GIGABYTE + 16 * data + 2 * scratch
         self._baseline_artifact, self._form = compiled.blobs[0], _form(baseline)
+        self._trusted_artifact = self._compile_baseline(trusted).blobs[0] if trusted else self._baseline_artifact
+        self._trusted_form = _form(trusted or baseline)
 
         #: The baseline's latest trial, from which `relative` counts.
         self.baseline = _outcome(baseline, samples=self._time_baseline(), relative=1.0, verified=True)
@@ -211,7 +218,8 @@ class Bench:
         return _required(self._compile([baseline], math.inf)[0], "compile")
 
     def _time_baseline(self) -> tuple[float, ...]:
-        request = self._request("baseline", self._baseline_artifact, seconds=BASELINE_SECONDS)
+        fields = {"seconds": BASELINE_SECONDS, "is_trusted": self._baseline_artifact is self._trusted_artifact}
+        request = self._request("baseline", self._baseline_artifact, **fields, **self._form)
         return tuple(_required(self._ask(request), "run")["samples"][0])
 
     def _ask(self, request: Message) -> Message:
@@ -227,14 +235,18 @@ class Bench:
         return dict(sorted(self._workers.compile(requests, deadline).items()))
 
     def _context(self) -> Message:
-        return self._conditions.added_to(self._request("open", self._baseline_artifact, **self._form))
+        return self._conditions.added_to(self._request("open", self._trusted_artifact, **self._trusted_form))
 
     def _request(self, action: str, *artifacts: bytes, **fields: object) -> Message:
         return Message({"do": action, "bench": self._id, "memory": self._run_memory, **fields}, artifacts)
 
 
+def uses_winograd(candidate: Candidate) -> bool:
+    return any(isinstance(step, Winograd) for step in candidate.steps)
+
+
 def _form(candidate: Candidate) -> dict[str, object]:
-    return {"variant": candidate.variant, "winograd": any(isinstance(step, Winograd) for step in candidate.steps)}
+    return {"variant": candidate.variant, "winograd": uses_winograd(candidate)}
 
 
 def _required(reply: Message, action: str) -> Message:

@@ -181,6 +181,10 @@ def _ceilings(request: Message) -> Message:
 
 def _baseline(rig: Rig, request: Message) -> Message:
     rig.verify_baseline()
+    if not request["is_trusted"]:
+        artifact = Artifact.from_bytes(request.blobs[0])
+        _checked_run(rig, artifact, _form(request))
+        rig.verify(artifact, _form(request))
     return _compare(rig, request)
 
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
 from tilewright.ir import typical
 from tilewright.measure import Bench, Ceilings, Conditions, Measurer
+from tilewright.measure.bench import uses_winograd
 from tilewright.measure.timing import turns_seconds
 from tilewright.program.choose import default_candidate
 from tilewright.program.program import Part
@@ -105,8 +106,10 @@ class Job:
     def open(self, measurer: Measurer, similar: Iterable[Candidate]) -> None:
         start, task, search = time.monotonic(), self.task, self._search
         spaces = search.spaces or [self._own_space()]
+        plain_task = replace(task, target=replace(task.target, winograd=False))
+        trusted = default_candidate(plain_task) if uses_winograd(self.default) else None
         try:
-            bench = Bench(measurer.workers, self.conditions, self.default)
+            bench = Bench(measurer.workers, self.conditions, self.default, trusted)
         except TuningError as error:
             raise TuningError(f"task {self.part.name!r}: {error}") from error
         self.opening_seconds = time.monotonic() - start

@@ -44,8 +44,14 @@ class _Line:
     width: int  # Positions in a cell.
 
     @property
-    def outputs(self) -> int:
-        return int(self.window.position.extent)
+    def outputs(self) -> Expr:
+        return self.window.position.extent
+
+    @property
+    def cell_count(self) -> Expr:
+        """None without outputs, as the data may then be shorter than a window."""
+        count = index.add(self.cell_of(self.outputs + 1), 1)
+        return count if self.outputs.lo > 0 else index.minimum(count, index.mul(self.outputs, 3))
 
     def cell_of(self, position: index.Index) -> Expr:
         return index.floordiv(index.add(position, self.width - 1), self.width)
@@ -72,7 +78,7 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
     filter_tests, strength, gain = _filter_facts(op, match, weight, name)
     levels = _levels(op, match, lines, places, strength, name)
 
-    tiles = {line.window.position: Axis("tile", -(-line.outputs // size)) for line in lines}
+    tiles = {line.window.position: Axis("tile", index.ceildiv(line.outputs, size)) for line in lines}
     tile_axes = tuple(tiles.get(axis, axis) for axis in places)
 
     def levels_in_tile(margin: int) -> Iterable[Expr]:
@@ -108,7 +114,7 @@ def _levels(
     """How large each cell's weighted data is."""
     taps = {line.window.tap for line in lines}
     channels = tuple(axis for axis in op.reduce_axis if axis not in taps)
-    cells = {line.window.position: Axis("cell", int(line.cell_of(line.outputs + 1)) + 1) for line in lines}
+    cells = {line.window.position: Axis("cell", line.cell_count) for line in lines}
     magnitudes = []
     for point in itertools.product(*(line.positions(cells[line.window.position].var) for line in lines)):
         subscripts = list(match.data.args)

@@ -5,7 +5,6 @@ transformed, multiplied point by point (a batch of plain matrix products), and t
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -64,8 +63,7 @@ def find_convolution(op: ComputeOp) -> Convolution | None:
     value = op.body[0]
     if not is_plain_sum(op) or value.op is not Op.MUL or value.dtype not in (dt.FLOAT32, dt.FLOAT64):
         return None
-    fixed = all(axis.extent.is_const for axis in op.axis)
-    if not fixed or any(side.op is not Op.LOAD or any(x.reads_data for x in side.args) for side in value.args):
+    if any(side.op is not Op.LOAD or any(x.reads_data for x in side.args) for side in value.args):
         return None
     for data, weights in (value.args, value.args[::-1]):
         found = (_window(data, weights, position, tap) for position in op.axis for tap in op.reduce_axis)
@@ -78,7 +76,7 @@ def find_convolution(op: ComputeOp) -> Convolution | None:
 def _window(data: Expr, weights: Expr, position: Axis, tap: Axis) -> Window | None:
     pair = {position.var, tap.var}
     in_data, in_filter = ([n for n, x in enumerate(load.args) if x.vars & pair] for load in (data, weights))
-    if tap.extent.value != 3 or position.extent.value < 2 or len(in_data) != 1 or len(in_filter) != 1:
+    if tap.extent.value != 3 or position.extent.hi < 2 or len(in_data) != 1 or len(in_filter) != 1:
         return None
     slides = data.args[in_data[0]] is index.add(position.var, tap.var) and weights.args[in_filter[0]] is tap.var
     return Window(position, tap, in_data[0], in_filter[0]) if slides else None
@@ -90,10 +88,10 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
     if size not in TRANSFORMS or (match := find_convolution(op)) is None:
         return ()
     windows, (of_data, of_filter, of_result) = match.windows, TRANSFORMS[size]
-    counts = [-(-window.position.extent.value // size) for window in windows]
+    counts = [index.ceildiv(window.position.extent, size) for window in windows]
     points = tuple(Axis(f"p{n}", size + 2) for n in range(len(windows)))
     at_points = [point.var for point in points]
-    tile = Axis("tile", math.prod(counts))
+    tile = Axis("tile", index.product(counts))
 
     kept = _other_dimensions(match.filter, [window.filter_dimension for window in windows])
 
@@ -109,11 +107,11 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
     others = _other_dimensions(match.data, [window.data_dimension for window in windows])
     channels = [n for n in others if match.data.args[n].vars and match.data.args[n].vars <= match.filter.vars]
     leading = [n for n in others if n not in channels]
-    corners = unravel(tile.var, counts)
+    corners = unravel(tile.var, list(map(index.promised_positive, counts)))
 
     def element(offsets: Sequence[int]) -> Expr:
         places = [index.linear([(corner, size)], offset) for corner, offset in zip(corners, offsets, strict=True)]
-        inside = (index.less(x, w.position.extent.value + 2) for x, w in zip(places, windows, strict=True))
+        inside = (index.less(x, index.add(w.position.extent, 2)) for x, w in zip(places, windows, strict=True))
         value = _load(match.data, others, {w.data_dimension: x for w, x in zip(windows, places, strict=True)})
         return arith.select(arith.all_of(inside), value, 0)
 

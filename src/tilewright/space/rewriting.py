@@ -1,16 +1,19 @@
 """Rules that change what is computed on the way to the result. The target's options switch them off."""
 
+import math
 from collections.abc import Collection
 
-from tilewright.ir import ComputeOp
+from tilewright.ir import ComputeOp, typical
 from tilewright.lower.plan import constant_stages, scans_around
 from tilewright.schedule import Schedule, Stage
-from tilewright.schedule.winograd import TRANSFORMS, find_convolution
+from tilewright.schedule.winograd import TRANSFORMS, Convolution, find_convolution
 from tilewright.schedule.zeros import find_zeros
-from tilewright.space.choices import Choices
+from tilewright.space.choices import PACKING, Choices
 from tilewright.task import Task
 
 _WINOGRAD_CHANNELS = 8  # With fewer, the transforms cost more than the products save.
+_SURE_CHANNELS = 64  # With so many in and out, and so many outputs for each weight, tiles of 2 surely gain.
+_SURE_OUTPUTS = 64
 
 
 def rewrite_stages(
@@ -27,10 +30,21 @@ def rewrite_stages(
         if zeros and zeros.saves_work and (zeros.other is None or can_redo):
             stage.skip_zeros()
             op = zeros.shortened
-        if task.target.winograd and (match := find_convolution(op)):
-            worthwhile = match.filter.value.size >= 3 ** len(match.windows) * _WINOGRAD_CHANNELS**2
-            if worthwhile and (size := choices.pick(f"{stage.number}.winograd", (0, *TRANSFORMS))):
-                for tensor in schedule.winograd(stage.tensor, size)[1:]:
-                    # A transform walks all its points at once, so they must not fall into the same cache sets.
-                    added = schedule[tensor]
-                    added.storage_align(added.roots[len(match.windows) - 1], 32, 16)
+        match = find_convolution(op) if task.target.winograd else None
+        if match is None or typical(match.filter.value.size) < 3 ** len(match.windows) * _WINOGRAD_CHANNELS**2:
+            continue
+        # All sizes share one form of a constant filter, so no search can choose it. Fixed sizes leave it to the search.
+        is_shared = bool(op.sizes) and schedule[match.filter.value] in fixed
+        name, default = f"{PACKING * is_shared}{stage.number}.winograd", 2 * (is_shared and _surely_gains(op, match))
+        if size := choices.pick(name, (0, *TRANSFORMS), default):
+            for tensor in schedule.winograd(stage.tensor, size)[1:]:
+                # A transform walks all its points at once, so they must not fall into the same cache sets.
+                added = schedule[tensor]
+                added.storage_align(added.roots[len(match.windows) - 1], 32, 16)
+
+
+def _surely_gains(op: ComputeOp, match: Convolution) -> bool:
+    channels = math.prod(typical(axis.extent) for axis in op.reduce_axis) // 3 ** len(match.windows)
+    features = math.prod(typical(axis.extent) for axis in op.axis if axis.var not in match.data.vars)
+    outputs = math.prod(typical(axis.extent) for axis in op.axis if axis.var not in match.filter.vars)
+    return len(match.windows) > 1 and min(channels, features) >= _SURE_CHANNELS and outputs >= _SURE_OUTPUTS

@@ -14,8 +14,9 @@ from tilewright.devices.cpu.code.arithmetic import apply_operator
 from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
 from tilewright.devices.cpu.code.transposing import SIDE, Squares, column_of, joined
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type
-from tilewright.ir import TRUE, Expr, Op, Substitution, const, index, variable
+from tilewright.ir import TRUE, Expr, Op, Substitution, const, index, is_open, postorder, variable
 from tilewright.ir import dtype as dt
+from tilewright.ir.expr import make
 from tilewright.lower.loops import Buffer
 from tilewright.machine import Target
 
@@ -28,6 +29,13 @@ class Known(NamedTuple):
     value: Value
     level: int  # The scope that computes it.
     valid: int  # The scope whose end makes it stale: deeper, if it reads memory that will change.
+
+
+class _Row(NamedTuple):
+    """The value of a node that stands for a pointer into a buffer."""
+
+    pointer: str
+    dtype: dt.DType
 
 
 @dataclass(eq=False)
@@ -130,6 +138,8 @@ class Evaluator:
             raise AssertionError(f"the variable {node.name!r} is used outside its loop")
         if node.op is Op.READ:
             return self._recipe_for_read(node)
+        if isinstance(node.value, _Row):
+            return node.args, partial(self._opaque_pointer, node.value)
         if node.op is Op.LINEAR:
             return self._recipe_for_sum(node)
         if (narrow := self._narrowed_test(node)) is not None:
@@ -209,11 +219,14 @@ class Evaluator:
         address, lanes = linear_address(offset, self.lane), self.lanes if self.lane in node.vars else 1
         masks = [] if predicate is TRUE else [predicate]
 
-        def pointer(base: Value) -> Value:
+        def pointer(base: Value, start: Value | None = None) -> Value:
             assert address
-            return memory.advance(memory.advance(self.pointers[node.value], base), address.shift)
+            return memory.advance(memory.advance(start or self.pointers[node.value], base), address.shift)
 
         if address and (lanes == 1 or address.stride == 1):
+            if (row := self._row_start(node.value, address.base)) is not None:
+                rest = index.sub(address.base, row.args[0])
+                return [row, rest, *masks], lambda row, rest, mask=None: memory.load(pointer(rest, row), lanes, mask)
             return [address.base, *masks], lambda base, mask=None: memory.load(pointer(base), lanes, mask)
         if address and not masks and lanes > 2 and 0 < abs(address.stride) <= MAX_SHUFFLED_STRIDE:
             return [address.base], lambda base: memory.load_strided(pointer(base), lanes, address.stride)
@@ -222,6 +235,21 @@ class Evaluator:
             return square[1], partial(column_of, self._out, square[0])
         scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
         return scalars, lambda *values: self._out.gather(values, values[0].element, lanes)
+
+    def _row_start(self, buffer: Buffer, offset: Expr) -> Expr | None:
+        """A node for the part of an address that the innermost loop leaves alone, if it takes a division by a size.
+
+        Each row of a tile then has a pointer of its own. LLVM would share their parts, and add them up in every step.
+        """
+        outer = self._outer_terms(index.terms_of(offset)[0])
+        nodes = postorder(outer) if buffer not in self.scopes[-1].writes else ()
+        if not any(each.op in (Op.FLOORDIV, Op.FLOORMOD) and is_open(each.args[1]) for each in nodes):
+            return None
+        return make(Op.CALL, dt.INDEX, (index.linear(outer.items()),), _Row(self.pointers[buffer].name, buffer.dtype))
+
+    def _opaque_pointer(self, row: _Row, offset: Value) -> Value:
+        pointer = Memory(self._out, row.dtype).advance(Value(row.pointer, "ptr"), offset)
+        return self._out.emit(f'call ptr asm "", "=r,0"({pointer})', "ptr")
 
     def _recipe_for_runs(self, node: Expr) -> Recipe:
         """A row of each square."""
