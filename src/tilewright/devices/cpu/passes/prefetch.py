@@ -30,13 +30,15 @@ def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage]) -> Bl
                 continue
             storage, line = storages[tensor], CACHE_LINE // tensor.dtype.bytes
             later = substitute(storage.offset(load.args), {at.var: index.add(at.var, distance)})
-            for offset in itertools.islice(_offsets(later, inner, serial, line), _MAX_HINTS):
+            for offset in itertools.islice(_offsets(later, inner, serial, line, nest.guards), _MAX_HINTS):
                 shift = index.terms_of(offset)[1]
                 hints.setdefault((tensor, index.sub(offset, shift), shift // line), Prefetch(storage.buffer, offset))
     return tuple(hints.values())
 
 
-def _offsets(later: Expr, inner: Sequence[Loop], serial: Sequence[Loop], line: int) -> Iterator[Expr]:
+def _offsets(
+    later: Expr, inner: Sequence[Loop], serial: Sequence[Loop], line: int, guards: Sequence[Expr]
+) -> Iterator[Expr]:
     """A dense stretch is fetched once, in equal shares over all the steps. Anything else is followed step by step."""
     steps, tile = [loop for loop in inner if loop in serial], [loop for loop in inner if loop not in serial]
     if not all(loop.extent.is_const and loop.extent.value > 0 for loop in inner):
@@ -46,8 +48,27 @@ def _offsets(later: Expr, inner: Sequence[Loop], serial: Sequence[Loop], line: i
     stretch = index.sub(later, start)
     if stretch.lo == 0 and stretch.hi < math.prod(loop.extent.value for loop in inner if loop.var in later.vars):
         share = -(-(stretch.hi + 1) // math.prod(loop.extent.value for loop in steps))
+        counts = [_steps_taken(loop, inner, guards) for loop in steps]
+        if share < line and not (total := index.product(counts)).is_const:  # Fewer steps take larger shares.
+            step = index.row_major((loop.var, count) for loop, count in zip(steps, counts, strict=True))
+            yield index.add(start, _times(step, index.minimum(index.ceildiv(stretch.hi + 1, total), line)))
+            return
         step = index.row_major((loop.var, loop.extent) for loop in steps)
         yield from (index.linear([(start, 1), (step, share)], shift) for shift in range(0, share, line))
         return
     for point in itertools.product(*(range(loop.extent.value if loop.kind == "unroll" else 1) for loop in tile)):
         yield substitute(later, {loop.var: const(n) for loop, n in zip(tile, point, strict=True)})
+
+
+def _steps_taken(loop: Loop, inner: Sequence[Loop], guards: Sequence[Expr]) -> Expr:
+    """Fewer than its extent, where an open size ends within it."""
+    at_first = dict.fromkeys((each.var for each in inner), ZERO)
+    for slack in (slack for slack in map(index.slack, guards) if slack is not None and slack.hi == math.inf):
+        if (stride := index.stride_along(slack, loop.var) or 0) < 0:
+            return index.clamp(index.add(index.floordiv(substitute(slack, at_first), -stride), 1), 1, loop.extent)
+    return loop.extent
+
+
+def _times(step: Expr, share: Expr) -> Expr:
+    """Term by term, so that the innermost loop adds a constant."""
+    return index.linear((index.mul(term, share), factor) for term, factor in index.terms_of(step)[0].items())

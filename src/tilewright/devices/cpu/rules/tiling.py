@@ -117,7 +117,8 @@ class Tiling:
         weight = 0.75 if all(read.constant for read in self._panels) else 4
         panel_bytes = weight * sum(read.bytes for read in self._panels)
         by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
-        default = fitting_size([panels], fit, nest.threads if by_columns else 1, batches)
+        may_be_one_block = streamed and not nest.growing.isdisjoint(rows)  # Then only columns are left to share out.
+        default = fitting_size([panels], fit, nest.threads if by_columns or may_be_one_block else 1, batches)
         default = panels if self._columns[0] in nest.producers.whole else default
         columns = nest.pick("columns", block_sizes([panels]), default)
         column_blocks = ceil_div(panels, columns)
