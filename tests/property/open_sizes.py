@@ -58,14 +58,12 @@ def _check_call(definition, kernel, function, constants, values, seed):
         return False
     numbers = [values[name] for name in definition.passed]
     arguments = numbers + [array for tensor, array in arrays.items() if tensor not in constants]
-    try:
-        fixed = Dag(definition.at(values)).arguments
-    except tw.DefinitionError:
-        fixed = None
+    fixed = _fixed(definition, values)
     try:
         sizes = kernel.sizes_for(arguments) if kernel.artifact.sizes else {}
     except tw.CallError:
-        if fixed:
+        # A float that is a number may make a bad read vanish, as 0 does in min(x, 0) of bools.
+        if fixed and all(_fixed(definition, values | {"scale": scale}) for scale in (0, 1)):
             raise
         with pytest.raises(tw.CallError):
             kernel(*arguments)
@@ -91,8 +89,20 @@ def _check_call(definition, kernel, function, constants, values, seed):
     else:
         wanted, results["the kernel"] = as_tuple(wanted), as_tuple(outputs)
     for what, found in results.items():
-        assert_same(found, wanted, what, definition.tolerance)
+        assert_same(list(map(_with_identities_of, wanted, found)), wanted, what, definition.tolerance)
     return True
+
+
+def _fixed(definition, values):
+    with suppress(tw.DefinitionError):
+        return Dag(definition.at({name: x for name, x in values.items() if name in definition.scope})).arguments
+
+
+def _with_identities_of(wanted, found):
+    """An index is stored in 64 bits if it is open, so an extreme over no steps is that type's limit."""
+    if (found.dtype, wanted.dtype) != (np.int64, np.int32):
+        return found
+    return np.where(np.isin(found, [-(2**63), 2**63 - 1]), np.clip(found, -(2**31), 2**31 - 1), found)
 
 
 def _random_arrays(definition, values, constants, seed):

@@ -141,7 +141,8 @@ class BlockedSum:
             in_blocks = partial(self._cut, stmt, lengths, replace(self._accumulator, loops=inner), around, has_tail)
             if stmt.extent.is_const:
                 return in_blocks(TRUE)
-            if loops[0].attached:  # Its body is too large to copy, and a few tests are nothing beside it.
+            # A body with other stages or blocks is too large to copy, and a few tests are nothing beside it.
+            if loops[0].attached or any(each in self._cuts for each in loops[1:]):
                 return in_blocks(index.less(lengths[0], stmt.extent))
             return guarded(index.less_equal(stmt.extent, lengths[0]), (stmt,), in_blocks(TRUE))
 
@@ -163,11 +164,13 @@ class BlockedSum:
 
         restart, joined = sums.assign(self._reducer.identity), self._reducer.apply(totals.values, sums.values)
         blocks, rest = _strips(steps, lengths[0], each_result(totals.assign(joined), restart), has_tail)
-        upper = totals if steps.extent.is_const else _rolled(totals)
+        upper, is_longer = totals, is_long
+        if not steps.extent.is_const and lengths[1:]:
+            upper, is_longer = _rolled(totals), index.less(lengths[1], blocks.extent)
         return (
             *map(Allocate, buffers),
             *each_result(totals.assign(sums.values), restart),
-            *self._cut(blocks, lengths[1:], upper, here, has_tail=False, is_long=is_long),
+            *self._cut(blocks, lengths[1:], upper, here, has_tail=False, is_long=is_longer),
             *rest,
             *each_result(sums.assign(joined if rest else totals.values)),
         )

@@ -1,5 +1,6 @@
 """A task's schedules for all of its sizes: defaults where one will not do for all, and records near their own."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from tilewright.task import Task
 
 CLEARLY_SLOWER = 1.2  # By the formula. Each further schedule takes time to compile.
 LEAST_SAVING_SECONDS = 1e-6
+MOST_DEFAULTS = 4
 REACH = 2  # A record serves extents within this factor of those that it was timed at.
 FAR, LEAD_LOST = 4, 1.05  # It serves all larger ones unless, at so many times its sizes, its ratio grows by so much.
 
@@ -29,31 +31,42 @@ def alone(part: Part, candidate: Candidate) -> Cases:
 
 
 def default_cases(part: Part, target: Target, general: Candidate) -> Cases:
-    """`general` is for the presumed sizes. Where it is clearly slower than those sizes' own default, that joins it."""
+    """`general` is for the presumed sizes. The defaults for other sizes join it, from where it falls furthest short."""
     if not part.extents or part.template:
         return alone(part, general)
-    kept, labels = [general], {part.point: 0}
+    probes: dict[Point, _Probe] = {}
     for sizes in small_sizes(part.dag, part.extents):
         point = values_at(part.extents, sizes)
-        if all(point) and all(distance(point, other) > REACH for other in labels):
+        if all(point) and all(distance(point, other) > REACH for other in (part.point, *probes)):
             with suppress(Error):  # The definition need not make sense at these sizes, nor its packing be possible.
-                labels[point] = _fastest(kept, part.at(sizes).task(target))
-    special = [Case(ranges, kept[label]) for ranges, label in divided(labels) if label]
-    return special + alone(part, general)
+                probes[point] = _Probe(part.at(sizes).task(target), general)
+    kept = [general]
+    while len(kept) < MOST_DEFAULTS and (unserved := [each for each in probes.values() if not each.is_served]):
+        kept.append(max(unserved, key=lambda probe: probe.slowness).own)
+        for probe in probes.values():
+            probe.consider(kept[-1], len(kept) - 1)
+    labels = {part.point: 0} | {point: probe.chosen for point, probe in probes.items()}
+    return [Case(ranges, kept[label]) for ranges, label in divided(labels) if label] + alone(part, general)
 
 
-def _fastest(kept: list[Candidate], task: Task) -> int:
-    """The position of the schedule to use at a task's typical sizes, which may be added for the purpose."""
-    choices = Choices()
-    schedule = packed_like(kept[0], task, task_space(task))(choices)
-    if schedule.steps in (known := [each.steps for each in kept]):
-        return known.index(schedule.steps)
-    enough = max(CLEARLY_SLOWER * (own := estimate(task, schedule).seconds), own + LEAST_SAVING_SECONDS)
-    for position in reversed(range(len(kept))):  # The latest was made for the nearest sizes.
-        if estimate(*kept[position].apply(task)).seconds <= enough:
-            return position
-    kept.append(Candidate(schedule.steps, None, choices.made))
-    return len(kept) - 1
+class _Probe:
+    """A task at other typical sizes, with its `own` default and the position of the best of those that are kept."""
+
+    def __init__(self, task: Task, general: Candidate) -> None:
+        choices = Choices()
+        schedule = packed_like(general, task, task_space(task))(choices)
+        self.own, self._task = Candidate(schedule.steps, None, choices.made), task
+        self.chosen, self.slowness, self.is_served = 0, math.inf, schedule.steps == general.steps
+        self._seconds = 0.0 if self.is_served else estimate(task, schedule).seconds
+        self.consider(general, 0)
+
+    def consider(self, candidate: Candidate, position: int) -> None:
+        if self.is_served:
+            return
+        seconds = self._seconds if candidate is self.own else estimate(*candidate.apply(self._task)).seconds
+        if seconds / self._seconds < self.slowness:
+            self.chosen, self.slowness = position, seconds / self._seconds
+            self.is_served = self.slowness <= CLEARLY_SLOWER or seconds <= self._seconds + LEAST_SAVING_SECONDS
 
 
 def tuned_cases(records: Mapping[Part, Candidate], gaps: Iterable[Point], defaults: Cases, target: Target) -> Cases:

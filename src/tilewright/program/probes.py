@@ -39,10 +39,11 @@ def _within(extents: Sequence[Expr], most: int, sizes: Sizes) -> dict[Expr, int]
 
 
 def small_sizes(dag: Dag, extents: Sequence[Expr]) -> list[dict[Expr, int]]:
-    """All the extents made small, and all but those that are summed over, as for one query over many keys."""
-    summed = {axis.extent for op in dag.ops for formula in op.formulas for axis in formula.reduce_axis}
-    groups = [extents, [extent for extent in extents if extent not in summed]]
-    return [_within(group, most, presumed_values(dag.sizes)) for most in SMALL_EXTENTS for group in groups]
+    """Each extent made small by itself, as for one query over many keys; and then all of them fairly so."""
+    usual = presumed_values(dag.sizes)
+    levels = SMALL_EXTENTS if len(extents) == 1 else SMALL_EXTENTS[1:]
+    singly = [_within([extent], most, usual) for most in levels for extent in extents]
+    return [*singly, _within(extents, SMALL_EXTENTS[1], usual)]
 
 
 def nearby_sizes(sizes: Sizes, factors: Iterable[float] = (BELOW, ABOVE)) -> list[dict[Expr, int]]:

@@ -209,7 +209,7 @@ class Evaluator:
     def _outer_terms(self, terms: index.Terms) -> index.Terms:
         """Those that are known in an outer scope to the others."""
         known, here = self._known, len(self.scopes)
-        levels = {term: here if term.reads_data else max(known[x].level for x in term.vars) for term in terms}
+        levels = {x: here if x.reads_data else max((known[y].level for y in x.vars), default=0) for x in terms}
         return {term: factor for term, factor in terms.items() if levels[term] < max(levels.values())}
 
     def _recipe_for_read(self, node: Expr) -> Recipe:

@@ -15,6 +15,7 @@ _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls t
 _WORTHWHILE = 3  # The search is spared the loops whose best tile takes this many times as long as the best of all.
 _MOST_VECTORS = 8
 _MOST_OPEN_ROWS = 8  # Each needs a test in the tail, and often a register for its address.
+_MOST_OPEN_VECTORS = 4  # Each needs a mask in the tail.
 _NO_LOOP = -1
 
 
@@ -92,6 +93,7 @@ class TileChooser:
     def _tiles(self, vector_loop: int | None, row_loop: int | None) -> list[Tile]:
         lanes = 1 if vector_loop is None else self._profile.lanes(self._target.vector_bytes)
         most_vectors = min(ceil_div(self._extent(vector_loop), lanes), _MOST_VECTORS)
+        most_vectors = min(most_vectors, _MOST_OPEN_VECTORS) if vector_loop in self._profile.open else most_vectors
         shares_loads = any(read.uses(vector_loop) and not read.uses(row_loop) for read in self._profile.operands)
         most_rows = min(self._extent(row_loop), self._target.vector_registers // 2 if shares_loads else 4)
         most_rows = min(most_rows, _MOST_OPEN_ROWS) if row_loop in self._profile.open else most_rows

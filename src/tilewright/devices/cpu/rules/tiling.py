@@ -187,6 +187,9 @@ class Tiling:
         whole = steps[-1].extent.hi < 8 or uneven
         light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
         default = 1 if updates > _CROWDED_TILE and not uneven else _UNROLLS[-1] if whole else 4 if light else 1
+        if (vector_loop := self._tile.vector_loop) in self._nest.profile.open and vector_loop is not None:
+            is_gathered = any(read.strides[vector_loop] not in (0, 1) for read in operands)
+            default = 1 if is_gathered else default  # The tail tests each lane of each read.
         budget = self._nest.pick("unroll", options, default)
         for loop in reversed(steps):
             if loop.extent.hi > budget:
