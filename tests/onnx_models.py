@@ -18,6 +18,14 @@ def model_of(body, inputs, opset=17, outputs=("y",), weights=None, functions="")
     return model
 
 
+def with_dimensions(model, **shapes):
+    for entry in model.graph.input:
+        entry.CopyFrom(
+            onnx.helper.make_tensor_value_info(entry.name, entry.type.tensor_type.elem_type, shapes[entry.name])
+        )
+    return model
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng([*shape, seed]).standard_normal(shape, np.float32)
 

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
+from onnx_models import ints, model_of, with_dimensions
 
 from tilewright import te
 from tilewright.legacy import auto_scheduler, autotvm
@@ -82,3 +83,10 @@ def scheduled_by_hand(tensors):
     cache.compute_at(s[y], outer)
     cache.vectorize(cache.op.axis[1])
     return s
+
+
+def running_total():
+    """A model with open sizes and a condition on them, whose state grows."""
+    body = "present = Concat<axis=0>(past, x) total = ReduceSum(present, first) last = Gather(x, one) y = Add(total, last)"
+    proto = model_of(body, {"x": X, "past": X}, 17, ("y", "present"), {"first": ints([0]), "one": ints(1)})
+    return with_dimensions(proto, x=["new", 20], past=["old", 20])

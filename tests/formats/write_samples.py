@@ -1,7 +1,8 @@
 """Writes the samples: `PYTHONPATH=tests python -m formats.write_samples FOLDER`.
 
 Those in `v1` were written by release 0.1.0 and stand for users' files, so they are never written again.
-A new version of a format gets a new folder: `v2` keeps the `histogram` files, which only version 2 can hold.
+A new version of a format gets a new folder: `v2` keeps the `histogram` files, which only version 2 can hold,
+and `v3` those with open sizes.
 """
 
 import dataclasses
@@ -11,9 +12,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from formats.computations import W, histogram, layer, medley, registered, scheduled_by_hand
+from formats.computations import W, histogram, layer, medley, registered, running_total, scheduled_by_hand
 
 import tilewright as tw
+from tilewright import te
 from tilewright.legacy import auto_scheduler, autotvm
 from tilewright.records import Database, Trial
 from tilewright.report import make_report, write_report
@@ -68,6 +70,16 @@ def write_histogram(folder):
         tw.build(histogram(), "default", target=target, threads=1).save(folder / f"histogram-{name}.twk")
 
 
+def write_open(folder):
+    (folder / "open-layer.json").write_text(tw.Dag(layer(te.var("rows"))).to_json() + "\n")
+    model = tw.load_onnx(running_total(), state={"present": "past"})
+    for name, target in CPUS.items():
+        tw.build(model, "default", target=target, threads=1).save(folder / f"open-total-{name}.twk")
+    options = {"db": folder / "open-records.db", "target": CPUS["x86_64"], "threads": 1}
+    result = tw.tune(layer(te.var("rows")), trials=2, sizes={"rows": [1, 40]}, **options)
+    write_report(make_report(result, "layer"), folder / "open-report.json")
+
+
 def write_logs(folder):
     task = auto_scheduler.SearchTask(layer, (6,), target="llvm")
     log = auto_scheduler.RecordToFile(str(folder / "ansor.log"))
@@ -85,6 +97,7 @@ def main(folder):
     write_records(folder)
     write_kernels(folder)
     write_histogram(folder)
+    write_open(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.
         write_logs(folder)

@@ -10,7 +10,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_cases import through_build, through_reference
-from onnx_models import floats, ints, model_of, normal
+from onnx_models import floats, ints, model_of, normal, with_dimensions
 
 from tilewright import ops, te
 from tilewright.errors import CallError, ModelImportError, StorageError
@@ -23,14 +23,6 @@ X, W = normal(2, 8), normal(8, 300)
 
 def product():
     return model_of("y = MatMul(x, w)", {"x": X}, weights={"w": W})
-
-
-def with_dimensions(model, **shapes):
-    for entry in model.graph.input:
-        entry.CopyFrom(
-            onnx.helper.make_tensor_value_info(entry.name, entry.type.tensor_type.elem_type, shapes[entry.name])
-        )
-    return model
 
 
 def test_external_data(tmp_path):

@@ -97,6 +97,7 @@ def kernel_of(defined: Defined, builder: Builder, built: Kernel | None = None) -
     if (kernel := built or variants.most_open()) is None:
         return Deferred(variants)
     if kernel.artifact.sizes or variants.optional_inputs:
+        variants.let_go()
         kernel.variants = variants
     return kernel
 

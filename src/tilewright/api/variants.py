@@ -43,6 +43,9 @@ class Variants(ABC):
     def most_open(self) -> Kernel | None:
         """The kernel that needs no size as a number, if there can be one."""
 
+    def let_go(self) -> None:  # noqa: B027
+        """Of what few calls will need, now that there is a most open kernel."""
+
     def listings(self) -> dict[str, Callable[[], str]]:
         """What can be shown without any code."""
         return {}
@@ -92,6 +95,9 @@ class ModelVariants(Variants):
                 return self._builder.model_kernel(self._model)
         self._has_open_kernel = False
         return None
+
+    def let_go(self) -> None:
+        self._model = self._model.without_weights()
 
     def kernel_for(self, feeds: Feeds, outputs: Outputs = None, fixed: bool = False) -> Kernel | None:
         if not all(each.name in feeds for each in self.state):

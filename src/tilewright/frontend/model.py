@@ -16,6 +16,7 @@ from tilewright.caching import Recent
 from tilewright.errors import CallError, ModelImportError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend.inputs import Input, Shapes, described, narrowed, ranked
+from tilewright.frontend.origin import Origin
 from tilewright.frontend.state import check_fit, paired
 from tilewright.ir import Tensor, with_sign
 from tilewright.runtime import Array
@@ -98,6 +99,13 @@ class Model:
             raise CallError(f"{unknown[0]!r} is not one of the model's optional inputs, which are {list(optional)}")
         inputs = [*self.all_inputs, *(optional.pop(name) for name in dict.fromkeys(names))]
         return Model(self.name, inputs, self.all_output_names, self.converter, {}, list(optional.values()), self.state)
+
+    def without_weights(self) -> Model:
+        """The same model, which reads the cache's copy of its file if it is ever converted. Without one, it is this."""
+        if not isinstance(origin := self.converter, Origin) or origin.reread is None:
+            return self
+        unread = Origin(origin.identity, origin.reread)
+        return Model(self.name, self.all_inputs, self.all_output_names, unread, {}, self.optional_inputs, self.state)
 
     def overridden(self, names: Iterable[str]) -> list[Input]:
         """The optional inputs among `names`."""

@@ -33,9 +33,6 @@ class Origin:
             self.converter = self.reread()
         return self.converter(*arguments, **named)
 
-    def without_weights(self) -> Origin:
-        return Origin(self.identity, self.reread) if self.reread else self
-
 
 @dataclass(frozen=True)
 class Copy:

@@ -178,13 +178,15 @@ def make(
     op: Op, dtype: DType, args: tuple[Expr, ...], value: Any = None, bounds: tuple[Any, Any] | None = None
 ) -> Expr:
     """The unique node with these parts. It simplifies nothing."""
-    key = (op, dtype, args, value.hex() if type(value) is float else value)  # hex tells 0.0 from -0.0
+    # A key that held its parts would let each collection free only one stage of a model, and last of all its weights.
+    is_read = op is Op.LOAD or op is Op.READ
+    key = (op, dtype, id(value) if is_read else value.hex() if type(value) is float else value, *map(id, args))
     if (node := _interned.get(key)) is not None:
         return _guard(node)
     node = Expr()
     node.op, node.dtype, node.args, node.value = op, dtype, args, value
     node.lo, node.hi = bounds or _full_range(dtype)
-    variables, reads_data, newest = _NO_VARS, op is Op.LOAD or op is Op.READ, 0
+    variables, reads_data, newest = _NO_VARS, is_read, 0
     for arg in args:
         if not arg.vars <= variables:
             variables = arg.vars if variables <= arg.vars else variables | arg.vars
