@@ -33,7 +33,7 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
     if raced := [row for row in rows if TUNER in row.samples]:
         texts["tuners"] = f"{TUNER_SECTION}\n\n{figures.tuner_table(raced)}"
     if findings := results.findings():
-        texts["serving"] = figures.serving_table(findings)
+        texts["serving"] = f"Machine: {facts['machine']}.\n\n{figures.serving_table(findings)}"
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
         texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
     if "machine" in facts:
@@ -88,6 +88,7 @@ def draw(suites: dict[str, list[Result]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="to write, such as serving; by default, all")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="that has the results (%(default)s)")
     parser.add_argument("--page", type=Path, default=PAGE)
     options = parser.parse_args()
@@ -95,6 +96,8 @@ def main() -> None:
     texts = parts(results, options.page.with_suffix(".svg"))
 
     def rewritten(part: re.Match) -> str:
+        if options.parts and part[2] not in options.parts:
+            return part[0]
         body = f"\n{texts[part[2]]}\n\n" if part[2] in texts else ""
         return part[1] + body + part[3]
 

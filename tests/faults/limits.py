@@ -71,6 +71,17 @@ limit("An ONNX file", "limit of 2 GiB")(lambda: tw.load_onnx(sparse_file("m.onnx
 limit("A line of a log", "line 1 is over")(lambda: list(auto_scheduler.load_records(sparse_file("log", 1 << 32))))
 
 
+@limit("The value of an open size", "2**48")
+def _():
+    n = te.var("n")
+    tw.build([n, te.compute((n,), lambda i: i)], threads=1)(2**60)
+
+
+@limit("Terms in a product of open sizes", "more than 4096 terms")
+def _():
+    te.placeholder((math.prod(te.var(f"a{n}") + te.var(f"b{n}") for n in range(30)),))
+
+
 @limit("Nesting of lists", "nested more than")
 def _():
     nested = [np.zeros(2)]

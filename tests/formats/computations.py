@@ -87,6 +87,8 @@ def scheduled_by_hand(tensors):
 
 def running_total():
     """A model with open sizes and a condition on them, whose state grows."""
-    body = "present = Concat<axis=0>(past, x) total = ReduceSum(present, first) last = Gather(x, one) y = Add(total, last)"
+    body = (
+        "present = Concat<axis=0>(past, x) total = ReduceSum(present, first) last = Gather(x, one) y = Add(total, last)"
+    )
     proto = model_of(body, {"x": X, "past": X}, 17, ("y", "present"), {"first": ints([0]), "one": ints(1)})
     return with_dimensions(proto, x=["new", 20], past=["old", 20])

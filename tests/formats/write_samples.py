@@ -76,7 +76,7 @@ def write_open(folder):
     for name, target in CPUS.items():
         tw.build(model, "default", target=target, threads=1).save(folder / f"open-total-{name}.twk")
     options = {"db": folder / "open-records.db", "target": CPUS["x86_64"], "threads": 1}
-    result = tw.tune(layer(te.var("rows")), trials=2, sizes={"rows": [1, 40]}, **options)
+    result = tw.tune(layer(te.var("rows")), trials=24, sizes={"rows": [1, 40]}, **options)
     write_report(make_report(result, "layer"), folder / "open-report.json")
 
 

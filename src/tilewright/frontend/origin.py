@@ -6,13 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright.cache import Cache, Entry, digest
 from tilewright.errors import ModelImportError
-
-if TYPE_CHECKING:
-    from tilewright.frontend.model import Converter
 
 Contents = Sequence[bytes | memoryview]
 
@@ -24,8 +21,8 @@ class Origin:
     #: Plain data that is equal for converters that do the same.
     identity: object
     #: None if the cache could keep no copy of the files.
-    reread: Callable[[], Converter] | None
-    converter: Converter | None = None
+    reread: Callable[[], Callable[..., Any]] | None
+    converter: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self.converter is None:

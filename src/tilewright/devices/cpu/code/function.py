@@ -126,7 +126,7 @@ class FunctionBody:
     def _allocate(self, buffer: Buffer) -> None:
         size = index.mul(buffer.size, buffer.dtype.bytes)
         is_small = size.is_const and size.value <= _MAX_STACK_BUFFER
-        room = _MAX_STACK_FRAME * (2 if buffer.scope == "local" else 1)  # Others must not crowd accumulators out.
+        room = _MAX_STACK_FRAME // (1 if buffer.scope == "local" else 2)  # Others must not crowd accumulators out.
         if is_small and not self._outlines_loops and self._frame_bytes < room:
             self._on_stack.add(buffer)
             self.evaluate.pointers[buffer] = self._stack_slot(buffer.bytes + WIDEST_VECTOR)  # For a last whole vector.
