@@ -11,6 +11,7 @@ from tilewright.caching import cached_property
 from tilewright.decoding import check_version, decoded, reading
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
+from tilewright.machine.description import EXACT
 from tilewright.schedule import Schedule, Step
 
 VERSION = 1
@@ -41,6 +42,7 @@ class Task:
     def _digest(self, structure: str) -> str:
         parts = [structure, sorted(self.constants), self.target.kind, self.target.assume_no_nan]
         parts += [option for option in ("winograd", "skips_zeros") if not getattr(self.target, option)]
+        parts += [self.target.precision] if self.target.precision != EXACT else []
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
     def schedule(self, steps: Iterable[Step] = ()) -> Schedule:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
-from tilewright.ir import index
+from tilewright.ir import index, words
 from tilewright.ir.dtype import INDEX, DType
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, make
 from tilewright.ir.operand import Operand
@@ -435,7 +435,11 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
             return index.linear(zip(args, node.value[0], strict=True), node.value[1])
         case Op.READ if args[1] is FALSE:
             return const(0, node.dtype)
-        case Op.LOAD | Op.READ | Op.CALL:
+        case Op.WORD:
+            return words.word(args)
+        case Op.PART:
+            return words.part(args[0], args[1], node.dtype, node.value)
+        case Op.LOAD | Op.READ | Op.CALL | Op.APPLY:
             return make(node.op, node.dtype, args, node.value)
         case Op.CAST:
             return cast(node.dtype, args[0])

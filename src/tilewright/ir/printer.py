@@ -81,9 +81,9 @@ def _format_node(node: Expr, operand: Callable[[Expr, int], str], name_of: Namer
             return f"{name_of(node.value)}[{operand(offset, _OR)}{guard}]", _ATOM
         case Op.LINEAR:
             return _format_sum(node, operand), _SUM
-        case Op.MIN | Op.MAX:
+        case Op.MIN | Op.MAX | Op.WORD | Op.PART:
             return f"{node.op.name.lower()}({listed()})", _ATOM
-        case Op.CAST | Op.CALL:
+        case Op.CAST | Op.CALL | Op.APPLY:
             return f"{node.dtype if node.op is Op.CAST else node.value}({listed()})", _ATOM
         case Op.NOT | Op.NEG:
             return ("~" if node.op is Op.NOT else "-") + operand(node.args[0], _ATOM), _UNARY

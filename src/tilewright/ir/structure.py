@@ -5,12 +5,15 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dag import Dag, operation_flops, scan_owners
 from tilewright.ir.expr import Expr, Op
 from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.typical import longest, typical
+
+MIN_KEPT_NARROW = 1024  # Elements. Fewer weights may be widened once and for all.
 
 
 class Reading(enum.IntEnum):
@@ -39,7 +42,35 @@ def fixed_operations(dag: Dag, constants: Collection[int], sources: dict[Operati
     for op, read in sources.items():
         if op not in outputs and fixed.issuperset(read) and not _depends_on_sizes(op):
             fixed.add(op)
-    return fixed
+    return fixed - _widened_for_calls(fixed, sources)
+
+
+def widened_constants(ops: Sequence[Operation]) -> list[Operation]:
+    """Of stages that read only constants, producers first, those that blow weights of few bits up."""
+    weights: dict[Operation, Tensor] = {}  # The largest constant behind each, if that has few bits.
+    found = []
+    for op in ops:
+        made = op.output()
+        if isinstance(op, PlaceholderOp) and made.dtype.bytes <= 2 and made.dtype != dt.BOOL:
+            weights[op] = made
+        behind = [weights[tensor.op] for tensor in op.input_tensors if tensor.op in weights]
+        if not behind or not isinstance(op, ComputeOp) or op.reducer or op.num_outputs > 1:
+            continue
+        source = max(behind, key=lambda tensor: tensor.size)
+        if MIN_KEPT_NARROW <= source.size <= made.size <= 4 * source.size:
+            weights[op] = source
+            found += [op] if made.size * made.dtype.bytes >= 2 * source.size * source.dtype.bytes else []
+    return found
+
+
+def _widened_for_calls(fixed: set[Operation], sources: dict[Operation, list[Operation]]) -> set[Operation]:
+    """Their readers widen such weights as they go, unless a stage that runs once needs them."""
+    constants = [op for op in fixed if op not in sources]
+    widened = set(widened_constants([*constants, *(op for op in sources if op in fixed)]))
+    for op, read in reversed(sources.items()):
+        if op in fixed and op not in widened:
+            widened.difference_update(read)
+    return widened
 
 
 def _depends_on_sizes(op: Operation) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, conjuncts, const, index
+from tilewright.instructions import Instruction
+from tilewright.ir import ONE, TRUE, ZERO, Axis, ComputeOp, Expr, Reducer, Tensor, all_of, conjuncts, const, index
 from tilewright.ir.ranges import within
 from tilewright.ir.reach import loop_variable
 from tilewright.ir.walk import Substitution, reads
 from tilewright.lower.regions import Region
-from tilewright.schedule import Formulas, Stage
+from tilewright.schedule import Formulas, Stage, tiles
 from tilewright.schedule.relations import derive_extents, positions_from_leaves
-from tilewright.schedule.state import THREAD_TAGS
+from tilewright.schedule.state import THREAD_TAGS, Tensorized
 
 MAX_UNROLLED_VECTORS = 8  # A longer vector loop stays a loop over vectors.
 
@@ -43,6 +45,20 @@ class Loop:
         return ZERO if self.is_unit else self.var
 
 
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """The last loops of a nest, if one instruction computes several rows or shares an operand among its lanes."""
+
+    instruction: Instruction
+    summed: list[Loop]
+    spatial: list[list[Loop]]  # For each of the instruction's axes.
+    operands: tuple[Expr, ...]
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [*self.summed, *(loop for loops in self.spatial for loop in loops)]
+
+
 @dataclass(eq=False)
 class Nest:
     stage: Stage
@@ -58,6 +74,7 @@ class Nest:
     reduce_guards: tuple[Expr, ...] = ()  # Tails of split reduction loops, which always pass the first step.
     filters: tuple[Expr, ...] = ()  # The reduction's `where`.
     prologue: list[Nest] = field(default_factory=list)  # A scan's copies of its first rows, or an update's patches.
+    tile: Tile | None = None
 
     @property
     def loads(self) -> list[Expr]:
@@ -81,9 +98,10 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     assert isinstance(op, ComputeOp)
     roots = {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
     roots |= {axis: formulas.own(stage, axis.extent) for axis in op.reduce_axis}
-    extents = derive_extents(stage.relations, roots, _thread_bound(stage))
+    extents = derive_extents(stage.relations, roots, _thread_bound(stage) | set(_tile_axes(stage)))
     lanes = max(vector_bytes // lane_bytes(op), 1) * stage.interleaving
     loops, leaves, vector_guard = _make_loops(stage, extents, outer, lanes)
+    leaves |= {loop: loop.var for loop in stage.tensorized.loops} if stage.tensorized else {}
     positions, tails = positions_from_leaves(stage.relations, extents, leaves)
 
     axes = {axis.var: index.add(span.start, positions[axis]) for axis, span in zip(op.axis, region, strict=True)}
@@ -115,7 +133,47 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
         nest.reducer, nest.start = op.reducer, formula(op.init) or op.reducer.identity
         nest.reduce_guards = tuple(conjuncts(*(guard for axis, guard in guards if axis.reduces)))
         nest.filters = tuple(conjuncts(*formula([op.where])))
+    if stage.tensorized:
+        _give_to_instruction(nest, stage.tensorized, [formula(each) for each in stage.tensorized.readings])
     return nest
+
+
+def _tile_axes(stage: Stage) -> list[Axis]:
+    """The spatial loops that an instruction takes, unless it serves any vector loop."""
+    if not stage.tensorized or stage.tensorized.instruction.is_lanewise:
+        return []
+    count = len(stage.tensorized.instruction.formula.axis)
+    return stage.leaf_iter_vars[max(len(stage.leaf_iter_vars) - count, 0) :]
+
+
+def _give_to_instruction(nest: Nest, taken: Tensorized, readings: Sequence[tuple[Expr, ...]]) -> None:
+    """A term that fails a test gets operands of zero."""
+    instruction, summed = taken.instruction, {loop.var: ZERO for loop in taken.loops}
+    action = f"use the instruction {instruction.name!r}"
+    tests = [test for test in (*nest.reduce_guards, *nest.filters) if not test.vars.isdisjoint(summed)]
+    is_short = math.prod(int(loop.extent) for loop in taken.loops) % instruction.depth
+    if (tests or is_short) and not instruction.ignores_zeros:
+        raise nest.stage.refuse(action, "some tiles lack terms, and operands of zero would not leave those out")
+    if instruction.is_lanewise:
+        nest.values = (tiles.in_lanes(taken, readings[0], all_of(tests)),)
+        nest.reduce_guards = tuple(conjuncts(*map(Substitution(summed), nest.reduce_guards)))
+        nest.filters = tuple(test for test in nest.filters if test.vars.isdisjoint(summed))
+        return
+    spatial = [[loop for loop in nest.loops if loop.axis is axis] for axis in _tile_axes(nest.stage)]
+    shape = [math.prod(loop.extent.hi for loop in loops) for loops in spatial]
+    inner = [loop for loops in spatial for loop in loops]
+    in_registers = all((x.kind in ("unroll", "vectorize") or x.is_unit) and not x.reduces for x in inner)
+    hosts = {other.attachment[1] for other in nest.stage.attached if other.attachment}
+    first = len(nest.loops) - len(inner)
+    is_innermost = nest.loops[first:] == inner and hosts.isdisjoint(loop.axis for loop in inner)
+    variables = [frozenset(loop.var for loop in loops) for loops in spatial]
+    if shape != list(instruction.formula.output().shape) or not in_registers or not is_innermost:
+        raise nest.stage.refuse(action, f"the innermost loops must be {tiles.described(instruction)}, in registers")
+    operands = next((each for each in readings if tiles.fits_layouts(instruction, variables, each)), None)
+    if operands is None or any(test.vars & own for test in (*tests, *nest.filters) for own in variables):
+        raise nest.stage.refuse(action, f"the operands or the ranges do not fit {tiles.described(instruction)}")
+    nest.tile = Tile(instruction, [Loop(x.var, x.extent, "unroll", True, x) for x in taken.loops], spatial, operands)
+    nest.loops[first:first] = nest.tile.summed
 
 
 def _at_most(extent: Expr, var: Expr) -> Expr:

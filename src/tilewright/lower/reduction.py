@@ -14,6 +14,7 @@ from tilewright.lower.long_sums import Accumulator, BlockedSum, in_new_buffers, 
 from tilewright.lower.loops import Allocate, Block, Buffer, For, guarded, read_each, store_each
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.statements import Body, Builder, Context, weaken
+from tilewright.lower.tiles import by_instruction
 
 MAX_ACCUMULATORS = 1024
 
@@ -43,6 +44,10 @@ class Reduction:
         self._current = tuple(tensor.load(nest.subscripts) for tensor in nest.tensors)
         self._start = tile_start(nest.loops)
         self._first = next((n for n, loop in enumerate(nest.loops) if _repeats(loop)), len(nest.loops))
+        if nest.tile:
+            latest = len(nest.loops) - len(nest.tile.loops)
+            self._start = latest if self._start is None else min(self._start, latest)
+            self._first = min(self._first, self._start)
         self._rounds = [loop for loop in nest.loops[self._first : self._start] if _repeats(loop)]
         # Starting inside the first round saves a pass over the output, but only if there surely is one.
         certain = all(loop.extent.is_const and loop.extent.value for loop in nest.loops if loop.reduces)
@@ -84,7 +89,8 @@ class Reduction:
 
         # Spare lanes cost nothing and are never copied out, so accumulators are written in whole vectors.
         exact = replace(here, guards=tuple(guard for guard in here.guards if guard not in set(nest.reduce_guards)))
-        lanes = [loop.var for loop in spatial if loop.kind == "vectorize"]
+        whole = nest.tile.loops if nest.tile else []
+        lanes = [loop.var for loop in spatial if loop.kind == "vectorize" or loop in whole]
         weakened = tuple(weaken(guard, lanes) for guard in exact.guards)
         loose = replace(here, guards=builder.tile_guards(loops, weakened))
 
@@ -92,7 +98,7 @@ class Reduction:
             return builder.enter(nest, [*spatial, *more], guards, body, visit=False)
 
         block: Block = tuple(Allocate(buffer) for buffer in buffers)
-        steps = [loop for loop in loops if loop.reduces and not loop.in_lanes]
+        steps = [loop for loop in loops if loop.reduces and not loop.in_lanes and loop not in whole]
         # Each round of a long sum is a block: it starts afresh, and is added to the results at its end.
         starts_afresh = bool(partial or (self._rounds and plan_cuts(nest, [*self._rounds, *steps])))
         if starts_afresh:
@@ -100,7 +106,10 @@ class Reduction:
         else:
             block += self._by_round(lambda so_far: each_result(loose, in_registers.assign(so_far)))
         tile = BlockedSum(builder, nest, in_registers, plan_cuts(nest, steps))
-        block += tile.fold(loops, loose, self._updated(in_registers.values, loops))
+        if nest.tile:
+            block += by_instruction(builder, nest, tile, loops, loose, in_registers.values[0])
+        else:
+            block += tile.fold(loops, loose, self._updated(in_registers.values, loops))
         if not starts_afresh:
             return block + each_result(exact, self._store(in_registers.values))
 

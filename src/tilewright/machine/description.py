@@ -6,7 +6,7 @@ import dataclasses
 import json
 import numbers
 import zlib
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
@@ -14,7 +14,8 @@ from tilewright.decoding import check_version, decoded, reading
 from tilewright.errors import TargetError
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, architecture, parse_features
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+PRECISIONS = EXACT, ROUNDED = "float32", "bfloat16"
 MAX_THREADS = 1024
 
 # Of a stored target's numbers. The others are positive. A cache that the system does not report has size 0.
@@ -62,6 +63,7 @@ class Target:
     winograd: bool = True  #: Cleared by `-no-winograd`.
     skips_zeros: bool = True  #: Cleared by `-keep-zeros`.
     device: GpuLimits | None = None
+    precision: str = EXACT  #: "bfloat16" lets products round their operands to that type.
 
     @property
     def gpu(self) -> GpuLimits:
@@ -79,6 +81,14 @@ class Target:
         switches = parse_features(self.features)
         return frozenset(name for name in INSTRUCTION_SETS.get(self.architecture, ()) if switches.get(name))
 
+    def has(self, features: Iterable[str]) -> bool:
+        """Whether it is a CPU with all of these, by LLVM's names."""
+        return self.device is None and self._features.issuperset(features)
+
+    @cached_property
+    def _features(self) -> frozenset[str]:
+        return frozenset(name for name, is_on in parse_features(self.features).items() if is_on)
+
     @cached_property
     def machine(self) -> str:
         """Names the hardware, whatever the thread count and options."""
@@ -91,7 +101,11 @@ class Target:
         return f"{self.cpu} ({self.architecture}, {self.vector_bytes * 8}-bit vectors, {threads})"
 
     def to_json(self) -> str:
-        return json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(self)})
+        """In the first version if that can say it all, since records are found by this text."""
+        fields = dataclasses.asdict(self)
+        if self.precision == EXACT:
+            del fields["precision"]
+        return json.dumps({"version": FORMAT_VERSION if "precision" in fields else 1, **fields})
 
     @staticmethod
     def from_json(text: str) -> Target:
@@ -126,4 +140,4 @@ def checked_threads(threads: int) -> int:
 def _is_plausible(name: str, value: object) -> bool:
     if type(value) is int:
         return value in _RANGES.get(name, range(1, 2**62))
-    return not isinstance(value, str) or value.isprintable()
+    return value in PRECISIONS if name == "precision" else not isinstance(value, str) or value.isprintable()

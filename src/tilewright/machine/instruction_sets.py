@@ -9,6 +9,8 @@ avxvnni avxvnniint8 avxvnniint16 avxifma avxneconvert avx512f avx512cd avx512bw 
 avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq avx512bf16 avx512fp16 avx10.1 avx10.2 egpr ndd ccmp push2pop2"""
 _ARM = "neon lse rcpc rdm dotprod fullfp16 fp16fml bf16 i8mm sha3 sve sve2 mops cssc"
 INSTRUCTION_SETS: Mapping[str, tuple[str, ...]] = {"x86_64": tuple(_X86.split()), "aarch64": tuple(_ARM.split())}
+# Only a declared instruction reaches these, and they are no part of a machine's name.
+OTHER_FEATURES: Mapping[str, tuple[str, ...]] = {"x86_64": ("amx-tile", "amx-int8", "amx-bf16"), "aarch64": ()}
 
 _ARCHITECTURE_ALIASES = {"arm64": "aarch64", "amd64": "x86_64"}
 

@@ -77,7 +77,7 @@ class _Cutter:
     def __init__(self, dag: Dag, sources: Sources, fixed: set[Operation], checked: set[Operation]) -> None:
         self._fixed = fixed
         self._stored = _must_be_stored(dag, sources) | checked
-        self._edges = _edges(sources, self._stored)
+        self._edges = _edges(sources, self._stored, fixed)
         self._readers: dict[Operation, Readings] = defaultdict(dict)
         for op, edges in self._edges.items():
             for source, how in edges.items():
@@ -93,9 +93,10 @@ class _Cutter:
         for op in reversed(self._edges):
             own = chains[op] = self._group_of(op)
             host = self._host(own, {chains[reader] for reader in self._readers[op]})
-            if host is None or max(self._readers[op].values()) is not Reading.SAME:
+            if host is None:
                 continue
-            if not (is_reduction(op) and host.heavy + host.folds):
+            is_same = max(self._readers[op].values()) is Reading.SAME
+            if (is_same and not (is_reduction(op) and host.heavy + host.folds)) or _is_inner_sum(op, self._readers[op]):
                 host.absorb(own)
                 chains[op] = host
         return chains
@@ -154,8 +155,9 @@ def _must_be_stored(dag: Dag, sources: Sources) -> set[Operation]:
     return stored
 
 
-def _edges(sources: Sources, stored: set[Operation]) -> dict[Operation, Readings]:
-    """What each stage reads and how, seen through the views that every reader computes for itself."""
+def _edges(sources: Sources, stored: set[Operation], fixed: set[Operation]) -> dict[Operation, Readings]:
+    """What each stage reads and how, seen through the views and widened weights that every reader makes for itself."""
+    widened: set[Operation] = set()
     edges: dict[Operation, Readings] = {}
     views: dict[Operation, Readings] = {}
     view_depths: dict[Operation, int] = {}
@@ -167,13 +169,28 @@ def _edges(sources: Sources, stored: set[Operation]) -> dict[Operation, Readings
             for origin, through in views.get(source, {source: how}).items():
                 found[origin] = max(how, through, found.get(origin, how))
         depth = 1 + max((view_depths.get(source, 0) for source in read), default=0)
-        if not is_view(op):
+        if _widens_weights(op, read, fixed, widened) and op not in stored:
+            views[op] = found
+            widened.add(op)
+        elif not is_view(op):
             edges[op] = found
         elif op not in stored and depth <= MAX_VIEW_DEPTH:
             views[op], view_depths[op] = found, depth
         else:
             edges[op] = {origin: _as_epilogue(op, origin, how) for origin, how in found.items()}
     return edges
+
+
+def _widens_weights(op: Operation, read: list[Operation], fixed: set[Operation], widened: set[Operation]) -> bool:
+    """Nothing else keeps a stage from running once, if it has no sizes and reads only constants."""
+    return op not in fixed and not op.sizes and all(source in fixed or source in widened for source in read)
+
+
+def _is_inner_sum(op: Operation, readers: Collection[Operation]) -> bool:
+    """Whether it sums integers once for each term of another sum. Stored whole, it would dwarf both their operands."""
+    reader, *others = readers
+    is_whole = is_heavy(op) and is_reduction(op) and not op.output().dtype.is_float
+    return is_whole and not others and is_reduction(reader) and iterations(reader) == typical(op.output().size)
 
 
 def _direct_readings(op: Operation, read: list[Operation]) -> list[tuple[Operation, Reading]]:

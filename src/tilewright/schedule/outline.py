@@ -30,4 +30,5 @@ def _nest(schedule: ScheduleState[StageState], stage: StageState, indent: str) -
         yield f"{indent}for {label(loop.name)} in {stage.marks.get(loop, 'range')}({extent}):"
         indent += "  "
         yield from ((other, indent) for other in attached if other.attachment and other.attachment[1] is loop)
-    yield f"{indent}{label(stage.name)}[...] = ..."
+    value = f"{stage.tensorized.instruction}(...)" if stage.tensorized else "..."
+    yield f"{indent}{label(stage.name)}[...] = {value}"

@@ -11,6 +11,7 @@ from tilewright.schedule import steps
 from tilewright.schedule.state import THREAD_TAGS, ScheduleState, StageState
 
 _LONGEST_NAME = 48
+_SEVERAL = steps.PackFactors | steps.Widen  # They return a tuple, even of one stage.
 
 
 def to_python(schedule: ScheduleState[StageState]) -> str:
@@ -85,7 +86,8 @@ class _Writer:
         if added := [self._schedule.numbered(number) for number in range(count, len(self._schedule.stages))]:
             self._variables.update({each: self._fresh(each.name) for each in added})
             first = "[0]" if isinstance(step, steps.Rfactor | steps.Separate) and len(made) > 1 else ""
-            call = f"{', '.join(self._variables[each] for each in added)} = {call}{first}"
+            names = [self._variables[each] for each in added]
+            call = f"{_targets(names) if isinstance(step, _SEVERAL) else ', '.join(names)} = {call}{first}"
         elif made is not None:
             call = f"{', '.join(self._name_loops(stage, made if isinstance(made, tuple) else [made]))} = {call}"
         self.lines.append(call)
@@ -105,6 +107,11 @@ class _Writer:
                 return f"s.winograd({tensor}, {step.size})"
             case steps.OnlineSoftmax():
                 return f"s.online_softmax({tensor}, {step.rows}, {step.keys}, {step.columns})"
+            case steps.PackFactors():
+                axis = "None" if step.axis < 0 else f"s[{tensor}].op.reduce_axis[{step.axis}]"
+                return f"s.pack_factors({tensor}, {json.dumps(step.instruction)}, {axis}, weights={step.weights})"
+            case steps.Widen():
+                return f"s.widen({tensor})"
             case steps.Rfactor():
                 return f"s.rfactor({tensor}, {self._leaves(stage)[step.loop]}, factor_axis={step.position})"
         return f"s[{tensor}].{self._method(stage, step)}"
@@ -123,6 +130,8 @@ class _Writer:
                 return f'bind({self._leaves(stage)[step.loop]}, te.thread_axis("{step.kind}"))'
             case steps.Mark():
                 return f"{step.kind}({self._leaves(stage)[step.loop]})"
+            case steps.Tensorize():
+                return f"tensorize({self._leaves(stage)[step.loop]}, {json.dumps(step.instruction)})"
             case steps.AutoUnroll():
                 return f'pragma({self._leaves(stage)[step.loop]}, "auto_unroll_max_step", {step.max_steps})'
             case steps.Prefetch():

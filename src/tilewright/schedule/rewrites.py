@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Substitution, Tensor, arith, builtin_reducer, index
+from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Rewriter, Substitution, Tensor, arith, builtin_reducer, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.transform import rewritten
@@ -14,6 +14,26 @@ from tilewright.schedule.state import StageState
 def copy_of(tensor: Tensor, name: str) -> ComputeOp:
     axes = tuple(Axis(f"ax{n}", size) for n, size in enumerate(tensor.shape))
     return ComputeOp(name, axes, (tensor.load([axis.var for axis in axes]),))
+
+
+def widened(op: ComputeOp, name: str) -> tuple[list[ComputeOp], ComputeOp]:
+    """A float32 copy of each tensor of narrow floats that `op` widens, and `op` reading those."""
+    copies: dict[Tensor, ComputeOp] = {}
+
+    def from_copy(node: Expr) -> Expr | None:
+        if not is_widening(node):
+            return None
+        if (tensor := node.args[0].value) not in copies:
+            plain = copy_of(tensor, f"{name}.wide{len(copies)}")
+            copies[tensor] = replace(plain, body=(arith.cast(dt.FLOAT32, plain.body[0]),))
+        return copies[tensor].output().load(node.args[0].args)
+
+    remainder = rewritten(op, Rewriter(from_copy, lambda node: node.reads_data))
+    return list(copies.values()), remainder
+
+
+def is_widening(node: Expr) -> bool:
+    return node.op is Op.CAST and node.args[0].op is Op.LOAD and node.args[0].dtype.is_narrow_float
 
 
 def is_plain_sum(op: ComputeOp) -> bool:

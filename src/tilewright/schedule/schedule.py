@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright import display
 from tilewright.errors import ScheduleError
+from tilewright.instructions import Instruction
 from tilewright.ir import Axis, ComputeOp, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.schedule import python_text, steps
 from tilewright.schedule.outline import outline
@@ -90,6 +91,27 @@ class Schedule(ScheduleState[Stage]):
         stage = self[tensor]
         sizes = (stage.whole_number(size, "use an online softmax") for size in (rows, keys, columns))
         made: tuple[Tensor, ...] = self.apply(steps.OnlineSoftmax(stage.number, *sizes))
+        return made
+
+    def pack_factors(
+        self, tensor: Tensor, instruction: Instruction | str, axis: Axis | None, weights: int = -1
+    ) -> tuple[Tensor, ...]:
+        """Rewrite a sum of products for `instruction`, with each factor in words of consecutive terms along `axis`.
+
+        `weights` is 0 or 1 if that factor is constant, and should take the extra work and the fewest bits. Returns the
+        new stages. The last is the sum to `tensorize`, and the others are its operands and corrections.
+        """
+        stage, action = self[tensor], "pack the factors"
+        axes = stage.op.reduce_axis if isinstance(stage.op, ComputeOp) else ()
+        if (position := next((n for n, each in enumerate(axes) if each is axis), -1)) < 0 and axis is not None:
+            raise stage.refuse(action, "it takes one of the axes in op.reduce_axis, or None")
+        step = steps.PackFactors(stage.number, stage.key_of(instruction), position, stage.whole_number(weights, action))
+        made: tuple[Tensor, ...] = self.apply(step)
+        return made
+
+    def widen(self, tensor: Tensor) -> tuple[Tensor, ...]:
+        """Convert each operand of narrow floats to float32 in a new stage, and not at every use. Returns those."""
+        made: tuple[Tensor, ...] = self.apply(steps.Widen(self[tensor].number))
         return made
 
     def to_python(self) -> str:

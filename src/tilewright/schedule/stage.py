@@ -6,6 +6,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.instructions import Instruction, named
+from tilewright.instructions.catalogue import key_of
 from tilewright.ir import Axis, ComputeOp, Tensor
 from tilewright.schedule import steps
 from tilewright.schedule.state import StageState, Step
@@ -132,6 +134,19 @@ class Stage(StageState):
     def skip_zeros(self) -> None:
         """Leave out the terms of a sum that a one-hot factor makes zero. A NaN among them still counts."""
         self._apply(steps.SkipZeros(self.number))
+
+    def tensorize(self, var: Axis, instruction: Instruction | str) -> None:
+        """Compute the loops from `var` inwards with an instruction whose formula they match.
+
+        The reduction loops among them then leave the stage. Spatial ones may also be left for later: the instruction
+        takes those that are innermost in the end.
+        """
+        self._apply(steps.Tensorize(self.number, self.position_of(var, "tensorize"), self.key_of(instruction)))
+
+    def key_of(self, instruction: Instruction | str) -> str:
+        if not isinstance(instruction, Instruction | str):
+            raise self.refuse("use an instruction", f"expected one, or its name, not {instruction!r}")
+        return key_of(named(instruction) if isinstance(instruction, str) else instruction)
 
     def pack(self) -> None:
         """Store the elements in the order of the spatial loops as they now stand."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import TRUE, Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.instructions import Instruction
+from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.schedule.relations import Relation
 
@@ -49,6 +50,14 @@ class Lookahead(NamedTuple):
     distance: int
 
 
+class Tensorized(NamedTuple):
+    """An instruction has taken the reduction `loops` over."""
+
+    instruction: Instruction
+    loops: tuple[Axis, ...]
+    readings: tuple[tuple[Expr, ...], ...]  # Each way in which parts of the formula can be its operands.
+
+
 class StageState:
     def __init__(self, schedule: ScheduleState[StageState], name: str, op: Operation) -> None:
         self.schedule = schedule
@@ -79,6 +88,7 @@ class StageState:
         self.prefetches: list[Lookahead] = []
         self.alignments: dict[int, tuple[int, int]] = {}
         self.layout: Layout | None = None
+        self.tensorized: Tensorized | None = None
 
     def move(self, attachment: tuple[Self, Axis] | None, inlined: bool = False) -> None:
         if self.attachment:

@@ -6,8 +6,11 @@ loops just before the step. Names play no part.
 
 from dataclasses import replace
 
+from tilewright import instructions
 from tilewright.ir import Axis, ComputeOp, ScanOp, Tensor, UpdateOp, index
-from tilewright.schedule import online, rewrites
+from tilewright.schedule import online, rewrites, tiles
+from tilewright.schedule.factors import find_product, plan_for
+from tilewright.schedule.packing import in_words
 from tilewright.schedule.formulas import Formulas
 from tilewright.schedule.relations import FuseRelation, SplitRelation, split_extents
 from tilewright.schedule.softmax import find_weighted_sum
@@ -306,6 +309,41 @@ class SkipZeros(Step):
         stage.schedule.rewrite(stage, found.shortened)
 
 
+class Tensorize(Step):
+    loop: int
+    instruction: str
+
+    def apply(self, stage: StageState) -> None:
+        _changeable(stage, self.loop, "tensorize")
+        tiles.tensorize(stage, self.loop, instructions.named(self.instruction))
+
+
+class PackFactors(Step):
+    instruction: str
+    axis: int  # Among the reduction's axes, or -1.
+    weights: int  # Which factor is prepared once, or -1.
+
+    def apply(self, stage: StageState) -> tuple[Tensor, ...]:
+        instruction, action = instructions.named(self.instruction), f"pack the factors for {self.instruction!r}"
+        op, product = _rewritable(stage, action), find_product(stage)
+        if product is None or (plan := plan_for(product, instruction, self.weights)) is None:
+            raise stage.refuse(action, "it takes a sum of products over fixed ranges, of factors that fit its operands")
+        along = op.reduce_axis[self.axis] if 0 <= self.axis < len(op.reduce_axis) else None
+        if self.axis != -1 and not (along and all(along.var in each.core.vars for each in plan.factors)):
+            raise stage.refuse(action, "both factors must change along the reduction axis that is given")
+        added, remainder = in_words(op, plan, instruction, along, stage.name)
+        stage.redirects.clear()  # The factors read the cached copies by themselves.
+        return tuple(_hand_over(stage, work, remainder).tensor for work in added)
+
+
+class Widen(Step):
+    def apply(self, stage: StageState) -> tuple[Tensor, ...]:
+        copies, remainder = rewrites.widened(_rewritable(stage, "widen the operands"), stage.name)
+        if not copies:
+            raise stage.refuse("widen the operands", "it widens no tensor of narrow floats")
+        return tuple(_hand_over(stage, copy, remainder).tensor for copy in copies)
+
+
 def _has_varying_extent(stage: StageState, loop: Axis) -> bool:
     return not loop.extent.is_const and bool(loop.extent.reads_data or stage.varying_roots(loop))
 
@@ -362,6 +400,8 @@ def _require_movable(stage: StageState, action: str) -> None:
 def _rewritable(stage: StageState, action: str) -> ComputeOp:
     if not isinstance(stage.op, ComputeOp):
         raise stage.refuse(action, "it is not a te.compute")
+    if stage.tensorized:
+        raise stage.refuse(action, "an instruction has taken some of its loops")
     if stage.attached:
         raise stage.refuse(action, f"{stage.attached[0].name!r} is attached to loops that would be replaced")
     return stage.op

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from tilewright.ir import Expr, Op, Rewriter, index, postorder
+from tilewright.ir import Expr, Op, Rewriter, index, postorder, words
 from tilewright.ir import dtype as dt
 from tilewright.ir.typical import longest
 from tilewright.lower.nests import Nest
@@ -12,7 +12,7 @@ UNKNOWN_EXTENT = 16  # For a range that depends on data.
 
 _MAX_CASES = 8
 _CHEAP_CALLS = ("abs", "floor", "ceil", "trunc", "nearbyint", "popcount")
-_COSTS = {Op.DIV: 8, Op.FLOORDIV: 16, Op.FLOORMOD: 16, Op.CALL: 16, Op.MIN: 2, Op.MAX: 2, Op.CONST: 0, Op.VAR: 0}
+_COSTS = {Op.DIV: 8, Op.FLOORDIV: 16, Op.FLOORMOD: 16, Op.CALL: 16, Op.MIN: 2, Op.MAX: 2, Op.CONST: 0, Op.VAR: 0, Op.PART: 0}
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -34,6 +34,11 @@ def copies(node: Expr, extents: Mapping[Expr, int]) -> int:
 
 def operation_cost(node: Expr) -> int:
     """In vector instructions, its operands aside."""
+    if node.op is Op.APPLY:
+        return math.ceil(node.value.cost * len(node.args) / len(node.value.operands))
+    if node.op is Op.WORD:
+        is_widened = all(each.is_const for each in node.args[1:])
+        return 0 if words.is_run(node) or is_widened else 1 if node.args[0].op is Op.PART else len(node.args)
     return 1 if node.op is Op.CALL and node.value in _CHEAP_CALLS else _COSTS.get(node.op, 1)
 
 
@@ -41,7 +46,7 @@ def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -
     """Vector instructions to evaluate `values` for every value of the `unrolled` variables, reads aside."""
     total = 0.0
     for node in postorder(values, lambda node: node.op is not Op.LOAD and node.dtype != dt.INDEX):
-        fused = node.op in (Op.ADD, Op.SUB) and any(arg.op is Op.MUL for arg in node.args)
+        fused = node.op in (Op.ADD, Op.SUB) and any(arg.op in (Op.MUL, Op.APPLY) for arg in node.args)
         test = node.args[0] if node.op is Op.SELECT else node
         decided = test.dtype == dt.BOOL and not test.reads_data and test.vars <= unrolled.keys()
         if not fused and not decided:
@@ -55,15 +60,18 @@ def step_values(nest: Nest) -> Sequence[Expr]:
 
 
 def is_padding(value: Expr) -> bool:
-    """Whether it is a read in some places and a constant in the others."""
-    is_by_place = value.op is Op.SELECT and not value.args[0].reads_data
-    return is_by_place and {branch.op for branch in value.args[1:]} == {Op.LOAD, Op.CONST}
+    """Whether it is a read in some places, and in the others a constant or one integer, such as a zero point."""
+    if value.op is not Op.SELECT or value.args[0].reads_data:
+        return False
+    inside, outside = sorted(value.args[1:], key=lambda branch: (not branch.vars, branch.is_const))
+    is_uniform = outside.is_const or not (outside.vars or outside.dtype.is_float)
+    return is_uniform and (inside.op is Op.LOAD or words.is_run(inside))
 
 
 def away_from_borders(values: Iterable[Expr]) -> list[Expr]:
     """Padding is free there, as the borders get code of their own."""
     unpadded = Rewriter(
-        lambda node: next(arg for arg in node.args[1:] if arg.op is Op.LOAD) if is_padding(node) else None,
+        lambda node: max(node.args[1:], key=lambda arg: (bool(arg.vars), arg.reads_data)) if is_padding(node) else None,
         lambda node: node.reads_data and node.op is not Op.LOAD,
     )
     return [unpadded(value) for value in values]

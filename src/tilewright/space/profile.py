@@ -4,14 +4,17 @@ A profile names stages by number and loops by position, so one serves every sche
 sizes have their typical values in it.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache, cached
 
 from tilewright.caching import cached_property
+from tilewright.instructions import Instruction
 from tilewright.ir import (
+    ZERO,
     Axis,
     ComputeOp,
     Expr,
@@ -26,11 +29,13 @@ from tilewright.ir import (
     postorder,
     reads,
     variable,
+    words,
 )
+from tilewright.ir.structure import MIN_KEPT_NARROW
 from tilewright.ir.typical import at_typical_sizes, typical_shape
 from tilewright.lower.nests import lane_bytes
 from tilewright.lower.plan import constant_stages, scans_around
-from tilewright.schedule import Formulas, Schedule, Stage
+from tilewright.schedule import Formulas, Schedule, Stage, tiles
 from tilewright.schedule.relations import positions_from_leaves
 from tilewright.space.operations import (
     arithmetic_cost,
@@ -52,6 +57,8 @@ class Operand:
     subscripts: tuple[Expr, ...]
     strides: tuple[int | None, ...]  # In elements, along each loop of the reader.
     constant: bool
+    step_bytes: float  # For each lane, in one step of the reader's loops.
+    share: float = 1  # Of those steps, the part that reads it.
 
     def uses(self, loop: int | None) -> bool:
         return loop is not None and self.strides[loop] != 0
@@ -76,6 +83,8 @@ class Input:
     direct: Operand
     operands: tuple[Operand, ...]
     read_once: bool
+    reader: int  # The stage that names it.
+    is_widened: bool = False  # Whether it is weights of few bits, whose wide form is never stored whole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +104,9 @@ class Profile:
     cases: Mapping[int, int]  # Loops to unroll by so much, as that resolves a choice between formulas.
     in_scan: bool
     movable: bool  # Whether it has work to do at each call, which could be done in parts inside its readers.
+    instruction: Instruction | None = None  # The loops that it has taken over are not among the profile's.
+    instruction_loops: Sequence[int] = ()  # One for each of its axes, unless it is lanewise.
+    accumulators: int = 1  # For each result.
     # The stages that read it and those that it reads, each with the read:
     readers: list[tuple["Profile", Operand]] = field(default_factory=list, repr=False)
     producers: list[tuple["Profile", Operand]] = field(default_factory=list, repr=False)
@@ -194,32 +206,38 @@ def profiler(constants: Collection[Tensor]) -> Callable[[Schedule], list[Profile
 def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage], in_scan: bool, whole: bool) -> Profile:
     loops = stage.leaf_iter_vars
     leaves = {loop: const(0) if loop.extent.hi == 1 and not loop.reduces else loop.var for loop in loops}
+    leaves |= {loop: loop.var for loop in stage.tensorized.loops} if stage.tensorized else {}
     positions, _ = positions_from_leaves(stage.relations, {axis: axis.extent for axis in stage.origins}, leaves)
-    bind = Substitution({axis.var: positions[axis] for axis in op.axis})
+    bind = Substitution({x.var: index.add(x.begin, positions[x]) for x in (stage.roots if stage.tensorized else op.axis)})
+    body, terms = _step_of(stage, op, lambda value: bind(formulas.own(stage, value)))
     stand_ins = {loop.var: _typical_variable(loop) for loop in loops if loop.var.hi == math.inf}
     variables = tuple(stand_ins.get(loop.var, loop.var) for loop in loops)
     sizes = at_typical_sizes(size for each in stage.schedule.stages for size in each.op.sizes)
     at_typical = Substitution(stand_ins | sizes)
 
-    def operand(load: Expr) -> Operand:
+    def operand(load: Expr, run: int = 1) -> Operand:
         tensor, source = load.value, stage.schedule[load.value]
         shape, subscripts = typical_shape(tensor.shape), tuple(map(at_typical, load.args))
         offset = index.row_major(zip(subscripts, shape, strict=True))
         strides = tuple(index.stride_along(offset, variable) for variable in variables)
-        which = source.number, tensor.value_index
-        return Operand(*which, shape, tensor.dtype.bytes, subscripts, strides, constant=source in fixed)
+        strides = tuple(stride and (None if stride % run else stride // run) for stride in strides)
+        which, size = (source.number, tensor.value_index), tensor.dtype.bytes
+        return Operand(*which, shape, size, subscripts, strides, source in fixed, size * run * terms)
 
-    written = [bind(formulas.own(stage, value)) for value in op.expressions]
-    direct = reads(written)
-    inputs = tuple(
-        Input(
-            operand(load),
-            tuple(map(operand, reads([formulas.expand(load)]))),
-            read_once=sum(other.value is load.value for other in direct) == 1,
-        )
-        for load in direct
-    )
-    values = [formulas.expand(bind(formulas.own(stage, value))) for value in (*op.body, op.where)]
+    def input_of(load: Expr, run: int) -> Input:
+        own, inside = operand(load, run), _word_reads([formulas.expand(load)])
+        sources = tuple(operand(each, count * run) for each, count in inside.items())
+        is_once = sum(other.value is load.value for other in direct) == 1
+        is_narrow = any(each.element_bytes <= 2 and each.bytes >= MIN_KEPT_NARROW for each in sources)
+        if is_widened := own.constant and is_narrow and own.bytes > 1.5 * sum(each.bytes for each in sources):
+            sources = tuple(replace(each, step_bytes=own.step_bytes / len(sources)) for each in sources)
+        return Input(own, sources, is_once, stage.number, is_widened)
+
+    limits = [limit for axis in op.reduce_axis for limit in (axis.begin, axis.extent)]
+    before, after = ([bind(formulas.own(stage, value)) for value in part] for part in (limits, (*op.init, op.where)))
+    direct = _word_reads([*before, *body, *after])
+    inputs = tuple(itertools.starmap(input_of, direct.items()))
+    values = [formulas.expand(value) for value in (*body, after[-1])]
     values = list(map(Substitution(stand_ins), values))  # A test of sizes stays, as other calls may go its other way.
     if op.reducer:
         values = [*op.reducer.apply(op.reducer.so_far, values[:-1]), values[-1]]
@@ -246,7 +264,37 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         cases={loop: periods[variable] for loop, variable in enumerate(variables) if variable in periods},
         in_scan=in_scan,
         movable=all(extents) and not whole and stage not in fixed,
+        instruction=stage.tensorized.instruction if stage.tensorized else None,
+        instruction_loops=_instruction_loops(stage, bind, extents),
     )
+
+
+def _step_of(stage: Stage, op: ComputeOp, place: Callable[[Expr], Expr]) -> tuple[list[Expr], int]:
+    """What one step of the stage's loops computes, and for how many like it each of its reads stands."""
+    if (tile := stage.tensorized) is None:
+        return list(map(place, op.body)), 1
+    if tile.instruction.is_lanewise:
+        return [tiles.in_lanes(tile, list(map(place, tile.readings[0])))], 1
+    first = Substitution(dict.fromkeys((loop.var for loop in tile.loops), ZERO))(place(op.body[0]))
+    parts = max(load.dtype.bytes for load in reads([first])) // tile.instruction.operands[0].dtype.bytes
+    return [first], max(tiles.repeats(tile) * tile.instruction.depth // max(parts, 1), 1)
+
+
+def _instruction_loops(stage: Stage, bind: Substitution, extents: Sequence[int]) -> Sequence[int]:
+    spatial = [loop for loop in stage.leaf_iter_vars if not loop.reduces]
+    for operands in stage.tensorized.readings if stage.tensorized else ():
+        assert stage.tensorized
+        uses = [[loop.var in bind(each).vars for loop in spatial] for each in operands]
+        if (found := tiles.spatial_loops(stage.tensorized.instruction, extents[: len(spatial)], uses)) is not None:
+            return found
+    return ()
+
+
+def _word_reads(values: Sequence[Expr]) -> dict[Expr, int]:
+    """The reads, and how many elements each fetches. One stands for all the neighbours in its word."""
+    runs = [node.args for node in postorder(values, lambda node: node.reads_data) if words.is_run(node)]
+    lengths, later = {run[0]: len(run) for run in runs}, {load for run in runs for load in run[1:]}
+    return {load: lengths.get(load, 1) for load in reads(values) if load not in later}
 
 
 def _typical_variable(loop: Axis) -> Expr:

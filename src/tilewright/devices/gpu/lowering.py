@@ -5,13 +5,15 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
-from tilewright.ir import ComputeOp, Expr, index
+from tilewright.errors import ScheduleError
+from tilewright.ir import ComputeOp, Expr, Tensor, index
 from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.plan import NestPlan
 from tilewright.lower.statements import Context
-from tilewright.schedule import Stage
+from tilewright.schedule import Schedule, Stage, steps
 
 _WRITING_THREADS = 128
 _TESTING_THREADS = 256
@@ -66,6 +68,11 @@ def _takes_all_threads(nest: Nest) -> bool:
 
 class GpuLowering(Lowering):
     builder = GpuBuilder
+
+    def plan(self, schedule: Schedule, outputs: Sequence[Tensor], constants: Collection[Tensor]) -> NestPlan:
+        if any(isinstance(step, steps.Tensorize | steps.PackFactors) for step in schedule.steps):
+            raise ScheduleError("tensorize and pack_factors need a CPU target")
+        return super().plan(schedule, outputs, constants)
 
     def arrange_write(self, stage: Stage, write: ComputeOp, free: list[int]) -> None:
         """A thread for each point of the free loops, which runs the others in order."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.devices.cpu.code.extremes import float_extreme
 from tilewright.devices.cpu.code.mathlib import math_function
+from tilewright.devices.cpu.code.words import joined_parts, one_part
 from tilewright.devices.cpu.code.writer import Value, Writer, element_type
 from tilewright.ir import DType, Expr, Op
 from tilewright.ir import dtype as dt
@@ -35,6 +36,10 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
             return out.select(*args)
         case Op.CAST:
             return _cast(out, args[0], node.args[0].dtype, node.dtype, target)
+        case Op.WORD:
+            return joined_parts(out, node, args)
+        case Op.PART:
+            return one_part(out, node, *args)
         case Op.CALL if node.value in ("abs", "popcount"):
             return out.intrinsic("fabs" if node.value == "abs" else "ctpop", *args)
         case Op.CALL:
@@ -115,6 +120,8 @@ def _cast(out: Writer, value: Value, source: DType, dtype: DType, target: Target
         return out.binary("fcmp une" if source.is_float else "icmp ne", value, value.like(0))
     if source.is_float and dtype.is_float:
         return out.convert("fpext" if dtype == dt.FLOAT64 else "fptrunc", value, element)
+    if source == dt.FLOAT32 and dtype.bits in (8, 16):
+        return _library(out, f"to_{dtype}", dtype, [value], target)
     if source.is_float:
         result, opcode = Value("", element, value.lanes), "fptosi" if dtype.is_signed else "fptoui"
         return out.call(f"llvm.{opcode}.sat.{result.suffix}.{value.suffix}", element, value)

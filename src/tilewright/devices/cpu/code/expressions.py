@@ -11,10 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code.arithmetic import apply_operator
+from tilewright.devices.cpu.code.instructions import call_in_lanes, call_instruction
 from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
-from tilewright.devices.cpu.code.transposing import SIDE, Squares, column_of, joined
+from tilewright.devices.cpu.code.transposing import SIDE, Squares, column_of
+from tilewright.devices.cpu.code.words import parts_in_place
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type
-from tilewright.ir import TRUE, Expr, Op, Substitution, const, index, is_open, postorder, variable
+from tilewright.ir import TRUE, Expr, Op, Substitution, const, index, is_open, postorder, variable, words
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import make
 from tilewright.lower.loops import Buffer
@@ -60,6 +62,8 @@ class Evaluator:
         self._fleeting: list[Expr] = []  # Known until the next store.
         self.scopes = [Scope(writes, always_runs=True, lines=out.lines)]
         self.pointers: dict[Buffer, Value] = {}
+        #: Operands of an instruction that stay where they are: the first row, and the bytes from one to the next.
+        self.elsewhere: dict[Buffer, tuple[Value, Value]] = {}
         self.lane: Expr | None = None
         self.squares = Squares(())  # Those of the block that holds the vector loop.
 
@@ -142,11 +146,34 @@ class Evaluator:
             return node.args, partial(self._opaque_pointer, node.value)
         if node.op is Op.LINEAR:
             return self._recipe_for_sum(node)
+        if node.op is Op.APPLY:
+            return self._recipe_for_instruction(node, const(0, node.dtype))
+        if node.op is Op.ADD and node.args[1].op is Op.APPLY:
+            return self._recipe_for_instruction(node.args[1], node.args[0])
+        if node.op is Op.WORD and (start := words.fields_start(node.args)) is not None:
+            return node.args[0].args[:1], partial(parts_in_place, self._out, node, start)
         if (narrow := self._narrowed_test(node)) is not None:
             return [narrow], lambda value: value
         if self._adds_on_multipliers(node):
             return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), partial(self._extreme_of_sum, node)
         return node.args, lambda *args: self._operator(node, args)
+
+    def _recipe_for_instruction(self, node: Expr, total: Expr) -> Recipe:
+        out, instruction = self._out, node.value
+        if instruction.is_lanewise:
+            return (total, *node.args), partial(call_in_lanes, out, instruction, self._target)
+
+        def call(total: Value, *_: Value) -> Value:
+            operands: list[Value] = []
+            for load, read in zip(instruction.operands, node.args, strict=False):
+                pointer, pitch = self.pointers[read.value], read.value.bytes // read.value.shape[0]
+                if instruction.is_by_address(load):
+                    operands += self.elsewhere.get(read.value, (pointer, constant(pitch, "i64")))
+                else:
+                    operands.append(Memory(out, load.dtype).load(pointer, load.value.size, None))
+            return call_instruction(out, instruction, self._target, total, *operands)
+
+        return (total, *node.args[:-1]), call
 
     def _narrowed_test(self, node: Expr) -> Expr | None:
         """Which lanes lie below an open size is the same once it is clamped to their range, which fits 32 bits."""
@@ -215,7 +242,7 @@ class Evaluator:
     def _recipe_for_read(self, node: Expr) -> Recipe:
         if len(node.args) > 2:
             return self._recipe_for_runs(node)
-        (offset, predicate), memory = node.args, Memory(self._out, node.dtype)
+        (offset, predicate), memory = node.args, Memory(self._out, node.dtype, node.value.dtype)
         address, lanes = linear_address(offset, self.lane), self.lanes if self.lane in node.vars else 1
         masks = [] if predicate is TRUE else [predicate]
 
@@ -223,13 +250,14 @@ class Evaluator:
             assert address
             return memory.advance(memory.advance(start or self.pointers[node.value], base), address.shift)
 
-        if address and (lanes == 1 or address.stride == 1):
+        if address and (lanes == 1 or address.stride == memory.parts):
             if (row := self._row_start(node.value, address.base)) is not None:
                 rest = index.sub(address.base, row.args[0])
                 return [row, rest, *masks], lambda row, rest, mask=None: memory.load(pointer(rest, row), lanes, mask)
             return [address.base, *masks], lambda base, mask=None: memory.load(pointer(base), lanes, mask)
-        if address and not masks and lanes > 2 and 0 < abs(address.stride) <= MAX_SHUFFLED_STRIDE:
-            return [address.base], lambda base: memory.load_strided(pointer(base), lanes, address.stride)
+        stride, between = divmod(address.stride if address else 0, memory.parts)
+        if address and not masks and not between and lanes > 2 and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE:
+            return [address.base], lambda base: memory.load_strided(pointer(base), lanes, stride)
         assert self.lane is not None
         if not masks and (square := self.squares.around(node, self.lane)):
             return square[1], partial(column_of, self._out, square[0])
@@ -260,6 +288,6 @@ class Evaluator:
 
         def load(*bases: Value) -> Value:
             pointers = (memory.advance(memory.advance(buffer, base), n) for base, n in zip(bases, shifts, strict=True))
-            return joined(self._out, [memory.load(pointer, SIDE, None) for pointer in pointers])
+            return self._out.joined([memory.load(pointer, SIDE, None) for pointer in pointers])
 
         return list(map(index.sub, starts, shifts)), load

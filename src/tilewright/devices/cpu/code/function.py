@@ -13,8 +13,9 @@ from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_la
 from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
 from tilewright.devices.cpu.code.transposing import Squares
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
-from tilewright.ir import TRUE, ZERO, Expr, Substitution, all_of, const, index, logical_not
-from tilewright.lower.loops import Allocate, Block, Buffer, For, If, Invoke, Prefetch, Routine, Store, Write, written
+from tilewright.ir import TRUE, ZERO, Expr, Op, Substitution, all_of, const, index, logical_not
+from tilewright.lower.loops import Allocate, Block, Buffer, For, If, Invoke, Prefetch, Routine, Store, Write, find_each, written
+from tilewright.lower.tiles import ROWS
 from tilewright.machine import Target
 
 SCRATCH, POOL = Value("%scratch", "ptr"), Value("%pool", "ptr")
@@ -199,6 +200,8 @@ class FunctionBody:
             self._parallel(stmt, threads)
         elif stmt.kind == "attempt":
             self._attempt(replace(stmt, kind="serial"))
+        elif stmt.kind == ROWS and self._left_in_place(stmt):
+            return
         elif self._outlines_loops:
             self._call(self._linker.outline(stmt))
         elif stmt.kind == "vectorize":
@@ -207,6 +210,23 @@ class FunctionBody:
             self.evaluate.lane = None
         else:
             self.serial_loop(stmt, self.evaluate(ZERO), self.evaluate(stmt.extent), always_runs=stmt.extent.lo > 0)
+
+    def _left_in_place(self, rows: For) -> bool:
+        """An instruction reads an operand where it lies, if its rows are whole and evenly spaced there."""
+        (store,) = find_each(rows.body, Store)
+        (write,), lanes = store.writes, rows.body[0]
+        self.evaluate.elsewhere.pop(write.buffer, None)
+        read = write.value
+        is_plain = read.op is Op.READ and read.args[1] is TRUE and write.buffer in self._on_stack
+        if not is_plain or not isinstance(lanes, For):
+            return False
+        offset, unit = read.args[0], read.value.dtype.bytes
+        pitch = index.open_stride_along(offset, rows.var)
+        if pitch is None or index.stride_along(offset, lanes.var) != read.dtype.bytes // unit:
+            return False
+        first = self._pointer(read.value, Substitution({rows.var: ZERO, lanes.var: ZERO})(offset))
+        self.evaluate.elsewhere[write.buffer] = first, self.evaluate(index.mul(pitch, unit))
+        return True
 
     def _attempt(self, once: For) -> None:
         """Both forms are functions of their own, so that LLVM moves no arithmetic past the reading of the flag."""

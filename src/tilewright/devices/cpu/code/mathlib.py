@@ -1,10 +1,10 @@
 """Math functions and half-precision conversions, as LLVM functions of any number of lanes."""
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code import approximations, halves
-from tilewright.devices.cpu.code.lanewise import LanewiseFunction, libm
+from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
 from tilewright.devices.cpu.code.writer import element_type
 from tilewright.ir import DType
 from tilewright.ir import dtype as dt
@@ -12,6 +12,16 @@ from tilewright.ir.arith import INTRINSICS, OF_TWO, ROUNDINGS
 from tilewright.machine import Target
 
 _APPROXIMATED = {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "tanh", "erf", "sigmoid", "sin", "cos"}
+
+
+def _saturated(dtype: DType, x: Lanes) -> Lanes:
+    """LLVM's own saturating conversion goes lane by lane. A NaN fails each test, and ends as zero."""
+    low, high = dtype.limits
+    x = x.replaced(x.is_nan(), 0.0) if low else x
+    x = x.like(low).replaced(x > low, x)
+    return x.like(high).replaced(x < high, x).cast("fptosi", "i32").cast("trunc", element_type(dtype))
+
+
 # The element type that each takes, and its portable code.
 _CONVERSIONS = {
     "from_float16": ("i16", halves.from_float16),
@@ -19,6 +29,7 @@ _CONVERSIONS = {
     "from_bfloat16": ("i16", halves.from_bfloat16),
     "to_bfloat16": ("float", halves.to_bfloat16),
     "rounded_to_odd": ("double", halves.rounded_to_odd),
+    **{f"to_{each}": ("float", partial(_saturated, each)) for each in (dt.INT8, dt.UINT8, dt.INT16, dt.UINT16)},
 }
 
 

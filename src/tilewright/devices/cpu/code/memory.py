@@ -35,14 +35,15 @@ def leading_lanes(mask: Expr, lane: Expr) -> int | None:
 
 
 class Memory:
-    """Accesses to elements of one type."""
+    """Accesses to elements of one type, or to words of a buffer's `own` elements, in which offsets are counted."""
 
-    def __init__(self, out: Writer, dtype: DType) -> None:
-        self._out, self._is_bool = out, dtype == dt.BOOL
-        self._element, self._align = "i8" if self._is_bool else element_type(dtype), dtype.bytes
+    def __init__(self, out: Writer, dtype: DType, own: DType | None = None) -> None:
+        self._out, self._is_bool, own = out, dtype == dt.BOOL, own or dtype
+        self._element, self._unit = ("i8" if self._is_bool else element_type(each) for each in (dtype, own))
+        self._align, self.parts = own.bytes, dtype.bytes // own.bytes
 
     def advance(self, pointer: Value, offset: Value | int) -> Value:
-        return self._out.advance(pointer, self._element, constant(offset, "i64") if isinstance(offset, int) else offset)
+        return self._out.advance(pointer, self._unit, constant(offset, "i64") if isinstance(offset, int) else offset)
 
     def _plain_load(self, pointer: Value, lanes: int) -> Value:
         loaded = vector_type(self._element, lanes)
@@ -70,9 +71,9 @@ class Memory:
         """Two overlapping loads span the lanes exactly, so nothing past the last one is touched."""
         span = abs(stride) * (lanes - 1) + 1
         lowest = min(stride * (lanes - 1), 0)
-        first = self.advance(pointer, lowest)
+        first = self.advance(pointer, lowest * self.parts)
         width = 1 << (span - 1).bit_length() - 1
-        low, high = self._plain_load(first, width), self._plain_load(self.advance(first, span - width), width)
+        low, high = (self._plain_load(self.advance(first, n * self.parts), width) for n in (0, span - width))
         places = [stride * lane - lowest for lane in range(lanes)]
         picks = [place if place < width else place + 2 * width - span for place in places]
         return self._from_memory(self._out.mix(low, high, picks))

@@ -29,7 +29,7 @@ class Squares:
     def around(self, read: Expr, lane: Expr) -> tuple[int, list[Expr]] | None:
         """Which column of the squares `read` is, and their rows: reads whose third operand says how long a run is."""
         offset, lanes = read.args[0], lane.hi + 1
-        if read.dtype.bytes != 4 or lanes % SIDE:
+        if read.dtype.bytes != 4 or read.dtype != read.value.dtype or lanes % SIDE:
             return None
         column = index.terms_of(offset)[1] % SIDE
         first = index.sub(offset, column)
@@ -38,13 +38,6 @@ class Squares:
         corner = index.mul(index.floordiv(lane, SIDE), SIDE)
         starts = [substitute(first, {lane: index.add(corner, row)}) for row in range(SIDE)]
         return column, [make(Op.READ, read.dtype, (start, TRUE, const(SIDE)), read.value) for start in starts]
-
-
-def joined(out: Writer, parts: Sequence[Value]) -> Value:
-    """One vector of a power of two of them."""
-    while len(parts) > 1:
-        parts = [out.mix(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
 
 
 def column_of(out: Writer, column: int, *rows: Value) -> Value:

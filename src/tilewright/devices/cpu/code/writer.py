@@ -121,6 +121,21 @@ class Writer:
         """Lanes of two vectors, where those of `b` are numbered on from those of `a`."""
         return self.emit(f"shufflevector {a}, {b}, {constant_vector(picks, 'i32')}", a.element, len(picks))
 
+    def joined(self, parts: Sequence[Value]) -> Value:
+        """One vector of equally long ones. The last is repeated up to a power of two of them."""
+        if len(parts) > 1 and parts[0].lanes == 1:
+            return self.gather(parts, parts[0].element, len(parts))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+            parts = [self.mix(a, b, range(2 * a.lanes)) for a, b in pairs]
+        return parts[0]
+
+    def reinterpret(self, value: Value, element: str, lanes: int) -> Value:
+        """The same bits."""
+        if (value.element, value.lanes) == (element, lanes):
+            return value
+        return self.emit(f"bitcast {value} to {vector_type(element, lanes)}", element, lanes)
+
     def lane(self, value: Value, position: int) -> Value:
         return value if value.lanes == 1 else self.shuffle(value, [position])
 

@@ -8,11 +8,16 @@
 
 declare void @tw_main(ptr, ptr, ptr)
 declare void @tw_setup(ptr, ptr, ptr)
+declare i64 @tw_permit()
 declare i32 @getpid()
 declare i64 @sysconf(i32)
 
 define ptr @${prefix}_create(i32 %requested) nounwind {
   %result = alloca ptr
+  %refusal = $ask_permission
+  %may.run = icmp eq i64 %refusal, 0
+  br i1 %may.run, label %allocate, label %fail
+allocate:
   %status = call i32 @posix_memalign(ptr %result, i64 64, i64 $context_bytes)
   %has.memory = icmp eq i32 %status, 0
   br i1 %has.memory, label %start, label %fail

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.devices.cpu.code.arena import aligned
 from tilewright.devices.cpu.export.sizes import shapes_source
-from tilewright.devices.cpu.machine.llvm import emit, optimize, parsed_module
+from tilewright.devices.cpu.machine.llvm import PERMIT, emit, optimize, parsed_module
 from tilewright.devices.cpu.runtime.native import llvm_source, pool_source
 from tilewright.errors import CallError, StorageError
 from tilewright.runtime import Array, Kernel
@@ -104,6 +104,7 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
         first_workspace_bytes=first.workspace_bytes,
         find_workspace_bytes=find_workspace_bytes,
         no_memory=NO_MEMORY,
+        ask_permission=f"call i64 @{PERMIT}()" if PERMIT.encode() in artifact.code else "add i64 0, 0",
         threads=kernel.target.threads,
         count_cpus="call i64 @tw_linux_cpus()" if is_linux else f"call i64 @sysconf(i32 {_SC_NPROCESSORS_ONLN})",
         unpin_workers="call void @tw_unpin_workers(ptr %pool)" if is_linux else "",

@@ -11,7 +11,7 @@ from tilewright.devices.base import Option
 from tilewright.errors import TargetError
 from tilewright.machine import MAX_THREADS, Target, checked_threads
 from tilewright.machine.host import TYPICAL_CACHES, available_threads, cache_sizes
-from tilewright.machine.instruction_sets import INSTRUCTION_SETS, architecture, parse_features
+from tilewright.machine.instruction_sets import INSTRUCTION_SETS, OTHER_FEATURES, architecture, parse_features
 
 KIND = "llvm"
 BASELINE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
@@ -103,7 +103,7 @@ def expand_features(triple: str, cpu: str, features: str) -> str:
     LLVM is asked in a child process, because it aborts on a CPU that it does not know.
     """
     arch = architecture(triple)
-    names = INSTRUCTION_SETS[arch]
+    names = INSTRUCTION_SETS[arch] + OTHER_FEATURES[arch]
     probe = Path(__file__).with_name("probe.py")
     question = json.dumps([triple, cpu, features, BASELINE_CPU[arch], names, sys.path])
     child = subprocess.run([sys.executable, "-P", probe], input=question, capture_output=True, text=True)

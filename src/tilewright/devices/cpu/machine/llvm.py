@@ -20,6 +20,7 @@ from tilewright.forking import delaying_forks, locks_to_hold
 from tilewright.machine import Target
 
 VERSIONS = (llvmlite.__version__, llvm.llvm_version_info)
+PERMIT = "tw_permit"  # Code that has a function of this name may run only once that has returned 0.
 
 locks_to_hold.append(ffi.lib._lock)  # Any thread may hold it, to free a kernel or on another library's behalf.
 

@@ -39,8 +39,10 @@ from tilewright.lower.loops import (
     loop,
     map_exprs,
 )
+from tilewright.lower.tiles import ROWS
 
 MAX_COPIES = 16  # Of any one statement.
+_IN_TILE = ("unroll", "vectorize", ROWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ def peel_edges(block: Block) -> Block:
 
 class _Peeler:
     def __init__(self, root: Stmt) -> None:
-        self._tile = frozenset(each.var for each in find_each((root,), For) if each.kind in ("unroll", "vectorize"))
+        self._tile = frozenset(each.var for each in find_each((root,), For) if each.kind in _IN_TILE)
         self._split = cache(partial(_split, self._tile))
 
     def block(self, block: Block, place: _Place) -> Block:

@@ -1,7 +1,7 @@
 """One stage while it is given its loops, and the decisions that every shape of nest makes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.devices.cpu.rules.analysis import Producers
@@ -11,6 +11,7 @@ from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
 from tilewright.space import Profile, ceil_div
 from tilewright.space.choices import Choices, Option
+from tilewright.space.nesting import Nesting
 
 _LONG_FORMULA = 14  # Instructions.
 _STRIP_VECTORS = 64
@@ -38,6 +39,8 @@ class NestDraft:
     is_root: bool
     parallel: bool = False
     producers: Producers = Producers()
+    conversions: Collection[Stage] = ()  # Of operands, which a packed copy can take over.
+    nesting: Nesting | None = None  # The profile is then that of both sums.
 
     # What came of it:
     group: Group = field(init=False)  # Its loop over blocks.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tilewright.ir import index
+from tilewright.ir import index, postorder
 from tilewright.schedule import Schedule, Stage
 from tilewright.space import Input, Profile
 
@@ -23,10 +23,25 @@ def packed_dimension(profile: Profile, each: Input, loop: int, width: int, exten
     return holders[0] if all(factor % width == 0 for factor in (constant, *terms.values())) else None
 
 
-def pack_operand(schedule: Schedule, reader: Stage, profile: Profile, each: Input, dimension: int, width: int) -> Stage:
+def narrow_sources(schedule: Schedule, each: Input) -> list[Input]:
+    """The constants behind widened weights, each as an input of the inlined stage that reads it."""
+
+    def inlined(stage: Stage) -> list[Stage]:
+        return [schedule[tensor] for tensor in stage.inputs if schedule[tensor].inlined]
+
+    stages = list(postorder([schedule.numbered(each.direct.source)], operands=inlined))
+    found = []
+    for read in each.operands:
+        readers = [stage for stage in stages if read.tensor_in(schedule) in stage.inputs]
+        is_once = len(readers) == sum(other.source == read.source for other in each.operands) == 1
+        found += [Input(read, (read,), each.read_once, readers[0].number)] if is_once else []
+    return found
+
+
+def pack_operand(schedule: Schedule, profile: Profile, each: Input, dimension: int, width: int) -> Stage:
     """Panels lie outside the dimensions that the reduction walks, so that a tile reads one unbroken stream."""
     operand = each.direct
-    copy = schedule[schedule.cache_read(operand.tensor_in(schedule), "global", [reader])]
+    copy = schedule[schedule.cache_read(operand.tensor_in(schedule), "global", [schedule.numbered(each.reader)])]
     loops = list(copy.leaf_iter_vars)
     panels, within = copy.split(loops[dimension], width)
     depths = {

@@ -38,7 +38,8 @@ class TileChooser:
     def __init__(self, profile: Profile, extents: Sequence[int], target: Target, threads: int) -> None:
         self._profile, self._extents, self._target, self._threads = profile, extents, target, threads
         self._registers = target.vector_registers - (1 if profile.operations <= 1 and not profile.tested else 4)
-        cycles = {tile: self._cycles(tile) for loops in self._loop_pairs() for tile in self._tiles(*loops)}
+        offered = self._of_instruction() or [tile for loops in self._loop_pairs() for tile in self._tiles(*loops)]
+        cycles = {tile: self._cycles(tile) for tile in offered}
         ranked = sorted(cycles, key=cycles.__getitem__)
         limit = _WORTHWHILE * cycles[ranked[0]]
         good_pairs = {(tile.vector_loop, tile.row_loop) for tile in ranked if cycles[tile] <= limit}
@@ -71,6 +72,16 @@ class TileChooser:
             tiles = [tile for tile, its in zip(tiles, values, strict=True) if its == value] or tiles
         return tiles[0]
 
+    def _of_instruction(self) -> list[Tile]:
+        """The one tile that an instruction for rows and columns leaves, if there is such."""
+        profile, instruction = self._profile, self._profile.instruction
+        if instruction is None or instruction.is_lanewise:
+            return []
+        *row, column = profile.instruction_loops
+        *rows, lanes = instruction.formula.output().shape
+        down, across = instruction.copies
+        return [Tile(column, row[0] if row else None, rows[0] * down if row else 1, across, lanes)]
+
     def _loop_pairs(self) -> Iterator[tuple[int | None, int | None]]:
         """The loops that vectors and rows may run along, innermost first."""
         profile = self._profile
@@ -101,7 +112,7 @@ class TileChooser:
             Tile(vector_loop, row_loop, rows, vectors, lanes)
             for vectors in range(1, most_vectors + 1)
             for rows in range(1, most_rows + 1)
-            if rows * vectors + (vectors if rows > 1 else 0) <= self._registers
+            if (rows * vectors + (vectors if rows > 1 else 0)) * self._profile.accumulators <= self._registers
         ]
 
     def _cycles(self, tile: Tile) -> float:
@@ -159,7 +170,8 @@ class TileChooser:
             for read in [each.direct] if is_packed else each.operands:
                 stride = 0 if tile.vector_loop is None else read.strides[tile.vector_loop]
                 stride = 1 if is_packed else stride
-                count = (tile.rows if read.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
+                count: float = (tile.rows if read.uses(tile.row_loop) else 1) * (tile.vectors if stride != 0 else 1)
+                count *= read.share
                 slots += count * CORE.load_slots(stride, tile.lanes)
                 if stride != 0 and read.bytes > self._target.l1_bytes // 2:
                     vectors_from_l2 += count * (1 if is_packed else self._lines_wasted(tile, read))

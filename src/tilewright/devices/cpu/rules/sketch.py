@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 from tilewright.devices.cpu.rules.analysis import TOLERATED_REPEATS, WEIGHT_REUSE, is_copy, survey_producers
 from tilewright.devices.cpu.rules.blocks import MAX_MEMBERS, PARALLEL_WORK
+from tilewright.devices.cpu.rules.narrow import NarrowSums
 from tilewright.devices.cpu.rules.nest import Group, NestDraft
 from tilewright.devices.cpu.rules.online import OnlineLoops, start_online_passes
 from tilewright.devices.cpu.rules.registers import Tile, TileChooser
@@ -17,6 +18,7 @@ from tilewright.ir import typical
 from tilewright.schedule import Schedule, Stage
 from tilewright.space import Choices, Rule
 from tilewright.space.inlining import inline_cheap_stages
+from tilewright.space.nesting import Nesting, find_nesting
 from tilewright.space.profile import Profile, fusable_reductions, profiler
 from tilewright.space.rewriting import rewrite_stages
 from tilewright.space.rules import apply_rules
@@ -29,6 +31,7 @@ class CpuSpace:
     def __init__(self, task: Task, rules: Sequence[Rule] = ()) -> None:
         self.task, self._rules, self._profile = task, rules, profiler(task.constant_tensors)
         self.chooser = lru_cache(_MAX_CACHED)(partial(TileChooser, target=task.target))
+        self.nesting = lru_cache(_MAX_CACHED)(find_nesting)
         self.survey = lru_cache(_MAX_CACHED)(partial(survey_producers, target=task.target))
 
     def __call__(self, choices: Choices) -> Schedule:
@@ -37,19 +40,26 @@ class CpuSpace:
         passes = start_online_passes(self.task, schedule, choices, taken)
         taken |= {stage for each in passes for stage in (each.result, *each.stages)}
         rewrite_stages(self.task, schedule, choices, taken, can_fall_back=True)
-        inline_cheap_stages(schedule, choices, taken)
+        narrow = NarrowSums(self.task, schedule, choices)
+        narrow.prepare(taken)
+        inline_cheap_stages(schedule, choices, taken | narrow.stored)
         for each in passes:
             loops = OnlineLoops(each, self._profile(schedule), self.task.target, choices)
             taken = (taken - {each.result}) | {loops.apply(), *loops.added}
         separated = separate_windows(schedule, self._profile(schedule), choices, taken)
-        inline_cheap_stages(schedule, choices, taken, any_padding=True)  # Fewer taps may now read each element.
+        # Fewer taps may now read each element.
+        inline_cheap_stages(schedule, choices, taken | narrow.stored, any_padding=True)
         restructure(schedule, self._profile(schedule), self.task.target, choices, taken | separated)
-        _Sketch(self, schedule, choices, taken).apply(self._profile(schedule))
+        narrow.tensorize()
+        _Sketch(self, schedule, choices, taken, narrow.conversions).apply(self._profile(schedule))
         return schedule
 
 
 class _Sketch:
-    def __init__(self, space: CpuSpace, schedule: Schedule, choices: Choices, taken: set[Stage]) -> None:
+    def __init__(
+        self, space: CpuSpace, schedule: Schedule, choices: Choices, taken: set[Stage], conversions: set[Stage]
+    ) -> None:
+        self._conversions = conversions
         self._space, self._target, self._schedule, self._choices = space, space.task.target, schedule, choices
         self._taken = {stage.number for stage in taken}
         self._groups: dict[Profile, Group] = {}
@@ -57,7 +67,8 @@ class _Sketch:
 
     def apply(self, profiles: Sequence[Profile]) -> None:
         for profile in profiles:
-            if profile.number not in self._taken and profile not in self._groups and all(profile.extents):
+            is_done = profile.number in self._taken or profile in self._groups
+            if not is_done and all(profile.extents) and not self._schedule.numbered(profile.number).inlined:
                 self._schedule_stage(profile)
         for group in dict.fromkeys(self._groups.values()):
             self._prefetch_inputs(group)
@@ -83,14 +94,16 @@ class _Sketch:
         group, extents = self._place(profile) or (None, profile.extents)
         choices = Choices() if profile.output.constant else self._choices  # What runs once is not worth a search.
         nest = NestDraft(self._schedule, choices, self._target, profile, extents, is_root=group is None)
-        epilogue = None
+        nest.conversions, epilogue = self._conversions, None
         if fusable := self._fusable_reduction(profile):
             work, matches = fusable
             inner = [*(1 if loop is None else extents[loop] for loop in matches), *work.extents[work.rank :]]
-            if _is_spatial(tile := self._tile(work, inner), work):
+            if _is_spatial(tile := self._tile(*self._with_inner_sum(work, inner)), work):
                 nest.profile, nest.extents, epilogue = work, inner, (stage, matches)
         if group is None:
             self._prepare_root(nest, profile, epilogue[1] if epilogue else None)
+        nest.nesting, own = self._nesting(nest.profile), nest.profile
+        nest.profile, nest.extents = self._with_inner_sum(own, nest.extents)
         if not nest.profile.reduces:
             schedule_map(nest)
         elif _is_spatial(tile := self._tile(nest.profile, nest.extents), nest.profile):
@@ -101,13 +114,24 @@ class _Sketch:
         if epilogue:
             nest.interleave(profile, tile.vectors)
         self._at_root |= nest.read_outside
-        members = {nest.profile: nest.extents if group else nest.block_extents}
+        part = list(nest.extents if group else nest.block_extents)
+        members = {own: part[: len(own.extents)]}
+        if nest.nesting:
+            members[nest.nesting.inner] = nest.nesting.inner_extents(part)
         if epilogue:
-            sizes = dict(zip(epilogue[1], members[nest.profile], strict=False))
+            sizes = dict(zip(epilogue[1], part, strict=False))
             members[profile] = [sizes.get(loop, 1) for loop in profile.spatial]
         group = group or nest.group
         group.extents.update(members)
         self._groups.update(dict.fromkeys(members, group))
+
+    def _nesting(self, profile: Profile) -> Nesting | None:
+        found = self._space.nesting(profile)
+        return found if found and found.inner.number not in self._taken | self._at_root else None
+
+    def _with_inner_sum(self, profile: Profile, extents: Sequence[int]) -> tuple[Profile, Sequence[int]]:
+        whole = found.whole if (found := self._nesting(profile)) else profile
+        return whole, [*extents, *whole.extents[len(extents) :]]
 
     def _place(self, profile: Profile) -> tuple[Group, Sequence[int]] | None:
         """Run inside the readers' block if that repeats little work. Returns the block's group, and its part there."""
@@ -147,7 +171,8 @@ class _Sketch:
         if matches:
             whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
             nest.producers = replace(survey, whole=whole)
-        work = nest.profile.work(nest.extents) + survey.work
+        whole, extents = self._with_inner_sum(nest.profile, nest.extents)
+        work = whole.work(extents) + survey.work
         if self._target.threads > 1 and work >= PARALLEL_WORK / 8 and math.prod(nest.extents[: nest.profile.rank]) > 1:
             nest.parallel = nest.choices.pick(f"{root.number}.parallel", (False, True), work >= PARALLEL_WORK)
 

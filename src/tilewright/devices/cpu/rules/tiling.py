@@ -14,13 +14,14 @@ from tilewright.devices.cpu.rules.blocks import (
     ordered,
 )
 from tilewright.devices.cpu.rules.nest import NestDraft
-from tilewright.devices.cpu.rules.packing import pack_operand, packed_dimension
+from tilewright.devices.cpu.rules.packing import narrow_sources, pack_operand, packed_dimension
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import Axis, Tensor
 from tilewright.schedule import Stage
 from tilewright.space import Input, Operand, ceil_div
 
 _STREAMS = 8
+_WIDENED_REUSE = 4  # Tiles that must read a panel to repay storing it wide.
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
 # With more accumulators, a step hides its loop. LLVM would mix unrolled steps, and run out of registers.
@@ -62,17 +63,43 @@ class Tiling:
         else:
             levels = cut(stage, nest.extents, blocks, self._tiles, nest.growing)
         rounds, steps = self._cut_reduction(reducing, depth, in_rounds)
-        within = ordered(levels.within, list(self._tiles))
+        within = self._registers(stage, levels)
         stage.reorder(*ordered(levels.blocks, outer), *rounds, *ordered(levels.tiles, inner), *steps, *within)
-        _mark_tile(stage, levels, self._tile.row_loop, self._tile.vector_loop)
-        innermost = self._unroll_steps(stage, steps)
+        innermost = self._nest_inner_sum(steps[-1]) if nest.nesting else self._unroll_steps(stage, steps)
         if not self._epilogue:
             nest.share_blocks(stage, ordered(levels.blocks, outer), blocks)
         for position, each in enumerate(nest.profile.inputs):
             self._pack(position, each, (stage, rounds[-1]) if rounds else (nest.group.host, nest.group.loop), innermost)
 
-    def _panel_bytes(self, depth: int) -> int:
-        return max(sum(read.element_bytes for read in self._panels), 1) * self._tile.width * depth
+    def _registers(self, stage: Stage, levels: Levels) -> list[Axis]:
+        """The loops of the tile, marked. Those of an instruction for rows and columns come last."""
+        within, instruction = ordered(levels.within, list(self._tiles)), self._nest.profile.instruction
+        if instruction is None or instruction.is_lanewise:
+            _mark_tile(stage, levels, self._tile.row_loop, self._tile.vector_loop)
+            return within
+        copies, own = zip(*map(stage.split, within, instruction.formula.output().shape), strict=True)
+        for loop in (*copies, *own[:-1]):
+            stage.unroll(loop)
+        stage.vectorize(own[-1])
+        return [*copies, *own]
+
+    def _nest_inner_sum(self, step: Axis) -> Axis:
+        """In each `step`, it fills a tile of the same shape."""
+        nest, tile = self._nest, self._tile
+        assert nest.nesting
+        stage, matches = nest.schedule.numbered(nest.nesting.inner.number), nest.nesting.matches
+        spatial, steps = stage.leaf_iter_vars[: len(matches)], stage.leaf_iter_vars[len(matches) :]
+        levels = Levels(within={loop: axis for loop, axis in zip(matches, spatial, strict=True) if loop in self._tiles})
+        within = ordered(levels.within, list(self._tiles))
+        stage.reorder(*(axis for axis in spatial if axis not in set(within)), *steps, *within)
+        _mark_tile(stage, levels, tile.row_loop, tile.vector_loop)
+        stage.compute_at(nest.stage, step)
+        stage.set_scope("local")
+        self._unroll_steps(stage, steps)
+        return step
+
+    def _panel_bytes(self, depth: int) -> float:
+        return max(sum(read.step_bytes for read in self._panels), 1) * self._tile.width * depth
 
     def _reuses_panels(self) -> bool:
         return any(self._nest.extents[loop] > self._tiles.get(loop, 1) for loop in self._rows)
@@ -88,7 +115,7 @@ class Tiling:
         nest, loops = self._nest, self._nest.profile.reductions
         counts = [nest.extents[loop] for loop in loops]
         size = total = math.prod(counts)
-        if self._panels and not nest.profile.pinned:
+        if self._panels and not nest.profile.pinned and not nest.nesting:
             reused = self._reuses_panels()
             if reused and self._panel_bytes(total) > nest.target.l1_bytes // 2:
                 options = [size for size in block_sizes(counts) if self._panel_bytes(size) >= nest.target.l1_bytes // 8]
@@ -164,7 +191,7 @@ class Tiling:
     ) -> tuple[list[Axis], list[Axis]]:
         rounds: list[Axis] = []
         steps: list[Axis] = []
-        for loop, (position, size) in zip(loops, depth.items(), strict=True):
+        for loop, (position, size) in zip(loops, depth.items(), strict=False):
             if size == 1 and in_rounds and not steps:
                 rounds.append(loop)
             elif size < self._nest.extents[position]:
@@ -177,7 +204,7 @@ class Tiling:
 
     def _unroll_steps(self, stage: Stage, steps: Sequence[Axis]) -> Axis | None:
         """Unroll short inner loops whole, or else a few steps of a long one. Returns the innermost that remains."""
-        if not steps or self._nest.profile.pinned:
+        if not steps or self._nest.profile.pinned or self._nest.profile.instruction_loops:
             return None
         updates = self._tile.rows * self._tile.vectors
         options = [count for count in _UNROLLS if count == 1 or count * updates <= _MAX_UNROLLED_UPDATES]
@@ -204,15 +231,23 @@ class Tiling:
     def _pack(self, position: int, each: Input, site: tuple[Stage, Axis], steps: Axis | None) -> None:
         nest, tile, operand = self._nest, self._tile, each.direct
         in_lanes = operand.uses(tile.vector_loop)
+        if each.is_widened:
+            self._pack_narrow(position, each, site, steps)
+            return
         loop, width = (tile.vector_loop, tile.width) if in_lanes else (tile.row_loop, tile.rows)
         if loop is None or not (in_lanes or operand.constant or self._rows_collide(operand)):
             return
         if (dimension := packed_dimension(nest.profile, each, loop, width, nest.extents)) is None:
             return
+        if nest.profile.instruction_loops and not in_lanes:  # The instruction takes rows as they lie.
+            return
         contiguous = all(read.strides[loop] in (0, 1) for read in each.operands)
         if (place := self._place_copy(f"pack{position}", operand, contiguous)) == "nowhere":
             return
-        copy = pack_operand(nest.schedule, nest.stage, nest.profile, each, dimension, width)
+        copy = pack_operand(nest.schedule, nest.profile, each, dimension, width)
+        if (source := nest.schedule.numbered(operand.source)) in nest.conversions and not source.inlined:
+            source.compute_inline()
+            nest.read_outside.update(() if place == "block" else (nest.schedule[x].number for x in source.inputs))
         *loops, within = copy.leaf_iter_vars
         if contiguous and not operand.constant:  # Read the source in its own order.
             panels = next(axis for axis in loops if copy.origins[axis] == copy.origins[within])
@@ -225,8 +260,32 @@ class Tiling:
             nest.read_outside.update(read.source for read in each.operands)
             if nest.target.threads > 1 and operand.bytes > nest.target.l1_bytes and not nest.profile.in_scan:
                 copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
-        if operand.constant and in_lanes and steps is not None and operand.bytes > nest.target.l2_bytes // 2:
+        if in_lanes and steps is not None and self._is_from_afar(operand):
             self._prefetch(position, copy.tensor, steps)
+
+    def _pack_narrow(self, position: int, each: Input, site: tuple[Stage, Axis], steps: Axis | None) -> None:
+        """Weights of few bits are packed as they are. A block widens its panels if enough rows share them."""
+        nest, tile = self._nest, self._tile
+        in_lanes = each.direct.uses(tile.vector_loop)
+        loop, width = (tile.vector_loop, tile.width) if in_lanes else (tile.row_loop, tile.rows)
+        if loop is None:
+            return
+        for source in narrow_sources(nest.schedule, each):
+            if (dimension := packed_dimension(nest.profile, source, loop, width, nest.extents)) is not None:
+                copy = pack_operand(nest.schedule, nest.profile, source, dimension, width)
+                copy.vectorize(copy.leaf_iter_vars[-1])
+                if in_lanes and steps is not None and self._is_from_afar(source.direct):
+                    self._prefetch(position, copy.tensor, steps)
+        dimension = packed_dimension(nest.profile, each, loop, width, nest.extents)
+        reuse = math.prod(nest.block_extents[x] for x in nest.profile.spatial if not each.direct.uses(x))
+        is_shared = reuse >= _WIDENED_REUSE * (tile.rows if in_lanes else tile.width) or not in_lanes
+        if dimension is not None and nest.pick(f"widen{position}", ("registers", "block"), "block" if is_shared else None) == "block":
+            copy = pack_operand(nest.schedule, nest.profile, each, dimension, width)
+            copy.vectorize(copy.leaf_iter_vars[-1])
+            copy.compute_at(*site)
+
+    def _is_from_afar(self, weights: Operand) -> bool:
+        return weights.constant and weights.bytes > self._nest.target.l2_bytes // 2
 
     def _place_copy(self, name: str, operand: Operand, contiguous: bool) -> str:
         """Where an operand is packed: once at the "root", in each "block", or "nowhere"."""
@@ -241,7 +300,8 @@ class Tiling:
         repeats = math.prod(profile.extents[loop] for loop in unused) / reuse
         batches = math.prod(nest.extents[loop] for loop in self._batch)
         size = math.prod(profile.region(operand, nest.extents)) * operand.element_bytes / batches
-        as_it_is = contiguous and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * self._tile.rows)
+        is_converted = nest.schedule.numbered(operand.source) in nest.conversions
+        as_it_is = contiguous and not is_converted and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * self._tile.rows)
         default = "nowhere" if as_it_is else "block" if repeats <= 2 or reuse >= 256 else "root"
         return nest.pick(name, ("block", "root", "nowhere"), default)
 

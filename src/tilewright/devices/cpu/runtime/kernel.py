@@ -1,5 +1,6 @@
 """Kernels that run on this machine's CPU."""
 
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.devices.cpu.machine.description import why_not_runnable
-from tilewright.devices.cpu.machine.llvm import load_object
+from tilewright.devices.cpu.machine.llvm import PERMIT, load_object
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime import Artifact, Kernel
@@ -29,7 +30,10 @@ class CpuKernel(Kernel):
         self._runtime = native_runtime()
         self._runtime.fit_pool_to_process()
         entries = ("tw_main", "tw_setup") if artifact.has_setup else ("tw_main",)
-        self._code = load_object(artifact.code, entries, artifact.target)
+        asks = PERMIT.encode() in artifact.code
+        self._code = load_object(artifact.code, (*entries, PERMIT) if asks else entries, artifact.target)
+        if asks and ctypes.CFUNCTYPE(ctypes.c_int64)(self._code[PERMIT])():
+            raise TargetError("the kernel uses AMX, which this CPU lacks or the operating system does not allow")
         self._main = self._code["tw_main"]
         self._passed = artifact.passed
         self._spare_workspaces = self._memory.spare_workspaces

@@ -1,0 +1,6 @@
+"""Instructions as data: what each computes, how its operands are laid out, what it needs, and its code."""
+
+from tilewright.instructions.catalogue import declare, known, named
+from tilewright.instructions.instruction import Instruction
+
+__all__ = ["Instruction", "declare", "known", "named"]

@@ -1,0 +1,134 @@
+"""One instruction, and what follows from its formula."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilewright.caching import cached_property
+from tilewright.errors import DefinitionError
+from tilewright.ir import TRUE, ZERO, ComputeOp, Dag, Expr, Op, PlaceholderOp, postorder
+from tilewright.ir import dtype as dt
+from tilewright.ir.intervals import Interval, Intervals
+from tilewright.machine import Target
+
+MAX_BYTES = 4096  # Of the results, and of each operand.
+MAX_RESULTS = 1024
+MAX_DEPTH = 256
+MAX_VALUE_BYTES = 256  # A larger operand is passed by its address.
+OPERAND_NAMES = "abcd"
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """It adds the sum that `formula` defines to a tile of totals. Make one with `declare`."""
+
+    name: str
+    #: A sum over placeholders, whose dimensions are the layouts of the operands.
+    formula: ComputeOp = field(repr=False)
+    #: LLVM's names of what a CPU needs to run the code. Any other target computes the formula.
+    features: tuple[str, ...] = ()
+    #: LLVM IR that makes `%result` from `%total` and the operands, `%a`, `%b` and so on.
+    llvm: str = field(default="", repr=False)
+    #: Its time, as a number of vector multiply-adds.
+    cost: float = 1
+    #: For each operand, the least and greatest values for which the code is exact, if its type has others.
+    limits: tuple[Interval | None, ...] = ()
+    #: How many copies of it fit the registers, down and across, if it takes a tile of rows and columns.
+    copies: tuple[int, int] = (2, 2)
+    #: Whether it may flush denormals or round otherwise than a sum does. The search then needs `precision=`.
+    is_loose: bool = False
+    #: Whether a default schedule may use it. The search checks every candidate, and so may use any.
+    is_trusted: bool = False
+
+    def __post_init__(self) -> None:
+        if fault := self._fault():
+            raise DefinitionError(f"the instruction {self.name!r} {fault}")
+
+    def _fault(self) -> str | None:
+        op = self.formula
+        if not isinstance(op, ComputeOp) or not op.reducer or op.reducer.operators != (Op.ADD,):
+            return "needs a te.compute whose formula is one te.sum"
+        if op.sizes or op.init or op.where is not TRUE or any(axis.begin is not ZERO for axis in op.reduce_axis):
+            return "needs a sum over fixed ranges from zero, with no `where` and no `init`"
+        axes = {axis.var: axis.extent.value for axis in (*op.axis, *op.reduce_axis) if axis.extent.hi > 1}
+        if not 0 < len(op.loads) == len(op.input_tensors) <= len(OPERAND_NAMES):
+            return f"must read from 1 to {len(OPERAND_NAMES)} placeholders, once each"
+        for load in op.loads:
+            long = [(place, size) for place, size in zip(load.args, load.value.shape, strict=True) if size != 1]
+            is_whole = all(axes.get(place) == size for place, size in long) and len(dict(long)) == len(long)
+            if not is_whole or not isinstance(load.value.op, PlaceholderOp) or load.dtype == dt.BOOL:
+                return f"must read all of a placeholder of numbers, with another axis for each dimension, not `{load}`"
+        if any(node.op is Op.VAR for node in postorder(op.body, lambda node: node.op is not Op.LOAD)):
+            return "may use its axes only as subscripts"
+        sizes = [tensor.size * tensor.dtype.bytes for tensor in (op.output(), *op.input_tensors)]
+        if not (0 < min(sizes) <= max(sizes) <= MAX_BYTES and self.results <= MAX_RESULTS and self.depth <= MAX_DEPTH):
+            return f"may have {MAX_RESULTS} results, {MAX_DEPTH} terms in each, and {MAX_BYTES} bytes in an operand"
+        if self.results & self.results - 1:
+            return f"must have a power of two of results, not {self.results}"
+        return None if len(self.limits) in (0, len(op.loads)) else "needs limits for each operand, or for none"
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The formula's reads."""
+        return self.formula.loads
+
+    @property
+    def dtype(self) -> dt.DType:
+        return self.formula.output().dtype
+
+    @property
+    def results(self) -> int:
+        return int(self.formula.output().size)
+
+    @property
+    def depth(self) -> int:
+        """The terms of each result."""
+        return math.prod(int(axis.extent) for axis in self.formula.reduce_axis)
+
+    @cached_property
+    def ranges(self) -> Sequence[Interval]:
+        limits = self.limits or [None] * len(self.operands)
+        return [given or load.dtype.limits for given, load in zip(limits, self.operands, strict=True)]
+
+    @cached_property
+    def is_lanewise(self) -> bool:
+        """Whether each result reads one word of each operand, in its own lane. It then serves any vector loop."""
+        op = self.formula
+        if len(op.axis) != 1 or len(op.reduce_axis) != 1:
+            return False
+        lanes = [op.axis[0].var, op.reduce_axis[0].var]
+        in_words = all(load.dtype.bits * self.depth in (8, 16, 32, 64) for load in self.operands)
+        return in_words and all(list(map(id, load.args)) == list(map(id, lanes)) for load in self.operands)
+
+    @cached_property
+    def is_product(self) -> bool:
+        """Whether it multiplies two narrow operands in the type of its 32-bit results."""
+        (term,) = self.formula.body
+        factors = [each.args[0] for each in term.args if each.op is Op.CAST] if term.op is Op.MUL else []
+        widths = {each.dtype.bits for each in factors if each.op is Op.LOAD}
+        is_narrow = list(map(id, factors)) == list(map(id, self.operands)) and widths in ({8}, {16})
+        return is_narrow and self.dtype in (dt.INT32, dt.FLOAT32) and self.depth * max(widths) % 32 == 0
+
+    @cached_property
+    def ignores_zeros(self) -> bool:
+        """Whether operands that are all zero add nothing, so that they can fill a tile that is not full."""
+        return Intervals(dict.fromkeys(self.operands, (0, 0)))(self.formula.body[0]) == (0, 0)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides what it computes."""
+        structure = Dag([*self.formula.input_tensors, self.formula.output()]).structural_hash
+        return hashlib.sha256(json.dumps([structure, self.features, self.llvm, self.limits]).encode()).hexdigest()[:12]
+
+    def runs_on(self, target: Target) -> bool:
+        return bool(self.llvm) and target.has(self.features)
+
+    def is_by_address(self, operand: Expr) -> bool:
+        return bool(operand.value.size * operand.dtype.bytes > MAX_VALUE_BYTES)
+
+    def __str__(self) -> str:
+        return self.name
