@@ -133,7 +133,8 @@ class FormulaWriter:
         """A read of a new input or of any tensor so far, an index, or a number."""
         if self.parameters and self.chance(0.25):
             name = self.rng.choice(list(self.parameters))
-            return self.convert(Value(name, 4), self.parameters[name], dtype)
+            own = self.parameters[name]  # Left as it is, an integer would be an index of 64 bits.
+            return self.convert(Value(name if own.is_float else f"te.cast({name}, {own!r})", 4), own, dtype)
         roll = self.rng.random()
         earlier = [known for known in self.stages + self.inputs if all(known.shape)]
         if roll < 0.45 and len(self.inputs) < 6:

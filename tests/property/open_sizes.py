@@ -83,6 +83,8 @@ def _check_call(definition, kernel, function, constants, values, seed):
             results["the loop IR"] = interpret(function, inputs, sizes, STEPS)
     outputs = unless_refused(kernel, *arguments)
     wanted = unless_refused(tw.reference, fixed, *arrays.values())
+    if outputs is None and _reads(fixed) < _reads(definition.scope["tensors"]):  # Numbers may fold a bad read away.
+        wanted = None
     assert (outputs is None) == (wanted is None), "only one of the kernel and the reference refuses an index"
     if wanted is None:
         wanted = expected(fixed, arrays.values())
@@ -96,6 +98,10 @@ def _check_call(definition, kernel, function, constants, values, seed):
 def _fixed(definition, values):
     with suppress(tw.DefinitionError):
         return Dag(definition.at({name: x for name, x in values.items() if name in definition.scope})).arguments
+
+
+def _reads(tensors):
+    return sum(len(formula.input_tensors) for op in Dag(tensors).ops for formula in op.formulas)
 
 
 def _with_identities_of(wanted, found):

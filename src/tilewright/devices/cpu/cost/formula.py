@@ -54,7 +54,12 @@ def nest_costs(task: Task, schedule: Schedule) -> list[NestCost]:
         return costs_at(usual)
     # A step that rewrites formulas may leave out an axis of length 1, so that the later steps no longer fit.
     doubled = {size: const(2) if value is ONE else value for size, value in usual.items()}
-    costs, share = costs_at(doubled), task.dag.flops / max(with_sizes(task.dag, doubled).flops, 1)
+    try:
+        costs, share = costs_at(doubled), task.dag.flops / max(with_sizes(task.dag, doubled).flops, 1)
+    except ScheduleError:  # Or the sizes may fold away what it looks for.
+        if not schedule.steps:
+            raise
+        return nest_costs(task, task.schedule())
     for cost in costs:
         cost.cycles *= share
     return costs
