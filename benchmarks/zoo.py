@@ -5,6 +5,7 @@
 
 ResNet-18 and MobileNetV2 get seeded random weights; the others have their published ones. The models in `SHAPES` are
 benchmarked at those shapes. MiniLM and the rest have open sizes, and `*-past` are decoders that take their past.
+A name that ends in a type is the model before it, in that type.
 """
 
 import argparse
@@ -107,10 +108,10 @@ def _mobilenetv2(file: Path) -> None:
     _export(_seeded(MobileNetV2Config(num_labels=1000, tf_padding=False)), file, feeds("mobilenetv2"))
 
 
-def _minilm(file: Path) -> None:
+def _minilm(file: Path, name: str = "model") -> None:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), file)
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), file)
 
 
 def _distilgpt2(file: Path) -> None:
@@ -135,6 +136,18 @@ def _decoder(repository: str, file: Path) -> None:
     exporting.write_decoder(AutoModelForCausalLM.from_pretrained(repository, dtype="float32"), file)
 
 
+def _static(name: str, file: Path) -> None:
+    import quantizing
+
+    quantizing.write_static(path(name), file, (feeds(name, seed) for seed in range(1, 9)))
+
+
+def _converted(how: str, name: str, file: Path) -> None:
+    import quantizing
+
+    getattr(quantizing, f"write_{how}")(path(name), file)
+
+
 _MAKERS: dict[str, Callable[[Path], None]] = {
     "resnet18": _resnet18,
     "resnet50": _resnet50,
@@ -143,6 +156,12 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "distilgpt2": _distilgpt2,
     "resnet50-open": _open_resnet50,
     "wav2vec2": _wav2vec2,
+    "minilm-int8": functools.partial(_minilm, name="model_quantized"),
+    "resnet50-int8": functools.partial(_static, "resnet50"),
+    "mobilenetv2-int8": functools.partial(_static, "mobilenetv2"),
+    "smollm2-past-int4": functools.partial(_converted, "blocks", "smollm2-past"),
+    "minilm-float16": functools.partial(_converted, "halves", "minilm"),
+    "resnet50-float16": functools.partial(_converted, "halves", "resnet50"),
 } | {name: functools.partial(_decoder, repository) for name, repository in DECODERS.items()}
 
 

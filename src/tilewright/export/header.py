@@ -11,7 +11,7 @@ from tilewright.runtime import Artifact, Kernel, Parameter, c_interface
 from tilewright.runtime.artifact import StatePair
 
 _C_TYPES = {
-    dt.BOOL: "uint8_t",
+    **dict.fromkeys((dt.BOOL, *dt.CODED), "uint8_t"),
     dt.FLOAT16: "uint16_t",
     dt.BFLOAT16: "uint16_t",
     dt.FLOAT32: "float",

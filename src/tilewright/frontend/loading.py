@@ -211,7 +211,12 @@ class _Reader:
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return onnx.numpy_helper.to_array(tensor)
-            return np.frombuffer(self._data.read(_span(tensor, dtype)), dtype.numpy).reshape(tuple(tensor.dims))
+            data = self._data.read(_span(tensor, dtype))
+            if dtype.bits in (2, 4):  # A file has several to a byte.
+                return onnx.numpy_helper.to_array(
+                    TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
+                )
+            return np.frombuffer(data, dtype.numpy).reshape(tuple(tensor.dims))
         except (OSError, ValueError) as error:
             raise ModelImportError(f"a tensor's data cannot be read ({error})") from error
 
@@ -220,7 +225,7 @@ def _span(tensor: TensorProto, dtype: DType) -> Span:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     if min(tensor.dims, default=0) < 0:
         raise ValueError(f"its shape is {list(tensor.dims)}")
-    needed = math.prod(tensor.dims) * dtype.bytes
+    needed = -(-math.prod(tensor.dims) * (dtype.bits if dtype.bits in (2, 4) else 8 * dtype.bytes) // 8)
     if (length := int(entries.get("length", needed))) != needed:
         raise ValueError(f"its length is given as {length} bytes, but its shape needs {needed}")
     return Span(os.fsdecode(entries.get("location", "")), int(entries.get("offset", 0)), needed)

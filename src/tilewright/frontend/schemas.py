@@ -15,7 +15,7 @@ from tilewright.ir import dtype as dt
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29  # The converters follow every change to their operators between these two.
 
-DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dt.STORABLE}
+DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(x.numpy): x for x in dt.STORABLE + dt.CODED}
 
 
 def schema_faults(node: OnnxNode) -> list[str]:

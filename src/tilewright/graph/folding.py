@@ -14,7 +14,9 @@ from tilewright.graph.formulas import lower, placeholders_behind
 from tilewright.graph.values import Value, constant, values_behind
 from tilewright.ir import DType, Shape, Tensor, index, is_open, producers_first
 from tilewright.ir import dtype as dt
+from tilewright.ir.structure import MIN_KEPT_NARROW
 from tilewright.ir.tensor import sizes_of
+from tilewright.ops.quantization import dequantize
 from tilewright.ops.sources import contents, listing
 from tilewright.reference import reference
 
@@ -36,13 +38,22 @@ def finish(origin: str, sources: Collection[Value], results: Iterable[Value]) ->
     """
     if all(source.array is not None for source in sources):
         limit = max(MAX_FOLDED_ELEMENTS, sum(source.size for source in sources))
-        results = [evaluated(value) if value.node and value.size <= limit else value for value in results]
+        results = [evaluated(value) if _is_worth_folding(value, limit) else value for value in results]
     else:
         results = [_folded_to_list(value) if value not in sources else value for value in results]
     finished = [call(ops.identity, value) if value in sources else value for value in results]
     for value in values_behind(finished, lambda value: not value.origin and value not in sources):
         value.origin = origin
     return finished
+
+
+def _is_worth_folding(value: Value, limit: int) -> bool:
+    """Weights of few bits stay so, and patterns need to see what was dequantised."""
+    if value.node is None or value.size > limit or value.node.op is dequantize:
+        return False
+    source = value.operands[0] if value.node.op is ops.cast else value
+    is_widened = source.dtype != dt.BOOL and source.dtype.bytes <= 2 and source.dtype.bytes < value.dtype.bytes
+    return not (is_widened and value.dtype.is_float and value.size >= MIN_KEPT_NARROW)
 
 
 def evaluated(value: Value) -> Value:

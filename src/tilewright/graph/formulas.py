@@ -14,6 +14,7 @@ from tilewright.graph.layout.calls import lay_out
 from tilewright.graph.layout.stored import StoredValue, stand_in
 from tilewright.graph.matching import rewrite
 from tilewright.graph.patterns import RULES
+from tilewright.graph.quantized import FUSIONS, PACKINGS
 from tilewright.graph.values import Graph, Node, Value, values_behind
 from tilewright.ir import Expr, PlaceholderOp, ScanOp, Tensor, is_open, producers_first
 from tilewright.ir.sizes import Requirement
@@ -69,7 +70,8 @@ class Formulas:
 
 def to_formulas(graph: Graph, assumptions: Assumptions | None = None) -> Formulas:
     """Rewrites the graph's patterns in place, and lowers it. Inputs and outputs keep the model's own layout."""
-    rewrite(graph, RULES)
+    for rules in (FUSIONS, PACKINGS, RULES):
+        rewrite(graph, rules)
     inputs = {name: te.placeholder(value.shape, value.dtype, name) for name, value in graph.inputs.items()}
     given = {value: StoredValue(inputs[name], name=name) for name, value in graph.inputs.items()}
     results = lower(list(graph.outputs.values()), given, Inliner())

@@ -51,7 +51,9 @@ def _pairwise(lanes: int) -> Iterator[Instruction]:
         return f"{sums}\n%result = add {totals} %sums, %total"
 
     basic = "sse2" if feature == "ssse3" else feature
-    yield Instruction(f"{basic}.maddwd", lanewise(INT16, INT16, lanes), (basic,), adding("%a", "%b"), 2, is_trusted=True)
+    yield Instruction(
+        f"{basic}.maddwd", lanewise(INT16, INT16, lanes), (basic,), adding("%a", "%b"), 2, is_trusted=True
+    )
     code = f"%pairs = call {halves} @llvm.x86.{of_bytes}({quarters} %a, {quarters} %b)\n"
     code += adding("%pairs", "splat (i16 1)")
     for name, limits in _SEVEN_BITS.items():

@@ -132,8 +132,8 @@ def _float(name: str, exponent: int, fraction: int, largest: float | None = None
 
 
 BOOL = _declare("bool", Kind.BOOL, 1, 1, (0, 1))
-INT4, INT8, INT16, INT32, INT64 = (_signed(f"int{bits}", bits) for bits in (4, 8, 16, 32, 64))
-UINT4, UINT8, UINT16, UINT32, UINT64 = (_unsigned(f"uint{bits}", bits) for bits in (4, 8, 16, 32, 64))
+INT2, INT4, INT8, INT16, INT32, INT64 = (_signed(f"int{2**n}", 2**n) for n in range(1, 7))
+UINT2, UINT4, UINT8, UINT16, UINT32, UINT64 = (_unsigned(f"uint{2**n}", 2**n) for n in range(1, 7))
 FLOAT4_E2M1 = _float("float4_e2m1fn", exponent=2, fraction=1, largest=6.0)
 FLOAT8_E4M3 = _float("float8_e4m3fn", exponent=4, fraction=3, largest=448.0)
 FLOAT8_E5M2 = _float("float8_e5m2", exponent=5, fraction=2)
@@ -145,8 +145,10 @@ FLOAT64 = _float("float64", exponent=11, fraction=52)
 #: The type of loop variables and subscripts: exact 64-bit arithmetic. No tensor has it.
 INDEX = _signed("index", 64)
 
-#: What a tensor may have. The 4-bit types and the 8-bit floats are described, but no device has code for them.
+#: What a tensor may have on any device.
 STORABLE = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+#: The codes of quantised tensors, which only a CPU has. An array gives each element a whole byte.
+CODED = (INT2, UINT2, INT4, UINT4, FLOAT4_E2M1, FLOAT8_E4M3, FLOAT8_E5M2)
 
 
 def parse(dtype: Any) -> DType:
@@ -158,8 +160,8 @@ def parse(dtype: Any) -> DType:
             name = np.dtype(dtype).name
         except TypeError:
             name = repr(dtype)
-    if name not in STORABLE:
-        raise DefinitionError(f"unsupported dtype {name!r}; choose from {', '.join(STORABLE)}")
+    if name not in STORABLE + CODED:
+        raise DefinitionError(f"unsupported dtype {name!r}; choose from {', '.join(STORABLE + CODED)}")
     return DType(name)
 
 

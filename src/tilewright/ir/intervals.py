@@ -1,7 +1,7 @@
 """The values that integer data can take, as far as its types and the formulas behind it tell."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tilewright.ir import dtype as dt
@@ -11,7 +11,13 @@ from tilewright.ir.walk import postorder
 
 Interval = tuple[Any, Any]
 
-_MONOTONIC = {Op.ADD: operator.add, Op.SUB: operator.sub, Op.MUL: operator.mul, Op.MIN: min, Op.MAX: max}
+_MONOTONIC: dict[Op, Callable[[Any, Any], Any]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.MIN: min,
+    Op.MAX: max,
+}
 
 
 class Intervals:

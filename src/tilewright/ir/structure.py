@@ -48,7 +48,7 @@ def fixed_operations(dag: Dag, constants: Collection[int], sources: dict[Operati
 def widened_constants(ops: Sequence[Operation]) -> list[Operation]:
     """Of stages that read only constants, producers first, those that blow weights of few bits up."""
     weights: dict[Operation, Tensor] = {}  # The largest constant behind each, if that has few bits.
-    found = []
+    found: list[Operation] = []
     for op in ops:
         made = op.output()
         if isinstance(op, PlaceholderOp) and made.dtype.bytes <= 2 and made.dtype != dt.BOOL:

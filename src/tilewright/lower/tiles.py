@@ -35,7 +35,7 @@ def by_instruction(
         load, op = instruction.operands[number], instruction.formula
         at = dict(zip(load.args, unravel(position, load.value.shape), strict=True))
         term = index.row_major((at.get(axis.var, ZERO), axis.extent) for axis in op.reduce_axis)
-        places = {}
+        places: dict[Expr, Expr] = {}
         for axis, own in zip(op.axis, tile.spatial, strict=True):
             digits = unravel(at.get(axis.var, ZERO), [int(each.extent) for each in own])
             places.update(zip((each.var for each in own), digits, strict=True))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tilewright.ir import dtype as dt
 from tilewright.runtime import Array, aligned_empty
 
 CANARY_BYTES = 4096
@@ -17,7 +18,7 @@ def aligned_bytes(count: int) -> Array:
 
 
 def is_float(dtype: DTypeLike) -> bool:
-    return np.dtype(dtype).kind not in "biu"  # NumPy does not count bfloat16 among its floats
+    return dt.parse(dtype).is_float  # NumPy's kinds say nothing of bfloat16 or int4
 
 
 class GuardedOutput:
@@ -37,7 +38,9 @@ class GuardedOutput:
         for canary, side in ((self._bytes[:CANARY_BYTES], "before"), (self._bytes[-CANARY_BYTES:], "after")):
             if (canary != self._poison).any():
                 return f"memory {side} it was overwritten"
-        if self.array.dtype.kind in "iu":  # any pattern may be a true result; the comparison of values decides
+        if (
+            self.array.dtype.kind in "iu" or dt.parse(self.array.dtype) in dt.CODED
+        ):  # any pattern may be a true result; the comparison of values decides
             return None
         words = self._bytes.view(f"u{self.array.itemsize}")
         if missed := np.count_nonzero(self.array.view(words.dtype) == words[0]):

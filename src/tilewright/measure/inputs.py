@@ -102,10 +102,10 @@ def _random_array(
         low, high = (0.25, 1.0) if positive else (-1.0, 1.0)
         unit = random.random(shape, np.float64 if tensor.dtype == dt.FLOAT64 else np.float32)
         return np.asarray(low + (high - low) * unit).astype(dtype, copy=False)
-    least, most = tensor.dtype.limits
+    (least, most), drawn = tensor.dtype.limits, np.int8 if tensor.dtype in dt.CODED else dtype
     if tensor in uses.bounds:
         last = min(uses.bounds[tensor], most)
-        values = np.sort(random.integers(0, last, math.prod(shape), dtype, endpoint=True))
+        values = np.sort(random.integers(0, last, math.prod(shape), drawn, endpoint=True)).astype(dtype)
         if values.size > 1:
             values[[0, -1]] = 0, last
         return values.reshape(shape)
@@ -113,7 +113,7 @@ def _random_array(
         low, high = 0, uses.subscripts[tensor] - 1
     else:
         low, high = (0, 1) if positive else (-PLAIN_INTEGERS, PLAIN_INTEGERS)
-    return np.asarray(random.integers(int(max(low, least)), int(max(min(high, most), 0)), shape, dtype, endpoint=True))
+    return np.asarray(random.integers(int(max(low, least)), int(max(min(high, most), 0)), shape, drawn, True), dtype)
 
 
 class _IndexUses:

@@ -10,6 +10,7 @@ from tilewright.ops.convolution import (
     depthwise_conv1d, depthwise_conv2d, depthwise_conv3d,
 )
 from tilewright.ops.indexing import take, take_along_axis
+from tilewright.ops.integer import integer_conv, integer_matmul
 from tilewright.ops.linear import batch_matmul, dense, einsum
 from tilewright.ops.normalization import (
     batch_norm, group_norm, instance_norm, layer_norm, log_softmax, rms_norm, softmax,
@@ -22,6 +23,7 @@ from tilewright.ops.pointwise import (
     right_shift, round, rsqrt, sign, sin, sinh, sqrt, square, subtract, tan, tanh, trunc, where,
 )
 from tilewright.ops.pooling import adaptive_avg_pool, avg_pool, global_avg_pool, global_max_pool, max_pool
+from tilewright.ops.quantization import dequantize, dynamic_quantize, quantize
 from tilewright.ops.reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, std, sum, var
 from tilewright.ops.running import cumprod, cumsum
 from tilewright.ops.shapes import (
@@ -47,5 +49,6 @@ __all__ = [
     "right_shift", "rms_norm", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softmax_matmul",
     "softplus", "split", "sqrt", "square", "squeeze", "stack", "std", "strided_slice", "subtract", "sum", "take",
     "take_along_axis", "tan", "tanh", "tile", "transpose", "tril", "triu", "trunc", "var", "where",
+    "dequantize", "dynamic_quantize", "integer_conv", "integer_matmul", "quantize",
 ]
 # fmt: on

@@ -132,11 +132,26 @@ def conv(
     `weight` is `(outputs, channels / groups, *taps)`. With `channels_last`, the two are `(batch, *space, channels)` and
     `(*taps, channels / groups, outputs)`.
     """
-    image = Image(name, x, channels_last)
-    grouping, windows = _geometry(name, image, weight, groups, stride, padding, dilation)
-    outputs, inputs, taps = _filter_parts(name, image, weight)
-    padded = image.padded([(window.before, window.after) for window in windows], 0, name)
+    _, inputs, taps = _filter_parts(name, Image(name, x, channels_last), weight)
     products = _products(x, weight, inputs * math.prod(taps), dtype)
+    return convolve(x, weight, bias, (groups, stride, padding, dilation), channels_last, products, 0, name)
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    sliding: Sequence[Any],
+    channels_last: bool,
+    products: Products,
+    fill: Any,
+    name: str,
+) -> Tensor:
+    """`sliding` is the groups, the stride, the padding and the dilation. The padding holds `fill`."""
+    image = Image(name, x, channels_last)
+    grouping, windows = _geometry(name, image, weight, *sliding)
+    outputs, inputs, taps = _filter_parts(name, image, weight)
+    padded = image.padded([(window.before, window.after) for window in windows], fill, name)
 
     def term(sample: Expr, group: Any, output: Any, source: Any, position: Sequence[Expr], offsets: Any) -> Any:
         at = [window.read_at(p, r) for window, p, r in zip(windows, position, offsets, strict=True)]

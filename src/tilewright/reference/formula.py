@@ -115,9 +115,11 @@ def _number(value: float, dtype: DType) -> Array:
 
 def _cast(value: Array, dtype: DType) -> Array:
     target = dtype.numpy
-    if value.dtype == np.float64 and dtype == dt.BFLOAT16:  # ml_dtypes goes through float32, and so rounds twice.
+    if value.dtype == np.float64 and dtype.is_narrow_float:  # ml_dtypes goes through float32, and so rounds twice.
         return dt.rounded_to_odd(value).astype(target)
-    if value.dtype.kind != "f" or target.kind not in "iu":
+    if (source := dt.parse(value.dtype)).bits in (2, 4) and not source.is_float:  # Those convert only to NumPy's own.
+        value = value.astype(np.int8)
+    if value.dtype.kind != "f" or not (dtype.is_signed or dtype.is_unsigned):
         return value.astype(target)
     low, high = dtype.limits
     wide = np.trunc(value.astype(np.float64))

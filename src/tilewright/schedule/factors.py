@@ -6,17 +6,24 @@ An integer factor is split into a *core* that the instruction can take, and an *
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple
 
 from tilewright.instructions import Instruction
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, DType, Expr, Op, Substitution, Tensor, arith, const, index, reads, words
+from tilewright.ir import (
+    TRUE,
+    ZERO,
+    ComputeOp,
+    DType,
+    Expr,
+    Op,
+    arith,
+    const,
+)
 from tilewright.ir import dtype as dt
 from tilewright.ir.intervals import Interval, Intervals, contains
 from tilewright.schedule.formulas import Formulas
-from tilewright.schedule.rewrites import stage_over, summed_over
 from tilewright.schedule.state import StageState
 
 WORD_BITS = 32

@@ -18,7 +18,9 @@ def matches(instruction: Instruction, op: ComputeOp) -> Iterator[tuple[Expr, ...
     intervals = Intervals()
     for found in _unified(instruction.formula.body[0], op.body[0]):
         operands = tuple(found[load] for load in instruction.operands)
-        if all(x.dtype.is_float or contains(r, intervals(x)) for x, r in zip(operands, instruction.ranges, strict=True)):
+        if all(
+            x.dtype.is_float or contains(r, intervals(x)) for x, r in zip(operands, instruction.ranges, strict=True)
+        ):
             yield operands
 
 

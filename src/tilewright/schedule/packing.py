@@ -6,20 +6,28 @@ The factors' cores are stored in words. Their offsets leave the sum, which stays
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from tilewright.instructions import Instruction
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, DType, Expr, Op, Substitution, Tensor, arith, const, index, reads, words
-from tilewright.ir import dtype as dt
-from tilewright.ir.intervals import Interval, Intervals, contains
-from tilewright.schedule.formulas import Formulas
-from tilewright.schedule.rewrites import stage_over, summed_over
-from tilewright.schedule.state import StageState
+from tilewright.ir import (
+    TRUE,
+    Axis,
+    ComputeOp,
+    Expr,
+    Op,
+    Substitution,
+    Tensor,
+    arith,
+    const,
+    index,
+    reads,
+    words,
+)
 from tilewright.schedule.factors import WORD_BITS, Plan, stored_bits
+from tilewright.schedule.rewrites import stage_over, summed_over
 
 
 class Rewritten(NamedTuple):
@@ -106,8 +114,10 @@ class _Packer:
         self._sharing = self._bits // stored_bits(plan.factors[plan.weights]) if is_shrunk else 1
         self._words = self._sharing * instruction.depth // self._parts
         self._steps = index.ceildiv(along.extent, self._words * self._parts)
-        extents = {along.name: self._steps, "word": self._words, "part": self._parts}
-        self.axes = [Axis(name, extent, reduces=True) for name, extent in zip(extents, extents.values(), strict=True)]
+        extents: list[index.Index] = [self._steps, self._words, self._parts]
+        self.axes = [
+            Axis(name, extent, reduces=True) for name, extent in zip((along.name, "word", "part"), extents, strict=True)
+        ]
 
     def part(self, position: int, name: str) -> Expr:
         """Adds the stages of a factor's words, and gives its core as the sum will read it."""
@@ -138,7 +148,7 @@ class _Packer:
 
     def _word(self, element: Callable[[Expr], Expr], number: Expr, sharing: int) -> Expr:
         """Each lane of a shared word has a field for each of the words that it stands for."""
-        layers = []
+        layers: list[Expr] = []
         for layer in range(sharing):
             first = index.linear([(number, sharing * self._parts)], layer * self._parts)
             parts = [element(index.add(first, n)) for n in range(self._parts)]

@@ -3,7 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilewright.ir import TRUE, ZERO, Axis, ComputeOp, Expr, Op, Rewriter, Substitution, Tensor, arith, builtin_reducer, index
+from tilewright.ir import (
+    TRUE,
+    ZERO,
+    Axis,
+    ComputeOp,
+    Expr,
+    Op,
+    Rewriter,
+    Substitution,
+    Tensor,
+    arith,
+    builtin_reducer,
+    index,
+)
 from tilewright.ir import dtype as dt
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.transform import rewritten

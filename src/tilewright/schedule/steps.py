@@ -10,8 +10,8 @@ from tilewright import instructions
 from tilewright.ir import Axis, ComputeOp, ScanOp, Tensor, UpdateOp, index
 from tilewright.schedule import online, rewrites, tiles
 from tilewright.schedule.factors import find_product, plan_for
-from tilewright.schedule.packing import in_words
 from tilewright.schedule.formulas import Formulas
+from tilewright.schedule.packing import in_words
 from tilewright.schedule.relations import FuseRelation, SplitRelation, split_extents
 from tilewright.schedule.softmax import find_weighted_sum
 from tilewright.schedule.state import THREAD_TAGS, Layout, Lookahead, StageState

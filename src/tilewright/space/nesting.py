@@ -15,7 +15,10 @@ class Nesting:
 
     def inner_extents(self, extents: list[int]) -> list[int]:
         """Given those of the `whole`."""
-        return [*(1 if loop is None else extents[loop] for loop in self.matches), *self.inner.extents[self.inner.rank :]]
+        return [
+            *(1 if loop is None else extents[loop] for loop in self.matches),
+            *self.inner.extents[self.inner.rank :],
+        ]
 
 
 def find_nesting(outer: Profile) -> Nesting | None:
@@ -42,14 +45,18 @@ def _whole(outer: Profile, inner: Profile, matches: list[int | None]) -> Profile
 
     def of_inner(read: Operand) -> Operand:
         strides = [read.strides[theirs[loop]] if loop in theirs else 0 for loop in range(len(outer.extents))]
-        return replace(read, subscripts=tuple(map(bind, read.subscripts)), strides=(*strides, *read.strides[inner.rank :]))
+        return replace(
+            read, subscripts=tuple(map(bind, read.subscripts)), strides=(*strides, *read.strides[inner.rank :])
+        )
 
     inputs: list[Input] = []
     for profile, change in ((inner, of_inner), (outer, of_outer)):
         for each in profile.inputs:
             if operands := tuple(change(read) for read in each.operands if read.source != inner.number):
                 is_own = len(operands) == len(each.operands)
-                inputs.append(replace(each, direct=change(each.direct), operands=operands, read_once=each.read_once and is_own))
+                inputs.append(
+                    replace(each, direct=change(each.direct), operands=operands, read_once=each.read_once and is_own)
+                )
     return replace(
         outer,
         variables=(*outer.variables, *inner.variables[inner.rank :]),

@@ -12,7 +12,17 @@ UNKNOWN_EXTENT = 16  # For a range that depends on data.
 
 _MAX_CASES = 8
 _CHEAP_CALLS = ("abs", "floor", "ceil", "trunc", "nearbyint", "popcount")
-_COSTS = {Op.DIV: 8, Op.FLOORDIV: 16, Op.FLOORMOD: 16, Op.CALL: 16, Op.MIN: 2, Op.MAX: 2, Op.CONST: 0, Op.VAR: 0, Op.PART: 0}
+_COSTS = {
+    Op.DIV: 8,
+    Op.FLOORDIV: 16,
+    Op.FLOORMOD: 16,
+    Op.CALL: 16,
+    Op.MIN: 2,
+    Op.MAX: 2,
+    Op.CONST: 0,
+    Op.VAR: 0,
+    Op.PART: 0,
+}
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -35,7 +45,9 @@ def copies(node: Expr, extents: Mapping[Expr, int]) -> int:
 def operation_cost(node: Expr) -> int:
     """In vector instructions, its operands aside."""
     if node.op is Op.APPLY:
-        return math.ceil(node.value.cost * len(node.args) / len(node.value.operands))
+        return math.ceil(float(node.value.cost) * len(node.args) / len(node.value.operands))
+    if node.op is Op.PART:  # Its word pays for all of them.
+        return 0
     if node.op is Op.WORD:
         is_widened = all(each.is_const for each in node.args[1:])
         return 0 if words.is_run(node) or is_widened else 1 if node.args[0].op is Op.PART else len(node.args)

@@ -208,7 +208,9 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
     leaves = {loop: const(0) if loop.extent.hi == 1 and not loop.reduces else loop.var for loop in loops}
     leaves |= {loop: loop.var for loop in stage.tensorized.loops} if stage.tensorized else {}
     positions, _ = positions_from_leaves(stage.relations, {axis: axis.extent for axis in stage.origins}, leaves)
-    bind = Substitution({x.var: index.add(x.begin, positions[x]) for x in (stage.roots if stage.tensorized else op.axis)})
+    bind = Substitution(
+        {x.var: index.add(x.begin, positions[x]) for x in (stage.roots if stage.tensorized else op.axis)}
+    )
     body, terms = _step_of(stage, op, lambda value: bind(formulas.own(stage, value)))
     stand_ins = {loop.var: _typical_variable(loop) for loop in loops if loop.var.hi == math.inf}
     variables = tuple(stand_ins.get(loop.var, loop.var) for loop in loops)

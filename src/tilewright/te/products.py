@@ -1,7 +1,7 @@
 """The matrix product that `@` spells, and the types in which all sums of products multiply, add and round."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -69,6 +69,12 @@ def wide_matmul(
     a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: Any, name: str
 ) -> tuple[Tensor, Products]:
     """The product before any rounding to 16 bits, and its types."""
+    return matrix_product(a, b, transpose_a, transpose_b, lambda depth: Products.of([a, b], depth, dtype), name)
+
+
+def matrix_product(
+    a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, for_depth: Callable[[Any], Products], name: str
+) -> tuple[Tensor, Products]:
     check_tensors(name, a, b, min_rank=1)
     *rows, depth = a.shape[-2:][::-1] if transpose_a else a.shape[-2:]
     other_depth, *columns = b.shape[-2:][::-1] if transpose_b else b.shape[-2:]
@@ -79,7 +85,7 @@ def wide_matmul(
             (depth, other_depth),
         )
     batch = define.broadcast_shape([a.shape[:-2], b.shape[:-2]], name)
-    k, products = reduce_axis((0, depth), "k"), Products.of([a, b], depth, dtype)
+    k, products = reduce_axis((0, depth), "k"), for_depth(depth)
 
     def element(*i: Expr) -> Any:
         outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]

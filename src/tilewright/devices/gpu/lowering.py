@@ -7,6 +7,7 @@ from functools import partial
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
 from tilewright.errors import ScheduleError
 from tilewright.ir import ComputeOp, Expr, Tensor, index
+from tilewright.ir import dtype as dt
 from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
@@ -72,6 +73,8 @@ class GpuLowering(Lowering):
     def plan(self, schedule: Schedule, outputs: Sequence[Tensor], constants: Collection[Tensor]) -> NestPlan:
         if any(isinstance(step, steps.Tensorize | steps.PackFactors) for step in schedule.steps):
             raise ScheduleError("tensorize and pack_factors need a CPU target")
+        if coded := [x for stage in schedule.stages for x in stage.op.outputs if x.dtype in dt.CODED]:
+            raise ScheduleError(f"{coded[0].name!r} is {coded[0].dtype}, which needs a CPU target")
         return super().plan(schedule, outputs, constants)
 
     def arrange_write(self, stage: Stage, write: ComputeOp, free: list[int]) -> None:

@@ -13,6 +13,7 @@ from tilewright.graph.values import Op
 from tilewright.ir import DType
 from tilewright.ir import dtype as dt
 from tilewright.ops import activations, pointwise
+from tilewright.ops.quantization import saturated
 
 # fmt: off
 _UNARY: dict[str, Op] = {
@@ -151,13 +152,17 @@ def geglu(gate: Value, x: Value, *, approximate: Literal["none", "tanh"] = "none
 
 @translation("Cast")
 def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Value:
-    """`saturate` and `round_mode` concern only the 8-bit floats, which are refused."""
+    """`round_mode` concerns only float8e8m0, which is refused."""
+    if x.dtype.is_float and not to.is_float and to in dt.CODED:  # ONNX's own cases expect these to wrap.
+        x = call(ops.cast, x, dtype=dt.INT32)
+    if saturate and to.is_float and to in dt.CODED:
+        return formula("cast", functools.partial(saturated, dtype=to), x)
     return call(ops.cast, x, dtype=to)
 
 
 @translation("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, to=like.dtype)
+    return cast(x, to=like.dtype, saturate=saturate)
 
 
 @translation("Dropout")

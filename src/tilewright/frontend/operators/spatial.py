@@ -20,7 +20,7 @@ Edges = list[tuple[int, int]]
 
 
 @dataclass(kw_only=True)
-class _Sliding:
+class Sliding:
     """The attributes that say how a window slides."""
 
     auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET"
@@ -59,7 +59,7 @@ class _Sliding:
 
 
 @dataclass(kw_only=True)
-class _Pooling(_Sliding):
+class Pooling(Sliding):
     kernel_shape: Sequence[int] = field()  # A pool has no filter to take it from.
     ceil_mode: int = 0
 
@@ -75,13 +75,13 @@ def _space(x: Value) -> Sequence[int]:
     return x.shape[2:]
 
 
-@translation("Conv", shared=_Sliding)
+@translation("Conv", shared=Sliding)
 def conv(x: Value, w: Value, b: Value | None = None, *, group: int = 1, **window: Any) -> Value:
-    sliding = _Sliding(**window)
+    sliding = Sliding(**window)
     return call(ops.conv, x, w, b, groups=group, **sliding.settings(sliding.edges(x, sliding.taps_of(w))))
 
 
-@translation("ConvTranspose", shared=_Sliding)
+@translation("ConvTranspose", shared=Sliding)
 def conv_transpose(
     x: Value,
     w: Value,
@@ -92,7 +92,7 @@ def conv_transpose(
     output_shape: Ints = None,
     **window: Any,
 ) -> Value:
-    sliding = _Sliding(**window)
+    sliding = Sliding(**window)
     dimensions = sliding.dimensions(x, sliding.taps_of(w))
     extras = per_dimension(x.name, "output_padding", output_padding or 0, len(dimensions), least=0)
     if output_shape or sliding.auto_pad.startswith("SAME"):
@@ -108,17 +108,17 @@ def conv_transpose(
     return call(ops.conv_transpose, x, w, b, groups=group, output_padding=extras, **sliding.settings(edges))
 
 
-@translation("MaxPool", shared=_Pooling)
+@translation("MaxPool", shared=Pooling)
 def max_pool(x: Value, *, outputs: int, storage_order: Literal[0, 1] = 0, **window: Any) -> list[Value]:
-    geometry = _Pooling(**window).geometry(x)
+    geometry = Pooling(**window).geometry(x)
     if outputs < 2:
         return [call(ops.max_pool, x, **geometry)]
     return call_several(pooling.max_pool_with_indices, x, column_major=bool(storage_order), **geometry)
 
 
-@translation("AveragePool", shared=_Pooling)
+@translation("AveragePool", shared=Pooling)
 def average_pool(x: Value, *, count_include_pad: int = 0, **window: Any) -> Value:
-    geometry = _Pooling(**window).geometry(x)
+    geometry = Pooling(**window).geometry(x)
     if count_include_pad and max(window.get("dilations") or [1]) > 1:
         # ONNX's test cases count what a dilated window hangs over under ceil_mode. PyTorch, which has only
         # undilated windows, does not count it, and neither does ONNX Runtime.
@@ -127,10 +127,10 @@ def average_pool(x: Value, *, count_include_pad: int = 0, **window: Any) -> Valu
     return call(ops.avg_pool, x, count_include_pad=bool(count_include_pad), **geometry)
 
 
-@translation("LpPool", shared=_Pooling)
+@translation("LpPool", shared=Pooling)
 @widening
 def lp_pool(x: Value, *, p: int = 2, **window: Any) -> Value:
-    return call(pooling.lp_pool, x, p=p, **_Pooling(**window).geometry(x))
+    return call(pooling.lp_pool, x, p=p, **Pooling(**window).geometry(x))
 
 
 @translation("GlobalAveragePool", ops.mean)

@@ -13,7 +13,17 @@ from tilewright.graph.layout.stored import Order, StoredValue
 from tilewright.graph.values import Node, Op, Value, as_list, converted, values_in
 from tilewright.ir import FALSE, truth, vouched_for
 from tilewright.ir.sizes import requiring
-from tilewright.ops import activations, indexing, normalization, pointwise, pooling, reductions, resizing, shapes
+from tilewright.ops import (
+    activations,
+    indexing,
+    normalization,
+    pointwise,
+    pooling,
+    quantization,
+    reductions,
+    resizing,
+    shapes,
+)
 from tilewright.ops.arguments import edge_pairs, is_integer, is_whole, listed, one_axis, replaced, some_axes
 
 _rules: dict[Op, Op] = {}
@@ -53,8 +63,8 @@ def _plain(op: Op, *arguments: Any, **settings: Any) -> Any:
     return op(*converted(arguments, StoredValue.tensor), **settings)
 
 
-def _elementwise(op: Op, *arguments: Any, **settings: Any) -> StoredValue:
-    """In the layout of the largest operand. Constant scalars become literals."""
+def _elementwise(op: Op, *arguments: Any, literals: bool = True, **settings: Any) -> StoredValue:
+    """In the layout of the largest operand. Constant scalars may become literals."""
     operands: list[Any] = values_in(arguments)
     rank = max((value.ndim for value in operands), default=0)
     natural = tuple(range(rank))
@@ -64,10 +74,36 @@ def _elementwise(op: Op, *arguments: Any, **settings: Any) -> StoredValue:
 
     def operand(value: StoredValue) -> Any:
         if leader and value.array is not None and value.size == 1:
-            return value.element()
+            return value.element() if literals else value.reshaped(()).tensor()
         return value.tensor() if order == natural else _with_rank(value, rank).tensor(order)
 
     return StoredValue(op(*converted(arguments, operand), **settings), order)
+
+
+@_rule_of(ops.quantize, ops.dequantize, quantization.scaled_sums, quantization.requantize, quantization.combined)
+def _with_parameters(op: Op, *arguments: Any, **settings: Any) -> Any:
+    """Each layer has a scale of its own. As literals, those would make each layer another task."""
+    if settings.get("block"):
+        return _plain(op, *arguments, **settings)
+    return _elementwise(op, *arguments, literals=False, **settings)
+
+
+@_rule_of(ops.dynamic_quantize)
+def _over_all(op: Op, x: StoredValue, **settings: Any) -> list[Any]:
+    codes, *parameters = op(x.stored, **settings)
+    return [x.like(codes), *parameters]
+
+
+@_rule_of(ops.integer_conv)
+def _convolving_codes(op: Op, x: StoredValue, weight: StoredValue, x_zero: Any, zero: Any, **settings: Any) -> Any:
+    if settings["channels_last"]:
+        return _plain(op, x, weight, x_zero, zero, **settings)
+    taps_first = (*range(2, weight.ndim), 1, 0)
+    zeros = x_zero and x_zero.tensor(), zero and _with_rank(zero, weight.ndim).tensor(taps_first)
+    image = x.tensor(_channels_last(x))
+    return StoredValue(
+        op(image, weight.tensor(taps_first), *zeros, **settings | {"channels_last": True}), _channels_last(x)
+    )
 
 
 @_rule_of(ops.identity)

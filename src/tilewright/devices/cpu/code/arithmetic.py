@@ -120,7 +120,7 @@ def _cast(out: Writer, value: Value, source: DType, dtype: DType, target: Target
         return out.binary("fcmp une" if source.is_float else "icmp ne", value, value.like(0))
     if source.is_float and dtype.is_float:
         return out.convert("fpext" if dtype == dt.FLOAT64 else "fptrunc", value, element)
-    if source == dt.FLOAT32 and dtype.bits in (8, 16):
+    if source == dt.FLOAT32 and dtype.bits <= 16:
         return _library(out, f"to_{dtype}", dtype, [value], target)
     if source.is_float:
         result, opcode = Value("", element, value.lanes), "fptosi" if dtype.is_signed else "fptoui"

@@ -14,7 +14,20 @@ from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
 from tilewright.devices.cpu.code.transposing import Squares
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
 from tilewright.ir import TRUE, ZERO, Expr, Op, Substitution, all_of, const, index, logical_not
-from tilewright.lower.loops import Allocate, Block, Buffer, For, If, Invoke, Prefetch, Routine, Store, Write, find_each, written
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Invoke,
+    Prefetch,
+    Routine,
+    Store,
+    Write,
+    find_each,
+    written,
+)
 from tilewright.lower.tiles import ROWS
 from tilewright.machine import Target
 

@@ -17,7 +17,7 @@ def from_bfloat16(half: Lanes) -> Lanes:
 def to_bfloat16(x: Lanes) -> Lanes:
     bits = x.bits()
     # Rounding could carry a NaN's payload into its exponent, and truncating could leave it none.
-    return _shift_rounding_to_even(bits, 16).replaced(x.is_nan(), (bits >> 16) | 0x40).cast("trunc", "i16")
+    return shift_rounding_to_even(bits, 16).replaced(x.is_nan(), (bits >> 16) | 0x40).cast("trunc", "i16")
 
 
 def from_float16(half: Lanes) -> Lanes:
@@ -33,7 +33,7 @@ def from_float16(half: Lanes) -> Lanes:
 def to_float16(x: Lanes) -> Lanes:
     magnitude = abs(x)
     bits = magnitude.bits()
-    normal = _shift_rounding_to_even(bits - _REBIAS, 13)
+    normal = shift_rounding_to_even(bits - _REBIAS, 13)
     # The last place of 0.5 is worth as much as that of a float16 denormal, so this addition does the rounding.
     denormal = (magnitude + 0.5).bits() - x.like(0.5).bits()
     result = normal.replaced(magnitude < _SMALLEST_NORMAL_HALF, denormal).replaced(magnitude >= 2.0**16, 0x7C00)
@@ -49,5 +49,5 @@ def rounded_to_odd(x: Lanes) -> Lanes:
     return ((nearest.bits() - too_far) | too_far | too_near).as_float()
 
 
-def _shift_rounding_to_even(bits: Lanes, count: int) -> Lanes:
+def shift_rounding_to_even(bits: Lanes, count: int) -> Lanes:
     return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count

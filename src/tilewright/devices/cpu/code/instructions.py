@@ -61,7 +61,9 @@ def _function(instruction: Instruction, target: Target) -> tuple[str, tuple[str,
     parameters, operands = [str(total)], {}
     for name, load in zip(OPERAND_NAMES, instruction.operands, strict=False):
         operands[load] = Value(f"%{name}", element_type(load.dtype), load.value.size)
-        parameters.append(f"ptr %{name}, i64 %{name}.stride" if instruction.is_by_address(load) else str(operands[load]))
+        parameters.append(
+            f"ptr %{name}, i64 %{name}.stride" if instruction.is_by_address(load) else str(operands[load])
+        )
     if instruction.runs_on(target):
         body, inlining = f"{instruction.llvm}\n  ret {total.type} %result", "alwaysinline"
         if "amx-tile" in instruction.features and "linux" in target.triple:
@@ -91,7 +93,9 @@ def _by_formula(out: Writer, instruction: Instruction, target: Target, total: Va
     """One term after another, for all results at once."""
     op = instruction.formula
     axes = (*op.reduce_axis, *op.axis)
-    grid = dict(zip((x.var for x in axes), np.indices([int(x.extent) for x in axes]).reshape(len(axes), -1), strict=True))
+    grid = dict(
+        zip((x.var for x in axes), np.indices([int(x.extent) for x in axes]).reshape(len(axes), -1), strict=True)
+    )
     for term in range(instruction.depth):
         values: dict[Expr, Value] = {}
         for node in postorder(op.body, lambda node: node.dtype != dt.INDEX):

@@ -1,9 +1,10 @@
 """Math functions and half-precision conversions, as LLVM functions of any number of lanes."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
-from tilewright.devices.cpu.code import approximations, halves
+from tilewright.devices.cpu.code import approximations, halves, minifloats
 from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
 from tilewright.devices.cpu.code.writer import element_type
 from tilewright.ir import DType
@@ -12,6 +13,8 @@ from tilewright.ir.arith import INTRINSICS, OF_TWO, ROUNDINGS
 from tilewright.machine import Target
 
 _APPROXIMATED = {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "tanh", "erf", "sigmoid", "sin", "cos"}
+_MINIFLOATS = [each for each in dt.CODED if each.is_float]
+_SHORT_INTEGERS = [each for each in dt.STORABLE + dt.CODED if (each.is_signed or each.is_unsigned) and each.bits <= 16]
 
 
 def _saturated(dtype: DType, x: Lanes) -> Lanes:
@@ -23,13 +26,15 @@ def _saturated(dtype: DType, x: Lanes) -> Lanes:
 
 
 # The element type that each takes, and its portable code.
-_CONVERSIONS = {
+_CONVERSIONS: dict[str, tuple[str, Callable[[Lanes], Lanes]]] = {
     "from_float16": ("i16", halves.from_float16),
     "to_float16": ("float", halves.to_float16),
     "from_bfloat16": ("i16", halves.from_bfloat16),
     "to_bfloat16": ("float", halves.to_bfloat16),
     "rounded_to_odd": ("double", halves.rounded_to_odd),
-    **{f"to_{each}": ("float", partial(_saturated, each)) for each in (dt.INT8, dt.UINT8, dt.INT16, dt.UINT16)},
+    **{f"to_{each}": ("float", partial(_saturated, each)) for each in _SHORT_INTEGERS},
+    **{f"to_{each}": ("float", partial(minifloats.to_minifloat, each)) for each in _MINIFLOATS},
+    **{f"from_{each}": (element_type(each), partial(minifloats.from_minifloat, each)) for each in _MINIFLOATS},
 }
 
 

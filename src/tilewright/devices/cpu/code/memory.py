@@ -38,8 +38,8 @@ class Memory:
     """Accesses to elements of one type, or to words of a buffer's `own` elements, in which offsets are counted."""
 
     def __init__(self, out: Writer, dtype: DType, own: DType | None = None) -> None:
-        self._out, self._is_bool, own = out, dtype == dt.BOOL, own or dtype
-        self._element, self._unit = ("i8" if self._is_bool else element_type(each) for each in (dtype, own))
+        self._out, self._dtype, own = out, dtype, own or dtype
+        self._element, self._unit = ("i8" if each.bits < 8 else element_type(each) for each in (dtype, own))
         self._align, self.parts = own.bytes, dtype.bytes // own.bytes
 
     def advance(self, pointer: Value, offset: Value | int) -> Value:
@@ -50,10 +50,12 @@ class Memory:
         return self._out.emit(f"load {loaded}, {pointer}, align {self._align}", self._element, lanes)
 
     def _from_memory(self, value: Value) -> Value:
-        return self._out.binary("icmp ne", value, value.like(0)) if self._is_bool else value
+        if self._dtype == dt.BOOL:
+            return self._out.binary("icmp ne", value, value.like(0))
+        return self._out.resize(value, element_type(self._dtype))
 
     def _to_memory(self, value: Value) -> Value:
-        return self._out.resize(value, "i8", signed=False) if self._is_bool else value
+        return self._out.resize(value, "i8", signed=False) if self._dtype.bits < 8 else value
 
     def load(self, pointer: Value, lanes: int, mask: Value | None) -> Value:
         """Zeros where the mask fails. One condition for all lanes just swaps the address."""

@@ -3,8 +3,6 @@
 Each lane then loads its four elements at once. Those of four lanes make a square, which a few shuffles turn over.
 """
 
-from collections.abc import Sequence
-
 from tilewright.caching import cached_property
 from tilewright.devices.cpu.code.writer import Value, Writer
 from tilewright.ir import TRUE, Expr, Op, const, index, reads, substitute

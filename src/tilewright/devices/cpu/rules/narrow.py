@@ -103,7 +103,9 @@ class NarrowSums:
         return find_product(stage)
 
     def _pack(self, stage: Stage, instruction: Instruction, along: Axis | None, weights: int) -> None:
-        *made, products = (self._schedule[x] for x in self._schedule.pack_factors(stage.tensor, instruction, along, weights))
+        *made, products = (
+            self._schedule[x] for x in self._schedule.pack_factors(stage.tensor, instruction, along, weights)
+        )
         assert isinstance(op := products.op, ComputeOp)
         count = 1 if along is None else 2
         self._chosen[op.reduce_axis[-count]] = instruction, count
@@ -174,7 +176,9 @@ def _fitting(
             if along is None or expands or plan.weights == 0 or not _has_room(instruction, product.op, uses):
                 continue
         kind = instruction.is_lanewise, instruction.operands[0].dtype.bits, instruction.is_trusted or instruction.name
-        best.setdefault(kind if instruction.is_lanewise else (*kind[:2], instruction.features), _Option(instruction, plan))
+        best.setdefault(
+            kind if instruction.is_lanewise else (*kind[:2], instruction.features), _Option(instruction, plan)
+        )
     return ((each.instruction.name, each) for each in best.values())
 
 

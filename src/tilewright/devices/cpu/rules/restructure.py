@@ -60,6 +60,8 @@ def _separate(schedule: Schedule, stage: Stage, profile: Profile, choices: Choic
     """A window with no weights, such as a minimum filter's, is folded one dimension at a time."""
     if not profile.reorderable or len(profile.operands) != 1 or profile.tested:
         return False
+    if not profile.open.isdisjoint(profile.reductions):
+        return False
     first, subscripts = profile.reductions[0], profile.operands[0].subscripts
     tap, length = profile.variables[first], profile.extents[first]
     # One loop may count the taps of several rows, each `width` long.

@@ -171,8 +171,8 @@ class _Sketch:
         if matches:
             whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
             nest.producers = replace(survey, whole=whole)
-        whole, extents = self._with_inner_sum(nest.profile, nest.extents)
-        work = whole.work(extents) + survey.work
+        both, extents = self._with_inner_sum(nest.profile, nest.extents)
+        work = both.work(extents) + survey.work
         if self._target.threads > 1 and work >= PARALLEL_WORK / 8 and math.prod(nest.extents[: nest.profile.rank]) > 1:
             nest.parallel = nest.choices.pick(f"{root.number}.parallel", (False, True), work >= PARALLEL_WORK)
 

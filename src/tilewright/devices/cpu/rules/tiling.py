@@ -279,7 +279,10 @@ class Tiling:
         dimension = packed_dimension(nest.profile, each, loop, width, nest.extents)
         reuse = math.prod(nest.block_extents[x] for x in nest.profile.spatial if not each.direct.uses(x))
         is_shared = reuse >= _WIDENED_REUSE * (tile.rows if in_lanes else tile.width) or not in_lanes
-        if dimension is not None and nest.pick(f"widen{position}", ("registers", "block"), "block" if is_shared else None) == "block":
+        if (
+            dimension is not None
+            and nest.pick(f"widen{position}", ("registers", "block"), "block" if is_shared else None) == "block"
+        ):
             copy = pack_operand(nest.schedule, nest.profile, each, dimension, width)
             copy.vectorize(copy.leaf_iter_vars[-1])
             copy.compute_at(*site)
@@ -301,7 +304,9 @@ class Tiling:
         batches = math.prod(nest.extents[loop] for loop in self._batch)
         size = math.prod(profile.region(operand, nest.extents)) * operand.element_bytes / batches
         is_converted = nest.schedule.numbered(operand.source) in nest.conversions
-        as_it_is = contiguous and not is_converted and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * self._tile.rows)
+        as_it_is = (
+            contiguous and not is_converted and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * self._tile.rows)
+        )
         default = "nowhere" if as_it_is else "block" if repeats <= 2 or reuse >= 256 else "root"
         return nest.pick(name, ("block", "root", "nowhere"), default)
 
