@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from tilewright.instructions import Instruction
 from tilewright.ir import (
+    ONE,
     TRUE,
+    ZERO,
     Axis,
     ComputeOp,
     Expr,
@@ -29,6 +31,8 @@ from tilewright.ir import (
 from tilewright.schedule.factors import WORD_BITS, Plan, stored_bits
 from tilewright.schedule.rewrites import stage_over, summed_over
 
+_LONG_ROW = 16  # Parts.
+
 
 class Rewritten(NamedTuple):
     added: list[ComputeOp]  # The last is the sum that the instruction matches.
@@ -36,16 +40,12 @@ class Rewritten(NamedTuple):
 
 
 def in_words(op: ComputeOp, plan: Plan, instruction: Instruction, along: Axis | None, name: str) -> Rewritten:
-    """Words hold consecutive terms `along` an axis. With none, each term is multiplied alone."""
+    """Words hold consecutive terms `along` an axis. With none, each has one term, and zeros."""
     added: list[ComputeOp] = []
     summed = [axis for axis in op.reduce_axis if axis is not along]
-    if along is None:
-        cores = [_stored(op, each.core, f"{name}.factor{n}", added) for n, each in enumerate(plan.factors)]
-        summed.append(Axis("term", 1, reduces=True))
-    else:
-        packer = _Packer(op, plan, instruction, along, added)
-        cores = [packer.part(n, f"{name}.words{n}") for n in (0, 1)]
-        summed += packer.axes
+    packer = _Packer(op, plan, instruction, along or Axis("term", 1, reduces=True), added)
+    cores = [packer.part(n, f"{name}.words{n}") for n in (0, 1)]
+    summed += packer.axes
     term = arith.combine(Op.MUL, *(arith.cast(instruction.dtype, core) for core in cores))
     corrections = _corrections(op, plan, name, added)
     products, total = summed_over(f"{name}.products", op.axis, summed, term)
@@ -78,28 +78,20 @@ class _Domain(NamedTuple):
     value: Expr
 
 
-def _domain(op: ComputeOp, value: Expr, along: Axis | None) -> _Domain:
+def _domain(op: ComputeOp, value: Expr, along: Axis) -> _Domain:
     """In the order of the largest read. A subscript such as `y + tap` is one dimension, so no window is copied out."""
     axes = {axis.var: axis for axis in (*op.axis, *op.reduce_axis)}
     main = max(reads([value]), key=lambda load: len(load.vars))
     found: dict[Expr, Axis] = {}
     for place, size in zip(main.args, main.value.shape, strict=True):
         is_sum = place.op is not Op.VAR and not place.reads_data and not place.vars.isdisjoint(axes)
-        if is_sum and not (along and along.var in place.vars):
+        if is_sum and along.var not in place.vars:
             merged = Axis("at", size)
             if place.vars.isdisjoint(axes.keys() & (rest := Substitution({place: merged.var})(value)).vars):
                 found[place], value = merged, rest
         found.update({variable: axis for variable, axis in axes.items() if variable in place.vars & value.vars})
     found.update({variable: axis for variable, axis in axes.items() if variable in value.vars})
     return _Domain(list(found.values()), list(found), value)
-
-
-def _stored(op: ComputeOp, core: Expr, name: str, added: list[ComputeOp]) -> Expr:
-    if core.op is Op.LOAD:
-        return core
-    domain = _domain(op, core, None)
-    added.append(stage_over(name, domain.axes, (), [domain.value])[0])
-    return added[-1].output().load(domain.places)
 
 
 class _Packer:
@@ -109,7 +101,7 @@ class _Packer:
         self._op, self._plan, self._along, self._added = op, plan, along, added
         self._bits = instruction.operands[0].dtype.bits
         self._parts = WORD_BITS // self._bits
-        is_shrunk = plan.weights >= 0 and instruction.is_lanewise
+        is_shrunk = plan.weights >= 0 and instruction.is_lanewise and along.extent.hi > 1
         #: Weights of fewer bits than the instruction takes share a word with those of the next.
         self._sharing = self._bits // stored_bits(plan.factors[plan.weights]) if is_shrunk else 1
         self._words = self._sharing * instruction.depth // self._parts
@@ -135,8 +127,8 @@ class _Packer:
             inside = TRUE if length is along.extent else index.less(k, along.extent)
             return arith.cast(value.dtype, arith.select(inside, value, const(0, value.dtype)))
 
-        whole = self._word(element, counter.var, sharing)
-        if domain.axes[-1] is along and not is_weights and not words.is_run(whole):
+        whole = self._word(element, ZERO if counter.extent is ONE else counter.var, sharing)
+        if domain.axes[-1] is along and length.hi >= _LONG_ROW and not is_weights and not words.is_run(whole):
             # Whole vectors of parts are quicker to make than words, and lie in memory as the words would.
             parts = add(f"{name}.parts", (padded := Axis(along.name, length)), element(padded.var))
             whole = self._word(lambda k: parts.load([*(x.var for x in domain.axes[:-1]), k]), counter.var, sharing)

@@ -84,7 +84,7 @@ class Input:
     operands: tuple[Operand, ...]
     read_once: bool
     reader: int  # The stage that names it.
-    is_widened: bool = False  # Whether it is weights of few bits, whose wide form is never stored whole.
+    widening: float = 0  # The operations for each element, if it is weights of few bits that are never stored wide.
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,9 +231,10 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         sources = tuple(operand(each, count * run) for each, count in inside.items())
         is_once = sum(other.value is load.value for other in direct) == 1
         is_narrow = any(each.element_bytes <= 2 and each.bytes >= MIN_KEPT_NARROW for each in sources)
-        if is_widened := own.constant and is_narrow and own.bytes > 1.5 * sum(each.bytes for each in sources):
-            sources = tuple(replace(each, step_bytes=own.step_bytes / len(sources)) for each in sources)
-        return Input(own, sources, is_once, stage.number, is_widened)
+        if not (own.constant and is_narrow and own.bytes > 1.5 * sum(each.bytes for each in sources)):
+            return Input(own, sources, is_once, stage.number)
+        sources = tuple(replace(each, step_bytes=own.step_bytes / len(sources)) for each in sources)
+        return Input(own, sources, is_once, stage.number, max(arithmetic_cost([formulas.expand(load)]), 1))
 
     limits = [limit for axis in op.reduce_axis for limit in (axis.begin, axis.extent)]
     before, after = ([bind(formulas.own(stage, value)) for value in part] for part in (limits, (*op.init, op.where)))
@@ -250,6 +251,8 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
     extents = [typical_extent(loop.extent) for loop in loops]
     extents = [1, *extents[1:]] if in_scan and extents else extents
     operations = arithmetic_cost(away_from_borders(values) if op.reducer else values, periods)
+    if op.reducer and any(each.widening for each in inputs):  # A tile's rows share that work.
+        operations = max(operations - sum(each.widening for each in inputs), 1)
     return Profile(
         number=stage.number,
         variables=variables,

@@ -107,14 +107,13 @@ class NarrowSums:
             self._schedule[x] for x in self._schedule.pack_factors(stage.tensor, instruction, along, weights)
         )
         assert isinstance(op := products.op, ComputeOp)
-        count = 1 if along is None else 2
-        self._chosen[op.reduce_axis[-count]] = instruction, count
+        self._chosen[op.reduce_axis[-2]] = instruction, 2
         for each in (each for each in made if each.tensor in products.inputs):
             assert isinstance(each.op, ComputeOp)
             self.conversions.add(each)
             if words.is_run(each.op.body[0]):
                 each.compute_inline()
-            elif along is not None:
+            elif along is not None or self._fixed.issuperset(map(self._schedule.__getitem__, each.inputs)):
                 self.stored.add(each)
 
     def tensorize(self) -> None:

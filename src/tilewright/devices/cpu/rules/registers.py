@@ -164,8 +164,9 @@ class TileChooser:
 
     def _step(self, tile: Tile, packed: Sequence[Input]) -> float:
         """The cycles for one step of the reduction."""
-        slots, vectors_from_l2 = 0.0, 0.0
+        slots, vectors_from_l2, widening = 0.0, 0.0, 0.0
         for each in self._profile.inputs:
+            widening += each.widening * (tile.vectors if each.direct.uses(tile.vector_loop) else tile.rows)
             is_packed = each in packed
             for read in [each.direct] if is_packed else each.operands:
                 stride = 0 if tile.vector_loop is None else read.strides[tile.vector_loop]
@@ -175,7 +176,7 @@ class TileChooser:
                 slots += count * CORE.load_slots(stride, tile.lanes)
                 if stride != 0 and read.bytes > self._target.l1_bytes // 2:
                     vectors_from_l2 += count * (1 if is_packed else self._lines_wasted(tile, read))
-        operations = tile.rows * tile.vectors * self._profile.operations
+        operations = tile.rows * tile.vectors * self._profile.operations + widening
         fetched = vectors_from_l2 * self._target.vector_bytes
         return CORE.choosing.cycles(CORE.bounds(operations, slots, CORE.latency * _LATENCY_MARGIN, fetched=fetched))
 

@@ -21,7 +21,9 @@ from tilewright.schedule import Stage
 from tilewright.space import Input, Operand, ceil_div
 
 _STREAMS = 8
-_WIDENED_REUSE = 4  # Tiles that must read a panel to repay storing it wide.
+_NARROW_SHARE = 128
+_STEPS_AHEAD = 16
+_STORING = 16  # What it costs to store a vector of a widened panel and fetch it again, in operations.
 _UNROLLS = (1, 2, 4, 9, 16, 27)
 _MAX_UNROLLED_UPDATES = 200
 # With more accumulators, a step hides its loop. LLVM would mix unrolled steps, and run out of registers.
@@ -142,7 +144,8 @@ class Tiling:
         # Threads divide whichever side is larger. Shared constants cost little, as no core ever writes them;
         # rows that stay with one core are still in its cache for the next layer.
         weight = 0.75 if all(read.constant for read in self._panels) else 4
-        panel_bytes = weight * sum(read.bytes for read in self._panels)
+        widened = [each.direct for each in nest.profile.inputs if each.widening and each.operands[0] in self._panels]
+        panel_bytes = weight * max(sum(read.bytes for read in reads) for reads in (self._panels, widened))
         by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
         may_be_one_block = streamed and not nest.growing.isdisjoint(rows)  # Then only columns are left to share out.
         default = fitting_size([panels], fit, nest.threads if by_columns or may_be_one_block else 1, batches)
@@ -214,6 +217,8 @@ class Tiling:
         whole = steps[-1].extent.hi < 8 or uneven
         light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
         default = 1 if updates > _CROWDED_TILE and not uneven else _UNROLLS[-1] if whole else 4 if light else 1
+        if uneven and any(each.widening for each in self._nest.profile.inputs):  # Fields of a byte.
+            default = 4
         if (vector_loop := self._tile.vector_loop) in self._nest.profile.open and vector_loop is not None:
             is_gathered = any(read.strides[vector_loop] not in (0, 1) for read in operands)
             default = 1 if is_gathered else default  # The tail tests each lane of each read.
@@ -231,7 +236,7 @@ class Tiling:
     def _pack(self, position: int, each: Input, site: tuple[Stage, Axis], steps: Axis | None) -> None:
         nest, tile, operand = self._nest, self._tile, each.direct
         in_lanes = operand.uses(tile.vector_loop)
-        if each.is_widened:
+        if each.widening:
             self._pack_narrow(position, each, site, steps)
             return
         loop, width = (tile.vector_loop, tile.width) if in_lanes else (tile.row_loop, tile.rows)
@@ -278,17 +283,18 @@ class Tiling:
                     self._prefetch(position, copy.tensor, steps)
         dimension = packed_dimension(nest.profile, each, loop, width, nest.extents)
         reuse = math.prod(nest.block_extents[x] for x in nest.profile.spatial if not each.direct.uses(x))
-        is_shared = reuse >= _WIDENED_REUSE * (tile.rows if in_lanes else tile.width) or not in_lanes
-        if (
-            dimension is not None
-            and nest.pick(f"widen{position}", ("registers", "block"), "block" if is_shared else None) == "block"
-        ):
+        repays = (each.widening + _STORING) * tile.rows < each.widening * reuse or not in_lanes
+        places = ("block", "registers") if repays else ("registers", "block")
+        if dimension is not None and nest.pick(f"widen{position}", places) == "block":
             copy = pack_operand(nest.schedule, nest.profile, each, dimension, width)
             copy.vectorize(copy.leaf_iter_vars[-1])
             copy.compute_at(*site)
 
     def _is_from_afar(self, weights: Operand) -> bool:
-        return weights.constant and weights.bytes > self._nest.target.l2_bytes // 2
+        """Weights of few bits are used up faster, so even a small layer would wait for them."""
+        nest = self._nest
+        is_narrow = nest.nesting or nest.profile.instruction or weights.element_bytes < nest.profile.lane_bytes
+        return weights.constant and weights.bytes > nest.target.l2_bytes // (_NARROW_SHARE if is_narrow else 2)
 
     def _place_copy(self, name: str, operand: Operand, contiguous: bool) -> str:
         """Where an operand is packed: once at the "root", in each "block", or "nowhere"."""
@@ -321,11 +327,12 @@ class Tiling:
     def _prefetch(self, position: int, weights: Tensor, steps: Axis) -> None:
         """Weights that fill the cache come from afar: ask for the next block's, or for those a few steps on."""
         nest = self._nest
-        how = nest.pick(f"prefetch{position}", ("block", "no", "steps"), "block" if self._reuses_panels() else "no")
+        default = "steps" if nest.nesting else "block" if self._reuses_panels() else "no"
+        how = nest.pick(f"prefetch{position}", ("block", "no", "steps"), default)
         if how == "block":
             nest.group.host.prefetch(weights, nest.group.loop, 1)
         elif how == "steps":
-            nest.stage.prefetch(weights, steps, 16)
+            nest.stage.prefetch(weights, steps, _STEPS_AHEAD // (2 if nest.nesting else 1))
 
 
 def _mark_tile(stage: Stage, levels: Levels, row_loop: int | None, vector_loop: int | None) -> None:
