@@ -26,16 +26,16 @@ class _Samples(quantization.CalibrationDataReader):
 def write_static(source: Path, file: Path, feeds: Iterable[dict[str, np.ndarray]]) -> None:
     """The QDQ form, with a scale for each output channel. Unsigned activations are what it runs fastest on x86."""
     quantization.quant_pre_process(source, file, skip_symbolic_shape=True)
-    quantization.quantize_static(file, file, _Samples(feeds), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+    quantization.quantize_static(
+        file, file, _Samples(feeds), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
 
 
 def write_blocks(source: Path, file: Path) -> None:
     """Four bits for every weight, the embeddings included. Products may round their activations to int8."""
     model = onnx.version_converter.convert_version(onnx.load(source), INT4_OPSET)
     settings = {"op_types_to_quantize": ("MatMul", "Gather"), "quant_axes": (("MatMul", 0), ("Gather", 1))}
-    quantizer = MatMulNBitsQuantizer(
-        model, block_size=BLOCK, is_symmetric=True, accuracy_level=4, **settings
-    )
+    quantizer = MatMulNBitsQuantizer(model, block_size=BLOCK, is_symmetric=True, accuracy_level=4, **settings)
     quantizer.process()
     onnx.save(quantizer.model.model, file)
 

@@ -20,8 +20,9 @@ from tilewright.forking import delaying_forks as _delaying_forks
 from tilewright.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
-    from tilewright import ops, te
+    from tilewright import instructions, ops, te
     from tilewright.api.building import build
+    from tilewright.api.checking import check_instruction
     from tilewright.api.jit import jit
     from tilewright.api.outlining import lower, partition
     from tilewright.api.results import SizeResult, TaskResult, TuneResult
@@ -62,12 +63,13 @@ __all__ = [
     "SizeResult", "StorageError", "Target", "TargetError", "TaskResult", "Timing", "TuneResult", "TuningError", "build",
     "disable_telemetry_events", "export_c", "get_available_providers", "get_device", "jit", "load", "load_onnx",
     "lower", "ops", "partition", "reference", "set_default_logger_severity", "set_default_logger_verbosity", "te",
-    "template", "tune",
+    "template", "tune", "check_instruction", "instructions",
 ]
 # fmt: on
 
 _HOMES = {
     "api.building": ["build"],
+    "api.checking": ["check_instruction"],
     "api.outlining": ["lower", "partition"],
     "api.jit": ["jit"],
     "api.results": ["SizeResult", "TaskResult", "TuneResult"],
@@ -106,7 +108,7 @@ _find = _lazy_names(__name__, _HOMES)
 class _Package(ModuleType):
     @_delaying_forks(gives_way=False)  # A module that is half imported would stay so in the child.
     def __getattr__(self, name: str) -> Any:
-        if name in ("ops", "te"):
+        if name in ("instructions", "ops", "te"):
             return importlib.import_module(f"{__name__}.{name}")
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version(__name__)

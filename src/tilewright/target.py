@@ -7,19 +7,27 @@ from collections.abc import Mapping
 from tilewright.devices import DEVICES, Option, device_named, device_of
 from tilewright.errors import TargetError
 from tilewright.machine import Target, checked_threads
+from tilewright.machine.description import PRECISIONS
 
 _SHARED_OPTIONS = {name: Option("", f"-{name}") for name in ("assume-no-nan", "no-winograd", "keep-zeros")}
 
 
-def resolve_target(target: str | Target | None = None, threads: int | None = None) -> Target:
+def resolve_target(
+    target: str | Target | None = None, threads: int | None = None, precision: str | None = None
+) -> Target:
     """Describe the machine that a target string names, such as "llvm -mcpu=znver3" or "cuda".
 
-    None, "llvm" and "cpu" mean this machine's CPU, and a `Target` stands for itself. `threads` overrides the count.
+    None, "llvm" and "cpu" mean this machine's CPU, and a `Target` stands for itself. `threads` and `precision`
+    override its own.
     """
     if target is None or isinstance(target, str):
         target = _parse(target or "llvm")
     elif not isinstance(target, Target):
         raise TargetError(f"a target is a string such as 'llvm' or a Target, not {type(target).__name__}")
+    if precision is not None:
+        if str(precision) not in PRECISIONS:
+            raise TargetError(f"the precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        target = dataclasses.replace(target, precision=str(precision))
     return target if threads is None else dataclasses.replace(target, threads=checked_threads(threads))
 
 

@@ -28,15 +28,17 @@ from tilewright.ir import ravel, unravel
 from tilewright.ir import postorder
 from tilewright.ops.arguments import replaced, some_axes
 from tilewright.schedule import steps
+from tilewright.schedule.matching import matches
 from tilewright.schedule.python_text import schedule_statements
 from tilewright.schedule.relations import FuseRelation
 from tilewright.space import Choices
+from tilewright.target import resolve_target
 
 __all__ = [
     # Defining stages by the other tool's rules.
     "Dialect", "binary", "check_variables", "fits", "formula_of", "unary", "unchecked_stage",
     # Building and calling.
-    "Procedure", "compile_source", "copied_array", "shared_array",
+    "Procedure", "compile_source", "copied_array", "matches", "resolve_target", "shared_array",
     # Tuning for a log of the other tool's.
     "Outcome", "Request", "Trials", "Tuning", "Workload", "import_trials", "preferring",
     # Files, and packages that a plain install lacks.

@@ -13,6 +13,7 @@ from tilewright.ir import Dag, Expr, Tensor
 from tilewright.ir import dtype as dt
 from tilewright.machine import Target
 from tilewright.runtime import Kernel
+from tilewright.target import resolve_target
 
 if TYPE_CHECKING:  # A model whose kernel is in the cache needs none of the compiler.
     from tilewright.api.definition import Definition
@@ -31,6 +32,7 @@ def build(
     db: Path | None = None,
     target: str | Target | None = None,
     threads: int | None = None,
+    precision: str | None = None,
     constants: Mapping[Tensor, Any] | None = None,
     layouts: Wish = "auto",
 ) -> Any:
@@ -49,6 +51,8 @@ def build(
     :param db: The file of records. By default it is `$TILEWRIGHT_DB`, and else one in the user's data folder.
     :param target: What to compile for, such as "llvm", "cuda" or a `Target`. By default it is this machine's CPU.
     :param threads: How many threads the kernel uses on a CPU. By default, one for each core that the process may use.
+    :param precision: "bfloat16" lets matrix products and convolutions round their operands to that type, where the
+        CPU then computes them faster. Sums stay in float32. By default nothing is rounded.
     :param constants: Arrays for some of the placeholders, as in `{b: y}`. These are no longer arguments: they are
         copied or repacked once, now. Records depend on which they are, so give `tw.tune` the same ones.
         A model's constants are its initializers.
@@ -59,7 +63,7 @@ def build(
         object that is called like one, and compiles at the first call with each. `specialize(*inputs)` gives the
         `Kernel` for one shape.
     """
-    builder = Builder.checked(target, threads, db, schedule, layouts)
+    builder = Builder.checked(resolve_target(target, threads, precision), None, db, schedule, layouts)
     return kernel_of(define(tensors, constants), builder)
 
 

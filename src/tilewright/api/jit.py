@@ -19,6 +19,7 @@ from tilewright.errors import CallError, DefinitionError
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
 from tilewright.runtime import Kernel
+from tilewright.target import resolve_target
 
 if TYPE_CHECKING:
     from tilewright.api.results import TuneResult
@@ -28,16 +29,26 @@ Function = Callable[..., Any]
 KEPT_CALLS = 4096  # Sets of shapes and options for which the function need not run again.
 
 # With any of these, tuning would store records that a call does not look for.
-_NOT_FOR_TUNE = ("tensors", "inputs", "constants", "layouts", "db", "target", "threads")
+_NOT_FOR_TUNE = ("tensors", "inputs", "constants", "layouts", "db", "target", "threads", "precision")
 
 
 @overload
 def jit(
-    function: Function, /, *, db: Path | None = None, target: str | Target | None = None, threads: int | None = None
+    function: Function,
+    /,
+    *,
+    db: Path | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
 ) -> JitFunction: ...
 @overload
 def jit(
-    *, db: Path | None = None, target: str | Target | None = None, threads: int | None = None
+    *,
+    db: Path | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
 ) -> Callable[[Function], JitFunction]: ...
 def jit(
     function: Function | None = None,
@@ -46,6 +57,7 @@ def jit(
     db: Path | None = None,
     target: str | Target | None = None,
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Any:
     """Make a function from `te` tensors to `te` tensors callable on arrays. ::
 
@@ -64,20 +76,29 @@ def jit(
     :param db: The file of records that calls take their schedules from, and that `tune` writes to.
     :param target: What to compile for, as for `tw.build`.
     :param threads: How many threads the code uses on a CPU.
+    :param precision: As for `tw.build`.
     :return: A `JitFunction`, or with no `function` a decorator that makes one.
     """
-    decorate = functools.partial(JitFunction, db=db, target=target, threads=threads)
+    decorate = functools.partial(JitFunction, db=db, target=target, threads=threads, precision=precision)
     return decorate if function is None else decorate(function)
 
 
 class JitFunction:
     """What `tw.jit` makes. Called with arrays, it runs compiled code; with `te` tensors, it is the plain function."""
 
-    def __init__(self, function: Function, db: Path | None, target: str | Target | None, threads: int | None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        db: Path | None,
+        target: str | Target | None,
+        threads: int | None,
+        precision: str | None = None,
+    ) -> None:
         if not callable(function):
             raise CallError(f"tw.jit takes a function, not {function!r}; its options go by name, as in target='cuda'")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._db, self._target, self._threads = function, db, target, threads
+        self._function, self._db = function, db
+        self._target = functools.partial(resolve_target, target, threads, precision)  # A GPU is opened when it is used.
         self._places = {name: place for place, name in enumerate(inspect.signature(function).parameters)}
         if "out" in self._places:
             raise DefinitionError(f"rename the parameter 'out' of {name_of(function)}: out= is where its results go")
@@ -119,19 +140,21 @@ class JitFunction:
         offered = inspect.signature(tune).parameters
         options = {name: named.pop(name) for name in list(named) if name in offered and name not in self._places}
         if refused := [name for name in options if name in _NOT_FOR_TUNE]:
-            raise CallError(f"{refused[0]}= cannot be given here; db=, target= and threads= are options of tw.jit")
+            raise CallError(
+                f"{refused[0]}= cannot be given here; db=, target=, threads= and precision= are options of tw.jit"
+            )
         if "sizes" in options:
             raise CallError("sizes= names te.var sizes; call the function on such tensors, and give those to tw.tune")
         arrays: list[Any] = []
         tensors = trace(self._function, *self._described(arguments, named, arrays))
         try:
-            return tune(tensors, inputs=arrays, db=self._db, target=self._target, threads=self._threads, **options)
+            return tune(tensors, inputs=arrays, db=self._db, target=self._target(), **options)
         finally:
             self.clear()
 
     def clear(self) -> None:
         """Forget the compiled code, so that the next calls read the records again."""
-        self._shared = SharedCode(functools.partial(Builder.checked, self._target, self._threads, self._db))
+        self._shared = SharedCode(lambda: Builder.checked(self._target(), None, self._db))
         self._slots: Callable[..., _Slot] = functools.lru_cache(KEPT_CALLS)(lambda *_: _Slot())
         self._latest_run: _Run | None = None
 

@@ -25,6 +25,7 @@ def lower(
     db: Path | None = None,
     target: str | Target | None = None,
     threads: int | None = None,
+    precision: str | None = None,
     constants: Collection[Tensor] = (),
     layouts: Wish = "auto",
 ) -> str:
@@ -37,10 +38,11 @@ def lower(
     :param db: The file of records, which is read only if `schedule` is None.
     :param target: The machine to schedule for. By default it is this machine's CPU.
     :param threads: How many threads to schedule for.
+    :param precision: As for `tw.build`.
     :param constants: The placeholders that would be constants. Their values are not needed.
     :param layouts: The order of the dimensions of the tensors between layers, as for `tw.build`.
     """
-    builder = Builder.checked(target, threads, db, schedule, layouts)
+    builder = Builder.checked(resolve_target(target, threads, precision), None, db, schedule, layouts)
     return builder.loops(*_outline(tensors, constants))
 
 

@@ -102,12 +102,22 @@ class TuneResult:
     rejected: Timing | None  #: The time of the whole with its tasks' records, if that did not beat the default.
     _time_naive: Callable[[], Timing]
     _stopwatch: Stopwatch
+    _measure_error: Callable[[], float | None]
 
     @cached_property
     @needing_memory("to time the naive schedule")
     def naive(self) -> Timing:
         """The time of the plain serial loops. They can take seconds, so they are measured when first asked for."""
         return self._time_naive()
+
+    @cached_property
+    def error(self) -> float | None:
+        """What `precision=` costs, on the samples or on random inputs, measured when first asked for.
+
+        It is the largest difference from the code without it, over the largest element, in the output where that is
+        worst. It is None if nothing may be rounded, or if this machine cannot run the code.
+        """
+        return self._measure_error()
 
     @cached_property
     def ceilings(self) -> Ceilings | None:

@@ -119,6 +119,7 @@ class Run:
             rejected=outcome.rejected,
             _time_naive=lambda: Timing.total([whole.naive for whole in wholes]),
             _stopwatch=stopwatch,
+            _measure_error=functools.partial(workload.error_of, outcome.winner.kernel),
         )
 
     def _task_result(

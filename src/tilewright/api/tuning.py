@@ -33,6 +33,7 @@ from tilewright.program.recorded import best_records
 from tilewright.records import Database
 from tilewright.schedule import Schedule
 from tilewright.search import Choices, CostModel, Rule, Space
+from tilewright.target import resolve_target
 
 TASKS_LISTED = 12
 
@@ -47,6 +48,7 @@ def tune(
     seed: int = 0,
     target: str | Target | None = None,
     threads: int | None = None,
+    precision: str | None = None,
     constants: Mapping[Tensor, Any] | None = None,
     inputs: Sequence[Any] | Mapping[str, Any] | None = None,
     sizes: Listed | Sequence[Listed] | None = None,
@@ -74,6 +76,7 @@ def tune(
     :param seed: Seeds the search. Timings differ between runs, so its path can still differ.
     :param target: What to tune for, which must be able to run here or on `cluster`. By default it is the CPU.
     :param threads: How many threads the kernel uses on a CPU. Records are kept apart for each count.
+    :param precision: As for `tw.build`. Records are kept apart for each, and the result has the `error` that it causes.
     :param constants: Arrays for the placeholders that never change, as for `tw.build`.
     :param inputs: Samples to time with, in order or by name. Those left out, or None, are random. Their shapes
         count as typical sizes.
@@ -97,7 +100,7 @@ def tune(
     search = _checked_search(seed, space, rules, cost_model)
     layouts = _checked_layouts(layouts, search)
     with Database(db) as records, Measurer.start(target, threads, cluster) as measurer:
-        builder = Builder.checked(measurer.target, None, db, layouts=layouts)
+        builder = Builder.checked(resolve_target(measurer.target, None, precision), None, db, layouts=layouts)
         _check_ranker(search, builder.target)
         defined = define(tensors, constants)
         given = sampled(defined, inputs, sizes, builder)

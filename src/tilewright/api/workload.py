@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,15 +12,20 @@ from tilewright.api.compilation import compile_kernel
 from tilewright.api.definition import Definition
 from tilewright.api.samples import Sampled
 from tilewright.api.typical_sizes import MOST_COMBINATIONS, usual_sizes
+from tilewright.devices import device_of
 from tilewright.ir import Expr, Tensor, UniqueNames
 from tilewright.ir.sizes import Sizes, values_at
 from tilewright.machine import Target
+from tilewright.machine.description import EXACT
 from tilewright.measure import Conditions, Stopwatch
+from tilewright.measure.inputs import split_constants
 from tilewright.program import Part, Program, ProgramSchedule
+from tilewright.program.choose import schedule_program
 from tilewright.program.probes import awkward_sizes
 from tilewright.program.recorded import sizes_named_before
 from tilewright.records import Database, Timing
 from tilewright.runtime import Array, Kernel
+from tilewright.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +94,39 @@ class Workload:
         return compile_kernel(self.definition, schedule, self.target)
 
     def time(self, kernels: Sequence[Kernel], sizes: Sizes, stopwatch: Stopwatch, seconds: float) -> list[Timing]:
+        return stopwatch.time_task(self._whole_at(sizes), kernels, seconds)
+
+    def error_of(self, kernel: Kernel) -> float | None:
+        """See `TuneResult.error`."""
+        if self.target.precision == EXACT or device_of(self.target).why_not_runnable(self.target):
+            return None
+        exact = replace(self, target=replace(self.target, precision=EXACT))
+        kernels, worst = (kernel, exact.kernel(schedule_program(self.program, exact.target))), 0.0
+        for conditions in map(self._whole_at, self.sizes):
+            inputs, _ = split_constants(conditions.task, conditions.arrays(positive=_takes_masks(conditions.task)))
+            tensors = conditions.task.dag.outputs
+            ours, theirs = ([np.zeros(conditions.shape_of(x), x.dtype.numpy) for x in tensors] for _ in kernels)
+            for each, outputs in zip(kernels, (ours, theirs), strict=True):
+                conditions.bound(each, inputs, outputs).run()
+            worst = max([worst, *map(_relative_difference, ours, theirs)])
+        return worst
+
+    def _whole_at(self, sizes: Sizes) -> Conditions:
         definition = self.definition
         integers = {box: np.array(sizes[size], np.int64) for box, size in definition.numbers.items() if size in sizes}
         given = {**self._samples_at(sizes), **integers, **definition.constants}
-        return stopwatch.time_task(Conditions(definition.task(self.target), given, sizes=sizes), kernels, seconds)
+        return Conditions(definition.task(self.target), given, sizes=sizes)
 
     def _samples_at(self, sizes: Sizes) -> Mapping[Tensor, Array]:
         return self.samples if self.sample_sizes.items() <= sizes.items() else {}
+
+
+def _takes_masks(task: Task) -> bool:
+    """Random integers would be a mask with values that no real call has."""
+    return not any(tensor.dtype.is_float for tensor in task.dag.inputs if tensor not in task.constant_tensors)
+
+
+def _relative_difference(found: Array, exact: Array) -> float:
+    ours, theirs = (each.astype(np.float64)[np.isfinite(exact.astype(np.float64))] for each in (found, exact))
+    differences = np.nan_to_num(abs(ours - theirs), nan=np.finfo(np.float64).max)
+    return float(min(differences.max(initial=0) / (abs(theirs).max(initial=0) or 1), np.finfo(np.float32).max))

@@ -7,7 +7,17 @@ from typer import Argument, Option
 
 import tilewright as tw
 from tilewright.api.builder import Wanted
-from tilewright.cli.options import Arguments, Db, LayoutNames, Shapes, State, TargetName, Threads, WorkloadName
+from tilewright.cli.options import (
+    Arguments,
+    Db,
+    LayoutNames,
+    Precision,
+    Shapes,
+    State,
+    TargetName,
+    Threads,
+    WorkloadName,
+)
 from tilewright.cli.workload import load_workload
 from tilewright.display import printable
 from tilewright.errors import CallError
@@ -32,15 +42,22 @@ def show(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     layouts: LayoutNames = "auto",
 ) -> None:
     """Print a definition, its tasks, its schedule, its loops or its code."""
     _, definition = load_workload(workload, args, shape)
-    options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "layouts": layouts}
+    options: dict[str, Any] = {
+        "db": db,
+        "target": target,
+        "threads": threads,
+        "precision": precision,
+        "layouts": layouts,
+    }
     if what == "dag":
         print(tw.Dag(definition.tensors if isinstance(definition, tw.Model) else definition))
     elif what == "tasks":
-        _print_tasks(tw.partition(definition, layouts=layouts, target=resolve_target(target, threads)))
+        _print_tasks(tw.partition(definition, layouts=layouts, target=resolve_target(target, threads, precision)))
     elif what == "loops":
         print(tw.lower(definition, _SCHEDULES[schedule], **options))
     else:
@@ -68,6 +85,7 @@ def export(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     layouts: LayoutNames = "auto",
 ) -> None:
     """Write the kernel as a .twk file, or as a C header with an object file and a shared library."""
@@ -79,7 +97,9 @@ def export(
         kernel = tw.load(workload)
     else:
         _, definition = load_workload(workload, args, shape, state)
-        kernel = _kernel(definition, schedule, db=db, target=target, threads=threads, layouts=layouts)
+        kernel = _kernel(
+            definition, schedule, db=db, target=target, threads=threads, precision=precision, layouts=layouts
+        )
     if output.suffix == ".twk":
         check_output(output)
         kernel.save(output)

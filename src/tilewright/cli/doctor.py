@@ -62,7 +62,10 @@ def _processor() -> str:
 def _speed() -> str:
     ceilings = measure_ceilings(resolve_target())
     assert ceilings
-    return f"{ceilings.flops / 1e9:.0f} GFLOP/s in float32, {ceilings.memory_bandwidth / 1e9:.0f} GB/s from memory"
+    narrow = "".join(f"{rate / 1e9:.0f} in {name}, " for name, rate in ceilings.narrow.items())
+    return (
+        f"{ceilings.flops / 1e9:.0f} GFLOP/s in float32, {narrow}{ceilings.memory_bandwidth / 1e9:.0f} GB/s from memory"
+    )
 
 
 def _row_sums() -> list[Tensor]:

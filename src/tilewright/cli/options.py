@@ -36,6 +36,9 @@ Cluster = Annotated[
     Option("--cluster", metavar="ADDRESS", help="Measure on the workers of a Dask scheduler, such as tls://head:8786."),
 ]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default every core available.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16"], Option("--precision", help="bfloat16 lets products round their operands.")
+]
 LayoutNames = Annotated[
     Literal["auto", "defined", "channels_first", "channels_last"],
     Option("--layouts", help="How tensors between layers are stored. auto goes by the estimated time."),

@@ -17,6 +17,7 @@ from tilewright.cli.options import (
     Db,
     Json,
     LayoutNames,
+    Precision,
     Shapes,
     Sizes,
     TargetName,
@@ -49,6 +50,7 @@ def tune(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     cluster: Cluster = None,
     layouts: LayoutNames = "auto",
     seed: Annotated[int, Option(metavar="N", help="Of the search's random choices.")] = 0,
@@ -65,6 +67,7 @@ def tune(
     Ctrl-C ends the search with the best so far. Running again resumes.
     """
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
+    options["precision"] = precision
     options |= {"seconds": seconds, "trials": trials, "seed": seed, "cost_model": cost_model, "only": task}
     with warnings_shown(), contextlib.redirect_stdout(sys.stderr):  # a user's template may print
         name, definition = load_workload(workload, args, shape)
@@ -88,6 +91,7 @@ def report(
     db: Db = None,
     target: TargetName = None,
     threads: Threads = None,
+    precision: Precision = "float32",
     cluster: Cluster = None,
     layouts: LayoutNames = "auto",
     task: Only = None,
@@ -102,6 +106,7 @@ def report(
         _deliver(saved, files, as_json)
         return
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
+    options["precision"] = precision
     tune(workload, args, shape, size, trials=0, task=task, naive=naive, files=files, as_json=as_json, **options)
 
 

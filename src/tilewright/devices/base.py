@@ -109,7 +109,10 @@ class Device(ABC):
         return 0
 
     def ceiling_probes(self, target: Target) -> Sequence[Probe]:
-        """None, or three loops that reach its peaks: of float32 operations, and of bytes from cache and memory."""
+        """None, or three loops that reach its peaks: of float32 operations, and of bytes from cache and memory.
+
+        One for each narrower arithmetic may follow.
+        """
         return ()
 
 
@@ -138,6 +141,8 @@ class Probe(NamedTuple):
     work: float
     #: Compiles it, and gives a function that makes so many calls and returns the seconds for each.
     load: Callable[[], Callable[[int], float]]
+    #: The type that it multiplies, if that is narrower than float32.
+    arithmetic: str = ""
 
 
 class DeviceFault(TargetError):

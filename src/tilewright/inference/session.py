@@ -46,6 +46,7 @@ class InferenceSession:
     :param sess_options: A `SessionOptions`, whose `intra_op_num_threads` is the number of threads.
     :param providers: The session runs on the CPU, and warns of any other provider.
     :param provider_options: Accepted, with no effect.
+    :param precision: As for `tw.build`.
     """
 
     def __init__(
@@ -54,6 +55,8 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        precision: str | None = None,
         **kwargs: object,
     ) -> None:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
@@ -65,7 +68,7 @@ class InferenceSession:
             warnings.warn(f"InferenceSession ignores the argument {name!r}, as ONNX Runtime does", stacklevel=2)
         model, self._declaration = _opened(path_or_bytes, self._options.sizes)
         #: What `tw.build` gave for the model.
-        self.kernel = build(model, threads=threads)
+        self.kernel = build(model, threads=threads, precision=precision)
         self._inputs, self._optional_inputs, self._output_names = (
             model.inputs,
             model.optional_inputs,

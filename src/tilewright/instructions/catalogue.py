@@ -9,6 +9,7 @@ from tilewright.errors import DefinitionError, ScheduleError
 from tilewright.instructions import arm, x86
 from tilewright.instructions.instruction import Instruction
 from tilewright.ir import Dag, Tensor
+from tilewright.machine.instruction_sets import INSTRUCTION_SETS, OTHER_FEATURES
 
 _NAME = r"[\w.-]{1,64}"
 _declared: dict[str, Instruction] = {}  # By key, so that a schedule keeps the one that it was made with.
@@ -38,6 +39,9 @@ def declare(
         raise DefinitionError(f"an instruction needs a short name of its own, in letters and digits, not {name!r}")
     if isinstance(features, str) or not isinstance(llvm, str):
         raise DefinitionError(f"the instruction {name!r} takes its code as a string, and its features as a list")
+    # Loading a kernel checks that the CPU has these, and no others.
+    if unknown := set(features).difference(*INSTRUCTION_SETS.values(), *OTHER_FEATURES.values()):
+        raise DefinitionError(f"the instruction {name!r} needs {min(unknown)!r}, which is no feature that is known")
     op: Any = formula.op if isinstance(formula, Tensor) else formula
     ranges = tuple(each and (int(each[0]), int(each[1])) for each in limits)
     made = Instruction(name, op, tuple(features), llvm, float(cost), ranges, (copies[0], copies[1]), is_loose)
@@ -45,10 +49,13 @@ def declare(
     return _declared.setdefault(key_of(made), made)
 
 
+def is_built_in(instruction: Instruction) -> bool:
+    return _built_in().get(instruction.name) is instruction
+
+
 def key_of(instruction: Instruction) -> str:
     """A user's instruction may change under its name, and records of the old one must not serve the new."""
-    is_built_in = _built_in().get(instruction.name) is instruction
-    return instruction.name if is_built_in else f"{instruction.name}#{instruction.digest}"
+    return instruction.name if is_built_in(instruction) else f"{instruction.name}#{instruction.digest}"
 
 
 def known() -> list[Instruction]:
@@ -66,11 +73,13 @@ def named(name: str) -> Instruction:
 
 def declarations() -> list[dict[str, Any]]:
     """Users' instructions as plain data, for the workers that compile this process's candidates."""
-    tensors = {each: [*each.formula.input_tensors, each.formula.output()] for each in _declared.values()}
     fields = ("name", "llvm", "features", "cost", "limits", "copies", "is_loose")
-    return [{"formula": Dag(tensors[x]).to_json(), **{name: getattr(x, name) for name in fields}} for x in tensors]
+    return [
+        {"key": key, "formula": each.dag.to_json(), "fields": {name: getattr(each, name) for name in fields}}
+        for key, each in _declared.items()
+    ]
 
 
 def declare_all(entries: Sequence[Mapping[str, Any]]) -> None:
-    for entry in entries:
-        declare(**{**entry, "formula": Dag.from_json(entry["formula"]).outputs[0]})
+    for entry in (entry for entry in entries if entry["key"] not in _declared):
+        declare(formula=Dag.from_json(entry["formula"]).outputs[0], **entry["fields"])

@@ -67,8 +67,8 @@ class Instruction:
         sizes = [tensor.size * tensor.dtype.bytes for tensor in (op.output(), *op.input_tensors)]
         if not (0 < min(sizes) <= max(sizes) <= MAX_BYTES and self.results <= MAX_RESULTS and self.depth <= MAX_DEPTH):
             return f"may have {MAX_RESULTS} results, {MAX_DEPTH} terms in each, and {MAX_BYTES} bytes in an operand"
-        if self.results & self.results - 1:
-            return f"must have a power of two of results, not {self.results}"
+        if self.results & self.results - 1 or self.results < 2:
+            return f"must have 2, 4, 8 or another power of two of results, not {self.results}"
         return None if len(self.limits) in (0, len(op.loads)) else "needs limits for each operand, or for none"
 
     @property
@@ -113,22 +113,38 @@ class Instruction:
         is_narrow = list(map(id, factors)) == list(map(id, self.operands)) and widths in ({8}, {16})
         return is_narrow and self.dtype in (dt.INT32, dt.FLOAT32) and self.depth * max(widths) % 32 == 0
 
+    @property
+    def arithmetic(self) -> str:
+        """The kind of a product's work, under which its ceiling is listed."""
+        return "bfloat16" if self.dtype.is_float else "int8"
+
     @cached_property
     def ignores_zeros(self) -> bool:
         """Whether operands that are all zero add nothing, so that they can fill a tile that is not full."""
         return Intervals(dict.fromkeys(self.operands, (0, 0)))(self.formula.body[0]) == (0, 0)
 
     @cached_property
+    def dag(self) -> Dag:
+        return Dag([*self.formula.input_tensors, self.formula.output()])
+
+    @cached_property
     def digest(self) -> str:
         """Of all that decides what it computes."""
-        structure = Dag([*self.formula.input_tensors, self.formula.output()]).structural_hash
+        structure = self.dag.structural_hash
         return hashlib.sha256(json.dumps([structure, self.features, self.llvm, self.limits]).encode()).hexdigest()[:12]
 
     def runs_on(self, target: Target) -> bool:
         return bool(self.llvm) and target.has(self.features)
 
     def is_by_address(self, operand: Expr) -> bool:
-        return bool(operand.value.size * operand.dtype.bytes > MAX_VALUE_BYTES)
+        return self.works_in_memory or bool(
+            not self.is_lanewise and operand.value.size * operand.dtype.bytes > MAX_VALUE_BYTES
+        )
+
+    @property
+    def works_in_memory(self) -> bool:
+        """Whether its totals are too many for a value. Its code then takes several steps, and updates them in place."""
+        return not self.is_lanewise and self.results * self.dtype.bytes > MAX_VALUE_BYTES
 
     def __str__(self) -> str:
         return self.name

@@ -13,14 +13,8 @@ _PAIRS = {  # By lanes: the feature, and the intrinsics for words and for bytes.
 }
 # A pair of byte products saturates at 16 bits, unless one of the operands has only seven.
 _SEVEN_BITS = {"u8s7": (None, (-64, 64)), "u7s8": ((0, 128), None)}
-_TILES = """
-  %tile.total = call x86_amx @llvm.x86.cast.vector.to.tile.v256{mangled}(<256 x {element}> %total)
-  %tile.a = call x86_amx @llvm.x86.tileloadd64.internal(i16 16, i16 64, ptr %a, i64 %a.stride)
-  %tile.b = call x86_amx @llvm.x86.tileloadd64.internal(i16 16, i16 64, ptr %b, i64 %b.stride)
-  %tile = call x86_amx @llvm.x86.{name}.internal(
-    i16 16, i16 64, i16 64, x86_amx %tile.total, x86_amx %tile.a, x86_amx %tile.b)
-  %result = call <256 x {element}> @llvm.x86.cast.tile.to.vector.v256{mangled}(x86_amx %tile)
-"""
+_LOAD = "call x86_amx @llvm.x86.tileloadd64.internal(i16 16, i16 64, ptr {}, i64 {})"
+_TILE_OPERANDS = "i16 16, i16 64, i16 64, x86_amx %old{i}{j}, x86_amx %x{i}, x86_amx %y{j}"
 _BFLOAT16 = """
   %x = bitcast <32 x i16> %a to <32 x bfloat>
   %y = bitcast <32 x i16> %b to <32 x bfloat>
@@ -62,10 +56,46 @@ def _pairwise(lanes: int) -> Iterator[Instruction]:
 
 
 def _tiles() -> Iterator[Instruction]:
-    """Sixteen rows by sixteen columns. A row of the second operand has one word for each column."""
+    """Two by two of AMX's tiles, which with their operands fill its registers."""
     kinds = [(f"tdpb{a}{b}d", SHORT_NAMES[a], SHORT_NAMES[b]) for a in "us" for b in "su"]
     for name, first, second in [*kinds, ("tdpbf16ps", BFLOAT16, BFLOAT16)]:
-        formula = products(first, second, "iwk,wjk->ij", i=16, j=16, w=16, k=32 // first.bits)
-        element, mangled, feature = ("float", "f32", "amx-bf16") if first.is_float else ("i32", "i32", "amx-int8")
-        code = _TILES.format(name=name, element=element, mangled=mangled)
-        yield Instruction(f"amx.{name}", formula, ("amx-tile", feature), code, cost=32, is_loose=first.is_float)
+        formula = products(first, second, "iwk,wjk->ij", i=32, j=32, w=16, k=32 // first.bits)
+        features = "amx-tile", "amx-bf16" if first.is_float else "amx-int8"
+        yield Instruction(
+            f"amx.{name}", formula, features, _tile_loop(name), 128, copies=(1, 1), is_loose=first.is_float
+        )
+
+
+def _tile_loop(name: str) -> str:
+    """The accumulators never leave this code: LLVM would store them in each step of a loop around it."""
+
+    def each(line: str) -> str:
+        return "\n".join(line.format(i=i, j=j, at=2048 * i + 64 * j) for i in (0, 1) for j in (0, 1))
+
+    return f"""
+  %down = mul i64 %a.stride, 16
+{each("%total{i}{j} = getelementptr i8, ptr %total, i64 {at}")}
+{each("%first{i}{j} = " + _LOAD.format("%total{i}{j}", 128))}
+  br label %start
+start:
+  br label %step
+step:
+  %done = phi i64 [0, %start], [%done.next, %step]
+  %a0 = phi ptr [%a, %start], [%a.next, %step]
+  %b0 = phi ptr [%b, %start], [%b.next, %step]
+{each("%old{i}{j} = phi x86_amx [%first{i}{j}, %start], [%new{i}{j}, %step]")}
+  %a1 = getelementptr i8, ptr %a0, i64 %down
+  %b1 = getelementptr i8, ptr %b0, i64 64
+  %x0 = {_LOAD.format("%a0", "%a.stride")}
+  %y0 = {_LOAD.format("%b0", "%b.stride")}
+  %y1 = {_LOAD.format("%b1", "%b.stride")}
+  %x1 = {_LOAD.format("%a1", "%a.stride")}
+{each("%new{i}{j} = call x86_amx @llvm.x86." + name + ".internal(" + _TILE_OPERANDS + ")")}
+  %a.next = getelementptr i8, ptr %a0, i64 %a.step
+  %b.next = getelementptr i8, ptr %b0, i64 %b.step
+  %done.next = add i64 %done, 1
+  %more = icmp ult i64 %done.next, %steps
+  br i1 %more, label %step, label %end
+end:
+{each("call void @llvm.x86.tilestored64.internal(i16 16, i16 64, ptr %total{i}{j}, i64 128, x86_amx %new{i}{j})")}
+"""

@@ -128,6 +128,8 @@ def operation_flops(op: ComputeOp) -> int:
     values = [*op.body, *(op.reducer.combined if op.reducer else ())]
     nodes = postorder(values, lambda node: node.dtype != dt.INDEX and node.op is not Op.LOAD)
     per_point = sum(node.op not in _FREE and node.args[0].dtype not in (dt.INDEX, dt.BOOL) for node in nodes)
+    if op.reducer and op.body[0].op is Op.MUL and not op.body[0].dtype.is_float and len(op.loads) > 1:
+        per_point = min(per_point, 2)  # Zero points and unpacking are no part of a product's work.
     return per_point * math.prod(_typical_length(axis.extent) for axis in (*op.axis, *op.reduce_axis))
 
 

@@ -20,7 +20,7 @@ class Lowered:
 
     def __init__(self, schedule: Any, args: Sequence[Any] | None, name: str, binds: Any) -> None:
         if binds:
-            refuse("tir.decl_buffer")
+            refuse("build.binds")
         if not isinstance(schedule, Schedule | ProgramSchedule) or not isinstance(args, list | tuple):
             raise CallError("expected a schedule from te.create_schedule, and a list of the argument tensors")
         self.name, self.arguments = name, list(args)

@@ -1,4 +1,4 @@
-"""`tvm.tir`: its expressions only. Statements, buffers and passes are left out."""
+"""`tvm.tir`: its expressions only. Statements and passes are left out."""
 
 # ruff: noqa: F401, F403
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from tilewright import te as _native
 from tilewright.adapter import Axis, Expr, Op, binary, unary
 from tilewright.legacy.containers import FloatImm, IntImm
+from tilewright.legacy.te.intrinsics import decl_buffer
 from tilewright.te import *
 
 # isort: split

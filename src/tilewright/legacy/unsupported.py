@@ -10,7 +10,7 @@ _RELAY = (
     "or auto_scheduler.extract_tasks(model, None, target) and tilewright.build(model) under ApplyHistoryBest"
 )
 _RPC = "use LocalRunner on the machine itself, or tilewright.tune(..., cluster=...) to measure on other machines"
-_TENSORIZE = "split, reorder, unroll and vectorize the inner loops, or let tilewright.tune find the register tile"
+_INTRINSIC = "tensorize computes an intrinsic's formula; tilewright.instructions.declare takes code for one"
 _EXTERN = "write the operator with te.compute, or call the other library from Python between two kernels"
 _PASSES = "arrange the loops with schedule primitives, and read the result with tvm.lower or get_source()"
 
@@ -19,7 +19,9 @@ _ADVICE = {
     **dict.fromkeys(["contrib.graph_executor", "contrib.graph_runtime", "contrib.debugger", "runtime.vm"], _RELAY),
     **dict.fromkeys(["rpc", "exec", "auto_scheduler.RPCRunner", "autotvm.RPCRunner", "contrib.ndk"], _RPC),
     **dict.fromkeys(["auto_scheduler.measure.RPCRunner", "autotvm.measure.RPCRunner"], _RPC),
-    **dict.fromkeys(["te.decl_tensor_intrin", "te.Stage.tensorize", "tir.decl_buffer"], _TENSORIZE),
+    "contrib.clang": _INTRINSIC,
+    "auto_scheduler.State.tensorize": "a log names no intrinsic; tilewright.tune finds instructions by itself",
+    "build.binds": "pass dense arrays, which need no declared buffers",
     **dict.fromkeys(["te.extern", "te.hybrid", "tir.ir_builder", "tir.call_packed", "tir.call_extern"], _EXTERN),
     **dict.fromkeys(["tir.call_pure_extern", "tir.call_intrin", "contrib.cblas", "contrib.cublas"], _EXTERN),
     **dict.fromkeys(["contrib.cudnn", "contrib.mkl", "topi.sort", "topi.argsort", "topi.topk"], _EXTERN),

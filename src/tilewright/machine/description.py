@@ -98,7 +98,8 @@ class Target:
 
     def __str__(self) -> str:
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        return f"{self.cpu} ({self.architecture}, {self.vector_bytes * 8}-bit vectors, {threads})"
+        rounding = "" if self.precision == EXACT else f", products in {self.precision}"
+        return f"{self.cpu} ({self.architecture}, {self.vector_bytes * 8}-bit vectors, {threads}{rounding})"
 
     def to_json(self) -> str:
         """In the first version if that can say it all, since records are found by this text."""

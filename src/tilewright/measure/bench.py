@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from cachetools import FIFOCache
 
 from tilewright.errors import TuningError
+from tilewright.instructions.catalogue import declarations, named
 from tilewright.measure.inputs import Conditions
 from tilewright.measure.overlap import overlapped
 from tilewright.measure.paired import Attempt
@@ -21,7 +22,7 @@ from tilewright.measure.timing import IMPROVEMENT
 from tilewright.measure.wire import Message
 from tilewright.records import Candidate, Status, Trial, ratios
 from tilewright.schedule import steps_to_json
-from tilewright.schedule.steps import Winograd
+from tilewright.schedule.steps import Tensorize, Winograd
 
 BATCH_PER_WORKER = 4  # larger batches keep the workers busier, but lose more work to a deadline
 LEAST_SHARED_BATCH = 8  # among several hosts, a batch has a candidate for each, or this many
@@ -229,6 +230,7 @@ class Bench:
     def _compile(self, candidates: Sequence[Candidate], deadline: float) -> dict[int, Message]:
         """The replies in order, by position."""
         base = {"do": "compile", "task": self._definition, "at": list(self._conditions.values.values()), **self._limits}
+        base["instructions"] = declarations()
         requests = [
             Message(base | {"steps": steps_to_json(each.steps), "variant": each.variant}) for each in candidates
         ]
@@ -245,8 +247,13 @@ def uses_winograd(candidate: Candidate) -> bool:
     return any(isinstance(step, Winograd) for step in candidate.steps)
 
 
+def rounds(candidate: Candidate) -> bool:
+    """Whether its products are of operands in bfloat16."""
+    return any(isinstance(step, Tensorize) and named(step.instruction).is_loose for step in candidate.steps)
+
+
 def _form(candidate: Candidate) -> dict[str, object]:
-    return {"variant": candidate.variant, "winograd": uses_winograd(candidate)}
+    return {"variant": candidate.variant, "winograd": uses_winograd(candidate), "rounds": rounds(candidate)}
 
 
 def _required(reply: Message, action: str) -> Message:

@@ -21,6 +21,12 @@ def is_float(dtype: DTypeLike) -> bool:
     return dt.parse(dtype).is_float  # NumPy's kinds say nothing of bfloat16 or int4
 
 
+def is_quantised(dtype: DTypeLike) -> bool:
+    """Whether it is an integer so short that it may be a rounded float."""
+    element = dt.parse(dtype)
+    return (element.is_signed or element.is_unsigned) and element.bits <= 16
+
+
 class GuardedOutput:
     """An output array between two runs of canary bytes."""
 

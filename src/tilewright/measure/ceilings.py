@@ -1,11 +1,14 @@
 """The fastest that a device can multiply and read: the roofs against which a kernel's speed is judged."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from tilewright.devices import device_of
+from tilewright.instructions import named
 from tilewright.machine import Target
 from tilewright.measure.timing import time_interleaved
+from tilewright.schedule.steps import Step, Tensorize
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,17 @@ class Ceilings:
     flops: float
     cache_bandwidth: float  # from the second-level caches
     memory_bandwidth: float
+    #: Operations a second on "int8" and on "bfloat16", if the device has instructions for them.
+    narrow: dict[str, float] = field(default_factory=dict)
+
+    def peak(self, arithmetic: str) -> float:
+        return self.narrow.get(arithmetic, self.flops)
+
+
+def arithmetic_of(steps: Iterable[Step]) -> str:
+    """The type whose ceiling holds for a schedule."""
+    used = [named(step.instruction) for step in steps if isinstance(step, Tensorize)]
+    return next((each.arithmetic for each in used if each.is_product), "float32")
 
 
 @functools.lru_cache(maxsize=4)
@@ -23,4 +37,6 @@ def measure_ceilings(target: Target) -> Ceilings | None:
     if not (probes := device_of(target).ceiling_probes(target)):
         return None
     timings = time_interleaved([probe.load() for probe in probes], seconds=0.3)
-    return Ceilings(*(probe.work / min(timing.samples) for probe, timing in zip(probes, timings, strict=True)))
+    rates = [probe.work / min(timing.samples) for probe, timing in zip(probes, timings, strict=True)]
+    narrow = {probe.arithmetic: rate for probe, rate in zip(probes, rates, strict=True) if probe.arithmetic}
+    return Ceilings(rates[0], rates[1], rates[2], narrow)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilewright.ir import Dag
-from tilewright.measure.buffers import is_float
+from tilewright.measure.buffers import is_float, is_quantised
 from tilewright.measure.exactness import Exactness, Grid, Known, analyse
 from tilewright.reference import reference, reference_at
 from tilewright.runtime import Array, as_sequence
@@ -15,17 +15,22 @@ from tilewright.runtime import Array, as_sequence
 WHOLE_MAGNITUDES = ((2, 3), (1,))  # never zero, so that every term counts; the second keeps longer sums exact
 REFERENCE_FLOPS = 3e6  # about how much arithmetic NumPy is asked for
 REFERENCE_SLACK = 8.0  # NumPy has transcendentals of its own, and fuses nothing
+NEAR_TIES = 1e-3
 MOST_POINTS = 256
 LONG_SUM, EQUAL_TERM = 2**14, 0.1
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """`tolerance` is per element, and None if the values are exact. Up to `outliers` elements may ignore it."""
+    """`tolerance` is per element, and None if the values are exact. Up to `outliers` elements may ignore it.
+
+    Codes that were rounded from floats may be `off_by_one` in a few more, as a sum may lie on either side of a tie.
+    """
 
     values: Array
     tolerance: Array | None = None
     outliers: int = 0
+    off_by_one: bool = False
 
     def mismatch(self, actual: Array, slack: float = 1.0) -> str | None:
         with np.errstate(all="ignore"):
@@ -36,6 +41,9 @@ class Expectation:
             suspects = np.flatnonzero(wrong)
             ours, theirs = actual.reshape(-1)[suspects], self.values.reshape(-1)[suspects]
             suspects = suspects[(ours != theirs) & ((ours == ours) | (theirs == theirs))]  # infinities, NaNs
+        if self.off_by_one and len(suspects) <= max(actual.size * NEAR_TIES, 1):
+            ours, theirs = (each.reshape(-1)[suspects].astype(np.int32) for each in (actual, self.values))
+            suspects = suspects[abs(ours - theirs) > 1]
         if len(suspects) <= self.outliers:
             return None
         first = tuple(map(int, np.unravel_index(suspects[0], actual.shape)))
@@ -47,7 +55,7 @@ class Expectation:
     def at(self, points: Array) -> "Expectation":
         where = tuple(points.T)
         tolerance = None if self.tolerance is None else self.tolerance[where]
-        return Expectation(np.broadcast_to(self.values[where], len(points)), tolerance, self.outliers)
+        return replace(self, values=np.broadcast_to(self.values[where], len(points)), tolerance=tolerance)
 
 
 @dataclass(frozen=True)
@@ -105,14 +113,22 @@ def drift_probe(dag: Dag, like: Sequence[Array], run: Callable[[Sequence[Array]]
 
 
 def make_probe(
-    dag: Dag, arrays: Sequence[Array], grids: Sequence[Known], run: Callable[[Sequence[Array]], list[Array]]
+    dag: Dag,
+    arrays: Sequence[Array],
+    grids: Sequence[Known],
+    run: Callable[[Sequence[Array]], list[Array]],
+    operand_epsilon: float = 0,
 ) -> Probe:
     """Trust `run`'s outputs, within what rounding can explain.
 
     Cancellation or chaos can magnify rounding errors without limit. How much is measured, by running again on
-    inputs that are shaken by as much as the arithmetic may round.
+    inputs that are shaken by as much as the arithmetic may round. Products may round operands by `operand_epsilon`.
     """
     exactness = analyse(dag, grids)
+    if operand_epsilon:
+        exactness = replace(
+            exactness, outputs=[False] * len(dag.outputs), arithmetic_epsilon=operand_epsilon, rounded_terms=0
+        )
     outputs = run(arrays)
     if all(exactness.outputs):
         return Probe(arrays, [Expectation(values) for values in outputs])
@@ -141,7 +157,7 @@ def _shaken(array: Array, size: float, random: np.random.Generator) -> Array:
 
 def _within_rounding(values: Array, moved: Array, scale: float, exactness: Exactness) -> Expectation:
     if not is_float(values.dtype):
-        return Expectation(values, None, int(np.count_nonzero(values != moved)))
+        return Expectation(values, None, int(np.count_nonzero(values != moved)), is_quantised(values.dtype))
     size, drift = _finite(np.abs(_widened(values))), _finite(np.abs(_widened(moved) - _widened(values))) * scale
     usual = (_rounding_error(exactness) + exactness.storage_epsilon) * (size + _typical(size)) + 2 * _typical(drift)
     outliers = int(np.count_nonzero(drift > 16 * usual)) if exactness.jumps else 0
@@ -175,7 +191,7 @@ def reference_mismatch(dag: Dag, probe: Probe, slack: float) -> str | None:
         answers = list(reference_at(tensors, probe.arrays, points, check_indices=False))
         expected = [each.at(where) for each, where in zip(expected, points, strict=True)]
     for tensor, each, answer in zip(dag.outputs, expected, answers, strict=True):
-        theirs = Expectation(np.asarray(answer), each.tolerance, each.outliers)
+        theirs = replace(each, values=np.asarray(answer))
         if problem := theirs.mismatch(each.values, slack):
             return f"in {dag.name_of(tensor)!r}, {problem}"
     return None

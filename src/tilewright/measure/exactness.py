@@ -35,6 +35,7 @@ class Exactness:
     cancels: bool = False  # whether positive inputs can lead to a difference, or to a function that magnifies errors
     arithmetic_epsilon: float = 0.0  # of the coarsest type in which something rounds
     storage_epsilon: float = 0.0  # of the coarsest type to which a rounded value is narrowed
+    largest_factor: float = 0  # of the floats that a sum multiplies, in steps of their grid
     jumps: bool = False  # whether a rounding error can flip a comparison or a conversion
 
 
@@ -63,6 +64,8 @@ def _compute(op: ComputeOp, tensors: Mapping[Tensor, Known], longest: int, found
             _note_rounding(node, found)
     if op.reducer is None:
         return [known[value] for value in op.body]
+    for factor in (known[x] for value in op.body if value.op is Op.MUL and value.dtype.is_float for x in value.args):
+        found.largest_factor = max(found.largest_factor, factor.bound / factor.step if factor else math.inf)
     terms = math.prod(longest if axis.extent.reads_data else max(axis.extent.hi, 1) for axis in op.reduce_axis)
     settled = all(known[value] is not None for value in op.expressions)
     results: list[Known] = []

@@ -16,7 +16,7 @@ from tilewright.measure.wire import Message
 from tilewright.runtime import Array, Bound, Kernel, Parameter, checked_array
 from tilewright.task import Task
 
-PLAIN_INTEGERS = 100  # the magnitude of integers that are just data
+PLAIN_INTEGERS = 100  # the magnitude of integers that are just data. Bytes take all their values.
 
 Samples = Sequence[Array | None] | None
 Entry = TypeVar("Entry")
@@ -64,13 +64,16 @@ class Conditions:
         """A task's shapes need not give all its sizes. Code from another process has its own, in the same order."""
         return kernel.bind(inputs, outputs, dict(zip(kernel.artifact.sizes, self.values.values(), strict=False)))
 
-    def arrays(self, positive: bool = False) -> list[Array]:
-        """One for each placeholder, the same in every process. `positive` suits roots, logarithms and masks."""
+    def arrays(self, positive: bool = False, scale: float = 1) -> list[Array]:
+        """One for each placeholder, the same in every process. `positive` suits roots, logarithms and masks.
+
+        `scale` shrinks the floats.
+        """
         given, uses = self.given, _IndexUses(self.task.dag, self.values)
         return [
             given[tensor]
             if tensor in given
-            else _random_array(tensor, self.shape_of(tensor), uses, np.random.default_rng(place), positive)
+            else _random_array(tensor, self.shape_of(tensor), uses, np.random.default_rng(place), positive, scale)
             for place, tensor in enumerate(self.task.dag.inputs)
         ]
 
@@ -95,13 +98,18 @@ def split_constants(task: Task, entries: Sequence[Entry]) -> tuple[list[Entry], 
 
 
 def _random_array(
-    tensor: Tensor, shape: tuple[int, ...], uses: "_IndexUses", random: np.random.Generator, positive: bool
+    tensor: Tensor,
+    shape: tuple[int, ...],
+    uses: "_IndexUses",
+    random: np.random.Generator,
+    positive: bool,
+    scale: float,
 ) -> Array:
     dtype = tensor.dtype.numpy
     if tensor.dtype.is_float:
         low, high = (0.25, 1.0) if positive else (-1.0, 1.0)
         unit = random.random(shape, np.float64 if tensor.dtype == dt.FLOAT64 else np.float32)
-        return np.asarray(low + (high - low) * unit).astype(dtype, copy=False)
+        return np.asarray((low + (high - low) * unit) * scale).astype(dtype, copy=False)
     (least, most), drawn = tensor.dtype.limits, np.int8 if tensor.dtype in dt.CODED else dtype
     if tensor in uses.bounds:
         last = min(uses.bounds[tensor], most)
@@ -112,7 +120,9 @@ def _random_array(
     if tensor in uses.subscripts:
         low, high = 0, uses.subscripts[tensor] - 1
     else:
-        low, high = (0, 1) if positive else (-PLAIN_INTEGERS, PLAIN_INTEGERS)
+        low, high = (
+            (0, 1) if positive else (least, most) if tensor.dtype.bits == 8 else (-PLAIN_INTEGERS, PLAIN_INTEGERS)
+        )
     return np.asarray(random.integers(int(max(low, least)), int(max(min(high, most), 0)), shape, drawn, True), dtype)
 
 

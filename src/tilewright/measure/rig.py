@@ -10,9 +10,11 @@ import numpy as np
 
 from tilewright.display import assignments
 from tilewright.ir import Dag
+from tilewright.ir import dtype as dt
 from tilewright.ir.sizes import with_sizes
 from tilewright.loading import load_artifact
-from tilewright.measure.buffers import GuardedOutput, is_float
+from tilewright.machine.description import ROUNDED
+from tilewright.measure.buffers import GuardedOutput, is_float, is_quantised
 from tilewright.measure.check import (
     REFERENCE_SLACK,
     Probe,
@@ -29,6 +31,7 @@ from tilewright.measure.timing import LONG_SECONDS, Sampler
 from tilewright.runtime import Array, Artifact, Bound, aligned_copy
 
 VARIANT_SLACK = 32.0  # for a definition that rounds where the task's does not, such as Winograd's
+_SMALLER_SCALES = (2.0**-5, 2.0**-10, 2.0**-15)
 
 
 class WrongOutputError(Exception):
@@ -40,6 +43,7 @@ class Form(NamedTuple):
 
     variant: Dag | None = None
     winograd: bool = False
+    rounds: bool = False  # The operands of its products, to bfloat16.
 
 
 class Rig:
@@ -60,6 +64,13 @@ class Rig:
         self.realistic = self._probe(conditions.arrays())
         if _undefined(self.realistic) and len(conditions.given) < len(dag.inputs):
             self.realistic = min(self.realistic, self._probe(conditions.arrays(positive=True)), key=_undefined)
+        for factor in _SMALLER_SCALES:
+            if _saturated(self.realistic) > 1 / 2:
+                self.realistic = min(self.realistic, self._probe(conditions.arrays(scale=factor)), key=_saturated)
+        self._rounded = None
+        if conditions.task.target.precision == ROUNDED or any(x.dtype == dt.BFLOAT16 for x in dag.inputs):
+            arrays = self.realistic.arrays
+            self._rounded = make_probe(dag, arrays, grids_of(arrays), self._run_baseline, dt.BFLOAT16.epsilon)
         whole = whole_numbers(dag, self.realistic.arrays)
         self._sharpest = whole[1] if whole else grids_of(self.realistic.arrays)
         self._baseline_slack = 1.0 if self._is_faithful(form) else VARIANT_SLACK
@@ -107,6 +118,10 @@ class Rig:
             if problem := expected.mismatch(output.array, slack):
                 raise WrongOutputError(f"in {self.task.dag.name_of(tensor)!r}, {problem}")
 
+    def usual_probe(self, form: Form) -> Probe:
+        """The realistic one, with room for what the kernel rounds."""
+        return self._rounded if form.rounds and self._rounded else self.realistic
+
     def has_more_checks(self, form: Form) -> bool:
         """Whether `verify` asks more than the realistic probe does."""
         return bool(self._awkward or self._sharp_probes(form))
@@ -119,7 +134,7 @@ class Rig:
         for rig in self._awkward:
             with rig._naming_sizes():
                 rig.run(rig.load(artifact))
-                rig.check(rig.realistic, rig.slack(form))
+                rig.check(rig.usual_probe(form), rig.slack(form))
                 rig.verify(artifact, form)
 
     def slack(self, form: Form) -> float:
@@ -135,7 +150,9 @@ class Rig:
         return Sampler(loaded.time_again, estimate)
 
     def _sharp_probes(self, form: Form) -> list[Probe]:
-        probes = [self.whole if self.slack(form) == 1 else None, None if form.winograd else self.drifting]
+        is_exact = not form.rounds or analyse(self.task.dag, self._sharpest).largest_factor <= 2**dt.BFLOAT16.precision
+        drifts = form.winograd or form.rounds
+        probes = [self.whole if self.slack(form) == 1 and is_exact else None, None if drifts else self.drifting]
         return [probe for probe in probes if probe]
 
     def _fixed(self, dag: Dag) -> Dag:
@@ -165,6 +182,13 @@ class Rig:
     def _run_baseline(self, arrays: Sequence[Array]) -> list[Array]:
         self.baseline_seconds = self.run(self.load(self._baseline, arrays))
         return [output.array.copy() for output in self._outputs]
+
+
+def _saturated(probe: Probe) -> float:
+    """The part of the quantised outputs that lie at an end of their range, where any sum would put them."""
+    codes = [each.values for each in probe.expected if is_quantised(each.values.dtype) and each.values.size]
+    shares = (np.isin(values.astype(np.int32), dt.parse(values.dtype).limits).mean() for values in codes)
+    return float(max(shares, default=0))
 
 
 def _undefined(probe: Probe) -> int:

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from tilewright.compiler import compile_schedule
 from tilewright.devices import DeviceFault
 from tilewright.errors import Error, ScheduleError
+from tilewright.instructions.catalogue import declare_all
 from tilewright.ir import Dag
 from tilewright.ir.sizes import values_at
 from tilewright.machine import Target
@@ -136,7 +137,7 @@ def _received(request: Message) -> tuple[Conditions, list[Artifact]]:
 
 
 def _form(request: Message) -> Form:
-    return Form(request["variant"] and _variant(request["variant"]), request["winograd"])
+    return Form(request["variant"] and _variant(request["variant"]), request["winograd"], request["rounds"])
 
 
 def _checked_run(rig: Rig, artifact: Artifact, form: Form) -> tuple[Bound, float]:
@@ -144,7 +145,7 @@ def _checked_run(rig: Rig, artifact: Artifact, form: Form) -> tuple[Bound, float
     loaded = rig.load(artifact)
     with time_limit(_limit(RUN_LIMIT, rig)):
         seconds = rig.run(loaded)
-    rig.check(rig.realistic, rig.slack(form))
+    rig.check(rig.usual_probe(form), rig.slack(form))
     return loaded, seconds
 
 
@@ -159,6 +160,7 @@ _rival = functools.lru_cache(maxsize=3)(_sampler)  # the incumbent and the basel
 def _compile(request: Message) -> Message:
     start = time.perf_counter()
     with time_limit(request["seconds"]):
+        declare_all(request["instructions"])
         candidate = Candidate(steps_from_json(request["steps"]), request["variant"])
         artifact = compile_schedule(*candidate.apply(_task(request["task"])))
     [scratch] = values_at([artifact.workspace_bytes], dict(zip(artifact.sizes, request["at"], strict=True)))

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
 from tilewright.ir import typical
+from tilewright.machine.description import EXACT
 from tilewright.measure import Bench, Ceilings, Conditions, Measurer
-from tilewright.measure.bench import uses_winograd
+from tilewright.measure.bench import rounds, uses_winograd
+from tilewright.measure.ceilings import arithmetic_of
 from tilewright.measure.timing import turns_seconds
 from tilewright.program.choose import default_candidate
 from tilewright.program.program import Part
@@ -100,14 +102,14 @@ class Job:
         sizes = {tensor: typical(tensor.size) * tensor.dtype.bytes for tensor in self.task.dag.arguments}
         cold_bytes = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.conditions.cold else 0
         moving = cold_bytes / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
-        computing = self.task.dag.flops / ceilings.flops
+        computing = self.task.dag.flops / ceilings.peak(arithmetic_of(self.default.steps))
         return max(1 - max(computing, moving) / seconds, LEAST_HEADROOM)
 
     def open(self, measurer: Measurer, similar: Iterable[Candidate]) -> None:
         start, task, search = time.monotonic(), self.task, self._search
         spaces = search.spaces or [self._own_space()]
-        plain_task = replace(task, target=replace(task.target, winograd=False))
-        trusted = default_candidate(plain_task) if uses_winograd(self.default) else None
+        plain_task = replace(task, target=replace(task.target, winograd=False, precision=EXACT))
+        trusted = default_candidate(plain_task) if uses_winograd(self.default) or rounds(self.default) else None
         try:
             bench = Bench(measurer.workers, self.conditions, self.default, trusted)
         except TuningError as error:

@@ -80,11 +80,16 @@ def roofline(axes: Axes, report: Report) -> None:
     intensities = [row.flops / row.bytes for _, row in rows]
     span = np.geomspace(min([0.1, *intensities]) / 2, max([100, *intensities]) * 2, 200)
     if roofs := report.ceilings:
+        peaks = {"float32": roofs.flops, **roofs.narrow}
         for name, rate, line in (("cache", roofs.cache_bandwidth, ":"), ("memory", roofs.memory_bandwidth, "-")):
             label = f"{name} {rate / 1e9:.0f} GB/s"
-            axes.plot(span, np.minimum(span * rate, roofs.flops) / 1e9, line, color="#333", linewidth=1, label=label)
-        peak = f"float32 peak {roofs.flops / 1e9:.0f} GFLOP/s"
-        axes.annotate(peak, (span[-1], roofs.flops / 1e9), (0, 7), textcoords="offset points", ha="right")
+            axes.plot(
+                span, np.minimum(span * rate, max(peaks.values())) / 1e9, line, color="#333", linewidth=1, label=label
+            )
+        for name, peak in peaks.items():
+            axes.hlines(peak / 1e9, peak / roofs.cache_bandwidth, span[-1], color="#333", linewidth=0.5)
+            label = f"{name} peak {peak / 1e9:.0f} GFLOP/s"
+            axes.annotate(label, (span[-1], peak / 1e9), (0, 7), textcoords="offset points", ha="right")
     sizes = [20 + 160 * report.share(row) ** 0.75 for _, row in rows]
     before = [row.gflops / row.times.speedup for _, row in rows]
     axes.scatter(intensities, before, sizes, facecolors="none", edgecolors=COLOURS["default"], label="default")

@@ -1,9 +1,11 @@
 """From the result of a tuning run to its report."""
 
 import math
+from dataclasses import replace
 
 from tilewright.api.results import SizeResult, TaskResult, TuneResult
 from tilewright.ir.sizes import values_at
+from tilewright.measure.ceilings import arithmetic_of
 from tilewright.program.probes import presumed_values
 from tilewright.records import versions
 from tilewright.report.data import Report, SizeRow, TaskRow, Times
@@ -15,6 +17,7 @@ def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
 
     This takes time: it measures the naive code, unless `naive` is false, and a CPU's ceilings for the roofline.
     """
+    ceilings, used = result.ceilings, {arithmetic_of(task.schedule.steps) for task in result.tasks}
     return Report(
         name=name,
         target=str(result.target),
@@ -24,8 +27,9 @@ def make_report(result: TuneResult, name: str, naive: bool = True) -> Report:
         times=_times(result, naive),
         tasks=tuple(_row(task, naive) for task in result.tasks),
         history=tuple((when, time) for when, time in result.history),
-        ceilings=result.ceilings,
+        ceilings=ceilings and replace(ceilings, narrow={x: n for x, n in ceilings.narrow.items() if x in used}),
         rejected=result.rejected,
+        error=result.error,
         sizes=tuple(SizeRow(dict(each.sizes), _times(each, naive)) for each in result.sizes),
     )
 
@@ -49,4 +53,5 @@ def _row(result: TaskResult, naive: bool) -> TaskRow:
         times=_times(result, naive),
         schedule=result.schedule.to_python(),
         sizes=tuple(map(dict, result.sizes)),
+        arithmetic=arithmetic_of(result.schedule.steps),
     )

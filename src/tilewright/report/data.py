@@ -12,7 +12,7 @@ from tilewright.display import assignments
 from tilewright.measure import Ceilings
 from tilewright.records import Timing
 
-FORMAT_VERSION = 2  # It adds open sizes. A report without any is written as 1.
+FORMAT_VERSION = 3  # 2 adds open sizes, and 3 narrow arithmetic. A report is written in the first that holds it.
 NOISY_SPREAD = 0.3
 KINDS = ("naive", "default", "best")
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
@@ -65,6 +65,7 @@ class TaskRow:
     times: Times
     schedule: str
     sizes: tuple[dict[str, int], ...] = ()
+    arithmetic: str = "float32"  # Or "int8" or "bfloat16", if its schedule has an instruction for those.
 
     @property
     def at(self) -> str:
@@ -102,6 +103,7 @@ class Report:
     ceilings: Ceilings | None
     rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
     sizes: tuple[SizeRow, ...] = ()
+    error: float | None = None  # See `TuneResult.error`.
 
     @property
     def numbered(self) -> list[tuple[int, TaskRow]]:
@@ -146,6 +148,18 @@ class Report:
             "That is no sure gain, so it keeps the default schedules."
         )
 
+    @property
+    def rounding(self) -> str:
+        """Empty unless a precision was asked for."""
+        if self.error is None:
+            return ""
+        return f"Rounding the products' operands moves an output by up to {self.error:.2g} of its largest element."
+
+    @property
+    def arithmetics(self) -> list[str]:
+        """Those other than float32."""
+        return sorted({row.arithmetic for row in self.tasks} - {"float32"})
+
     def sum_of_parts(self, kind: str) -> float | None:
         timings = [(row.calls, row.times.of(kind)) for row in self.tasks]
         parts = [count * timing.median for count, timing in timings if timing]
@@ -156,8 +170,9 @@ class Report:
         return row.calls * row.times.best.median / (self.sum_of_parts("best") or 1.0)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT_VERSION if self.sizes else 1,
+        is_narrow = bool(self.arithmetics) or self.error is not None
+        facts: dict[str, Any] = {
+            "format": FORMAT_VERSION if is_narrow else 2 if self.sizes else 1,
             **_fields(self),
             **_figures("rejected", self.rejected),
             "gflops": self.gflops,
@@ -166,6 +181,10 @@ class Report:
             "tasks": [{**_fields(row), "gflops": row.gflops, "share": self.share(row)} for row in self.tasks],
             "sizes": [{**_fields(size), "gflops": self.gflops_at(size)} for size in self.sizes],
         }
+        for part in () if is_narrow else (facts, facts["ceilings"] or {}, *facts["tasks"]):
+            for name in ("error", "narrow", "arithmetic"):
+                part.pop(name, None)
+        return facts
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1) + "\n"
@@ -176,11 +195,14 @@ class Report:
             facts = json.loads(text)
             check_version(facts["format"], FORMAT_VERSION)
             tasks = tuple(
-                from_fields(TaskRow, {"sizes": []} | task, times=_read_times(task)) for task in facts["tasks"]
+                from_fields(TaskRow, {"sizes": [], "arithmetic": "float32"} | task, times=_read_times(task))
+                for task in facts["tasks"]
             )
             sizes = tuple(from_fields(SizeRow, size, times=_read_times(size)) for size in facts.get("sizes", ()))
             rejected = _read_timing(facts, "rejected") if facts.get("rejected_samples") else None
-            return from_fields(Report, facts, times=_read_times(facts), tasks=tasks, rejected=rejected, sizes=sizes)
+            return from_fields(
+                Report, {"error": None} | facts, times=_read_times(facts), tasks=tasks, rejected=rejected, sizes=sizes
+            )
 
 
 def _fields(part: Report | SizeRow | TaskRow) -> dict[str, Any]:

@@ -28,8 +28,8 @@ def print_report(report: Report, console: Console | None = None) -> None:
     title = plain(f"{report.name} on {report.target}", "bold")
     summary = Text(f"{report.trials} trials in {report.seconds:.1f} s: {gains}")
     console.print(Text("\n").join([title, Text(), *lines, Text(), summary]), soft_wrap=True)
-    if report.rejection:
-        console.print(Text(report.rejection))
+    for remark in filter(None, (report.rounding, report.rejection)):
+        console.print(Text(remark))
     if report.caution:
         console.print(Text(report.caution, "yellow"))
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from tilewright.ir import Expr, Op, Rewriter, index, postorder, words
+from tilewright.ir import Expr, Op, Rewriter, index, postorder, reads, words
 from tilewright.ir import dtype as dt
 from tilewright.ir.typical import longest
 from tilewright.lower.nests import Nest
@@ -64,6 +64,13 @@ def arithmetic_cost(values: Iterable[Expr], unrolled: Mapping[Expr, int] = {}) -
         if not fused and not decided:
             total += operation_cost(node) * copies(node, unrolled)
     return total
+
+
+def word_reads(values: Sequence[Expr]) -> dict[Expr, int]:
+    """The reads, and how many elements each fetches. One stands for all the neighbours in its word."""
+    runs = [node.args for node in postorder(values, lambda node: node.reads_data) if words.is_run(node)]
+    lengths, later = {run[0]: len(run) for run in runs}, {load for run in runs for load in run[1:]}
+    return {load: lengths.get(load, 1) for load in reads(values) if load not in later}
 
 
 def step_values(nest: Nest) -> Sequence[Expr]:

@@ -29,7 +29,6 @@ from tilewright.ir import (
     postorder,
     reads,
     variable,
-    words,
 )
 from tilewright.ir.structure import MIN_KEPT_NARROW
 from tilewright.ir.typical import at_typical_sizes, typical_shape
@@ -43,6 +42,7 @@ from tilewright.space.operations import (
     case_periods,
     reach,
     typical_extent,
+    word_reads,
 )
 
 _MAX_CACHED = 64
@@ -227,7 +227,7 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         return Operand(*which, shape, size, subscripts, strides, source in fixed, size * run * terms)
 
     def input_of(load: Expr, run: int) -> Input:
-        own, inside = operand(load, run), _word_reads([formulas.expand(load)])
+        own, inside = operand(load, run), word_reads([formulas.expand(load)])
         sources = tuple(operand(each, count * run) for each, count in inside.items())
         is_once = sum(other.value is load.value for other in direct) == 1
         is_narrow = any(each.element_bytes <= 2 and each.bytes >= MIN_KEPT_NARROW for each in sources)
@@ -238,7 +238,7 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
 
     limits = [limit for axis in op.reduce_axis for limit in (axis.begin, axis.extent)]
     before, after = ([bind(formulas.own(stage, value)) for value in part] for part in (limits, (*op.init, op.where)))
-    direct = _word_reads([*before, *body, *after])
+    direct = word_reads([*before, *body, *after])
     inputs = tuple(itertools.starmap(input_of, direct.items()))
     values = [formulas.expand(value) for value in (*body, after[-1])]
     values = list(map(Substitution(stand_ins), values))  # A test of sizes stays, as other calls may go its other way.
@@ -293,13 +293,6 @@ def _instruction_loops(stage: Stage, bind: Substitution, extents: Sequence[int])
         if (found := tiles.spatial_loops(stage.tensorized.instruction, extents[: len(spatial)], uses)) is not None:
             return found
     return ()
-
-
-def _word_reads(values: Sequence[Expr]) -> dict[Expr, int]:
-    """The reads, and how many elements each fetches. One stands for all the neighbours in its word."""
-    runs = [node.args for node in postorder(values, lambda node: node.reads_data) if words.is_run(node)]
-    lengths, later = {run[0]: len(run) for run in runs}, {load for run in runs for load in run[1:]}
-    return {load: lengths.get(load, 1) for load in reads(values) if load not in later}
 
 
 def _typical_variable(loop: Axis) -> Expr:

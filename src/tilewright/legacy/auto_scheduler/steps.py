@@ -38,10 +38,13 @@ _PRAGMAS: dict[str, Any] = {
     "tilewright.interleave": native.Interleave,
     "tilewright.online_softmax": native.OnlineSoftmax,
     "tilewright.pack": native.Pack,
+    "tilewright.pack_factors": native.PackFactors,
     "tilewright.prefetch": native.Prefetch,
     "tilewright.scope": native.SetScope,
     "tilewright.separate": native.Separate,
     "tilewright.skip_zeros": native.SkipZeros,
+    "tilewright.tensorize": native.Tensorize,
+    "tilewright.widen": native.Widen,
     "tilewright.winograd": native.Winograd,
 }
 _POSITIONS = {"loop", "dimension"}
@@ -152,7 +155,7 @@ class Replay:
         return [length or 1 for length in self.steps[source][4]]
 
     def _pragma(self, number: int, position: int, name: str, *words: str) -> None:
-        values = [int(word) if word.isdecimal() else word for word in words]
+        values = [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
         match name, values:
             case "auto_unroll_max_step", [int(limit)]:
                 if position < len(self.stage(number).leaf_iter_vars):
@@ -221,7 +224,7 @@ def _annotate(stage: Stage, loop: Axis, annotation: int) -> None:
         raise ScheduleError(f"there is no annotation {annotation}")
     kind = ANNOTATIONS[annotation]
     if kind == "tensorize":
-        refuse("te.Stage.tensorize")
+        refuse("auto_scheduler.State.tensorize")
     if kind in ("unroll", "vectorize", "parallel"):
         getattr(stage, kind)(loop)
     elif kind != "none":

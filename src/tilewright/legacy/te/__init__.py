@@ -11,6 +11,7 @@ from tilewright.te import *
 from tilewright.legacy.te.operation import (  # type: ignore[assignment]
     comm_reducer, compute, max, min, placeholder, prod, reduce_axis, scan, sum, tag_scope,
 )
+from tilewright.legacy.te.intrinsics import decl_tensor_intrin
 from tilewright.legacy.te.schedule import Schedule, Stage, create_schedule, thread_axis  # type: ignore[assignment]
 
 

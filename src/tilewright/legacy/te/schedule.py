@@ -7,11 +7,18 @@ from typing import Any, NoReturn, Self
 
 from tilewright import te
 from tilewright.adapter import Axis, Expr, Operation, steps
+from tilewright.legacy.te import intrinsics
 from tilewright.legacy.te.operation import check_used
 from tilewright.legacy.unsupported import refuse
 
 _NEAREST_SCOPES = {"warp": "shared", "shared.dyn": "shared", "": "global"}
-_HINTS = ("debug_skip_region", "parallel_launch_point", "parallel_stride_pattern", "parallel_barrier_when_finish")
+_HINTS: tuple[str, ...] = (
+    "debug_skip_region",
+    "parallel_launch_point",
+    "parallel_stride_pattern",
+    "parallel_barrier_when_finish",
+)
+_HINTS += ("import_llvm", "import_c")  # The code of an intrinsic, whose formula is used instead.
 
 
 class ThreadAxis(str):
@@ -47,8 +54,6 @@ class Stage(te.Stage):
             super().parallel(var)
 
     def pragma(self, var: Axis, pragma_type: str, pragma_value: Any = None) -> None:
-        if pragma_type in ("import_llvm", "import_c"):
-            refuse("te.Stage.tensorize")
         if pragma_type not in _HINTS:
             super().pragma(var, pragma_type, pragma_value)
 
@@ -64,8 +69,11 @@ class Stage(te.Stage):
     def rolling_buffer(self) -> None:
         """Nothing to do: the overlap between tiles is computed again, with the same result."""
 
-    def tensorize(self, var: Axis, tensor_intrin: Any) -> NoReturn:
-        refuse("te.Stage.tensorize")
+    def tensorize(self, var: Axis, instruction: Any) -> None:
+        if isinstance(instruction, intrinsics.TensorIntrin):
+            intrinsics.tensorize(self, var, instruction)
+        else:
+            super().tensorize(var, instruction)
 
     def transform_layout(self, mapping_function: Any) -> NoReturn:
         refuse("te.Stage.transform_layout")

@@ -62,7 +62,7 @@ class Evaluator:
         self._fleeting: list[Expr] = []  # Known until the next store.
         self.scopes = [Scope(writes, always_runs=True, lines=out.lines)]
         self.pointers: dict[Buffer, Value] = {}
-        #: Operands of an instruction that stay where they are: the first row, and the bytes from one to the next.
+        #: Operands of an instruction that stay where they are, as `rows_of` gives them.
         self.elsewhere: dict[Buffer, tuple[Value, Value]] = {}
         self.lane: Expr | None = None
         self.squares = Squares(())  # Those of the block that holds the vector loop.
@@ -158,6 +158,11 @@ class Evaluator:
             return (node.args[0], *node.args[1].args, _OPAQUE_ONE[node.dtype]), partial(self._extreme_of_sum, node)
         return node.args, lambda *args: self._operator(node, args)
 
+    def rows_of(self, gathered: Buffer) -> tuple[Value, Value]:
+        """An operand's first row, and the bytes from one row to the next."""
+        pitch = constant(gathered.bytes // gathered.shape[0], "i64")
+        return self.elsewhere.get(gathered, (self.pointers[gathered], pitch))
+
     def _recipe_for_instruction(self, node: Expr, total: Expr) -> Recipe:
         out, instruction = self._out, node.value
         if instruction.is_lanewise:
@@ -166,11 +171,10 @@ class Evaluator:
         def call(total: Value, *_: Value) -> Value:
             operands: list[Value] = []
             for load, read in zip(instruction.operands, node.args, strict=False):
-                pointer, pitch = self.pointers[read.value], read.value.bytes // read.value.shape[0]
                 if instruction.is_by_address(load):
-                    operands += self.elsewhere.get(read.value, (pointer, constant(pitch, "i64")))
+                    operands += self.rows_of(read.value)
                 else:
-                    operands.append(Memory(out, load.dtype).load(pointer, load.value.size, None))
+                    operands.append(Memory(out, load.dtype).load(self.pointers[read.value], load.value.size, None))
             return call_instruction(out, instruction, self._target, total, *operands)
 
         return (total, *node.args[:-1]), call

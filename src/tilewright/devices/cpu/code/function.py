@@ -9,11 +9,13 @@ from tilewright.caching import cached_property
 from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, Place, Slot, aligned, deaths
 from tilewright.devices.cpu.code.expressions import Evaluator
 from tilewright.devices.cpu.code.extremes import swap_invalid_flag
+from tilewright.devices.cpu.code.instructions import call_in_memory
 from tilewright.devices.cpu.code.memory import WIDEST_VECTOR, Memory, leading_lanes, linear_address
 from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
+from tilewright.devices.cpu.code.tiles import Rows, Update, rows_in_place, update_in_memory, whole_loop
 from tilewright.devices.cpu.code.transposing import Squares
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
-from tilewright.ir import TRUE, ZERO, Expr, Op, Substitution, all_of, const, index, logical_not
+from tilewright.ir import ONE, TRUE, ZERO, Expr, Substitution, all_of, const, index, logical_not
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -25,7 +27,6 @@ from tilewright.lower.loops import (
     Routine,
     Store,
     Write,
-    find_each,
     written,
 )
 from tilewright.lower.tiles import ROWS
@@ -217,6 +218,10 @@ class FunctionBody:
             return
         elif self._outlines_loops:
             self._call(self._linker.outline(stmt))
+        elif update := update_in_memory(stmt):
+            self._update(update)
+        elif whole := whole_loop(stmt):
+            self._update(*whole, stmt.extent)
         elif stmt.kind == "vectorize":
             self.evaluate.lane = stmt.var
             self.block(stmt.body)
@@ -224,22 +229,21 @@ class FunctionBody:
         else:
             self.serial_loop(stmt, self.evaluate(ZERO), self.evaluate(stmt.extent), always_runs=stmt.extent.lo > 0)
 
-    def _left_in_place(self, rows: For) -> bool:
-        """An instruction reads an operand where it lies, if its rows are whole and evenly spaced there."""
-        (store,) = find_each(rows.body, Store)
-        (write,), lanes = store.writes, rows.body[0]
-        self.evaluate.elsewhere.pop(write.buffer, None)
-        read = write.value
-        is_plain = read.op is Op.READ and read.args[1] is TRUE and write.buffer in self._on_stack
-        if not is_plain or not isinstance(lanes, For):
+    def _left_in_place(self, stmt: For) -> bool:
+        """Whether an instruction can read the operand that these rows would gather where it lies."""
+        self.evaluate.elsewhere.pop(gathered := written((stmt,)).pop(), None)
+        if (rows := rows_in_place(stmt)) is None or gathered not in self._on_stack:
             return False
-        offset, unit = read.args[0], read.value.dtype.bytes
-        pitch = index.open_stride_along(offset, rows.var)
-        if pitch is None or index.stride_along(offset, lanes.var) != read.dtype.bytes // unit:
-            return False
-        first = self._pointer(read.value, Substitution({rows.var: ZERO, lanes.var: ZERO})(offset))
-        self.evaluate.elsewhere[write.buffer] = first, self.evaluate(index.mul(pitch, unit))
+        self.evaluate.elsewhere[gathered] = self._pointer(rows.source, rows.start), self.evaluate(rows.pitch)
         return True
+
+    def _update(self, update: Update, sources: Sequence[Rows] = (), steps: Expr = ONE) -> None:
+        arguments = [self._pointer(update.totals, update.start), self.evaluate(steps)]
+        for each in sources:
+            arguments += [self._pointer(each.source, each.start), self.evaluate(each.pitch), self.evaluate(each.step)]
+        for buffer in () if sources else update.operands:
+            arguments += [*self.evaluate.rows_of(buffer), self.evaluate(ZERO)]
+        call_in_memory(self.out, update.instruction, self._linker.target, arguments)
 
     def _attempt(self, once: For) -> None:
         """Both forms are functions of their own, so that LLVM moves no arithmetic past the reading of the flag."""

@@ -130,6 +130,12 @@ class Writer:
             parts = [self.mix(a, b, range(2 * a.lanes)) for a, b in pairs]
         return parts[0]
 
+    def piece(self, value: Value, first: int, lanes: int) -> Value:
+        """Some of its lanes. The last stands in for any past the end."""
+        if lanes == value.lanes or value.lanes == 1:
+            return self.splat(value, lanes)
+        return self.shuffle(value, [min(lane, value.lanes - 1) for lane in range(first, first + lanes)])
+
     def reinterpret(self, value: Value, element: str, lanes: int) -> Value:
         """The same bits."""
         if (value.element, value.lanes) == (element, lanes):

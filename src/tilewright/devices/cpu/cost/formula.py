@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from tilewright.devices.cpu.core import CORE
-from tilewright.devices.cpu.cost.instructions import TileWork
+from tilewright.devices.cpu.cost.instructions import Instructions, TileWork
 from tilewright.devices.cpu.cost.outline import Outline
 from tilewright.devices.cpu.cost.traffic import Traffic, cache_traffic
 from tilewright.devices.cpu.lowering import CpuLowering
@@ -30,6 +30,10 @@ class NestCost:
     def __init__(self, outline: Outline, traffic: Traffic, target: Target) -> None:
         self.outline, self.traffic, self.tile = outline, traffic, TileWork(outline, target)
         self.instructions = self.tile.instructions()
+        if whole := outline.nest.tile:  # One instruction stands for all that its loops would do.
+            uses = self.tile.updates * self.tile.lanes / (whole.instruction.results * whole.instruction.depth)
+            cycles = outline.steps * uses * whole.instruction.cost / CORE.ports
+            self.instructions = Instructions(cycles=cycles, arithmetic=cycles)
         compute = self.instructions.cycles / outline.speed_up
         sizes = [_L1_FELT * traffic.missed[0], *(traffic.missed[cache] + traffic.scattered[cache] for cache in (1, 2))]
         memory = sum(size / rate for size, rate in zip(sizes, CORE.bytes_per_cycle, strict=True))

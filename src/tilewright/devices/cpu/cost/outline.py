@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.devices.cpu.core import CACHE_LINE, PAGE_BYTES
-from tilewright.ir import Expr, Op, Tensor, index
+from tilewright.ir import Expr, Op, Tensor, index, reads
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.storage import Storage
-from tilewright.space.operations import ceil_div, copies, reach, typical_extent
+from tilewright.space.operations import ceil_div, copies, reach, typical_extent, word_reads
 
 Extents = Mapping[Expr, int]
 
@@ -27,6 +27,7 @@ class AccessGroup:
         self.element = storage.buffer.dtype.bytes
         offset = storage.offset(places[0])
         self.vars, (self.terms, shift) = offset.vars, index.terms_of(offset)
+        self.run = 1  # The neighbours that each read fetches as one word.
         self.shifts = {shift}
         self._spreads: list[tuple[int, int]] = []  # The reads' differences, as if they were loops.
         if len(places) > 1:
@@ -85,10 +86,14 @@ class Outline:
         self.steps = self.count(self.serial) * self.share(self.tile)
 
         groups: dict[tuple[Tensor, object], list[Sequence[Expr]]] = {}
-        for load in nest.loads:
+        runs = word_reads(nest.values)
+        later = set(reads(nest.values)).difference(runs)
+        for load in (load for load in nest.loads if load not in later):
             moving = tuple(frozenset(index.terms_of(subscript)[0].items()) for subscript in load.args)
             groups.setdefault((load.value, moving), []).append(load.args)
         self.reads = [AccessGroup(tensor, storages[tensor], places, False) for (tensor, _), places in groups.items()]
+        for access in self.reads:
+            access.run = runs.get(access.tensor.load(access.subscripts), 1)
         self.writes = [AccessGroup(tensor, storages[tensor], [nest.subscripts], True) for tensor in nest.tensors]
 
         self.parallel = next((loop for loop in path if loop.kind == "parallel"), None) if threads > 1 else None

@@ -6,9 +6,13 @@ own, and the long calls go around that lock.
 """
 
 import ctypes
+import json
+import subprocess
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import llvmlite
@@ -25,6 +29,7 @@ PERMIT = "tw_permit"  # Code that has a function of this name may run only once 
 locks_to_hold.append(ffi.lib._lock)  # Any thread may hold it, to free a kernel or on another library's behalf.
 
 _idle_pipelines: list[llvm.ModulePassManager] = []  # llvmlite never frees one.
+_LONGEST_REASON = 400
 _Tool = TypeVar("_Tool")
 
 
@@ -33,6 +38,14 @@ def compile_module(text: str, target: Target, assembly: bool = False) -> bytes:
     with parsed_module(text, target) as module:
         optimize(module, target)
         return emit(module, target, assembly)
+
+
+def why_uncompilable(text: str, target: Target) -> str | None:
+    """Found in a child process, because LLVM aborts on an intrinsic that the target lacks."""
+    question = json.dumps([target.triple, target.cpu, target.features, text, sys.path])
+    command = [sys.executable, "-P", str(Path(__file__).with_name("trying.py"))]
+    child = subprocess.run(command, input=question, capture_output=True, text=True)
+    return " ".join(child.stderr.split())[:_LONGEST_REASON] or "it crashed" if child.returncode else None
 
 
 def load_object(code: bytes, symbols: Iterable[str], target: Target) -> llvm.ResourceTracker:
