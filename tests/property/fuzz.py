@@ -17,17 +17,18 @@ from contextlib import nullcontext
 from property.accuracy import check_long_sum, check_wild_convolution
 from property.cases import FixedCase, NetworkCase, OpenCase
 from property.checking import short_blocks
+from property.products import check_product
 
 CASES = {"fixed": FixedCase, "open": OpenCase, "network": NetworkCase}
-ACCURACY = {"sum": check_long_sum, "winograd": check_wild_convolution}
-SHARES = {"fixed": 18, "open": 19, "network": 1, "sum": 1, "winograd": 1}
+CHECKS = {"sum": check_long_sum, "winograd": check_wild_convolution, "product": check_product}
+SHARES = {"fixed": 18, "open": 19, "network": 1, "sum": 1, "winograd": 1, "product": 8}
 
 
 def run_case(seed, kinds=tuple(SHARES)):
     """Returns how many calls with open sizes it compared. A third of the cases fold even short sums in blocks."""
     cycle = [kind for turn in range(max(SHARES.values())) for kind in kinds if turn < SHARES[kind]]
-    if (kind := cycle[seed % len(cycle)]) in ACCURACY:
-        ACCURACY[kind](seed)
+    if (kind := cycle[seed % len(cycle)]) in CHECKS:
+        CHECKS[kind](seed)
         return 0
     with short_blocks() if seed % 3 == 0 else nullcontext():
         case = CASES[kind](seed)

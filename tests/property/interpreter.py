@@ -5,11 +5,12 @@ a loop variable outside the range that the simplifier was promised, and on paral
 """
 
 import operator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from tilewright.ir import Op, index
+from tilewright.ir.dtype import CODED
 from tilewright.ir.expr import make, variable
 from tilewright.ir.walk import postorder
 from tilewright.lower.loops import Allocate, For, If, Invoke, Store
@@ -43,7 +44,7 @@ def interpret(function, arrays, sizes=None, steps=float("inf")):
         if role in ("input", "constant"):
             array = next(given)
             machine.memory[buffer] = tuple(
-                array.astype(float if buffer.dtype.is_float else array.dtype).ravel().tolist()
+                array.astype(float if buffer.dtype.is_float else int if buffer.dtype in CODED else array.dtype).ravel().tolist()
             )
     machine.run(function.setup)
     machine.run(function.body)
@@ -155,6 +156,21 @@ class _Machine:
             return None  # Another thread may be writing it.
         return self.memory[buffer][offset]
 
+    def read_word(self, node, offset, predicate):
+        buffer, count = node.value, node.dtype.bytes // node.value.dtype.bytes
+        places = [None if offset is None else offset + n for n in range(count)]
+        return _joined(buffer.dtype, node.dtype, *(self.read(buffer, place, predicate) for place in places))
+
+    def apply_to_tile(self, node, *args):
+        """Its operands are whole buffers, and its last argument says which result is wanted."""
+        instruction, operands = node.value, []
+        for load, read in zip(instruction.operands, node.args, strict=False):
+            count = read.dtype.bits // load.dtype.bits
+            parts = [part for word in self.memory[read.value] for part in _parts(word, read.dtype, load.dtype, count)]
+            operands.append(np.array(parts, object).reshape(load.value.shape))
+        self.steps -= sum(each.size for each in operands)
+        return _result(instruction, operands, np.unravel_index(args[-1], instruction.formula.output().shape))
+
     def defined(self, root):
         value = self.evaluate(root)
         assert value is not None, f"control flow depends on uninitialised memory: {root}"
@@ -176,14 +192,66 @@ class _Machine:
 
     def function(self, node):
         if node not in self.functions:
-            self.functions[node] = self.read_from(node.value) if node.op is Op.READ else _operation(node)
+            if node.op is Op.READ:
+                is_word = node.dtype != node.value.dtype
+                self.functions[node] = partial(self.read_word, node) if is_word else self.read_from(node.value)
+            elif node.op is Op.APPLY and not node.value.is_lanewise:
+                self.functions[node] = partial(self.apply_to_tile, node)
+            else:
+                self.functions[node] = _operation(node)
         return self.functions[node]
 
     def read_from(self, buffer):
         return lambda offset, predicate: self.read(buffer, offset, predicate)
 
 
+def _joined(narrow, wide, *parts):
+    return None if None in parts else np.array(parts, narrow.numpy).view(wide.numpy).item()
+
+
+def _parts(word, wide, narrow, count):
+    if word is None or count == 1:
+        return [word] * count
+    return np.array([word], wide.numpy).view(narrow.numpy).astype(float if narrow.is_float else int).tolist()
+
+
+def _part(node, word, shift):
+    if word is None:
+        return None
+    bits = word >> shift & (1 << node.value.bits) - 1
+    if node.dtype.is_float:
+        return _parts(bits, node.dtype.unsigned, node.dtype, 2)[0]
+    return bits - (bits >> node.value.bits - 1 << node.value.bits) * (node.value.lo < 0)
+
+
+def _result(instruction, operands, place):
+    op, total = instruction.formula, 0
+    for term in np.ndindex(*(int(axis.extent) for axis in op.reduce_axis)):
+        values = dict(zip((axis.var for axis in (*op.axis, *op.reduce_axis)), (*place, *term), strict=True))
+        for load, operand, (low, high) in zip(instruction.operands, operands, instruction.ranges, strict=True):
+            values[load] = operand[tuple(values.get(each, 0) for each in load.args)]
+            assert values[load] is None or load.dtype.is_float or low <= values[load] <= high, "a limit is passed"
+        for node in postorder(op.body, lambda node: node not in values):
+            values[node] = node.value if node.is_const else _operation(node)(*map(values.get, node.args))
+        total = None if None in (total, values[op.body[0]]) else total + values[op.body[0]]
+    return total
+
+
+def _in_lanes(node, *words):
+    instruction, count = node.value, len(node.value.operands)
+    loads = instruction.operands * (len(words) // count)
+    rows = [
+        np.array([_parts(word, arg.dtype, load.dtype, instruction.depth)], object)
+        for word, arg, load in zip(words, node.args, loads, strict=True)
+    ]
+    totals = [_result(instruction, rows[n : n + count], (0,)) for n in range(0, len(rows), count)]
+    return None if None in totals else sum(totals)
+
+
 def _operation(node):
+    if node.op in (Op.WORD, Op.PART, Op.APPLY):
+        joined = partial(_joined, node.args[0].dtype, node.dtype)
+        return joined if node.op is Op.WORD else partial(_part if node.op is Op.PART else _in_lanes, node)
     if node.op is Op.SELECT:
         return lambda condition, a, b: None if condition is None else a if condition else b
     if node.dtype == "bool" and node.op in (Op.AND, Op.OR):

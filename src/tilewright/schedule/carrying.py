@@ -23,6 +23,8 @@ def carried(schedule: Schedule, copies: Mapping[Tensor, Tensor]) -> Schedule:
         before.apply(step)
         if renumbered := _renumbered(step, twins):
             after.apply(renumbered)
+            if len(after.stages) - new_count != len(before.stages) - old_count:
+                raise after.numbered(renumbered.stage).refuse("carry a rewrite over", "it differs at these sizes")
             added = map(after.numbered, range(new_count, len(after.stages)))
             twins.update(zip(range(old_count, len(before.stages)), added, strict=True))
     return after
