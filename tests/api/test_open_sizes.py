@@ -155,3 +155,15 @@ def test_a_partition_of_open_sizes_is_scheduled_by_hand():
     assert "factor=3" in kernel.source("schedule")
     assert (kernel(ones[:7], ones) == 576).all()
     assert (kernel.specialize(ones[:2], ones)(ones[:2], ones) == 576).all()
+
+
+def test_a_table_from_constants_serves_readers_whose_range_depends_on_a_size():
+    n, weights = te.var("n"), te.placeholder((33, 40), "int32", "weights")
+    x, k = te.placeholder((n,), "int32", "x"), te.reduce_axis((0, 40))
+    table = te.compute((33,), lambda i: te.max(weights[i, k], axis=k))
+    y = te.compute((n,), lambda i: x[i] + te.if_then_else(i + n < 33, table[i + n], 0))
+    values = np.random.default_rng(0).integers(0, 1000, (33, 40), dtype=np.int32)
+    kernel = tw.build([weights, x, y], constants={weights: values})
+    for size in (1, 9, 20, 40):
+        wanted = np.pad(values.max(axis=1), (0, 50))[size : 2 * size] + 1
+        np.testing.assert_array_equal(kernel(np.ones(size, np.int32)), wanted)

@@ -8,7 +8,7 @@ from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, Expr, Facts, PlaceholderOp, ScanOp, Tensor, UpdateOp, index, reads
 from tilewright.ir.dag import scan_owners
 from tilewright.lower.nests import Loop, Nest, plan_nest
-from tilewright.lower.regions import Bounds, Region, Span, whole
+from tilewright.lower.regions import Bounds, Region, Span, for_all_sizes, whole
 from tilewright.lower.updates import ArrangeWrite, plan_update
 from tilewright.schedule import Formulas, Schedule, Stage
 
@@ -68,6 +68,7 @@ class Planner:
 
     def plan(self, constants: Collection[Tensor]) -> NestPlan:
         roots: list[Nest] = []
+        fixed = constant_stages(self._schedule, self._outputs, constants)
         for stage in reversed(self._schedule.stages):
             self._check_placement(stage)
             is_needed = self._readers[stage] or stage in self._outputs or self._updates.get(stage) in self._nests
@@ -79,7 +80,10 @@ class Planner:
             elif isinstance(stage.op, UpdateOp):
                 nest = plan_update(self._schedule, stage, self._formulas, self._vector_bytes, self._arrange_write)
             else:
-                nest = plan_nest(stage, self._region(stage, outer), outer, self._formulas, self._vector_bytes)
+                region = self._region(stage, outer)
+                if stage in fixed and not outer:
+                    region = for_all_sizes(region, stage.tensor.shape)
+                nest = plan_nest(stage, region, outer, self._formulas, self._vector_bytes)
             if len(outer) + len(nest.loops) > MAX_DEPTH:
                 raise stage.refuse("lower the loops", f"with those around them they are over {MAX_DEPTH} deep")
             self._nests[stage] = nest
@@ -87,7 +91,6 @@ class Planner:
                 self._note_reads(part)
             siblings = outer[-1].attached if outer else roots
             siblings.insert(0, nest)
-        fixed = constant_stages(self._schedule, self._outputs, constants)
         once = {nest for nest in roots if nest.stage in fixed}
         return NestPlan(roots, once, _update_in_place(roots, once, self._outputs))
 

@@ -26,6 +26,12 @@ def whole(shape: Shape) -> Region:
     return tuple(Span(ZERO, index.as_index(size)) for size in shape)
 
 
+def for_all_sizes(region: Region, shape: Shape) -> Region:
+    """For a stage that runs once, before any call has given its sizes."""
+    pairs = zip(region, whole(shape), strict=True)
+    return tuple(span if span.start.is_const and span.size.is_const else every for span, every in pairs)
+
+
 @dataclass(frozen=True)
 class Bounds:
     fixed: frozenset[Expr]  # The variables that stand still.
