@@ -1,4 +1,4 @@
-"""Tilewright as a server uses it: requests of any size, tokens one at a time, and a process that starts again.
+"""Tilewright as a server uses it: requests of any size, tokens one at a time, a new process, and fewer bits.
 
     serving.py                            measure every row that has no result yet
     serving.py minilm smollm2:16 --again  measure these rows anew
@@ -14,7 +14,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from suite import FOLDER, contest, decoding, figures, long_attention, starting, streams
+from suite import FOLDER, contest, decoding, figures, long_attention, narrow, narrow_decoding, starting, streams
 from suite.findings import Effort, Finding
 from suite.results import Results
 
@@ -35,6 +35,11 @@ ROWS = {
         for length in (16, 500)
     },
     "attention:4096": partial(long_attention.causal, 4096),
+    **{f"int8:{name}": partial(narrow.int8_model, name) for name in ("minilm", "resnet50", "mobilenetv2")},
+    **{f"int4:smollm2:{length}": partial(narrow_decoding.decode, "smollm2-past", length) for length in (16, 500)},
+    **{f"float16:{name}": partial(narrow.float16_model, name) for name in ("minilm", "resnet50")},
+    **{f"bfloat16:{name}": partial(narrow.bfloat16_precision, name) for name in ("minilm", "resnet50")},
+    **{f"{dtype}:product": partial(narrow.product, dtype, 512) for dtype in ("int8", "float16", "bfloat16")},
 }
 
 
@@ -54,7 +59,7 @@ def findings_of(name: str, options: argparse.Namespace) -> list[Finding]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(ROWS), help=f"by default, all of: {' '.join(ROWS)}")
-    parser.add_argument("--seconds", type=float, default=300, help="of tuning for minilm:stream (%(default)s)")
+    parser.add_argument("--seconds", type=float, default=120, help="for each row that tunes (%(default)s)")
     parser.add_argument("--again", action="store_true", help="also measure the rows that have a result")
     parser.add_argument("--quick", action="store_true", help="few rounds, no tuning, and nothing stored")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="for results and records (%(default)s)")
@@ -75,7 +80,7 @@ def main() -> None:
         for finding in findings:
             busy = f"  (busy: others used {finding.busy_cores:.1f} cores)" if finding.busy else ""
             for cells in figures.finding_cells(finding):
-                print("{:18}{:31}{:16}{:14}{:>9}{:>10}{:>14}".format(name, *cells) + busy, flush=True)
+                print("{:18}{:31}{:16}{:22}{:>9}{:>10}{:>14}".format(name, *cells) + busy, flush=True)
     if failed:
         sys.exit(f"failed: {' '.join(failed)}")
 

@@ -5,7 +5,7 @@
 
 ResNet-18 and MobileNetV2 get seeded random weights; the others have their published ones. The models in `SHAPES` are
 benchmarked at those shapes. MiniLM and the rest have open sizes, and `*-past` are decoders that take their past.
-A name that ends in a type is the model before it, in that type.
+A name that ends in a type is the model before it, in that type. `q4_0` is a file for llama.cpp.
 """
 
 import argparse
@@ -32,7 +32,7 @@ DECODERS = {"distilgpt2-past": "distilbert/distilgpt2", "smollm2-past": "Hugging
 
 def path(name: str) -> Path:
     """The model's file, made on first use."""
-    file = FOLDER / f"{name}.onnx"
+    file = FOLDER / f"{name}.{'gguf' if name.endswith('q4_0') else 'onnx'}"
     if not file.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         partial = file.with_suffix(".partial")
@@ -148,6 +148,12 @@ def _converted(how: str, name: str, file: Path) -> None:
     getattr(quantizing, f"write_{how}")(path(name), file)
 
 
+def _gguf(name: str, file: Path) -> None:
+    import quantizing
+
+    quantizing.write_gguf(DECODERS[name], file)
+
+
 _MAKERS: dict[str, Callable[[Path], None]] = {
     "resnet18": _resnet18,
     "resnet50": _resnet50,
@@ -160,6 +166,7 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "resnet50-int8": functools.partial(_static, "resnet50"),
     "mobilenetv2-int8": functools.partial(_static, "mobilenetv2"),
     "smollm2-past-int4": functools.partial(_converted, "blocks", "smollm2-past"),
+    "smollm2-past-q4_0": functools.partial(_gguf, "smollm2-past"),
     "minilm-float16": functools.partial(_converted, "halves", "minilm"),
     "resnet50-float16": functools.partial(_converted, "halves", "resnet50"),
 } | {name: functools.partial(_decoder, repository) for name, repository in DECODERS.items()}

@@ -29,14 +29,17 @@ class Generation(NamedTuple):
 
 
 def decode(model: str, length: int, effort: Effort) -> list[Finding]:
+    return compete(decoders(zoo.path(model)), prompt_of(model, length), effort.choose(100, 10), effort.choose(7, 2))
+
+
+def prompt_of(model: str, length: int) -> list[int]:
     from tokenizers import Tokenizer
 
     words = " ".join(TEXT.read_text("utf-8").split())
-    prompt = Tokenizer.from_pretrained(zoo.DECODERS[model]).encode(words).ids[:length]
-    return compete(decoders(zoo.path(model)), prompt, effort.choose(100, 10), effort.choose(7, 2))
+    return Tokenizer.from_pretrained(zoo.DECODERS[model]).encode(words).ids[:length]
 
 
-def decoders(path: Path) -> dict[str, Callable[[], Step]]:
+def decoders(path: Path, ours: bool = True) -> dict[str, Callable[[], Step]]:
     """For each way to decode, what begins a new text."""
     theirs = session(path)
     outputs = [each.name for each in theirs.get_outputs()]
@@ -45,20 +48,20 @@ def decoders(path: Path) -> dict[str, Callable[[], Step]]:
         for each in theirs.get_inputs()
         if each.name.startswith("past_key_values.")
     }
-    plain, stateful = (tw.build(tw.load_onnx(path, **state), schedule="default") for state in ({}, {"state": True}))
 
     def run_theirs(feeds: Arrays) -> Arrays:
         return dict(zip(outputs, theirs.run(outputs, feeds), strict=True))
+
+    ways = {ONNX_RUNTIME: partial(_passing_the_past, run_theirs, no_past)}
+    if not ours:
+        return ways
+    plain, stateful = (tw.build(tw.load_onnx(path, **state), schedule="default") for state in ({}, {"state": True}))
 
     def with_state() -> Step:
         run = stateful.start().run
         return lambda feeds: run(feeds)["logits"]
 
-    return {
-        ONNX_RUNTIME: partial(_passing_the_past, run_theirs, no_past),
-        "with state": with_state,
-        "past passed in": partial(_passing_the_past, plain.run, no_past),
-    }
+    return ways | {"with state": with_state, "past passed in": partial(_passing_the_past, plain.run, no_past)}
 
 
 def compete(ways: Mapping[str, Callable[[], Step]], prompt: list[int], count: int, rounds: int) -> list[Finding]:
@@ -93,16 +96,16 @@ def _passing_the_past(run: Callable[[Arrays], Arrays], past: Arrays) -> Step:
 def _generate(begin: Callable[[], Step], prompt: list[int], count: int) -> Generation:
     start = time.perf_counter()
     step, tokens = begin(), list(prompt)
-    first = last = _next_logits(step, tokens, len(prompt))
+    first = last = next_logits(step, tokens, len(prompt))
     middle = time.perf_counter()
     for _ in range(count):
         tokens.append(int(last.argmax()))
-        last = _next_logits(step, tokens, 1)
+        last = next_logits(step, tokens, 1)
     each = (time.perf_counter() - middle) / count
     return Generation(middle - start, each, tokens[len(prompt) :], np.stack([first, last]))
 
 
-def _next_logits(step: Step, tokens: list[int], new: int) -> np.ndarray:
+def next_logits(step: Step, tokens: list[int], new: int) -> np.ndarray:
     feeds = {
         "input_ids": np.array([tokens[-new:]]),
         "attention_mask": np.ones((1, len(tokens)), np.int64),

@@ -72,6 +72,8 @@ def finding_cells(finding: Finding) -> list[list[str]]:
         value = finding.median(who)
         if finding.unit == "bytes":
             return f"{value / 1e6:,.0f} MB"
+        if finding.unit == "error":
+            return f"{value:.2g}"
         return f"{value * 1e3:.2f} ms" if finding.is_difference else format_seconds(value)
 
     def gain(who: str) -> str:

@@ -23,7 +23,7 @@ class Finding:
     peer: str
     samples: dict[str, list[float]]  # of the peer and of each of our ways, round by round
     busy_cores: float = 0.0
-    unit: str = "seconds"  # or "bytes"
+    unit: str = "seconds"  # or "bytes", or "error"
     is_difference: bool = False  # It may be zero or less, so a ratio would mean nothing.
 
     @property

@@ -96,16 +96,18 @@ def onnx_runtime(
     return Peer(ONNX_RUNTIME, setup, lambda: session.run_with_iobinding(binding), lambda _: read(outputs[0]))
 
 
-def openvino(model: Path, feeds: Mapping[str, np.ndarray]) -> Peer:
+def openvino(model: Path, feeds: Mapping[str, np.ndarray], precision: str | None = "f32") -> Peer:
+    """It reads the arrays of `feeds` in place. With no `precision`, it chooses its own."""
     import openvino as ov
 
     core = ov.Core()
     graph = core.read_model(model)
     graph.reshape({name: list(array.shape) for name, array in feeds.items()})
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
+    settings |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     for name, array in feeds.items():
-        request.set_tensor(name, ov.Tensor(array))
+        request.set_tensor(name, ov.Tensor(array, shared_memory=True))
     return Peer(
-        "OpenVINO", "latency hint, float32", lambda: request.infer(share_outputs=True), lambda result: result[0]
+        "OpenVINO", f"latency hint, {precision}", lambda: request.infer(share_outputs=True), lambda result: result[0]
     )

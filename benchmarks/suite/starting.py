@@ -21,6 +21,7 @@ from suite.turns import in_silence, race
 MODULES = {ONNX_RUNTIME: "onnxruntime", "untuned": "tilewright"}
 
 # The peak comes from /proc, as getrusage would count that of the parent before the exec.
+PEAK = 'print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], flush=True)'
 PROGRAM = """
 import sys
 import numpy as np
@@ -30,7 +31,7 @@ model, request, threads, answer = sys.argv[1:]
 options = runtime.SessionOptions()
 options.intra_op_num_threads = int(threads)
 outputs = runtime.InferenceSession(model, options).run(None, dict(np.load(request)))
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], flush=True)
+{peak}
 np.save(answer, outputs[0])
 """
 
@@ -62,14 +63,18 @@ def compete(model: Path, feeds: dict[str, np.ndarray], rounds: int) -> list[Find
     ]
 
 
+def environment_in(folder: Path) -> dict[str, str]:
+    """A process finds its modules' bytecode, as it does after a plain `pip install`."""
+    ours = {"TILEWRIGHT_CACHE": str(folder / "cache"), "TILEWRIGHT_DB": str(folder / "records.db")}
+    return os.environ | ours | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
+
 def _start(module: str, model: Path, folder: Path) -> Start:
     answer = folder / "answer.npy"
-    command = [sys.executable, "-c", PROGRAM.format(module=module), model, folder / "request.npz", str(THREADS), answer]
-    environment = os.environ | {"TILEWRIGHT_CACHE": str(folder / "cache"), "TILEWRIGHT_DB": str(folder / "records.db")}
-    # Both find their modules' bytecode, as they do after a plain `pip install`.
-    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    program = PROGRAM.format(module=module, peak=PEAK)
+    command = [sys.executable, "-c", program, model, folder / "request.npz", str(THREADS), answer]
     start = time.perf_counter()
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, env=environment_in(folder), stdout=subprocess.PIPE) as process:
         kilobytes = process.stdout.readline()
         seconds = time.perf_counter() - start
     if process.returncode:

@@ -66,7 +66,7 @@ def stream(traffic: Traffic, effort: Effort) -> list[Finding]:
     servers = _servers(path)
     if traffic.typical and effort.seconds:
         tuned = tune(tw.load_onnx(path), effort.seconds, effort.records, sizes=traffic.typical)
-        servers["tuned"] = _server(tuned.kernel)
+        servers["tuned"] = server_of(tuned.kernel)
     rounds, count = effort.choose(11, 3), effort.choose(traffic.requests, 1 + traffic.requests // 8)
     requests = [traffic.feeds(*size) for size in traffic.sizes(rounds * count)]
     return [serve(servers, [requests[n::rounds] for n in range(rounds)])]
@@ -96,7 +96,7 @@ def one_size(batch: int, length: int, effort: Effort) -> list[Finding]:
     """What open sizes cost, against a build for just this size."""
     path, feeds = zoo.path(TEXTS.model), texts(batch, length)
     servers = _servers(path)
-    servers["fixed shapes"] = _server(_default(path, {name: array.shape for name, array in feeds.items()}))
+    servers["fixed shapes"] = server_of(_default(path, {name: array.shape for name, array in feeds.items()}))
     expected = servers.pop(ONNX_RUNTIME)(feeds)
     for who, server in servers.items():
         check(who, server(feeds), expected)
@@ -142,12 +142,12 @@ def _smallest(count: int) -> list[tuple[int, ...]]:
 
 def _servers(path: Path) -> dict[str, Server]:
     theirs = session(path)
-    return {ONNX_RUNTIME: lambda feeds: theirs.run(None, feeds)[0], "untuned": _server(_default(path))}
+    return {ONNX_RUNTIME: lambda feeds: theirs.run(None, feeds)[0], "untuned": server_of(_default(path))}
 
 
 def _default(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> tw.Kernel:
     return tw.build(tw.load_onnx(path, shapes), schedule="default")
 
 
-def _server(kernel: tw.Kernel) -> Server:
+def server_of(kernel: tw.Kernel) -> Server:
     return lambda feeds: next(iter(kernel.run(feeds).values()))

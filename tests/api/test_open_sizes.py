@@ -167,3 +167,32 @@ def test_a_table_from_constants_serves_readers_whose_range_depends_on_a_size():
     for size in (1, 9, 20, 40):
         wanted = np.pad(values.max(axis=1), (0, 50))[size : 2 * size] + 1
         np.testing.assert_array_equal(kernel(np.ones(size, np.int32)), wanted)
+
+
+@pytest.mark.parametrize(
+    ("of_size", "wanted"),
+    [
+        (lambda n: te.div(n - 12, 2) + 3, [2, 3]),
+        (lambda n: te.truncmod(n - 12, 5) + 4, [2, 5]),
+        (lambda n: n >> 1, [5, 6]),
+        (lambda n: 1 << n % 2, [1, 2]),
+        (lambda n: n // 2 ^ 1, [4, 7]),
+        (lambda n: (n > 11) * 2 + 1, [1, 3]),
+        (lambda n: (n // 2).astype("int32"), [5, 6]),
+    ],
+)
+def test_any_integer_arithmetic_on_a_size_gives_a_subscript_or_a_shape(of_size, wanted):
+    x = te.placeholder((n := te.var("n"),))
+    picked, head = (
+        tw.build([x, te.compute((n,), lambda i: x[of_size(n)])]),
+        tw.build([x, te.compute((of_size(n),), lambda i: x[i])]),
+    )
+    for size, place in zip((10, 13), wanted, strict=True):
+        values = np.arange(size, dtype=np.float32)
+        assert (picked(values).tolist(), head(values).tolist()) == ([place] * size, list(range(place)))
+
+
+def test_a_shape_that_needs_numbers_is_tuned_at_one_size():
+    x = te.placeholder((n := te.var("n"),))
+    result = tw.tune([x, te.compute((n // 2 ^ 1,), lambda i: x[i] + 1)], sizes={"n": 64}, trials=1)
+    assert result.kernel(np.zeros(64, np.float32)).tolist() == [1] * 33

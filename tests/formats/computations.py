@@ -92,3 +92,15 @@ def running_total():
     )
     proto = model_of(body, {"x": X, "past": X}, 17, ("y", "present"), {"first": ints([0]), "one": ints(1)})
     return with_dimensions(proto, x=["new", 20], past=["old", 20])
+
+
+def bytes_product():
+    a, b, k = te.placeholder((3, 22), "int8"), te.placeholder((22, 18), "int8"), te.reduce_axis((0, 22))
+    return [a, b, te.compute((3, 18), lambda i, j: te.sum(a[i, k].astype("int32") * b[k, j].astype("int32"), axis=k))]
+
+
+def in_words(tensors):
+    schedule = te.create_schedule(result := tensors[-1])
+    *_, sums = schedule.pack_factors(result, "avx512vnni.dpbusd", result.op.reduce_axis[0], weights=1)
+    schedule[sums].tensorize(sums.op.reduce_axis[-2], "avx512vnni.dpbusd")
+    return schedule

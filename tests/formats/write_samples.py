@@ -2,7 +2,7 @@
 
 Those in `v1` were written by release 0.1.0 and stand for users' files, so they are never written again.
 A new version of a format gets a new folder: `v2` keeps the `histogram` files, which only version 2 can hold,
-and `v3` those with open sizes.
+`v3` those with open sizes, and `narrow` those with a precision or an instruction.
 """
 
 import dataclasses
@@ -12,7 +12,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from formats.computations import W, histogram, layer, medley, registered, running_total, scheduled_by_hand
+from formats.computations import (
+    W,
+    bytes_product,
+    histogram,
+    in_words,
+    layer,
+    medley,
+    registered,
+    running_total,
+    scheduled_by_hand,
+)
 
 import tilewright as tw
 from tilewright import te
@@ -80,6 +90,14 @@ def write_open(folder):
     write_report(make_report(result, "layer"), folder / "open-report.json")
 
 
+def write_narrow(folder):
+    options = {"db": folder / "rounded-records.db", "target": CPUS["x86_64"], "threads": 1}
+    result = tw.tune(layer(), trials=3, precision="bfloat16", **options)
+    (folder / "rounded-task.json").write_text(result.tasks[0].task.to_json() + "\n")
+    write_report(make_report(result, "layer"), folder / "rounded-report.json")
+    (folder / "words.json").write_text(steps_to_json(in_words(bytes_product()).steps) + "\n")
+
+
 def write_logs(folder):
     task = auto_scheduler.SearchTask(layer, (6,), target="llvm")
     log = auto_scheduler.RecordToFile(str(folder / "ansor.log"))
@@ -98,6 +116,7 @@ def main(folder):
     write_kernels(folder)
     write_histogram(folder)
     write_open(folder)
+    write_narrow(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.
         write_logs(folder)

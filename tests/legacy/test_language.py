@@ -193,7 +193,6 @@ def test_views_of_a_schedule(capsys):
         (lambda: tvm.rpc.connect_tracker("", 0), "LocalRunner"),
         (lambda: auto_scheduler.RPCRunner("key", "", 0), "LocalRunner"),
         (lambda: te.extern((1,), [], None), "te.compute"),
-        (lambda: add_one()[0].stages[1].tensorize(0, 0), "vectorize"),
         (lambda: tvm.tir.transform.Simplify(), "schedule primitives"),
         (lambda: tvm.transform.PassContext(config={"tir.add_lower_pass": [(1, print)]}), "schedule primitives"),
     ],

@@ -44,7 +44,9 @@ def interpret(function, arrays, sizes=None, steps=float("inf")):
         if role in ("input", "constant"):
             array = next(given)
             machine.memory[buffer] = tuple(
-                array.astype(float if buffer.dtype.is_float else int if buffer.dtype in CODED else array.dtype).ravel().tolist()
+                array.astype(float if buffer.dtype.is_float else int if buffer.dtype in CODED else array.dtype)
+                .ravel()
+                .tolist()
             )
     machine.run(function.setup)
     machine.run(function.body)

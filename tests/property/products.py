@@ -113,7 +113,11 @@ class ProductCase:
         def read(row, k):
             value = x[k, row] if turned else x[row, k]
             value = te.cast(value if limit is None else te.min(te.max(value, -limit), limit), total)
-            return value if zero is None else value - (zero if zeros is None else zeros(*[row][: zeros.ndim]).astype(total))
+            return (
+                value
+                if zero is None
+                else value - (zero if zeros is None else zeros(*[row][: zeros.ndim]).astype(total))
+            )
 
         return read
 
@@ -151,11 +155,19 @@ class ProductCase:
 
     def blocks(self):
         """Each block of activations has 127 or nothing as its largest, so that rounding them changes none."""
-        bits, size, count, outputs = self.rng.choice((2, 4, 4, 8)), self.rng.choice((16, 32)), self.rng.randint(1, 5), self.length()
+        bits, size, count, outputs = (
+            self.rng.choice((2, 4, 4, 8)),
+            self.rng.choice((16, 32)),
+            self.rng.randint(1, 5),
+            self.length(),
+        )
         rows = [self.length(True, LENGTHS[:9]) for _ in range(self.rng.randint(0, 2))]
         x = self.tensor((*rows, size * count - self.rng.choice((0, 0, 5))), "float32", range(-9, 10))
         self.arrays[x][..., ::size] = 127
-        codes, scales = self.tensor((outputs, count, size * bits // 8), "uint8"), self.tensor((outputs, count), "float32")
+        codes, scales = (
+            self.tensor((outputs, count, size * bits // 8), "uint8"),
+            self.tensor((outputs, count), "float32"),
+        )
         zeros = self.tensor((outputs, -(-count * bits // 8)), "uint8") if self.chance(0.5) else None
         return block_matmul(x, codes, scales, zeros, bits)
 
@@ -168,11 +180,16 @@ class ProductCase:
             return ops.conv(x, w, padding=1, channels_last=True, dtype="float32")
         a = self.tensor((self.length(True), depth := self.length(True)), first)
         turned, columns = self.chance(0.3), self.length()
-        return ops.matmul(a, self.tensor((columns, depth) if turned else (depth, columns), second), False, turned, "float32")
+        return ops.matmul(
+            a, self.tensor((columns, depth) if turned else (depth, columns), second), False, turned, "float32"
+        )
 
     def widened(self):
         depth, columns, bits = self.rng.choice((32, 48, 70)), self.rng.choice((33, 48, 70)), self.rng.choice((4, 8))
-        x, codes = self.tensor((self.length(True), depth), "float32"), self.tensor((columns, depth * bits // 8), "uint8")
+        x, codes = (
+            self.tensor((self.length(True), depth), "float32"),
+            self.tensor((columns, depth * bits // 8), "uint8"),
+        )
         scales = self.tensor((columns, -(-depth // 16)), "float32")
         weights = ops.dequantize(unpack(codes, bits, 1, depth, bits == 4 and self.chance(0.5)), scales, block=(1, 16))
         return ops.matmul(x, weights, transpose_b=True)
@@ -246,5 +263,7 @@ def check_product(seed):
     try:
         return case.run()
     except Exception as error:
-        error.add_note(f"Seed {seed} of the kind 'product', with constants {set(case.constants)} at {case.sizes}:\n{case.dag}")
+        error.add_note(
+            f"Seed {seed} of the kind 'product', with constants {set(case.constants)} at {case.sizes}:\n{case.dag}"
+        )
         raise

@@ -188,7 +188,7 @@ def test_a_temporary_beyond_any_memory_is_refused():
         "",
         "[]",
         '{"version": 2, "steps": []}',
-        '{"version": 1, "steps": [["Tensorize", 0]]}',
+        '{"version": 1, "steps": [["Teleport", 0]]}',
         '{"version": 1, "steps": [["Split", 1, 0]]}',
         '{"version": 1, "steps": [["Split", 1, 0, "4", false]]}',
         '{"version": 1, "steps": [["Reorder", 1, [0, null]]]}',

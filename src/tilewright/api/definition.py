@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tilewright.caching import cached_property
 from tilewright.ir import Dag, Expr, PlaceholderOp, Tensor, copy_operations, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.magnitudes import magnitude_limits
-from tilewright.ir.sizes import Requirement, presumed, requirements
+from tilewright.ir.sizes import Requirement, needs_numbers, presumed, requirements
 from tilewright.ir.symbolic import Signature, as_constants, holding_at, solved_sizes
 from tilewright.ir.walk import Substitution
 from tilewright.machine import Target
@@ -133,6 +133,10 @@ class Definition:
     def sizes_for(self, inputs: Sequence[object], outputs: Sequence[object] | None = None) -> dict[Expr, int]:
         """The sizes of a call, which is refused as a kernel would refuse it. They may be past the `limits`."""
         parameters = self.parameters
+        if needs_numbers(self.dag):  # The code for these numbers checks the rest.
+            values = dict(zip(self.inputs, inputs, strict=True))
+            passed = {size: int(cast(int, values[box])) for box, size in self.numbers.items()}
+            return solved_sizes({tensor: np.shape(cast(Array, x)) for tensor, x in values.items()}, passed)
         given = [_like(value, parameters[tensor]) for tensor, value in zip(self.inputs, inputs, strict=True)]
         results = outputs and list(map(_like, outputs, map(parameters.__getitem__, self.dag.outputs)))
         return dict(zip(self.dag.sizes, self._sizing.check(given, results).sizes, strict=True))
@@ -143,7 +147,7 @@ class Definition:
             return self._with(as_constants(sizes))
 
     def _with_presumed_sizes(self, batches: Iterable[Expr] = ()) -> Definition:
-        return self._with(presumed(self.dag, batches)) if self.dag.sizes else self
+        return self._with(presumed(self.dag, batches)) if self.dag.sizes and not needs_numbers(self.dag) else self
 
     def _with(self, values: Mapping[Expr, Expr]) -> Definition:
         copies, bind = copy_operations(self.dag.ops, {}, values), Substitution(values)

@@ -18,7 +18,7 @@ from tilewright.frontend import Model
 from tilewright.frontend.model import CallNeeded
 from tilewright.graph import Formulas
 from tilewright.ir import Tensor, is_open
-from tilewright.ir.sizes import Sizes, values_at
+from tilewright.ir.sizes import Sizes, needs_numbers, values_at
 from tilewright.ir.structure import template_of
 from tilewright.runtime import Array, checked_array
 
@@ -72,6 +72,8 @@ def _stateless(formulas: Formulas) -> Definition:
 
 
 def _can_stay_open(definition: Definition, builder: Builder) -> bool:
+    if needs_numbers(definition.dag):
+        return False
     if any(map(template_of, definition.dag.ops)):  # Only running its code shows whether it needs numbers.
         return DefinitionVariants(definition, replace(builder, wanted="default")).most_open() is not None
     return device_of(builder.target).takes_open_sizes

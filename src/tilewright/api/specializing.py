@@ -13,7 +13,7 @@ from tilewright.api.variants import Feeds, Outputs, Variants
 from tilewright.caching import Recent
 from tilewright.errors import DefinitionError, ScheduleError
 from tilewright.ir import Expr
-from tilewright.ir.sizes import MAX_SIZE, unmet
+from tilewright.ir.sizes import MAX_SIZE, needs_numbers, unmet
 from tilewright.ir.structure import template_of
 from tilewright.program import ProgramSchedule
 from tilewright.runtime import Kernel
@@ -30,7 +30,7 @@ class DefinitionVariants(Variants):
         own_arrays = {tensor: array.copy() for tensor, array in definition.constants.items()}
         self._definition = replace(definition, constants=own_arrays)
         self._integers = {definition.names[box]: size for box, size in definition.numbers.items()}
-        self._needs_all_sizes = not self._takes_open_sizes
+        self._needs_all_sizes = not self._takes_open_sizes or needs_numbers(definition.dag)
         self._needed = Recent[dict[Expr, int]](KEPT_KERNELS)
 
     def most_open(self) -> Kernel | None:

@@ -12,7 +12,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import index, words
 from tilewright.ir.dtype import INDEX, DType
-from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, make
+from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_open, make
 from tilewright.ir.operand import Operand
 from tilewright.ir.promotion import NUMPY, Value, fits, has_type, rules
 
@@ -320,6 +320,8 @@ def combine(op: Op, a: Expr, b: Expr) -> Expr:
             op = Op.FLOORDIV
         if op in _ON_INDICES:
             return _ON_INDICES[op](a, b)
+        if b.is_const and (a.is_const or is_open(a)) and (plain := _in_plain_arithmetic(op, a, b.value)) is not None:
+            return plain
     if dtype == dt.BOOL and op in (Op.AND, Op.MIN, Op.OR, Op.MAX):
         op, neutral = (Op.AND, TRUE) if op in (Op.AND, Op.MIN) else (Op.OR, FALSE)
         if a is b or b is neutral or (a.is_const and a is not neutral):
@@ -334,6 +336,19 @@ def combine(op: Op, a: Expr, b: Expr) -> Expr:
     if op is Op.AND and not dtype.is_float and (masks := [side.hi for side in (a, b) if side.lo >= 0]):
         return make(op, dtype, (a, b), None, (0, min(masks)))
     return make(op, result_type, (a, b), None, _index_bounds(op, a, b) if dtype == INDEX else None)
+
+
+def _in_plain_arithmetic(op: Op, a: Expr, by: int) -> Expr | None:
+    """A size can be shifted or divided as in C, and still be a size that a call works out."""
+    if not index.is_exact(a) or by < 0:
+        return None
+    if op is Op.DIV and by:
+        return index.sub(
+            index.floordiv(index.maximum(a, 0), by), index.floordiv(index.maximum(index.mul(a, -1), 0), by)
+        )
+    if op is Op.SHR and by < 62:
+        return index.floordiv(a, 1 << by)
+    return index.mul(a, 1 << by) if op is Op.SHL and by < 62 and a.is_const and abs(a.value) << by < 2**62 else None
 
 
 def _index_bounds(op: Op, a: Expr, b: Expr) -> tuple[int, int] | None:

@@ -15,7 +15,7 @@ from tilewright.ir import index
 from tilewright.ir.arith import all_of, cast, combine, conjuncts, logical_not, rebuild, select
 from tilewright.ir.expr import FALSE, TRUE, Expr, Op, const, is_open, is_size
 from tilewright.ir.facts import Facts
-from tilewright.ir.reach import highest, lowest
+from tilewright.ir.reach import highest, is_plain, lowest
 from tilewright.ir.tensor import Axis, ComputeOp, Tensor
 from tilewright.ir.walk import Substitution, postorder, reads
 
@@ -100,7 +100,7 @@ def _doubts(op: ComputeOp, first_row: int) -> list[_Doubt]:
 def _fitting_sizes(op: ComputeOp, load: Expr, dimension: int, facts: Facts) -> Expr | None:
     """A subscript that is read at every point of a box, and moves evenly, is worst at the box's corners."""
     subscript, extent, axes = load.args[dimension], load.value.shape[dimension], (*op.axis, *op.reduce_axis)
-    if subscript.reads_data or _is_concrete(subscript, extent):
+    if _is_concrete(subscript, extent) or not is_plain(subscript, *(axis.extent for axis in axes)):
         return None
     is_box = all(axis.begin.is_const and (axis.extent.is_const or is_open(axis.extent)) for axis in axes)
     strides = (index.open_stride_along(subscript, axis.var) for axis in axes)

@@ -5,13 +5,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.ir import index
+from tilewright.ir.dtype import BOOL, INDEX
 from tilewright.ir.expr import ONE, ZERO, Expr, Op, const, is_open, variable
 from tilewright.ir.monomials import Monomial
+from tilewright.ir.walk import postorder
 
 _NESTING = 8  # How deep it looks into terms, and how many it relaxes.
 
 #: Expressions of sizes that some indices are known to stay below.
 Limits = Mapping[Expr, Expr]
+
+
+_PLAIN = {Op.VAR, Op.CONST, Op.LINEAR, Op.MUL, Op.FLOORDIV, Op.FLOORMOD, Op.MIN, Op.MAX, Op.SELECT}
+_CONDITIONS = {Op.CONST, Op.LT, Op.EQ, Op.NE, Op.NOT, Op.AND, Op.OR}
+
+
+def is_plain(*values: Expr) -> bool:
+    """Whether they use only the arithmetic of whole numbers, which bounds follow and a call can work out."""
+    return all(
+        node.op in _CONDITIONS if node.dtype == BOOL else node.dtype == INDEX and node.op in _PLAIN
+        for node in postorder(values)
+    )
 
 
 def loop_variable(name: str, extent: Expr, begin: Expr = ZERO) -> Expr:

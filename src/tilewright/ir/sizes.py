@@ -10,6 +10,7 @@ from tilewright.ir import index
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import FALSE, TRUE, Expr, Size, const, is_open, size_variable, variable
 from tilewright.ir.ranges import conditions_on_sizes
+from tilewright.ir.reach import is_plain
 from tilewright.ir.tensor import Operation, ScanOp, Tensor
 from tilewright.ir.transform import REQUIRES, copy_operations
 from tilewright.ir.walk import Substitution
@@ -53,6 +54,11 @@ def requirements(dag: Dag) -> list[Requirement]:
                 where = f"dimension {dimension} of {dag.name_of(load.value)!r}"
                 found.setdefault(fits, f"{name!r} would read outside {where}, of size {load.value.shape[dimension]}")
     return [Requirement(*each) for each in found.items() if each[0] is not TRUE]
+
+
+def needs_numbers(dag: Dag) -> bool:
+    """Whether some extent is beyond what open code can work out, as `n ^ 1` is."""
+    return not is_plain(*(extent for op in dag.ops for extent in _open_extents(op)))
 
 
 def unmet(needs: Iterable[Requirement], sizes: Sizes) -> list[Requirement]:

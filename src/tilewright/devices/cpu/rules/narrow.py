@@ -94,7 +94,11 @@ class NarrowSums:
         """Floats are rounded only if that was asked for, and never those that come from fewer bits."""
         assert isinstance(op := stage.op, ComputeOp)
         if op.body[0].dtype.is_float:
-            if self._task.target.precision != ROUNDED or not is_heavy(op) or not all(x.dtype.is_float for x in op.loads):
+            if (
+                self._task.target.precision != ROUNDED
+                or not is_heavy(op)
+                or not all(x.dtype.is_float for x in op.loads)
+            ):
                 return None
             behind = postorder((x.op for x in stage.inputs), operands=lambda each: (x.op for x in each.input_tensors))
             widened = set(self._widened())
