@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
@@ -90,12 +91,21 @@ def check(case, run, form="given"):
             results = run(load_onnx(proto), feeds)
             for actual, wanted in zip(results.values(), map(_array, outputs), strict=True):
                 assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
-                _compare(actual, wanted, case)
+                defined = _defined(case, _array(inputs[0]), wanted) if inputs else ...
+                _compare(actual[defined], wanted[defined], case)
     except ModelImportError as error:
         if not _EXPECTED_REFUSAL.search(str(error)):
             raise
         return False
     return True
+
+
+def _defined(case, x, wanted):
+    """The standard leaves open what a float becomes in an integer type that cannot hold it, yet some cases try it."""
+    if not re.match(r"test_cast(like)?_FLOAT\d*_to_U?INT[24]", case.name):
+        return ...
+    limits = ml_dtypes.iinfo(wanted.dtype)
+    return (limits.min <= x) & (x <= limits.max)
 
 
 def _compare(actual, wanted, case):

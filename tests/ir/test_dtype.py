@@ -72,5 +72,5 @@ def test_a_tensors_type_serves_as_its_name():
 
 
 def test_a_type_with_no_code_is_refused():
-    with pytest.raises(tw.DefinitionError, match="unsupported dtype 'int4'"):
-        te.placeholder((2,), ml_dtypes.int4)
+    with pytest.raises(tw.DefinitionError, match="unsupported dtype 'float6_e2m3fn'"):
+        te.placeholder((2,), ml_dtypes.float6_e2m3fn)

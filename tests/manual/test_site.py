@@ -57,7 +57,11 @@ def test_every_public_name_has_a_docstring():
 
 
 def test_the_reference_has_every_name_of_the_package():
-    assert {f"tilewright.{name}" for name in tw.__all__} - set(descriptions()) == {"tilewright.te", "tilewright.ops"}
+    assert {f"tilewright.{name}" for name in tw.__all__} - set(descriptions()) == {
+        "tilewright.te",
+        "tilewright.ops",
+        "tilewright.instructions",
+    }
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:myst_parser")

@@ -233,7 +233,7 @@ def _result(instruction, operands, place):
         for load, operand, (low, high) in zip(instruction.operands, operands, instruction.ranges, strict=True):
             values[load] = operand[tuple(values.get(each, 0) for each in load.args)]
             assert values[load] is None or load.dtype.is_float or low <= values[load] <= high, "a limit is passed"
-        for node in postorder(op.body, lambda node: node not in values):
+        for node in postorder(op.body, lambda node: node.op is not Op.LOAD):
             values[node] = node.value if node.is_const else _operation(node)(*map(values.get, node.args))
         total = None if None in (total, values[op.body[0]]) else total + values[op.body[0]]
     return total

@@ -32,7 +32,7 @@ def test_a_listing_is_current(code, shown):
 
 def test_every_primitive_is_in_the_manual():
     primitives = {name for name in (*vars(Stage), *vars(Schedule)) if not name.startswith("_")}
-    plumbing = {"stage_class", "whole_number"}
+    plumbing = {"stage_class", "whole_number", "key_of"}
     assert [name for name in primitives - plumbing if not re.search(rf"[`.]{name}\b", TEXT)] == []
 
 

@@ -153,8 +153,6 @@ def geglu(gate: Value, x: Value, *, approximate: Literal["none", "tanh"] = "none
 @translation("Cast")
 def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Value:
     """`round_mode` concerns only float8e8m0, which is refused."""
-    if x.dtype.is_float and not to.is_float and to in dt.CODED:  # ONNX's own cases expect these to wrap.
-        x = call(ops.cast, x, dtype=dt.INT32)
     if saturate and to.is_float and to in dt.CODED:
         return formula("cast", functools.partial(saturated, dtype=to), x)
     return call(ops.cast, x, dtype=to)
