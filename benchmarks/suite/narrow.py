@@ -25,7 +25,8 @@ def int8_model(name: str, effort: Effort) -> list[Finding]:
     path, feeds = zoo.path(f"{name}-int8"), zoo.feeds(name)
     ours, theirs = _ours(path, name, effort), session(path)
     calls = {who: partial(server, feeds) for who, server in ours.items()}
-    timed = race({ONNX_RUNTIME: onnx_runtime("", path, feeds).call, **calls}, effort.choose(11, 3))
+    peer = onnx_runtime("all optimisations", path, feeds)  # It holds the buffers that its call writes to.
+    timed = race({ONNX_RUNTIME: peer.call, **calls}, effort.choose(11, 3))
     servers = {ONNX_RUNTIME: lambda feeds: theirs.run(None, feeds)[0], **ours}
     return [Finding("a request", ONNX_RUNTIME, timed.samples, timed.busy_cores), _errors(name, servers, ONNX_RUNTIME)]
 

@@ -135,16 +135,20 @@ def iterations(op: Operation) -> float:
     return float(math.prod(longest(axis.extent) for axis in (*op.axis, *op.reduce_axis)))
 
 
+def _varies(size: index.Index) -> bool:
+    return isinstance(size, Expr) or size != 1  # Comparing an open size would build a condition, which is slow.
+
+
 def _varying(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
+    return [size for size in shape if _varies(size)]
 
 
 def _loops(op: ComputeOp) -> list[Expr]:
-    return [axis.var for axis, size in zip(op.axis, op.output().shape, strict=True) if size != 1]
+    return [axis.var for axis, size in zip(op.axis, op.output().shape, strict=True) if _varies(size)]
 
 
 def _subscripts(load: Expr) -> list[Expr]:
-    return [subscript for subscript, size in zip(load.args, load.value.shape, strict=True) if size != 1]
+    return [subscript for subscript, size in zip(load.args, load.value.shape, strict=True) if _varies(size)]
 
 
 def _identical(first: Iterable[Expr], second: Iterable[Expr]) -> bool:

@@ -117,6 +117,8 @@ class _Packer:
         sharing, domain = self._sharing if is_weights else 1, _domain(self._op, factor.core, along)
         length = index.mul(self._steps, self._words * self._parts)
         counter = Axis(along.name, index.mul(self._steps, self._words // sharing))
+        if along.var not in factor.core.vars and counter.extent is not ONE:  # A lone term, and then words of zeros.
+            domain = _Domain([*domain.axes, along], [*domain.places, along.var], domain.value)
 
         def add(name: str, axis: Axis, value: Expr) -> Tensor:
             self._added.append(stage_over(name, [axis if x is along else x for x in domain.axes], (), [value])[0])

@@ -15,7 +15,8 @@ from tilewright.devices.cpu.code.patches import as_patch, patched_buffers
 from tilewright.devices.cpu.code.tiles import Rows, Update, rows_in_place, update_in_memory, whole_loop
 from tilewright.devices.cpu.code.transposing import Squares
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
-from tilewright.ir import ONE, TRUE, ZERO, Expr, Substitution, all_of, const, index, logical_not
+from tilewright.ir import ONE, TRUE, ZERO, DType, Expr, Substitution, all_of, const, index, logical_not
+from tilewright.ir.dtype import FLOAT32
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -180,7 +181,15 @@ class FunctionBody:
         elif count is not None:
             memory.store_leading(pointer, value, count)
         else:
-            memory.store_masked(pointer, value, self.evaluate(mask))
+            memory.store_masked(pointer, value, self._mask_for_storing(mask, buffer.dtype))
+
+    def _mask_for_storing(self, mask: Expr, dtype: DType) -> Value:
+        """LLVM 22 on AVX-512 drops the narrowing of a store whose mask it knows to be one lane, and so writes past it."""
+        lanes = self.evaluate(mask)
+        if dtype.bytes == 8 or dtype == FLOAT32 or not self._linker.target.has(["avx512f"]):
+            return lanes
+        unknown = self.out.emit('call i32 asm "", "=r,0"(i32 1) memory(none) nounwind willreturn', "i32")
+        return self.out.binary("and", lanes, self.out.splat(self.out.resize(unknown, "i1"), lanes.lanes))
 
     def _scatter(self, write: Write, value: Value, mask: Expr, lane: Expr) -> None:
         """Lane by lane. A masked lane writes to a spare slot."""
