@@ -61,7 +61,7 @@ class Facts:
         return all_of(part for part in conjuncts(condition) if not self._prove_one(part))
 
     def _prove_one(self, condition: Expr) -> bool:
-        if condition in self.conditions:
+        if condition in self.conditions or (self.conditions and index.multiplied_out(condition) in self.conditions):
             return True
         slack = index.slack(condition)
         if slack is None:

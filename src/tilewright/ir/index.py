@@ -22,6 +22,7 @@ Index = Expr | int
 _LOWEST, _HIGHEST = INDEX.limits
 _PROMISED = "promised"
 _MAX_TERMS = 4096  # Of a product with sizes.
+_LARGEST_MULTIPLE = 4096  # Of an extent, which still fits 64 bits.
 
 
 def as_index(value: Index) -> Expr:
@@ -367,6 +368,18 @@ def equal(a: Index, b: Index) -> Expr:
         return TRUE if difference is ZERO else FALSE
     left, right = _sides(*terms_of(difference))
     return make(Op.EQ, dt.BOOL, (right, left) if left.is_const else (left, right))
+
+
+def multiplied_out(condition: Expr) -> Expr:
+    """x // n < size as x < n * size. That is how a fused loop's guard must read to become a bound of the loop."""
+    terms, constant = ({}, 0) if (gap := slack(condition)) is None else terms_of(gap)
+    quotients = [term for term in terms if term.op is Op.FLOORDIV and not is_open(term)]
+    if len(quotients) != 1 or terms[quotient := quotients[0]] != -1 or not any(map(is_open, terms)):
+        return condition
+    whole, by = quotient.args
+    if not by.is_const or not 0 < by.value <= _LARGEST_MULTIPLE or not is_exact(whole):
+        return condition
+    return less(whole, mul(linear(((x, n) for x, n in terms.items() if x is not quotient), constant + 1), by))
 
 
 def _sides(terms: Terms, constant: int) -> tuple[Expr, Expr]:

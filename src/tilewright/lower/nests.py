@@ -127,7 +127,7 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     spatial = [guard for axis, guard in guards if not axis.reduces]
     for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
         spatial.append(TRUE if span.start.is_const else within(subscript, axis.extent))
-    tests = tuple(conjuncts(*spatial, bind(stage.needed)))
+    tests = tuple(map(index.multiplied_out, conjuncts(*spatial, bind(stage.needed))))
     nest = Nest(stage, stage.origin_op.outputs, region, outer, loops, subscripts, formula(op.body), tests)
     if op.reducer:
         nest.reducer, nest.start = op.reducer, formula(op.init) or op.reducer.identity

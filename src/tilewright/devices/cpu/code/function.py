@@ -184,7 +184,7 @@ class FunctionBody:
             memory.store_masked(pointer, value, self._mask_for_storing(mask, buffer.dtype))
 
     def _mask_for_storing(self, mask: Expr, dtype: DType) -> Value:
-        """LLVM 22 on AVX-512 drops the narrowing of a store whose mask it knows to be one lane, and so writes past it."""
+        """On AVX-512, LLVM 22 forgets to narrow a store whose mask it knows to be one lane, and writes past it."""
         lanes = self.evaluate(mask)
         if dtype.bytes == 8 or dtype == FLOAT32 or not self._linker.target.has(["avx512f"]):
             return lanes
