@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tilewright as tw
-from tilewright import ops, te
+from tilewright import instructions, ops, te
 from tilewright.cost.learned import LearnedRanker
 from tilewright.cost.trees import Trees
 from tilewright.dataset.learn.npz import Npz
@@ -119,6 +119,17 @@ def _():
     for stage in stages[1:-1]:
         s[stage].compute_inline()
     tw.build([stages[0], stages[-1]], s)
+
+
+def declare(results, operands):
+    k = te.reduce_axis((0, 4))
+    inputs = [te.placeholder((results, 4), "int32") for _ in range(operands)]
+    formula = te.compute((results,), lambda i: te.sum(math.prod(x[i, k] for x in inputs), axis=k))
+    instructions.declare("large", formula)
+
+
+limit("Results of a declared instruction", "may have 1024 results")(lambda: declare(2**30, 2))
+limit("Operands of a declared instruction", "from 1 to 4 placeholders")(lambda: declare(8, 200))
 
 
 @limit("Temporary memory", "the limit is 2**40")

@@ -16,7 +16,7 @@ from tilewright.measure.wire import Message
 from tilewright.schedule import steps_to_json
 from tilewright.target import resolve_target
 
-PLAIN = {"memory": 1 << 40, "variant": None, "winograd": False, "instructions": []}
+PLAIN = {"memory": 1 << 40, "variant": None, "winograd": False, "rounds": False, "instructions": []}
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # A model whose kernel is in the cache is never converted.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+MICROSOFT = "com.microsoft"  # The domain of ONNX Runtime's own operators.
 OUTPUT_COUNT = "outputs"  # The keyword through which a converter learns how many outputs its node has.
 
 #: Marks a list that older opsets give as an attribute, and newer ones as an input. A translation gets it either way.

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright import te
 from tilewright.errors import DefinitionError
-from tilewright.ir import DType, Expr, Tensor, define
+from tilewright.ir import DType, Expr, Tensor, define, vouched_for
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import converted
 from tilewright.ops import reductions
@@ -204,3 +204,28 @@ def rotary_embedding(
         return te.if_then_else(feature < width, rotated, own)
 
     return stage(x.shape, element, "rotary")
+
+
+def first_positions(last: Tensor, new: Any, total: Any) -> Tensor:
+    """Where each sample's `new` tokens start, given its `last` position. That must be one of the `total` there are."""
+    starts = stage((total,), lambda n: te.cast(te.max(n + 1 - new, 0), dt.INT64), "starts")
+    return stage(last.shape, lambda sample: starts(last(sample)), "first_positions")
+
+
+def continued(past: Tensor | None, new: Tensor, starts: Tensor, length: Any) -> Tensor:
+    """Of (batch, heads, positions, features): a sample's `past` up to its start, then what is `new`, and then zeros."""
+    samples, heads, count, features = new.shape
+    if past is not None:
+        misfit = f"a past of shape {past.shape} cannot go on with {new.shape}"
+        define.check_sizes((*past.shape[:2], *past.shape[3:]), (samples, heads, features), lambda: misfit)
+
+    def element(sample: Expr, head: Expr, position: Expr, feature: Expr) -> Any:
+        step, zero = position - starts(sample), te.const(0, new.dtype)
+        old = (
+            zero
+            if past is None
+            else te.if_then_else(position < past.shape[2], past(sample, head, position, feature), zero)
+        )
+        return te.if_then_else(step < 0, old, te.if_then_else(step < count, new(sample, head, step, feature), zero))
+
+    return vouched_for(stage((samples, heads, length, features), element, "present"))

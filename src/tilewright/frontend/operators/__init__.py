@@ -2,13 +2,16 @@
 
 from tilewright.frontend.operators import (  # noqa: F401  (each registers its operators)
     attention,
+    fused,
+    fused_attention,
     indexing,
     linear,
-    microsoft,
     normalization,
     pointwise,
     power,
     quantization,
+    quantized_extensions,
+    recurrent,
     reductions,
     resize,
     shapes,

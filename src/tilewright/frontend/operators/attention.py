@@ -11,7 +11,7 @@ from tilewright.ir import DType
 from tilewright.ops import transformers
 
 
-def _by_head(x: Value, heads: int) -> Value:
+def by_head(x: Value, heads: int) -> Value:
     """(batch, heads, positions, features), from that or from (batch, positions, heads * features)."""
     if x.ndim == 4:
         return x
@@ -21,7 +21,7 @@ def _by_head(x: Value, heads: int) -> Value:
     return transposed(reshaped(x, batch, positions, heads, features // heads), 0, 2, 1, 3)
 
 
-def _shaped_like(x: Value, result: Value) -> Value:
+def shaped_like(x: Value, result: Value) -> Value:
     batch, heads, positions, features = result.shape
     return result if x.ndim == 4 else reshaped(transposed(result, 0, 2, 1, 3), batch, positions, heads * features)
 
@@ -46,7 +46,7 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: DType | None = None,
 ) -> list[Value]:
-    heads = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
+    heads = by_head(q, q_num_heads), by_head(k, kv_num_heads), by_head(v, kv_num_heads)
     before, after = (size if size >= 0 else None for size in (left_window_size, right_window_size))
     result, keys, values, *steps = call_several(
         transformers.attention_layer,
@@ -56,7 +56,7 @@ def attention(
         softcap=softcap,
         precision=softmax_precision or q.dtype,
     )
-    return [_shaped_like(q, result), keys, values, cast(steps[qk_matmul_output_mode], to=q.dtype)]
+    return [shaped_like(q, result), keys, values, cast(steps[qk_matmul_output_mode], to=q.dtype)]
 
 
 @translation("RotaryEmbedding")
@@ -70,6 +70,6 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    heads = _by_head(x, num_heads)
+    heads = by_head(x, num_heads)
     settings = {"width": rotary_embedding_dim or heads.shape[3], "interleaved": bool(interleaved)}
-    return _shaped_like(x, call(transformers.rotary_embedding, heads, cos, sin, position_ids, **settings))
+    return shaped_like(x, call(transformers.rotary_embedding, heads, cos, sin, position_ids, **settings))

@@ -8,15 +8,13 @@ from tilewright import ops
 from tilewright.errors import ModelImportError
 from tilewright.frontend.operators.pointwise import cast
 from tilewright.frontend.operators.spatial import Sliding, conv
-from tilewright.frontend.registry import translation
+from tilewright.frontend.registry import MICROSOFT, translation
 from tilewright.graph import Value, call, call_several
 from tilewright.graph.quantized import combined, integer_product, reshaped
 from tilewright.ir import DType, Op
 from tilewright.ir import dtype as dt
 from tilewright.ops import integer, quantization
 from tilewright.ops.arguments import one_axis
-
-MICROSOFT = "com.microsoft"
 
 
 def along(x: Value, parameter: Value, axis: int, what: str) -> Value:

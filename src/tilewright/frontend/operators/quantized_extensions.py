@@ -10,7 +10,6 @@ from tilewright.errors import ModelImportError
 from tilewright.frontend.operators import normalization, spatial
 from tilewright.frontend.operators.pointwise import cast, wide
 from tilewright.frontend.operators.quantization import (
-    MICROSOFT,
     along,
     broadcast_dequantize,
     dequantize,
@@ -20,7 +19,7 @@ from tilewright.frontend.operators.quantization import (
     quantize,
     real_bias,
 )
-from tilewright.frontend.registry import translation
+from tilewright.frontend.registry import MICROSOFT, translation
 from tilewright.graph import Value, call, constant
 from tilewright.graph.quantized import combined, reshaped
 from tilewright.ir import Op
