@@ -41,6 +41,47 @@ class WithPast(torch.nn.Module):
         return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 
+class Suppression(torch.autograd.Function):
+    """Exported as NonMaxSuppression of boxes that are given by their centres. Tracing needs only some result."""
+
+    @staticmethod
+    def forward(context, boxes, scores):
+        return torch.zeros((2, 3), dtype=torch.int64)
+
+    @staticmethod
+    def symbolic(graph, boxes, scores):
+        most, overlap, least = (graph.op("Constant", value_t=torch.tensor([x])) for x in (20, 0.5, 0.002))
+        return graph.op("NonMaxSuppression", boxes, scores, most, overlap, least, center_point_box_i=1)
+
+
+class Detections(torch.nn.Module):
+    """DETR's boxes after suppression in each class, as a detector is deployed."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels):
+        found = self.model(pixel_values=pixels)
+        scores = found.logits.softmax(-1)[..., :-1].transpose(1, 2)
+        kept = Suppression.apply(found.pred_boxes, scores)
+        images, labels, places = kept[:, 0], kept[:, 1], kept[:, 2]
+        return found.pred_boxes[images, places], scores[images, labels, places], labels
+
+
+class LogMel(torch.nn.Module):
+    """Whisper's features, from 30 s of sound."""
+
+    def __init__(self, filters: np.ndarray) -> None:
+        super().__init__()
+        self.window, self.filters = torch.hann_window(400), torch.tensor(filters.T, dtype=torch.float32)
+
+    def forward(self, sound):
+        power = torch.stft(sound, 400, 160, window=self.window, return_complex=False)[:, :, :-1].square().sum(-1)
+        levels = (self.filters @ power).clamp(min=1e-10).log10()
+        return (torch.maximum(levels, levels.max() - 8) + 4) / 4
+
+
 def write(module: torch.nn.Module, file: Path, inputs: Arrays, outputs: list[str], axes: Axes | None = None) -> None:
     """Traces `module` on `inputs`. The dimensions that `axes` names stay open."""
     torch.onnx.export(

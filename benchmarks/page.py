@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from suite import FOLDER, figures
 from suite.results import TUNER, Result, Results
 
-NARROW = ("int8:", "int4:", "float16:", "bfloat16:")
+PART_OF_ROWS = dict.fromkeys(["int8", "int4", "float16", "bfloat16"], "narrow") | {"file": "files"}
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 CORE_PARTS = ("rate", "overheads", "workloads")
@@ -33,11 +33,10 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
         texts["tuners"] = NO_TUNER
     if raced := [row for row in rows if TUNER in row.samples]:
         texts["tuners"] = f"{TUNER_SECTION}\n\n{figures.tuner_table(raced)}"
-    for part in ("serving", "narrow"):
-        if own := {
-            row: each for row, each in results.findings().items() if row.startswith(NARROW) == (part == "narrow")
-        }:
-            texts[part] = f"Machine: {facts['machine']}.\n\n{figures.serving_table(own)}"
+    tables: dict[str, dict] = {}
+    for row, findings in results.findings().items():
+        tables.setdefault(PART_OF_ROWS.get(row.partition(":")[0], "serving"), {})[row] = findings
+    texts |= {part: f"Machine: {facts['machine']}.\n\n{figures.serving_table(own)}" for part, own in tables.items()}
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
         texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
     if "machine" in facts:

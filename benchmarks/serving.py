@@ -1,4 +1,4 @@
-"""Tilewright as a server uses it: requests of any size, tokens one at a time, a new process, and fewer bits.
+"""Tilewright as a server uses it: any size, a token at a time, a new process, fewer bits and public files.
 
     serving.py                            measure every row that has no result yet
     serving.py minilm smollm2:16 --again  measure these rows anew
@@ -14,7 +14,18 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from suite import FOLDER, contest, decoding, figures, long_attention, narrow, narrow_decoding, starting, streams
+from suite import (
+    FOLDER,
+    applications,
+    contest,
+    decoding,
+    figures,
+    long_attention,
+    narrow,
+    narrow_decoding,
+    starting,
+    streams,
+)
 from suite.findings import Effort, Finding
 from suite.results import Results
 
@@ -40,6 +51,7 @@ ROWS = {
     **{f"float16:{name}": partial(narrow.float16_model, name) for name in ("minilm", "resnet50")},
     **{f"bfloat16:{name}": partial(narrow.bfloat16_precision, name) for name in ("minilm", "resnet50")},
     **{f"{dtype}:product": partial(narrow.product, dtype, 512) for dtype in ("int8", "float16", "bfloat16")},
+    **{f"file:{name}": partial(applications.application, name) for name in applications.APPLICATIONS},
 }
 
 

@@ -3,13 +3,14 @@
     pip install -e '.[bench]'
     python benchmarks/zoo.py [--check] [NAME ...]      # prints each file's path
 
-ResNet-18 and MobileNetV2 get seeded random weights; the others have their published ones. The models in `SHAPES` are
-benchmarked at those shapes. MiniLM and the rest have open sizes, and `*-past` are decoders that take their past.
-A name that ends in a type is the model before it, in that type. `q4_0` is a file for llama.cpp.
+ResNet-18, MobileNetV2 and the LSTM get seeded random weights; the others have their published ones. The models in
+`SHAPES` are benchmarked at those shapes. MiniLM and the rest have open sizes, and `*-past` are decoders that take their
+past. A name that ends in a type is the model before it, in that type. `q4_0` is a file for llama.cpp.
 """
 
 import argparse
 import functools
+import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -108,10 +109,64 @@ def _mobilenetv2(file: Path) -> None:
     _export(_seeded(MobileNetV2Config(num_labels=1000, tf_padding=False)), file, feeds("mobilenetv2"))
 
 
-def _minilm(file: Path, name: str = "model") -> None:
+def _published(repository: str, name: str, file: Path) -> None:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), file)
+    shutil.copyfile(hf_hub_download(repository, name), file)
+
+
+def _optimised(name: str, file: Path) -> None:
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    file.write_bytes(optimize_model(str(path(name)), "bert", opt_level=0).model.SerializeToString())
+
+
+def _log_mel(file: Path) -> None:
+    import exporting
+    from transformers import WhisperFeatureExtractor
+
+    module = exporting.LogMel(WhisperFeatureExtractor().mel_filters)
+    exporting.write(module, file, {"sound": np.zeros((1, 480_000), np.float32)}, ["input_features"])
+
+
+def _detector(file: Path) -> None:
+    import exporting
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+    # The published backbone needs timm and torchvision. Transformers' own ResNet is the same under other names.
+    names = {
+        r"model\.conv1": "model.embedder.embedder.convolution",
+        r"model\.bn1": "model.embedder.embedder.normalization",
+        r"model\.layer(\d)": lambda match: f"model.encoder.stages.{int(match[1]) - 1}.layers",
+        r"\.conv(\d)": lambda match: f".layer.{int(match[1]) - 1}.convolution",
+        r"\.bn(\d)": lambda match: f".layer.{int(match[1]) - 1}.normalization",
+        r"downsample\.0": "shortcut.convolution",
+        r"downsample\.1": "shortcut.normalization",
+    }
+    weights = load_file(hf_hub_download("facebook/detr-resnet-50", "model.safetensors"))
+    for old, new in names.items():
+        weights = {re.sub(old, new, name): tensor for name, tensor in weights.items()}
+    config = DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91)
+    model, loading = DetrForObjectDetection.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True
+    )
+    if loading["missing_keys"]:
+        raise RuntimeError(f"DETR's file has no {min(loading['missing_keys'])}")
+    module = exporting.Detections(model)
+    image = {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 320, 416), np.float32)}
+    exporting.write(module, file, image, ["boxes", "scores", "labels"], {"pixel_values": {2: "height", 3: "width"}})
+
+
+def _lstm(file: Path) -> None:
+    import exporting
+    import torch
+
+    torch.manual_seed(0)
+    module = exporting.FirstOutput(torch.nn.LSTM(128, 256, num_layers=3, bidirectional=True), ["input"])
+    axes = dict.fromkeys(["input", "output"], {0: "steps", 1: "batch_size"})
+    exporting.write(module, file, {"input": np.zeros((5, 1, 128), np.float32)}, ["output"], axes)
 
 
 def _distilgpt2(file: Path) -> None:
@@ -158,17 +213,27 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "resnet18": _resnet18,
     "resnet50": _resnet50,
     "mobilenetv2": _mobilenetv2,
-    "minilm": _minilm,
+    "minilm": functools.partial(_published, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "distilgpt2": _distilgpt2,
     "resnet50-open": _open_resnet50,
     "wav2vec2": _wav2vec2,
-    "minilm-int8": functools.partial(_minilm, name="model_quantized"),
+    "minilm-int8": functools.partial(_published, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "resnet50-int8": functools.partial(_static, "resnet50"),
     "mobilenetv2-int8": functools.partial(_static, "mobilenetv2"),
     "smollm2-past-int4": functools.partial(_converted, "blocks", "smollm2-past"),
     "smollm2-past-q4_0": functools.partial(_gguf, "smollm2-past"),
     "minilm-float16": functools.partial(_converted, "halves", "minilm"),
     "resnet50-float16": functools.partial(_converted, "halves", "resnet50"),
+    "piper": functools.partial(
+        _published, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ),
+    "kokoro": functools.partial(_published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "whisper-features": _log_mel,
+    "whisper-encoder": functools.partial(_published, "Xenova/whisper-tiny", "onnx/encoder_model.onnx"),
+    "whisper-decoder": functools.partial(_published, "Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
+    "detr": _detector,
+    "lstm": _lstm,
+    "minilm-optimised": functools.partial(_optimised, "minilm"),
 } | {name: functools.partial(_decoder, repository) for name, repository in DECODERS.items()}
 
 

@@ -26,7 +26,7 @@ from tilewright.reference import reference
 FORMS = ("given", "transposed", "constant", "open")
 
 # The refusals that the manual owns up to. Any other is a failure.
-_EXPECTED_REFUSAL = re.compile(r"the type \w+ is not supported|an input of the kind|training mode")
+_EXPECTED_REFUSAL = re.compile(r"the type \w+ is not supported|training mode")
 
 
 def through_reference(model, feeds):
@@ -47,13 +47,27 @@ def _op_types(graph):
 
 
 @functools.cache
-def cases_by_operator():
-    """Cases whose nodes are all supported. A function's expansion into other operators goes under "expanded"."""
+def plain_cases():
+    """Those whose inputs and outputs are all tensors of numbers."""
     with warnings.catch_warnings(action="ignore"):
         everything = collect_testcases(None)
-    supported, found = set(supported_operators()), {}
-    for case in everything:
-        if supported.issuperset(_op_types(case.model.graph)):
+
+    def is_plain(entry):
+        return entry.type.HasField("tensor_type") and entry.type.tensor_type.elem_type != onnx.TensorProto.STRING
+
+    return [each for each in everything if all(map(is_plain, (*each.model.graph.input, *each.model.graph.output)))]
+
+
+def _unsupported_in(case):
+    return sorted(set(_op_types(case.model.graph)) - {*supported_operators(), "ai.onnx.preview.FlexAttention"})
+
+
+@functools.cache
+def cases_by_operator():
+    """Cases whose nodes are all supported. A function's expansion into other operators goes under "expanded"."""
+    found = {}
+    for case in plain_cases():
+        if not _unsupported_in(case):
             key = "expanded" if "_expanded" in case.name else case.model.graph.node[-1].op_type
             found.setdefault(key, []).append(case)
     return found
@@ -102,6 +116,8 @@ def check(case, run, form="given"):
 
 def _defined(case, x, wanted):
     """The standard leaves open what a float becomes in an integer type that cannot hold it, yet some cases try it."""
+    if case.name.startswith("test_bernoulli"):  # tests/frontend/test_random.py checks how often it gives 1.
+        return np.zeros(wanted.shape, bool)
     if not re.match(r"test_cast(like)?_FLOAT\d*_to_U?INT[24]", case.name):
         return ...
     limits = ml_dtypes.iinfo(wanted.dtype)
@@ -114,7 +130,9 @@ def _compare(actual, wanted, case):
         return
     # The expected values round after every step in 16 bits, where we round once.
     rtol = max(case.rtol, {"float16": 2**-8, "bfloat16": 2**-5}.get(wanted.dtype.name, 0))
-    np.testing.assert_allclose(actual.astype(float), wanted.astype(float), rtol, case.atol, err_msg=case.name)
+    # Where a transform is zero, they hold what the rounding of its input left over.
+    atol = 1e-6 if case.name.startswith("test_dft") else case.atol
+    np.testing.assert_allclose(actual.astype(float), wanted.astype(float), rtol, atol, err_msg=case.name)
 
 
 def main():
@@ -128,11 +146,13 @@ def main():
     for operator in options.operators or sorted(cases_by_operator()):
         for case in cases_by_operator()[operator]:
             try:
-                outcome = "passed" if check(case, run, options.form) else "refused"
+                outcome = "passed" if check(case, run, options.form) else f"refused ({case.name.split('_')[1]})"
             except Exception as error:
                 outcome = "failed"
                 print(f"{case.name}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
             counts["expanded" if operator == "expanded" else "plain", outcome] += 1
+    for case in () if options.operators else filter(_unsupported_in, plain_cases()):
+        counts["expanded" if "_expanded" in case.name else "plain", f"refused ({_unsupported_in(case)[0]})"] += 1
     print(f"onnx {onnx.__version__}, {len(supported_operators())} operators")
     print("without cases:", ", ".join(sorted(set(supported_operators()) - set(cases_by_operator()))))
     for (kind, outcome), count in sorted(counts.items()):

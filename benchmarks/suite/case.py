@@ -34,13 +34,13 @@ class Case:
         return check(who, result, self.expected)
 
 
-def check(who: str, result: Any, expected: np.ndarray) -> float:
+def check(who: str, result: Any, expected: np.ndarray, tolerance: float = TOLERANCE) -> float:
     """The largest error as a fraction of the largest element."""
     result = np.asarray(result)
     if result.shape != expected.shape:
         raise AssertionError(f"{who} gives the shape {result.shape}, not {expected.shape}")
     error = float(np.abs(result - expected).max() / np.abs(expected).max())
-    if not error <= TOLERANCE:
+    if not error <= tolerance:
         raise AssertionError(f"{who} is wrong: its error is {error:.2g} of the largest element")
     return error
 

@@ -41,7 +41,9 @@ def emit_function(function: Function, target: Target) -> Callable[[], Artifact]:
     parameters = _parameters(function)
     listings = {"loops": lambda: format_function(function), **code.listings}
     facts = code.workspace_bytes, code.has_setup, listings
-    return lambda: Artifact(target, parameters, code.compile(), *facts, sizes=function.sizes)
+    return lambda: Artifact(
+        target, parameters, code.compile(), *facts, sizes=function.sizes, findings=function.findings
+    )
 
 
 def _parameters(function: Function) -> tuple[Parameter, ...]:

@@ -36,6 +36,10 @@ class SizeError(CallError):
         return type(self), self.args  # Expressions mean nothing in another process.
 
 
+class ExcusedError(CallError):
+    """A kernel took sizes to be equal that it found to differ. The call may be valid, for code that broadcasts them."""
+
+
 class TargetError(Error):
     """A target is unknown, or this machine cannot run it."""
 

@@ -9,6 +9,7 @@ from tilewright.files import checked_path
 from tilewright.forking import delaying_forks
 from tilewright.runtime import Array, Artifact, Kernel
 from tilewright.runtime.arrays import aligned_copy, check_count, checked_array, is_dense, label_of
+from tilewright.runtime.flowing import FlowKernel, as_plain
 from tilewright.runtime.stateful import StatefulKernel
 from tilewright.runtime.twk import read_twk
 
@@ -31,7 +32,9 @@ def load_artifact(artifact: Artifact, constants: Sequence[object] = ()) -> Kerne
 
 def kernel_from(artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
     """The kernel takes over the `stored` buffers."""
-    code = device_of(artifact.target).load(artifact, stored)
+    device = device_of(artifact.target)
+    code = device.load(as_plain(artifact) if artifact.findings else artifact, stored)
+    code = FlowKernel(artifact, code, device.frame_functions) if artifact.findings else code
     return StatefulKernel(code) if artifact.state else code
 
 

@@ -10,6 +10,7 @@ from onnx_models import model_of, normal
 
 import tilewright as tw
 from tilewright import ops, te
+from tilewright.ir.dtype import CODED
 from tilewright.records import Database
 from tilewright.report import make_report
 from tilewright.target import resolve_target
@@ -70,7 +71,7 @@ def test_a_product_of_bytes_is_tuned_and_held_against_its_own_ceiling():
     assert report.ceilings.peak("int8") == report.ceilings.narrow["int8"] > 0
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+@pytest.mark.parametrize("name", [each for each in CODED if each.is_float])
 def test_small_floats_convert_as_ml_dtypes_does(name):
     kind = getattr(ml_dtypes, name)
     codes = np.arange(2 ** ml_dtypes.finfo(kind).bits, dtype=np.uint8).view(kind)

@@ -188,10 +188,15 @@ def _():
     tw.load_onnx(model("g (float[2] x) => (float[N] y) <int64[1] n = {1000000000000}> { y = Resize(x, , , n) }"))
 
 
-@limit("Elements of an input that decides a shape", "must be known at import")
+@limit("Elements of an input that gives axes", "must be known at import")
 def _():
-    text = "g (float[2] x, int64[1000000000] n) => (float[N] y) { m = ReduceMax(n) y = Reshape(x, m) }"
+    text = "g (float[2] x, int64[1000000000] n) => (float[N] y) { m = ReduceMax(n) y = Unsqueeze(x, m) }"
     tw.load_onnx(model(text))
+
+
+@limit("Elements of a list of sizes from data", "the limit is 64")
+def _():
+    tw.load_onnx(model("g (float[2] x, int64[1000000000] n) => (float[N] y) { y = Reshape(x, n) }"))
 
 
 limit("A ranker's file", "over 64 MB")(lambda: LearnedRanker.load(sparse_file("ranker.json", 1 << 32)))

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 from onnx_models import ints, model_of, with_dimensions
 
-from tilewright import te
+from tilewright import ops, te
 from tilewright.legacy import auto_scheduler, autotvm
 
 X = np.arange(6 * 20, dtype=np.float32).reshape(6, 20) % 5 - 2
@@ -92,6 +92,19 @@ def running_total():
     )
     proto = model_of(body, {"x": X, "past": X}, 17, ("y", "present"), {"first": ints([0]), "one": ints(1)})
     return with_dimensions(proto, x=["new", 20], past=["old", 20])
+
+
+def sorting():
+    x = te.placeholder((6, 20), name="x")
+    return [x, ops.sort(x, name="y")]
+
+
+def doubling():
+    """A model with a loop, and an output whose shape depends on data."""
+    step = "g (int64 i, bool on, v) => (on, next) { next = Add(v, v) }"
+    body = f'twice = Loop(count, "", x) <body = {step}> large = Greater(twice, limit) y = Compress(twice, large)'
+    proto = model_of(body, {"x": X[0], "count": ints(1)}, 17, ("y",), {"limit": np.float32(4)[...]})
+    return with_dimensions(proto, x=["n"], count=[])
 
 
 def bytes_product():

@@ -2,7 +2,7 @@
 
 Those in `v1` were written by release 0.1.0 and stand for users' files, so they are never written again.
 A new version of a format gets a new folder: `v2` keeps the `histogram` files, which only version 2 can hold,
-`v3` those with open sizes, and `narrow` those with a precision or an instruction.
+`v3` those with open sizes, `v4` those with control flow, and `narrow` those with a precision or an instruction.
 """
 
 import dataclasses
@@ -15,6 +15,7 @@ from pathlib import Path
 from formats.computations import (
     W,
     bytes_product,
+    doubling,
     histogram,
     in_words,
     layer,
@@ -22,6 +23,7 @@ from formats.computations import (
     registered,
     running_total,
     scheduled_by_hand,
+    sorting,
 )
 
 import tilewright as tw
@@ -90,6 +92,12 @@ def write_open(folder):
     write_report(make_report(result, "layer"), folder / "open-report.json")
 
 
+def write_flow(folder):
+    (folder / "sorting.json").write_text(tw.Dag(sorting()).to_json() + "\n")
+    for name, target in CPUS.items():
+        tw.build(tw.load_onnx(doubling()), "default", target=target, threads=1).save(folder / f"doubling-{name}.twk")
+
+
 def write_narrow(folder):
     options = {"db": folder / "rounded-records.db", "target": CPUS["x86_64"], "threads": 1}
     result = tw.tune(layer(), trials=3, precision="bfloat16", **options)
@@ -116,6 +124,7 @@ def main(folder):
     write_kernels(folder)
     write_histogram(folder)
     write_open(folder)
+    write_flow(folder)
     write_narrow(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.

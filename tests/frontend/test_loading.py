@@ -115,14 +115,14 @@ def test_files_that_are_not_whole_models(tmp_path):
 
 
 def test_everything_unsupported_comes_in_one_error():
-    body = """[first] a = NonZero(x) [second] b = NonZero(a) [blur] c = Resize<mode="lanczos">(b, "", s)
+    body = """[first] a = TfIdfVectorizer(x) [second] b = TfIdfVectorizer(a) [blur] c = Resize<mode="lanczos">(b, "", s)
               [text] d = Cast<to=8>(c) [odd] e = Relu<slope=2>(d) [theirs] f = mine.Unknown(e)
-              [sum] g = Add(x, s) [unused] h = Det(x) y = Concat<axis=0>(f, g)"""
+              [sum] g = Add(x, s) [unused] h = StringSplit(x) y = Concat<axis=0>(f, g)"""
     with pytest.raises(ModelImportError) as caught:
         load_onnx(model_of(body, {"x": X}, weights={"s": floats([1, 2, 3])}))
     lines = str(caught.value).splitlines()
     for words in [
-        ("NonZero: the operator is not supported", "'first', 'second'"),
+        ("TfIdfVectorizer: the operator is not supported", "'first', 'second'"),
         ("mode='lanczos'", "'blur'"),
         ("STRING", "'text'"),
         ("no attribute 'slope'", "'odd'"),
@@ -153,7 +153,7 @@ def test_everything_unsupported_comes_in_one_error():
         ("y = Reshape(x, i)", 17, "cannot take the shape"),
         ("y = Transpose<perm=[0,0]>(x)", 17, "an axis twice"),
         ("y = MaxPool<kernel_shape=[2]>(x)", 17, "at least 3 dimensions"),
-        ("s = ArgMax<keepdims=0>(x) y = Reshape(x, s)", 17, r"depends on the data in \['x'\]"),
+        ("s = ArgMax<keepdims=0>(x) y = Squeeze(x, s)", 17, r"depends on the data in \['x'\]"),
         ("y = ConstantOfShape(huge)", 17, "limit"),
     ],
 )
@@ -200,13 +200,13 @@ def test_wrong_feeds(feeds, message):
         load_onnx(product()).bind(feeds)
 
 
-def test_an_input_that_decides_a_shape():
-    model = load_onnx(model_of("s = Add(n, n) y = Reshape(x, s)", {"x": X, "n": ints([0, 0])}))
+def test_an_input_that_gives_axes():
+    model = load_onnx(model_of("s = Add(n, n) y = Unsqueeze(x, s)", {"x": X, "n": ints([0])}))
     assert not model.is_concrete
     with pytest.raises(CallError, match="depend on the values of 'n'"):
         model.specialize()
-    for n in ([2, 2], [4, 1]):
-        assert_array_equal(through_build(model, {"x": X, "n": ints(n)})["y"], X.reshape(2 * ints(n)))
+    for n in (0, 1):
+        assert_array_equal(through_build(model, {"x": X, "n": ints([n])})["y"], np.expand_dims(X, 2 * n), strict=True)
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ from onnx_cases import FORMS, cases_by_operator, check, through_build, through_r
 from tilewright.frontend import supported_operators
 
 BUILTIN = supported_operators()
-STANDARD = [name for name in BUILTIN if name != "SimplifiedLayerNormalization"]  # ONNX Runtime made that one up.
+# ONNX has no case for these with plain tensors in and out. Other files here test them.
+UNCOVERED = r"SimplifiedLayer.*|Random.*|Multinomial|MaxRoiPool|Optional|Sequence.*|.*(To|From)Sequence"
+STANDARD = [name for name in BUILTIN if not re.fullmatch(UNCOVERED, name)]
 
 
 @pytest.mark.parametrize("operator", STANDARD)

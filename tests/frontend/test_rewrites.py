@@ -145,10 +145,10 @@ def test_only_a_node_whose_inputs_are_all_constants_is_folded():
     assert [array.dtype for array in made.constants.values()] == ["int64"]
 
 
-def test_an_input_that_decides_a_shape_is_a_constant_for_every_node():
-    body = "a = Neg(n) b = Reshape(x, n) y = Concat<axis=0>(a, b)"
-    made = formulas(body, {"x": ints([[1, 2]]), "n": ints([2])}, {})
-    assert [array.tolist() for array in made.constants.values()] == [[-2]]
+def test_an_input_that_gives_axes_is_a_constant_for_every_node():
+    body = "a = Neg(n) b = Squeeze(x, n) y = Concat<axis=0>(a, b)"
+    made = formulas(body, {"x": ints([[1], [2]]), "n": ints([1])}, {})
+    assert [array.tolist() for array in made.constants.values()] == [[-1]]
 
 
 def test_the_outputs_of_one_node_keep_the_order_of_its_stages():

@@ -78,10 +78,12 @@ def _check_call(definition, kernel, function, constants, values, seed):
     }
     if not fixed:
         return False
-    if not definition.tolerance:  # The interpreter does not round as float32 does.
+    outputs = unless_refused(kernel, *arguments)
+    # A bad index into an empty stage has no element to be clamped to.
+    reads_nothing = outputs is None and any(0 in each.shape for op in Dag(fixed).ops for each in op.outputs)
+    if not (definition.tolerance or reads_nothing):  # The interpreter does not round as float32 does.
         with suppress(TooLong), np.errstate(all="ignore"):
             results["the loop IR"] = interpret(function, inputs, sizes, STEPS)
-    outputs = unless_refused(kernel, *arguments)
     wanted = unless_refused(tw.reference, fixed, *arrays.values())
     if outputs is None and _reads(fixed) < _reads(definition.scope["tensors"]):  # Numbers may fold a bad read away.
         wanted = None

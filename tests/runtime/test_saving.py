@@ -75,7 +75,7 @@ def with_checksum(body):
         (lambda data: data[:-1], r"is damaged: it has \d+ bytes"),
         (lambda data: data + b"\n", r"is damaged: it has \d+ bytes"),
         (lambda data: data[:-40] + bytes([data[-40] ^ 1]) + data[-39:], "checksum does not match"),
-        (lambda data: data[:8] + b"\x04" + data[9:], "has format 4, and this Tilewright reads up to 3"),
+        (lambda data: data[:8] + b"\x05" + data[9:], "has format 5, and this Tilewright reads up to 4"),
         (lambda data: with_checksum(data[:-32].replace(b'"sections"', b'"sectoins"')), "does not describe a kernel"),
     ],
 )

@@ -100,10 +100,10 @@ def kernel_of(defined: Defined, builder: Builder, built: Kernel | None = None) -
         return built or builder.kernel(defined)
     if (kernel := built or variants.most_open()) is None:
         return Deferred(variants)
-    if kernel.artifact.sizes or variants.optional_inputs:
+    if kernel.artifact.sizes or kernel.artifact.findings or variants.optional_inputs:
         variants.let_go()
         kernel.variants = variants
-    return kernel
+    return variants.with_way_out(kernel)
 
 
 def check_placeholders(constants: Iterable[Any], dag: Dag) -> list[Tensor]:

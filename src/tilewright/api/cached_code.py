@@ -11,10 +11,12 @@ from tilewright.api.cached import target_key
 from tilewright.cache import key_of, open_cache
 from tilewright.errors import needing_memory
 from tilewright.forking import delaying_forks
+from tilewright.ir.sizes import requirements_of
 from tilewright.machine import Target
 from tilewright.program import Part, ProgramSchedule, compile_program
 from tilewright.program.schedule import scheduled_task
 from tilewright.runtime import Artifact
+from tilewright.runtime.size_table import tabulated
 from tilewright.schedule import Schedule
 
 _MOST_NAMES = 3
@@ -34,7 +36,7 @@ def cached_code(schedule: ProgramSchedule, target: Target, state: Mapping[int, i
     key, dag = ["code", subject, list(state.items()), machine], schedule.program.dag
     if (entry := store.read(key)) and (sections := entry.sections()):
         listings = {kind: partial(lambda kind: compiled().listings[kind](), kind) for kind in entry.facts["listings"]}
-        return Artifact.described(entry.facts["artifact"], bytes(sections["code"]), listings, dag.sizes)
+        return Artifact.described(entry.facts["artifact"], bytes(sections["code"]), listings, dag.call_sizes)
     artifact = compiled()
     label = f"the code for {', '.join(map(dag.name_of, dag.outputs[:_MOST_NAMES]))}, on {target}"
     facts = {"artifact": artifact.describe(), "listings": list(artifact.listings)}
@@ -46,11 +48,15 @@ def _key(schedule: ProgramSchedule, target: Target) -> str | None:
     """None if some step is not plain data."""
     program = schedule.program
     # A definition's text leaves these out. They name nodes in messages, and say which reads need no check.
-    attributes = [[[str(name), key_of(value)] for name, value in op.attrs.items()] for op in program.dag.ops]
+    attributes: list[object] = [
+        [[str(name), key_of(value)] for name, value in op.attrs.items()] for op in program.dag.ops
+    ]
     tasks = [
         [[ranges, _described(part, each, target)] for ranges, each in schedule.cases_of(number)]
         for number, part in enumerate(program.parts)
     ]
+    if program.dag.nesting:  # Its code checks what sizes must meet.
+        attributes.append([tabulated(program.dag.sizes, {"needs": requirements_of(program.dag, program.dag.ops)})])
     return key_of(program.dag.to_json(), attributes, sorted(program.constants), program.cuts, tasks)
 
 

@@ -64,7 +64,8 @@ class Contest:
         self._seconds = budget.share(TIMING_SHARE / len(workload.sizes), *TIMING_SECONDS)
         self._is_one_job = not (self._program.cuts or self._program.dag.sizes)  # Its final rounds time the whole.
         self._timed: dict[tuple[str, Lineup], list[WholeTiming]] = {}  # In this run, by their keys and lineups.
-        self._default = self._build({}, self._cases({}, {}))
+        self._default = self._build({}, self._cases({}, {}), workload.default and workload.default[0])
+        self._has_nearby_sizes = not self._program.dag.nesting  # No inputs are known to give them.
 
     def seconds(self, call_seconds: float) -> float:
         """How long the timings in `decide` usually take, for a whole whose calls, one at each size, take that long."""
@@ -73,7 +74,7 @@ class Contest:
         total = (USUAL_TIMINGS - 1) * self._budget.last_pause
         for sizes, share in zip(self._workload.sizes, self._plan.shares, strict=True):
             total += USUAL_TIMINGS * turns_seconds(2, share * call_seconds, self._seconds)
-            for other in nearby_sizes(sizes):
+            for other in nearby_sizes(sizes) if self._has_nearby_sizes else ():
                 growth = math.prod(max(other[size], 1) / max(value, 1) for size, value in sizes.items())
                 total += turns_seconds(2, growth * share * call_seconds, NEARBY_SECONDS)
         return total
@@ -125,7 +126,7 @@ class Contest:
         """Records serve other sizes than they were found at. Only a loss counts there, so one timing is enough."""
         for sizes, pair in zip(self._workload.sizes, pairs, strict=True):
             factors = (BELOW, ABOVE, FAR_ABOVE) if pair.default.median < QUICK_SECONDS else (BELOW, ABOVE)
-            for other in nearby_sizes(sizes, factors):
+            for other in nearby_sizes(sizes, factors) if self._has_nearby_sizes else ():
                 if other not in self._workload.sizes and not why_not(self._workload.definition, other):
                     _, lineup = entry = self._entry(entrant, other, is_named=False)
                     if lineup and entry not in self._timed:
@@ -151,9 +152,11 @@ class Contest:
     def _cases(self, records: Mapping[Part, Trial], gaps: Gaps) -> dict[Part, Cases]:
         return {part: self._plan.defaults.cases_with(part, records, gaps) for part in self._program.parts}
 
-    def _build(self, records: Mapping[Part, Trial], cases: Mapping[Part, Cases]) -> Entrant:
+    def _build(
+        self, records: Mapping[Part, Trial], cases: Mapping[Part, Cases], built: Kernel | None = None
+    ) -> Entrant:
         schedule = schedule_cases(self._program, self._target, cases)
-        return Entrant(records, cases, schedule, self._workload.kernel(schedule))
+        return Entrant(records, cases, schedule, built or self._workload.kernel(schedule))
 
 
 def _identity(cases: Mapping[Part, Cases]) -> object:

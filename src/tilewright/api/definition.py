@@ -118,7 +118,7 @@ class Definition:
     @cached_property
     def _sizing(self) -> Sizing:
         inputs, outputs = ([self.parameters[tensor] for tensor in side] for side in (self.inputs, self.dag.outputs))
-        return Sizing(self.dag.sizes, inputs, outputs, self.requirements)
+        return Sizing(self.dag.call_sizes, inputs, [] if self.dag.nesting else outputs, self.requirements)
 
     def task(self, target: Target) -> Task:
         return Task(self.dag, target, positions_in(self.dag, self.constants))
@@ -138,8 +138,9 @@ class Definition:
             passed = {size: int(cast(int, values[box])) for box, size in self.numbers.items()}
             return solved_sizes({tensor: np.shape(cast(Array, x)) for tensor, x in values.items()}, passed)
         given = [_like(value, parameters[tensor]) for tensor, value in zip(self.inputs, inputs, strict=True)]
+        outputs = None if self.dag.nesting else outputs
         results = outputs and list(map(_like, outputs, map(parameters.__getitem__, self.dag.outputs)))
-        return dict(zip(self.dag.sizes, self._sizing.check(given, results).sizes, strict=True))
+        return dict(zip(self.dag.call_sizes, self._sizing.check(given, results).sizes, strict=True))
 
     def at(self, sizes: Mapping[Expr, int]) -> Definition:
         """With numbers for these sizes. An integer parameter among them is no longer an input."""

@@ -7,7 +7,6 @@ from tilewright.api.workload import Workload
 from tilewright.ir.sizes import Sizes
 from tilewright.measure import Conditions
 from tilewright.program import Part
-from tilewright.program.choose import Defaults
 from tilewright.program.extents import distance, serving, spread
 from tilewright.program.job import Job, Search
 from tilewright.program.recorded import MOST_SIZES
@@ -25,11 +24,11 @@ class Piece(NamedTuple):
 
 class Plan:
     def __init__(self, workload: Workload, search: Search, db: Database) -> None:
-        self.defaults = Defaults(workload.target)
+        self.defaults = workload.defaults
         self.pieces = [piece for part in workload.program.tunable for piece in self._pieces(workload, part, search, db)]
         self.jobs = list(dict.fromkeys(piece.job for piece in self.pieces))
         seconds = [
-            sum(piece.copy.count * piece.job.formula_seconds for piece in self.pieces if sizes in piece.sizes)
+            sum(workload.visits(x.copy, sizes) * x.job.formula_seconds for x in self.pieces if sizes in x.sizes)
             for sizes in workload.sizes
         ]
         #: The estimated part that each of the typical sizes has in one call at each.
@@ -37,13 +36,14 @@ class Plan:
         for job in self.jobs:
             # By seconds alone the largest size would get every trial, and by ratios alone hardly any.
             served = [workload.sizes.index(each) for piece in self.pieces if piece.job is job for each in piece.sizes]
-            job.calls = job.part.count * len(served)
-            job.weight = job.part.count * sum(self.shares[position] ** -0.5 for position in served)
+            visits = {position: workload.visits(job.part, workload.sizes[position]) for position in served}
+            job.calls = sum(visits.values())
+            job.weight = sum(count * self.shares[position] ** -0.5 for position, count in visits.items())
 
     def _pieces(self, workload: Workload, part: Part, search: Search, db: Database) -> list[Piece]:
         copies = workload.copies_of(part)
         conditions = {copy: workload.conditions_of(copy, sizes) for copy, sizes in copies.items()}
-        tuned = spread([copy.point for copy in copies], MOST_SIZES)
+        tuned = spread([copy.point for copy in copies], MOST_SIZES) if copies else []
         jobs = [
             Job(copy, conditions[copy], search, db, serving(self.defaults.cases(part), copy.point))
             for copy in copies

@@ -41,7 +41,8 @@ class Run:
         start, workload = time.monotonic(), self._workload
         plan = Plan(workload, search, db)
         jobs, contest = plan.jobs, Contest(workload, plan, self._measurer.stopwatch, self._budget, db)
-        interrupted = self._search(jobs, contest, build_seconds=BUILD_MARGIN * (time.monotonic() - start))
+        build_seconds = time.monotonic() - start + (workload.default[1] if workload.default else 0)
+        interrupted = bool(jobs) and self._search(jobs, contest, BUILD_MARGIN * build_seconds)
         self._measurer.close()
         if not interrupted and self._budget.went_unused and not all(job.exhausted for job in jobs):
             message = "no schedule was tried: starting up and timing the default took the budget; give more seconds"
@@ -147,7 +148,7 @@ class Run:
         return TaskResult(
             name=copy.name,
             nodes=tuple(copy.nodes),
-            count=copy.count,
+            count=workload.visits(copy, piece.sizes[0]),
             sizes=tuple(workload.labelled(sizes) for sizes in piece.sizes if sizes),
             task=copy.task(workload.target),
             schedule=schedule_of(chosen, conditions.task),

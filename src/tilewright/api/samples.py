@@ -48,6 +48,7 @@ def _sampled_model(model: Model, inputs: Any, sizes: Any, builder: Builder) -> S
         return _sampled_model(model, inputs, sizes, builder)._replace(is_one_case=True)
     feeds = _by_name(inputs, [entry.name for entry in model.all_inputs])
     is_open_device = device_of(builder.target).takes_open_sizes
+    model = model if is_open_device else model.in_manner("static")
     if len(feeds) == len(model.all_inputs):
         formulas = model.bind(feeds, fixed=not is_open_device)
     else:

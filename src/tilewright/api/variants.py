@@ -46,6 +46,10 @@ class Variants(ABC):
     def let_go(self) -> None:  # noqa: B027
         """Of what few calls will need, now that there is a most open kernel."""
 
+    def with_way_out(self, kernel: Kernel) -> Kernel:
+        """The kernel, told where to turn if it finds that it cannot serve a call."""
+        return kernel
+
     def listings(self) -> dict[str, Callable[[], str]]:
         """What can be shown without any code."""
         return {}
@@ -77,7 +81,7 @@ class ModelVariants(Variants):
 
     def __init__(self, model: Model, builder: Builder) -> None:
         super().__init__(model.input_names, builder, KEPT_MODELS)
-        self._model, self._has_open_kernel = model, True
+        self._model, self._has_open_kernel = model if self._takes_open_sizes else model.in_manner("static"), True
         self.optional_inputs = frozenset(entry.name for entry in model.optional_inputs)
         sources = [entry for entry in model.all_inputs if entry not in model.inputs]
         self.state = [Parameter(entry.name, entry.shape or (), entry.dtype, "input") for entry in sources]
@@ -105,7 +109,16 @@ class ModelVariants(Variants):
         formulas = self._model.bind(feeds, fixed or not self._takes_open_sizes)
         if self._has_open_kernel and self.optional_inputs.isdisjoint(feeds) and formulas is self._model.formulas():
             return None
-        return self._kernels.get(formulas, lambda: self._build(formulas, feeds, outputs))
+        return self._kernels.get(formulas, lambda: self.with_way_out(self._build(formulas, feeds, outputs)))
+
+    def careful(self, feeds: Feeds) -> Kernel:
+        """For a call in which sizes from data turn out to be broadcast."""
+        formulas = self._model.in_manner("careful").bind(feeds)
+        return self._kernels.get(formulas, lambda: self._build(formulas, feeds, None))
+
+    def with_way_out(self, kernel: Kernel) -> Kernel:
+        kernel.careful = self.careful if kernel.artifact.findings else None
+        return kernel
 
     @compiling()
     def _build(self, formulas: Formulas, feeds: Feeds, outputs: Outputs) -> Kernel:

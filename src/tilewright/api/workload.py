@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from tilewright.api.definition import Definition
 from tilewright.api.samples import Sampled
 from tilewright.api.typical_sizes import MOST_COMBINATIONS, usual_sizes
 from tilewright.devices import device_of
+from tilewright.errors import CallError
 from tilewright.ir import Expr, Tensor, UniqueNames
 from tilewright.ir.sizes import Sizes, values_at
 from tilewright.machine import Target
@@ -20,11 +23,13 @@ from tilewright.machine.description import EXACT
 from tilewright.measure import Conditions, Stopwatch
 from tilewright.measure.inputs import split_constants
 from tilewright.program import Part, Program, ProgramSchedule
-from tilewright.program.choose import schedule_program
+from tilewright.program.choose import Defaults, schedule_cases, schedule_program
 from tilewright.program.probes import awkward_sizes
 from tilewright.program.recorded import sizes_named_before
+from tilewright.program.visits import visits
 from tilewright.records import Database, Timing
 from tilewright.runtime import Array, Kernel
+from tilewright.runtime.arrays import as_sequence
 from tilewright.task import Task
 
 
@@ -39,6 +44,8 @@ class Workload:
     program: Program
     target: Target
     cold: bool  # Whether the other tasks' weights push a task's own out of the caches.
+    defaults: Defaults
+    default: tuple[Kernel, float] | None = None  # The untuned whole and the seconds that it took, if it is built.
 
     @staticmethod
     def of(sampled: Sampled, program: Program, target: Target, db: Database) -> Workload:
@@ -47,7 +54,35 @@ class Workload:
         weight_bytes = sum(array.nbytes for array in definition.arrays)
         cold = bool(program.cuts) and weight_bytes > target.l3_bytes // 4  # The last level is shared with others.
         sizes = sampled.sizes or sizes_named_before(program, target, db, MOST_COMBINATIONS) or usual_sizes(definition)
-        return Workload(definition, sampled.samples, sampled.sample_sizes, sizes, program, target, cold)
+        made = Workload(
+            definition, sampled.samples, sampled.sample_sizes, sizes, program, target, cold, Defaults(target)
+        )
+        return made._observed() if program.dag.found_sizes else made
+
+    def _observed(self) -> Workload:
+        """With the sizes that a call finds, from running the default whole on what it will be timed with."""
+        if reason := device_of(self.target).why_not_runnable(self.target):
+            raise CallError(f"a model with control flow or sizes from data is tuned where it can run, and {reason}")
+        start, found = time.monotonic(), {}
+        cases = {part: self.defaults.cases(part) for part in self.program.parts}
+        kernel = self.kernel(schedule_cases(self.program, self.target, cases))
+        seconds = time.monotonic() - start
+        for sizes in self.sizes:
+            conditions = self._whole_at(sizes)
+            try:
+                values = kernel.sizes_for(split_constants(conditions.task, conditions.arrays())[0])
+            except CallError as error:
+                raise CallError(f"{error}; to tune this model, pass inputs= with a sample for each input") from None
+            for call in self.program.calls:  # A task's first call may be in a branch that was not taken.
+                values = {own: values[size] for own, size in call.sizes.items() if size in values} | values
+            own = {size: values.get(size, max(size.lo, 0)) for size in self.program.dag.sizes}
+            found[tuple(own.values())] = own
+        return replace(self, sizes=list(found.values()), default=(kernel, seconds))
+
+    def visits(self, part: Part, sizes: Sizes) -> int:
+        """How often one call at these sizes runs it. Not at all, if it has nothing to do."""
+        is_idle = self.program.dag.nesting and not all(values_at([x.size for x in part.original.dag.outputs], sizes))
+        return 0 if is_idle else visits(self.program, part.original, sizes)
 
     def only(self, part: Part) -> Workload:
         """A task as a computation of its own, with the constants of its first call."""
@@ -55,16 +90,20 @@ class Workload:
             return self
         arguments = self.program.arguments_of(part)
         values = {part.dag.arguments[n]: self.definition.value_of(arguments[n]) for n in part.constants}
+        if not self.copies_of(part):
+            raise CallError(f"no call at these sizes runs {part.name!r}; pass inputs= with samples that do")
         alone = Program(part.dag, part.constants, ())
         [whole] = alone.parts
         whole.name, whole.nodes = part.name, part.nodes
         sizes = [copy.sizes for copy in self.copies_of(part)]
-        return Workload(Definition.of_dag(part.dag, values), {}, {}, sizes, alone, self.target, self.cold)
+        return Workload(
+            Definition.of_dag(part.dag, values), {}, {}, sizes, alone, self.target, self.cold, self.defaults
+        )
 
     def copies_of(self, part: Part) -> dict[Part, list[Sizes]]:
         """A copy for each value that its extents take, with the typical sizes at which they do."""
         alike: dict[tuple[int, ...], list[Sizes]] = {}
-        for sizes in self.sizes:
+        for sizes in (each for each in self.sizes if self.visits(part, each)):
             alike.setdefault(values_at(part.extents, sizes), []).append(sizes)
 
         def merit(sizes: Sizes) -> tuple[bool, int]:
@@ -104,10 +143,7 @@ class Workload:
         kernels, worst = (kernel, exact.kernel(schedule_program(self.program, exact.target))), 0.0
         for conditions in map(self._whole_at, self.sizes):
             inputs, _ = split_constants(conditions.task, conditions.arrays(positive=_takes_masks(conditions.task)))
-            tensors = conditions.task.dag.outputs
-            ours, theirs = ([np.zeros(conditions.shape_of(x), x.dtype.numpy) for x in tensors] for _ in kernels)
-            for each, outputs in zip(kernels, (ours, theirs), strict=True):
-                conditions.bound(each, inputs, outputs).run()
+            ours, theirs = (_outputs_of(each, conditions, inputs) for each in kernels)
             worst = max([worst, *map(_relative_difference, ours, theirs)])
         return worst
 
@@ -118,7 +154,18 @@ class Workload:
         return Conditions(definition.task(self.target), given, sizes=sizes)
 
     def _samples_at(self, sizes: Sizes) -> Mapping[Tensor, Array]:
-        return self.samples if self.sample_sizes.items() <= sizes.items() else {}
+        if self.sample_sizes.items() <= sizes.items():
+            return self.samples
+        steering = self.samples.items() if self.program.dag.nesting else ()  # A flag or a threshold suits any size.
+        return {tensor: array for tensor, array in steering if not tensor.op.sizes}
+
+
+def _outputs_of(kernel: Kernel, conditions: Conditions, inputs: Sequence[Array]) -> Sequence[Any]:
+    if kernel.artifact.findings:
+        return as_sequence(kernel(*inputs))
+    outputs = [np.zeros(conditions.shape_of(x), x.dtype.numpy) for x in conditions.task.dag.outputs]
+    conditions.bound(kernel, inputs, outputs).run()
+    return outputs
 
 
 def _takes_masks(task: Task) -> bool:
@@ -127,6 +174,8 @@ def _takes_masks(task: Task) -> bool:
 
 
 def _relative_difference(found: Array, exact: Array) -> float:
+    if found.shape != exact.shape:  # Rounding has changed a size that follows from data.
+        return 1.0
     ours, theirs = (each.astype(np.float64)[np.isfinite(exact.astype(np.float64))] for each in (found, exact))
     differences = np.nan_to_num(abs(ours - theirs), nan=np.finfo(np.float64).max)
     return float(min(differences.max(initial=0) / (abs(theirs).max(initial=0) or 1), np.finfo(np.float32).max))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # Loading a saved kernel needs a device, and none of the comp
     from tilewright.lower import Function, Lowering
     from tilewright.runtime import Artifact, Kernel
     from tilewright.runtime.arrays import Array
+    from tilewright.runtime.frame import FrameFunctions
     from tilewright.schedule import Schedule
     from tilewright.space.choices import Rule, Space
     from tilewright.space.estimate import Estimate
@@ -88,6 +89,10 @@ class Device(ABC):
     @abstractmethod
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         """A kernel that owns the `stored` buffers, which are given by their positions among its parameters."""
+
+    def frame_functions(self) -> FrameFunctions:
+        """What code with control flow calls. Only a device that `takes_open_sizes` is given such code."""
+        raise TargetError(f"{self.kind} cannot run loops, sorts, random numbers or sizes from data")
 
     def sets_up_at_load(self, target: Target) -> bool:
         """Whether a kernel's setup is over when `load` returns, so that what only the setup reads needs no copy."""

@@ -104,10 +104,19 @@ def c_header(kernel: Kernel, prefix: str) -> str:
             f"\n * {code}: in {_quoted(check.stage)}, an index of {_quoted(check.tensor)} "
             f"is outside {_formula(check.lowest)} to {_formula(check.highest)}."
             for code, check in enumerate(artifact.checks, 1)
-        ),
+        )
+        + _flow_codes(artifact),
         sizes=_open_sizes(artifact, arrays, prefix) if is_open else _fixed_sizes(arrays, prefix),
         parameters=",\n    ".join(declarations),
     )
+
+
+def _flow_codes(artifact: Artifact) -> str:
+    if artifact.findings is None:
+        return ""
+    reasons = dict(enumerate((check.reason for check in artifact.findings.checks), 1 + len(artifact.checks)))
+    reasons[c_interface.NO_MEMORY] = "there is not enough memory for a size that the call has worked out"
+    return "".join(f"\n * {code}: {_quoted(reason)}." for code, reason in reasons.items())
 
 
 def _state_note(artifact: Artifact, pair: StatePair) -> str:

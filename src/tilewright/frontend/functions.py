@@ -98,7 +98,9 @@ class _Expansion:
                 pending.append((iter(function.node), inner))
         initializers = {self._value(tensor.name, frame): tensor for tensor in graph.initializer}
         sparse = {self._value(tensor.values.name, frame): tensor for tensor in graph.sparse_initializer}
-        return Body(nodes, initializers | sparse, [self._value(entry.name, frame) for entry in graph.output])
+        inputs = {self._value(entry.name, frame): _rank(entry) for entry in (graph.input if depth else ())}
+        outputs = [self._value(entry.name, frame) for entry in graph.output]
+        return Body(nodes, initializers | sparse, outputs, {x: inputs[x] for x in inputs if x not in initializers})
 
     def _enter(self, function: FunctionProto, call: NodeProto, outer: _Frame) -> tuple[_Frame, list[OnnxNode]]:
         """The frame of a call, and a copy for each output that is also an input or an earlier output."""
@@ -154,6 +156,10 @@ class _Expansion:
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ModelImportError(f"the functions of {self._name!r} cannot be expanded: {reason}")
+
+
+def _rank(entry: onnx.ValueInfoProto) -> int | None:
+    return len(entry.type.tensor_type.shape.dim) if entry.type.tensor_type.HasField("shape") else None
 
 
 def _key(node: NodeProto) -> Key:

@@ -141,7 +141,7 @@ class _Reader:
                     arrays[name] = self._array(tensor)
             except ModelImportError as reason:
                 self._problems.add(str(reason), name)
-        return Body(nodes, arrays, graph.outputs)
+        return replace(graph, nodes=nodes, initializers=arrays)
 
     def _needed(self, nodes: Sequence[OnnxNode], outputs: Sequence[str]) -> list[int]:
         """The positions of the nodes that `outputs` need, producers first, whatever their order in the file."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -26,6 +26,9 @@ if TYPE_CHECKING:  # A model whose kernel is in the cache is never converted.
 
 CallShapes = Mapping[str, tuple[int, ...]]
 Values = Mapping[str, Array]
+#: How to treat what only a call can tell. "careful" broadcasts sizes that "open" takes to be equal. "static" asks for
+#: the values of small inputs and computes both branches, where that spares control flow.
+Manner = Literal["open", "careful", "static"]
 
 _KEPT_CONVERSIONS = 12  # Each may hold its own folded copy of the weights.
 
@@ -46,7 +49,7 @@ class _Misfit(CallError, ModelImportError):
 
 
 #: From inputs, the contents of those that it asked for with `CallNeeded`, and any call that the result must serve.
-Converter = Callable[[Sequence[Input], Values, CallShapes | None], "Formulas"]
+Converter = Callable[[Sequence[Input], Values, CallShapes | None, Manner], "Formulas"]
 
 
 class Model:
@@ -72,6 +75,7 @@ class Model:
         self.optional_inputs = tuple(optional_inputs)
         self.output_names = tuple(name for name in output_names if name not in self.state)
         self.converter = convert
+        self.manner: Manner = "open"
         self._conversions = Recent["Formulas | CallNeeded"](_KEPT_CONVERSIONS)
         #: The calls that needed formulas of their own, which may serve later ones too.
         self._examples: deque[tuple[object, CallShapes, Assumptions]] = deque(maxlen=_KEPT_CONVERSIONS)
@@ -98,14 +102,24 @@ class Model:
         if unknown := [name for name in names if name not in optional]:
             raise CallError(f"{unknown[0]!r} is not one of the model's optional inputs, which are {list(optional)}")
         inputs = [*self.all_inputs, *(optional.pop(name) for name in dict.fromkeys(names))]
-        return Model(self.name, inputs, self.all_output_names, self.converter, {}, list(optional.values()), self.state)
+        others = list(optional.values())
+        return Model(self.name, inputs, self.all_output_names, self.converter, {}, others, self.state).in_manner(
+            self.manner
+        )
 
     def without_weights(self) -> Model:
         """The same model, which reads the cache's copy of its file if it is ever converted. Without one, it is this."""
         if not isinstance(origin := self.converter, Origin) or origin.reread is None:
             return self
         unread = Origin(origin.identity, origin.reread)
-        return Model(self.name, self.all_inputs, self.all_output_names, unread, {}, self.optional_inputs, self.state)
+        light = Model(self.name, self.all_inputs, self.all_output_names, unread, {}, self.optional_inputs, self.state)
+        return light.in_manner(self.manner)
+
+    def in_manner(self, manner: Manner) -> Model:
+        """The same model. Where the manner makes no difference, it has the very same formulas."""
+        twin = copy(self)
+        twin.manner = manner
+        return twin
 
     def overridden(self, names: Iterable[str]) -> list[Input]:
         """The optional inputs among `names`."""
@@ -130,6 +144,8 @@ class Model:
 
         Calls that can share them get the same object.
         """
+        if fixed and self.manner == "open":
+            return self.in_manner("static").bind(feeds, fixed)
         taken = [*self.all_inputs, *self.overridden(feeds if isinstance(feeds, Mapping) else ())]
         if not isinstance(feeds, Mapping) or set(feeds) != {entry.name for entry in taken}:
             names = list(feeds) if isinstance(feeds, Mapping) else type(feeds).__name__
@@ -176,7 +192,7 @@ class Model:
                 return assumptions.hold_for(shapes)
             return False
 
-        kind = _key(inputs, values)
+        kind = _key(inputs, values), self.manner
         for other_kind, example, assumptions in list(self._examples):
             if other_kind == kind and serves(assumptions):
                 return self._converted(inputs, values, example)
@@ -185,17 +201,20 @@ class Model:
         return formulas
 
     def _converted(self, inputs: tuple[Input, ...], values: Values, example: CallShapes | None = None) -> Formulas:
+        if self.manner != "open" and not (usual := self.in_manner("open")._converted(inputs, values, example)).has_flow:
+            return usual
+
         @needing_memory("to convert the model")
         @delaying_forks(gives_way=False)
         def convert() -> Formulas | CallNeeded:
             try:
-                formulas = self.converter(inputs, values, example)
+                formulas = self.converter(inputs, values, example, self.manner)
             except CallNeeded as needed:
                 return copy(needed)  # Without the traceback, which holds the graph.
             check_fit(self.state, formulas)
             return replace(formulas, state=self.state)
 
-        found = self._conversions.get((_key(inputs, values), example and tuple(example.values())), convert)
+        found = self._conversions.get((_key(inputs, values), self.manner, example and tuple(example.values())), convert)
         if isinstance(found, CallNeeded):
             raise copy(found)
         return found

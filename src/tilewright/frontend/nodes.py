@@ -36,6 +36,7 @@ class Body:
     nodes: Sequence[OnnxNode]
     initializers: Mapping[str, Any]  # None for one that is not read, or cannot be.
     outputs: Sequence[str]
+    inputs: Mapping[str, int | None] = field(default_factory=dict)  # Of a subgraph, each with any declared rank.
 
     @cached_property
     def reads(self) -> dict[str, None]:
@@ -44,7 +45,7 @@ class Body:
     @cached_property
     def free(self) -> list[str]:
         """Names that it reads and does not define: inputs, or values of an enclosing graph."""
-        defined = {*self.initializers, *(name for node in self.nodes for name in node.outputs)}
+        defined = {*self.inputs, *self.initializers, *(name for node in self.nodes for name in node.outputs)}
         return [name for name in self.reads if name not in defined]
 
 

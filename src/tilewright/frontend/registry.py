@@ -37,13 +37,14 @@ class Converter:
     def translate(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
         from tilewright.graph import as_sizes, call_several
         from tilewright.graph.layout.calls import LayoutAware
+        from tilewright.graph.measuring import ANY_SIGN
         from tilewright.graph.values import as_list
 
         if self.is_builtin:
             arguments = list(inputs)
             for position, (name, value) in enumerate(zip(self.signature.parameters, inputs, strict=False)):
                 if value and self.takes(name, Sizes):
-                    arguments[position] = as_sizes(value) if value.size != 0 else []
+                    arguments[position] = as_sizes(value, ANY_SIGN) if value.size != 0 else []
                 elif value and self.takes(name, Numbers):
                     arguments[position] = value.numbers() if value.size != 0 else []
             return as_list(self.function(*arguments, **attributes))

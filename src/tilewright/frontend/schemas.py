@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import onnx
@@ -30,7 +31,10 @@ def schema_faults(node: OnnxNode) -> list[str]:
     if not oldest <= schema.since_version <= NEWEST_OPSET:
         return [f"its form in opset {opset} is not supported, only those in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"]
     faults = []
-    if not schema.min_input <= len(node.inputs) <= schema.max_input:
+    least = schema.min_input
+    while least and schema.inputs[min(least, len(schema.inputs)) - 1].option.name == "Optional":
+        least -= 1
+    if not least <= len(node.inputs) <= schema.max_input:
         faults.append(f"it cannot have {len(node.inputs)} inputs in opset {opset}")
     for name, attribute in node.attributes.items():
         kind = onnx.AttributeProto.GRAPH if isinstance(attribute, Body) else attribute.type
@@ -54,21 +58,30 @@ def signature_faults(converter: Converter, inputs: Sequence[str], attributes: di
     ]
 
 
-def check_types(node: OnnxNode, dtypes: Mapping[str, DType]) -> None:
+def check_types(node: OnnxNode, dtypes: Mapping[str, DType | None]) -> None:
+    """A sequence has None for its type."""
     rules = () if node.domain else type_rules(node.op_type, node.opset, len(node.inputs))
     shared: dict[str, str] = {}
+    for name, rule in zip_longest(node.inputs, rules):
+        if name and dtypes[name] is None and not (rule and rule.takes_sequences):
+            raise ModelImportError(f"its input {name!r} cannot be a sequence")
     for name, rule in zip(node.inputs, rules, strict=False):
         if not name:
             continue
-        if (dtype := dtypes[name]) not in rule.dtypes:
-            raise ModelImportError(f"its input {name!r} cannot be {dtype}, only {', '.join(sorted(rule.dtypes))}")
-        if (other := shared.setdefault(rule.label, dtype)) != dtype:
+        if (dtype := dtypes[name]) is None:
+            continue
+        if dtype not in rule.dtypes:
+            raise ModelImportError(
+                f"its input {name!r} cannot be {dtype}, only {', '.join(sorted(rule.dtypes)) or 'a sequence'}"
+            )
+        if rule.label and (other := shared.setdefault(rule.label, dtype)) != dtype:
             raise ModelImportError(f"its inputs must have one type, not {other} and {dtype}")
 
 
 class TypeRule(NamedTuple):
     label: str  # Inputs that share one must have the same type.
     dtypes: frozenset[DType]
+    takes_sequences: bool
 
 
 @cache
@@ -78,5 +91,12 @@ def type_rules(op_type: str, opset: int, count: int) -> tuple[TypeRule, ...]:
         return ()
     names = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": name for code, name in DTYPES.items()}
     schema: Any = onnx.defs.get_schema(op_type, opset)
-    rules = [TypeRule(each.type_str, frozenset(names[t] for t in each.types if t in names)) for each in schema.inputs]
-    return tuple(rules[min(n, len(rules) - 1)] for n in range(count))
+    rules = [
+        TypeRule(
+            each.type_str if each.is_homogeneous else "",
+            frozenset(names[t] for t in each.types if t in names),
+            any(t.startswith("seq") for t in each.types),
+        )
+        for each in schema.inputs
+    ]
+    return tuple(rules[min(n, len(rules) - 1)] for n in range(count if rules else 0))

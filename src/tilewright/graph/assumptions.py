@@ -5,17 +5,20 @@ held. The graph is then right for every call that meets the conditions. Some of 
 the graph is begun again with that knowledge, which makes its formulas simpler.
 
 A choice is made for typical sizes, or for an *example*: a call that an earlier graph could not serve.
+
+Conditions on sizes from data, and all those inside a branch or a loop, are *local*: the generated code checks them.
+A body has assumptions of its own, so that what follows from them simplifies only its own formulas.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from tilewright.errors import CallError, DefinitionError
 from tilewright.graph import equations
+from tilewright.graph.values import Value
 from tilewright.ir import (
     FALSE,
     TRUE,
@@ -31,6 +34,7 @@ from tilewright.ir import (
     typical,
 )
 from tilewright.ir.expr import is_size, size_variable
+from tilewright.ir.flow import SizeCheck
 from tilewright.ir.sizes import Requirement
 
 Built = TypeVar("Built")
@@ -46,7 +50,7 @@ class SizesNeeded(DefinitionError):
 
 
 class Outdated(BaseException):
-    """More is known than when the graph was begun. It is no `Exception`, so that no converter swallows it."""
+    """Its argument knows more than when it was begun. It is no `Exception`, so that no converter swallows it."""
 
 
 def sizes_in(values: Iterable[Any]) -> list[Expr]:
@@ -66,8 +70,15 @@ in_force = _in_force.get
 class Assumptions:
     """Those of one graph, in the order in which they were made. Each rests only on earlier ones."""
 
-    def __init__(self, example: Shapes | None = None) -> None:
-        self.example = example
+    def __init__(
+        self, example: Shapes | None = None, is_careful: bool = False, outer: Assumptions | None = None
+    ) -> None:
+        """If it `is_careful`, it takes no two sizes to be equal that might be broadcast where only a call can tell."""
+        self.example, self.is_careful, self.outer = example, is_careful, outer
+        self.root: Assumptions = outer.root if outer else self
+        self.step_number: Value | None = None  # If it is for the body of a loop.
+        #: If the graph is to have as little flow as can be: the small inputs, which are then asked for as numbers.
+        self.deciding: set[Value] | None = None
         self.node = ""  # The model's name for what is being added to the graph.
         self.facts = Facts()  # What was known when the graph was begun.
         self._made: dict[Expr, _Assumption] = {}
@@ -75,6 +86,59 @@ class Assumptions:
         self._solved: dict[Expr, Expr] = {}
         self._digested = 0  # How many of the assumptions have been solved.
         self._nodes = self._patience = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        """Sizes from data are made anew by each attempt, so nothing is ever solved for one that it has made."""
+        self._own: set[Expr] = set()
+        self._on_own: dict[Expr, _Assumption] = {}
+        self.finders: list[Value] = []  # Of the sizes that it has made.
+        self.memory: dict[Any, Any] = {}  # What need not be worked out twice, here or further in.
+        # Only the root's are used:
+        self.read: set[Expr] = set()
+        self.stand_ins: dict[Value, Any] = {}
+
+    def inner(self, step_number: Value | None = None) -> Assumptions:
+        """New ones, for a body."""
+        made = Assumptions(None, self.is_careful, self)
+        made.node, made.facts, made.step_number = self.node, self.facts, step_number
+        return made
+
+    def around(self) -> Iterator[Assumptions]:
+        """These, and then outwards."""
+        yield self
+        yield from self.outer.around() if self.outer else ()
+
+    def new_size(self, name: str, least: float, key: Any = None) -> Expr:
+        """One that a call finds. It can be `recalled` by the key."""
+        self._own.add(size := size_variable(name, least=least))
+        self.memory[key] = size
+        return size
+
+    def recalled(self, key: Any) -> Any:
+        return next((each.memory[key] for each in self.around() if key in each.memory), None)
+
+    def is_outer(self, *values: Any) -> bool:
+        """Whether they are known before this body is entered."""
+        return self._own.isdisjoint(sizes_in(values))
+
+    def is_local(self, *values: Any) -> bool:
+        return self.outer is not None or not self.is_outer(*values)
+
+    def is_from_data(self, *values: Any) -> bool:
+        return not all(each.is_outer(*values) for each in self.around())
+
+    def doubts(self, *values: Any) -> bool:
+        return self.is_careful and self.is_local(*values)
+
+    @property
+    def is_solved(self) -> bool:
+        return bool(self._solved)
+
+    def checks(self) -> tuple[SizeCheck, ...]:
+        """The local conditions."""
+        local = {**(self._made if self.outer else {}), **self._on_own}
+        return tuple(SizeCheck(condition, *each) for condition, each in local.items())
 
     def dimension(self, input_name: str, axis: int, name: str) -> Expr:
         """A new size, for one dimension of an input."""
@@ -98,10 +162,14 @@ class Assumptions:
         try:
             while True:
                 self._nodes = 0
-                with suppress(Outdated):
+                self._begin()
+                try:
                     built = build()
                     if not self._solve():
                         return built
+                except Outdated as outdated:
+                    if outdated.args[0] is not self:
+                        raise
         finally:
             _in_force.reset(token)
 
@@ -110,7 +178,7 @@ class Assumptions:
         self._nodes += 1
         if self._nodes > self._patience and self._solve():
             self._patience = 2 * self._nodes
-            raise Outdated
+            raise Outdated(self)
 
     def pin(self, sizes: Iterable[Expr]) -> None:
         """Begins again with the example's numbers for these sizes."""
@@ -118,21 +186,24 @@ class Assumptions:
             number = self.value_of(size)
             self.add(index.equal(size, number), f"it was built for {size.name!r} = {number}", TRUE)
         self._solve()
-        raise Outdated
+        raise Outdated(self)
 
     def add(self, condition: Expr, reason: str, excuse: Expr) -> None:
         if condition is not TRUE:
-            self._made.setdefault(
+            (self._made if self.is_outer(condition, excuse) else self._on_own).setdefault(
                 condition, _Assumption(f"{reason}, at {self.node!r}" if self.node else reason, excuse)
             )
 
     def value_of(self, value: Expr) -> int:
         """At the example, or else at typical sizes."""
-        return typical(value) if self.example is None else int(self._at(self.example, value.vars)(value).value)
+        if (example := self.root.example) is None or self.is_from_data(value):
+            return typical(value)
+        return int(self.root._at(example, value.vars)(value).value)
 
     def holds_now(self, condition: Expr) -> bool:
         """Whether the graph can assume it, and still serve the example."""
-        return condition is not FALSE and (self.example is None or bool(self.value_of(condition)))
+        is_free = self.example is None or self.is_local(condition)
+        return condition is not FALSE and (is_free or bool(self.value_of(condition)))
 
     @property
     def has_chosen(self) -> bool:
@@ -171,20 +242,22 @@ class Assumptions:
 
     def _solve(self) -> bool:
         """Whether anything new follows."""
-        if self._digested == len(self._made):
+        if self._digested == len(self._made) or (self.outer and self.is_careful):
             return False
         has_learnt = False
         while self._solve_one():
             has_learnt = True
         self._digested = len(self._made)
         left = conjuncts(*(each.condition for each in self.requirements()))
-        self.facts = Facts().assuming(each for each in left if index.slack(each) is not None)
+        self.facts = (self.outer.facts if self.outer else Facts()).assuming(
+            each for each in left if index.slack(each) is not None
+        )
         return has_learnt
 
     def _solve_one(self) -> bool:
         for whole, reason in self.requirements():
             for condition in conjuncts(whole):
-                if bounded := equations.with_least(condition):
+                if not self.outer and (bounded := equations.with_least(condition)):
                     size, raised = bounded
                     self._places[raised] = self._places[size]
                     self._replace(size, raised)
@@ -202,6 +275,12 @@ class Assumptions:
     def _replace(self, size: Expr, value: Expr) -> None:
         replaced = Substitution({size: value})
         self._solved = {old: replaced(new) for old, new in self._solved.items()} | {size: value}
+
+
+def scope_in_force() -> Assumptions:
+    assumptions = in_force()
+    assert assumptions, "only a graph that is being settled can have sizes from data, branches or loops"
+    return assumptions
 
 
 def _gathering(*values: Any) -> Assumptions:
@@ -225,26 +304,34 @@ def require(condition: Expr, reason: str, excuse: Expr = FALSE) -> None:
 
 
 def assume(condition: Expr, reason: str) -> None:
-    """Go on as if `condition` held. A call that breaks it gets a graph with numbers for the sizes in it."""
+    """Go on as if `condition` held. A call that breaks it gets numbers for its sizes, or fails if it is local."""
     if not condition.is_const and not _gathering(condition).holds_now(condition):
         raise SizesNeeded([condition])
-    require(condition, reason, TRUE)
+    require(condition, reason, FALSE if not condition.is_const and _gathering().is_local(condition) else TRUE)
 
 
 def decide(condition: Expr, subject: str) -> bool:
     """Whether to go on as if `condition` held. A call that differs gets a graph of its own, which is just as open."""
     if condition.is_const:
         return bool(condition.value)
-    holds = bool(_gathering(condition).value_of(condition))
+    assumptions = _gathering(condition)
+    holds = bool(assumptions.value_of(condition))
     taken = condition if holds else ~condition
-    require(taken, f"{subject} was built for {taken}", TRUE)
+    if assumptions.is_from_data(condition):  # There is no other graph to be had for it.
+        assumptions.add(taken, f"{subject} was built for {taken}", FALSE)
+    else:
+        assumptions.root.add(taken, f"{subject} was built for {taken}", TRUE)
     return holds
+
+
+def _complexity(size: Expr) -> Any:
+    return bool(size.vars), _gathering(size).is_from_data(size), len(str(size)), size.rank
 
 
 def unified(misfit: define.SizesDiffer) -> tuple[Any, Any]:
     """Makes two sizes agree from now on. Gives the one to give up, and what stands for it: the other one, or 1."""
     reason, broadcasts = str(misfit), misfit.broadcasts
-    simpler, other = sorted(misfit.sizes, key=lambda size: (bool(size.vars), len(str(size)), size.rank))
+    simpler, other = sorted(misfit.sizes, key=_complexity)
     if broadcasts and other.vars:
         values = [_gathering(simpler, other).value_of(size) for size in (simpler, other)]
         if values[0] != values[1] and 1 in values:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.graph.assumptions import assume, require
 from tilewright.ir import (
     FALSE,
     TRUE,
@@ -69,13 +70,23 @@ class Elements:
 
     def closed(self, value: Expr) -> Expr | None:
         """`value` with no reads, and with its integers as indices wherever that is exact. None if it needs data."""
+        value = self.unfolded(value)
+        return None if value.reads_data else self.with_indices(value)
+
+    def unfolded(self, value: Expr) -> Expr:
+        """`value` with formulas in place of its reads, as far as that goes."""
         for _ in range(_MAX_STAGES):
-            if not value.reads_data:
-                return self.with_indices(value)
             before, value = value, rewriting_reads(self._unfolded)(value)
             if value is before or len(reads([value])) > MAX_ELEMENTS:
                 break
-        return None
+        return value
+
+    def rely_on(self) -> None:
+        """Makes the graph's own what the results so far take for granted."""
+        for condition, reason in self.required.items():
+            require(condition, reason)
+        for condition, reason in self.assumed.items():
+            assume(condition, reason)
 
     def whole(self, value: Expr) -> Expr | None:
         """An index that equals `value`, which reads nothing. A float has one if it is surely a whole number."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from tilewright import ops
 from tilewright.errors import DefinitionError
-from tilewright.graph.assumptions import SizesNeeded, assume, in_force, require
+from tilewright.graph.assumptions import SizesNeeded, in_force
 from tilewright.graph.building import call
 from tilewright.graph.elements import MAX_ELEMENTS, Elements
 from tilewright.graph.formulas import lower, placeholders_behind
+from tilewright.graph.measuring import is_measured, measured
 from tilewright.graph.values import Value, constant, values_behind
 from tilewright.ir import DType, Shape, Tensor, index, is_open, producers_first
 from tilewright.ir import dtype as dt
@@ -31,6 +32,10 @@ class InputsNeeded(DefinitionError):
         self.inputs = inputs
 
 
+class NeedsRunning(DefinitionError):
+    """No input's contents would tell a value."""
+
+
 def finish(origin: str, sources: Collection[Value], results: Iterable[Value]) -> list[Value]:
     """The results of the model's node `origin`, credited to it. They are folded if its `sources` are all constants.
 
@@ -49,7 +54,13 @@ def finish(origin: str, sources: Collection[Value], results: Iterable[Value]) ->
 
 def _is_worth_folding(value: Value, limit: int) -> bool:
     """Weights of few bits stay so, and patterns need to see what was dequantised."""
-    if value.node is None or value.size > limit or value.node.op is dequantize:
+    if (
+        value.reads_data
+        or value.follows_sizes
+        or value.node is None
+        or value.size > limit
+        or value.node.op is dequantize
+    ):
         return False
     source = value.operands[0] if value.node.op is ops.cast else value
     is_widened = source.dtype != dt.BOOL and source.dtype.bytes <= 2 and source.dtype.bytes < value.dtype.bytes
@@ -58,6 +69,8 @@ def _is_worth_folding(value: Value, limit: int) -> bool:
 
 def evaluated(value: Value) -> Value:
     """A constant that equals `value`. Its own formulas compute it, on the reference."""
+    if value.reads_data and any(each.is_flow and each.reads_data for each in values_behind([value])):
+        raise NeedsRunning(f"{value.name!r} must be known at import, but only a call can work it out")
     tensor = lower([value])[0].tensor()
     leaves = placeholders_behind([tensor])
     if missing := [leaf for leaf in leaves if leaf not in contents]:
@@ -77,25 +90,42 @@ def from_sizes(elements: Sequence[Any], shape: Shape, dtype: DType = dt.INT64) -
     return value if any(node.vars for node in nodes) else evaluated(value)
 
 
-def as_sizes(value: Value) -> list[Any]:
-    """Like `value.numbers()`, but with an index expression for each whole number that follows from open sizes."""
-    if value.listed is None:
-        return value.numbers()
+def as_sizes(value: Value, least: float = 0) -> list[Any]:
+    """Like `value.numbers()`, but with an index expression for each whole number that follows from open sizes.
+
+    One that follows from data becomes a size of its own. A call fails if that is below `least`.
+    """
     elements = Elements()
-    found = [elements.whole(each) for each in value.listed]
-    if any(each is None for each in found):
-        raise SizesNeeded(value.listed)
-    _rely_on(elements)
-    return [index.as_size(each) for each in found if each is not None]
+    found = [size for each in value.listed or () if (size := elements.whole(each)) is not None]
+    if value.listed is not None and len(found) == len(value.listed):
+        elements.rely_on()
+        return list(map(index.as_size, found))
+    if not is_measured(value):
+        if value.listed is not None:
+            raise SizesNeeded(value.listed)
+        return value.numbers()
+    if is_open(value.size):
+        raise SizesNeeded([value.size])
+    if value.size > MAX_ELEMENTS:
+        raise DefinitionError(f"{value.name!r} gives {value.size} sizes, and the limit is {MAX_ELEMENTS}")
+    return measured(value, least)
 
 
-def as_size(value: Value) -> Any:
+def as_size(value: Value, least: float = 0) -> Any:
     """`as_sizes` for a single number."""
-    return value.number() if value.size != 1 else as_sizes(value)[0]
+    return value.number() if value.size != 1 else as_sizes(value, least)[0]
+
+
+def counted(value: Value, name: str) -> Any:
+    """A number of elements, which is worked out now if it follows from constants."""
+    value.name = name
+    return measured(value)[0] if value.reads_data or value.follows_sizes else evaluated(value).number()
 
 
 def _folded_to_list(value: Value) -> Value:
-    is_short = value.follows_sizes and not any(map(is_open, value.shape)) and value.size <= MAX_ELEMENTS
+    is_short = (
+        value.follows_sizes and not value.is_flow and not any(map(is_open, value.shape)) and value.size <= MAX_ELEMENTS
+    )
     if not is_short or value.listed is not None or not in_force():
         return value
     tensor, elements = lower([value])[0].tensor(), Elements()
@@ -104,12 +134,5 @@ def _folded_to_list(value: Value) -> Value:
         if (element := elements.of(tensor, subscripts)) is None:
             return value
         found.append(element)
-    _rely_on(elements)
+    elements.rely_on()
     return from_sizes(found, value.shape, value.dtype)
-
-
-def _rely_on(elements: Elements) -> None:
-    for condition, reason in elements.required.items():
-        require(condition, reason)
-    for condition, reason in elements.assumed.items():
-        assume(condition, reason)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import ops, te
+from tilewright.caching import cached_property
 from tilewright.errors import CallError, DefinitionError, ModelImportError
 from tilewright.graph.assumptions import Assumptions, sizes_in
 from tilewright.graph.inlining import Inliner
@@ -16,7 +17,9 @@ from tilewright.graph.matching import rewrite
 from tilewright.graph.patterns import RULES
 from tilewright.graph.quantized import FUSIONS, PACKINGS
 from tilewright.graph.values import Graph, Node, Value, values_behind
-from tilewright.ir import Expr, PlaceholderOp, ScanOp, Tensor, is_open, producers_first
+from tilewright.ir import Expr, FlowOp, PlaceholderOp, Tensor, is_open, producers_first
+from tilewright.ir.dag import states_in
+from tilewright.ir.flow import LoopOp
 from tilewright.ir.sizes import Requirement
 from tilewright.ops.sources import Array, contents
 
@@ -49,6 +52,10 @@ class Formulas:
         """The inputs, the constants and the outputs."""
         return [*self.inputs.values(), *self.constants, *self.outputs.values()]
 
+    @cached_property
+    def has_flow(self) -> bool:
+        return any(isinstance(op, FlowOp) for op in producers_first(tensor.op for tensor in self.outputs.values()))
+
     @property
     def requirements(self) -> tuple[Requirement, ...]:
         """What a call's sizes must meet, besides fitting the inputs' shapes."""
@@ -78,9 +85,10 @@ def to_formulas(graph: Graph, assumptions: Assumptions | None = None) -> Formula
     names: dict[Tensor, str] = {}
     for (name, value), stored in zip(graph.outputs.items(), results, strict=True):
         tensor = stored.tensor()
-        if isinstance(tensor.op, PlaceholderOp) or tensor in names:  # Each output needs a stage of its own.
+        if isinstance(tensor.op, PlaceholderOp | LoopOp) or tensor in names:  # Each output needs a stage of its own.
             tensor = ops.identity(tensor)
-        tensor.op.name = names[tensor] = name
+        names[tensor] = name
+        tensor.op.name = name if tensor.op.num_outputs == 1 or not value.is_flow else tensor.op.name
         _label(tensor, value.origin or name)
     constants = {leaf: _row_major(contents[leaf]) for leaf in placeholders_behind(names) if leaf in contents}
     return Formulas(inputs, constants, {name: tensor for tensor, name in names.items()}, assumptions or Assumptions())
@@ -90,12 +98,13 @@ def lower(
     roots: Sequence[Value], inputs: Mapping[Value, StoredValue] = {}, inline: Inliner | None = None
 ) -> list[StoredValue]:
     """Each of `roots` in the layout that suited its maker. An input that is not given gets a placeholder."""
-    stored: dict[Value, StoredValue] = {}
+    stored = dict(inputs)
     results: dict[Node, list[StoredValue]] = {}
     # A DAG lists its outputs' stages by age, so they are made in the order of the calls.
-    for value in values_behind(sorted(values_behind(roots), key=lambda value: value.serial)):
+    needed = sorted(values_behind(roots, lambda value: value not in inputs), key=lambda value: value.serial)
+    for value in values_behind(needed, lambda value: value not in inputs):
         if (node := value.node) is None:
-            stored[value] = inputs.get(value) or stand_in(value)
+            stored[value] = stand_in(value)
             continue
         try:
             if node not in results:
@@ -108,7 +117,7 @@ def lower(
             raise NodeError(f"its result is {forms}, depending on how its operands are stored", value.origin)
         if made.array is None:
             _label(made.stored, value.origin, value.absorbed)
-            if inline and any(operand.follows_sizes for operand in value.operands):
+            if inline and not value.is_flow and any(operand.follows_sizes for operand in value.operands):
                 stored[value] = made.like(inline(made.stored))
     return [stored[root] for root in roots]
 
@@ -124,9 +133,9 @@ def _label(tensor: Tensor, origin: str, absorbed: tuple[str, ...] = ()) -> None:
 
 
 def placeholders_behind(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """The placeholders that `tensors` read, other than the states of scans."""
+    """The placeholders that `tensors` read, other than the states of scans and loops."""
     found = producers_first(tensor.op for tensor in tensors)
-    states = {state for op in found if isinstance(op, ScanOp) for state in op.state}
+    states = states_in(found)
     return [op.output() for op in found if isinstance(op, PlaceholderOp) and op.output() not in states]
 
 

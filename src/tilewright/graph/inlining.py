@@ -10,6 +10,7 @@ from tilewright.graph.elements import Elements, required_by
 from tilewright.ir import (
     ComputeOp,
     Expr,
+    FlowOp,
     Op,
     Operation,
     PlaceholderOp,
@@ -50,7 +51,7 @@ class Inliner:
         for op in unseen:
             self._note(op)
             copy = op
-            if any(source in self._copies for source in op.input_tensors):
+            if not isinstance(op, FlowOp) and any(source in self._copies for source in op.input_tensors):
                 copy = copy_operations([op], self._copies)[op.output()].op
             if isinstance(copy, ComputeOp) and not copy.reducer and op not in in_scans:
                 copy = self._inlined(copy)
@@ -60,7 +61,7 @@ class Inliner:
         return self._copies.get(tensor, tensor)
 
     def _note(self, op: Operation) -> None:
-        is_input = isinstance(op, PlaceholderOp) and op.output() not in contents
+        is_input = isinstance(op, FlowOp) or (isinstance(op, PlaceholderOp) and op.output() not in contents)
         self._reads_inputs[op] = is_input or any(map(self._reads_inputs.__getitem__, _sources(op)))
         self._has_sizes[op] = bool(op.sizes) or any(map(self._has_sizes.__getitem__, _sources(op)))
 
@@ -99,7 +100,8 @@ class Inliner:
 
 
 def _sources(op: Operation) -> list[Operation]:
-    return [tensor.op for tensor in op.input_tensors]
+    """A flow operation is never copied, as both would find the same sizes."""
+    return [] if isinstance(op, FlowOp) else [tensor.op for tensor in op.input_tensors]
 
 
 def _is_cheap(value: Expr) -> bool:

@@ -40,6 +40,8 @@ class Value:
     origin: str = ""  # The model's name for the node that it came from.
     absorbed: tuple[str, ...] = ()  # The origins of the other values that a pattern merged into it.
     follows_sizes: bool = False  # It is no constant only because sizes are open: it reads no input.
+    reads_data: bool = False  # It follows from an input, or from what only a call can do.
+    is_flow: bool = False  # A flow operation makes it.
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -102,7 +104,7 @@ class Graph:
 
 def placeholder(shape: Sequence[Any], dtype: Any, name: str) -> Value:
     """An input. A size may be a `te.var`."""
-    return Value(define.parse_shape(shape, name), dt.parse(dtype), name)
+    return Value(define.parse_shape(shape, name), dt.parse(dtype), name, reads_data=True)
 
 
 def constant(contents: Any, name: str = "constant") -> Value:

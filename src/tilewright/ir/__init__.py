@@ -7,6 +7,7 @@ from tilewright.ir.dag import Dag
 from tilewright.ir.dtype import DType
 from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, is_open, variable
 from tilewright.ir.facts import Facts
+from tilewright.ir.flow import FlowOp
 from tilewright.ir.order import UniqueNames, producers_first
 from tilewright.ir.ranges import vouched_for, within
 from tilewright.ir.reducer import Reducer, builtin_reducer

@@ -436,6 +436,13 @@ def call(name: str, *arguments: Any) -> Expr:
     return _with_all_digits(_narrow(dtype, result), partial(call, name), values)
 
 
+def reinterpreted(dtype: DType, value: Expr) -> Expr:
+    """The same bits, as a type of the same width."""
+    if dtype.bits != value.dtype.bits or INDEX in (dtype, value.dtype):
+        raise DefinitionError(f"the bits of {value.dtype} cannot be taken as {dtype}")
+    return make(Op.CALL, dtype, (value,), "bits") if dtype.is_float or value.dtype.is_float else cast(dtype, value)
+
+
 def _of_integer(name: str, value: Expr) -> Expr:
     if name == "popcount":
         value = cast(value.dtype.arithmetic, value)

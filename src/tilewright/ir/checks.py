@@ -11,12 +11,16 @@ from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.dag import Dag, scan_first_rows
 from tilewright.ir.expr import Expr, Op
+from tilewright.ir.nesting import Region
 from tilewright.ir.promotion import fits
 from tilewright.ir.ranges import READS_IN_RANGE, before_wrapping, doubtful_subscripts, within
 from tilewright.ir.shadows import Shadows, Site
 from tilewright.ir.tensor import ComputeOp, Operation, Tensor
 from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import postorder
+
+#: Stages with doubtful reads, in one region of a program with flow. With more, all that they compute counts as used.
+MOST_FOLLOWED_SITES = 16
 
 _Interval = tuple[float, float]
 
@@ -45,12 +49,13 @@ def raise_if_failed(checks: Sequence[IndexCheck], status: Sequence[int]) -> None
     raise CallError(f"{stage!r} uses {tensor!r} at the index {found % 2**64 if is_unsigned else found}, {problem}")
 
 
-def index_checks(dag: Dag) -> IndexChecks | None:
-    """None if no bad index can reach an output."""
-    first_rows = scan_first_rows(dag.ops)
+def index_checks(dag: Dag, region: Region | None = None, earlier: int = 0) -> IndexChecks | None:
+    """None if no bad index can reach an output, or a result of the `region`. Numbers follow the `earlier` checks."""
+    ops, results = (region.ops, list(region.results)) if region else (dag.ops, list(dag.outputs))
+    first_rows = scan_first_rows(ops)
     checks: list[IndexCheck] = []
     sites: dict[ComputeOp, dict[Expr, list[Site]]] = {}
-    for op in dag.ops:
+    for op in ops:
         for formula in () if op.attrs.get(READS_IN_RANGE) else op.formulas:
             for load, dimension in doubtful_subscripts(formula, first_rows.get(op, 0)):
                 subscript, extent = load.args[dimension], load.value.shape[dimension]
@@ -59,9 +64,14 @@ def index_checks(dag: Dag) -> IndexChecks | None:
                 if low >= 0 and high < index.as_index(extent).lo:
                     continue
                 checks.append(_describe(dag, op, load.value, subscript, given, extent))
-                site = Site(len(checks), given, arith.logical_not(within(subscript, extent)))
+                site = Site(earlier + len(checks), given, arith.logical_not(within(subscript, extent)))
                 sites.setdefault(formula, {}).setdefault(load, []).append(site)
-    status = Shadows(dag, sites).status() if sites else None
+    if region and len(sites) > MOST_FOLLOWED_SITES:  # Their shadows would outweigh the program itself.
+        results = [
+            *results,
+            *(tensor for op in ops if not sites.keys().isdisjoint(op.formulas) for tensor in op.outputs),
+        ]
+    status = Shadows(ops, results, sites).status() if sites else None
     return None if status is None else IndexChecks(tuple(checks), status)
 
 

@@ -15,6 +15,8 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir import serialize
 from tilewright.ir.expr import Expr, Op
+from tilewright.ir.flow import FlowOp, LoopOp
+from tilewright.ir.nesting import Nesting
 from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.ir.printer import format_op
 from tilewright.ir.ranges import check_reads
@@ -44,8 +46,10 @@ class Dag:
 
     def _check(self) -> None:
         first_rows = scan_first_rows(self.ops)
-        known = {*self.inputs, *(state for op in self.ops if isinstance(op, ScanOp) for state in op.state)}
+        known = {*self.inputs, *states_in(self.ops)}
         for tensor in self.outputs:
+            if isinstance(tensor.op, LoopOp):
+                raise DefinitionError(f"{tensor.name!r} is the result of a loop; make a copy of it the output")
             if tensor.op in first_rows:
                 raise DefinitionError(f"{tensor.name!r} belongs to a scan's cell; make the scan's result the output")
         owners = scan_owners(self.ops)
@@ -75,6 +79,23 @@ class Dag:
     def sizes(self) -> tuple[Expr, ...]:
         """The symbolic sizes and scalar parameters, oldest first."""
         return sizes_of(self.ops)
+
+    @cached_property
+    def found_sizes(self) -> tuple[Expr, ...]:
+        """Those of `sizes` that are worked out during a call."""
+        found = {size for op in self.ops if isinstance(op, FlowOp) for size in op.found}
+        return tuple(size for size in self.sizes if size in found)
+
+    @cached_property
+    def call_sizes(self) -> tuple[Expr, ...]:
+        """The others, which a call gives."""
+        found = set(self.found_sizes)
+        return tuple(size for size in self.sizes if size not in found)
+
+    @cached_property
+    def nesting(self) -> Nesting | None:
+        """None if all its operations are formulas."""
+        return Nesting(self.ops, self.outputs) if any(isinstance(op, FlowOp) for op in self.ops) else None
 
     @cached_property
     def flops(self) -> int:
@@ -109,6 +130,11 @@ class Dag:
 
     def _repr_html_(self) -> str:
         return display.panel(repr(self)[1:-1], display.listing("stages", str(self), folded=False))
+
+
+def states_in(ops: Iterable[Operation]) -> set[Tensor]:
+    """The placeholders that are no inputs."""
+    return {state for op in ops if isinstance(op, ScanOp | LoopOp) for state in op.state}
 
 
 def scan_owners(ops: Iterable[Operation]) -> dict[Operation, ScanOp]:

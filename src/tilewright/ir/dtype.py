@@ -123,9 +123,9 @@ def _unsigned(name: str, bits: int) -> DType:
     return _declare(name, Kind.UNSIGNED, bits, bits, (0, 2**bits - 1))
 
 
-def _float(name: str, exponent: int, fraction: int, largest: float | None = None) -> DType:
+def _float(name: str, exponent: int, fraction: int, largest: float | None = None, bias: int | None = None) -> DType:
     """IEEE 754's form with so many bits. One that has no infinity uses their codes for numbers up to `largest`."""
-    bias = 2 ** (exponent - 1) - 1
+    bias = bias or 2 ** (exponent - 1) - 1
     largest = largest or (2 - 2.0**-fraction) * 2.0**bias
     smallest = 2.0 ** (1 - bias - fraction)
     return _declare(name, Kind.FLOAT, 1 + exponent + fraction, fraction + 1, (-largest, largest), smallest)
@@ -137,6 +137,9 @@ UINT2, UINT4, UINT8, UINT16, UINT32, UINT64 = (_unsigned(f"uint{2**n}", 2**n) fo
 FLOAT4_E2M1 = _float("float4_e2m1fn", exponent=2, fraction=1, largest=6.0)
 FLOAT8_E4M3 = _float("float8_e4m3fn", exponent=4, fraction=3, largest=448.0)
 FLOAT8_E5M2 = _float("float8_e5m2", exponent=5, fraction=2)
+# These two have a NaN in place of a negative zero.
+FLOAT8_E4M3UZ = _float("float8_e4m3fnuz", exponent=4, fraction=3, largest=240.0, bias=8)
+FLOAT8_E5M2UZ = _float("float8_e5m2fnuz", exponent=5, fraction=2, largest=57344.0, bias=16)
 FLOAT16 = _float("float16", exponent=5, fraction=10)
 BFLOAT16 = _float("bfloat16", exponent=8, fraction=7)
 FLOAT32 = _float("float32", exponent=8, fraction=23)
@@ -148,7 +151,7 @@ INDEX = _signed("index", 64)
 #: What a tensor may have on any device.
 STORABLE = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 #: The codes of quantised tensors, which only a CPU has. An array gives each element a whole byte.
-CODED = (INT2, UINT2, INT4, UINT4, FLOAT4_E2M1, FLOAT8_E4M3, FLOAT8_E5M2)
+CODED = (INT2, UINT2, INT4, UINT4, FLOAT4_E2M1, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E4M3UZ, FLOAT8_E5M2UZ)
 
 
 def parse(dtype: Any) -> DType:

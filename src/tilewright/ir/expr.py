@@ -55,7 +55,7 @@ class Op(enum.IntEnum):
     NEG = enum.auto()
     SELECT = enum.auto()  # args: condition, value if true, value if false
     CAST = enum.auto()  # Float to integer truncates and saturates, and NaN becomes zero.
-    CALL = enum.auto()  # value: a name in `arith.INTRINSICS`
+    CALL = enum.auto()  # value: a name in `arith.INTRINSICS`, or "bits"
     # Only schedules make these three:
     WORD = enum.auto()  # args: its parts, the lowest first. A READ that is wider than its buffer's type is one too.
     PART = enum.auto()  # value: a `words.Field`; args: a word, and the bit where the part begins

@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.ir import dtype as dt
 from tilewright.ir.expr import TRUE, ZERO, Expr, Op
+from tilewright.ir.flow import FlowOp, kind_of
 from tilewright.ir.index import add
 from tilewright.ir.order import UniqueNames
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp
@@ -124,6 +125,10 @@ def format_op(op: Operation, tensor_name: Namer) -> str:
         return f"{names(op.outputs)} = placeholder({op.shape}, {op.dtype})"
     if isinstance(op, ScanOp):
         return f"{names(op.outputs)} = scan(init={names(op.init)}; update={names(op.update)}; state={names(op.state)})"
+    if isinstance(op, FlowOp):
+        parts = [*map(names, op.operands), *map(show, op.values), *(show(check.condition) for check in op.checks)]
+        finds = f" finds {', '.join(map(show, op.found))}" if op.found else ""
+        return f"{names(op.outputs)} = {kind_of(op)}({'; '.join(parts)}){finds}"
     if isinstance(op, UpdateOp):
         sign = f"{op.combine.name.lower()}=" if op.combine else "="
         parts = [f"{op.shape}, {op.dtype}" if op.base is None else names([op.base])]

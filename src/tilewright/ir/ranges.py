@@ -106,7 +106,8 @@ def _fitting_sizes(op: ComputeOp, load: Expr, dimension: int, facts: Facts) -> E
     strides = (index.open_stride_along(subscript, axis.var) for axis in axes)
     is_even = all(stride is not None and (stride.lo >= 0 or stride.hi <= 0) for stride in strides)
     is_unguarded = facts.conditions <= set(conjuncts(*map(_in_domain, op.reduce_axis)))
-    first, last = lowest(subscript), highest(subscript)
+    limits = {axis.var: index.add(axis.begin, axis.extent) for axis in axes if is_open(axis.extent)}
+    first, last = lowest(subscript, limits), highest(subscript, limits)
     if not (is_box and is_even and is_unguarded) or first is None or last is None:
         return None
     # A start value is read even if the reduction takes no step.

@@ -16,13 +16,14 @@ from tilewright.ir import dtype as dt
 from tilewright.ir.define import check_variables, parse_shape
 from tilewright.ir.dtype import DType
 from tilewright.ir.expr import Expr, Op, Size, const, is_size, make, size_variable, variable
+from tilewright.ir.flow import KINDS, FlowOp, SizeCheck, kind_of
 from tilewright.ir.reducer import Reducer
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, sizes_of
 from tilewright.ir.update import COMBINATIONS, UpdateOp
 from tilewright.ir.walk import postorder
 
-# Version 2 adds updates, and 3 what is known of sizes. The lowest that will do is written, so that keys stay.
-VERSION = 3
+# Version 2 adds updates, 3 what is known of sizes, and 4 flow. The lowest that will do is written, so that keys stay.
+VERSION = 4
 
 
 def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool) -> dict[str, Any]:
@@ -31,16 +32,19 @@ def describe(arguments: Sequence[Tensor], ops: Sequence[Operation], names: bool)
     head: dict[str, Any] = {"version": 2 if any(isinstance(op, UpdateOp) for op in ops) else 1}
     if sizes:
         head = {"version": 3, "sizes": [_size_row(size, names) for size in sizes]}
+    if any(isinstance(op, FlowOp) for op in ops):
+        head["version"] = 4
     return head | {"ops": [writer.operation(op) for op in ops], "arguments": writer.tensors(arguments)}
 
 
-def describe_part(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> str:
-    """Text that is equal for pieces of DAGs that compute the same from their inputs. It is quicker than a copy."""
-    sizes = sizes_of(ops)
+def describe_part(inputs: Sequence[Tensor], ops: Sequence[Operation], sizes: Sequence[Expr]) -> str:
+    """Text that is equal for pieces of DAGs that compute the same from their inputs and `sizes`, whichever those are.
+
+    It is quicker than a copy.
+    """
     writer = Writer([*dict.fromkeys(tensor.op for tensor in inputs), *ops], sizes, names=False)
-    types = [[tensor.shape, tensor.dtype] for tensor in inputs]
-    parts = [types, sizes, writer.tensors(inputs), [writer.operation(op) for op in ops]]
-    return json.dumps(parts, default=lambda open_size: [id(open_size)])
+    types = [writer.operation(PlaceholderOp("", tensor.shape, tensor.dtype)) for tensor in inputs]
+    return json.dumps([types, writer.tensors(inputs), [writer.operation(op) for op in ops]])
 
 
 def outline(arguments: Sequence[Tensor], ops: Sequence[Operation]) -> Any:
@@ -76,6 +80,8 @@ class Writer:
         if isinstance(op, ScanOp):
             parts = {"init": op.init, "update": op.update, "state": op.state, "cell": [c.output() for c in op.cell]}
             return entry | {"scan": {key: self.tensors(tensors) for key, tensors in parts.items()}}
+        if isinstance(op, FlowOp):
+            return entry | {"flow": self._flow(op)}
         if isinstance(op, UpdateOp):
             update = {
                 "shape": self._write([index.as_index(size) for size in op.shape]),
@@ -100,6 +106,16 @@ class Writer:
                 "init": self._write(op.init),
             }
         return entry | {"body": self._write(op.body)}
+
+    def _flow(self, op: FlowOp) -> dict[str, Any]:
+        return {
+            "kind": kind_of(op),
+            "operands": [self.tensors(group) for group in op.operands],
+            "types": [[self._write([*map(index.as_index, shape)]), dtype] for shape, dtype in op.types],
+            "found": self._write(op.found),
+            "values": self._write(op.values),
+            "checks": [[*self._write([each.condition, each.excuse]), self._name(each.reason)] for each in op.checks],
+        }
 
     def _name(self, name: str) -> str:
         return name if self._names else ""
@@ -167,6 +183,8 @@ def restore(text: str) -> list[Tensor]:
 def _operands_fit(kind: str, dtype: DType, value: Any, types: Sequence[DType]) -> bool:
     if kind == "LINEAR":
         return all(each == dt.INDEX for each in types)
+    if kind == "CALL" and value == "bits":
+        return [each.bits for each in types] == [dtype.bits]
     if kind == "CALL":
         return types == [dtype] * (1 + (value in arith.OF_TWO)) and dtype.is_float != (value == "popcount")
     if any(kind == op.name for op in arith.BITWISE) and any(each.is_float for each in types):
@@ -197,6 +215,8 @@ def _checked(op: Operation) -> Operation:
         raise StorageError(f"the parts of the scan {op.name!r} do not fit together")
     if isinstance(op, UpdateOp) and not _update_fits(op):
         raise StorageError(f"the parts of the update {op.name!r} do not fit together")
+    if isinstance(op, FlowOp) and not op.is_well_formed():
+        raise StorageError(f"the parts of the {kind_of(op)} {op.name!r} do not fit together")
     return op
 
 
@@ -255,6 +275,11 @@ class Reader:
         if scan := entry.get("scan"):
             init, update, state, cell = (self.tensors(scan[key]) for key in ("init", "update", "state", "cell"))
             return ScanOp(name, init, update, state, tuple(t.op for t in cell if isinstance(t.op, ComputeOp)))
+        if flow := entry.get("flow"):
+            types = tuple((tuple(map(index.as_size, pick(shape))), dt.parse(dtype)) for shape, dtype in flow["types"])
+            checks = tuple(SizeCheck(rows[holds], str(why), rows[but]) for holds, but, why in flow["checks"])
+            operands = tuple(map(self.tensors, flow["operands"]))
+            return KINDS[flow["kind"]](name, operands, types, pick(flow["found"]), pick(flow["values"]), checks)
         if facts := entry.get("update"):
             shape, base = tuple(map(index.as_size, pick(facts["shape"]))), self.tensors(facts["base"])
             patches = tuple(patch for each in entry["patches"] for patch in _checked(self.operation(each)).formulas)
@@ -286,7 +311,7 @@ class Reader:
                 return self.tensors([value])[0](*args)
             case "LINEAR":
                 return index.linear(zip(args, map(_whole, value[0]), strict=True), _whole(value[1]))
-            case "CALL" if value not in arith.INTRINSICS:
+            case "CALL" if value not in (*arith.INTRINSICS, "bits"):
                 raise StorageError(f"it calls the unknown function {value!r}")
             case "READ":
                 raise StorageError("it holds lowered code")

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from tilewright.ir import arith, index
 from tilewright.ir import dtype as dt
-from tilewright.ir.dag import Dag
 from tilewright.ir.expr import ONE, TRUE, ZERO, Expr, Op, const, is_open
 from tilewright.ir.promotion import fits
 from tilewright.ir.reducer import define_reducer
@@ -54,15 +53,15 @@ def _first(a: _Fault, b: _Fault) -> _Fault:
 
 
 class Shadows:
-    def __init__(self, dag: Dag, sites: Sites) -> None:
-        self._dag, self._sites = dag, sites
+    def __init__(self, ops: Sequence[Operation], results: Sequence[Tensor], sites: Sites) -> None:
+        self._ops, self._results, self._sites = ops, results, sites
         indices = [site.given for by_read in sites.values() for each in by_read.values() for site in each]
         self._dtype = dt.INT32 if all(fits(x, dt.INT32) for x in indices) else dt.INT64
         self._none = _Fault(const(0, self._dtype), const(0, self._dtype))
         self._reducer = define_reducer(
             "first", [self._dtype] * 2, lambda a, b: _first(_Fault(*a), _Fault(*b)), self._none, commutative=True
         )
-        self._safe = _safe_reads(dag)
+        self._safe = _safe_reads(ops)
         self._shadows: dict[Tensor, _Shadow] = {}
 
     def status(self) -> Tensor | None:
@@ -78,12 +77,12 @@ class Shadows:
 
     def _used_faults(self) -> list[_Fault]:
         """One for each tensor at which shadows end, producers first, so that a cause comes before its effects."""
-        scans = [op for op in self._dag.ops if isinstance(op, ScanOp)]
+        scans = [op for op in self._ops if isinstance(op, ScanOp)]
         first_rows = {tensor: scan.scan_axis.begin for scan in scans for tensor in scan.update}
         starts = [tensor for scan in scans for tensor in scan.init]
-        used = _used_whole(self._dag.ops, [*self._dag.outputs, *starts, *self._far_from_sites()])
+        used = _used_whole(self._ops, [*self._results, *starts, *self._far_from_sites()])
         faults = []
-        for op in self._dag.ops:
+        for op in self._ops:
             if isinstance(op, UpdateOp):
                 faults += self._follow_update(op, op.output() in used)
             elif isinstance(op, ComputeOp):
@@ -135,7 +134,7 @@ class Shadows:
 
     def _far_from_sites(self) -> list[Tensor]:
         distances: dict[Operation, int] = {}
-        for op in self._dag.ops:
+        for op in self._ops:
             near = [distances[tensor.op] for tensor in op.input_tensors if tensor.op in distances]
             if any(formula in self._sites for formula in op.formulas):
                 distances[op] = 0
@@ -245,7 +244,7 @@ class Shadows:
         return lambda subscripts: _Fault(*(part.load([subscripts[n] for n in spatial]) for part in stage.outputs))
 
 
-def _safe_reads(dag: Dag) -> Rewriter:
+def _safe_reads(ops: Sequence[Operation]) -> Rewriter:
     """Makes the DAG's expressions fit to be evaluated after it has run, and under other conditions than their own."""
     stand_ins: dict[Tensor, Tensor] = {}
 
@@ -257,7 +256,7 @@ def _safe_reads(dag: Dag) -> Rewriter:
         return result
 
     safe = rewriting_reads(clamped)
-    for scan in (op for op in dag.ops if isinstance(op, ScanOp)):
+    for scan in (op for op in ops if isinstance(op, ScanOp)):
         stand_ins |= zip(scan.state, scan.outputs, strict=True)
         for member in scan.cell:  # Once the scan is done, these are ordinary stages that read its result.
             stand_ins |= zip(member.outputs, rewritten(member, safe).outputs, strict=True)

@@ -1,7 +1,7 @@
 """Open sizes: the values that schedules are chosen for, and what a call's own must satisfy."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.errors import DefinitionError
@@ -40,10 +40,17 @@ def requiring(tensor: Tensor, condition: Expr, reason: str) -> Tensor:
 
 
 def requirements(dag: Dag) -> list[Requirement]:
-    """What the definition needs of its sizes, besides that each is at least its `lo`. Causes come before effects."""
+    """What every call's sizes must meet, besides that each is at least its `lo`. Causes come before effects."""
+    later = set(dag.found_sizes)
+    needs = requirements_of(dag, _always_run(dag)) if dag.sizes else []
+    return [each for each in needs if later.isdisjoint(each.condition.vars)]
+
+
+def requirements_of(dag: Dag, ops: Sequence[Operation]) -> list[Requirement]:
+    """What some of its operations need of the sizes. A scan comes with its cell."""
     found: dict[Expr, str] = {}
-    first_rows = scan_first_rows(dag.ops)
-    for op in dag.ops if dag.sizes else ():
+    first_rows = scan_first_rows(ops)
+    for op in ops:
         name = op.attrs.get("node") or dag.name_of(op)
         for condition, reason in op.attrs.get(REQUIRES, {}).items():
             found.setdefault(condition, reason)
@@ -90,7 +97,7 @@ def presumed(dag: Dag, batches: Iterable[Expr] = ()) -> dict[Expr, Expr]:
 
     Nothing is known of the calls, so the sizes are taken to be equal and fairly large, except that `batches` are small.
     """
-    extents = list(dict.fromkeys(extent for op in dag.ops for extent in _open_extents(op)))
+    extents = list(dict.fromkeys(extent for op in _always_run(dag) for extent in _open_extents(op)))
     least = {size: _least(size, extents) for size in _indices(dag)}
     known = {size: size.typical for size in _indices(dag) if size.typical is not None}
     small = dict.fromkeys(batches, _FEW)
@@ -102,6 +109,11 @@ def presumed(dag: Dag, batches: Iterable[Expr] = ()) -> dict[Expr, Expr]:
         if max((at(count).lo for count in elements), default=math.inf) >= _PRESUMED_ELEMENTS:
             break
     return {size: size_variable(size.name, least=least[size], typical=int(values[size])) for size in least}
+
+
+def _always_run(dag: Dag) -> Sequence[Operation]:
+    nesting = dag.nesting
+    return [op for op in dag.ops if nesting.region_of(op) is nesting.top] if nesting else dag.ops
 
 
 def _indices(dag: Dag) -> list[Size]:

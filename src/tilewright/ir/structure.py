@@ -9,6 +9,7 @@ from tilewright.ir import dtype as dt
 from tilewright.ir import index
 from tilewright.ir.dag import Dag, operation_flops, scan_owners
 from tilewright.ir.expr import Expr, Op
+from tilewright.ir.flow import FlowOp
 from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.typical import longest, typical
@@ -40,7 +41,7 @@ def fixed_operations(dag: Dag, constants: Collection[int], sources: dict[Operati
     fixed = {dag.arguments[position].op for position in constants}
     outputs = {tensor.op for tensor in dag.outputs}
     for op, read in sources.items():
-        if op not in outputs and fixed.issuperset(read) and not _depends_on_sizes(op):
+        if op not in outputs and fixed.issuperset(read) and not (_depends_on_sizes(op) or isinstance(op, FlowOp)):
             fixed.add(op)
     return fixed - _widened_for_calls(fixed, sources)
 

@@ -71,7 +71,7 @@ class Signature:
         shapes = {entry: np.shape(value) for entry, value in given.items() if isinstance(entry, Tensor)}
         numbers = {entry: _whole_number(value, entry.name) for entry, value in given.items() if entry.dtype == dt.INDEX}
         sizes = solved_sizes(shapes, numbers)
-        if missing := [size.name for size in self.dag.sizes if size not in sizes and size not in self.boxes]:
+        if missing := [size.name for size in self.dag.call_sizes if size not in sizes and size not in self.boxes]:
             raise CallError(f"no input's shape gives {missing[0]!r}; list it among the tensors and pass its value")
         return sizes
 

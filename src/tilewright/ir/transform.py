@@ -8,6 +8,7 @@ from tilewright.errors import DefinitionError
 from tilewright.ir import index
 from tilewright.ir.define import parse_shape
 from tilewright.ir.expr import FALSE, TRUE, Expr
+from tilewright.ir.flow import FlowOp
 from tilewright.ir.tensor import Axis, ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.update import UpdateOp
 from tilewright.ir.walk import Substitution, redirecting
@@ -44,6 +45,8 @@ def _copy(op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[Expr, 
         return tuple(copies.get(tensor, tensor) for tensor in tensors)
 
     bind = Substitution(values)
+    if isinstance(op, FlowOp):
+        return op.rewritten(lambda tensor: copies.get(tensor, tensor), lambda x: bind(redirecting(copies)(x)))
     shape = parse_shape([bind(index.as_index(size)) for size in op.output().shape], op.name)
     if isinstance(op, PlaceholderOp):
         return replace(op, shape=shape)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from tilewright.caching import cached_property
 from tilewright.ir import FALSE, TRUE, DType, Expr, Op, Reducer, Shape, const, index, reads
 from tilewright.ir.expr import make
+from tilewright.ir.flow import Findings
 
 Role = Literal["input", "output", "constant", "status", "prepared"]
+HEAP = "heap"  # The scope of a buffer whose size is not known when the call begins.
+REPEAT = "repeat"  # The kind of a loop that only a `Control` ends, and that the user can interrupt.
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +102,26 @@ class Invoke:
 
     routine: Routine
     arguments: tuple[Buffer, ...]
+    sizes: Mapping[Expr, Expr] = field(default_factory=dict)  # What some of the routine's sizes stand for here.
 
 
-Stmt = Store | Allocate | If | For | Barrier | Combine | Prefetch | Invoke
+@dataclass(frozen=True, eq=False)
+class Control:
+    """A step of a linked program, outside all routines.
+
+    - let(size, value) gives a size its value for the rest of the block.
+    - reserve(buffer, count) gives a HEAP buffer room for so many elements. extend also keeps those that it has.
+    - swap(buffer, buffer) exchanges the memory of two such.
+    - copy(target, source, offset, count) writes the source's first elements at an offset in the target.
+    - break leaves the innermost REPEAT loop, and return ends the call.
+    """
+
+    action: Literal["let", "reserve", "extend", "swap", "copy", "break", "return"]
+    buffers: tuple[Buffer, ...] = ()
+    values: tuple[Expr, ...] = ()
+
+
+Stmt = Store | Allocate | If | For | Barrier | Combine | Prefetch | Invoke | Control
 Block = tuple[Stmt, ...]
 Pass = Callable[[Block], Block]
 SomeStmt = TypeVar("SomeStmt", bound=Stmt)
@@ -115,6 +135,7 @@ class Function:
     setup: Block
     body: Block
     sizes: tuple[Expr, ...] = ()  # The variables that each call gives values to. `setup` uses none.
+    findings: Findings | None = None  # With these, its status is a frame, and `body` may have `Control` statements.
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,12 +201,14 @@ def expressions(block: Block) -> Iterator[Expr]:
             yield stmt.condition if isinstance(stmt, If) else stmt.extent
         elif isinstance(stmt, Prefetch):
             yield stmt.offset
+        elif isinstance(stmt, Control):
+            yield from stmt.values
 
 
 def free_variables(block: Block) -> list[Expr]:
     """The sizes that `block` uses and the variables of loops around it, in a repeatable order."""
     values = [*expressions(block), *(stmt.buffer.size for stmt in find_each(block, Allocate))]
-    values += [size for stmt in find_each(block, Invoke) for size in stmt.routine.sizes]
+    values += [stmt.sizes.get(size, size) for stmt in find_each(block, Invoke) for size in stmt.routine.sizes]
     free = frozenset().union(*(value.vars for value in values)) - {stmt.var for stmt in find_each(block, For)}
     return sorted(free, key=lambda variable: variable.rank)
 
@@ -198,6 +221,8 @@ def written(block: Block) -> set[Buffer]:
         elif isinstance(stmt, Invoke):
             pairs = zip(stmt.routine.parameters, stmt.arguments, strict=True)
             found.update(argument for parameter, argument in pairs if parameter in stmt.routine.writes)
+        elif isinstance(stmt, Control):
+            found.update(stmt.buffers)
     return found
 
 
@@ -209,6 +234,8 @@ def accessed(block: Block) -> list[Buffer]:
             found += [write.buffer for write in stmt.writes]
         elif isinstance(stmt, Invoke | Prefetch):
             found += stmt.arguments if isinstance(stmt, Invoke) else [stmt.buffer]
+        elif isinstance(stmt, Control):
+            found += stmt.buffers
     return list(dict.fromkeys(found))
 
 

@@ -10,11 +10,13 @@ from tilewright.lower.loops import (
     Block,
     Buffer,
     Combine,
+    Control,
     For,
     Function,
     If,
     Invoke,
     Prefetch,
+    Routine,
     Store,
     find_each,
 )
@@ -34,14 +36,22 @@ def format_function(function: Function) -> str:
     return "\n".join(lines)
 
 
+def format_without_names(routine: Routine) -> str:
+    """Text that is equal for routines that do the same."""
+    printer = _Printer(keeps_names=False)
+    return "\n".join([*map(printer.declaration, routine.parameters), *printer.block(routine.body, "")])
+
+
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, keeps_names: bool = True) -> None:
+        self._keeps_names = keeps_names
         self._buffers: UniqueNames[Buffer] = UniqueNames()
         self._loops: dict[Expr, str] = {}
 
     def _name(self, named: Any) -> str:
-        name = self._buffers(named, named.name) if isinstance(named, Buffer) else self._loops.get(named, named.name)
-        return label(name)
+        if isinstance(named, Buffer):
+            return label(self._buffers(named, named.name if self._keeps_names else "buffer"))
+        return label(self._loops.get(named, named.name))
 
     def _text(self, value: Any) -> str:
         return format_expr(value, self._name) if isinstance(value, Expr) else str(value)
@@ -64,7 +74,8 @@ class _Printer:
                     yield f"{indent}else:"
                     yield from self.block(stmt.otherwise, indent + "  ")
             elif isinstance(stmt, For):
-                self._loops[stmt.var] = UniqueNames[Expr](self._loops.values())(stmt.var, stmt.var.name)
+                wanted = stmt.var.name if self._keeps_names else "i"
+                self._loops[stmt.var] = UniqueNames[Expr](self._loops.values())(stmt.var, wanted)
                 kind = "range" if stmt.kind == "serial" else stmt.kind
                 yield f"{indent}for {self._name(stmt.var)} in {kind}({self._text(stmt.extent)}):"
                 yield from self.block(stmt.body, indent + "  ")
@@ -74,6 +85,10 @@ class _Printer:
             elif isinstance(stmt, Prefetch):
                 yield f"{indent}prefetch {self._name(stmt.buffer)}[{self._text(stmt.offset)}]"
             elif isinstance(stmt, Invoke):
-                yield f"{indent}{label(stmt.routine.name)}({', '.join(map(self._name, stmt.arguments))})"
+                sizes = (f"{self._name(own)}={self._name(size)}" for own, size in stmt.sizes.items())
+                yield f"{indent}{label(stmt.routine.name)}({', '.join([*map(self._name, stmt.arguments), *sizes])})"
+            elif isinstance(stmt, Control):
+                operands = [*map(self._name, stmt.buffers), *map(self._text, stmt.values)]
+                yield f"{indent}{stmt.action} {', '.join(operands)}".rstrip()
             else:
                 yield f"{indent}barrier"

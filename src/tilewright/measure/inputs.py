@@ -62,7 +62,9 @@ class Conditions:
 
     def bound(self, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
         """A task's shapes need not give all its sizes. Code from another process has its own, in the same order."""
-        return kernel.bind(inputs, outputs, dict(zip(kernel.artifact.sizes, self.values.values(), strict=False)))
+        pairs = zip(kernel.outputs, outputs, strict=True)
+        known = [None if kernel.artifact.finds_shape_of(parameter) else array for parameter, array in pairs]
+        return kernel.bind(inputs, known, dict(zip(kernel.artifact.sizes, self.values.values(), strict=False)))
 
     def arrays(self, positive: bool = False, scale: float = 1) -> list[Array]:
         """One for each placeholder, the same in every process. `positive` suits roots, logarithms and masks.

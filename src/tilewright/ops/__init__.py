@@ -15,6 +15,7 @@ from tilewright.ops.linear import batch_matmul, dense, einsum
 from tilewright.ops.normalization import (
     batch_norm, group_norm, instance_norm, layer_norm, log_softmax, rms_norm, softmax,
 )
+from tilewright.ops.ordering import argsort, sort, top_k
 from tilewright.ops.pointwise import (
     abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, cast,
     ceil, clip, cos, cosh, divide, elementwise, equal, erf, exp, expm1, floor, floor_divide, fmod, greater,
@@ -49,6 +50,6 @@ __all__ = [
     "right_shift", "rms_norm", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softmax_matmul",
     "softplus", "split", "sqrt", "square", "squeeze", "stack", "std", "strided_slice", "subtract", "sum", "take",
     "take_along_axis", "tan", "tanh", "tile", "transpose", "tril", "triu", "trunc", "var", "where",
-    "dequantize", "dynamic_quantize", "integer_conv", "integer_matmul", "quantize",
+    "dequantize", "dynamic_quantize", "integer_conv", "integer_matmul", "quantize", "argsort", "sort", "top_k",
 ]
 # fmt: on

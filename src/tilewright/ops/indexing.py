@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import te
-from tilewright.ir import Expr, Tensor, define, index
+from tilewright.ir import Expr, Tensor, define, index, vouched_for, within
 from tilewright.ir import dtype as dt
 from tilewright.ir.ranges import from_end
 from tilewright.ops.arguments import one_axis, replaced
@@ -97,3 +97,48 @@ def _scatter(x: Tensor, updates: Tensor, place: Callable[..., Sequence[Expr]], c
         return te.cast(total(*i) / count if x.dtype.is_float else total(*i) // count, x.dtype)
 
     return stage(x.shape, mean, "scatter_mean")
+
+
+def checked_positions(positions: Tensor, *, size: Any) -> Tensor:
+    """The same integers. One that is negative, or not below `size`, is an error of the call."""
+    counting = stage((size,), lambda i: te.cast(i, positions.dtype), "positions")
+    return stage(positions.shape, lambda *i: counting(positions(*i)), "checked")
+
+
+def centred(x: Tensor, *, shape: Sequence[Any]) -> Tensor:
+    """The middle of `x`, or `x` amid zeros. An odd element is cropped or added at the end."""
+
+    def element(*i: Expr) -> Expr:
+        pairs = zip(i, x.shape, shape, strict=True)
+        place = [at + index.maximum(old - new, 0) // 2 - index.maximum(new - old, 0) // 2 for at, old, new in pairs]
+        return te.if_then_else(te.all(True, *map(within, place, x.shape)), x(*place), te.const(0, x.dtype))
+
+    return stage(shape, element, "centred")
+
+
+def reversed_within(x: Tensor, lengths: Tensor, *, time_axis: int) -> Tensor:
+    """Turns the first so many steps of each sample around. Time and samples are the first two dimensions."""
+
+    def element(*i: Expr) -> Expr:
+        length, time = lengths(i[1 - time_axis]), te.cast(i[time_axis], lengths.dtype)
+        return x(*replaced(i, time_axis, te.if_then_else(time < length, length - 1 - time, time)))
+
+    return stage(x.shape, element, "reversed")
+
+
+def written_from(cache: Tensor, update: Tensor, starts: Tensor | None, *, axis: int, wraps: bool) -> Tensor:
+    """`cache`, with each sample's update along `axis` from its own start."""
+
+    def write(*i: Expr) -> tuple[Any, Expr]:
+        place = i[axis] if starts is None else starts(i[0]) + te.cast(i[axis], starts.dtype)
+        return replaced(i, axis, place % cache.shape[axis] if wraps else place), update(*i)
+
+    return cache if update.size == 0 else te.update(cache, update.shape, write, name="cache")
+
+
+def grouped_matmul(x: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+    """(row, choice, column): each row of `x` times the matrices that it has chosen."""
+    k = te.reduce_axis((0, x.shape[1]), "k")
+    define.check_sizes(x.shape, (groups.shape[0], weights.shape[1]), lambda: f"{x.shape} does not fit {weights.shape}")
+    shape = (*groups.shape, weights.shape[2])
+    return vouched_for(stage(shape, lambda i, s, j: te.sum(x(i, k) * weights(groups(i, s), k, j), axis=k), "grouped"))

@@ -1,5 +1,6 @@
 """Running sums and products along one axis, in time that is linear in its length."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,16 @@ def cumprod(
     return _running(operator.mul, 1, x, axis, exclusive, reverse, dtype, name)
 
 
+def logcumsumexp(x: Tensor, axis: int, *, name: str = "logcumsumexp") -> Tensor:
+    """The logarithms of running sums of exponentials, none of which overflows."""
+
+    def step(total: Expr, element: Expr) -> Expr:
+        larger = te.max(total, element)
+        return te.if_then_else(te.isinf(larger), larger, larger + te.log1p(te.exp(-abs(total - element))))
+
+    return _running(step, -math.inf, x, axis, False, False, x.dtype, name)
+
+
 def _add_and_carry(total: Expr, lost: Expr, element: Expr) -> tuple[Expr, Expr]:
     """Kahan's summation: what one addition rounds away goes into the next."""
     addend = element + lost
@@ -38,7 +49,7 @@ def _add_and_carry(total: Expr, lost: Expr, element: Expr) -> tuple[Expr, Expr]:
 
 
 def _running(
-    step: Callable[..., Any], unit: int, x: Tensor, axis: int, exclusive: bool, reverse: bool, dtype: Any, name: str
+    step: Callable[..., Any], unit: float, x: Tensor, axis: int, exclusive: bool, reverse: bool, dtype: Any, name: str
 ) -> Tensor:
     """A scan. `step` takes the states after one row and the next element. The first state is the result."""
     check_tensors(name, x)

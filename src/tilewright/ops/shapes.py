@@ -187,7 +187,11 @@ def strided_slice(x: Tensor, key: Any, *, name: str = "slice") -> Tensor:
                 walks.append((range(size)[entry], 0, 0))
         except (IndexError, TypeError, ValueError) as error:
             raise DefinitionError(f"{name!r} cannot index the shape {x.shape} with {entry!r}: {error}") from None
-    result = stage(shape, lambda *i: x(*(start + step * i[n] if step else start for start, step, n in walks)), name)
+    result = stage(
+        shape,
+        lambda *i: x(*(start + step * i[n] if is_open(step) or step else start for start, step, n in walks)),
+        name,
+    )
     return requiring(result, all_of(inside), f"{name!r} cannot index the shape {x.shape} with {key!r}")
 
 

@@ -6,10 +6,21 @@ tasks; a stage joins only a group that holds all of its readers, which rules out
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from tilewright.ir import ComputeOp, Dag, IndexChecks, Operation, PlaceholderOp, ScanOp, UpdateOp, postorder, typical
+from tilewright.ir import (
+    ComputeOp,
+    Dag,
+    FlowOp,
+    IndexChecks,
+    Operation,
+    PlaceholderOp,
+    ScanOp,
+    UpdateOp,
+    postorder,
+    typical,
+)
 from tilewright.ir.structure import Reading, is_heavy, is_reduction, is_view, iterations, reading, reshaped, template_of
 
 MAX_STAGES = 32
@@ -23,14 +34,14 @@ Sources = dict[Operation, list[Operation]]  # The stages that can end a task, pr
 Readings = dict[Operation, Reading]
 
 
-def choose_cuts(dag: Dag, sources: Sources, fixed: set[Operation], checks: IndexChecks | None) -> tuple[int, ...]:
+def choose_cuts(dag: Dag, sources: Sources, fixed: set[Operation], checks: Iterable[IndexChecks]) -> tuple[int, ...]:
     """Positions in `dag.ops`, or none if the whole is best left as one task. `fixed` stages read only constants."""
-    checked = _costly_sources_of(checks.status.op, sources) if checks else set()
+    checked = {op for each in checks for op in _costly_sources_of(each.status.op, sources)}
     checked -= fixed | {tensor.op for tensor in dag.outputs}
-    if not checked and _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
+    if not (checked or dag.nesting) and _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
         return ()
     cuts = _Cutter(dag, sources, fixed, checked).run()
-    return tuple(position for position, op in enumerate(dag.ops) if op in cuts) if len(cuts) > 1 else ()
+    return tuple(position for position, op in enumerate(dag.ops) if op in cuts) if len(cuts) > 1 or dag.nesting else ()
 
 
 def _costly_sources_of(check: Operation, stages: Collection[Operation]) -> set[Operation]:
@@ -75,7 +86,7 @@ class _Group:
 
 class _Cutter:
     def __init__(self, dag: Dag, sources: Sources, fixed: set[Operation], checked: set[Operation]) -> None:
-        self._fixed = fixed
+        self._fixed, self._nesting = fixed, dag.nesting
         self._stored = _must_be_stored(dag, sources) | checked
         self._edges = _edges(sources, self._stored, fixed)
         self._readers: dict[Operation, Readings] = defaultdict(dict)
@@ -138,11 +149,13 @@ class _Cutter:
             return None
         [host] = readers
         run_together = (group.root in self._fixed) == (host.root in self._fixed)
+        if self._nesting and group.root not in self._fixed:
+            run_together &= self._nesting.region_of(group.root) is self._nesting.region_of(host.root)
         return host if run_together and host.has_room_for(group) else None
 
 
 def _must_be_stored(dag: Dag, sources: Sources) -> set[Operation]:
-    """Outputs, scans, updates, templates' borders, and both sides of a reshape that shares its source's buffer."""
+    """Outputs, scans, updates, the borders of templates and of flow, and both sides of a reshape that needs no copy."""
     stored = {tensor.op for tensor in dag.outputs}
     bases = {op.base.op for op in sources if isinstance(op, UpdateOp) and op.base is not None}
     readers = Counter(source for read in sources.values() for source in read)
@@ -150,7 +163,12 @@ def _must_be_stored(dag: Dag, sources: Sources) -> set[Operation]:
         stored.update(source for source in read if template_of(source) is not template_of(op))
         if isinstance(op, ScanOp) or (isinstance(op, UpdateOp) and (op not in bases or readers[op] > 1)):
             stored.add(op)
-        elif not template_of(op) and reshaped(op) is not None and (op in stored or not is_view(op)):
+        elif (
+            isinstance(op, FlowOp)
+            or not template_of(op)
+            and reshaped(op) is not None
+            and (op in stored or not is_view(op))
+        ):
             stored.update([op, *read])
     return stored
 
@@ -183,7 +201,9 @@ def _edges(sources: Sources, stored: set[Operation], fixed: set[Operation]) -> d
 
 def _widens_weights(op: Operation, read: list[Operation], fixed: set[Operation], widened: set[Operation]) -> bool:
     """Nothing else keeps a stage from running once, if it has no sizes and reads only constants."""
-    return op not in fixed and not op.sizes and all(source in fixed or source in widened for source in read)
+    return (
+        op not in fixed and not op.sizes and bool(read) and all(source in fixed or source in widened for source in read)
+    )
 
 
 def _is_inner_sum(op: Operation, readers: Collection[Operation]) -> bool:

@@ -7,13 +7,18 @@ from functools import cache
 import cachetools
 
 from tilewright.compiler import compile_function, lower_task
-from tilewright.ir import Tensor
-from tilewright.lower import format_function
+from tilewright.devices import device_of
+from tilewright.errors import TargetError
+from tilewright.ir import Expr, Operation, substitute
+from tilewright.ir.nesting import Region
 from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, Stmt, accessed, guarded
+from tilewright.lower.printer import format_without_names
 from tilewright.lower.storage import Rooms
 from tilewright.machine import Target
+from tilewright.program.buffers import Buffers
 from tilewright.program.choose import default_candidate, schedule_program
 from tilewright.program.extents import Case, within
+from tilewright.program.flow import FlowLinker
 from tilewright.program.program import Check, Part, Program
 from tilewright.program.schedule import ProgramSchedule, scheduled_task
 from tilewright.program.state import StateStorage
@@ -25,18 +30,25 @@ from tilewright.task import Task
 Lowered = Sequence[Case[Function]]
 #: The same for any task, once it is known how its arguments are stored.
 Lowerer = Callable[[Part, Rooms], Lowered]
+#: The prepared buffers, by the text of the setup that fills them and the constants that it reads.
+Packed = dict[tuple[str, tuple[Buffer, ...]], list[Buffer]]
 
 
 def compile_program(schedule: ProgramSchedule, target: Target, state: Mapping[int, int] = {}) -> Artifact:
     """`state` pairs the positions of some outputs with those of the inputs that they become."""
     program, schedules = schedule.program, [schedule]
-    if check := program.check():
+    if program.dag.nesting and not device_of(target).takes_open_sizes:
+        raise TargetError(f"loops, sorts, random numbers and sizes from data run only on a CPU, not on {target}")
+    checks = program.checks()
+    for check in checks.values():
         # Looking for bad indices takes too little time to be worth more than one schedule.
         general = {part: default_candidate(part.task(target)) for part in check.program.parts}
         schedules.append(schedule_program(check.program, target, general))
     storage = StateStorage(program, state)
-    artifact = compile_function(link(program, lowerer(schedules, target), check, storage), target)
-    return storage.described(replace(artifact, checks=check.checks if check else ()))
+    artifact = compile_function(link(program, lowerer(schedules, target), checks, storage), target)
+    return storage.described(
+        replace(artifact, checks=tuple(each for check in checks.values() for each in check.checks))
+    )
 
 
 def lowerer(
@@ -54,71 +66,56 @@ def lowerer(
     return lambda part, rooms: [Case(ranges, lowered(part, each, rooms)) for ranges, each in cases[part]]
 
 
-def link(program: Program, lower: Lowerer, check: Check | None = None, state: StateStorage | None = None) -> Function:
+def link(
+    program: Program, lower: Lowerer, checks: Mapping[Region | None, Check] = {}, state: StateStorage | None = None
+) -> Function:
     """A single kernel is left as it is."""
     state = state or StateStorage(program)
-    if not (program.cuts or check or state.appends) and len(cases := lower(program.parts[0], ())) == 1:
+    if not (program.cuts or checks or state.appends) and len(cases := lower(program.parts[0], ())) == 1:
         return cases[0].schedule
-    callee = cache(lambda part, rooms: _Callee(part, lower(part, rooms)))
-    buffers = _Buffers(program, check, state)
+    packed: Packed = {}
+    callee = cache(lambda part, rooms: _Callee(part, lower(part, rooms), packed))
+    buffers = Buffers(program, checks.values(), state)
+    parameters, sizes = dict(buffers.parameters), (*program.dag.call_sizes, *state.capacities)
     setup: list[Stmt] = []
-    body: list[Stmt] = []
-    for part, tensors in [*program.calls, *(check.program.calls if check else ())]:
+    calls: dict[Operation, Block] = {}
+    for part, tensors, renamed in [
+        *program.calls,
+        *(call for check in checks.values() for call in check.program.calls),
+    ]:
         rooms = state.rooms([*map(buffers.owner_of, tensors)])
-        preparing, running = callee(part, rooms).invoke([*map(buffers.of, tensors)])
+        preparing, running = callee(part, rooms).invoke([*map(buffers.of, tensors)], renamed)
         setup += preparing
-        (setup if part.runs_once else body).extend(running)
+        if part.runs_once:
+            setup += running
+        else:
+            calls[tensors[-1].op] = running
 
-    parameters = dict(buffers.parameters)
-    read_at_calls = set(accessed(tuple(body)))
+    if program.dag.nesting:
+        linker = FlowLinker(program.dag, sizes, calls, checks, buffers)
+        (body, findings), parameters[linker.frame] = linker.link(), "status"
+    else:
+        body, findings = tuple(stmt for running in calls.values() for stmt in running), None
+        parameters |= {buffers.of(check.program.dag.outputs[0]): "status" for check in checks.values()}
+    read_at_calls = set(accessed(body))
     for buffer in accessed(tuple(setup)):
         if buffer in read_at_calls:
             parameters.setdefault(buffer, "prepared")
-    sizes = (*program.dag.sizes, *state.capacities)
-    return Function(tuple(parameters.items()), _allocating(setup, parameters), _allocating(body, parameters), sizes)
-
-
-class _Buffers:
-    """The memory behind each of a program's stored tensors."""
-
-    def __init__(self, program: Program, check: Check | None, state: StateStorage) -> None:
-        self._program, self._aliases = program, dict(program.aliases)
-        self._buffers: dict[Tensor, Buffer] = {}
-        self._named, inputs = set(program.dag.ops), set(program.dag.inputs)
-        for append in state.appends.values():
-            self._buffers[self.owner_of(append.new)] = replace(self.of(append.new), shape=append.buffer_shape)
-        self.parameters: dict[Buffer, Role] = {}
-        for position, tensor in enumerate(program.dag.arguments):
-            role: Role = "constant" if position in program.constants else "input" if tensor in inputs else "output"
-            self.parameters[self.of(tensor)] = role
-        self._buffers |= {append.old: self.of(append.new) for append in state.appends.values()}
-        if check:
-            self._aliases |= zip(check.program.dag.inputs, [*map(self.owner_of, check.inputs)], strict=True)
-            self._aliases |= {alias: self.owner_of(owner) for alias, owner in check.program.aliases.items()}
-            self.parameters[self.of(check.program.dag.outputs[0])] = "status"
-
-    def owner_of(self, tensor: Tensor) -> Tensor:
-        return self._aliases.get(tensor, tensor)
-
-    def of(self, tensor: Tensor) -> Buffer:
-        owner = self.owner_of(tensor)
-        if owner not in self._buffers:
-            name = self._program.dag.name_of(tensor) if tensor.op in self._named else tensor.name
-            self._buffers[owner] = Buffer(name, tensor.dtype, tensor.shape)
-        return self._buffers[owner]
+    body = body if findings else _allocating(body, parameters)
+    return Function(tuple(parameters.items()), _allocating(setup, parameters), body, sizes, findings)
 
 
 class _Callee:
-    """A lowered task. A setup runs once for each set of constants, however many of the task's schedules have it."""
+    """A lowered task. A setup runs once for each set of constants, however many schedules and tasks have it."""
 
-    def __init__(self, part: Part, cases: Lowered) -> None:
+    def __init__(self, part: Part, cases: Lowered, packed: Packed) -> None:
         functions = dict.fromkeys(case.schedule for case in reversed(cases))
         names = (f"{part.name}.case{number}" if number else part.name for number in range(len(functions)))
         versions = {function: _Version(name, function) for name, function in zip(names, functions, strict=True)}
         self._cases = [(within(part.extents, ranges), versions[function]) for ranges, function in reversed(cases)]
-        self._packed: dict[tuple[str, tuple[Buffer, ...]], list[Buffer]] = {}
+        self._packed = packed
 
-    def invoke(self, arguments: Sequence[Buffer]) -> tuple[Block, Block]:
+    def invoke(self, arguments: Sequence[Buffer], sizes: Mapping[Expr, Expr]) -> tuple[Block, Block]:
         """What must run once beforehand, and what runs at each call."""
         preparing: Block = ()
         running: Block = ()
@@ -130,7 +127,7 @@ class _Callee:
                 self._packed[packing] = [replace(buffer) for buffer in version.prepared]
             actual |= zip(version.prepared, self._packed[packing], strict=True)
             preparing += _invocation(version.setup, actual) if is_new else ()
-            running = guarded(condition, _invocation(version.main, actual), running)
+            running = guarded(substitute(condition, sizes), _invocation(version.main, actual, sizes), running)
         return preparing, running
 
 
@@ -142,7 +139,7 @@ class _Version:
         self.prepared = [buffer for buffer, role in function.parameters if role == "prepared"]
         self.setup = _routine(f"{name}.setup", function, function.setup)
         self.main = _routine(name, function, function.body)
-        self.packing = format_function(replace(function, body=())) if function.sizes else ""
+        self.packing = format_without_names(self.setup)
 
 
 def _routine(name: str, function: Function, block: Block) -> Routine:
@@ -151,8 +148,8 @@ def _routine(name: str, function: Function, block: Block) -> Routine:
     return Routine(name, tuple(buffer for buffer, _ in function.parameters if buffer in used), block)
 
 
-def _invocation(routine: Routine, actual: dict[Buffer, Buffer]) -> Block:
-    return (Invoke(routine, tuple(actual[buffer] for buffer in routine.parameters)),) if routine.body else ()
+def _invocation(routine: Routine, actual: dict[Buffer, Buffer], sizes: Mapping[Expr, Expr] = {}) -> Block:
+    return (Invoke(routine, tuple(actual[buffer] for buffer in routine.parameters), sizes),) if routine.body else ()
 
 
 def _allocating(calls: Sequence[Stmt], parameters: dict[Buffer, Role]) -> Block:

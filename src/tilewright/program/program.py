@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ from tilewright.errors import ScheduleError
 from tilewright.graph.layout.stages import Layouts, laid_out
 from tilewright.ir import Dag, Expr, Operation, PlaceholderOp, Tensor, UniqueNames, copy_operations, postorder, typical
 from tilewright.ir.checks import IndexCheck, IndexChecks, index_checks
+from tilewright.ir.flow import FlowOp, GuardOp, LoopOp
+from tilewright.ir.nesting import Region
 from tilewright.ir.serialize import describe_part
 from tilewright.ir.sizes import Sizes, expecting, values_at, with_sizes
 from tilewright.ir.structure import fixed_operations, is_view, iterations, reshaped, template_of, units
+from tilewright.ir.tensor import sizes_of
 from tilewright.machine import Target
 from tilewright.program.cuts import choose_cuts
 from tilewright.program.extents import Point, open_extents
@@ -70,12 +73,16 @@ class Part:
 class Call(NamedTuple):
     part: Part
     arguments: tuple[Tensor, ...]  # The program's tensors, in the order of the part's arguments.
+    sizes: Mapping[Expr, Expr] = {}  # The found size that it has for any of the part's own, which are the first call's.
 
 
 class Check(NamedTuple):
     program: Program  # Its one output is the kernel's status.
     inputs: tuple[Tensor, ...]  # The checked program's tensors that are its inputs.
     checks: tuple[IndexCheck, ...]
+
+
+Checks = Mapping[Region | None, Check]  # By the region that each ends. Without control flow, there is just None.
 
 
 class Program:
@@ -93,14 +100,14 @@ class Program:
         self._sources = units(self.dag)
         self._fixed = fixed_operations(self.dag, self.constants, self._sources)
         if cuts is None:
-            cuts = choose_cuts(self.dag, self._sources, self._fixed, self._index_checks)
+            cuts = choose_cuts(self.dag, self._sources, self._fixed, self._index_checks.values())
         self.cuts = tuple(cuts)
         self.parts: list[Part] = []
         self.calls: list[Call] = []
         #: Each reshape that needs no code, with the tensor whose memory it shares.
         self.aliases: dict[Tensor, Tensor] = {}
         self._names: UniqueNames[object] = UniqueNames()
-        if self.cuts:
+        if self.cuts or self.dag.nesting:
             self._cut()
         else:
             ops = [op for op in self.dag.ops if not isinstance(op, PlaceholderOp)]
@@ -111,39 +118,51 @@ class Program:
         """The parts that run at each call."""
         return [part for part in self.parts if not part.runs_once]
 
-    def check(self) -> Check | None:
+    def checks(self) -> Checks:
         """What runs after the calls to find bad indices. It reads what they stored, and computes the rest again."""
-        if (found := self._index_checks) is None:
-            return None
-        stored = [*self.aliases, *(tensor for call in self.calls for tensor in call.arguments)]
-        ops, inputs = _piece(found.status.op, {tensor.op for tensor in stored})
-        return Check(Program(_standing_alone(inputs, ops), self._fixed_among(inputs)), tuple(inputs), found.checks)
+        stored = {tensor.op for tensor in (*self.aliases, *(x for call in self.calls for x in call.arguments))}
+        stored |= {op for op in self.dag.ops if isinstance(op, FlowOp)}
+
+        def check(found: IndexChecks) -> Check:
+            ops, inputs = _piece(found.status.op, stored)
+            return Check(Program(_standing_alone(inputs, ops), self._fixed_among(inputs)), tuple(inputs), found.checks)
+
+        return {region: check(found) for region, found in self._index_checks.items()}
 
     def arguments_of(self, part: Part) -> tuple[Tensor, ...]:
         """Those of its first call."""
         return next(call.arguments for call in self.calls if call.part is part)
 
     @cached_property
-    def _index_checks(self) -> IndexChecks | None:
-        return index_checks(self.dag)
+    def _index_checks(self) -> dict[Region | None, IndexChecks]:
+        by_region: dict[Region | None, IndexChecks] = {}
+        for region in self.dag.nesting.regions if self.dag.nesting else [None]:
+            if found := index_checks(self.dag, region, sum(len(each.checks) for each in by_region.values())):
+                by_region[region] = found
+        return by_region
 
     def _fixed_among(self, tensors: list[Tensor]) -> frozenset[int]:
         return frozenset(position for position, tensor in enumerate(tensors) if tensor.op in self._fixed)
 
     def _cut(self) -> None:
         stored = {tensor.op for tensor in self.dag.arguments} | set(map(self._stage_at, self.cuts))
+        flow = [op for op in self.dag.ops if isinstance(op, FlowOp)]
+        stored.update(flow, (tensor.op for op in flow for tensor in op.input_tensors))
         self._find_aliases(stored)
-        parts: dict[object, Part] = {}
+        parts, found = dict[object, Part](), set(self.dag.found_sizes)
         for op in self._sources:
-            if op not in stored or op.output() in self.aliases:
+            if op not in stored or op.output() in self.aliases or isinstance(op, FlowOp):
                 continue
             ops, inputs = _piece(op, stored)
             runs_once = op in self._fixed
             constants = frozenset() if runs_once else self._fixed_among(inputs)
-            structure = (describe_part(inputs, ops), constants, runs_once, template_of(op) is None)
+            sizes = sizes_of([*ops, *(PlaceholderOp("", tensor.shape, tensor.dtype) for tensor in inputs)])
+            kinds = tuple((size.lo, typical(size)) if size in found else id(size) for size in sizes)
+            structure = (describe_part(inputs, ops, sizes), kinds, constants, runs_once, template_of(op) is None)
             if structure not in parts:
                 parts[structure] = self._new_part(ops, _standing_alone(inputs, ops), constants, runs_once)
-            self._call(parts[structure], ops, (*inputs, *op.outputs))
+            others = {own: size for own, size in zip(parts[structure].dag.sizes, sizes, strict=True) if own is not size}
+            self._call(parts[structure], ops, (*inputs, *op.outputs), others)
 
     def _stage_at(self, cut: int) -> Operation:
         if type(cut) is not int or not 0 <= cut < len(self.dag.ops):
@@ -155,8 +174,10 @@ class Program:
     def _find_aliases(self, stored: set[Operation]) -> None:
         """A buffer can become one of the caller's outputs only if nothing else has a claim on it."""
         claimed, outputs = set(self.dag.arguments), set(self.dag.outputs)
+        claimed |= {tensor for op in self._sources if isinstance(op, LoopOp) for tensor in op.outputs}
         for op in self._sources:
             source = reshaped(op) if op in stored and not template_of(op) else None
+            source = op.source if isinstance(op, GuardOp) else source
             if source is None or source.op not in stored:
                 continue
             owner = self.aliases.get(source, source)
@@ -172,13 +193,15 @@ class Program:
         self.parts.append(Part(name, dag, constants, runs_once, template_in(dag)))
         return self.parts[-1]
 
-    def _call(self, part: Part, ops: list[Operation], arguments: tuple[Tensor, ...]) -> None:
+    def _call(
+        self, part: Part, ops: list[Operation], arguments: tuple[Tensor, ...], sizes: Mapping[Expr, Expr] = {}
+    ) -> None:
         part.count += 1
         for op in ops:
             if not isinstance(op, PlaceholderOp):
                 own = op.attrs.get("node") or self.dag.name_of(op)
                 part.nodes.update(dict.fromkeys([own, *op.attrs.get("absorbed", ())]))
-        self.calls.append(Call(part, arguments))
+        self.calls.append(Call(part, arguments, sizes))
 
 
 def _piece(root: Operation, stored: set[Operation]) -> tuple[list[Operation], list[Tensor]]:

@@ -11,6 +11,7 @@ from tilewright.ir.checks import IndexChecks, index_checks, raise_if_failed
 from tilewright.ir.symbolic import Signature
 from tilewright.ir.update import may_pile_up
 from tilewright.ir.walk import reads
+from tilewright.reference.flow import Flow
 from tilewright.reference.formula import OPERATORS, Array
 from tilewright.reference.stage import Stage, allocate
 
@@ -23,11 +24,15 @@ def reference(tensors: Sequence[Any], *inputs: Any, check_indices: bool = True) 
 
     Without `check_indices`, an index that is out of range is clamped, as it is inside a task that is being tuned.
     """
+
+    def evaluate(dag: Dag, values: dict[Tensor, Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            _Evaluation(values).complete_checked(dag.outputs, index_checks(dag) if check_indices else None)
+        return [values[tensor] for tensor in dag.outputs]
+
     dag, values = _bind(tensors, inputs)
-    with np.errstate(all="ignore"):
-        _Evaluation(values).complete_checked(dag.outputs, index_checks(dag) if check_indices else None)
-    outputs = tuple(values[tensor] for tensor in dag.outputs)
-    return outputs if len(outputs) > 1 else outputs[0]
+    outputs = Flow(dag, values, evaluate).outputs() if dag.nesting else evaluate(dag, values)
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def reference_at(
@@ -37,6 +42,10 @@ def reference_at(
     dag, values = _bind(tensors, inputs)
     if len(points) != len(dag.outputs):
         raise CallError(f"the definition has {len(dag.outputs)} outputs, but points were given for {len(points)}")
+    if dag.nesting:
+        whole = reference(tensors, *inputs, check_indices=check_indices)
+        pairs = zip(whole if len(points) > 1 else [whole], points, strict=True)
+        return [array[tuple(np.asarray(rows, np.int64).T)] for array, rows in pairs]
     wanted = {tensor: _checked_points(tensor, rows) for tensor, rows in zip(dag.outputs, points, strict=True)}
     with np.errstate(all="ignore"):
         _Evaluation(values).complete_checked((), index_checks(dag) if check_indices else None)

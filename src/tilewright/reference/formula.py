@@ -101,6 +101,8 @@ def _apply(node: Expr, args: list[Array], read: Reader) -> Any:
             )
         case Op.CAST:
             return _cast(args[0], node.dtype)
+        case Op.CALL if node.value == "bits":
+            return args[0].view(node.dtype.numpy)
         case Op.CALL if node.value == "popcount":
             return np.bitwise_count(args[0].astype(f"u{args[0].itemsize}")).astype(args[0].dtype)
         case Op.CALL:

@@ -13,8 +13,10 @@ from tilewright.display import printable
 from tilewright.ir import DType, Expr, Substitution, const, index
 from tilewright.ir import dtype as dt
 from tilewright.ir.checks import IndexCheck
+from tilewright.ir.flow import Findings
 from tilewright.ir.sizes import Requirement
 from tilewright.machine import Target
+from tilewright.runtime.frame import frame_length
 from tilewright.runtime.size_table import tabulated, untabulated
 
 Role = Literal["input", "output", "constant", "status", "prepared", "sizes"]
@@ -63,7 +65,9 @@ class StatePair(NamedTuple):
     output: int
     axis: int | None = None
     length: Expr | None = None
-    stays: bool = False  # The output never has elements, which means that the state is to stay as it is.
+    stays: bool = False  # An output with no elements means that the state is to stay as it is.
+    #: Another output, with one more dimension in front. If that is 1 and not 0, it has the new state instead.
+    instead: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Artifact:
     Both are `void (ptr arguments, ptr workspace, ptr pool)`: see docs/reference/formats.md.
     `listings` makes the readable forms ("loops", "llvm", "asm") on demand.
     A call gives `sizes` their values, in this order, and is refused unless they meet the `requirements`.
+    With `findings`, the code works other sizes out itself, and its status is a frame.
     """
 
     target: Target
@@ -86,6 +91,7 @@ class Artifact:
     sizes: tuple[Expr, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     state: tuple[StatePair, ...] = ()
+    findings: Findings | None = None
 
     def positions(self, role: Role) -> list[int]:
         """Where the parameters with this role are in the argument list."""
@@ -95,6 +101,11 @@ class Artifact:
     def passed(self) -> list[int]:
         """The positions of what each call brings: inputs, outputs, and any status."""
         return self.positions("input") + self.positions("output") + self.positions("status")
+
+    def finds_shape_of(self, parameter: Parameter) -> bool:
+        """Whether it is an output whose shape is known only after a call."""
+        sizes = (size for extent in parameter.shape if isinstance(extent, Expr) for size in extent.vars)
+        return self.findings is not None and not set(self.findings.sizes).isdisjoint(sizes)
 
     def needs_setup(self, stored: Collection[int]) -> bool:
         """Whether tw_setup has yet to run, given the positions of the buffers at hand."""
@@ -131,7 +142,10 @@ class Artifact:
             "requirements": self.requirements,
             "state": self.state,
         }
-        return tabulated(self.sizes, facts)
+        if self.findings is None:
+            return tabulated(self.sizes, facts)
+        facts["findings"] = [len(self.findings.sizes), self.findings.checks]
+        return tabulated([*self.sizes, *self.findings.sizes], facts)
 
     @classmethod
     def described(
@@ -143,7 +157,13 @@ class Artifact:
     ) -> Artifact:
         """The inverse of `describe`. The `sizes` are for a caller that has the variables."""
         target = Target.from_json(json.dumps(facts["target"]))
-        facts = {"checks": [], "requirements": [], "state": []} | untabulated(facts, sizes)
+        lacking: dict[str, Any] = {"checks": [], "requirements": [], "state": [], "findings": None}
+        facts = lacking | untabulated(facts, sizes)
+        facts["state"] = [[*pair, None][: len(StatePair._fields)] for pair in facts["state"]]  # Format 3 has one less.
+        if facts["findings"] is not None:
+            count, checks = facts["findings"]
+            given = len(facts["sizes"]) - decoded(Count, count, "findings")
+            facts |= {"sizes": facts["sizes"][:given], "findings": [facts["sizes"][given:], checks]}
         artifact = from_fields(cls, facts, target=target, code=code, listings=listings)
         artifact._validate()
         return artifact
@@ -154,7 +174,8 @@ class Artifact:
         decoded(tuple[Extent, ...], extents, "size")
         if any(isinstance(each, Expr) and each.dtype != dt.INDEX for each in (*extents, *limits)):
             raise ValueError("a size is not an integer")
-        if any(each.condition.dtype != dt.BOOL for each in self.requirements):
+        found_checks = self.findings.checks if self.findings else ()
+        if any(each.condition.dtype != dt.BOOL for group in (self.requirements, found_checks) for each in group):
             raise ValueError("a requirement is not a condition")
         for each in self.parameters:
             if each.is_open and each.role not in ("input", "output"):
@@ -164,7 +185,12 @@ class Artifact:
             is_integer = (each.role, each.shape, each.dtype) == ("input", (), dt.INT64)
             if each.size is not None and not (is_integer and each.size.dtype == dt.INDEX):
                 raise ValueError("a parameter cannot give its size")
-        for role, length in (("status", 2 * bool(self.checks)), ("sizes", len(self.sizes))):
+        status = 2 * bool(self.checks)
+        if self.findings:
+            blocks = 1 + sum(map(self.finds_shape_of, self.parameters))
+            lengths = [each.shape[0] for each in self.parameters if each.role == "status" and each.shape]
+            status = max([frame_length(len(self.sizes) + len(self.findings.sizes), blocks), *lengths])
+        for role, length in (("status", status), ("sizes", len(self.sizes))):
             found = [(each.shape, each.dtype) for each in self.parameters if each.role == role]
             if found != ([((length,), dt.INT64)] if length else []):
                 raise ValueError(f"its {role} parameter does not fit the rest")
@@ -174,6 +200,8 @@ class Artifact:
 
     def _fits(self, pair: StatePair) -> bool:
         if pair.input not in self.positions("input") or pair.output not in self.positions("output"):
+            return False
+        if pair.instead is not None and pair.instead not in self.positions("output"):
             return False
         old, new = self.parameters[pair.input], self.parameters[pair.output]
         if pair.axis is None:

@@ -1,9 +1,10 @@
 """What the header of a C export and a device's object file agree on."""
 
+from tilewright.runtime import frame
 from tilewright.runtime.artifact import Artifact, Parameter
 
 # The codes for sizes. Those of bad indices are positive.
-BAD_SIZE, TOO_LARGE, NO_MEMORY = -1, -2, -3
+BAD_SIZE, TOO_LARGE, NO_MEMORY = -1, -2, frame.NO_MEMORY
 
 
 def requirement_code(position: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import call
 from typing import Any, NoReturn, Protocol
@@ -54,6 +54,8 @@ class Kernel(ABC):
 
     #: Serves the calls that are valid, but not for this code. A kernel that was loaded from a file has none.
     variants: Variants | None = None
+    #: From a call's inputs by name, to code that also broadcasts the sizes that this code finds and takes to be equal.
+    careful: Callable[[Mapping[str, object]], Kernel] | None = None
 
     def __init__(self, artifact: Artifact, stored: Mapping[int, Array]) -> None:
         self.artifact, self.parameters, self.target = artifact, artifact.parameters, artifact.target

@@ -42,7 +42,7 @@ class CallMemory:
 
     def give_back(self, workspace: Array, sized: Sized) -> None:
         """At the end of a call."""
-        if sized.sizes and sized.workspace_bytes > _kept_bytes():
+        if sized.sizes and sized.workspace_bytes > kept_bytes():
             return
         self.spare_workspaces.append(workspace)
         if 4 * sized.total_bytes >= self._largest:
@@ -59,7 +59,7 @@ class CallMemory:
         """A new array for each output, unless one is `at_hand`."""
         check_affordable(sized)
         needs = zip(self._outputs, sized.output_shapes, sized.output_bytes, at_hand, strict=False)
-        most = min(_kept_bytes() // (sized.total_bytes + 1), _MOST_BLOCKS)
+        most = min(kept_bytes() // (sized.total_bytes + 1), _MOST_BLOCKS)
         return [blocks.empty(shape, nbytes, most) if own is None else own for blocks, shape, nbytes, own in needs]
 
 
@@ -99,9 +99,9 @@ def check_affordable(sized: Sized) -> None:
 
 def _with_room(nbytes: int) -> int:
     """The next call is often a little larger. Pages that are never touched cost nothing."""
-    return nbytes + nbytes // 4 if nbytes <= _kept_bytes() else nbytes
+    return nbytes + nbytes // 4 if nbytes <= kept_bytes() else nbytes
 
 
 @cache
-def _kept_bytes() -> int:
+def kept_bytes() -> int:
     return min(_MOST_KEPT_BYTES, memory_bytes() // 8)

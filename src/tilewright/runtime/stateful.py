@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn, cast
 
-from tilewright.errors import CallError, OutOfMemoryError, SizeError, TooLargeError
+from tilewright.errors import CallError, ExcusedError, OutOfMemoryError, SizeError, TooLargeError
 from tilewright.ir import Expr, index
-from tilewright.runtime.arrays import Array, aligned_empty, in_order
+from tilewright.runtime.arrays import Array, aligned_empty, as_sequence, in_order
 from tilewright.runtime.artifact import Artifact, Parameter, StatePair
 from tilewright.runtime.extents import Sized
 from tilewright.runtime.kernel import Kernel
@@ -31,20 +31,27 @@ class StatefulKernel(Kernel):
         self._pairs, defined = artifact.state, _as_defined(artifact)
         sources, results = [pair.input for pair in self._pairs], [pair.output for pair in self._pairs]
         inputs = [position for position in artifact.positions("input") if position not in sources]
-        outputs = [position for position in artifact.positions("output") if position not in results]
+        others = [pair.instead for pair in self._pairs if pair.instead is not None]
+        outputs = [position for position in artifact.positions("output") if position not in (*results, *others)]
         self.inputs, self.outputs, self.state = (tuple(defined[n] for n in each) for each in (inputs, outputs, sources))
         self._input_names = [each.name for each in self.inputs]
         # Here the state comes before the other inputs, so that an error blames those, and after the other outputs.
         self._input_order = [*map([*sources, *inputs].index, artifact.positions("input"))]
-        self._output_order = [*map([*outputs, *results].index, artifact.positions("output"))]
+        self._output_order = [*map([*outputs, *results, *others].index, artifact.positions("output"))]
+        self._own_order = [*map(artifact.positions("output").index, [*outputs, *results, *others])]
+        #: The outputs that the code allocates. Here they are planned as empty.
+        self._found = [n for n, x in enumerate([*outputs, *results]) if artifact.finds_shape_of(defined[x])]
+        planned = [defined[n] for n in (*outputs, *results)]
+        planned = [replace(each, shape=(0,)) if n in self._found else each for n, each in enumerate(planned)]
+        self._other_count = len(others)
         capacities = {self.parameters[pair.output].shape[pair.axis] for pair in self._pairs if pair.axis is not None}
         self._sizing = Sizing(
             [size for size in artifact.sizes if size not in capacities],
             [*self.state, *self.inputs],
-            [defined[n] for n in (*outputs, *results)],
+            planned,
             [each for each in artifact.requirements if capacities.isdisjoint(each.condition.vars)],
         )
-        self._memory = CallMemory([defined[n] for n in (*outputs, *results)])
+        self._memory = CallMemory(planned)
 
     def start(self, state: Mapping[str, object] | None = None) -> Session:
         return Session(self, state)
@@ -59,6 +66,10 @@ class StatefulKernel(Kernel):
             return other.step(inputs, held)
         try:
             return self._step(given, held)
+        except ExcusedError:
+            if self.careful is None:
+                raise
+            other = cast(StatefulKernel, self.careful({**inputs, **held.values}))
         except SizeError:
             other = None
             with suppress(CallError):  # The first refusal says more about the state.
@@ -85,24 +96,31 @@ class StatefulKernel(Kernel):
             sized = self._checked(arguments, held)
         shapes, buffers = sized.output_shapes[count:], held.buffers
         try:
-            if held.owner is not self or not all(map(_has_room, self._pairs, buffers, shapes)):
+            if held.owner is not self or not buffers or not all(map(_has_room, self._pairs, buffers, shapes)):
                 buffers = self._larger_buffers(values, self._checked(arguments, held))
-            outputs = self._memory.outputs(sized, [*[None] * count, *buffers])
+            outputs: list[Any] = self._memory.outputs(sized, [*[None] * count, *buffers])
         except MemoryError as error:
             problem = error if isinstance(error, OutOfMemoryError) else "there is not enough memory"
             raise TooLargeError(f"{problem}, since {self._sizing.explained(self._checked(arguments, held))}") from None
         passed = [x if pair.axis is None else x.shape[pair.axis] for x, pair in zip(values, self._pairs, strict=True)]
         passed += inputs
+        outputs += [None] * self._other_count
+        for n in self._found:
+            outputs[n] = None
         try:
-            self._code(*map(passed.__getitem__, self._input_order), out=[outputs[n] for n in self._output_order])
+            made = self._code(*map(passed.__getitem__, self._input_order), out=[outputs[n] for n in self._output_order])
         except CallError:
             self._checked(arguments, held)  # It knows better what to call the state.
             raise
-        after = {}
-        for each, pair, old, new, shape in zip(self.state, self._pairs, values, outputs[count:], shapes, strict=True):
-            if pair.axis is not None:
+        if self.artifact.findings:
+            outputs = [*map(as_sequence(made).__getitem__, self._own_order)]
+        after, others = {}, iter(outputs[count + len(shapes) :])
+        for each, pair, old, new, shape in zip(self.state, self._pairs, values, outputs[count:], shapes, strict=False):
+            if pair.instead is not None and len(other := next(others)):
+                new, buffers = other[0], ()  # The next call copies it into new ones.
+            elif pair.axis is not None:
                 new = new[(slice(None),) * pair.axis + (slice(shape[pair.axis]),)]
-            after[each.name] = old if pair.stays else new
+            after[each.name] = old if pair.stays and not new.size else new
         return {each.name: x for each, x in zip(self.outputs, outputs, strict=False)}, Held(after, buffers, self)
 
     def _checked(self, arguments: Sequence[object], held: Held) -> Sized:

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright import display
 from tilewright.errors import ScheduleError
 from tilewright.instructions import Instruction
-from tilewright.ir import Axis, ComputeOp, Operation, ScanOp, Tensor, UpdateOp
+from tilewright.ir import Axis, ComputeOp, FlowOp, Operation, ScanOp, Tensor, UpdateOp
 from tilewright.schedule import python_text, steps
 from tilewright.schedule.outline import outline
 from tilewright.schedule.stage import Stage
@@ -30,7 +30,7 @@ class Schedule(ScheduleState[Stage]):
         outputs = getattr(outputs, "tensors", outputs)
         listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         ops = [entry.op if isinstance(entry, Tensor) else entry for entry in listed]
-        computed = [op for op in ops if isinstance(op, ComputeOp | ScanOp | UpdateOp)]
+        computed = [op for op in ops if isinstance(op, ComputeOp | ScanOp | UpdateOp | FlowOp)]
         if not computed:
             raise ScheduleError(f"a schedule needs a computed tensor or its op, not {outputs!r}")
         super().__init__(list(dict.fromkeys(computed)))

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar, dataclass_transform
 
 from tilewright.errors import ScheduleError
 from tilewright.instructions import Instruction
-from tilewright.ir import TRUE, Axis, ComputeOp, Expr, Operation, PlaceholderOp, ScanOp, Tensor
+from tilewright.ir import TRUE, Axis, ComputeOp, Expr, FlowOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.order import UniqueNames, dag_order
 from tilewright.schedule.relations import Relation
 
@@ -166,6 +166,8 @@ class ScheduleState(Generic[AnyStage]):
         self._numbered: list[AnyStage] = []
         self._stage_of: dict[Operation, AnyStage] = {}
         for op in dag_order(self.outputs):
+            if isinstance(op, FlowOp):
+                raise ScheduleError(f"{op.name!r} runs between tasks, so one schedule cannot hold it; see tw.partition")
             self.insert(len(self.stages), op)
 
     @property

@@ -11,7 +11,7 @@ from tilewright.lower.nests import Nest
 UNKNOWN_EXTENT = 16  # For a range that depends on data.
 
 _MAX_CASES = 8
-_CHEAP_CALLS = ("abs", "floor", "ceil", "trunc", "nearbyint", "popcount")
+_CHEAP_CALLS = ("abs", "floor", "ceil", "trunc", "nearbyint", "popcount", "bits")
 _COSTS = {
     Op.DIV: 8,
     Op.FLOORDIV: 16,

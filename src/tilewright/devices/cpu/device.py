@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilewright.lower import Function, Lowering
     from tilewright.runtime import Artifact, Kernel
     from tilewright.runtime.arrays import Array
+    from tilewright.runtime.frame import FrameFunctions
     from tilewright.schedule import Schedule
     from tilewright.space.choices import Rule, Space
     from tilewright.space.estimate import Estimate
@@ -78,6 +79,11 @@ class Cpu(Device):
 
         kernel_type = ForeignKernel if self.why_not_runnable(artifact.target) else CpuKernel
         return kernel_type(artifact, stored)
+
+    def frame_functions(self) -> FrameFunctions:
+        from tilewright.devices.cpu.runtime.native import native_runtime
+
+        return native_runtime().frame_functions
 
     def sets_up_at_load(self, target: Target) -> bool:
         return self.why_not_runnable(target) is None

@@ -6,7 +6,7 @@ from functools import partial
 
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
 from tilewright.errors import ScheduleError
-from tilewright.ir import ComputeOp, Expr, Tensor, index
+from tilewright.ir import ComputeOp, Expr, Op, Tensor, index, postorder
 from tilewright.ir import dtype as dt
 from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
@@ -73,6 +73,9 @@ class GpuLowering(Lowering):
     def plan(self, schedule: Schedule, outputs: Sequence[Tensor], constants: Collection[Tensor]) -> NestPlan:
         if any(isinstance(step, steps.Tensorize | steps.PackFactors) for step in schedule.steps):
             raise ScheduleError("tensorize and pack_factors need a CPU target")
+        values = (x for stage in schedule.stages for formula in stage.op.formulas for x in formula.expressions)
+        if any(node.op is Op.CALL and node.value == "bits" for node in postorder(values)):
+            raise ScheduleError("taking a float's bits as another type needs a CPU target")
         if coded := [x for stage in schedule.stages for x in stage.op.outputs if x.dtype in dt.CODED]:
             raise ScheduleError(f"{coded[0].name!r} is {coded[0].dtype}, which needs a CPU target")
         return super().plan(schedule, outputs, constants)

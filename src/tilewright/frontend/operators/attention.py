@@ -2,12 +2,15 @@
 
 from typing import Literal
 
+from tilewright import ops
 from tilewright.errors import ModelImportError
-from tilewright.frontend.operators.pointwise import cast
-from tilewright.frontend.operators.shapes import reshaped, transposed
+from tilewright.frontend.operators.pointwise import cast, wide
+from tilewright.frontend.operators.shapes import reshaped, shaped, transposed
 from tilewright.frontend.registry import translation
+from tilewright.frontend.subgraphs import Subgraph
 from tilewright.graph import Value, call, call_several
-from tilewright.ir import DType
+from tilewright.graph.assumptions import SizesNeeded
+from tilewright.ir import DType, is_open
 from tilewright.ops import transformers
 
 
@@ -73,3 +76,33 @@ def rotary_embedding(
     heads = by_head(x, num_heads)
     settings = {"width": rotary_embedding_dim or heads.shape[3], "interleaved": bool(interleaved)}
     return shaped_like(x, call(transformers.rotary_embedding, heads, cos, sin, position_ids, **settings))
+
+
+@translation("FlexAttention", domain="ai.onnx.preview")
+def flexible(
+    q: Value,
+    k: Value,
+    v: Value,
+    *,
+    score_mod: Subgraph | None = None,
+    prob_mod: Subgraph | None = None,
+    scale: float | None = None,
+    softmax_precision: DType | None = None,
+) -> Value:
+    """It is spelt out, and the graph's patterns then make one pass of it where the modifiers allow."""
+    if (q.ndim, k.ndim, v.ndim) != (4, 4, 4):
+        raise ModelImportError(f"its inputs need 4 dimensions, not shapes {q.shape}, {k.shape} and {v.shape}")
+    if any(map(is_open, needed := (q.shape[1], k.shape[1], q.shape[3]))):
+        raise SizesNeeded(needed)
+    if not k.shape[1] or q.shape[1] % k.shape[1]:
+        raise ModelImportError(f"{q.shape[1]} heads of queries cannot share {k.shape[1]} of keys")
+
+    def modified(x: Value, modifier: Subgraph | None) -> Value:
+        [result] = modifier(x) if modifier else [x]
+        return shaped("modifier's result", cast(result, to=x.dtype), *x.shape)
+
+    keys, values = (call(ops.repeat, wide(x), repeats=q.shape[1] // k.shape[1], axis=1) for x in (k, v))
+    products = call(ops.matmul, wide(q), transposed(keys, 0, 1, 3, 2))
+    scores = call(ops.multiply, products, q.shape[3] ** -0.5 if scale is None else scale)
+    weights = call(ops.softmax, modified(cast(scores, to=softmax_precision or scores.dtype), score_mod), axis=-1)
+    return cast(call(ops.matmul, cast(modified(weights, prob_mod), to=values.dtype), values), to=q.dtype)

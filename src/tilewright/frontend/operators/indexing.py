@@ -3,9 +3,11 @@
 from typing import Literal
 
 from tilewright import ops
+from tilewright.errors import ModelImportError
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, as_size, call
 from tilewright.graph.assumptions import require
+from tilewright.ir import index
 from tilewright.ops import indexing
 from tilewright.ops.arguments import as_whole, one_axis
 
@@ -50,3 +52,11 @@ def scatter_elements(
 @translation("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Combination = "none") -> Value:
     return call(indexing.scatter_nd, x, indices, updates, combine=_RENAMED.get(reduction, reduction))
+
+
+@translation("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0) -> Value:
+    if batch_axis == time_axis or x.ndim < 2 or lengths.ndim != 1:
+        raise ModelImportError(f"it needs two different axes of {x.shape}, and a vector of lengths")
+    require(index.equal(lengths.shape[0], x.shape[batch_axis]), "it needs a length for each sample")
+    return call(indexing.reversed_within, x, lengths, time_axis=time_axis)

@@ -12,6 +12,7 @@ from tilewright.graph import Value, call
 from tilewright.graph.values import Op
 from tilewright.ir import DType
 from tilewright.ir import dtype as dt
+from tilewright.ir.arith import reinterpreted
 from tilewright.ops import activations, pointwise
 from tilewright.ops.quantization import saturated
 
@@ -156,6 +157,15 @@ def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> V
     if saturate and to.is_float and to in dt.CODED:
         return formula("cast", functools.partial(saturated, dtype=to), x)
     return call(ops.cast, x, dtype=to)
+
+
+@translation("BitCast")
+def bit_cast(x: Value, *, to: DType) -> Value:
+    """A bool is a byte that holds 0 or 1."""
+    source = call(ops.cast, x, dtype=dt.UINT8) if x.dtype == dt.BOOL else x
+    return call(
+        ops.cast, formula("bits", functools.partial(reinterpreted, dt.UINT8 if to == dt.BOOL else to), source), dtype=to
+    )
 
 
 @translation("CastLike")

@@ -8,13 +8,12 @@ import numpy as np
 
 from tilewright import ops
 from tilewright.errors import ModelImportError
+from tilewright.frontend.lists import stacked
 from tilewright.frontend.operators.named_activations import activation
 from tilewright.frontend.operators.pointwise import cast, wide
-from tilewright.frontend.operators.shapes import transposed
+from tilewright.frontend.operators.shapes import shaped, transposed
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, call, call_several
-from tilewright.graph.assumptions import require
-from tilewright.ir import FALSE, all_of, index
 from tilewright.ops import recurrent
 
 Maybe = Value | None
@@ -48,8 +47,7 @@ def _part(x: Value, *key: Any) -> Value:
 
 def _check(what: str, value: Maybe, *shape: Any) -> None:
     if value is not None:
-        fits = all_of(map(index.equal, value.shape, shape)) if value.ndim == len(shape) else FALSE
-        require(fits, f"its {what} must have shape {shape}, not {value.shape}")
+        shaped(what, value, *shape)
 
 
 class _Layer:
@@ -97,13 +95,8 @@ class _Layer:
 
     def results(self, directions: Sequence[Sequence[Value]]) -> list[Value]:
         outputs, *lasts = zip(*directions, strict=True)
-        whole, ends = _stacked(outputs, 1), [self._time_first(_stacked(each, 0)) for each in lasts]
+        whole, ends = stacked(outputs, 1), [self._time_first(stacked(each, 0)) for each in lasts]
         return [cast(x, to=self._dtype) for x in (transposed(whole, 2, 0, 1, 3) if self._layout else whole, *ends)]
-
-
-def _stacked(parts: Sequence[Value], axis: int) -> Value:
-    widened = [call(ops.expand_dims, each, axis=axis) for each in parts]
-    return widened[0] if len(parts) == 1 else call(ops.concatenate, widened, axis=axis)
 
 
 @translation("RNN", shared=Recurrence)

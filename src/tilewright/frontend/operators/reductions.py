@@ -10,6 +10,7 @@ from tilewright.graph import Value, call
 from tilewright.graph.values import Op
 from tilewright.ir import dtype as dt
 from tilewright.ops.reductions import truncated_mean
+from tilewright.ops.running import logcumsumexp
 
 
 def _floats(x: Value) -> Value:
@@ -57,3 +58,8 @@ def position(op: Op, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_
 @translation("CumProd", ops.cumprod)
 def running(op: Op, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return call(op, x, axis=axis.number(), exclusive=bool(exclusive), reverse=bool(reverse), dtype=x.dtype)
+
+
+@translation("LogCumSumExp")
+def running_logsumexp(x: Value, *, axis: int = 0) -> Value:
+    return call(logcumsumexp, x, axis=axis)

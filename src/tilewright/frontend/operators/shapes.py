@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tilewright import ops
-from tilewright.errors import ModelImportError
+from tilewright.errors import DefinitionError, ModelImportError
 from tilewright.frontend.operators.pointwise import scalar
 from tilewright.frontend.registry import Numbers, Sizes, translation
 from tilewright.graph import Value, as_sizes, call, constant
-from tilewright.graph.assumptions import assume, broadcast_shape, decide, known, require
-from tilewright.ir import FALSE, ONE, Expr, all_of, arith, define, index, is_open
+from tilewright.graph.assumptions import SizesNeeded, assume, broadcast_shape, decide, known, require, scope_in_force
+from tilewright.graph.building import common_size, stretched_to
+from tilewright.graph.measuring import is_signed, named
+from tilewright.ir import FALSE, ONE, ZERO, Expr, all_of, arith, define, index, is_open
+from tilewright.ir.sizes import MAX_SIZE
 from tilewright.ops import extents
 from tilewright.ops.arguments import is_negative, one_axis, some_axes
 from tilewright.ops.shapes import with_shape
@@ -28,9 +31,17 @@ def transposed(x: Value, *axes: int) -> Value:
     return call(ops.transpose, x, axes=axes)
 
 
+def shaped(what: str, value: Value, *shape: Any) -> Value:
+    """`value`, which must have this shape."""
+    fits = all_of(map(index.equal, value.shape, shape)) if value.ndim == len(shape) else FALSE
+    require(fits, f"its {what} must have shape {shape}, not {value.shape}")
+    return call(with_shape, value, shape=shape)
+
+
 @translation("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    wanted = as_sizes(shape)
+    if any(map(is_signed, wanted := as_sizes(shape, -1))):
+        return _reshaped_by_data(x, wanted, bool(allowzero))
     sizes = [x.shape[n] if size == 0 and not allowzero else size for n, size in enumerate(wanted)]
     for size in filter(is_open, wanted):
         assume(index.less_equal(0, size), f"the size {size} is not meant to be negative")
@@ -39,8 +50,23 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes[sizes.index(-1)] = extents.quotient(x.size, [size for size in sizes if size != -1])
     if any(map(is_negative, sizes)) or index.equal(math.prod(sizes), x.size) is FALSE:
-        raise ModelImportError(f"a value of shape {x.shape} cannot take the shape {wanted}")
+        raise DefinitionError(f"a value of shape {x.shape} cannot take the shape {wanted}")
     return reshaped(x, *sizes)
+
+
+def _reshaped_by_data(x: Value, wanted: Sequence[Any], allows_zero: bool) -> Value:
+    """Any size that was read may turn out to be 0 or -1."""
+    sizes = [index.as_index(size) for size in wanted]
+    for n, own in enumerate(() if allows_zero else x.shape[: len(sizes)]):
+        if is_signed(sizes[n]) or sizes[n] is ZERO:
+            sizes[n] = arith.select(index.equal(sizes[n], 0), own, sizes[n])
+    rest = extents.quotient(x.size, [index.as_size(arith.select(size < 0, ONE, size)) for size in sizes])
+    names = (f"{scope_in_force().node}[{n}]" for n in range(len(sizes)))
+    shape = [
+        named(arith.select(size < 0, rest, size), name) if size.lo < 0 else size
+        for size, name in zip(sizes, names, strict=True)
+    ]
+    return reshaped(x, *(index.as_size(index.as_index(size)) for size in shape))
 
 
 def _copies_by_chance(x: Value, sizes: Sequence[Any]) -> Expr:
@@ -84,9 +110,14 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 @translation("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    return call(
-        ops.broadcast_to, x, shape=broadcast_shape([x.shape, define.parse_shape(as_sizes(shape), x.name)], x.name)
-    )
+    sizes, scope = list(define.parse_shape(as_sizes(shape), x.name)), scope_in_force()
+    for axis in range(-min(x.ndim, len(sizes)), 0):
+        own, size = x.shape[axis], sizes[axis]
+        if own != size and own != 1 and size != 1 and (size in scope.root.read or scope.doubts(own, size)):
+            sizes[axis] = common_size(own, size)
+            require(index.equal(size, sizes[axis]) | index.equal(size, 1), f"the shape {x.shape} cannot be expanded")
+            x = stretched_to(x, axis, sizes[axis])
+    return call(ops.broadcast_to, x, shape=broadcast_shape([x.shape, tuple(sizes)], x.name))
 
 
 @translation("Tile")
@@ -109,7 +140,7 @@ def _sliced(x: Value, cuts: Mapping[int, slice | extents.Run]) -> Value:
 
 
 @translation("Slice")
-def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Numbers | None = None, steps: Numbers | None = None) -> Value:
+def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Numbers | None = None, steps: Sizes | None = None) -> Value:
     dimensions = some_axes(x.name, range(len(starts)) if axes is None else axes, x.ndim)
     steps = steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(dimensions) == len(steps):
@@ -118,7 +149,24 @@ def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Numbers | None = None, st
     return _sliced(x, {n: _cut(x.shape[n], start, end, step) for n, start, end, step in cuts})
 
 
-def _cut(size: Any, start: Any, end: Any, step: int) -> slice | extents.Run:
+def _cut_by_data(size: Any, start: Any, end: Any, step: Any) -> extents.Run:
+    require(~index.equal(step, 0), "its step cannot be 0")
+    back = arith.select(index.less(step, 0), ONE, ZERO)
+
+    def placed(bound: Any, lowest: Any) -> Expr:
+        bound = index.as_index(bound if is_open(bound) else max(min(bound, MAX_SIZE), -MAX_SIZE))
+        return index.minimum(index.maximum(arith.select(bound < 0, bound + size, bound), lowest), size - back)
+
+    first, node = placed(start, 0), scope_in_force().node
+    length = index.maximum(-index.floordiv(first - placed(end, -back), step), 0)
+    return extents.Run(named(index.maximum(first, 0), f"{node}.start"), step, named(length, f"{node}.length"))
+
+
+def _cut(size: Any, start: Any, end: Any, step: Any) -> slice | extents.Run:
+    if is_signed(start) or is_signed(end) or scope_in_force().is_from_data(step):
+        return _cut_by_data(size, start, end, step)
+    if is_open(step):
+        raise SizesNeeded([step])
     if step < 0 and start != -1 and index.as_index(start).lo < 0:
         start = extents.larger(start, -size)  # It is clamped to the first element, where Python would give nothing.
     cut = slice(start, end, step)
@@ -136,7 +184,8 @@ def split(x: Value, split: Sizes | None = None, *, outputs: int, axis: int = 0, 
         if num_outputs != outputs:
             raise ModelImportError(f"num_outputs is {num_outputs}, but it has {outputs} outputs")
         each = index.ceildiv(total, outputs)
-        if decide(index.less_equal(each * (outputs - 1), total), "Split"):  # Then only the last may be shorter.
+        is_even = index.less_equal(each * (outputs - 1), total)  # Then only the last may be shorter.
+        if not scope_in_force().is_from_data(total) and decide(is_even, "Split"):
             ends = [each * n for n in range(outputs)]
         else:
             ends = [index.minimum(each * n, total) for n in range(outputs)]

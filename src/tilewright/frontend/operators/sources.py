@@ -1,17 +1,20 @@
-"""Operators that make values out of attributes and shapes, and the choice between two subgraphs."""
+"""Operators that make values out of attributes and shapes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tilewright import graph, ops
+from tilewright import graph, ops, te
 from tilewright.errors import ModelImportError
+from tilewright.frontend.operators.pointwise import cast, formula
 from tilewright.frontend.operators.shapes import reshaped
 from tilewright.frontend.registry import translation
 from tilewright.graph import Value, as_size, as_sizes, call, from_sizes
-from tilewright.graph.assumptions import decide
+from tilewright.graph.assumptions import scope_in_force
+from tilewright.graph.measuring import ANY_SIGN, is_measured, measured
 from tilewright.ir import DType, is_open
+from tilewright.ir import dtype as dt
 from tilewright.ops import sources
 from tilewright.ops.sources import Array
 
@@ -52,27 +55,30 @@ def size(x: Value) -> Value:
 @translation("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: DType | None = None) -> Value:
     """Floats are counted in float64, which is as precise as any `stash_type`."""
-    bounds = list(map(as_size, (start, limit, delta)))
+    if any(is_measured(each) and each.listed is None for each in (start, limit, delta)):
+        return _range_from_data(*(reshaped(each) for each in (start, limit, delta)))
+    bounds = [as_size(each, ANY_SIGN) for each in (start, limit, delta)]
     if any(map(is_open, bounds)):
         bounds = [int(each) if isinstance(each, float) and each.is_integer() else each for each in bounds]
     return call(ops.arange, start=bounds[0], stop=bounds[1], step=bounds[2], dtype=start.dtype)
 
 
+def _range_from_data(start: Value, limit: Value, delta: Value) -> Value:
+    dtype = start.dtype
+    is_plain = start.array == 0 and delta.array == 1 and not dtype.is_float
+    first, last, step = (cast(each, to=dt.FLOAT64 if dtype.is_float else dt.INT64) for each in (start, limit, delta))
+
+    def count(a: Any, b: Any, by: Any) -> Any:
+        return te.max(te.ceil((b - a) / by) if dtype.is_float else -((a - b) // by), 0)
+
+    length = formula("length", count, first, last, step)
+    length.name = f"{scope_in_force().node}.length"
+    counting = call(ops.arange, start=0, stop=measured(length)[0], dtype=dt.INT64)
+    return cast(
+        counting if is_plain else formula("range", lambda n, a, by: n * by + a, counting, first, step), to=dtype
+    )
+
+
 @translation("EyeLike")
 def eye_like(x: Value, *, dtype: DType | None = None, k: int = 0) -> Value:
     return call(sources.eye, shape=x.shape, dtype=dtype or x.dtype, diagonal=k)
-
-
-Branch = Callable[[], list[Value]]
-
-
-@translation("If")
-def if_(condition: Value, *, then_branch: Branch, else_branch: Branch) -> list[Value]:
-    """A condition on data computes both branches, unless their shapes differ."""
-    if condition.listed is not None and condition.size == 1:
-        return then_branch() if decide(as_size(condition), "If") else else_branch()
-    if condition.array is None:
-        pairs = list(zip(then_branch(), else_branch(), strict=True))
-        if all(a.shape == b.shape for a, b in pairs):
-            return [call(ops.where, reshaped(condition), a, b) for a, b in pairs]
-    return then_branch() if condition.number() else else_branch()

@@ -17,6 +17,7 @@ from tilewright.ir import (
     ComputeOp,
     Dag,
     Expr,
+    FlowOp,
     Operation,
     ScanOp,
     Tensor,
@@ -175,8 +176,8 @@ def _restored(output: Tensor, stored: Tensor, order: Order) -> Tensor:
 
 
 def _pinned(dag: Dag) -> set[Operation]:
-    """Scans, updates and users' own spaces rely on the order of their stages and of what those read."""
-    owners = [op for op in dag.ops if isinstance(op, ScanOp | UpdateOp) or template_of(op)]
+    """Scans, updates, flow and users' own spaces rely on the order of their stages and of what those read."""
+    owners = [op for op in dag.ops if isinstance(op, ScanOp | UpdateOp | FlowOp) or template_of(op)]
     owners += scan_owners(dag.ops)
     return {*owners, *(tensor.op for op in owners for tensor in op.input_tensors)}
 

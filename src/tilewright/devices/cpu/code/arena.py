@@ -52,7 +52,7 @@ class Arena:
 
     def take(self, size: index.Index) -> Place:
         size = index.as_index(size)
-        return self._take_fixed(size.value) if size.is_const else self._take_slot(size)
+        return self._take_fixed(size.value) if size.is_const else self.take_slot(size)
 
     def release(self, place: Place) -> None:
         if isinstance(place, Slot):
@@ -60,7 +60,7 @@ class Arena:
         else:
             del self._taken[bisect.bisect_left(self._taken, (place, 0))]
 
-    def _take_slot(self, size: Expr) -> Slot:
+    def take_slot(self, size: Expr) -> Slot:
         """The smallest that is large enough at typical sizes, or else the largest."""
         wanted = typical(size)
         if not self._idle:

@@ -40,6 +40,8 @@ def apply_operator(out: Writer, node: Expr, args: Sequence[Value], target: Targe
             return joined_parts(out, node, args)
         case Op.PART:
             return one_part(out, node, *args)
+        case Op.CALL if node.value == "bits":
+            return out.convert("bitcast", args[0], element_type(node.dtype))
         case Op.CALL if node.value in ("abs", "popcount"):
             return out.intrinsic("fabs" if node.value == "abs" else "ctpop", *args)
         case Op.CALL:
@@ -97,9 +99,15 @@ def _divide(out: Writer, node: Expr, a: Value, b: Value, signed: bool) -> Value:
         by_minus_one = out.binary("icmp eq", b, b.like(-1 if signed else 0))
         divisor = out.select(out.binary("or", by_zero, by_minus_one), b.like(1), b)
         a = out.select(by_zero, zero, out.select(by_minus_one, out.binary("sub", zero, a), a))
+
+    def by_hardware(opcode: str) -> Value:
+        if a.lanes == 1 or bottom.is_const:
+            return out.binary(opcode, a, divisor)
+        return out.outlined(opcode, lambda inner, *operands: inner.binary(opcode, *operands), a, divisor)
+
     if not signed or (top.lo >= 0 and bottom.lo >= 0):
-        return out.binary("urem" if remainder_wanted else "udiv", a, divisor)
-    quotient = out.binary("sdiv", a, divisor)
+        return by_hardware("urem" if remainder_wanted else "udiv")
+    quotient = by_hardware("sdiv")
     if node.op is Op.DIV:
         return quotient
     remainder = out.binary("sub", a, out.binary("mul", quotient, divisor))

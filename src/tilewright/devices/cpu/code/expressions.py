@@ -23,6 +23,7 @@ from tilewright.lower.loops import Buffer
 from tilewright.machine import Target
 
 _INT32 = 2**31 - 1
+_MOST_REPEATED_STEPS = 16
 # A 1.0 that LLVM cannot see through, or it would turn a * 1 + b back into a sum.
 _OPAQUE_ONE = {dtype: variable("one", dtype) for dtype in (dt.FLOAT32, dt.FLOAT64)}
 
@@ -265,8 +266,16 @@ class Evaluator:
         assert self.lane is not None
         if not masks and (square := self.squares.around(node, self.lane)):
             return square[1], partial(column_of, self._out, square[0])
+        if self._is_long_in_lanes(offset):
+            return [offset, *masks], lambda *parts: memory.gather(self.pointers[node.value], *parts)
         scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
         return scalars, lambda *values: self._out.gather(values, values[0].element, lanes)
+
+    def _is_long_in_lanes(self, offset: Expr) -> bool:
+        """Whether to work an address out in vectors. Once for each lane, it would make code too large to compile."""
+        nodes = list(postorder([offset], lambda node: self.lane in node.vars))
+        divides = any(each.op in (Op.FLOORDIV, Op.FLOORMOD) and not each.args[1].is_const for each in nodes)
+        return divides or (offset.reads_data and len(nodes) > _MOST_REPEATED_STEPS)
 
     def _row_start(self, buffer: Buffer, offset: Expr) -> Expr | None:
         """A node for the part of an address that the innermost loop leaves alone, if it takes a division by a size.

@@ -21,6 +21,7 @@ from tilewright.lower.loops import (
     Allocate,
     Block,
     Buffer,
+    Control,
     For,
     If,
     Invoke,
@@ -113,14 +114,27 @@ class FunctionBody:
                 self.evaluate.squares = squares
                 self._loop(stmt)
             elif isinstance(stmt, Invoke):
-                self._call(self._linker.routine(stmt.routine)._replace(buffers=stmt.arguments))
+                self._invoke(stmt)
             elif isinstance(stmt, Prefetch):
                 pointer = self._pointer(stmt.buffer, stmt.offset)
                 self.out.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
+            elif isinstance(stmt, Control):
+                self._control(stmt)
             self.evaluate.forget_memory()
             for buffer in dying.get(position, ()):
-                if buffer in self._offsets:
-                    self.arena.release(self._offsets.pop(buffer))
+                self._release(buffer)
+
+    def _invoke(self, stmt: Invoke) -> None:
+        callee, here = self._linker.routine(stmt.routine), Substitution(stmt.sizes)
+        scratch_bytes = index.as_size(here(index.as_index(callee.scratch_bytes)))
+        self._call(Callee(callee.symbol, scratch_bytes, stmt.arguments, [*map(here, callee.variables)]))
+
+    def _control(self, stmt: Control) -> None:
+        raise AssertionError("only an entry function has a frame")
+
+    def _release(self, buffer: Buffer) -> None:
+        if buffer in self._offsets:
+            self.arena.release(self._offsets.pop(buffer))
 
     def _stack_slot(self, size: int) -> Value:
         name = self.out.fresh("%stack")

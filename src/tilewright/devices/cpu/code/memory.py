@@ -38,7 +38,8 @@ class Memory:
     """Accesses to elements of one type, or to words of a buffer's `own` elements, in which offsets are counted."""
 
     def __init__(self, out: Writer, dtype: DType, own: DType | None = None) -> None:
-        self._out, self._dtype, own = out, dtype, own or dtype
+        self._out, self._dtype = out, dtype
+        self._own = own = own or dtype
         self._element, self._unit = ("i8" if each.bits < 8 else element_type(each) for each in (dtype, own))
         self._align, self.parts = own.bytes, dtype.bytes // own.bytes
 
@@ -56,6 +57,18 @@ class Memory:
 
     def _to_memory(self, value: Value) -> Value:
         return self._out.resize(value, "i8", signed=False) if self._dtype.bits < 8 else value
+
+    def gather(self, start: Value, *offsets_and_mask: Value) -> Value:
+        """One element for each lane. Zeros where any mask fails."""
+
+        def one_by_one(out: Writer, start: Value, offsets: Value, mask: Value | None = None) -> Value:
+            memory, values = Memory(out, self._dtype, self._own), []
+            for lane in range(offsets.lanes):
+                pointer = memory.advance(start, out.resize(out.lane(offsets, lane), "i64"))
+                values.append(memory.load(pointer, 1, mask and out.lane(mask, lane)))
+            return out.gather(values, values[0].element, offsets.lanes)
+
+        return self._out.outlined(f"gather.{self._dtype}.{self._own}", one_by_one, start, *offsets_and_mask)
 
     def load(self, pointer: Value, lanes: int, mask: Value | None) -> Value:
         """Zeros where the mask fails. One condition for all lanes just swaps the address."""

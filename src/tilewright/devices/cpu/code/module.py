@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from tilewright.devices.cpu.code.flow import FlowBody
 from tilewright.devices.cpu.code.function import POOL, SCRATCH, Callee, FunctionBody
 from tilewright.devices.cpu.code.writer import Value, constant
 from tilewright.errors import ScheduleError
 from tilewright.ir import Expr, index
-from tilewright.lower.loops import Allocate, Block, Buffer, For, Function, Routine, accessed, find_each, free_variables
+from tilewright.lower.loops import HEAP, Allocate, Buffer, For, Function, Routine, accessed, find_each, free_variables
 from tilewright.machine import Target
 
 MAX_WORKSPACE = 2**40
@@ -18,9 +19,11 @@ def emit_module(function: Function, target: Target) -> tuple[str, index.Index]:
     """The text, and the bytes of its workspace. docs/reference/formats.md describes its tw_main and tw_setup."""
     module = _Module(target)
     buffers = [buffer for buffer, _ in function.parameters]
-    workspace = index.as_index(module.entry("tw_main", buffers, function.body, function.sizes))
+    body = FlowBody(module, function) if function.findings else FunctionBody(module, function.body, outlines_loops=True)
+    workspace = index.as_index(module.entry("tw_main", buffers, body, function.sizes))
     if function.setup:
-        workspace = index.maximum(workspace, module.entry("tw_setup", buffers, function.setup, ()))
+        body = FunctionBody(module, function.setup, outlines_loops=True)
+        workspace = index.maximum(workspace, module.entry("tw_setup", buffers, body, ()))
     if workspace.lo > MAX_WORKSPACE:
         raise ScheduleError(f"the schedule needs {workspace} bytes of temporary memory; the limit is 2**40")
     return "\n\n".join([*module.declarations, *module.definitions]) + "\n", index.as_size(workspace)
@@ -34,15 +37,17 @@ class _Module:
         self._symbols: dict[tuple[str, str], str] = {}
         self._routines: dict[Routine, Callee] = {}
 
-    def entry(self, symbol: str, parameters: Sequence[Buffer], block: Block, sizes: Sequence[Expr]) -> index.Index:
-        body, used = FunctionBody(self, block, outlines_loops=True), set(accessed(block))
+    def entry(
+        self, symbol: str, parameters: Sequence[Buffer], body: FunctionBody, sizes: Sequence[Expr]
+    ) -> index.Index:
+        used = set(accessed(body.statements))
         if sizes:
             body.load_sizes(sizes, _ARGUMENTS, len(parameters))
         for position, buffer in enumerate(parameters):
-            if buffer in used:
+            if buffer in used and buffer.scope != HEAP:
                 slot = body.out.advance(_ARGUMENTS, "ptr", constant(position, "i64"))
                 body.evaluate.pointers[buffer] = body.out.emit(f"load ptr, {slot}", "ptr")
-        body.block(block)
+        body.block(body.statements)
         head = f"define void @{symbol}({_ARGUMENTS}, {SCRATCH}, {POOL}) nounwind"
         self.definitions.append(f"{head} {{\n{body.finish()}\n}}")
         return body.arena.size

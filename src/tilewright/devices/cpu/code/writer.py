@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tilewright.ir import DType
@@ -84,6 +84,16 @@ class Writer:
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
+
+    def outlined(self, name: str, write: Callable[..., Value], *arguments: Value) -> Value:
+        """What `write(writer, *arguments)` gives, as a call. For work by lanes, many copies of which compile slowly."""
+        inner, symbol = Writer(self.declarations), ".".join(["@tw", name, *(each.suffix for each in arguments)])
+        parameters = [each._replace(name=f"%a{n}") for n, each in enumerate(arguments)]
+        result = write(inner, *parameters)
+        head = f"define internal {result.type} {symbol}({', '.join(map(str, parameters))})"
+        lines = [f"{head} noinline nounwind willreturn memory(read) {{", *inner.lines, f"  ret {result}", "}"]
+        self.declarations["\n".join(lines)] = None
+        return self.emit(f"call {result.type} {symbol}({', '.join(map(str, arguments))})", result.element, result.lanes)
 
     def binary(self, opcode: str, a: Value, b: Value) -> Value:
         return self.emit(f"{opcode} {a}, {b.name}", "i1" if "cmp" in opcode else a.element, a.lanes)

@@ -90,10 +90,17 @@ release:
   %workspace.at = getelementptr %tw.context, ptr %context, i64 0, i32 2
   %workspace = load ptr, ptr %workspace.at
   call void @free(ptr %workspace)
+  %blocks = getelementptr i8, ptr %context, i64 $blocks_offset
+  call void @tw_frame_release(ptr %blocks, i64 $block_count)
   call void @free(ptr %context)
   br label %done
 done:
   ret void
+}
+
+; What a loop polls. Nothing interrupts it here.
+define i1 @tw_go_on(ptr %frame) nounwind {
+  ret i1 true
 }
 
 ; The context's workspace, with at least so many bytes. Null if memory runs out, and then it keeps the one it had.

@@ -9,9 +9,10 @@ import numpy as np
 from tilewright.devices.cpu.code.arena import aligned
 from tilewright.devices.cpu.export.sizes import shapes_source
 from tilewright.devices.cpu.machine.llvm import PERMIT, emit, optimize, parsed_module
-from tilewright.devices.cpu.runtime.native import llvm_source, pool_source
+from tilewright.devices.cpu.runtime.native import frame_source, llvm_source, pool_source
 from tilewright.errors import CallError, StorageError
-from tilewright.runtime import Array, Kernel
+from tilewright.runtime import Array, Kernel, frame
+from tilewright.runtime.arithmetic import LIMIT
 from tilewright.runtime.c_interface import NO_MEMORY, array_positions
 from tilewright.runtime.extents import Extents
 
@@ -35,6 +36,8 @@ accept:
 
 def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
     """The object file, in pieces that share the kernel's memory for the constants."""
+    if found := [each.name for each in kernel.parameters if kernel.artifact.finds_shape_of(each)]:
+        raise CallError(f"C passes its own arrays, and only a call can tell the shape of {found[0]!r}; use save")
     offsets, size = _lay_out(kernel, sorted(kernel.stored), start=len(_MARK))
     if size > MAX_CONSTANT_BYTES:
         raise StorageError(f"an object file holds up to {MAX_CONSTANT_BYTES} bytes of constants, not {size}; use save")
@@ -42,7 +45,7 @@ def object_pieces(kernel: Kernel, prefix: str) -> list[memoryview]:
     pool = pool_source(kernel.target)
     if clashes := [name for name in sorted(public) if f"@{name}(" in pool]:
         raise CallError(f"the prefix {prefix!r} would redefine {clashes[0]}; choose another")
-    runtime = pool + _interface(kernel, prefix, offsets, size)
+    runtime = pool + frame_source() + _interface(kernel, prefix, offsets, size)
     with parsed_module(runtime, kernel.target, linked_with=kernel.source("llvm")) as module:
         for symbol in (*module.functions, *module.global_variables):
             if not symbol.is_declaration and symbol.name not in public:
@@ -76,11 +79,14 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
     artifact = kernel.artifact
     unprepared = [position for position in artifact.positions("prepared") if position not in kernel.stored]
     status_offset = aligned(8 * (4 + len(kernel.parameters)))  # It stays zero in a kernel that checks nothing.
-    prepared_offsets, context_bytes = _lay_out(kernel, unprepared, start=status_offset + 16)
+    status_bytes = max([16, *(kernel.parameters[position].nbytes for position in artifact.positions("status"))])
+    prepared_offsets, context_bytes = _lay_out(kernel, unprepared, start=status_offset + status_bytes)
     own = {position: f"ptr @tw_constants, i64 {offset}" for position, offset in constant_offsets.items()}
     own |= {position: f"ptr %context, i64 {offset}" for position, offset in prepared_offsets.items()}
     own |= dict.fromkeys(artifact.positions("status"), f"ptr %context, i64 {status_offset}")
     creation = [f"%p{position} = getelementptr i8, {place}\n{_store(position)}" for position, place in own.items()]
+    first_block = frame.frame_length(len(artifact.sizes) + len(artifact.findings.sizes), 0) if artifact.findings else 2
+    creation += _frame_filling(status_offset) if artifact.findings else []
     first = Extents(artifact.sizes, (), (), artifact.workspace_bytes).for_setup()
     if artifact.needs_setup(kernel.stored):
         for position in artifact.positions("sizes"):
@@ -111,8 +117,19 @@ def _interface(kernel: Kernel, prefix: str, constant_offsets: Mapping[int, int],
         store_own_buffers_and_set_up="\n".join(creation),
         array_parameters="".join(f", ptr %p{position}" for position in passed),
         status_offset=status_offset,
+        blocks_offset=status_offset + 8 * first_block,
+        block_count=(status_bytes // 8 - first_block) // 2,
         store_arrays="\n".join(map(_store, passed)),
     )
+
+
+def _frame_filling(offset: int) -> list[str]:
+    words = {frame.RESERVE: "ptr @tw_frame_reserve", frame.POLL: "ptr @tw_go_on"}
+    words |= {frame.ROOM: f"i64 {LIMIT}", frame.ENTROPY: "i64 %entropy"}
+    return ["%entropy = call i64 @tw_nanoseconds()"] + [
+        f"%word{n} = getelementptr i8, ptr %context, i64 {offset + 8 * n}\nstore {value}, ptr %word{n}"
+        for n, value in words.items()
+    ]
 
 
 def _store(position: int) -> str:

@@ -192,3 +192,35 @@ done:
   %elapsed = sub i64 %stop, %start
   ret i64 %elapsed
 }
+
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+
+; Whether a loop may go on. Every 50 ms it runs Python's signal handlers, and the frame keeps what one of them raises.
+define i1 @tw_frame_poll(ptr %frame) nounwind {
+entry:
+  %now = call i64 @tw_nanoseconds()
+  %due.at = getelementptr i64, ptr %frame, i64 $next_poll
+  %due = load i64, ptr %due.at
+  %is.early = icmp slt i64 %now, %due
+  br i1 %is.early, label %go, label %ask
+ask:
+  %next = add i64 %now, 50000000
+  store i64 %next, ptr %due.at
+  %state = call i32 @PyGILState_Ensure()
+  %failure = call i32 @PyErr_CheckSignals()
+  %type.at = getelementptr i64, ptr %frame, i64 $exception
+  %value.at = getelementptr i64, ptr %type.at, i64 1
+  %traceback.at = getelementptr i64, ptr %type.at, i64 2
+  call void @PyErr_Fetch(ptr %type.at, ptr %value.at, ptr %traceback.at)
+  call void @PyGILState_Release(i32 %state)
+  %is.calm = icmp eq i32 %failure, 0
+  br i1 %is.calm, label %go, label %stop
+go:
+  ret i1 true
+stop:
+  store i64 $interrupted, ptr %frame
+  ret i1 false
+}

@@ -18,6 +18,7 @@ from tilewright.forking import delaying_forks
 from tilewright.machine import MAX_THREADS, Target
 from tilewright.machine.affinity import openmp_pins_threads, process_cpus
 from tilewright.machine.host import available_threads
+from tilewright.runtime import frame
 
 _SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _METH_FASTCALL = 0x80
@@ -43,6 +44,10 @@ def pool_source(target: Target) -> str:
     )
 
 
+def frame_source() -> str:
+    return llvm_source(__package__, ["frame.ll"], room=frame.ROOM, detail=frame.DETAIL, no_memory=frame.NO_MEMORY)
+
+
 def llvm_source(package: str, names: Sequence[str], **blanks: object) -> str:
     """The text of these files of a package, with their blanks filled in."""
     return Template("".join(files(package).joinpath(name).read_text() for name in names)).substitute(blanks)
@@ -56,11 +61,13 @@ def _compiled(text: str, host: Target) -> bytes:
 
 
 class NativeRuntime:
-    """The compiled pool.ll and call.ll, and the pool that all kernels in this process share."""
+    """The compiled pool.ll, frame.ll and call.ll, and the pool that all kernels in this process share."""
 
     def __init__(self) -> None:
         host = describe_cpu({})
-        text = pool_source(host) + llvm_source(__package__, ["call.ll"], object_header=object.__basicsize__)
+        blanks = {"next_poll": frame.NEXT_POLL, "exception": frame.EXCEPTION, "interrupted": frame.INTERRUPTED}
+        calls = llvm_source(__package__, ["call.ll"], object_header=object.__basicsize__, **blanks)
+        text = pool_source(host) + frame_source() + calls
         key = ["runtime", text, host.triple, host.cpu, host.features, VERSIONS]
         exported, _, compiled = remembered(key, "the thread pool", lambda: _compiled(text, host)).partition(b"\n")
         self._code = code = load_object(compiled, exported.decode().split(), host)
@@ -70,6 +77,8 @@ class NativeRuntime:
         self._limit_pool = ctypes.CFUNCTYPE(None, _POINTER, _INT)(code["tw_pool_limit"])
         self._reset_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_reset"])
         self._call = _MethodDef(b"tw_call", code["tw_call"], _METH_FASTCALL, None)
+        release = ctypes.CFUNCTYPE(None, _POINTER, _INT)(code["tw_frame_release"])
+        self.frame_functions = frame.FrameFunctions(code["tw_frame_reserve"], code["tw_frame_poll"], release)
         self.pool: int = self.create_pool(min(os.cpu_count() or 1, MAX_THREADS))
         self._workers_mask = ctypes.CFUNCTYPE(_POINTER, _POINTER)(code["tw_pool_cpus"])(self.pool)
         # The hook also keeps this object, and so the workers' code, alive until the process ends.
