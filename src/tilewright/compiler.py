@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.devices import device_of
+from tilewright.devices import Code, device_of
 from tilewright.ir import dtype as dt
 from tilewright.lower import Function, format_function
 from tilewright.lower.loops import accessed
@@ -32,12 +32,11 @@ def lower_task(task: Task, schedule: Schedule, rooms: Rooms = ()) -> Function:
 
 
 def compile_function(function: Function, target: Target) -> Artifact:
-    return emit_function(function, target)()
+    return artifact_maker(function, device_of(target).emit(function, target), target)()
 
 
-def emit_function(function: Function, target: Target) -> Callable[[], Artifact]:
-    """Writes the code as text. What is left to do makes no expressions, so another thread may do it meanwhile."""
-    code = device_of(target).emit(function, target)
+def artifact_maker(function: Function, code: Code, target: Target) -> Callable[[], Artifact]:
+    """What is left to do once the code is text makes no expressions, so another thread may do it meanwhile."""
     parameters = _parameters(function)
     listings = {"loops": lambda: format_function(function), **code.listings}
     facts = code.workspace_bytes, code.has_setup, listings

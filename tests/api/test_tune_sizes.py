@@ -13,7 +13,7 @@ import tilewright as tw
 from tilewright import ops, te
 from tilewright.api.definition import Definition
 from tilewright.ir.symbolic import Signature
-from tilewright.program.choose import default_candidate, default_program
+from tilewright.program.choose import Defaults, default_candidate
 from tilewright.records import Candidate, Database
 from tilewright.report import Report, make_report, write_report
 from tilewright.search import Choices, task_space
@@ -59,7 +59,7 @@ def test_a_model_is_tuned_and_reported_at_each_size_and_serves_all(tmp_path):
 def test_a_record_serves_the_sizes_near_its_own_over_one_packing():
     (tensors, constants), target = product(), resolve_target(threads=1)
     definition = Definition.of_signature(Signature(tensors), constants)
-    [part] = default_program(definition.dag, {1}, target).parts
+    [part] = Defaults(target).program(definition.dag, {1}).parts
     task = part.at({part.dag.sizes[0]: 20}).task(target)
     choices = Choices({"2.rows": 2})
     schedule = packed_like(default_candidate(part.task(target)), task, task_space(task))(choices)

@@ -133,3 +133,9 @@ def test_grouped_queries_read_a_prompt_and_go_on_from_each_samples_own_end(attri
 def test_what_is_not_supported_is_named(body, message):
     with pytest.raises(tw.ModelImportError, match=message):
         tw.load_onnx(microsoft(body, {"x": X}))
+
+
+def test_a_model_need_not_import_the_domain():
+    model = microsoft("y = ms.BiasGelu(x, b)", {"x": X})
+    del model.opset_import[-1]
+    assert_matches_runtime(model, {"x": X}, tw.build(tw.load_onnx(model)).run({"x": X}))

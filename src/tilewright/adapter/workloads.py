@@ -18,7 +18,7 @@ from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
 from tilewright.measure import sample_inputs
 from tilewright.program import Part, Program, ProgramSchedule
-from tilewright.program.choose import default_candidate, schedule_program
+from tilewright.program.choose import Defaults, default_candidate
 from tilewright.records import Candidate, Database, Trial
 from tilewright.runtime import Bound, Kernel
 from tilewright.runtime.arrays import Array, allocator
@@ -66,7 +66,9 @@ class Workload:
 
     def schedule(self, candidates: Sequence[Candidate]) -> ProgramSchedule:
         """What `tw.build` takes for these candidates."""
-        return schedule_program(self.program, resolve_target(), dict(zip(self.program.parts, candidates, strict=True)))
+        return Defaults(resolve_target()).schedules(
+            self.program, dict(zip(self.program.parts, candidates, strict=True))
+        )
 
     def dump(self, candidates: Sequence[Candidate]) -> dict[str, Any]:
         """The candidates as JSON data. The cuts are not in it: they follow from the DAG."""

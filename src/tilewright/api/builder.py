@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tilewright.api.cached import cached_kernel
+from tilewright.collecting import collecting_rarely
 from tilewright.errors import ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import Model
@@ -48,7 +49,7 @@ def preferring(preference: Preference) -> Iterator[None]:
 @contextmanager
 def compiling(purpose: str = "to build the kernel") -> Iterator[None]:
     """Covers each way into the compiler: no thread forks meanwhile, and a lack of memory says what it was for."""
-    with needing_memory(purpose), delaying_forks():
+    with needing_memory(purpose), delaying_forks(), collecting_rarely():
         yield
 
 
@@ -119,7 +120,7 @@ class Builder:
         from tilewright.api.compilation import carried_to
         from tilewright.graph.layout.stages import resolve_layouts
         from tilewright.program import Program, ProgramSchedule
-        from tilewright.program.choose import Chooser, default_program, no_preference, schedule_program
+        from tilewright.program.choose import Chooser, Defaults, no_preference
         from tilewright.records import Database
         from tilewright.schedule import Schedule
 
@@ -131,7 +132,8 @@ class Builder:
         if self.wanted == "naive":
             return ProgramSchedule(Program(dag, constants, layouts=resolve_layouts(dag, self.layouts)))
         if self.wanted == "default":
-            return schedule_program(default_program(dag, constants, self.target, self.layouts), self.target)
+            defaults = Defaults(self.target)
+            return defaults.schedules(defaults.program(dag, constants, self.layouts))
         with Database(self.db) as db:
             chooser = Chooser(self.target, db, self.preference or no_preference)
             return chooser.schedules(chooser.program(dag, constants, self.layouts), nearest)

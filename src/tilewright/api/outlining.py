@@ -13,7 +13,7 @@ from tilewright.ir.expr import is_open
 from tilewright.ir.symbolic import Signature
 from tilewright.machine import Target
 from tilewright.program import Program, ProgramSchedule
-from tilewright.program.choose import default_program
+from tilewright.program.choose import Defaults
 from tilewright.target import resolve_target
 
 
@@ -73,7 +73,7 @@ def partition(
         return ProgramSchedule(Program(dag, fixed, cuts, resolve_layouts(dag, layouts)))
     if cuts is not None:
         raise ScheduleError("cuts depend on the layouts, so they cannot go with layouts='auto'")
-    return ProgramSchedule(default_program(dag, fixed, resolve_target(target)))
+    return ProgramSchedule(Defaults(resolve_target(target)).program(dag, fixed))
 
 
 def _outline(tensors: Computation, constants: Collection[Tensor | int]) -> tuple[Definition, frozenset[int]]:

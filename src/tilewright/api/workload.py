@@ -23,7 +23,7 @@ from tilewright.machine.description import EXACT
 from tilewright.measure import Conditions, Stopwatch
 from tilewright.measure.inputs import split_constants
 from tilewright.program import Part, Program, ProgramSchedule
-from tilewright.program.choose import Defaults, schedule_cases, schedule_program
+from tilewright.program.choose import Defaults, schedule_cases
 from tilewright.program.probes import awkward_sizes
 from tilewright.program.recorded import sizes_named_before
 from tilewright.program.visits import visits
@@ -140,7 +140,7 @@ class Workload:
         if self.target.precision == EXACT or device_of(self.target).why_not_runnable(self.target):
             return None
         exact = replace(self, target=replace(self.target, precision=EXACT))
-        kernels, worst = (kernel, exact.kernel(schedule_program(self.program, exact.target))), 0.0
+        kernels, worst = (kernel, exact.kernel(Defaults(exact.target).schedules(self.program))), 0.0
         for conditions in map(self._whole_at, self.sizes):
             inputs, _ = split_constants(conditions.task, conditions.arrays(positive=_takes_masks(conditions.task)))
             ours, theirs = (_outputs_of(each, conditions, inputs) for each in kernels)

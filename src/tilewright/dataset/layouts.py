@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.compiler import emit_function, lower_task
+from tilewright.compiler import artifact_maker, lower_task
 from tilewright.dataset.draws import Graph, draw_layouts
 from tilewright.dataset.rows import Row
+from tilewright.devices import device_of
 from tilewright.errors import ScheduleError, StorageError
 from tilewright.graph.layout.stages import configurable_nodes, resolve_layouts
 from tilewright.ir import Tensor
@@ -67,7 +68,8 @@ class _Builder:
             for row in rows:
                 program = Program(graph.dag, graph.constants, layouts=resolve_layouts(graph.dag, row.configuration))
                 whole = link(program, lambda part, _: [Case((), self._lower(part))])
-                compiled = llvm.submit(emit_function(whole, graph.target))
+                code = device_of(graph.target).emit(whole, graph.target)
+                compiled = llvm.submit(artifact_maker(whole, code, graph.target))
                 schedules = tuple(steps_to_json(self._defaults.candidate(part).steps) for part in program.parts)
                 seconds = self._defaults.total_with({}, program.tunable)
                 pending.append((replace(row, schedules=schedules, formula_seconds=seconds), compiled))

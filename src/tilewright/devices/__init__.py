@@ -1,12 +1,12 @@
 """Each kind of machine, with all that is particular to it. Other packages reach it only through its `Device`."""
 
-from tilewright.devices.base import Code, Device, DeviceFault, Option, Probe
+from tilewright.devices.base import Code, Device, DeviceFault, Emitter, Option, Probe
 from tilewright.devices.cpu.device import Cpu
 from tilewright.devices.gpu.device import Cuda, OpenCl
 from tilewright.errors import StorageError
 from tilewright.machine import Target
 
-__all__ = ["DEVICES", "Code", "Device", "DeviceFault", "Option", "Probe", "device_named", "device_of"]
+__all__ = ["DEVICES", "Code", "Device", "DeviceFault", "Emitter", "Option", "Probe", "device_named", "device_of"]
 
 #: By the first word of a target string. Each device is listed under its `kind`, and perhaps under other names too.
 DEVICES: dict[str, Device] = {"llvm": Cpu(), "cpu": Cpu(), "cuda": Cuda(), "opencl": OpenCl()}

@@ -12,6 +12,7 @@ from tilewright.machine import Target
 if TYPE_CHECKING:  # Loading a saved kernel needs a device, and none of the compiler.
     from tilewright.ir import Expr
     from tilewright.lower import Function, Lowering
+    from tilewright.lower.loops import Routine
     from tilewright.runtime import Artifact, Kernel
     from tilewright.runtime.arrays import Array
     from tilewright.runtime.frame import FrameFunctions
@@ -71,6 +72,10 @@ class Device(ABC):
     @abstractmethod
     def emit(self, function: Function, target: Target) -> Code:
         """Write the loops in the device's own language."""
+
+    def emitter(self, target: Target) -> Emitter:
+        """For one function, whose routines come first. A device may compile each while the next is lowered."""
+        return Emitter(lambda routine: None, lambda function: self.emit(function, target))
 
     def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
         """Machine code, or its assembly, for text in that language and these values of its `options`."""
@@ -137,6 +142,14 @@ class Code(NamedTuple):
     listings: Mapping[str, Callable[[], str]]
     workspace_bytes: int | Expr
     has_setup: bool
+
+
+class Emitter(NamedTuple):
+    """`Device.emit` in steps."""
+
+    #: Is told of a routine that the function will call.
+    expect: Callable[[Routine], object]
+    emit: Callable[[Function], Code]
 
 
 class Probe(NamedTuple):

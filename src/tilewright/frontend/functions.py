@@ -21,6 +21,7 @@ from tilewright.frontend.registry import Converter, find_converter, standard_nam
 MAX_EXPANDED = 1_000_000  # Nodes, once a model's own functions are expanded.
 MAX_NESTED_GRAPHS = 64
 
+_UNSTATED_OPSETS = {"com.microsoft": 1}  # ONNX Runtime needs no import of its own domain, so its tools may write none.
 _IDENTITY_OPSET = 16  # Its Identity takes every supported type.
 
 Key = tuple[str, str, str]  # A function's domain, name and overload.
@@ -129,7 +130,7 @@ class _Expansion:
             name=f"{node.name}{frame.suffix}" if node.name else "",
             domain=domain,
             op_type=node.op_type,
-            opset=frame.opsets.get(domain, 0),
+            opset=frame.opsets.get(domain, _UNSTATED_OPSETS.get(domain, 0)),
             inputs=[self._value(name, frame) for name in node.input],
             outputs=[self._value(name, frame) for name in node.output],
             attributes={

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilewright.cache import Cache, digest, key_of, open_cache
+from tilewright.collecting import collecting_rarely
 from tilewright.decoding import decoded
 from tilewright.errors import ModelImportError, needing_memory
 from tilewright.forking import delaying_forks
@@ -50,6 +51,7 @@ def load_onnx(
 
 @needing_memory("to load the model")
 @delaying_forks()
+@collecting_rarely()
 def open_model(source: object, options: Options) -> tuple[Model, Declaration]:
     if isinstance(source, str | os.PathLike):
         source = Path(source)

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -62,6 +63,9 @@ class Op(enum.IntEnum):
     APPLY = enum.auto()  # value: an Instruction; args: see `schedule.tiles.in_lanes` and `lower.tiles`
 
 
+CONST, LINEAR = Op.CONST, Op.LINEAR  # For the busiest paths: Python 3.11 is slow to find an enum's member.
+
+
 class Expr(Scalar):
     """A node. Compare nodes with `is`: `==` builds a condition."""
 
@@ -80,7 +84,7 @@ class Expr(Scalar):
 
     @property
     def is_const(self) -> bool:
-        return self.op is Op.CONST
+        return self.op is CONST
 
     @property
     def name(self) -> str:
@@ -176,6 +180,7 @@ _interning = threading.Lock()  # Two threads that make one expression must get o
 os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.Lock()))
 _serials = itertools.count(1)
 _NO_VARS: frozenset[Expr] = frozenset()
+_READS, _NUMBERED = (Op.LOAD, Op.READ), (Op.CONST, Op.LINEAR)
 
 
 def make(
@@ -183,7 +188,7 @@ def make(
 ) -> Expr:
     """The unique node with these parts. It simplifies nothing."""
     # A key that held its parts would let each collection free only one stage of a model, and last of all its weights.
-    is_read = op is Op.LOAD or op is Op.READ
+    is_read = op in _READS
     key = (op, dtype, id(value) if is_read else value.hex() if type(value) is float else value, *map(id, args))
     if (node := _interned.get(key)) is not None:
         return _guard(node)
@@ -195,10 +200,11 @@ def make(
         if not arg.vars <= variables:
             variables = arg.vars if variables <= arg.vars else variables | arg.vars
         reads_data = reads_data or arg.reads_data
-        newest = max(newest, arg.rank[0])
+        if arg.rank[0] > newest:
+            newest = arg.rank[0]
     node.vars, node.reads_data = variables, reads_data
-    numbers = value if dtype == dt.INDEX and op in (Op.CONST, Op.LINEAR) else 0
-    node.rank = (newest, hash((int(op), numbers, *(arg.rank[1] for arg in args))), next(_serials))
+    numbers = value if dtype == dt.INDEX and op in _NUMBERED else 0
+    node.rank = (newest, hash((int(op), numbers, *[arg.rank[1] for arg in args])), next(_serials))
     with _interning:
         return _guard(_interned.setdefault(key, node))
 
@@ -243,11 +249,17 @@ def _make_variable(node: Expr, name: str, dtype: DType, bounds: tuple[Any, Any])
 
 
 def const(value: float, dtype: DType = dt.INDEX) -> Expr:
+    if type(value) is int and dtype == dt.INDEX:
+        return _guard(_index(value))
     if dtype.is_narrow_float:
         return make(Op.CAST, dtype, (const(dtype.convert(value), dt.FLOAT32),))
-    if dtype != dt.INDEX or type(value) is not int:
-        value = dtype.convert(value)
+    value = dtype.convert(value)
     return make(Op.CONST, dtype, (), value, None if dtype.is_float else (int(value), int(value)))
+
+
+@lru_cache(maxsize=4096)
+def _index(value: int) -> Expr:
+    return make(Op.CONST, dt.INDEX, (), value, (value, value))
 
 
 TRUE, FALSE = const(True, dt.BOOL), const(False, dt.BOOL)

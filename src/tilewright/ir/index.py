@@ -7,13 +7,14 @@ Products with sizes are multiplied out, so that two ways to write one size give 
 
 import math
 from collections.abc import Iterable
-from functools import reduce
-from typing import Any
+from functools import lru_cache, reduce
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from tilewright.errors import DefinitionError
 from tilewright.ir import dtype as dt
 from tilewright.ir.dtype import INDEX
-from tilewright.ir.expr import FALSE, ONE, TRUE, ZERO, Expr, Op, const, is_open, make
+from tilewright.ir.expr import CONST, FALSE, LINEAR, ONE, TRUE, ZERO, Expr, Op, const, is_open, make
 from tilewright.ir.monomials import Monomial, polynomial_range
 
 Terms = dict[Expr, int]
@@ -35,9 +36,9 @@ def as_size(value: Expr) -> Any:
 
 
 def terms_of(value: Expr) -> tuple[Terms, int]:
-    if value.op is Op.LINEAR:
+    if value.op is LINEAR:
         return dict(zip(value.args, value.value[0], strict=True)), value.value[1]
-    return ({}, value.value) if value.op is Op.CONST else ({value: 1}, 0)
+    return ({}, value.value) if value.op is CONST else ({value: 1}, 0)
 
 
 def stride_along(offset: Expr, variable: Expr) -> int | None:
@@ -52,31 +53,60 @@ def linear(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Expr:
     for value, factor in parts:
         if not isinstance(value, Expr):
             constant += value * factor
-        elif value.op is Op.CONST:
+        elif value.op is CONST:
             constant += value.value * factor
-        elif value.op is Op.LINEAR:
+        elif value.op is LINEAR:
             constant += value.value[1] * factor
             for term, coefficient in zip(value.args, value.value[0], strict=True):
                 terms[term] = terms.get(term, 0) + coefficient * factor
         else:
             terms[value] = terms.get(value, 0) + factor
-    return _from_terms({term: factor for term, factor in terms.items() if factor}, constant)
+    return _from_terms(terms if all(terms.values()) else {x: n for x, n in terms.items() if n}, constant)
 
 
 def _from_terms(terms: Terms, constant: int) -> Expr:
     if not terms:
         return const(constant)
-    if len(terms) > 1 and (rejoined := _rejoin(terms, constant)) is not None:
+    pairs = tuple(terms.items())
+    if len(pairs) == 1 and constant == 0 and pairs[0][1] == 1:
+        return pairs[0][0]
+    found = (_sum if any(map(_reads_data, terms)) else _recent_sum)(pairs)  # A cache must not keep tensors alive.
+    if found.rejoins and (rejoined := _rejoin(terms, constant)) is not None:
         return rejoined
-    ordered = sorted(terms, key=lambda term: (-abs(terms[term]), term.rank))
-    if len(ordered) == 1 and constant == 0 and terms[ordered[0]] == 1:
-        return ordered[0]
-    factors = tuple(terms[term] for term in ordered)
-    low, high = range_of(terms, constant)
-    if high - low == math.inf and low < 0 < high and any(term.op is Op.MUL for term in terms):
-        least, most = polynomial_range(terms, constant)
-        low, high = max(low, least), min(high, most)
-    return _node(Op.LINEAR, tuple(ordered), low, high, (factors, constant))
+    low, high = found.low + constant, found.high + constant
+    if low < 0 < high:
+        low, high = max(low, found.least + constant), min(high, found.most + constant)
+    return _node(LINEAR, found.terms, low, high, (found.factors, constant), found.may_wrap)
+
+
+class _Sum(NamedTuple):
+    """What a sum is, whatever its constant. The copies of an unrolled statement differ in little else."""
+
+    terms: tuple[Expr, ...]
+    factors: tuple[int, ...]
+    rejoins: bool
+    low: Any
+    high: Any
+    least: Any  # Its range as a polynomial in sizes.
+    most: Any
+    may_wrap: bool
+
+
+def _sum(pairs: tuple[tuple[Expr, int], ...]) -> _Sum:
+    terms = dict(pairs)
+    ordered, factors = zip(*sorted(pairs, key=lambda pair: (-abs(pair[1]), pair[0].rank)), strict=True)
+    low, high = least, most = range_of(terms)
+    may_wrap = False
+    if high - low == math.inf:
+        ends = (abs(end * factor) for term, factor in pairs for end in (term.lo, term.hi) if math.isfinite(end))
+        may_wrap = sum(ends) > _HIGHEST // 2
+        if any(term.op is Op.MUL for term in terms):
+            least, most = polynomial_range(terms, 0)
+    return _Sum(ordered, factors, len(pairs) > 1 and _rejoin(terms, 0) is not None, low, high, least, most, may_wrap)
+
+
+_recent_sum = lru_cache(maxsize=4096)(_sum)
+_reads_data = attrgetter("reads_data")
 
 
 def range_of(terms: Terms, constant: int = 0) -> tuple[Any, Any]:
@@ -87,22 +117,15 @@ def range_of(terms: Terms, constant: int = 0) -> tuple[Any, Any]:
     return low, high
 
 
-def _node(op: Op, args: tuple[Expr, ...], low: Any, high: Any, value: Any = None) -> Expr:
+def _node(op: Op, args: tuple[Expr, ...], low: Any, high: Any, value: Any = None, may_wrap: bool = False) -> Expr:
+    """An infinite bound stands for sizes, which calls keep small. Beside them, data of any magnitude `may_wrap`."""
     if low == high:
         return const(low)
     if -math.inf < low < _LOWEST or _HIGHEST < high < math.inf:
         low, high = _LOWEST, _HIGHEST  # It may wrap around, and nothing may be concluded from its range.
-    elif high - low == math.inf and _data_may_wrap(op, args, value):
+    elif high - low == math.inf and may_wrap:
         low, high = _LOWEST, _HIGHEST
     return make(op, INDEX, args, value, (low, high))
-
-
-def _data_may_wrap(op: Op, args: tuple[Expr, ...], value: Any) -> bool:
-    """An infinite bound stands for sizes, which calls keep small. Beside them, data may still be of any magnitude."""
-    if op is not Op.LINEAR:
-        return op is Op.MUL and any(arg.reads_data for arg in args)
-    ends = [(end, factor) for arg, factor in zip(args, value[0], strict=True) for end in (arg.lo, arg.hi)]
-    return bool(sum(abs(end * factor) for end, factor in ends if math.isfinite(end)) > _HIGHEST // 2)
 
 
 def _rejoin(terms: Terms, constant: int) -> Expr | None:
@@ -170,7 +193,7 @@ def mul(a: Index, b: Index) -> Expr:
 
 def _plain_product(a: Expr, b: Expr) -> Expr:
     corners = [x * y if x and y else 0 for x in (a.lo, a.hi) for y in (b.lo, b.hi)]
-    return _node(Op.MUL, (a, b), min(corners), max(corners))
+    return _node(Op.MUL, (a, b), min(corners), max(corners), may_wrap=a.reads_data or b.reads_data)
 
 
 def _monomials(value: Expr) -> list[tuple[Monomial, int]]:

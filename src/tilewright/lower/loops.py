@@ -63,6 +63,10 @@ class If:
     body: Block
     otherwise: Block = ()
 
+    @cached_property
+    def changes(self) -> set[Buffer]:
+        return written(children(self))
+
 
 @dataclass(frozen=True, eq=False)
 class For:
@@ -72,6 +76,10 @@ class For:
     extent: Expr
     body: Block
     kind: str = "serial"  # or "parallel", "vectorize", "unroll", or a GPU thread tag such as "blockIdx.x"
+
+    @cached_property
+    def changes(self) -> set[Buffer]:
+        return written(self.body)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +188,7 @@ def statements(block: Block) -> Iterator[Stmt]:
     stack = list(reversed(block))
     while stack:
         yield (stmt := stack.pop())
-        if isinstance(stmt, If | For):
+        if isinstance(stmt, (If, For)):
             stack += reversed(children(stmt))
 
 
@@ -197,7 +205,7 @@ def expressions(block: Block) -> Iterator[Expr]:
     for stmt in statements(block):
         if isinstance(stmt, Store):
             yield from (part for write in stmt.writes for part in (write.offset, write.value))
-        elif isinstance(stmt, If | For):
+        elif isinstance(stmt, (If, For)):
             yield stmt.condition if isinstance(stmt, If) else stmt.extent
         elif isinstance(stmt, Prefetch):
             yield stmt.offset
@@ -215,9 +223,11 @@ def free_variables(block: Block) -> list[Expr]:
 
 def written(block: Block) -> set[Buffer]:
     found: set[Buffer] = set()
-    for stmt in statements(block):
+    for stmt in block:
         if isinstance(stmt, Store):
             found.update(write.buffer for write in stmt.writes)
+        elif isinstance(stmt, (If, For)):
+            found |= stmt.changes
         elif isinstance(stmt, Invoke):
             pairs = zip(stmt.routine.parameters, stmt.arguments, strict=True)
             found.update(argument for parameter, argument in pairs if parameter in stmt.routine.writes)
@@ -232,7 +242,7 @@ def accessed(block: Block) -> list[Buffer]:
     for stmt in statements(block):
         if isinstance(stmt, Store):
             found += [write.buffer for write in stmt.writes]
-        elif isinstance(stmt, Invoke | Prefetch):
+        elif isinstance(stmt, (Invoke, Prefetch)):
             found += stmt.arguments if isinstance(stmt, Invoke) else [stmt.buffer]
         elif isinstance(stmt, Control):
             found += stmt.buffers

@@ -6,6 +6,7 @@ from random import Random
 
 import cachetools
 
+from tilewright.caching import cached_property
 from tilewright.graph.layout.choice import fastest_layouts, promising_layouts
 from tilewright.graph.layout.stages import Layouts, Wish, resolve_layouts
 from tilewright.ir import Dag
@@ -39,8 +40,12 @@ class Chooser:
     db: Database
     preference: Preference = no_preference
 
+    @cached_property
+    def _defaults(self) -> "Defaults":
+        return Defaults(self.target)
+
     def program(self, dag: Dag, constants: Collection[int], layouts: Wish = "auto") -> Program:
-        """As `default_program`, unless another form of the program has records that make it the faster one.
+        """As `Defaults.program`, unless another form of the program has records that make it the faster one.
 
         A whole that has a record of its own, as it does once a user's space for it has won, is not cut.
         """
@@ -49,7 +54,7 @@ class Chooser:
             whole = Program(dag, constants, (), plain.layouts)
             if best_records(whole, self.target, self.db):
                 return whole
-        laid_out = _with_chosen_layouts(plain, self.target) if layouts == "auto" else plain
+        laid_out = _with_chosen_layouts(plain, self._defaults) if layouts == "auto" else plain
         return plain if laid_out is plain or self._stays_as_defined(plain, laid_out) else laid_out
 
     def schedules(self, program: Program, from_nearest: bool = False) -> ProgramSchedule:
@@ -63,7 +68,7 @@ class Chooser:
                 candidate = self._from_nearest(part.task(self.target))
             if candidate is not None:
                 chosen[part] = candidate
-        return schedule_program(program, self.target, chosen, gaps_of(program, records, self.target, self.db))
+        return self._defaults.schedules(program, chosen, gaps_of(program, records, self.target, self.db))
 
     def _stays_as_defined(self, plain: Program, laid_out: Program) -> bool:
         """A program that was tuned as defined does, if its records gain more than the other layouts are expected to."""
@@ -74,8 +79,7 @@ class Chooser:
         if not any(part.original in plain_parts for part in records):
             return False
         records |= approved_records(laid_out, self.target, self.db)
-        defaults = Defaults(self.target)
-        return defaults.total_with(records, plain_parts) <= defaults.total_with(records, laid_out_parts)
+        return self._defaults.total_with(records, plain_parts) <= self._defaults.total_with(records, laid_out_parts)
 
     def _own_parts(self, program: Program, other: Program) -> list[Part]:
         shared = {part.task(self.target).key for part in other.tunable}
@@ -112,6 +116,18 @@ class Defaults:
 
         self.target, self.candidate, self.cases, self.seconds = target, candidate, cases, seconds
 
+    def program(self, dag: Dag, constants: Collection[int], layouts: Wish = "auto") -> Program:
+        """Laid out and cut without a look at any record."""
+        plain = Program(dag, constants, layouts=resolve_layouts(dag, layouts))
+        return _with_chosen_layouts(plain, self) if layouts == "auto" else plain
+
+    def schedules(
+        self, program: Program, chosen: Mapping[Part, Candidate] = {}, gaps: Gaps | None = None
+    ) -> ProgramSchedule:
+        """A task that is not in `chosen` gets its default schedules."""
+        cases = {part: self.cases_with(part, chosen, gaps or {}) for part in program.parts}
+        return schedule_cases(program, self.target, cases)
+
     def cases_with(self, part: Part, chosen: Mapping[Part, Candidate], gaps: Gaps) -> Cases:
         """What is chosen for a part itself serves all its sizes, and what is for a copy those near the copy's."""
         if part in chosen:
@@ -126,18 +142,11 @@ class Defaults:
         return sum(part.count * self.seconds(part) * ratios.get(part, 1.0) for part in parts)
 
 
-def default_program(dag: Dag, constants: Collection[int], target: Target, layouts: Wish = "auto") -> Program:
-    """Laid out and cut without a look at any record."""
-    plain = Program(dag, constants, layouts=resolve_layouts(dag, layouts))
-    return _with_chosen_layouts(plain, target) if layouts == "auto" else plain
-
-
-def _with_chosen_layouts(plain: Program, target: Target) -> Program:
+def _with_chosen_layouts(plain: Program, defaults: Defaults) -> Program:
     """A single kernel keeps its stages, which its schedule is written for."""
-    promising = promising_layouts(plain.source, target) if plain.cuts else {}
+    promising = promising_layouts(plain.source, defaults.target) if plain.cuts else {}
     if not promising:
         return plain
-    defaults = Defaults(target)
 
     @cachetools.cached({}, lambda layouts: tuple(layouts.items()))  # The winner has been cut once already.
     def laid_out(layouts: Layouts) -> Program:
@@ -148,14 +157,6 @@ def _with_chosen_layouts(plain: Program, target: Target) -> Program:
         return {(part.dag.structural_hash, part.constants): part.count * defaults.seconds(part) for part in parts}
 
     return laid_out(fastest_layouts(plain.source, promising, times_with))
-
-
-def schedule_program(
-    program: Program, target: Target, chosen: Mapping[Part, Candidate] = {}, gaps: Gaps | None = None
-) -> ProgramSchedule:
-    """A task that is not in `chosen` gets its default schedules."""
-    defaults, gaps = Defaults(target), gaps or {}
-    return schedule_cases(program, target, {part: defaults.cases_with(part, chosen, gaps) for part in program.parts})
 
 
 def schedule_cases(program: Program, target: Target, cases: Mapping[Part, Cases]) -> ProgramSchedule:

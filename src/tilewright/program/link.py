@@ -6,17 +6,29 @@ from functools import cache
 
 import cachetools
 
-from tilewright.compiler import compile_function, lower_task
+from tilewright.compiler import artifact_maker, lower_task
 from tilewright.devices import device_of
 from tilewright.errors import TargetError
 from tilewright.ir import Expr, Operation, substitute
 from tilewright.ir.nesting import Region
-from tilewright.lower.loops import Allocate, Block, Buffer, Function, Invoke, Role, Routine, Stmt, accessed, guarded
+from tilewright.lower.loops import (
+    Allocate,
+    Block,
+    Buffer,
+    Function,
+    Invoke,
+    Role,
+    Routine,
+    Stmt,
+    accessed,
+    find_each,
+    guarded,
+)
 from tilewright.lower.printer import format_without_names
 from tilewright.lower.storage import Rooms
 from tilewright.machine import Target
 from tilewright.program.buffers import Buffers
-from tilewright.program.choose import default_candidate, schedule_program
+from tilewright.program.choose import Defaults, default_candidate
 from tilewright.program.extents import Case, within
 from tilewright.program.flow import FlowLinker
 from tilewright.program.program import Check, Part, Program
@@ -43,9 +55,10 @@ def compile_program(schedule: ProgramSchedule, target: Target, state: Mapping[in
     for check in checks.values():
         # Looking for bad indices takes too little time to be worth more than one schedule.
         general = {part: default_candidate(part.task(target)) for part in check.program.parts}
-        schedules.append(schedule_program(check.program, target, general))
-    storage = StateStorage(program, state)
-    artifact = compile_function(link(program, lowerer(schedules, target), checks, storage), target)
+        schedules.append(Defaults(target).schedules(check.program, general))
+    storage, emitter = StateStorage(program, state), device_of(target).emitter(target)
+    function = link(program, lowerer(schedules, target), checks, storage, emitter.expect)
+    artifact = artifact_maker(function, emitter.emit(function), target)()
     return storage.described(
         replace(artifact, checks=tuple(each for check in checks.values() for each in check.checks))
     )
@@ -67,9 +80,13 @@ def lowerer(
 
 
 def link(
-    program: Program, lower: Lowerer, checks: Mapping[Region | None, Check] = {}, state: StateStorage | None = None
+    program: Program,
+    lower: Lowerer,
+    checks: Mapping[Region | None, Check] = {},
+    state: StateStorage | None = None,
+    announce: Callable[[Routine], object] = lambda routine: None,
 ) -> Function:
-    """A single kernel is left as it is."""
+    """A single kernel is left as it is. Otherwise each routine is announced as soon as it is known to be called."""
     state = state or StateStorage(program)
     if not (program.cuts or checks or state.appends) and len(cases := lower(program.parts[0], ())) == 1:
         return cases[0].schedule
@@ -85,6 +102,8 @@ def link(
     ]:
         rooms = state.rooms([*map(buffers.owner_of, tensors)])
         preparing, running = callee(part, rooms).invoke([*map(buffers.of, tensors)], renamed)
+        for invocation in find_each(preparing + running, Invoke):
+            announce(invocation.routine)
         setup += preparing
         if part.runs_once:
             setup += running

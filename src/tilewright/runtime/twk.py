@@ -18,7 +18,7 @@ from tilewright.files.sections import Sections, padded, split, table_of
 from tilewright.runtime.arrays import Array, aligned_empty
 from tilewright.runtime.artifact import Artifact
 
-FORMAT_VERSION = 4  # Version 2 adds the checks of indices, 3 open sizes and state, and 4 frames.
+FORMAT_VERSION = 4  # Version 2 adds the checks of indices, 3 open sizes and state, and 4 frames and archives.
 _MAGIC = b"\x89TWK\r\n\x1a\n"  # as in PNG, a transfer in text mode changes these bytes
 _PREFIX = struct.Struct("<8sIIQ")  # magic, version, bytes of JSON header, bytes in the file
 _DIGEST_BYTES = 32

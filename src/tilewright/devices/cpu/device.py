@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tilewright.devices.base import Code, Device, Probe
+from tilewright.devices.base import Code, Device, Emitter, Probe
 from tilewright.devices.cpu.machine import description
 from tilewright.machine import Target
 
@@ -52,12 +52,22 @@ class Cpu(Device):
         return CpuLowering(target)
 
     def emit(self, function: Function, target: Target) -> Code:
-        from tilewright.devices.cpu.code.module import emit_module
-        from tilewright.devices.cpu.machine.llvm import compile_module
+        return self.emitter(target).emit(function)
 
-        text, workspace_bytes = emit_module(function, target)
-        listings = {"llvm": lambda: text, "asm": lambda: self.assembly(text, target)}
-        return Code(partial(compile_module, text, target), listings, workspace_bytes, bool(function.setup))
+    def emitter(self, target: Target) -> Emitter:
+        from tilewright.devices.cpu.code.module import Module
+        from tilewright.devices.cpu.machine.pieces import Pieces
+        from tilewright.ir.index import as_size
+
+        pieces = Pieces(target)
+        module = Module(target, pieces.begin)
+
+        def emit(function: Function) -> Code:
+            workspace_bytes, text = as_size(module.entries(function)), module.whole()
+            listings = {"llvm": lambda: text, "asm": lambda: self.assembly(text, target)}
+            return Code(partial(pieces.finish, module.piece()), listings, workspace_bytes, bool(function.setup))
+
+        return Emitter(module.routine, emit)
 
     def compile_source(self, source: str, options: Mapping[str, str], assembly: bool = False) -> bytes:
         from tilewright.devices.cpu.machine.llvm import compile_module

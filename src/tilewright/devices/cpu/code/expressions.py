@@ -24,6 +24,7 @@ from tilewright.machine import Target
 
 _INT32 = 2**31 - 1
 _MOST_REPEATED_STEPS = 16
+_MOST_MASKED_LANES = 16  # With more, a test for each lane is code that one function had better hold for all.
 # A 1.0 that LLVM cannot see through, or it would turn a * 1 + b back into a sum.
 _OPAQUE_ONE = {dtype: variable("one", dtype) for dtype in (dt.FLOAT32, dt.FLOAT64)}
 
@@ -266,7 +267,7 @@ class Evaluator:
         assert self.lane is not None
         if not masks and (square := self.squares.around(node, self.lane)):
             return square[1], partial(column_of, self._out, square[0])
-        if self._is_long_in_lanes(offset):
+        if self._is_long_in_lanes(offset) or (lanes > _MOST_MASKED_LANES and self.lane in predicate.vars):
             return [offset, *masks], lambda *parts: memory.gather(self.pointers[node.value], *parts)
         scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
         return scalars, lambda *values: self._out.gather(values, values[0].element, lanes)

@@ -15,7 +15,7 @@ from tilewright.machine import Target
 # Linux faults on AMX's registers until the process has asked for them, and refuses on a CPU that has none.
 _ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 _PERMIT = f"""declare i64 @syscall(i64, ...)
-define i64 @{PERMIT}() nounwind {{
+define weak i64 @{PERMIT}() nounwind {{
   %status = call i64 (i64, ...) @syscall(i64 {_ARCH_PRCTL}, i64 {_REQUEST_PERMISSION}, i64 {_TILE_DATA})
   ret i64 %status
 }}"""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, element_type, vector_type
-from tilewright.ir import DType, Expr, Op, index
+from tilewright.ir import ZERO, DType, Expr, Op, index
 from tilewright.ir import dtype as dt
 
 # The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
@@ -24,6 +24,8 @@ def linear_address(offset: Expr, lane: Expr | None) -> Address | None:
     """None if the lanes are not evenly spaced."""
     terms, shift = index.terms_of(offset)
     stride = terms.pop(lane, 0) if lane is not None else 0
+    if not terms:
+        return Address(ZERO, stride, shift)
     if any(lane in term.vars for term in terms):
         return None
     return Address(index.linear(terms.items()), stride, shift)

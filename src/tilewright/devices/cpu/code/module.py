@@ -1,6 +1,7 @@
 """A lowered function as the text of an LLVM module. No name of the user's appears in it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 from tilewright.devices.cpu.code.flow import FlowBody
 from tilewright.devices.cpu.code.function import POOL, SCRATCH, Callee, FunctionBody
@@ -11,33 +12,51 @@ from tilewright.lower.loops import HEAP, Allocate, Buffer, For, Function, Routin
 from tilewright.machine import Target
 
 MAX_WORKSPACE = 2**40
+PIECE_CHARACTERS = 500_000  # A third of a second in LLVM.
 _ARGUMENTS = Value("%arguments", "ptr")
 _BEGIN, _END = Value("%begin", "i64"), Value("%end", "i64")
 
 
-def emit_module(function: Function, target: Target) -> tuple[str, index.Index]:
-    """The text, and the bytes of its workspace. docs/reference/formats.md describes its tw_main and tw_setup."""
-    module = _Module(target)
-    buffers = [buffer for buffer, _ in function.parameters]
-    body = FlowBody(module, function) if function.findings else FunctionBody(module, function.body, outlines_loops=True)
-    workspace = index.as_index(module.entry("tw_main", buffers, body, function.sizes))
-    if function.setup:
-        body = FunctionBody(module, function.setup, outlines_loops=True)
-        workspace = index.maximum(workspace, module.entry("tw_setup", buffers, body, ()))
-    if workspace.lo > MAX_WORKSPACE:
-        raise ScheduleError(f"the schedule needs {workspace} bytes of temporary memory; the limit is 2**40")
-    return "\n\n".join([*module.declarations, *module.definitions]) + "\n", index.as_size(workspace)
+class Module:
+    """A long one is also handed over in pieces as it is written. Each is a module that calls into those before it."""
 
-
-class _Module:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, take_piece: Callable[[str], None]) -> None:
+        self.target, self._take_piece = target, take_piece
         self.declarations: dict[str, None] = {}
-        self.definitions: list[str] = []
+        self._definitions: list[str] = []
         self._symbols: dict[tuple[str, str], str] = {}
         self._routines: dict[Routine, Callee] = {}
+        self._heads: dict[str, str] = {}
+        self._pending: dict[str, str] = {}  # The definitions that are in no piece yet.
+        self._pending_characters = 0
 
-    def entry(
+    def entries(self, function: Function) -> Expr:
+        """Writes tw_main and tw_setup, which docs/reference/formats.md describes. Gives the workspace's bytes."""
+        buffers = [buffer for buffer, _ in function.parameters]
+        body = FlowBody(self, function) if function.findings else FunctionBody(self, function.body, outlines_loops=True)
+        workspace = index.as_index(self._entry("tw_main", buffers, body, function.sizes))
+        if function.setup:
+            body = FunctionBody(self, function.setup, outlines_loops=True)
+            workspace = index.maximum(workspace, self._entry("tw_setup", buffers, body, ()))
+        if workspace.lo > MAX_WORKSPACE:
+            raise ScheduleError(f"the schedule needs {workspace} bytes of temporary memory; the limit is 2**40")
+        return workspace
+
+    def whole(self) -> str:
+        return self._text(self._definitions)
+
+    def _text(self, definitions: Sequence[str]) -> str:
+        return "\n\n".join([*self.declarations, *definitions]) + "\n"
+
+    def piece(self) -> str:
+        """What was written since the last one. Its functions are visible to the other pieces."""
+        own, self._pending, self._pending_characters = self._pending, {}, 0
+        called = dict.fromkeys(symbol for text in own.values() for symbol in re.findall(r"@(tw\.loop\d+)", text))
+        earlier = [f"declare {self._heads[symbol]}" for symbol in called if symbol not in own]
+        visible = [text.replace("define internal", "define dso_local", 1) for text in own.values()]
+        return self._text(earlier + visible)
+
+    def _entry(
         self, symbol: str, parameters: Sequence[Buffer], body: FunctionBody, sizes: Sequence[Expr]
     ) -> index.Index:
         used = set(accessed(body.statements))
@@ -49,7 +68,7 @@ class _Module:
                 body.evaluate.pointers[buffer] = body.out.emit(f"load ptr, {slot}", "ptr")
         body.block(body.statements)
         head = f"define void @{symbol}({_ARGUMENTS}, {SCRATCH}, {POOL}) nounwind"
-        self.definitions.append(f"{head} {{\n{body.finish()}\n}}")
+        self._add(symbol, f"{head} {{\n{body.finish()}\n}}")
         return body.arena.size
 
     def routine(self, routine: Routine) -> Callee:
@@ -100,8 +119,16 @@ class _Module:
         """Equal functions are compiled once."""
         if (signature, body) not in self._symbols:
             symbol = self._symbols[signature, body] = f"tw.loop{len(self._symbols)}"
-            self.definitions.append(f"define internal void @{symbol}({signature}) noinline nounwind {{\n{body}\n}}")
+            head = self._heads[symbol] = f"void @{symbol}({signature}) noinline nounwind"
+            self._add(symbol, f"define internal {head} {{\n{body}\n}}")
         return self._symbols[signature, body]
+
+    def _add(self, symbol: str, definition: str) -> None:
+        if self._pending_characters >= PIECE_CHARACTERS:
+            self._take_piece(self.piece())
+        self._definitions.append(definition)
+        self._pending[symbol] = definition
+        self._pending_characters += len(definition)
 
 
 def _captures(loop: For) -> tuple[list[Buffer], list[Expr]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.ir import DType
@@ -57,6 +58,11 @@ def constant(number: float, element: str, lanes: int = 1) -> Value:
 
 
 def constant_vector(numbers: Sequence[int], element: str) -> Value:
+    return _constant_vector(tuple(numbers), element)
+
+
+@lru_cache(maxsize=256)  # A few shuffles make up most of them.
+def _constant_vector(numbers: tuple[int, ...], element: str) -> Value:
     items = ", ".join(str(constant(number, element)) for number in numbers)
     return Value(f"<{items}>", element, len(numbers))
 

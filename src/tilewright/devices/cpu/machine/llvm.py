@@ -19,6 +19,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from tilewright.devices.cpu.machine.archives import objects_in
 from tilewright.errors import TargetError
 from tilewright.forking import delaying_forks, locks_to_hold
 from tilewright.machine import Target
@@ -49,13 +50,15 @@ def why_uncompilable(text: str, target: Target) -> str | None:
 
 
 def load_object(code: bytes, symbols: Iterable[str], target: Target) -> llvm.ResourceTracker:
-    """Link an object file against this process's C library. The result maps symbols to addresses, and owns the code."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    """Link an object file or an archive against this process's C library. The result owns the code, by symbol."""
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for member in objects_in(code):
+        builder.add_object_img(member)
     for symbol in symbols:
         builder.export_symbol(symbol)
     try:
         # A JIT for each object, because a shared one keeps a few kilobytes for every library it ever held.
-        # JITLink places all sections in one block, which the small code model needs.
+        # JITLink places all of an object's sections in one block, which the small code model needs.
         with _target_machine(target) as machine:
             jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
         return builder.link(jit, "kernel")
