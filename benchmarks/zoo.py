@@ -118,7 +118,7 @@ def _published(repository: str, name: str, file: Path) -> None:
 def _optimised(name: str, file: Path) -> None:
     from onnxruntime.transformers.optimizer import optimize_model
 
-    file.write_bytes(optimize_model(str(path(name)), "bert", opt_level=0).model.SerializeToString())
+    optimize_model(str(path(name)), "bert", opt_level=0).save_model_to_file(str(file))
 
 
 def _log_mel(file: Path) -> None:

@@ -20,7 +20,7 @@ from suite.contest import tune
 from suite.findings import Effort, Finding
 from suite.sessions import ONNX_RUNTIME, session
 from suite.starting import environment_in
-from suite.streams import Feeds, images, sound, texts
+from suite.streams import Feeds, sound, texts
 from suite.turns import in_silence, race
 
 Run = Callable[[Feeds], Feeds]
@@ -72,20 +72,25 @@ def _for_kokoro(count: int) -> Feeds:
 
 
 def _check_kokoro(build: Callable[[tw.Model], tw.Kernel], requests: Sequence[Feeds]) -> None:
-    """It takes the phases of bins that hold only rounding errors. So ONNX Runtime is given ours, to go on from."""
-    name, model = "/decoder/decoder/generator/Concat_3_output_0", onnx.load(zoo.path("kokoro"))
-    spectrum = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT, shape=None)
-    model.graph.output.append(spectrum(name))
+    """It sums its pitch into phases, and takes the phases of bins that hold only rounding errors.
+
+    So those two tensors are compared, and then ONNX Runtime is given ours to go on from.
+    """
+    names = ["/encoder/F0_proj/Conv_output_0", "/decoder/decoder/generator/Concat_3_output_0"]
+    model, given = onnx.load(zoo.path("kokoro")), {name: f"given {name}" for name in names}
+    floats = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT, shape=None)
+    model.graph.output.extend(map(floats, names))
     kernel = build(tw.load_onnx(model))
     for node in model.graph.node:
-        node.input[:] = ["given" if each == name else each for each in node.input]
-    model.graph.input.append(spectrum("given"))
+        node.input[:] = [given.get(each, each) for each in node.input]
+    model.graph.input.extend(map(floats, given.values()))
     theirs = session(model.SerializeToString())
     for feeds in requests:
-        waveform, ours = kernel.run(feeds).values()
-        expected, their_own = theirs.run(None, feeds | {"given": ours})
-        check("the waveform", waveform, expected, 2e-3)
-        check("the magnitudes", *(np.split(each, 2, axis=1)[0] for each in (ours, their_own)), 2e-2)
+        ours = [*kernel.run(feeds).values()]
+        expected = theirs.run(None, feeds | dict(zip(given.values(), ours[1:], strict=True)))
+        check("the waveform", ours[0], expected[0], 1e-3)
+        check("the pitch", ours[1], expected[1], 1e-3)
+        check("the magnitudes", *(np.split(each[2], 2, axis=1)[0] for each in (ours, expected)), 5e-3)
 
 
 def _thirty_seconds(samples: int) -> Feeds:
@@ -102,6 +107,14 @@ def _transcribe(models: Sequence[Begin], feeds: Feeds) -> Answer:
     return [logits, np.array(tokens)]
 
 
+def _scene(height: int, width: int) -> Feeds:
+    """Patches of colour. In noise, a detector finds nothing."""
+    rng, pixels = np.random.default_rng(0), np.zeros((1, 3, height, width), np.float32)
+    for top, left in rng.integers(0, (height - 90, width - 60), (8, 2)):
+        pixels[..., top : top + 90, left : left + 60] = rng.uniform(-2, 2, (3, 1, 1))
+    return {"pixel_values": pixels}
+
+
 def _series(steps: int, batch: int) -> Feeds:
     return {"input": np.random.default_rng(0).standard_normal((steps, batch, 128), np.float32)}
 
@@ -115,7 +128,7 @@ APPLICATIONS = {
         _transcribe,
         ["whisper-decoder"],
     ),
-    "detr": Application({"detr": 1}, [images(1, *size) for size in ((320, 416), (480, 640), (601, 399))]),
+    "detr": Application({"detr": 1}, [_scene(*size) for size in ((320, 416), (480, 640), (601, 399))]),
     "lstm": Application({"lstm": 1}, [_series(*size) for size in ((200, 1), (100, 4), (50, 16))]),
     "minilm": Application({"minilm-optimised": 1}, [texts(*size) for size in ((1, 12), (1, 128), (8, 70))]),
 }

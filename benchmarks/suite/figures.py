@@ -79,6 +79,8 @@ def finding_cells(finding: Finding) -> list[list[str]]:
     def gain(who: str) -> str:
         if finding.is_difference:
             return ""
+        if len(finding.samples[who]) == 1:
+            return f"{finding.median(finding.peer) / finding.median(who):.2f}x"
         return "{:.2f}x ± {:.0%}".format(*speedup(finding.samples[finding.peer], finding.samples[who]))
 
     return [[finding.what, who, finding.peer, amount(finding.peer), amount(who), gain(who)] for who in finding.ours]

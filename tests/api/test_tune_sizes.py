@@ -12,6 +12,7 @@ from verdicts import proven
 import tilewright as tw
 from tilewright import ops, te
 from tilewright.api.definition import Definition
+from tilewright.ir import typical
 from tilewright.ir.symbolic import Signature
 from tilewright.program.choose import Defaults, default_candidate
 from tilewright.records import Candidate, Database
@@ -94,3 +95,10 @@ def test_a_model_with_state_keeps_it():
 def test_bad_sizes_are_refused(sizes, message):
     with pytest.raises(tw.CallError, match=message):
         tune(product()[0], trials=1, sizes=sizes)
+
+
+@pytest.mark.parametrize(("first", "second", "small"), [("steps", "batch_size", 1), ("n", "length", 0)])
+def test_the_batch_is_presumed_small_even_where_time_comes_first(first, second, small):
+    proto = with_dimensions(model_of("y = Relu(x)", {"x": normal(1, 1, 8)}), x=[first, second, 8])
+    [x] = Definition.of_formulas(tw.load_onnx(proto).formulas()).inputs
+    assert typical(x.shape[small]) == 2 and typical(x.shape[1 - small]) >= 128

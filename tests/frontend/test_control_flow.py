@@ -75,6 +75,7 @@ def test_the_tasks_of_a_loop_are_tuned_and_counted_for_each_step(halving):
     proto, feeds, kernel = halving
     result = tw.tune(tw.load_onnx(proto), trials=3, inputs=feeds)
     assert {task.count for task in result.tasks} == {1, len(kernel.run(feeds)["totals"])}
+    assert [each.sizes for each in result.sizes] == [{"rows": 3}]
     assert_matches_runtime(proto, feeds, result.kernel.run(feeds))
 
 

@@ -125,8 +125,9 @@ class Workload:
         return Conditions(task, given, self.cold, copy.sizes, awkward_sizes(part.dag, part.extents, copy.sizes))
 
     def labelled(self, sizes: Sizes) -> dict[str, int]:
-        names: UniqueNames[Expr] = UniqueNames()
-        return {names(size, size.name): value for size, value in sizes.items()}
+        """Those that a call gives. What it finds follows from them and from the data."""
+        names, found = UniqueNames[Expr](), set(self.program.dag.found_sizes)
+        return {names(size, size.name): value for size, value in sizes.items() if size not in found}
 
     @compiling()
     def kernel(self, schedule: ProgramSchedule) -> Kernel:

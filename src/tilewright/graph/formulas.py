@@ -68,8 +68,15 @@ class Formulas:
 
     @property
     def batches(self) -> list[Expr]:
-        """The sizes that count samples: they come first in an input whose samples are more than fixed vectors."""
+        """The sizes that count samples: they come first in an input whose samples are more than fixed vectors.
+
+        Recurrent models put time first, so a second dimension that is called a batch is taken for one.
+        """
         shapes = [tensor.shape for tensor in self.inputs.values()]
+        if named := [
+            size for size in sizes_in(shape[1] for shape in shapes if shape[1:]) if "batch" in size.name.lower()
+        ]:
+            return named
         leading = [shape[0] for shape in shapes if len(shape) > 2 or any(map(is_open, shape[1:]))]
         inner = sizes_in(size for shape in shapes for size in shape[1:])
         return [size for size in sizes_in(leading) if size not in set(inner)]
