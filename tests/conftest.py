@@ -7,6 +7,7 @@ import pytest
 
 # No test may reach the user's cache, or be served what another test compiled. Some modules build at import.
 os.environ["TILEWRIGHT_CACHE"] = "off"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The tests start hundreds of processes. Where Python keeps no bytecode, each would compile NumPy again.
 if sys.dont_write_bytecode:

@@ -59,8 +59,7 @@ def test_a_leader_that_loses_one_of_the_closing_rounds_is_not_handed_over(host, 
     result = tune(product(), trials=3)
     assert result.best == result.default
     assert loops(product(), result.schedule) == loops(product()) == loops(product(), "default")
-    assert min(time for _, time in result.history) == pytest.approx(result.default.median / 2)
-    assert result.history[-2][1] == pytest.approx(result.default.median)  # The curve went up again.
+    assert len(result.history) > 2 and {time for _, time in result.history} == {result.default.median}
 
 
 def test_a_record_that_loses_later_gives_way_and_can_earn_its_place_again(host):

@@ -1,5 +1,6 @@
 """What the stored samples compute. Changing one of these would orphan its sample: add another instead."""
 
+import json
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -8,6 +9,7 @@ from onnx_models import ints, model_of, with_dimensions
 
 from tilewright import ops, te
 from tilewright.legacy import auto_scheduler, autotvm
+from tilewright.report import Report
 
 X = np.arange(6 * 20, dtype=np.float32).reshape(6, 20) % 5 - 2
 W = np.arange(20 * 12, dtype=np.float32).reshape(20, 12) % 7 - 3
@@ -117,3 +119,14 @@ def in_words(tensors):
     *_, sums = schedule.pack_factors(result, "avx512vnni.dpbusd", result.op.reduce_axis[0], weights=1)
     schedule[sums].tensorize(sums.op.reduce_axis[-2], "avx512vnni.dpbusd")
     return schedule
+
+
+def keeps_every_figure(text):
+    """Whether a stored report, once read and written again, has all that it had."""
+
+    def holds(now, then):
+        if isinstance(then, dict):
+            return all(holds(now[key], value) for key, value in then.items() if key != "format")
+        return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
+
+    return holds(json.loads(Report.from_json(text).to_json()), json.loads(text))

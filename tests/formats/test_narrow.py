@@ -1,11 +1,10 @@
 """Files with a precision or an instruction open whole."""
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
-from formats.computations import bytes_product, layer
+from formats.computations import bytes_product, keeps_every_figure, layer
 
 import tilewright as tw
 from tilewright.records import Database
@@ -25,8 +24,7 @@ def test_a_task_and_its_records_keep_their_precision(tmp_path):
 
 def test_a_report_keeps_its_error():
     text = (SAMPLES / "rounded-report.json").read_text()
-    assert (report := Report.from_json(text)).error == 0
-    assert json.loads(report.to_json()) == json.loads(text)
+    assert Report.from_json(text).error == 0 and keeps_every_figure(text)
 
 
 def test_steps_for_an_instruction_replay():

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from formats.computations import LAYER_RESULT, W, X, layer, medley, registered, scheduled_by_hand
+from formats.computations import LAYER_RESULT, W, X, keeps_every_figure, layer, medley, registered, scheduled_by_hand
 from formats.write_samples import CPUS, contents
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 from tilewright.legacy.conversion import import_log
 from tilewright.records import Database
-from tilewright.report import Report
 from tilewright.runtime.twk import read_twk
 from tilewright.schedule import steps_from_json
 from tilewright.target import resolve_target
@@ -103,10 +102,7 @@ def test_a_task_keeps_its_key_and_its_machine():
 
 
 def test_a_report_gives_back_every_figure():
-    facts = json.loads((SAMPLES / "report.json").read_text())
-    again = json.loads(Report.from_json(json.dumps(facts)).to_json())
-    [then], [now] = facts.pop("tasks"), again.pop("tasks")
-    assert facts.items() <= again.items() and then.items() <= now.items()
+    assert keeps_every_figure((SAMPLES / "report.json").read_text())
 
 
 @pytest.mark.parametrize("log", ["ansor.log", "autotvm.log"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from formats.computations import X, sorting
+from formats.computations import X, keeps_every_figure, sorting
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
@@ -21,6 +21,10 @@ def test_a_definition_that_sorts_means_what_it_did():
     assert json.loads(text)["version"] == 4
     assert (str(dag), dag.structural_hash) == (str(fresh), fresh.structural_hash)
     assert_array_equal(tw.build(dag.arguments, "naive")(X), np.sort(X))
+
+
+def test_a_report_keeps_its_peer_and_its_room():
+    assert '"peer": {' in (text := (SAMPLES / "peer-report.json").read_text()) and keeps_every_figure(text)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the stored objects are for Linux")

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import onnx
 from formats.computations import (
     W,
     bytes_product,
@@ -98,6 +99,13 @@ def write_flow(folder):
         tw.build(tw.load_onnx(doubling()), "default", target=target, threads=1).save(folder / f"doubling-{name}.twk")
 
 
+def write_peer(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(doubling(), model := Path(scratch, "doubling.onnx"))
+        result = tw.tune(tw.load_onnx(model), trials=0, db=Path(scratch, "records.db"), threads=1)
+        write_report(make_report(result, "doubling", onnx=model), folder / "peer-report.json")
+
+
 def write_narrow(folder):
     options = {"db": folder / "rounded-records.db", "target": CPUS["x86_64"], "threads": 1}
     result = tw.tune(layer(), trials=3, precision="bfloat16", **options)
@@ -125,6 +133,7 @@ def main(folder):
     write_histogram(folder)
     write_open(folder)
     write_flow(folder)
+    write_peer(folder)
     write_narrow(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.

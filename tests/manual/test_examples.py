@@ -19,7 +19,6 @@ from tilewright.records import Database
 OPERATOR_TUTORIAL = "docs/tutorials/operator.md"
 NEEDED_PROGRAMS = {"docs/how-to/export.md": "cc"}
 OUTCOMES = {
-    "docs/how-to/tuning.md": lambda names: [each.name for each in names["result"].tasks] == ["mix"],
     "docs/how-to/programs.md": lambda names: [each.name for each in names["result"].tasks] == ["mix"],
     "docs/reference/language.md": lambda names: names["smoothed"].shape == (64, 32),
 }

@@ -13,8 +13,8 @@ from property.interpreter import TooLong, interpret
 
 import tilewright as tw
 from tilewright import te
-from tilewright.devices import device_of
 from tilewright.ir import Dag, const, index, substitute
+from tilewright.program import link
 
 CALLS = 5
 STEPS = 6_000  # The interpreter gives up on a call after so many operations.
@@ -40,8 +40,8 @@ def check_open(definition: Definition, schedule, calls, constants=(), vector_byt
     """Returns how many calls were compared with the reference. `constants` are positions among the placeholders."""
     placeholders = Dag(definition.scope["tensors"]).inputs
     constants = {placeholders[n]: random_inputs(seed, [placeholders[n]])[0] for n in constants}
-    device = device_of(target := host(vector_bytes, may_round=bool(definition.tolerance)))
-    with mock.patch.object(device, "emit", wraps=device.emit) as emit:
+    target = host(vector_bytes, may_round=bool(definition.tolerance))
+    with mock.patch.object(link, "artifact_maker", wraps=link.artifact_maker) as emit:
         kernel = tw.build(definition.tensors, schedule, target=target, constants=constants)
     function, compared = emit.call_args.args[0], 0
     for number, values in enumerate(calls):

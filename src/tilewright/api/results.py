@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright import display
+from tilewright.api.workload import SampleCall
 from tilewright.caching import cached_property
 from tilewright.display import assignments
 from tilewright.errors import needing_memory
@@ -30,6 +31,8 @@ class TaskResult:
     task: Task  #: Its definition, as `task.dag`, with its target. Records are kept for this.
     schedule: Schedule  #: The one that the result's kernel uses at those sizes.
     trials: int  #: How many of the run's trials it got.
+    _earlier_trials: int
+    _cold_bytes: int
     _known: tuple[Timing, Timing] | None  # The default's time and the best's, if the run took them.
     _time_both: Callable[[], tuple[Timing, Timing]]
     _time_naive: Callable[[], Timing]
@@ -97,12 +100,13 @@ class TuneResult:
     best: Timing  #: The time of `kernel`. It is `default`, unless a schedule has beaten that repeatedly.
     sizes: Sequence[SizeResult]  #: The times at each of the typical sizes. Empty if no size is open.
     tasks: Sequence[TaskResult]  #: One for each distinct task, and each of its sizes. A single fixed kernel has one.
-    history: Sequence[tuple[float, float]]  #: The seconds since the start, and the whole's estimated time by then.
+    history: Sequence[tuple[float, float]]  #: The seconds since the start, and the whole's time by then.
     interrupted: bool  #: Whether Ctrl-C ended the search.
     rejected: Timing | None  #: The time of the whole with its tasks' records, if that did not beat the default.
     _time_naive: Callable[[], Timing]
     _stopwatch: Stopwatch
     _measure_error: Callable[[], float | None]
+    _calls: Callable[[], Sequence[SampleCall]]
 
     @cached_property
     @needing_memory("to time the naive schedule")

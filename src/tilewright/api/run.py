@@ -60,6 +60,9 @@ class Run:
                 return
             default, best = scheduler.totals()
             _, last_fraction = self._curve[-1]
+            if self._workload.program.cuts:  # What its tasks gain alone, the whole need not.
+                self._show(job.part.name, f"tasks alone {default / best:.2f}x the default, ")
+                return
             if best / default != last_fraction:
                 self._curve.append((budget.elapsed, best / default))
             self._show(job.part.name, f"best {format_seconds(best)} ({default / best:.2f}x the default), ")
@@ -103,7 +106,8 @@ class Run:
         compiled: dict[object, Artifact] = {}
         tasks = tuple(self._task_result(piece, plan, outcome.winner, wholes, compiled) for piece in plan.pieces)
         seconds = self._budget.elapsed
-        history = [(when, fraction * default.median) for when, fraction in self._curve]
+        # A lead that did not last was never the whole's time.
+        history = [(when, max(fraction * default.median, best.median)) for when, fraction in self._curve]
         history.append((seconds, best.median))
         return TuneResult(
             kernel=outcome.winner.kernel,
@@ -121,6 +125,7 @@ class Run:
             _time_naive=lambda: Timing.total([whole.naive for whole in wholes]),
             _stopwatch=stopwatch,
             _measure_error=functools.partial(workload.error_of, outcome.winner.kernel),
+            _calls=functools.partial(workload.calls_of, outcome.winner.kernel),
         )
 
     def _task_result(
@@ -153,6 +158,8 @@ class Run:
             task=copy.task(workload.target),
             schedule=schedule_of(chosen, conditions.task),
             trials=job.trials if job.part is copy else 0,
+            _earlier_trials=job.experience - job.trials,
+            _cold_bytes=conditions.cold_bytes,
             _known=(whole.default, whole.best) if whole else known,
             _time_both=functools.partial(time_in_turns, default, chosen),
             _time_naive=lambda: whole.naive if whole else time_in_turns(Candidate())[0],

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,11 @@ from tilewright.program.visits import visits
 from tilewright.records import Database, Timing
 from tilewright.runtime import Array, Kernel
 from tilewright.runtime.arrays import as_sequence
-from tilewright.task import Task
+
+
+class SampleCall(NamedTuple):
+    feeds: Mapping[str, Array]
+    run: Callable[[], Mapping[str, Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,10 +148,18 @@ class Workload:
         exact = replace(self, target=replace(self.target, precision=EXACT))
         kernels, worst = (kernel, exact.kernel(Defaults(exact.target).schedules(self.program))), 0.0
         for conditions in map(self._whole_at, self.sizes):
-            inputs, _ = split_constants(conditions.task, conditions.arrays(positive=_takes_masks(conditions.task)))
+            inputs = _realistic_inputs(conditions)
             ours, theirs = (_outputs_of(each, conditions, inputs) for each in kernels)
-            worst = max([worst, *map(_relative_difference, ours, theirs)])
+            worst = max([worst, *map(relative_difference, ours, theirs)])
         return worst
+
+    def calls_of(self, kernel: Kernel) -> list[SampleCall]:
+        """One at each of the sizes, if this machine can run the kernel."""
+        if device_of(self.target).why_not_runnable(self.target):
+            return []
+        names = [parameter.name for parameter in kernel.inputs]
+        feeds = (dict(zip(names, _realistic_inputs(self._whole_at(sizes)), strict=True)) for sizes in self.sizes)
+        return [SampleCall(each, partial(kernel.run, each)) for each in feeds]
 
     def _whole_at(self, sizes: Sizes) -> Conditions:
         definition = self.definition
@@ -169,12 +182,15 @@ def _outputs_of(kernel: Kernel, conditions: Conditions, inputs: Sequence[Array])
     return outputs
 
 
-def _takes_masks(task: Task) -> bool:
+def _realistic_inputs(conditions: Conditions) -> Sequence[Array]:
     """Random integers would be a mask with values that no real call has."""
-    return not any(tensor.dtype.is_float for tensor in task.dag.inputs if tensor not in task.constant_tensors)
+    task = conditions.task
+    takes_masks = not any(tensor.dtype.is_float for tensor in task.dag.inputs if tensor not in task.constant_tensors)
+    return split_constants(task, conditions.arrays(positive=takes_masks))[0]
 
 
-def _relative_difference(found: Array, exact: Array) -> float:
+def relative_difference(found: Array, exact: Array) -> float:
+    """The largest, over the largest element."""
     if found.shape != exact.shape:  # Rounding has changed a size that follows from data.
         return 1.0
     ours, theirs = (each.astype(np.float64)[np.isfinite(exact.astype(np.float64))] for each in (found, exact))

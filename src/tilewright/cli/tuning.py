@@ -24,7 +24,7 @@ from tilewright.cli.options import (
     Threads,
     WorkloadName,
 )
-from tilewright.cli.workload import load_workload, typical_sizes
+from tilewright.cli.workload import load_workload, model_file, typical_sizes
 from tilewright.decoding import reading
 from tilewright.display import printable
 from tilewright.files import Role, protect
@@ -38,6 +38,7 @@ Only = Annotated[
     str | None, Option("--task", metavar="NAME|NUMBER", help="Only this task of a model, by name, node or number.")
 ]
 Naive = Annotated[bool, Option(help="Time the naive code too, after the budget is spent.")]
+PeerToo = Annotated[bool, Option("--peer/--no-peer", help="Time an ONNX file on ONNX Runtime too, if it is installed.")]
 
 
 def tune(
@@ -59,6 +60,7 @@ def tune(
     ] = None,
     task: Only = None,
     naive: Naive = True,
+    peer: PeerToo = True,
     files: Reports = None,
     as_json: Json = False,
 ) -> None:
@@ -79,7 +81,9 @@ def tune(
         # One frame a second, so that drawing it does not disturb the timing.
         waiting = Console(stderr=True).status("Timing the naive code", refresh_per_second=1)
         with waiting if naive else contextlib.nullcontext():
-            found = make_report(result, name, naive)
+            found = make_report(
+                result, name, naive, model_file(workload), peer and task is None and not result.interrupted
+            )
     _deliver(found, files, as_json)
 
 
@@ -96,6 +100,7 @@ def report(
     layouts: LayoutNames = "auto",
     task: Only = None,
     naive: Naive = True,
+    peer: PeerToo = True,
     files: Reports = None,
     as_json: Json = False,
 ) -> None:
@@ -106,7 +111,7 @@ def report(
         _deliver(saved, files, as_json)
         return
     options: dict[str, Any] = {"db": db, "target": target, "threads": threads, "cluster": cluster, "layouts": layouts}
-    options["precision"] = precision
+    options |= {"precision": precision, "peer": peer}
     tune(workload, args, shape, size, trials=0, task=task, naive=naive, files=files, as_json=as_json, **options)
 
 

@@ -31,6 +31,11 @@ def load_workload(
     return f"{function}({', '.join(spelt)})", _call(Path(file), function, values, named)
 
 
+def model_file(source: str) -> Path | None:
+    """If it is one that can be read again, as a pipe cannot."""
+    return Path(source) if not is_function(source) and Path(source).is_file() else None
+
+
 def is_function(source: str) -> bool:
     return source.endswith(".py") or source.rpartition(":")[0].endswith(".py")
 

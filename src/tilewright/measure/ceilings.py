@@ -24,6 +24,11 @@ class Ceilings:
     def peak(self, arithmetic: str) -> float:
         return self.narrow.get(arithmetic, self.flops)
 
+    def least_seconds(self, flops: int, arithmetic: str, all_bytes: int, cold_bytes: int) -> float:
+        """For a call that touches so many bytes, of which the cold ones come from memory."""
+        moving = cold_bytes / self.memory_bandwidth + all_bytes / self.cache_bandwidth
+        return max(flops / self.peak(arithmetic), moving)
+
 
 def arithmetic_of(steps: Iterable[Step]) -> str:
     """The type whose ceiling holds for a schedule."""

@@ -55,10 +55,18 @@ class Conditions:
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
         return values_at(tensor.shape, self.values)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """Of all the arguments."""
-        return sum(math.prod(self.shape_of(tensor)) * tensor.dtype.bytes for tensor in self.task.dag.arguments)
+        return self._bytes_of(self.task.dag.arguments)
+
+    @cached_property
+    def cold_bytes(self) -> int:
+        """Of those that have left the caches by the next call."""
+        return self._bytes_of(self.task.constant_tensors) if self.cold else 0
+
+    def _bytes_of(self, tensors: Iterable[Tensor]) -> int:
+        return sum(math.prod(self.shape_of(tensor)) * tensor.dtype.bytes for tensor in tensors)
 
     def bound(self, kernel: Kernel, inputs: Sequence[Array], outputs: Sequence[Array]) -> Bound:
         """A task's shapes need not give all its sizes. Code from another process has its own, in the same order."""

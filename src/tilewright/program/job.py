@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from tilewright.cost.learned import LearnedRanker
 from tilewright.errors import TuningError
-from tilewright.ir import typical
 from tilewright.machine.description import EXACT
 from tilewright.measure import Bench, Ceilings, Conditions, Measurer
 from tilewright.measure.bench import rounds, uses_winograd
@@ -99,11 +98,9 @@ class Job:
         """The fraction of `seconds` that the machine's arithmetic and bandwidth do not account for."""
         if ceilings is None:
             return 1.0
-        sizes = {tensor: typical(tensor.size) * tensor.dtype.bytes for tensor in self.task.dag.arguments}
-        cold_bytes = sum(sizes[tensor] for tensor in self.task.constant_tensors) if self.conditions.cold else 0
-        moving = cold_bytes / ceilings.memory_bandwidth + sum(sizes.values()) / ceilings.cache_bandwidth
-        computing = self.task.dag.flops / ceilings.peak(arithmetic_of(self.default.steps))
-        return max(1 - max(computing, moving) / seconds, LEAST_HEADROOM)
+        traffic = self.conditions.nbytes, self.conditions.cold_bytes
+        least = ceilings.least_seconds(self.task.dag.flops, arithmetic_of(self.default.steps), *traffic)
+        return max(1 - least / seconds, LEAST_HEADROOM)
 
     def open(self, measurer: Measurer, similar: Iterable[Candidate]) -> None:
         start, task, search = time.monotonic(), self.task, self._search

@@ -26,7 +26,8 @@ _SECONDS = FuncFormatter(lambda value, _: format_seconds(value) if value > 0 els
 def images(report: Report) -> dict[str, str]:
     """By the name of each chart, an address that holds it."""
     bars = min(len(report.tasks), MOST_BARS)
-    sizes = {tuning_curve: (5.6, 3.6), roofline: (5.6, 3.6), before_and_after: (11.4, 1 + bars / 3)}
+    first = tuning_curve if report.is_single_kernel else whole_times
+    sizes = {first: (5.6, 3.6), roofline: (5.6, 3.6), before_and_after: (11.4, 1 + bars / 3)}
     return {chart.__name__: _drawn(chart, report, size) for chart, size in sizes.items()}
 
 
@@ -49,11 +50,24 @@ def tuning_curve(axes: Axes, report: Report) -> None:
     moments, times = zip(*history, (max(report.seconds, history[-1][0]), history[-1][1]), strict=True)
     axes.axhline(times[0], color=COLOURS["default"], linestyle="--", linewidth=1, label="at the start")
     axes.step(moments, times, where="post", color=COLOURS["best"], linewidth=2, label="best so far")
-    axes.set(xlabel="seconds of tuning", ylabel="estimated time of one call")
+    axes.set(xlabel="seconds of tuning", ylabel="time of one call")
     axes.set_xlim(left=0)
     axes.set_ylim(0, 1.1 * max(times))
     axes.yaxis.set_major_formatter(_SECONDS)
     axes.legend(loc="lower left")
+
+
+def whole_times(axes: Axes, report: Report) -> None:
+    """A program is timed whole only at the end of a run, so it has no curve."""
+    times = {"default": report.times.default.median, "tuned": report.times.best.median}
+    if report.rejected:
+        times["rejected"] = report.rejected.median
+    if report.peer and report.peer.seconds:
+        times[printable(report.peer.name)] = report.peer.seconds
+    seconds, colours = list(times.values()), [COLOURS[kind] for kind in ("default", "best", "naive", "naive")]
+    axes.bar_label(axes.bar(list(times), seconds, 0.5, color=colours), list(map(format_seconds, seconds)), padding=3)
+    axes.grid(False, axis="x")
+    axes.yaxis.set_major_formatter(_SECONDS)
 
 
 def before_and_after(axes: Axes, report: Report) -> None:
@@ -112,7 +126,7 @@ def roofline(axes: Axes, report: Report) -> None:
 
 def _label(row: TaskRow) -> str:
     at = f" at {'x'.join(map(str, row.sizes[0].values()))}" if row.sizes else ""
-    return _shortened(row.name + at) + f" ×{row.calls}" * (row.calls > 1)
+    return _shortened(row.title + at) + f" ×{row.calls}" * (row.calls > 1)
 
 
 def _shortened(name: str) -> str:

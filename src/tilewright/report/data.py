@@ -10,12 +10,23 @@ from typing import Any
 from tilewright.decoding import check_version, decoded, from_fields, reading
 from tilewright.display import assignments
 from tilewright.measure import Ceilings
-from tilewright.records import Timing
+from tilewright.records import Timing, format_seconds
 
-FORMAT_VERSION = 3  # 2 adds open sizes, and 3 narrow arithmetic. A report is written in the first that holds it.
+FORMAT_VERSION = 4  # 2 adds open sizes, 3 narrow arithmetic, and 4 modules, room and the peer.
+LITTLE_ROOM = 0.1
+WELL_TRIED = 32  # Trials, after which a task seldom gains much more.
+TASKS_NAMED = 3
 NOISY_SPREAD = 0.3
 KINDS = ("naive", "default", "best")
 HEADINGS = {"naive": "naive", "default": "default", "best": "tuned"}
+_ADDED_TO_TASKS = {
+    "sizes": [],
+    "arithmetic": "float32",
+    "module": "",
+    "computes": "",
+    "cold_bytes": 0,
+    "earlier_trials": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,15 @@ class TaskRow:
     schedule: str
     sizes: tuple[dict[str, int], ...] = ()
     arithmetic: str = "float32"  # Or "int8" or "bfloat16", if its schedule has an instruction for those.
+    module: str = ""
+    computes: str = ""
+    cold_bytes: int = 0  # Of `bytes`, the weights that come from memory at each call.
+    earlier_trials: int = 0
+
+    @property
+    def title(self) -> str:
+        place = self.module or self.name
+        return place if self.computes in ("", place) else f"{place}: {self.computes}"
 
     @property
     def at(self) -> str:
@@ -86,8 +106,28 @@ class TaskRow:
 
 
 @dataclass(frozen=True)
+class Peer:
+    """Another runtime's time for the same calls, and ours in turns with it. Or else why it could not make them."""
+
+    name: str
+    seconds: float | None = None
+    own_seconds: float | None = None
+    difference: float | None = None  # The largest between two outputs, over the largest element.
+    refusal: str = ""
+
+    def __str__(self) -> str:
+        if not (self.seconds and self.own_seconds):
+            return f"{self.name} could not run the model: {self.refusal}"
+        times = f"{format_seconds(self.seconds)}, beside {format_seconds(self.own_seconds)} for the tuned model"
+        return (
+            f"{self.name} takes {times}, which is {self.seconds / self.own_seconds:.2f}x its speed. "
+            f"The outputs differ by up to {self.difference or 0:.2g} of their largest element."
+        )
+
+
+@dataclass(frozen=True)
 class Report:
-    """`history` is the tuning curve: pairs of the seconds since the start and the whole's estimated time.
+    """`history` is the tuning curve: pairs of the seconds since the start and the whole's time.
 
     With open sizes, the whole's figures are for one call at each of `sizes`, added up.
     """
@@ -104,6 +144,7 @@ class Report:
     rejected: Timing | None = None  # The whole with its tasks' records, if that did not beat the default.
     sizes: tuple[SizeRow, ...] = ()
     error: float | None = None  # See `TuneResult.error`.
+    peer: Peer | None = None
 
     @property
     def numbered(self) -> list[tuple[int, TaskRow]]:
@@ -156,9 +197,34 @@ class Report:
         return f"Rounding the products' operands moves an output by up to {self.error:.2g} of its largest element."
 
     @property
-    def arithmetics(self) -> list[str]:
-        """Those other than float32."""
-        return sorted({row.arithmetic for row in self.tasks} - {"float32"})
+    def outlook(self) -> str:
+        """Whether more tuning is worth it. Empty if the machine has no known ceilings."""
+        if not (self.ceilings and self.tasks):
+            return ""
+        room, untried = sum(map(self.room, self.tasks)), dict[int, float]()
+        for number, row in self.numbered:
+            if row.trials + row.earlier_trials < WELL_TRIED and self.room(row):
+                untried[number] = untried.get(number, 0) + self.room(row)
+        text = f"{room:.0%} of the time is above what the machine's arithmetic and bandwidth need"
+        if room < LITTLE_ROOM:
+            return f"{text}, so more tuning can gain little."
+        if (fresh := sum(untried.values())) < LITTLE_ROOM:
+            return f"{text}. The tasks where it lies are well tried, so more tuning is unlikely to pay."
+        if self.is_single_kernel:
+            return f"{text}, and few schedules have been tried. More tuning may pay."
+        largest = ", ".join(map(str, sorted(untried, key=lambda number: -untried[number])[:TASKS_NAMED]))
+        return f"{text}, and {fresh:.0%} is in tasks with few trials (most in {largest}). More tuning may pay."
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(filter(None, (str(self.peer or ""), self.rounding, self.rejection, self.outlook)))
+
+    def room(self, row: TaskRow) -> float:
+        """The part of the sum of the tuned tasks that this one spends above its ceiling."""
+        if not self.ceilings:
+            return 0.0
+        least = self.ceilings.least_seconds(row.flops, row.arithmetic, row.bytes, row.cold_bytes)
+        return self.share(row) * max(1 - least / row.times.best.median, 0)
 
     def sum_of_parts(self, kind: str) -> float | None:
         timings = [(row.calls, row.times.of(kind)) for row in self.tasks]
@@ -170,21 +236,19 @@ class Report:
         return row.calls * row.times.best.median / (self.sum_of_parts("best") or 1.0)
 
     def to_dict(self) -> dict[str, Any]:
-        is_narrow = bool(self.arithmetics) or self.error is not None
-        facts: dict[str, Any] = {
-            "format": FORMAT_VERSION if is_narrow else 2 if self.sizes else 1,
+        tasks = [{**_fields(x), "gflops": x.gflops, "share": self.share(x), "room": self.room(x)} for x in self.tasks]
+        return {
+            "format": FORMAT_VERSION,
             **_fields(self),
             **_figures("rejected", self.rejected),
             "gflops": self.gflops,
             **{f"{kind}_sum_s": self.sum_of_parts(kind) for kind in KINDS},
             "ceilings": self.ceilings and dataclasses.asdict(self.ceilings),
-            "tasks": [{**_fields(row), "gflops": row.gflops, "share": self.share(row)} for row in self.tasks],
+            "peer": self.peer and dataclasses.asdict(self.peer),
+            "room": sum(task["room"] for task in tasks),
+            "tasks": tasks,
             "sizes": [{**_fields(size), "gflops": self.gflops_at(size)} for size in self.sizes],
         }
-        for part in () if is_narrow else (facts, facts["ceilings"] or {}, *facts["tasks"]):
-            for name in ("error", "narrow", "arithmetic"):
-                part.pop(name, None)
-        return facts
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1) + "\n"
@@ -195,13 +259,17 @@ class Report:
             facts = json.loads(text)
             check_version(facts["format"], FORMAT_VERSION)
             tasks = tuple(
-                from_fields(TaskRow, {"sizes": [], "arithmetic": "float32"} | task, times=_read_times(task))
-                for task in facts["tasks"]
+                from_fields(TaskRow, _ADDED_TO_TASKS | task, times=_read_times(task)) for task in facts["tasks"]
             )
             sizes = tuple(from_fields(SizeRow, size, times=_read_times(size)) for size in facts.get("sizes", ()))
             rejected = _read_timing(facts, "rejected") if facts.get("rejected_samples") else None
             return from_fields(
-                Report, {"error": None} | facts, times=_read_times(facts), tasks=tasks, rejected=rejected, sizes=sizes
+                Report,
+                {"error": None, "peer": None} | facts,
+                times=_read_times(facts),
+                tasks=tasks,
+                rejected=rejected,
+                sizes=sizes,
             )
 
 

@@ -11,12 +11,12 @@ from tilewright.extras import require
 from tilewright.files import check_output, checked_path, write_text
 from tilewright.records import format_seconds
 from tilewright.report.data import HEADINGS, KINDS, Report
-from tilewright.report.names import other_nodes
+from tilewright.report.names import node_list, other_nodes
 
 COLUMNS = (
     *("number", "name", "nodes", "count", "shapes", "trials"),
     *(f"{kind}_{figure}" for kind in KINDS for figure in ("s", "spread")),
-    *("gflops", "share", "sizes"),
+    *("gflops", "share", "sizes", "module", "computes", "room"),
 )
 
 
@@ -34,6 +34,8 @@ def to_csv(report: Report) -> str:
     if report.rejected:
         rejected = {"best_s": report.rejected.median, "best_spread": report.rejected.spread}
         lines.append({"name": "whole with the tasks' records, rejected", **rejected})
+    if report.peer and report.peer.seconds:
+        lines.append({"name": report.peer.name, "best_s": report.peer.seconds})
     text = io.StringIO()
     csv.writer(text).writerows([COLUMNS, *([_inert(line.get(column)) for column in COLUMNS] for line in lines)])
     return text.getvalue()
@@ -59,7 +61,9 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(seconds=format_seconds, other_nodes=other_nodes, percent="{:.1%}".format)
+    templates.filters.update(
+        seconds=format_seconds, other_nodes=other_nodes, node_list=node_list, percent="{:.1%}".format
+    )
     page = templates.get_template("page.html")
     return page.render(report=report, images=images(report), headings=HEADINGS, bars=MOST_BARS)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from tilewright.display import printable
 from tilewright.ir import Tensor
 from tilewright.ir import dtype as dt
+from tilewright.report.data import TaskRow
 
 NODES_SHOWN = 3
 
@@ -18,6 +19,12 @@ def other_nodes(name: str, nodes: Iterable[str]) -> str:
         shared = os.path.commonprefix([node, name]).rpartition("/")[0]
         names.append(f"…{node.removeprefix(shared)}" if shared else node)
     return ", ".join(names) + (f" and {len(others) - len(names)} more" if len(others) > len(names) else "")
+
+
+def node_list(row: TaskRow) -> str:
+    """The nodes that its title does not name."""
+    others = other_nodes(row.name, row.nodes)
+    return " ".join(filter(None, (row.module and row.name, others and f"with {others}")))
 
 
 def shape_text(tensor: Tensor, shape: Sequence[int] = ()) -> str:

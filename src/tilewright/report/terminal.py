@@ -10,7 +10,7 @@ from rich.text import Text
 from tilewright.display import printable
 from tilewright.records import Timing
 from tilewright.report.data import HEADINGS, Report, Times
-from tilewright.report.names import other_nodes
+from tilewright.report.names import node_list
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -28,8 +28,8 @@ def print_report(report: Report, console: Console | None = None) -> None:
     title = plain(f"{report.name} on {report.target}", "bold")
     summary = Text(f"{report.trials} trials in {report.seconds:.1f} s: {gains}")
     console.print(Text("\n").join([title, Text(), *lines, Text(), summary]), soft_wrap=True)
-    for remark in filter(None, (report.rounding, report.rejection)):
-        console.print(Text(remark))
+    for remark in report.remarks:
+        console.print(plain(remark))
     if report.caution:
         console.print(Text(report.caution, "yellow"))
 
@@ -44,7 +44,9 @@ def _kernel_lines(report: Report) -> Iterator[Text]:
 def _task_lines(report: Report) -> Iterator[Text]:
     """A model's node names are too long for a column, so each task's figures go on a line below them."""
     headings = "".join(f"{HEADINGS[kind]:>9}{'':9}" for kind in report.kinds)
-    count, share = ("", "") if report.is_single_kernel else ("count", f"{'share':>8}")
+    count, share = (
+        ("", "") if report.is_single_kernel else ("count", f"{'share':>8}" + f"{'room':>8}" * bool(report.ceilings))
+    )
     yield Text(f"{count:>9}{headings}{'GFLOP/s':>8}{share}", "bold")
     if not report.is_single_kernel:
         yield from _part_lines(report)
@@ -60,11 +62,12 @@ def _part_lines(report: Report) -> Iterator[Text]:
     for number, rows in groupby(report.numbered, itemgetter(0)):
         for position, (_, row) in enumerate(rows):
             if not position:
-                yield plain(f"{number:3} {row.name}", "cyan")
-                if nodes := other_nodes(row.name, row.nodes):
-                    yield plain(f"    with {nodes}", "dim")
+                yield plain(f"{number:3} {row.title}", "cyan")
+                if nodes := node_list(row):
+                    yield plain(f"    {nodes}", "dim")
             yield plain(f"    {row.shapes}" + (f" at {row.at}" if row.sizes else ""), "dim")
-            yield Text(f"{row.count:9}{_cells(report, row.times)}{row.gflops:8.1f}{report.share(row):8.1%}")
+            parts = f"{report.share(row):8.1%}" + f"{report.room(row):8.1%}" * bool(report.ceilings)
+            yield Text(f"{row.count:9}{_cells(report, row.times)}{row.gflops:8.1f}{parts}")
     sums = [report.sum_of_parts(kind) for kind in report.kinds]
     yield Text()
     yield Text("sum of the tasks")
