@@ -1,6 +1,7 @@
 """What `tw.tune` hands over and `tw.build` uses afterwards, on a host whose timings are scripted."""
 
 import functools
+from random import Random
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from tilewright.records import Candidate, Database
 from tilewright.records.evidence import APART_SECONDS
 from tilewright.report import Report, make_report, print_report
 from tilewright.schedule.steps import Split
+from tilewright.search import task_space
+from tilewright.search.points import Explorer
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
@@ -166,3 +169,21 @@ def test_an_earlier_default_is_no_record():
         task = Task(tw.Dag(product()), resolve_target(threads=1))
         db.add(task, in_round(Candidate((Split(2, 0, 4),)), 1.0, 1.0))
     assert not is_tuned(product())
+
+
+def test_a_record_gives_way_to_a_default_that_has_overtaken_it():
+    x, w = tw.te.placeholder((1, 16, 16, 64)), tw.te.placeholder((3, 3, 64, 64))
+    tensors, constants = [x, w, ops.conv2d(x, w, padding=1, channels_last=True)], {w: np.ones(w.shape, np.float32)}
+    task = Task(tw.Dag(tensors), resolve_target(threads=1), frozenset([1]))
+    explorer = Explorer(task, [task_space(task)], Random(0))
+    today = explorer.at({})
+    [form] = [name for name in today.choices if name.endswith("winograd")]
+    plain = explorer.at({form: 0})
+    record = next(each.candidate for each in explorer.neighbours(plain) if each and not each.choices[form])
+
+    def is_used(default, ratio, since):
+        with Database() as db:
+            db.add(task, *proven(default.candidate, 1.0, since), *proven(record, ratio, since))
+        return "winograd" not in tw.build(tensors, constants=constants, threads=1).source("schedule")
+
+    assert not is_used(plain, 0.95, since=1) and is_used(plain, 0.4, since=10) and is_used(today, 0.95, since=20)

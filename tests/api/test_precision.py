@@ -67,7 +67,7 @@ def test_a_product_of_bytes_is_tuned_and_held_against_its_own_ceiling():
     a, b = te.placeholder((40, 128), "uint8"), te.placeholder((128, 48), "int8")
     result = tw.tune([a, b, ops.integer_matmul(a, b)], trials=0)
     report = make_report(result, "product", naive=False)
-    assert (result.error, report.arithmetics) == (None, ["int8"])
+    assert (result.error, report.tasks[0].arithmetic) == (None, "int8")
     assert report.ceilings.peak("int8") == report.ceilings.narrow["int8"] > 0
 
 

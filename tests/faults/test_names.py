@@ -87,7 +87,7 @@ def test_reports(run):
     assert HOSTILE in json.loads((folder / "r.json").read_text())["tasks"][0]["nodes"]
     with open(folder / "r.csv", newline="", encoding="utf-8") as file:
         rows = list(csv.reader(file))
-    assert len(rows) == 4 and len({len(row) for row in rows}) == 1 and HOSTILE in rows[1][2]
+    assert len(rows) == 5 and len({len(row) for row in rows}) == 1 and HOSTILE in rows[1][2]
     assert not any(cell.startswith(("=", "+", "-", "@")) for row in rows for cell in row)
     page = Page((folder / "r.html").read_text(encoding="utf-8"))
     assert "script" not in page.tags and "<script>" in page.text and "{{7}}" in page.text

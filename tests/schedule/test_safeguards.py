@@ -115,3 +115,26 @@ def test_a_cold_timing_takes_winograds_way():
     cold_timer(kernel.artifact, [X], [found])(1)
     filler = np.full(W.nbytes, FILLER, "uint8").view("float32").reshape(W.shape)
     assert np.isclose(found, tw.reference([x, w, y], X, filler), atol=1e-5).mean() < 0.1
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("float32", True), ("float16", True), ("bfloat16", False)])
+def test_a_large_filter_takes_winograds_form_by_default_and_stays_small_in_16_bits(dtype, last):
+    shapes = ((1, 9, 10, 32), (3, 3, 32, 40)) if last else ((1, 32, 9, 10), (40, 32, 3, 3))
+    x, w = (te.placeholder(shape, dtype) for shape in shapes)
+    tensors, random = [x, w, ops.conv2d(x, w, padding=1, channels_last=last)], np.random.default_rng(0)
+    data, weights = (random.integers(-2, 3, each.shape).astype(each.dtype.numpy) for each in (x, w))
+    data.flat[[5, 1500]] = np.inf, 4096
+    kernel = tw.build(tensors, "default", constants={w: weights})
+    assert "winograd" in kernel.source("schedule")
+    assert dtype == "float32" or sum(each.nbytes for each in kernel.stored.values()) < 2.1 * weights.nbytes
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(
+            *(each.astype("float32") for each in (kernel(data), tw.reference(tensors, data, weights)))
+        )
+
+
+def test_a_quantised_filter_is_not_stored_in_winograds_form():
+    x, codes = te.placeholder((1, 9, 10, 32)), te.placeholder((3, 3, 32, 40), "int8")
+    tensors = [x, codes, ops.conv2d(x, ops.cast(codes, "float32") * 0.5, padding=1, channels_last=True)]
+    kernel = tw.build(tensors, "default", constants={codes: np.ones(codes.shape, np.int8)})
+    assert sum(each.nbytes for each in kernel.stored.values()) < 2 * codes.size  # Its panels have padding.

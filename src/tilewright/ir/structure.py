@@ -14,6 +14,7 @@ from tilewright.ir.row_major import ravel, unravel
 from tilewright.ir.tensor import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor
 from tilewright.ir.typical import longest, typical
 
+AT_EACH_CALL = "at_each_call"  # An attribute of a stage that must not be stored, even if it reads only constants.
 MIN_KEPT_NARROW = 1024  # Elements. Fewer weights may be widened once and for all.
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, Expr, Facts, PlaceholderOp, ScanOp, Tensor, UpdateOp, index, reads
 from tilewright.ir.dag import scan_owners
+from tilewright.ir.structure import AT_EACH_CALL
 from tilewright.lower.nests import Loop, Nest, plan_nest
 from tilewright.lower.regions import Bounds, Region, Span, for_all_sizes, whole
 from tilewright.lower.updates import ArrangeWrite, plan_update
@@ -47,7 +48,11 @@ def constant_stages(schedule: Schedule, outputs: Collection[Stage], constants: C
     fixed = {schedule[tensor] for tensor in constants if tensor in schedule}
     for stage in schedule.stages:
         movable = not isinstance(stage.op, PlaceholderOp) and stage not in outputs and not stage.op.sizes
-        if movable and all(schedule[tensor] in fixed for tensor in stage.inputs):
+        if (
+            movable
+            and AT_EACH_CALL not in stage.origin_op.attrs
+            and all(schedule[tensor] in fixed for tensor in stage.inputs)
+        ):
             fixed.add(stage)
     return fixed
 

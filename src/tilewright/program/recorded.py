@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from random import Random
 from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
@@ -12,10 +13,12 @@ from tilewright.program.extents import NEAR, Point, distance
 from tilewright.program.program import Part, Program
 from tilewright.records import Database, Trial
 from tilewright.records.wholes import Lineup, WholeTiming, losers_of, record_name, verdict_over
-from tilewright.search import estimate
+from tilewright.search import estimate, task_space
+from tilewright.search.points import Explorer
 from tilewright.task import Task
 
 MOST_SIZES = 6  # For which one task keeps records in use.
+OVERTAKEN = 0.85
 _NEARBY = "+"  # In the key of a whole's timings, if their sizes were not named but lie near some that were.
 
 #: For open parts, the extents at which the whole was slower with their records.
@@ -128,4 +131,16 @@ def _usable_winners(task: Task, db: Database) -> Iterator[Trial]:
     for winner in db.winners(task):
         with suppress(ScheduleError):  # Another release may have written steps that this one refuses.
             estimate(*winner.apply(task))
-            yield winner
+            if not _is_overtaken(winner, task, db):
+                yield winner
+
+
+def _is_overtaken(winner: Trial, task: Task, db: Database) -> bool:
+    """Whether it beat an older default by much less than today's does. Until it is timed again, the formula judges."""
+    if task.dag.sizes or not (beaten := db.default_beside(task, winner)):
+        return False
+    explorer = Explorer(task, [task_space(task)], Random(0))
+    today = explorer.at({})
+    if today is None or today.candidate.identity == beaten.identity or not (then := explorer.of(beaten)):
+        return False
+    return today.estimate.seconds < OVERTAKEN * (winner.relative or 1.0) * then.estimate.seconds

@@ -114,6 +114,10 @@ class Database(AbstractContextManager["Database"]):
             if winner.final_round == finalists[0].final_round or not self._has_failed_since(stored, winner):
                 yield winner
 
+    def default_beside(self, task: Task | StoredTask, finalist: Trial) -> Trial | None:
+        """The default schedule that a final round timed it against, which a later release may have replaced."""
+        return next(iter(self._trials(task, "final_round = ? AND +relative = 1 LIMIT 1", finalist.final_round)), None)
+
     def add_whole(self, key: str, target: Target, timing: WholeTiming) -> None:
         """Commit a timing of the program that `key` stands for."""
         with self._transaction() as connection:

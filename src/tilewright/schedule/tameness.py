@@ -74,7 +74,10 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
     features = [axis for axis in op.axis if axis.var not in match.data.vars]
 
     walked = [axis for axis in (*places, *op.reduce_axis) if axis.var in match.filter.vars]
-    weights, weight = summed_over(f"{name}.weights", [*features[:-1], *walked, *features[-1:]], (), match.filter)
+    order = [*features[:-1], *walked, *features[-1:]]
+    copy, copied = summed_over(f"{name}.weights", order, (), match.filter)
+    is_in_order = [*map(id, copied.args)] == [*map(id, match.filter.args)]
+    weight = match.widened(match.filter if is_in_order else copied)
     filter_tests, strength, gain = _filter_facts(op, match, weight, name)
     levels = _levels(op, match, lines, places, strength, name)
 
@@ -94,13 +97,13 @@ def winograd_fallback(op: ComputeOp, match: Convolution, size: int, name: str) -
         axis.var: index.minimum(index.linear([(tiles[axis].var, size), (inner.var, 1)]), index.sub(axis.extent, 1))
         for axis, inner in within.items()
     }
-    term = arith.combine(Op.MUL, substitute(match.data, positions), weight)
+    term = arith.combine(Op.MUL, match.widened(substitute(match.data, positions)), weight)
     plain = ComputeOp(f"{name}.plain", (*tile_axes, *within.values(), *features), (term,), op.reducer, op.reduce_axis)
 
     tile = [index.floordiv(axis.var, size) if axis in tiles else axis.var for axis in places]
     in_tile = [index.floormod(axis.var, size) for axis in within]
     return Fallback(
-        tests=(weights, *filter_tests, levels, tame),
+        tests=(*([] if is_in_order else [copy]), *filter_tests, levels, tame),
         plain=plain,
         needed=arith.logical_not(tame.output().load([axis.var for axis in tile_axes])),
         is_tame=tame.output().load(tile),
@@ -120,7 +123,7 @@ def _levels(
         subscripts = list(match.data.args)
         for line, position in zip(lines, point, strict=True):
             subscripts[line.window.data_dimension] = position
-        magnitudes.append(abs(match.data.value.load(subscripts)))
+        magnitudes.append(abs(match.widened(match.data.value.load(subscripts))))
     level = _folded(Op.ADD, magnitudes) * const(_HEADROOM, strength.dtype) * strength
     axes = tuple(cells.get(axis, axis) for axis in places)
     return ComputeOp(f"{name}.levels", axes, (level,), builtin_reducer(Op.MAX, level.dtype), channels)

@@ -12,7 +12,8 @@ from typing import Any
 
 from tilewright.ir import Axis, ComputeOp, Expr, Op, arith, index, ravel, unravel
 from tilewright.ir import dtype as dt
-from tilewright.schedule.rewrites import by_case, is_plain_sum
+from tilewright.ir.structure import AT_EACH_CALL
+from tilewright.schedule.rewrites import by_case, is_plain_sum, is_widening
 
 Transform = Callable[..., Sequence[Any]]
 
@@ -56,6 +57,10 @@ class Convolution:
     data: Expr  # The two loads that are multiplied.
     filter: Expr
     windows: tuple[Window, ...]
+    dtype: dt.DType  # Of the products.
+
+    def widened(self, load: Expr) -> Expr:
+        return arith.cast(self.dtype, load)
 
 
 def find_convolution(op: ComputeOp) -> Convolution | None:
@@ -63,13 +68,14 @@ def find_convolution(op: ComputeOp) -> Convolution | None:
     value = op.body[0]
     if not is_plain_sum(op) or value.op is not Op.MUL or value.dtype not in (dt.FLOAT32, dt.FLOAT64):
         return None
-    if any(side.op is not Op.LOAD or any(x.reads_data for x in side.args) for side in value.args):
+    loads = [side.args[0] if is_widening(side) else side for side in value.args]
+    if any(side.op is not Op.LOAD or any(x.reads_data for x in side.args) for side in loads):
         return None
-    for data, weights in (value.args, value.args[::-1]):
+    for data, weights in (loads, loads[::-1]):
         found = (_window(data, weights, position, tap) for position in op.axis for tap in op.reduce_axis)
         windows = tuple(window for window in found if window)[-2:]
         if 0 < len(windows) < len(op.reduce_axis):
-            return Convolution(data, weights, windows)
+            return Convolution(data, weights, windows, value.dtype)
     return None
 
 
@@ -96,11 +102,13 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
     kept = _other_dimensions(match.filter, [window.filter_dimension for window in windows])
 
     def weight(taps: Sequence[int]) -> Expr:
-        return _load(
-            match.filter, kept, {w.filter_dimension: index.as_index(n) for w, n in zip(windows, taps, strict=True)}
-        )
+        places = {w.filter_dimension: index.as_index(n) for w, n in zip(windows, taps, strict=True)}
+        return match.widened(_load(match.filter, kept, places))
 
-    filters = ComputeOp(f"{name}.filter", (*points, *kept.values()), (_transform(of_filter, 3, weight, at_points),))
+    # Weights of 16 bits stay small, so each call transforms them.
+    attrs = {AT_EACH_CALL: True} if match.filter.dtype.is_narrow_float else {}
+    transformed = _transform(of_filter, 3, weight, at_points)
+    filters = ComputeOp(f"{name}.filter", (*points, *kept.values()), (transformed,), attrs=attrs)
     filter_read = filters.output().load([*at_points, *(match.filter.args[n] for n in kept)])
 
     # Channels go last, where vectors run, whatever the data's own layout.
@@ -113,7 +121,7 @@ def winograd_stages(op: ComputeOp, size: int, name: str) -> tuple[ComputeOp, ...
         places = [index.linear([(corner, size)], offset) for corner, offset in zip(corners, offsets, strict=True)]
         inside = (index.less(x, index.add(w.position.extent, 2)) for x, w in zip(places, windows, strict=True))
         value = _load(match.data, others, {w.data_dimension: x for w, x in zip(windows, places, strict=True)})
-        return arith.select(arith.all_of(inside), value, 0)
+        return arith.select(arith.all_of(inside), match.widened(value), 0)
 
     axes = (*points, *(others[n] for n in leading), tile, *(others[n] for n in channels))
     data = ComputeOp(f"{name}.data", axes, (_transform(of_data, size + 2, element, at_points),))

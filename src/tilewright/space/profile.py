@@ -155,7 +155,9 @@ class Profile:
 
     def weight_reuse(self, extents: Sequence[int], cache_bytes: int) -> float:
         """How many results share each read of a constant too large for the cache, at worst."""
-        weights = [read for read in self.operands if read.constant and read.bytes > cache_bytes and self.reduces]
+        remade = [read for producer, read in self.producers if all(each.constant for each in producer.operands)]
+        constants = [read for read in self.operands if read.constant or read in remade]
+        weights = [read for read in constants if read.bytes > cache_bytes and self.reduces]
         reuses = (math.prod(extents[loop] for loop in self.spatial if not read.uses(loop)) for read in weights)
         return min(reuses, default=math.inf)
 

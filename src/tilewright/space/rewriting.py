@@ -3,8 +3,11 @@
 import math
 from collections.abc import Collection
 
+from tilewright import instructions
 from tilewright.ir import ComputeOp, typical
+from tilewright.ir.structure import widened_constants
 from tilewright.lower.plan import constant_stages, scans_around
+from tilewright.machine.description import ROUNDED
 from tilewright.schedule import Schedule, Stage
 from tilewright.schedule.winograd import TRANSFORMS, Convolution, find_convolution
 from tilewright.schedule.zeros import find_zeros
@@ -12,7 +15,7 @@ from tilewright.space.choices import PACKING, Choices
 from tilewright.task import Task
 
 _WINOGRAD_CHANNELS = 8  # With fewer, the transforms cost more than the products save.
-_SURE_CHANNELS = 64  # With so many in and out, and so many outputs for each weight, tiles of 2 surely gain.
+_SURE_CHANNELS = 32  # With so many in and out, and so many outputs for each weight, tiles of 2 surely gain.
 _SURE_OUTPUTS = 64
 
 
@@ -22,6 +25,7 @@ def rewrite_stages(
     """`can_fall_back` says that a second way to compute everything costs nothing in the calls that do not take it."""
     fixed = constant_stages(schedule, (), task.constant_tensors)
     in_scans = scans_around(schedule)
+    widened = widened_constants([stage.origin_op for stage in schedule.stages if stage in fixed])
     for stage in list(schedule.stages):
         if not isinstance(op := stage.op, ComputeOp) or not op.reducer or stage in taken or stage in fixed:
             continue
@@ -33,14 +37,20 @@ def rewrite_stages(
         match = find_convolution(op) if task.target.winograd else None
         if match is None or typical(match.filter.value.size) < 3 ** len(match.windows) * _WINOGRAD_CHANNELS**2:
             continue
-        # All sizes share one form of a constant filter, so no search can choose it. Fixed sizes leave it to the search.
-        is_shared = bool(op.sizes) and schedule[match.filter.value] in fixed
-        name, default = f"{PACKING * is_shared}{stage.number}.winograd", 2 * (is_shared and _surely_gains(op, match))
-        if size := choices.pick(name, (0, *TRANSFORMS), default):
+        is_constant = schedule[match.filter.value] in fixed
+        is_shared = is_constant and bool(op.sizes)  # No search can choose the one form that all sizes share.
+        may_store = is_constant and can_fall_back and match.filter.value.op not in widened
+        default = 2 * (may_store and _surely_gains(op, match) and not _multiplies_rounded(task))
+        if size := choices.pick(f"{PACKING * is_shared}{stage.number}.winograd", (0, *TRANSFORMS), default):
             for tensor in schedule.winograd(stage.tensor, size)[1:]:
                 # A transform walks all its points at once, so they must not fall into the same cache sets.
                 added = schedule[tensor]
                 added.storage_align(added.roots[len(match.windows) - 1], 32, 16)
+
+
+def _multiplies_rounded(task: Task) -> bool:
+    """Whether an instruction for bfloat16 may compute the plain sum, which then gains as much and rounds less."""
+    return task.target.precision == ROUNDED and any(x.is_loose and x.runs_on(task.target) for x in instructions.known())
 
 
 def _surely_gains(op: ComputeOp, match: Convolution) -> bool:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.devices.cpu.core import CACHE_LINE, CORE
+from tilewright.devices.cpu.core import CACHE_LINE, CORE, PAGE_BYTES
 from tilewright.devices.cpu.rules.packing import packed_dimension
 from tilewright.machine import Target
 from tilewright.space import Choices, Input, Operand, Profile, ceil_div
 from tilewright.space.choices import PACKING
 
 _BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
+_STREAM_COST = 0.1  # For each further row that lies pages away. Near rows share cache lines, and often loads.
 _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.
 _WORTHWHILE = 3  # The search is spared the loops whose best tile takes this many times as long as the best of all.
 _MOST_VECTORS = 8
@@ -134,10 +135,22 @@ class TileChooser:
             total += repeats * row_count * (loops + ends)
         for loop in profile.tested & sizes.keys():  # Its first and last tiles test each read.
             total *= 1 + _BORDER_COST * min(2 * sizes[loop] / extents[loop], 1)
+        total *= 1 + _STREAM_COST * (tile.rows - 1) * self._streams(tile)
         copied = sum(math.prod(profile.region(each.direct, extents)) for each in packed if not each.direct.constant)
         tiles = math.prod(ceil_div(extents[loop], sizes.get(loop, 1)) for loop in profile.spatial)
         imbalance = 1 if profile.open else self._threads * ceil_div(tiles, self._threads) / tiles
         return (total + copied * CORE.gather_cycles) * imbalance
+
+    def _streams(self, tile: Tile) -> int:
+        """The operands of which each row takes vectors of its own from pages away, when it has no need to."""
+        profile, rows, lanes = self._profile, tile.row_loop, tile.vector_loop
+        if rows is None or lanes is None or lanes in profile.reductions:
+            return 0
+        shares = not all(read.uses(rows) for read in profile.operands)
+        if shares and all(loop <= rows or loop == lanes for loop in profile.long(profile.spatial)):
+            return 0
+        own = (read for read in profile.operands if read.uses(lanes) and not read.constant)
+        return sum(abs(read.strides[rows] or 0) * read.element_bytes >= PAGE_BYTES for read in own)
 
     def _pieces(self, loop: int | None, size: int, unit: int = 1) -> list[tuple[int, float]]:
         """(size, count) of the whole tiles and of the tail. An open loop's tail is taken to be half a tile."""
