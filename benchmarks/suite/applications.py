@@ -30,6 +30,10 @@ Answer = list[np.ndarray]
 WHISPER_PROMPT = [50258, 50259, 50359, 50363]  # Transcribe English, with no times.
 WHISPER_TOKENS = 40
 
+WRITE_BYTECODE = """
+import compileall, llvmlite.binding, onnx.numpy_helper, tilewright
+compileall.compile_dir(tilewright.__path__[0], quiet=1)
+"""
 FIRST_RESULTS = """
 import json, sys, time
 import numpy as np
@@ -183,7 +187,9 @@ def _first_results(paths: Sequence[Path], states: Sequence[bool | None], request
         for file, feeds in zip(saved, requests, strict=True):
             np.savez(file, **feeds)
         jobs = json.dumps(list(zip(paths, states, saved, strict=True)), default=str)
-        printed = subprocess.check_output([sys.executable, "-c", FIRST_RESULTS, jobs], env=environment_in(Path(folder)))
+        environment = environment_in(Path(folder))
+        subprocess.run([sys.executable, "-c", WRITE_BYTECODE], env=environment, check=True)
+        printed = subprocess.check_output([sys.executable, "-c", FIRST_RESULTS, jobs], env=environment)
     seconds = max(map(float, printed.split()))
     return Finding("first result, empty cache", "the goal", {"the goal": [20.0], "untuned": [seconds]})
 

@@ -97,8 +97,8 @@ def test_bad_sizes_are_refused(sizes, message):
         tune(product()[0], trials=1, sizes=sizes)
 
 
-@pytest.mark.parametrize(("first", "second", "small"), [("steps", "batch_size", 1), ("n", "length", 0)])
-def test_the_batch_is_presumed_small_even_where_time_comes_first(first, second, small):
+@pytest.mark.parametrize(("first", "second", "is_few"), [("steps", "batch_size", False), ("n", "length", True)])
+def test_the_first_dimension_is_presumed_small_unless_it_is_time(first, second, is_few):
     proto = with_dimensions(model_of("y = Relu(x)", {"x": normal(1, 1, 8)}), x=[first, second, 8])
     [x] = Definition.of_formulas(tw.load_onnx(proto).formulas()).inputs
-    assert typical(x.shape[small]) == 2 and typical(x.shape[1 - small]) >= 128
+    assert (typical(x.shape[0]) == 2) == is_few and typical(x.shape[1]) >= 128

@@ -70,13 +70,11 @@ class Formulas:
     def batches(self) -> list[Expr]:
         """The sizes that count samples: they come first in an input whose samples are more than fixed vectors.
 
-        Recurrent models put time first, so a second dimension that is called a batch is taken for one.
+        Recurrent models put time first. Their steps have no other rows than the batch's, so neither is taken for few.
         """
         shapes = [tensor.shape for tensor in self.inputs.values()]
-        if named := [
-            size for size in sizes_in(shape[1] for shape in shapes if shape[1:]) if "batch" in size.name.lower()
-        ]:
-            return named
+        if any("batch" in size.name.lower() for size in sizes_in(shape[1] for shape in shapes if shape[1:])):
+            return []
         leading = [shape[0] for shape in shapes if len(shape) > 2 or any(map(is_open, shape[1:]))]
         inner = sizes_in(size for shape in shapes for size in shape[1:])
         return [size for size in sizes_in(leading) if size not in set(inner)]
