@@ -168,6 +168,19 @@ def test_memory_stays_flat_and_a_large_call_is_forgotten():
         tracemalloc.stop()
 
 
+def test_the_memory_of_a_large_call_is_kept_longer_once_such_calls_have_come_back():
+    kernel, held = reporting([n], [(n,)], sizes=[n], workspace_bytes=n), []
+    tracemalloc.start()
+    try:
+        for _ in range(2):
+            for size in [10_000_000, *[100_000] * 200]:
+                kernel(size)
+            held.append(tracemalloc.get_traced_memory()[0] > 20_000_000)
+    finally:
+        tracemalloc.stop()
+    assert held == [False, True]
+
+
 def test_threads_never_share_an_output():
     kernel = reporting([n], [(n,)], sizes=[n])
 

@@ -17,6 +17,7 @@ from tilewright.runtime.extents import Sized
 _MOST_KEPT_BYTES = 1 << 30
 _MOST_BLOCKS = 4  # For each output. A loop that passes an output back in needs two.
 _PATIENCE = 64  # After so many much smaller calls in a row, the memory of a large one is let go.
+_MOST_PATIENCE = 8192  # It grows if large calls then come back, as each new prompt does after many tokens.
 _BYTE = np.dtype(np.uint8)
 
 
@@ -27,7 +28,8 @@ class CallMemory:
         #: A call takes a workspace from here and puts it back, so that concurrent calls never share one.
         self.spare_workspaces: list[Array] = []
         self._outputs = [_Blocks(parameter) for parameter in outputs]
-        self._largest = self._smaller_calls = 0
+        self._largest = self._smaller_calls = self._let_go = 0
+        self._patience = _PATIENCE
 
     def workspace(self, sized: Sized) -> Array:
         try:
@@ -45,12 +47,14 @@ class CallMemory:
         if sized.sizes and sized.workspace_bytes > kept_bytes():
             return
         self.spare_workspaces.append(workspace)
+        if 4 * sized.total_bytes >= self._let_go > 0:
+            self._patience, self._let_go = min(8 * self._patience, _MOST_PATIENCE), 0
         if 4 * sized.total_bytes >= self._largest:
             self._largest, self._smaller_calls = max(self._largest, sized.total_bytes), 0
-        elif self._smaller_calls < _PATIENCE:
+        elif self._smaller_calls < self._patience:
             self._smaller_calls += 1
         else:
-            self._largest = 0
+            self._largest, self._let_go = 0, self._largest
             self.spare_workspaces.clear()
             for blocks in self._outputs:
                 blocks.kept = ()
