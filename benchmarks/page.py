@@ -40,7 +40,7 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
         texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
     if "machine" in facts:
-        ceilings = {name: value / 1e9 for name, value in facts["ceilings"].items()}
+        ceilings = {name: value / 1e9 for name, value in facts["ceilings"].items() if name != "narrow"}
         texts["machine"] = (
             f"- Machine: {facts['machine']}.\n"
             f"- Measured ceilings: {ceilings['flops']:.0f} GFLOP/s of FMA, {ceilings['cache_bandwidth']:.0f} GB/s "
