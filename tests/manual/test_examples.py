@@ -97,7 +97,8 @@ def test_the_readme_has_the_speedups_of_the_performance_page():
         return [found for row in rows if (found := re.findall(r"\d\.\d\dx", row))]
 
     summary = [[untuned, tuned, worst] for untuned, _, tuned, worst in speedups("docs/performance.md")[:3]]
-    assert sorted(speedups("README.md")) == sorted(summary)
+    readme = speedups("README.md")
+    assert sorted(readme[:3]) == sorted(summary) and all(row in speedups("docs/performance.md") for row in readme[3:])
 
 
 def test_no_block_escapes_by_its_language():

@@ -57,3 +57,7 @@ def test_canaries_catch_a_stray_write():
     at_start.random = lambda: 1.0
     with pytest.raises(AssertionError, match="wrote beside B"):
         run_guarded(artifact, [np.ones(4, np.float32)], at_start)
+
+
+def test_a_masked_load_that_is_then_narrowed_stays_inside_its_buffer():
+    assert run_case(30355, ["open"]) > 0

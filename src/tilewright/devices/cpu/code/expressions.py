@@ -256,11 +256,14 @@ class Evaluator:
             assert address
             return memory.advance(memory.advance(start or self.pointers[node.value], base), address.shift)
 
+        def load(start: Value, mask: Value | None) -> Value:
+            return memory.load(start, lanes, mask and self._mask_for_loading(mask, node.dtype))
+
         if address and (lanes == 1 or address.stride == memory.parts):
             if (row := self._row_start(node.value, address.base)) is not None:
                 rest = index.sub(address.base, row.args[0])
-                return [row, rest, *masks], lambda row, rest, mask=None: memory.load(pointer(rest, row), lanes, mask)
-            return [address.base, *masks], lambda base, mask=None: memory.load(pointer(base), lanes, mask)
+                return [row, rest, *masks], lambda row, rest, mask=None: load(pointer(rest, row), mask)
+            return [address.base, *masks], lambda base, mask=None: load(pointer(base), mask)
         stride, between = divmod(address.stride if address else 0, memory.parts)
         if address and not masks and not between and lanes > 2 and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE:
             return [address.base], lambda base: memory.load_strided(pointer(base), lanes, stride)
@@ -271,6 +274,14 @@ class Evaluator:
             return [offset, *masks], lambda *parts: memory.gather(self.pointers[node.value], *parts)
         scalars = [Substitution({self.lane: const(position)})(node) for position in range(lanes)]
         return scalars, lambda *values: self._out.gather(values, values[0].element, lanes)
+
+    def _mask_for_loading(self, mask: Value, dtype: dt.DType) -> Value:
+        """Integers and bits change width by shuffles, which on AVX-512 read all of an operand, whatever their mask.
+
+        LLVM 22 folds a load into one all the same, if the two have one mask.
+        """
+        is_at_risk = mask.lanes > 1 and dtype not in (dt.FLOAT32, dt.FLOAT64) and self._target.has(["avx512f"])
+        return self._out.disguised(mask) if is_at_risk else mask
 
     def _is_long_in_lanes(self, offset: Expr) -> bool:
         """Whether to work an address out in vectors. Once for each lane, it would make code too large to compile."""

@@ -202,8 +202,7 @@ class FunctionBody:
         lanes = self.evaluate(mask)
         if dtype.bytes == 8 or dtype == FLOAT32 or not self._linker.target.has(["avx512f"]):
             return lanes
-        unknown = self.out.emit('call i32 asm "", "=r,0"(i32 1) memory(none) nounwind willreturn', "i32")
-        return self.out.binary("and", lanes, self.out.splat(self.out.resize(unknown, "i1"), lanes.lanes))
+        return self.out.disguised(lanes)
 
     def _scatter(self, write: Write, value: Value, mask: Expr, lane: Expr) -> None:
         """Lane by lane. A masked lane writes to a spare slot."""

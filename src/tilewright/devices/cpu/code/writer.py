@@ -174,5 +174,10 @@ class Writer:
             return Value(f"splat ({value})", value.element, lanes)
         return self.shuffle(self.gather([value], value.element, lanes), [0] * lanes)
 
+    def disguised(self, mask: Value) -> Value:
+        """The same lanes, of which LLVM then knows nothing."""
+        unknown = self.emit('call i32 asm "", "=r,0"(i32 1) memory(none) nounwind willreturn', "i32")
+        return self.binary("and", mask, self.splat(self.resize(unknown, "i1"), mask.lanes))
+
     def advance(self, pointer: Value, element: str, offset: Value) -> Value:
         return pointer if offset.name == "0" else self.emit(f"getelementptr {element}, {pointer}, {offset}", "ptr")
