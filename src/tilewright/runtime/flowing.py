@@ -99,6 +99,9 @@ class FlowKernel(Kernel):
         frame.words[layout.ENTROPY] = 0
         self._code(*inputs, frame.words)
         self._raise_if_failed(frame)
+        return self._reached(frame)
+
+    def _reached(self, frame: Frame) -> dict[Expr, int]:
         return {size: x for size, x in zip(self._sizes, frame.sizes, strict=True) if x != layout.UNREACHED}
 
     def _run(self, inputs: Sequence[object], given: Sequence[object] | None, frame: Frame) -> list[object]:
@@ -141,7 +144,7 @@ class FlowKernel(Kernel):
         if not (code := int(frame.words[layout.CODE])):
             return
         detail = int(frame.words[layout.DETAIL])
-        sizes = {size: value for size, value in zip(self._sizes, frame.sizes, strict=True) if value != layout.UNREACHED}
+        sizes = self._reached(frame)
         at = Substitution({size: const(value) for size, value in sizes.items()})
         if code == layout.INTERRUPTED:
             frame.raise_exception()

@@ -1,9 +1,9 @@
 """A large module, compiled in pieces on all cores while the rest of it is still being written."""
 
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future
 
+from tilewright.caching import cached_property
 from tilewright.devices.cpu.machine.archives import archive_of
 from tilewright.devices.cpu.machine.llvm import compile_module
 from tilewright.machine import Target
@@ -19,7 +19,11 @@ class Pieces:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._objects: list[Future[bytes]] = []
-        self._cores = threading.Semaphore(min(available_threads(), MOST_THREADS))
+
+    @cached_property
+    def _cores(self) -> threading.Semaphore:
+        """Counting them reads files, which a module of one piece is spared."""
+        return threading.Semaphore(min(available_threads(), MOST_THREADS))
 
     def begin(self, text: str) -> None:
         """It waits for a free core, so an interrupted build leaves no queue behind."""
@@ -30,10 +34,11 @@ class Pieces:
 
     def finish(self, last: str) -> bytes:
         """One object file, or an archive of several."""
+        if not self._objects:
+            return compile_module(last, self._target)
         with self._cores:
             own = compile_module(last, self._target)
-        objects: Sequence[bytes] = [each.result() for each in self._objects]
-        return archive_of([*objects, own]) if objects else own
+        return archive_of([*(each.result() for each in self._objects), own])
 
     def _compile(self, text: str, result: Future[bytes]) -> None:
         try:
