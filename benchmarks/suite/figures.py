@@ -9,7 +9,12 @@ from suite.results import TUNER, Result
 from suite.turns import speedup
 from tilewright.records.timing import format_seconds
 
-TITLES = {"operators": "Operators", "kernels": "Kernels that no library has", "models": "Models"}
+TITLES = {
+    "operators": "Operators",
+    "kernels": "Kernels that no library has",
+    "pipelines": "Image pipelines",
+    "models": "Models",
+}
 
 
 def ratio(result: Result, ours: str, theirs: str | None = None) -> str:

@@ -21,6 +21,7 @@ PACKAGES = {
     ONNX_RUNTIME: "onnxruntime",
     "OpenVINO": "openvino",
     "Numba": "numba",
+    "Halide": "halide",
 }
 
 

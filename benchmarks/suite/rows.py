@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from suite import convolutions, kernels, models, products
+from suite import convolutions, dialects, kernels, models, pipelines, products
 from suite.case import Case
 
-BUDGETS = {"operators": 30.0, "kernels": 30.0, "models": 300.0}  # seconds of tuning for each row
+BUDGETS = {"operators": 30.0, "kernels": 30.0, "pipelines": 30.0, "models": 300.0}  # seconds of tuning for each row
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,9 @@ ROWS = [
     *_kernel(kernels.erosion, "8,256,5"),
     *_kernel(kernels.stencil_chain, "2048,4"),
     *_kernel(kernels.conjugate_gradient, "80,8"),
+    *(
+        Row("pipelines", f"{each.__name__}:3000,4000", partial(dialects.pipeline, each, 3000, 4000))
+        for each in pipelines.PIPELINES
+    ),
     *(Row("models", name, partial(models.model, name)) for name in ("resnet18", "resnet50", "mobilenetv2", "minilm")),
 ]

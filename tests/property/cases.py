@@ -9,6 +9,7 @@ from property.definitions import random_definition
 from property.networks import random_network
 from property.open_sizes import check_open, random_calls
 from property.schedules import random_schedule
+from property.stencils import Eager, random_chain, sliding_schedule
 
 import tilewright as tw
 from tilewright.devices.cpu.lowering import CpuLowering
@@ -29,6 +30,7 @@ class Case:
 
     with_sizes = False
     constant_share = 0.2
+    choices = Choices
 
     def __init__(self, seed):
         self.seed, self.rng = seed, Random(seed)
@@ -62,7 +64,7 @@ class Case:
         space = automatic_space(task)
         for _ in range(self.rng.choice((0, 5, 5, 5))):
             with suppress(ScheduleError):
-                schedule = space(Choices(random=self.rng))
+                schedule = space(self.choices(random=self.rng))
                 estimate(task, schedule)
                 return schedule
         schedule = space(Choices())
@@ -183,3 +185,22 @@ class NetworkCase(OpenCase):
 
     def draw(self):
         return random_network(self.rng)
+
+
+class Sliding:
+    choices = Eager
+    constant_share = 0
+
+    def draw(self):
+        return random_chain(self.rng, self.with_sizes)
+
+    def by_hand(self, dag):
+        return sliding_schedule(self.rng, dag.arguments)
+
+
+class FixedChainCase(Sliding, FixedCase):
+    pass
+
+
+class OpenChainCase(Sliding, OpenCase):
+    pass

@@ -15,13 +15,19 @@ import traceback
 from contextlib import nullcontext
 
 from property.accuracy import check_long_sum, check_wild_convolution
-from property.cases import FixedCase, NetworkCase, OpenCase
+from property.cases import FixedCase, FixedChainCase, NetworkCase, OpenCase, OpenChainCase
 from property.checking import short_blocks
 from property.products import check_product
 
-CASES = {"fixed": FixedCase, "open": OpenCase, "network": NetworkCase}
+CASES = {
+    "fixed": FixedCase,
+    "open": OpenCase,
+    "network": NetworkCase,
+    "chain": FixedChainCase,
+    "open-chain": OpenChainCase,
+}
 CHECKS = {"sum": check_long_sum, "winograd": check_wild_convolution, "product": check_product}
-SHARES = {"fixed": 18, "open": 19, "network": 1, "sum": 1, "winograd": 1, "product": 8}
+SHARES = {"fixed": 18, "open": 19, "network": 1, "sum": 1, "winograd": 1, "product": 8, "chain": 2, "open-chain": 1}
 
 
 def run_case(seed, kinds=tuple(SHARES)):

@@ -110,6 +110,10 @@ class Scheduler:
         while host.attachment and self.chance(0.4):
             host = host.attachment[0]
         stage.compute_at(host, self.loop(host))
+        self.maybe(0.4, self.slide, stage)
+
+    def slide(self, stage):
+        stage.slide()
 
     def inline(self, stage):
         stage.compute_inline()

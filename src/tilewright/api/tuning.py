@@ -12,6 +12,7 @@ from tilewright.api.building import Computation, define, kernel_of
 from tilewright.api.compilation import carried_to
 from tilewright.api.definition import Definition
 from tilewright.api.results import TuneResult
+from tilewright.api.rivals import Referee
 from tilewright.api.run import Run
 from tilewright.api.samples import sampled
 from tilewright.api.status_line import StatusLine
@@ -120,6 +121,13 @@ def tune(
         if trials == 0:  # It only times what is recorded.
             records.copy_if_read_only()
         records.create()
+        if workload is whole and program.cuts and not program.dag.nesting:
+            referee = Referee(chooser, whole.sizes, measurer.stopwatch, budget)
+            if layouts == "auto" and referee.time_layouts(program):
+                program = chooser.program(task.dag, task.constants, layouts)
+            if referee.time_joins(program):
+                program = chooser.program(task.dag, task.constants, layouts)
+            workload = whole = dataclasses.replace(whole, program=program)
         with StatusLine(progress) as status:
             result = Run(workload, budget, measurer, status).tune(search, records)
 

@@ -12,6 +12,7 @@ from tilewright.ir.ranges import within
 from tilewright.ir.reach import loop_variable
 from tilewright.ir.walk import Substitution, reads
 from tilewright.lower.regions import Region
+from tilewright.lower.windows import Window
 from tilewright.schedule import Formulas, Stage, tiles
 from tilewright.schedule.relations import derive_extents, positions_from_leaves
 from tilewright.schedule.state import THREAD_TAGS, Tensorized
@@ -30,6 +31,7 @@ class Loop:
     unroll_limit: int = 0
     lookaheads: tuple[tuple[Tensor, int], ...] = ()  # What to prefetch, and how many iterations ahead.
     attached: list[Nest] = field(default_factory=list)  # Producers first.
+    warm_up: int = 0  # Of its steps, the first few, in which only the attached stages run, to fill their windows.
 
     @staticmethod
     def over(name: str, extent: Expr, kind: str = "serial", reduces: bool = False, axis: Axis | None = None) -> Loop:
@@ -42,7 +44,7 @@ class Loop:
 
     @property
     def position(self) -> Expr:
-        return ZERO if self.is_unit else self.var
+        return ZERO if self.is_unit else index.sub(self.var, self.warm_up) if self.warm_up else self.var
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,7 @@ class Nest:
     filters: tuple[Expr, ...] = ()  # The reduction's `where`.
     prologue: list[Nest] = field(default_factory=list)  # A scan's copies of its first rows, or an update's patches.
     tile: Tile | None = None
+    window: Window | None = None  # If it slides. Its loops then cover only the fresh part of its region.
 
     @property
     def loads(self) -> list[Expr]:
@@ -93,14 +96,21 @@ class Nest:
             stack += [*nest.prologue, *(inner for loop in nest.loops for inner in loop.attached)]
 
 
-def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: Formulas, vector_bytes: int) -> Nest:
+def plan_nest(
+    stage: Stage,
+    region: Region,
+    outer: tuple[Loop, ...],
+    formulas: Formulas,
+    vector_bytes: int,
+    warm_ups: Mapping[Axis, int] = {},
+) -> Nest:
     op = stage.op
     assert isinstance(op, ComputeOp)
     roots = {axis: span.size for axis, span in zip(op.axis, region, strict=True)}
     roots |= {axis: formulas.own(stage, axis.extent) for axis in op.reduce_axis}
     extents = derive_extents(stage.relations, roots, _thread_bound(stage) | set(_tile_axes(stage)))
     lanes = max(vector_bytes // lane_bytes(op), 1) * stage.interleaving
-    loops, leaves, vector_guard = _make_loops(stage, extents, outer, lanes)
+    loops, leaves, vector_guard = _make_loops(stage, extents, outer, lanes, warm_ups)
     leaves |= {loop: loop.var for loop in stage.tensorized.loops} if stage.tensorized else {}
     positions, tails = positions_from_leaves(stage.relations, extents, leaves)
 
@@ -125,6 +135,7 @@ def plan_nest(stage: Stage, region: Region, outer: tuple[Loop, ...], formulas: F
     subscripts = tuple(axes[axis.var] for axis in op.axis)
     guards = [(axis, place(guard)) for axis, guard in [*tails.items(), *vector_guard]]
     spatial = [guard for axis, guard in guards if not axis.reduces]
+    spatial += [index.less_equal(0, loop.position) for loop in loops if loop.warm_up]
     for subscript, span, axis in zip(subscripts, region, op.axis, strict=True):
         spatial.append(TRUE if span.start.is_const else within(subscript, axis.extent))
     tests = tuple(map(index.multiplied_out, conjuncts(*spatial, bind(stage.needed))))
@@ -193,7 +204,7 @@ def lane_bytes(op: ComputeOp) -> int:
 
 
 def _make_loops(
-    stage: Stage, extents: Mapping[Axis, Expr], outer: tuple[Loop, ...], lanes: int
+    stage: Stage, extents: Mapping[Axis, Expr], outer: tuple[Loop, ...], lanes: int, warm_ups: Mapping[Axis, int]
 ) -> tuple[list[Loop], dict[Axis, Expr], list[tuple[Axis, Expr]]]:
     """The loops, each leaf's position in terms of them, and the guard on a last vector that is not full.
 
@@ -212,7 +223,9 @@ def _make_loops(
             kind = "unroll" if extent.is_const and extent.value <= MAX_UNROLLED_VECTORS else "serial"
         elif kind == "vectorize" or (kind == "parallel" and in_parallel):
             kind = "serial"
-        loop = Loop.over(name, extent, kind, leaf.reduces, leaf)
+        warm_up = warm_ups.get(leaf, 0)
+        loop = Loop.over(name, index.add(extent, warm_up) if warm_up else extent, kind, leaf.reduces, leaf)
+        loop.warm_up = warm_up
         loop.in_lanes = leaf is vector and kind == "unroll"
         loop.lookaheads = tuple((tensor, distance) for at, tensor, distance in stage.prefetches if at is leaf)
         loop.unroll_limit = unroll_limit = stage.unroll_limits.get(leaf, unroll_limit)

@@ -5,13 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import ONE, Expr, Facts, PlaceholderOp, ScanOp, Tensor, UpdateOp, index, reads
+from tilewright.ir import ONE, Axis, Expr, Facts, PlaceholderOp, ScanOp, Tensor, UpdateOp, index, reads
 from tilewright.ir.dag import scan_owners
 from tilewright.ir.structure import AT_EACH_CALL
 from tilewright.lower.nests import Loop, Nest, plan_nest
 from tilewright.lower.regions import Bounds, Region, Span, for_all_sizes, whole
 from tilewright.lower.updates import ArrangeWrite, plan_update
+from tilewright.lower.windows import find_window
 from tilewright.schedule import Formulas, Schedule, Stage
+from tilewright.schedule.state import THREAD_TAGS
 
 MAX_DEPTH = 128  # Loops around one statement.
 MAX_NESTING = 64  # Stages around one stage.
@@ -65,15 +67,33 @@ class Planner:
         self._schedule, self._outputs = schedule, {schedule[tensor] for tensor in outputs}
         self._vector_bytes, self._arrange_write = vector_bytes, arrange
         self._formulas = Formulas(schedule)
-        self._nests: dict[Stage, Nest] = {}
-        self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
         self._nesting: dict[Stage, int] = {}
+        self._warm_ups: dict[Stage, dict[Axis, int]] = defaultdict(dict)
         self._scans = scans_around(schedule)
         self._updates = {schedule[t]: scan for scan in self._scans.values() for t in getattr(scan.op, "update", ())}
 
     def plan(self, constants: Collection[Tensor]) -> NestPlan:
-        roots: list[Nest] = []
         fixed = constant_stages(self._schedule, self._outputs, constants)
+        roots = self._roots(fixed)
+        while self._lengthen_warm_ups():  # Only the producers tell how early their readers' loops must start.
+            roots = self._roots(fixed)
+        once = {nest for nest in roots if nest.stage in fixed}
+        return NestPlan(roots, once, _update_in_place(roots, once, self._outputs))
+
+    def _lengthen_warm_ups(self) -> bool:
+        changed = False
+        for stage, lead in self._leads.items():
+            assert stage.attachment
+            host, axis = stage.attachment
+            if lead > self._warm_ups[host].get(axis, 0):
+                self._warm_ups[host][axis], changed = lead, True
+        return changed
+
+    def _roots(self, fixed: Collection[Stage]) -> list[Nest]:
+        self._nests: dict[Stage, Nest] = {}
+        self._readers: dict[Stage, list[tuple[Nest, Expr, Facts]]] = defaultdict(list)
+        self._leads: dict[Stage, int] = {}  # The steps by which each attached stage starts before its host.
+        roots: list[Nest] = []
         for stage in reversed(self._schedule.stages):
             self._check_placement(stage)
             is_needed = self._readers[stage] or stage in self._outputs or self._updates.get(stage) in self._nests
@@ -88,7 +108,7 @@ class Planner:
                 region = self._region(stage, outer)
                 if stage in fixed and not outer:
                     region = for_all_sizes(region, stage.tensor.shape)
-                nest = plan_nest(stage, region, outer, self._formulas, self._vector_bytes)
+                nest = self._plan_compute(stage, region, outer)
             if len(outer) + len(nest.loops) > MAX_DEPTH:
                 raise stage.refuse("lower the loops", f"with those around them they are over {MAX_DEPTH} deep")
             self._nests[stage] = nest
@@ -96,8 +116,28 @@ class Planner:
                 self._note_reads(part)
             siblings = outer[-1].attached if outer else roots
             siblings.insert(0, nest)
-        once = {nest for nest in roots if nest.stage in fixed}
-        return NestPlan(roots, once, _update_in_place(roots, once, self._outputs))
+        return roots
+
+    def _plan_compute(self, stage: Stage, region: Region, outer: tuple[Loop, ...]) -> Nest:
+        window = find_window(region, outer[-1].var) if stage.slides else None
+        computed = window.fresh(region) if window else region
+        nest = plan_nest(stage, computed, outer, self._formulas, self._vector_bytes, self._warm_ups[stage])
+        if window:
+            nest.region, nest.window = window.held(region), window
+        if stage.attachment:
+            lead = max(self._lead_of(reader.stage, stage.attachment) for reader, _, _ in self._readers[stage])
+            self._leads[stage] = lead = lead + (window.lead if window else 0)
+            if lead < outer[-1].warm_up:
+                nest.guards += (index.less_equal(-lead, outer[-1].position),)
+        return nest
+
+    def _lead_of(self, stage: Stage, site: tuple[Stage, Axis]) -> int:
+        """In the loop `site`, which the stage runs inside."""
+        while stage is not site[0] and stage.attachment:
+            if stage.attachment[0] is site[0] and stage.attachment[1] is site[1]:
+                return self._leads[stage]
+            stage = stage.attachment[0]
+        return 0
 
     def _check_placement(self, stage: Stage) -> None:
         if stage in self._outputs or stage in self._updates:
@@ -127,6 +167,8 @@ class Planner:
             raise stage.refuse(action, f"it would lie inside over {MAX_NESTING} stages")
         depth = next(n for n, loop in enumerate(host.loops) if loop.axis is axis) + 1
         outer = (*host.outer, *host.loops[:depth])
+        if stage.slides:
+            _check_sliding(stage, target, host.loops[:depth], outer)
         for reader, load, _ in self._readers[stage]:
             path = (*reader.outer, *reader.loops)
             if len(path) < len(outer) or path[len(outer) - 1] is not outer[-1]:
@@ -149,7 +191,7 @@ class Planner:
         shared_by = ("threadIdx", "vthread") if stage.scope == "shared" else ()
         fixed = frozenset(loop.var for loop in outer if not loop.kind.startswith(shared_by))
         readers = [(load.args, facts) for _, load, facts in self._readers[stage]]
-        return Bounds(fixed).region(shape, readers)
+        return Bounds(fixed, steady=stage.slides).region(shape, readers)
 
     def _plan_scan(self, stage: Stage, op: ScanOp) -> Nest:
         axis = op.scan_axis
@@ -162,6 +204,18 @@ class Planner:
             value = self._formulas.expand(first_rows.load(subscripts))
             nest.prologue.append(Nest(stage, (result,), whole(first_rows.shape), (), loops, subscripts, (value,)))
         return nest
+
+
+def _check_sliding(stage: Stage, host: Stage, own: Sequence[Loop], outer: Sequence[Loop]) -> None:
+    axis = own[-1].axis
+    assert axis is not None
+    action = f"slide a window along {axis.name!r} of {host.name!r}"
+    if mark := host.marks.get(axis):
+        raise stage.refuse(action, f"that loop is marked {mark}; split it, and slide along a part that is serial")
+    if any(loop.reduces for loop in own):
+        raise stage.refuse(action, "that loop must be spatial, and lie outside the reduction's loops")
+    if any(loop.kind in THREAD_TAGS for loop in outer) or stage.double_buffered:
+        raise stage.refuse(action, "a window cannot lie inside a GPU's loops, or be double-buffered")
 
 
 def scans_around(schedule: Schedule) -> dict[Stage, Stage]:

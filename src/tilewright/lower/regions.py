@@ -10,6 +10,7 @@ from tilewright.ir.expr import is_open, is_size
 from tilewright.ir.reach import highest, lowest
 
 _MAX_NESTING = 8  # Deeper terms are bounded by their ranges alone.
+_MAX_BEYOND = 64  # How far past a clamp its operand may go, for a span to follow the operand.
 
 
 class Span(NamedTuple):
@@ -35,6 +36,7 @@ def for_all_sizes(region: Region, shape: Shape) -> Region:
 @dataclass(frozen=True)
 class Bounds:
     fixed: frozenset[Expr]  # The variables that stand still.
+    steady: bool = False  # Whether a span should move evenly, even if it is then a little longer.
 
     def region(self, shape: Shape, readers: Sequence[GuardedRead]) -> Region:
         return tuple(
@@ -43,8 +45,9 @@ class Bounds:
         )
 
     def _hull(self, subscripts: Sequence[tuple[Expr, Facts]], limit: Expr) -> Span:
-        spans = [self._guarded_span(subscript, facts) for subscript, facts in dict.fromkeys(subscripts)]
-        if (merged := _merge(spans)) is None or merged.start.is_const or merged.size.lo >= limit.hi:
+        ways = (self._unclamped_span, self._guarded_span)[:: 1 if self.steady else -1]
+        merged = next(filter(None, (_merge([way(*each) for each in dict.fromkeys(subscripts)]) for way in ways)), None)
+        if merged is None or merged.start.is_const or merged.size.lo >= limit.hi:
             return merged if merged and merged.start is ZERO and merged.size is limit else _static(subscripts, limit)
         if not merged.size.is_const and Facts().prove(index.less_equal(limit, merged.size)):
             return Span(ZERO, limit)
@@ -57,6 +60,24 @@ class Bounds:
         if facts.slacks and width.is_const and (reach := facts.upper(index.sub(subscript, start))) < width.value:
             return Span(start, const(max(reach + 1, 1)))  # A split's guard stops short of its overshoot.
         return Span(start, index.add(width, 1), frozenset([subscript]))
+
+    def _unclamped_span(self, subscript: Expr, facts: Facts) -> Span | None:
+        """One that moves with a clamp's operand, and is long enough to reach the limit when that is beyond it.
+
+        Clamps of neighbours then move together, as the taps of a filter that repeats an image's edge do.
+        """
+        terms, shift = index.terms_of(subscript)
+        clamp = next(iter(terms)) if list(terms.values()) == [1] else subscript
+        if clamp.op not in (Op.MIN, Op.MAX) or not (clamp.args[1].is_const or is_open(clamp.args[1])):
+            return self._guarded_span(subscript, facts)
+        operand, limit = clamp.args
+        if (span := self._unclamped_span(operand, facts)) is None or not span.size.is_const:
+            return None
+        last = index.add(span.start, span.size.value - 1)
+        beyond = max(facts.upper(index.sub(limit, last) if clamp.op is Op.MAX else index.sub(span.start, limit)), 0)
+        if beyond > _MAX_BEYOND:
+            return None
+        return Span(index.add(span.start, shift - beyond * (clamp.op is Op.MIN)), index.add(span.size, beyond))
 
     def _sweep(self, value: Expr, nesting: int) -> tuple[Expr, Expr] | None:
         """(start, width) with start <= value <= start + width as the other loops run."""

@@ -76,6 +76,14 @@ class Builder(ABC):
 
     def produce(self, nest: Nest, facts: Facts) -> Block:
         """Allocate whatever the nest's tensors lack, and compute them."""
+        block = self._allocate(nest)
+        if nest.prologue and isinstance(scan := nest.stage.op, ScanOp):
+            for result, state, update in zip(scan.outputs, scan.state, scan.update, strict=True):
+                self.storages[state] = self.storages[update] = self.storages[result]
+        block += tuple(stmt for part in nest.prologue for stmt in self.produce(part, facts))
+        return block + self.compute(nest, Context(facts, nest.guards))
+
+    def _allocate(self, nest: Nest) -> Block:
         block: Block = ()
         for tensor in nest.tensors:
             if (owner := self.plan.overwritten.get(tensor, tensor)) not in self.storages:
@@ -83,11 +91,7 @@ class Builder(ABC):
                 self.storages[owner] = plain_storage(owner, owner.name) if is_whole else stage_storage(nest, tensor)
                 block += (Allocate(self.storages[owner].buffer),)
             self.storages[tensor] = self.storages[owner]
-        if nest.prologue and isinstance(scan := nest.stage.op, ScanOp):
-            for result, state, update in zip(scan.outputs, scan.state, scan.update, strict=True):
-                self.storages[state] = self.storages[update] = self.storages[result]
-        block += tuple(stmt for part in nest.prologue for stmt in self.produce(part, facts))
-        return block + self.compute(nest, Context(facts, nest.guards))
+        return block
 
     def lower(self, value: Expr, facts: Facts) -> Expr:
         """`value` reading buffers. A read that `facts` do not keep in range tests that itself, so any is safe."""
@@ -144,14 +148,17 @@ class Builder(ABC):
         # Lanes that fail a guard still evaluate everything, so reads may not rely on it.
         inside = around if first.kind == "vectorize" else around.assuming([taken])
 
-        block = self.before_step(nest, first) if visit else ()
-        for inner in first.attached if visit else ():
-            block += self.produce(inner, inside)
-        block += self.enter(nest, rest, Context(inside, later), body, count and count - 1, visit)
-        block = guarded(self.lower(taken, around), block)
+        attached = first.attached if visit else []
+        rings = tuple(stmt for inner in attached if inner.window for stmt in self._allocate(inner))
+        start = self.before_step(nest, first) if visit else ()
+        start += tuple(stmt for inner in attached for stmt in self.produce(inner, around if rings else inside))
+        block = self.enter(nest, rest, Context(inside, later), body, count and count - 1, visit)
+        test = self.lower(taken, around)
+        # A step in which this stage has nothing to do may fill a window for a later one.
+        block = start + guarded(test, block) if rings else guarded(test, start + block)
         if not first.is_unit:
             block = loop(first.var, self.lower(first.extent, around), block, first.kind)
-        return guarded(self.lower(entered, here.facts), block)
+        return guarded(self.lower(entered, here.facts), rings + block)
 
 
 def _zero_unless(condition: Expr, value: Expr, otherwise: Expr) -> bool:

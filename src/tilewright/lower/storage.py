@@ -8,6 +8,7 @@ from tilewright.ir import Axis, ComputeOp, Dag, Expr, Tensor, all_of, index, wit
 from tilewright.lower.loops import Buffer
 from tilewright.lower.nests import Nest
 from tilewright.lower.regions import Region, whole
+from tilewright.lower.windows import Window
 from tilewright.schedule import Stage
 from tilewright.schedule.relations import SplitRelation, derive_extents, positions_from_roots
 from tilewright.schedule.state import Layout
@@ -21,9 +22,13 @@ class Storage:
     region: Region
     capacities: tuple[Expr, ...]  # How far each dimension may be indexed: the region, and any padding.
     arrange: Callable[[Sequence[Expr]], Expr]  # The offset of a position in the region.
+    window: Window | None = None  # If it is a ring.
 
     def _relative(self, subscripts: Sequence[Expr]) -> list[Expr]:
-        return [index.sub(subscript, span.start) for subscript, span in zip(subscripts, self.region, strict=True)]
+        place = [index.sub(subscript, span.start) for subscript, span in zip(subscripts, self.region, strict=True)]
+        if self.window:
+            place[self.window.dimension] = self.window.in_ring(place[self.window.dimension])
+        return place
 
     def offset(self, subscripts: Sequence[Expr]) -> Expr:
         return self.arrange(self._relative(subscripts))
@@ -90,7 +95,8 @@ def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
     stage, shape = nest.stage, tuple(index.as_size(span.size) for span in nest.region)
     name = stage.name + (f".v{tensor.value_index}" if len(nest.tensors) > 1 else "")
     buffer = Buffer(name, tensor.dtype, shape, stage.scope, stage.double_buffered)
-    return _packed(buffer, nest.region, stage) if stage.layout or stage.alignments else _dense(buffer, nest.region)
+    storage = _packed(buffer, nest.region, stage) if stage.layout or stage.alignments else _dense(buffer, nest.region)
+    return replace(storage, window=nest.window) if nest.window else storage
 
 
 def _packed(dense: Buffer, region: Region, stage: Stage) -> Storage:

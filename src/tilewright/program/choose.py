@@ -13,6 +13,7 @@ from tilewright.ir import Dag
 from tilewright.machine import Target
 from tilewright.program.cases import Cases, alone, default_cases, tuned_cases
 from tilewright.program.extents import Case
+from tilewright.program.forms import Rivalry, Verdicts, with_joins
 from tilewright.program.program import Part, Program
 from tilewright.program.recorded import Gaps, approved_records, best_records, gaps_of, program_key
 from tilewright.program.schedule import ProgramSchedule
@@ -54,8 +55,20 @@ class Chooser:
             whole = Program(dag, constants, (), plain.layouts)
             if best_records(whole, self.target, self.db):
                 return whole
-        laid_out = _with_chosen_layouts(plain, self._defaults) if layouts == "auto" else plain
-        return plain if laid_out is plain or self._stays_as_defined(plain, laid_out) else laid_out
+        verdicts = Verdicts(self.db, self.target)
+        laid_out, *close = _with_chosen_layouts(plain, self._defaults) if layouts == "auto" else [plain]
+        if close and verdicts and verdicts.gain(Rivalry(laid_out, *close)):
+            [laid_out] = close
+        elif laid_out is not plain and self._stays_as_defined(plain, laid_out):
+            laid_out = plain
+        return with_joins(laid_out, self.target, verdicts)
+
+    def layout_rivalry(self, dag: Dag, constants: Collection[int]) -> Rivalry | None:
+        forms = _with_chosen_layouts(Program(dag, constants), self._defaults)
+        return Rivalry(*forms) if len(forms) > 1 else None
+
+    def estimated_seconds(self, program: Program) -> float:
+        return self._defaults.total_with({}, program.tunable)
 
     def schedules(self, program: Program, from_nearest: bool = False) -> ProgramSchedule:
         """With `from_nearest`, what was never timed here first tries the choices that won at other sizes."""
@@ -119,7 +132,7 @@ class Defaults:
     def program(self, dag: Dag, constants: Collection[int], layouts: Wish = "auto") -> Program:
         """Laid out and cut without a look at any record."""
         plain = Program(dag, constants, layouts=resolve_layouts(dag, layouts))
-        return _with_chosen_layouts(plain, self) if layouts == "auto" else plain
+        return _with_chosen_layouts(plain, self)[0] if layouts == "auto" else plain
 
     def schedules(
         self, program: Program, chosen: Mapping[Part, Candidate] = {}, gaps: Gaps | None = None
@@ -142,11 +155,11 @@ class Defaults:
         return sum(part.count * self.seconds(part) * ratios.get(part, 1.0) for part in parts)
 
 
-def _with_chosen_layouts(plain: Program, defaults: Defaults) -> Program:
-    """A single kernel keeps its stages, which its schedule is written for."""
+def _with_chosen_layouts(plain: Program, defaults: Defaults) -> list[Program]:
+    """And then any close runner-up. A single kernel keeps its stages, which its schedule is written for."""
     promising = promising_layouts(plain.source, defaults.target) if plain.cuts else {}
     if not promising:
-        return plain
+        return [plain]
 
     @cachetools.cached({}, lambda layouts: tuple(layouts.items()))  # The winner has been cut once already.
     def laid_out(layouts: Layouts) -> Program:
@@ -156,7 +169,7 @@ def _with_chosen_layouts(plain: Program, defaults: Defaults) -> Program:
         parts = laid_out(layouts).tunable
         return {(part.dag.structural_hash, part.constants): part.count * defaults.seconds(part) for part in parts}
 
-    return laid_out(fastest_layouts(plain.source, promising, times_with))
+    return list(map(laid_out, fastest_layouts(plain.source, promising, times_with)))
 
 
 def schedule_cases(program: Program, target: Target, cases: Mapping[Part, Cases]) -> ProgramSchedule:

@@ -133,6 +133,13 @@ class Program:
         """Those of its first call."""
         return next(call.arguments for call in self.calls if call.part is part)
 
+    def around(self, cut: Operation, end: Operation) -> Program:
+        """The task that ends in `cut` and one that reads it and ends in `end`, as a program of their own."""
+        ops, inputs = _piece(end, {tensor.op for call in self.calls for tensor in call.arguments} - {cut})
+        copies = _copied(inputs, ops)
+        dag = Dag([copies[tensor] for tensor in (*inputs, *end.outputs)])
+        return Program(dag, self._fixed_among(inputs), [dag.ops.index(copies[op.output()].op) for op in (cut, end)])
+
     @cached_property
     def _index_checks(self) -> dict[Region | None, IndexChecks]:
         by_region: dict[Region | None, IndexChecks] = {}
@@ -216,6 +223,9 @@ def _piece(root: Operation, stored: set[Operation]) -> tuple[list[Operation], li
 
 
 def _standing_alone(inputs: list[Tensor], ops: list[Operation]) -> Dag:
-    placeholders = {tensor: PlaceholderOp(tensor.name, tensor.shape, tensor.dtype).output() for tensor in inputs}
-    copies = copy_operations(ops, placeholders)
+    copies = _copied(inputs, ops)
     return Dag([copies[tensor] for tensor in (*inputs, *ops[-1].outputs)])
+
+
+def _copied(inputs: list[Tensor], ops: list[Operation]) -> Mapping[Tensor, Tensor]:
+    return copy_operations(ops, {x: PlaceholderOp(x.name, x.shape, x.dtype).output() for x in inputs})

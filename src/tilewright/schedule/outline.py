@@ -31,4 +31,4 @@ def _nest(schedule: ScheduleState[StageState], stage: StageState, indent: str) -
         indent += "  "
         yield from ((other, indent) for other in attached if other.attachment and other.attachment[1] is loop)
     value = f"{stage.tensorized.instruction}(...)" if stage.tensorized else "..."
-    yield f"{indent}{label(stage.name)}[...] = {value}"
+    yield f"{indent}{label(stage.name)}[...] = {value}" + "  # slides" * stage.slides

@@ -123,6 +123,10 @@ class Stage(StageState):
         target = self.schedule[parent]
         self._apply(steps.ComputeAt(self.number, target.number, target.position_of(scope, "compute at")))
 
+    def slide(self) -> None:
+        """After `compute_at`: keep what earlier iterations of that loop computed, in a ring, and add only the rest."""
+        self._apply(steps.Slide(self.number))
+
     def compute_inline(self) -> None:
         """Substitute the formula into its readers."""
         self._apply(steps.ComputeInline(self.number))

@@ -67,6 +67,7 @@ class StageState:
         self.inlined = False
         self.attachment: tuple[Self, Axis] | None = None
         self.attached: list[Self] = []  # The stages whose attachment is a loop of this one.
+        self.slides = False  # Whether it keeps its elements from one step of that loop to the next.
         self.redirects: dict[Tensor, Tensor] = {}  # Reads of a key go to its cached copy.
         self.scope = "global"
         self.double_buffered = False
@@ -95,7 +96,7 @@ class StageState:
             self.attachment[0].attached.remove(self)
         if attachment:
             attachment[0].attached.append(self)
-        self.attachment, self.inlined = attachment, inlined
+        self.attachment, self.inlined, self.slides = attachment, inlined, False
 
     def detached_copy(self) -> Self:
         """A stage on which loop steps can be tried out, leaving this one and those attached to it as they are."""

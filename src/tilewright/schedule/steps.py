@@ -175,6 +175,15 @@ class ComputeAt(Step):
         stage.move((target, target.loop_at(self.loop, "attach another stage")))
 
 
+class Slide(Step):
+    def apply(self, stage: StageState) -> None:
+        if stage.attachment is None:
+            raise stage.refuse(
+                "slide a window", "it slides along the loop that it is computed at; use compute_at first"
+            )
+        stage.slides = True
+
+
 class ComputeInline(Step):
     def apply(self, stage: StageState) -> None:
         _require_movable(stage, "inline")

@@ -224,6 +224,8 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         shape, subscripts = typical_shape(tensor.shape), tuple(map(at_typical, load.args))
         offset = index.row_major(zip(subscripts, shape, strict=True))
         strides = tuple(index.stride_along(offset, variable) for variable in variables)
+        if not op.reducer and loops and strides[-1] is None and _is_stretched(load, loops[-1].var):
+            strides = (*strides[:-1], 2)  # Its vectors are shuffled alike.
         strides = tuple(stride and (None if stride % run else stride // run) for stride in strides)
         which, size = (source.number, tensor.value_index), tensor.dtype.bytes
         return Operand(*which, shape, size, subscripts, strides, source in fixed, size * run * terms)
@@ -247,6 +249,8 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
     if op.reducer:
         values = [*op.reducer.apply(op.reducer.so_far, values[:-1]), values[-1]]
     periods = {} if op.reducer or stage in fixed else case_periods(values)
+    if periods and all(_is_stretched(load, loops[-1].var) for load in reads(values)):
+        periods = {each: n for each, n in periods.items() if each is not loops[-1].var or n & (n - 1)}  # Lanes choose.
     tested = {node for node in postorder(values, lambda node: node.op is not Op.LOAD) if node.op is Op.VAR}
     varying = {root for loop in loops for root in stage.varying_roots(loop)}
     varying |= {root for root in op.reduce_axis if not all(x.is_const or is_open(x) for x in (root.begin, root.extent))}
@@ -274,6 +278,18 @@ def _profile(stage: Stage, op: ComputeOp, formulas: Formulas, fixed: set[Stage],
         instruction=stage.tensorized.instruction if stage.tensorized else None,
         instruction_loops=_instruction_loops(stage, bind, extents),
     )
+
+
+def _is_stretched(load: Expr, variable: Expr) -> bool:
+    """Whether a power of two of the variable's values in a row read the same element, and the next ones the next."""
+    if variable not in load.vars:
+        return True
+    terms = [(term, factor) for term, factor in index.terms_of(load.args[-1])[0].items() if variable in term.vars]
+    if len(terms) != 1 or any(variable in subscript.vars for subscript in load.args[:-1]):
+        return False
+    [(term, factor)] = terms
+    is_halving = factor == 1 and term.op is Op.FLOORDIV and term.args[1].is_const and term.args[1].value in (2, 4, 8)
+    return is_halving and index.terms_of(term.args[0])[0] == {variable: 1}
 
 
 def _step_of(stage: Stage, op: ComputeOp, place: Callable[[Expr], Expr]) -> tuple[list[Expr], int]:

@@ -9,6 +9,7 @@ from tilewright.devices.cpu.passes.attempts import as_attempt, attempted_nests
 from tilewright.devices.cpu.passes.guards import nest_guards
 from tilewright.devices.cpu.passes.peel import peel_edges
 from tilewright.devices.cpu.passes.prefetch import prefetches
+from tilewright.devices.cpu.passes.streams import Sharing
 from tilewright.devices.cpu.passes.tighten import tighten_loops
 from tilewright.devices.cpu.passes.unroll import unroll_loops
 from tilewright.errors import ScheduleError
@@ -36,7 +37,13 @@ class CpuBuilder(PlainBuilder):
         return as_attempt(block) if nest in self._attempted else block
 
     def before_step(self, nest: Nest, loop: Loop) -> Block:
-        return prefetches(nest, loop, self.storages)
+        if loop.lookaheads:
+            self._shared_hints[loop] = Sharing(nest, loop, self.storages)
+        return prefetches(nest, loop, self.storages, self._shared_hints)
+
+    @cached_property
+    def _shared_hints(self) -> dict[Loop, Sharing]:
+        return {}
 
     @cached_property
     def _attempted(self) -> set[Nest]:

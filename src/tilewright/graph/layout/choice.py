@@ -33,10 +33,11 @@ def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
     return found
 
 
-def fastest_layouts(dag: Dag, promising: Layouts, times_with: Callable[[Layouts], Times]) -> Layouts:
-    """Some of the promising orders, or none if no choice of them is clearly faster."""
+def fastest_layouts(dag: Dag, promising: Layouts, times_with: Callable[[Layouts], Times]) -> list[Layouts]:
+    """Some of the promising orders, or none if no choice of them is clearly faster. Then any runner-up that is close."""
     best: Layouts = {}
     best_times = defined_times = times_with(best)
+    trials = [(best, best_times)]
     allowed = min(MOST_TRIALS, max(TRIED_STAGES // len(dag.ops), 1))
     tried = {frozenset[int]()}
     for switched in _moves(dag, promising):
@@ -47,9 +48,11 @@ def fastest_layouts(dag: Dag, promising: Layouts, times_with: Callable[[Layouts]
         tried.add(moved)
         trial = {position: promising[position] for position in sorted(moved)}
         times = times_with(trial)
+        trials.append((trial, times))
         if sum(times.values()) < sum(best_times.values()) and _is_clear_gain(defined_times, times):
             best, best_times = trial, times
-    return best
+    close = [pair for pair in trials if pair[0] is not best and _is_close(best_times, pair[1])]
+    return [best, *(layouts for layouts, _ in sorted(close, key=lambda pair: sum(pair[1].values()))[:1])]
 
 
 def _row(node: ConfigurableNode, order: Order) -> int:
@@ -82,6 +85,17 @@ def _runs(dag: Dag, members: Collection[int]) -> list[frozenset[int]]:
 
 
 def _is_clear_gain(before: Times, after: Times) -> bool:
-    shared = sum(min(seconds, after.get(task, 0)) for task, seconds in before.items())
-    old, new = sum(before.values()), sum(after.values())
-    return new - shared <= CLEAR_GAIN * (old - shared) and old - new >= LEAST_SAVING * old
+    old, new = _differing(before, after)
+    return new <= CLEAR_GAIN * old and old - new >= LEAST_SAVING * sum(before.values())
+
+
+def _is_close(chosen: Times, other: Times) -> bool:
+    """Whether the other would gain something, were the formula wrong by as much as it may be."""
+    old, new = _differing(chosen, other)
+    return old - CLEAR_GAIN**2 * new >= LEAST_SAVING * sum(chosen.values())
+
+
+def _differing(first: Times, second: Times) -> tuple[float, float]:
+    """The seconds of each that are in tasks which the other lacks."""
+    shared = sum(min(seconds, second.get(task, 0)) for task, seconds in first.items())
+    return sum(first.values()) - shared, sum(second.values()) - shared

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tilewright.devices.cpu.code.arithmetic import apply_operator
 from tilewright.devices.cpu.code.instructions import call_in_lanes, call_instruction
-from tilewright.devices.cpu.code.memory import MAX_SHUFFLED_STRIDE, Memory, linear_address
+from tilewright.devices.cpu.code.memory import Memory, linear_address, near_places
 from tilewright.devices.cpu.code.transposing import SIDE, Squares, column_of
 from tilewright.devices.cpu.code.words import parts_in_place
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, constant_vector, element_type
@@ -264,10 +264,13 @@ class Evaluator:
                 rest = index.sub(address.base, row.args[0])
                 return [row, rest, *masks], lambda row, rest, mask=None: load(pointer(rest, row), mask)
             return [address.base, *masks], lambda base, mask=None: load(pointer(base), mask)
-        stride, between = divmod(address.stride if address else 0, memory.parts)
-        if address and not masks and not between and lanes > 2 and 0 < abs(stride) <= MAX_SHUFFLED_STRIDE:
-            return [address.base], lambda base: memory.load_strided(pointer(base), lanes, stride)
         assert self.lane is not None
+        if not masks and lanes > 2 and (near := near_places(offset, self.lane, lanes, memory.parts)):
+            (first, places), start = near, self.pointers[node.value]
+            shift = index.terms_of(first)[1]
+            return [index.sub(first, shift)], lambda base: memory.load_picked(
+                memory.advance(memory.advance(start, base), shift), places
+            )
         if not masks and (square := self.squares.around(node, self.lane)):
             return square[1], partial(column_of, self._out, square[0])
         if self._is_long_in_lanes(offset) or (lanes > _MOST_MASKED_LANES and self.lane in predicate.vars):
@@ -287,7 +290,8 @@ class Evaluator:
         """Whether to work an address out in vectors. Once for each lane, it would make code too large to compile."""
         nodes = list(postorder([offset], lambda node: self.lane in node.vars))
         divides = any(each.op in (Op.FLOORDIV, Op.FLOORMOD) and not each.args[1].is_const for each in nodes)
-        return divides or (offset.reads_data and len(nodes) > _MOST_REPEATED_STEPS)
+        clamps = any(x.op in (Op.MIN, Op.MAX) and self.lane in x.vars and not x.reads_data for x in nodes)
+        return divides or clamps or (offset.reads_data and len(nodes) > _MOST_REPEATED_STEPS)
 
     def _row_start(self, buffer: Buffer, offset: Expr) -> Expr | None:
         """A node for the part of an address that the innermost loop leaves alone, if it takes a division by a size.

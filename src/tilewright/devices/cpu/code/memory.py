@@ -1,9 +1,10 @@
 """Loads and stores: contiguous, strided or lane by lane, with or without a mask. None of them branches."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code.writer import Value, Writer, constant, element_type, vector_type
-from tilewright.ir import ZERO, DType, Expr, Op, index
+from tilewright.ir import ZERO, DType, Expr, Op, Substitution, const, index
 from tilewright.ir import dtype as dt
 
 # The longest load: an inlined stage reads 8-byte elements in each of a 64-byte vector's lanes.
@@ -29,6 +30,18 @@ def linear_address(offset: Expr, lane: Expr | None) -> Address | None:
     if any(lane in term.vars for term in terms):
         return None
     return Address(index.linear(terms.items()), stride, shift)
+
+
+def near_places(offset: Expr, lane: Expr, lanes: int, unit: int) -> tuple[Expr, list[int]] | None:
+    """A base, and each lane's fixed distance from it in `unit`s, if a few whole vectors hold them all."""
+    terms, shift = index.terms_of(offset)
+    varying = index.linear(((term, n) for term, n in terms.items() if lane in term.vars), shift)
+    if varying.vars != {lane} or varying.reads_data or varying.hi - varying.lo > MAX_SHUFFLED_STRIDE * lanes * unit:
+        return None
+    places = [Substitution({lane: const(n)})(varying).value for n in range(lanes)]
+    if any((place - places[0]) % unit for place in places) or len(set(places)) < 3:
+        return None
+    return index.add(index.sub(offset, varying), places[0]), [(place - places[0]) // unit for place in places]
 
 
 def leading_lanes(mask: Expr, lane: Expr) -> int | None:
@@ -84,14 +97,13 @@ class Memory:
             pointer = out.select(mask, pointer, Value("@tw.zeros", "ptr"))
         return self._from_memory(self._plain_load(pointer, lanes))
 
-    def load_strided(self, pointer: Value, lanes: int, stride: int) -> Value:
-        """Two overlapping loads span the lanes exactly, so nothing past the last one is touched."""
-        span = abs(stride) * (lanes - 1) + 1
-        lowest = min(stride * (lanes - 1), 0)
+    def load_picked(self, pointer: Value, wanted: Sequence[int]) -> Value:
+        """Two overlapping loads span the lanes' elements exactly, so nothing past the last one is touched."""
+        lowest, span = min(wanted), max(wanted) - min(wanted) + 1
         first = self.advance(pointer, lowest * self.parts)
         width = 1 << (span - 1).bit_length() - 1
         low, high = (self._plain_load(self.advance(first, n * self.parts), width) for n in (0, span - width))
-        places = [stride * lane - lowest for lane in range(lanes)]
+        places = [place - lowest for place in wanted]
         picks = [place if place < width else place + 2 * width - span for place in places]
         return self._from_memory(self._out.mix(low, high, picks))
 

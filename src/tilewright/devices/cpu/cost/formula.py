@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from tilewright.devices.cpu.core import CORE
 from tilewright.devices.cpu.cost.instructions import Instructions, TileWork
@@ -76,7 +77,8 @@ def _fixed_costs(target: Target, schedule: Schedule, constants: frozenset[Tensor
     running: list[Nest] = []
     for root in plan.roots:
         nests = [nest for nest in root.descendants() if nest.values][::-1]  # Producers first.
-        storages |= {tensor: stage_storage(nest, tensor) for nest in nests for tensor in nest.tensors}
+        # A ring is used just as a buffer of its size whose rows stood still would be.
+        storages |= {x: replace(stage_storage(nest, x), window=None) for nest in nests for x in nest.tensors}
         running += [] if root in plan.once else nests
     outlines = [Outline(nest, storages, target.threads) for nest in running]
     return [NestCost(*pair, target) for pair in zip(outlines, cache_traffic(outlines, target), strict=True)]

@@ -122,6 +122,7 @@ class TileWork:
         """Its distinct vectors or scalars, the slots that they take, and its stride along the lanes."""
         lane = self._outline.lane
         stride = access.stride(lane.var) if lane else 0
+        stride = 2 if lane and stride is None and access.repeats_along(lane.var) else stride  # It is shuffled alike.
         stride = stride and (None if stride % access.run else stride // access.run)
         moving = [variable for variable in extents if variable in access.vars]
         count = len(access.shifts) * math.prod(extents[variable] for variable in moving)

@@ -43,6 +43,11 @@ class AccessGroup:
         """None if it does not move evenly."""
         return None if variable in self.uneven else self.terms.get(variable, 0)
 
+    def repeats_along(self, lane: Expr) -> bool:
+        """Whether neighbouring lanes read the same elements, in a fixed pattern."""
+        moving = [(term, factor) for term, factor in self.terms.items() if lane in term.vars]
+        return all(term.op is Op.FLOORDIV and len(term.vars) == 1 and factor == 1 for term, factor in moving)
+
     def footprint(self, running: Extents) -> Footprint:
         moves = [(abs(factor), _count_values(term, running)) for term, factor in self.terms.items()]
         run = 1

@@ -148,23 +148,38 @@ class _Peeler:
             if (split := self._split(node)) is None:
                 return None
             low, high = sorted(split.scale * end for end in range_of(split.unit))
-            if low == high:
-                return index.less_equal(-low, split.inner)
-            return TRUE if low + split.inner.lo >= 0 else FALSE if high + split.inner.hi < 0 else None
+            always, never = low + split.inner.lo >= 0, high + split.inner.hi < 0
+            if node.op is not Op.LT:
+                return node.args[0] if always else node.args[1] if never else None
+            return index.less_equal(-low, split.inner) if low == high else TRUE if always else FALSE if never else None
 
         return map_exprs(body, Rewriter(decide))
 
 
 def _split(tile: frozenset[Expr], condition: Expr) -> _Split | None:
+    """A clamp of an index across a tile counts as the condition that it changes nothing."""
+    if condition.op in (Op.MIN, Op.MAX) and condition.dtype == dt.INDEX and not tile.isdisjoint(condition.vars):
+        condition = _is_unclamped(condition)
     if condition.op is not Op.LT or condition.reads_data or (slack := index.slack(condition)) is None:
         return None
-    outer = {term: factor for term, factor in index.terms_of(slack)[0].items() if tile.isdisjoint(term.vars)}
-    if not outer:
+    terms = index.terms_of(slack)[0]
+    outer = {term: factor for term, factor in terms.items() if tile.isdisjoint(term.vars)}
+    # A test of a clamp is settled along with that clamp.
+    if not outer or any(x.op in (Op.MIN, Op.MAX) and x not in outer and not x.vars <= tile for x in terms):
         return None
     scale = math.gcd(*outer.values()) * (1 if next(iter(outer.values())) > 0 else -1)
     unit = index.linear((term, factor // scale) for term, factor in outer.items())
     inner = index.linear([(slack, 1), (unit, -scale)])
     return _Split(unit, scale, inner) if math.isfinite(inner.hi - inner.lo) else None
+
+
+def _is_unclamped(clamp: Expr) -> Expr:
+    """Looks through a clamp from the other side."""
+    (operand, limit), order = clamp.args, 1 if clamp.op is Op.MIN else -1
+    is_opposite = operand.op in (Op.MIN, Op.MAX) and operand.op is not clamp.op
+    if is_opposite and index.less_equal(*(operand.args[1], limit)[::order]) is TRUE:
+        operand = operand.args[0]
+    return index.less_equal(*(operand, limit)[::order])
 
 
 def _refuted(condition: Expr, facts: Facts) -> bool:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.devices.cpu.core import CACHE_LINE
+from tilewright.devices.cpu.passes.streams import Sharing
 from tilewright.ir import ZERO, Expr, Tensor, const, index, substitute
 from tilewright.lower.loops import Block, Prefetch
 from tilewright.lower.nests import Loop, Nest
@@ -13,11 +14,17 @@ from tilewright.lower.storage import Storage
 _MAX_HINTS = 64  # For each read, in one iteration.
 
 
-def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage]) -> Block:
+def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage], shared: Mapping[Loop, Sharing]) -> Block:
     """The hints that open the body of `here`, one of the nest's loops."""
     path = [*nest.outer, *nest.loops]
     if not any(loop.lookaheads for loop in path):
         return ()
+    shares = tuple(hint for at in path if at in shared for hint in shared[at].hints(nest, here))
+    return shares + _own_hints(nest, here, storages, shared)
+
+
+def _own_hints(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage], shared: Mapping[Loop, Sharing]) -> Block:
+    path = [*nest.outer, *nest.loops]
     serial = [loop for loop in path if loop.kind not in ("unroll", "vectorize") and not loop.is_unit]
     if here is not next((loop for loop in reversed(nest.loops) if loop in serial), nest.loops[0]):
         return ()
@@ -25,7 +32,8 @@ def prefetches(nest: Nest, here: Loop, storages: Mapping[Tensor, Storage]) -> Bl
     for position, at in enumerate(path[: path.index(here) + 1]):
         inner = path[position + 1 :]
         made_inside = {tensor for loop in (at, *inner) for other in loop.attached for tensor in other.tensors}
-        for (tensor, distance), load in itertools.product(at.lookaheads, nest.loads):
+        wanted = [(tensor, n) for tensor, n in at.lookaheads if at not in shared or tensor not in shared[at].tensors]
+        for (tensor, distance), load in itertools.product(wanted, nest.loads):
             if load.value is not tensor or tensor in made_inside or any(x.reads_data for x in load.args):
                 continue
             storage, line = storages[tensor], CACHE_LINE // tensor.dtype.bytes

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.devices.cpu.rules.blocks import MAX_MEMBERS
+from tilewright.devices.cpu.rules.sliding import Sliding, sliding_along
 from tilewright.machine import Target
 from tilewright.space import ceil_div
 from tilewright.space.profile import Profile, joiners
@@ -20,9 +21,10 @@ class Producers:
 
     whole: frozenset[int] = frozenset()  # Its loops that should not be cut, as that would repeat their work.
     bytes: int = 0  # Their size in all.
-    overlap: bool = False  # Whether neighbouring blocks need some of the same elements.
+    overlaps: frozenset[int] = frozenset()  # The loops along which neighbouring blocks need some of the same elements.
     work: float = 0
     least_share: float = 0  # Of the root, for a block to make good use of the weights that it reads.
+    sliding: Sliding | None = None  # Along the outermost loop whose blocks overlap.
 
 
 def survey_producers(root: Profile, shared: Profile | None, target: Target) -> Producers:
@@ -49,12 +51,20 @@ def survey_producers(root: Profile, shared: Profile | None, target: Target) -> P
     )
     if all(factor >= TOLERATED_REPEATS for factor in worst):
         return Producers(whole=folded)
+    whole = folded | {loop for loop, factor in zip(long, worst, strict=True) if factor >= TOLERATED_REPEATS}
+    overlaps = [
+        loop
+        for loop, factors in zip(long, repeats, strict=True)
+        if any(1 < factors[member] < TOLERATED_REPEATS for member in cuttable)
+    ]
+    along = next((loop for loop in overlaps if loop not in whole and loop != long[-1]), None)
     return Producers(
-        whole=folded | {loop for loop, factor in zip(long, worst, strict=True) if factor >= TOLERATED_REPEATS},
+        whole=whole,
         bytes=sum(member.output.bytes for member in cuttable),
-        overlap=any(1 < factors[member] < TOLERATED_REPEATS for factors in repeats for member in cuttable),
+        overlaps=frozenset(overlaps),
         work=sum(member.work(member.extents) for member in cuttable),
         least_share=WEIGHT_REUSE / min(each.weight_reuse(each.extents, target.l1_bytes) for each in cuttable),
+        sliding=None if along is None or root.in_scan else sliding_along(root, along, members),
     )
 
 

@@ -94,5 +94,9 @@ def cut(
     return levels
 
 
+def in_order(level: Mapping[int, Axis], order: Iterable[int]) -> dict[int, Axis]:
+    return {position: level[position] for position in order if position in level}
+
+
 def ordered(level: Mapping[int, Axis], order: Iterable[int | None]) -> list[Axis]:
     return [level[position] for position in order if position is not None and position in level]

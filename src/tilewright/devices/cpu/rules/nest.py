@@ -3,9 +3,11 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilewright.devices.cpu.rules.analysis import Producers
 from tilewright.devices.cpu.rules.blocks import block_extents, block_shape, block_sizes, fitting_size
+from tilewright.devices.cpu.rules.sliding import Sliding
 from tilewright.ir import Axis
 from tilewright.machine import Target
 from tilewright.schedule import Schedule, Stage
@@ -15,6 +17,19 @@ from tilewright.space.nesting import Nesting
 
 _LONG_FORMULA = 14  # Instructions.
 _STRIP_VECTORS = 64
+_STEP_ROWS = 4
+_NARROW_STRIP = 20  # Vectors. Fewer lose more in their borders than L1 gains.
+_L1_FOR_WINDOWS = 0.5  # The rest is for the inputs and the output.
+_BAND_ROWS = 256  # So many make light of filling the windows again.
+
+
+class Steps(NamedTuple):
+    """Blocks that follow one another along a loop, in bands. Within a band, the producers' windows slide."""
+
+    sliding: Sliding
+    loop: int
+    rows: int
+    per_band: int
 
 
 @dataclass(eq=False)
@@ -25,6 +40,7 @@ class Group:
     loop: Axis
     blocks: int
     extents: dict[Profile, Sequence[int]] = field(default_factory=dict)  # Of each member's loops, in one block.
+    steps: Steps | None = None
 
 
 @dataclass
@@ -42,7 +58,10 @@ class NestDraft:
     conversions: Collection[Stage] = ()  # Of operands, which a packed copy can take over.
     nesting: Nesting | None = None  # The profile is then that of both sums.
 
+    sliding_loop: int | None = None  # Its own loop for that of `producers.sliding`.
+
     # What came of it:
+    steps: Steps | None = None
     group: Group = field(init=False)  # Its loop over blocks.
     block_extents: list[int] = field(init=False)
     read_outside: set[int] = field(default_factory=set)  # Stages that a packed copy reads before the loop over blocks.
@@ -63,28 +82,38 @@ class NestDraft:
     def pick(self, name: str, options: Sequence[Option], default: Option | None = None) -> Option:
         return self.choices.pick(f"{self.profile.number}.{name}", options, default)
 
-    def share_blocks(self, host: Stage, loops: Sequence[Axis], blocks: Mapping[int, int]) -> None:
+    def share_blocks(self, host: Stage, loops: Mapping[int, Axis], blocks: Mapping[int, int]) -> None:
         """Make one loop of the outermost `loops`, which go over such `blocks`, and give it to the threads."""
         self.block_extents = [min(blocks.get(loop, extent), extent) for loop, extent in enumerate(self.extents)]
-        self.group = Group(host, host.fuse(*loops), math.prod(map(ceil_div, self.extents, self.block_extents)))
+        outer, site = dict(loops), None
+        if self.steps:
+            outer[self.steps.loop], site = host.split(outer[self.steps.loop], self.steps.per_band)
+            host.reorder(*outer.values(), site)
+        shared = host.fuse(*outer.values())
+        count = math.prod(map(ceil_div, self.extents, self.block_extents))
+        self.group = Group(host, shared if site is None else site, count, steps=self.steps)
         if self.parallel or (self.growing and self.target.threads > 1 and not self.profile.in_scan):
-            host.parallel(self.group.loop)
+            host.parallel(shared)
 
     def tile_counts(self, loops: Sequence[int], tiles: Mapping[int, int]) -> list[int]:
         return [ceil_div(self.extents[loop], tiles.get(loop, 1)) for loop in loops]
 
     def row_blocks(self, order: Sequence[int], tiles: Mapping[int, int]) -> dict[int, int]:
         """Blocks of whole inner loops, small enough for the producers' parts to stay in the cache."""
+        last, order = order[-1:], sorted(order, key=self.producers.whole.__contains__)
+        if blocks := self.sliding_blocks(order, tiles):
+            return blocks
         counts = self.tile_counts(order, tiles)
         total = math.prod(counts)
         strips = 1
-        if self.producers.overlap and len(order) > 1 and order[-1] not in self.producers.whole:
+        if self.producers.overlaps and len(order) > 1 and last[0] not in self.producers.whole:
             # Squarer blocks share less of their border with their neighbours.
-            strip = self.pick("strip", block_sizes(counts[-1:]), _STRIP_VECTORS)
-            strips, counts[-1] = ceil_div(counts[-1], strip), strip
+            place = order.index(last[0])
+            strip = self.pick("strip", block_sizes([counts[place]]), _STRIP_VECTORS)
+            strips, counts[place] = ceil_div(counts[place], strip), strip
         size = math.prod(counts)
         if self.parallel or self.producers.bytes:
-            room = self.target.l2_bytes // 2 if self.producers.overlap else self.target.l1_bytes // 4
+            room = self.target.l2_bytes // 2 if self.producers.overlaps else self.target.l1_bytes // 4
             operand_bytes = sum({read.source: read.bytes for read in self.profile.operands}.values())
             data = self.profile.output.bytes + (self.producers.bytes or operand_bytes)
             first_whole = min(map(order.index, self.producers.whole.intersection(order)), default=len(order))
@@ -92,6 +121,32 @@ class NestDraft:
             default = fitting_size(counts, total * room / max(data, 1), self.threads, strips, least)
             size = self.pick("block", block_sizes(counts), default)
         return block_extents(order, block_shape(counts, size), tiles)
+
+    def sliding_blocks(self, order: Sequence[int], tiles: Mapping[int, int]) -> dict[int, int]:
+        """A few rows, of strips that are narrow enough for all the windows to stay in the cache. Or none."""
+        sliding, along = self.producers.sliding, self.sliding_loop
+        if sliding is None or along is None:
+            return {}
+        unit, length = math.lcm(sliding.period, tiles.get(along, 1)), self.extents[along]
+        options = [rows for rows in (unit, 2 * unit, 4 * unit, 8 * unit) if 4 * rows <= length]
+        if not options or not self.pick("slide", (False, True), self.producers.bytes > self.target.l2_bytes):
+            return {}
+        rows = self.pick("step", options, _STEP_ROWS)
+        blocks = {loop: self.extents[loop] if loop in self.producers.whole else 1 for loop in order} | {along: rows}
+        inner = [loop for loop in order[order.index(along) + 1 :] if loop not in self.producers.whole]
+        inner.sort(key=self.producers.overlaps.__contains__)  # Those without a border are cut first.
+        counts = self.tile_counts(inner, tiles)
+        each = sliding.held_bytes(rows) / math.prod(counts)
+        most = self.target.l2_bytes / 2 / each
+        if sliding.is_bound_by_windows:  # Anything else does best with long rows.
+            most = min(max(self.target.l1_bytes * _L1_FOR_WINDOWS / each, _NARROW_STRIP), most)
+        size = self.pick("width", block_sizes(counts), fitting_size(counts, most, 1))
+        blocks |= block_extents(inner, block_shape(counts, size), tiles)
+        others = math.prod(ceil_div(self.extents[loop], blocks[loop]) for loop in order[: order.index(along)])
+        steps = [ceil_div(length, rows)]
+        count = self.pick("band", block_sizes(steps), fitting_size(steps, _BAND_ROWS / rows, self.threads, others))
+        self.steps = Steps(sliding, along, rows, count)
+        return blocks
 
     def interleave(self, profile: Profile, vectors: int) -> None:
         """One long chain of dependent instructions leaves most of the core idle."""

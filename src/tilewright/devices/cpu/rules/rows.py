@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.devices.cpu.core import CACHE_LINE, CORE
-from tilewright.devices.cpu.rules.blocks import WHOLE, cut, ordered
+from tilewright.devices.cpu.rules.blocks import WHOLE, cut, in_order, ordered
 from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.registers import Tile
 from tilewright.ir import Substitution, index
@@ -52,7 +52,7 @@ def schedule_map(nest: NestDraft) -> None:
         stage.vectorize(stage.fuse(*inner[-max(len(whole), 1) :]))
         if not profile.cases and not together:
             nest.interleave(profile, min(blocks[vector_loop], extents[vector_loop]) // lanes)
-    nest.share_blocks(stage, ordered(levels.blocks, order), blocks)
+    nest.share_blocks(stage, in_order(levels.blocks, order), blocks)
 
 
 def _stencil_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int]) -> dict[int, int]:
@@ -112,9 +112,10 @@ def schedule_dot(nest: NestDraft, tile: Tile) -> None:
     run = _contiguous_run(profile, extents, profile.reductions, tile.width) if last else [tile.vector_loop]
     steps, within = stage.split(stage.fuse(*(loops[loop] for loop in run)), tile.width)
     summed = [*(loops[loop] for loop in profile.reductions if loop not in run), steps]
-    block_loops = ordered(levels.blocks, order)
-    stage.reorder(*block_loops, *ordered(levels.tiles, order), *summed, *levels.within.values(), within)
+    stage.reorder(
+        *ordered(levels.blocks, order), *ordered(levels.tiles, order), *summed, *levels.within.values(), within
+    )
     for loop in levels.within.values():
         stage.unroll(loop)
     stage.vectorize(within)
-    nest.share_blocks(stage, block_loops, blocks)
+    nest.share_blocks(stage, in_order(levels.blocks, order), blocks)

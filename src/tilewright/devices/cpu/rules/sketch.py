@@ -88,6 +88,8 @@ class _Sketch:
         if possible and self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
             for tensor in streamed:
                 group.host.prefetch(tensor, group.loop, 1)
+            if self._choices.pick(f"{group.host.number}.prefetch_output", (False, True), group.steps is not None):
+                group.host.prefetch(group.host.tensor, group.loop, 1)
 
     def _schedule_stage(self, profile: Profile) -> None:
         stage = self._schedule.numbered(profile.number)
@@ -143,7 +145,9 @@ class _Sketch:
             return None
         if profile.in_scan != reader.in_scan or not profile.has_plain_loops:
             return None
-        extents = profile.needed_extents(group.extents)
+        extents, steps = profile.needed_extents(group.extents), group.steps
+        if slides := steps and profile in steps.sliding.paces:
+            extents = steps.sliding.fresh(profile, extents, steps.rows)
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
         repeats *= math.prod(period / min(extents[loop], period) for loop, period in profile.cases.items())
         cheap = is_copy(profile)
@@ -155,22 +159,26 @@ class _Sketch:
         if not self._choices.pick(f"{profile.number}.in_block", options, default):
             return None
         self._schedule.numbered(profile.number).compute_at(group.host, group.loop)
-        self._align_rows(profile, extents)
+        if slides:
+            self._schedule.numbered(profile.number).slide()
+        self._align_rows(profile, extents, bool(slides))
         return group, extents
 
-    def _align_rows(self, profile: Profile, extents: Sequence[int]) -> None:
+    def _align_rows(self, profile: Profile, extents: Sequence[int], slides: bool) -> None:
         """A vector that straddles two cache lines costs two accesses, so long rows start on a vector's boundary."""
         lanes = self._target.vector_bytes // profile.output.element_bytes
-        length = extents[profile.rank - 1] if profile.rank > 1 and extents[profile.rank - 2] > 1 else 0
+        length = extents[profile.rank - 1] if profile.rank > 1 and (slides or extents[profile.rank - 2] > 1) else 0
         if length > LONGEST_RUN * lanes and length % lanes and not profile.in_scan:
             stage = self._schedule.numbered(profile.number)
             stage.storage_align(stage.roots[profile.rank - 2], lanes, 0)
 
     def _prepare_root(self, nest: NestDraft, root: Profile, matches: Sequence[int | None] | None) -> None:
         nest.producers = survey = self._space.survey(root, shared=nest.profile if matches else None)
+        nest.sliding_loop = along = survey.sliding.paces[root].loop if survey.sliding else None
         if matches:
-            whole = frozenset(loop for loop, match in enumerate(matches) if match in survey.whole)
-            nest.producers = replace(survey, whole=whole)
+            whole, overlaps = (frozenset(map(matches.index, each)) for each in (survey.whole, survey.overlaps))
+            nest.producers = replace(survey, whole=whole, overlaps=overlaps)
+            nest.sliding_loop = None if along is None else matches.index(along)
         both, extents = self._with_inner_sum(nest.profile, nest.extents)
         work = both.work(extents) + survey.work
         if self._target.threads > 1 and work >= PARALLEL_WORK / 8 and math.prod(nest.extents[: nest.profile.rank]) > 1:

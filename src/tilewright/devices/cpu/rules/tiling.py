@@ -11,6 +11,7 @@ from tilewright.devices.cpu.rules.blocks import (
     block_sizes,
     cut,
     fitting_size,
+    in_order,
     ordered,
 )
 from tilewright.devices.cpu.rules.nest import NestDraft
@@ -69,7 +70,7 @@ class Tiling:
         stage.reorder(*ordered(levels.blocks, outer), *rounds, *ordered(levels.tiles, inner), *steps, *within)
         innermost = self._nest_inner_sum(steps[-1]) if nest.nesting else self._unroll_steps(stage, steps)
         if not self._epilogue:
-            nest.share_blocks(stage, ordered(levels.blocks, outer), blocks)
+            nest.share_blocks(stage, in_order(levels.blocks, outer), blocks)
         for position, each in enumerate(nest.profile.inputs):
             self._pack(position, each, (stage, rounds[-1]) if rounds else (nest.group.host, nest.group.loop), innermost)
 
@@ -134,6 +135,8 @@ class Tiling:
         if not self._panels:
             return nest.row_blocks([*self._batch, *self._rows, *self._columns], self._tiles), False
         rows = [*self._batch, *self._rows]
+        if blocks := nest.sliding_blocks([*rows, *self._columns], self._tiles):
+            return blocks, False
         *counts, panels = nest.tile_counts([*rows, *self._columns], self._tiles)
         # Constants that overflow L2 leave room there for the next block's, which are prefetched.
         streamed = sum(read.bytes for read in self._panels if read.constant) > nest.target.l2_bytes // 2
@@ -181,10 +184,11 @@ class Tiling:
         extents = renumbered(dict(enumerate(nest.extents)))
         growing = {match for loop, match in theirs.items() if loop in nest.growing}
         levels = cut(epilogue, extents, renumbered(blocks), renumbered(tiles), growing)
-        block_loops = [*units, *ordered(levels.blocks, map(theirs.get, outer))]
+        block_loops = dict(enumerate(units, -len(units)))
+        block_loops |= {loop: levels.blocks[theirs[loop]] for loop in outer if theirs.get(loop) in levels.blocks}
         tile_loops = ordered(levels.tiles, map(theirs.get, inner))
         rows, vectors = (None if loop is None else matches[loop] for loop in (tile.row_loop, tile.vector_loop))
-        epilogue.reorder(*block_loops, *tile_loops, *ordered(levels.within, [rows, vectors]))
+        epilogue.reorder(*block_loops.values(), *tile_loops, *ordered(levels.within, [rows, vectors]))
         _mark_tile(epilogue, levels, rows, vectors)
         nest.share_blocks(epilogue, block_loops, blocks)
         nest.stage.compute_at(epilogue, nest.group.loop if in_rounds or not tile_loops else tile_loops[-1])
