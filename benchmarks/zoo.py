@@ -25,6 +25,7 @@ SHAPES = {
     "resnet18": {"pixel_values": IMAGE},
     "resnet50": {"pixel_values": IMAGE},
     "mobilenetv2": {"pixel_values": IMAGE},
+    "dinov2": {"pixel_values": IMAGE},
     "minilm": {"input_ids": TOKENS, "attention_mask": TOKENS, "token_type_ids": TOKENS},
     "distilgpt2": {"input_ids": TOKENS, "attention_mask": TOKENS},
 }
@@ -101,6 +102,12 @@ def _resnet50(file: Path, axes: dict | None = None) -> None:
 
 def _open_resnet50(file: Path) -> None:
     _resnet50(file, {"pixel_values": {0: "batch_size", 2: "height", 3: "width"}, "logits": {0: "batch_size"}})
+
+
+def _dinov2(file: Path) -> None:
+    from transformers import AutoModel
+
+    _export(AutoModel.from_pretrained("facebook/dinov2-small"), file, feeds("dinov2"))
 
 
 def _mobilenetv2(file: Path) -> None:
@@ -213,6 +220,7 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "resnet18": _resnet18,
     "resnet50": _resnet50,
     "mobilenetv2": _mobilenetv2,
+    "dinov2": _dinov2,
     "minilm": functools.partial(_published, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "distilgpt2": _distilgpt2,
     "resnet50-open": _open_resnet50,

@@ -34,9 +34,9 @@ class Referee:
         """The same, from the pair that stands to gain most."""
         joins = possible_joins(program, self._target) if self._has_time else ()
         rivalries = {join.rivalry.key(self._target): join.rivalry for join in joins}.values()
-        estimates = [(*map(self._chooser.estimated_seconds, each), each) for each in rivalries if self._has_time]
-        estimates.sort(key=lambda entry: entry[1] - CLOSE * entry[0])
-        return self._time(rivalry for apart, together, rivalry in estimates if together <= CLOSE * apart)
+        seconds = self._chooser.estimated_seconds
+        hopes = {each: CLOSE * seconds(each.usual) - seconds(each.other) for each in rivalries if self._has_time}
+        return self._time(each for each in sorted(hopes, key=hopes.__getitem__, reverse=True) if hopes[each] > 0)
 
     @property
     def _has_time(self) -> bool:

@@ -245,15 +245,15 @@ FAMILIES: dict[str, tuple[Callable[[_Drawing], Tensor], float]] = {
 def standard_corpus() -> Iterator[Source]:
     """The families take turns, so that a collection that stops early has tasks of each."""
     for number in range(TASKS_IN_A_FAMILY):
-        for place, (family, (make, share)) in enumerate(FAMILIES.items()):
-            tensors, weights = _kernel(make, Random(f"{family} {number}"), *WORK[number % len(WORK)])
+        for place, (family, (_, share)) in enumerate(FAMILIES.items()):
+            tensors, weights = drawn_kernel(family, Random(f"{family} {number}"), *WORK[number % len(WORK)])
             threads = 1 if (number + place) % ONE_THREAD_EVERY == ONE_THREAD_EVERY - 1 else None
             yield Source(f"{family}-{number}", tensors, family, weights, threads, share)
 
 
-def _kernel(
-    make: Callable[[_Drawing], Tensor], random: Random, least: float, most: float
-) -> tuple[list[Tensor], list[Tensor]]:
+def drawn_kernel(family: str, random: Random, least: float, most: float) -> tuple[list[Tensor], list[Tensor]]:
+    """Its tensors, and those of them that are weights."""
+    make, _ = FAMILIES[family]
     while True:
         output = make(draw := _Drawing(random))
         tensors = [*draw.inputs, output]

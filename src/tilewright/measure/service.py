@@ -5,10 +5,12 @@ import functools
 import math
 import time
 import traceback
+from collections.abc import Sequence
 
 import numpy as np
 from cachetools import LRUCache
 
+from tilewright.collecting import collecting_rarely
 from tilewright.compiler import compile_schedule
 from tilewright.devices import DeviceFault
 from tilewright.errors import Error, ScheduleError
@@ -36,10 +38,12 @@ RUN_LIMIT = (1.5, 10)
 TRIAL_LIMIT = (60.0, 100)
 REQUEST_SECONDS = 3600.0  # for whatever has no limit of its own, such as the baseline
 
-HOPELESS = 2.5  # a first run this many times slower than the baseline's is the only one...
-WORTH_SAVING_SECONDS = 0.005  # ...unless it is too short to trust, or to matter
+HOPELESS = 1.5  # a first run this many times slower than the baseline's is the only one...
+WORTH_SAVING_SECONDS = 0.003  # ...unless it is too short to trust, or to matter
+GLIMPSE_FROM_SECONDS = 0.02  # a longer kernel is first judged by a part of a run
+BEHIND = (1.3, 1.12)  # after one pair of samples and after two, the ratio beyond which no more are taken
 TIMED_ONCE = (0.02, 20)  # past this limit, the first run is all that a data set records of a candidate
-CONTENDER = 1.1  # within this ratio to the incumbent, a candidate is timed afresh for longer, and verified
+CONTENDER = 1.03  # within this ratio to the incumbent, a candidate is timed afresh for longer, and verified
 
 _task = functools.lru_cache(maxsize=8)(Task.from_json)
 _variant = functools.lru_cache(maxsize=8)(Dag.from_json)
@@ -76,6 +80,7 @@ def _dispatch(request: Message) -> Message:
 
 def _open(request: Message) -> Message:
     _rival.cache_clear()
+    _loaded.cache_clear()
     while _rigs.currsize > CACHED_BYTES:
         _rigs.popitem()
     conditions, [baseline] = _received(request)
@@ -84,32 +89,57 @@ def _open(request: Message) -> Message:
 
 
 def _trial(rig: Rig, request: Message) -> Message:
-    """Spend on a candidate according to how good it looks: one run, a few samples, or many and a strict check.
+    """Spend on a candidate according to how good it looks: part of a run, one, a few, or many and a strict check.
 
     The request holds the candidate, the incumbent, and the baseline if that is another kernel.
     """
     artifact, form = Artifact.from_bytes(request.blobs[0]), _form(request)
     with time_limit(_limit(TRIAL_LIMIT, rig)):
         rival = _rival(rig, request.blobs[1])
+        is_long = rival.fastest >= GLIMPSE_FROM_SECONDS and not request["finalist"]
+        if is_long and (ratio := _glimpsed_ratio(rig, artifact, request.blobs[1])) > BEHIND[0]:
+            return _dropped(ratio * rival.estimate, rival)
         loaded, first_run = _checked_run(rig, artifact, form)
-        if first_run > HOPELESS * rig.baseline_seconds + WORTH_SAVING_SECONDS and not request["finalist"]:
-            return success(samples=[first_run], incumbent_samples=[rival.estimate], verified=False, anchor=None)
+        if (
+            first_run > HOPELESS * max(rig.baseline_seconds, rival.estimate) + WORTH_SAVING_SECONDS
+            and not request["finalist"]
+        ):
+            return _dropped(first_run, rival)
 
         samplers = [rig.sampler(artifact, loaded, first_run), rival]
-        ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
+        ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=3, is_decided=_is_behind)
         contender = ratios(ours, theirs).median < CONTENDER
         # Samples that were picked for looking good would flatter it, so each stage takes new ones.
         if contender and first_run < LONG_SECONDS:
-            ours, theirs = take_turns(samplers, seconds=0.03, most_rounds=9)
+            ours, theirs = take_turns(samplers, seconds=0.01, most_rounds=4)
         anchor = None
         if ratios(ours, theirs).median < IMPROVEMENT:
             others = [_rival(rig, blob) for blob in request.blobs[2:]]
-            ours, theirs, *baseline = take_turns(samplers + others, seconds=0.06, most_rounds=15)
+            ours, theirs, *baseline = take_turns(samplers + others, seconds=0.03, most_rounds=7)
             anchor = ratios(ours, baseline[0]).median if baseline else None
         verified = not rig.has_more_checks(form) or contender or request["finalist"]
         if verified:
             rig.verify(artifact, form)
     return success(samples=ours, incumbent_samples=theirs, verified=verified, anchor=anchor)
+
+
+def _dropped(seconds: float, rival: Sampler) -> Message:
+    return success(samples=[seconds], incumbent_samples=[rival.estimate], verified=False, anchor=None)
+
+
+def _is_behind(samples: Sequence[Sequence[float]]) -> bool:
+    pairs = ratios(*samples).samples
+    return 0 < len(pairs) <= len(BEHIND) and min(pairs) > BEHIND[len(pairs) - 1]
+
+
+def _glimpsed_ratio(rig: Rig, artifact: Artifact, rival: bytes) -> float:
+    """1 if it cannot be told. The first glimpse of each has page faults, as its memory is new."""
+    with time_limit(_limit(RUN_LIMIT, rig)):
+        pair = rig.load(artifact), _loaded(rig, rival)
+        ours, theirs = (each.glimpse() for each in pair)
+        if ours and theirs and ours > BEHIND[0] * theirs:
+            ours, theirs = (each.glimpse() for each in pair)
+    return ours / theirs if ours and theirs else 1.0
 
 
 def _pairs(rig: Rig, request: Message) -> Message:
@@ -154,12 +184,17 @@ def _sampler(rig: Rig, blob: bytes) -> Sampler:
     return rig.sampler(artifact, rig.load(artifact), rig.baseline_seconds)
 
 
+@functools.lru_cache(maxsize=1)
+def _loaded(rig: Rig, blob: bytes) -> Bound:
+    return rig.load(Artifact.from_bytes(blob))
+
+
 _rival = functools.lru_cache(maxsize=3)(_sampler)  # the incumbent and the baseline stay loaded
 
 
 def _compile(request: Message) -> Message:
     start = time.perf_counter()
-    with time_limit(request["seconds"]):
+    with time_limit(request["seconds"]), collecting_rarely():
         declare_all(request["instructions"])
         candidate = Candidate(steps_from_json(request["steps"]), request["variant"])
         artifact = compile_schedule(*candidate.apply(_task(request["task"])))

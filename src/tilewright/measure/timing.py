@@ -48,9 +48,13 @@ def calls_per_sample(seconds: float, length: float = SAMPLE_SECONDS) -> int:
 
 
 def take_turns(
-    samplers: Sequence[Sampler], seconds: float, most_rounds: int = MOST_ROUNDS, rotate: bool = True
+    samplers: Sequence[Sampler],
+    seconds: float,
+    most_rounds: int = MOST_ROUNDS,
+    rotate: bool = True,
+    is_decided: Callable[[Sequence[Sequence[float]]], bool] = lambda _: False,
 ) -> list[list[float]]:
-    """Equally many samples from each, for about that long: at least three unless a round is itself long.
+    """Equally many samples from each, for about that long: at least three, unless a round is long or `is_decided`.
 
     With `rotate`, nobody always goes first. Without it, nobody goes twice in a row.
     """
@@ -65,7 +69,7 @@ def take_turns(
             order.append(order.pop(0))
         cost = max((time.perf_counter() - start) / rounds, sum(sampler.estimate for sampler in samplers))
         is_long = sum(sampler.fastest for sampler in samplers) > long_round  # a stall is no reason for fewer samples
-        if cost * (rounds + 1) > seconds and (rounds >= 3 or is_long):
+        if is_decided(samples) or (cost * (rounds + 1) > seconds and (rounds >= 3 or is_long)):
             break
     return samples
 

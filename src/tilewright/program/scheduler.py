@@ -17,6 +17,8 @@ FIRST_ROUND_GAIN = 0.3  # Of a task's headroom. Later rounds are expected to yie
 DIMINISHING = 1.5
 MOST_REPEATED_GAIN = 0.02  # A leap, as to another algorithm, says little about the next round.
 CLEARLY_AHEAD = 0.9
+NOTABLE_SHARE = 0.015  # Of the whole. Such a task gets a turn, even if it seems to have little room.
+NOTABLE_FROM = 0.35  # Of the budget. By then the most promising tasks have found something for them to try.
 
 
 class TaskScheduler:
@@ -68,7 +70,8 @@ class TaskScheduler:
     def _round(self, job: Job) -> None:
         budget = self._budget
         share = max(budget.trials / len(self.jobs), 2)  # With few trials, short rounds reach more of the tasks.
-        count = int(min(ROUND_TRIALS * self._measurer.hosts, budget.trials - budget.trials_spent, share))
+        most = ROUND_TRIALS // 2 if len(self.jobs) > 1 and not job.experience else ROUND_TRIALS
+        count = int(min(most * self._measurer.hosts, budget.trials - budget.trials_spent, share))
         progress = budget.fraction if job.experience >= 2 * ROUND_TRIALS else 0.0  # A latecomer explores first.
         for _ in job.round(count, budget.deadline, progress, [other.best for other in self._ahead_of(job)]):
             budget.trials_spent += 1
@@ -104,7 +107,9 @@ class TaskScheduler:
             return saving / cost if self._budget.seconds < math.inf else saving
 
         eligible = [job for job in self.jobs if not job.exhausted and (job.is_open or can_open)]
-        return max(eligible, key=worth, default=None)
+        least = NOTABLE_SHARE * sum(job.weight * seconds for job, seconds in default_seconds.items())
+        untried = [job for job in eligible if not job.experience and job.weight * default_seconds[job] >= least]
+        return max(untried if untried and self._budget.fraction >= NOTABLE_FROM else eligible, key=worth, default=None)
 
     def _expected_saving(self, job: Job, call_seconds: float) -> float:
         """The seconds that one more round may cut from the whole."""

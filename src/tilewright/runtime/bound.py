@@ -14,6 +14,7 @@ class DenseCalls(NamedTuple):
     run: Callable[[], object]
     repeat: Callable[[int], float]  # the seconds that so many calls take
     upload: Callable[[], None] = lambda: None  # brings the inputs to where `repeat` reads them
+    glimpse: Callable[[], float] | None = None  # the seconds of a call, estimated from a part of its work
 
 
 class Bound:
@@ -36,6 +37,10 @@ class Bound:
         seconds = self.time_again(number)
         self._staging.copy_out()
         return seconds
+
+    def glimpse(self) -> float | None:
+        """Seconds for a call, from running only some of it, which leaves the outputs wrong. None if it cannot."""
+        return self._calls.glimpse() if self._calls.glimpse else None
 
     def time_again(self, number: int = 1) -> float:
         """As `time`, without the copies: for taking many samples while the arrays do not change."""

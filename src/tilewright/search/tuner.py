@@ -25,12 +25,12 @@ from tilewright.task import Task
 DESCENT_FROM = 0.7  # Of the budget.
 FINALISTS = 5
 _STORED_FINALISTS = 2  # Besides the record: those that an earlier run left unproven, as when it was killed.
-_THINKING = 0.2  # Time spent on breeding, as a share of the time spent on measuring.
+_THINKING = 0.15  # Time spent on breeding, as a share of the time spent on measuring.
 _SHARED_THINKING = 0.5  # The same with several hosts, which do not wait for it.
-_FIRST_TRIAL_SECONDS = 0.15  # A guess, for one host.
+_FIRST_TRIAL_SECONDS = 0.1  # A guess, for one host.
 _OPENING = 48  # A task's first trials, which a trained ranker chooses alone.
 _OPENING_STEP = 4  # Trials between its corrections.
-_OPENING_THINKING = 0.5  # Twice as much if the budget is only in trials, and twice again before the first.
+_OPENING_THINKING = 0.25  # Twice as much if the budget is only in trials, and twice again before the first.
 _PATIENCE = 300  # Fruitless attempts after which a space counts as exhausted.
 _RESUMED = 128  # Stored trials that a new search learns from.
 _REMEMBERED = 1000  # Measured points that the model learns from: the fastest few and the latest.

@@ -34,7 +34,7 @@ def promising_layouts(dag: Dag, target: Target) -> dict[int, Order]:
 
 
 def fastest_layouts(dag: Dag, promising: Layouts, times_with: Callable[[Layouts], Times]) -> list[Layouts]:
-    """Some of the promising orders, or none if no choice of them is clearly faster. Then any runner-up that is close."""
+    """Some of the promising orders, or none if no choice of them is clearly faster. Then any close runner-up."""
     best: Layouts = {}
     best_times = defined_times = times_with(best)
     trials = [(best, best_times)]

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.devices.cpu.machine.description import why_not_runnable
 from tilewright.devices.cpu.machine.llvm import PERMIT, load_object
+from tilewright.devices.cpu.runtime.glimpse import glimpse
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime import Artifact, Kernel
@@ -94,17 +95,16 @@ class CpuKernel(Kernel):
         buffers = {**buffers, **dict.fromkeys(self.artifact.positions("sizes"), sized.table)}
         arguments = self._argument_list(buffers)
 
-        def repeat(number: int, _alive: object = buffers) -> float:
+        def repeat(number: int, pool: int = self._runtime.pool, _alive: object = buffers) -> float:
             try:
                 workspace = self._memory.workspace(sized)
             except MemoryError as error:
                 self._blame_sizes(error, sized)
-            runtime = self._runtime
-            nanoseconds = runtime.repeat(function, arguments.ctypes.data, workspace.ctypes.data, runtime.pool, number)
+            nanoseconds = self._runtime.repeat(function, arguments.ctypes.data, workspace.ctypes.data, pool, number)
             self._memory.give_back(workspace, sized)
             return float(nanoseconds) * 1e-9
 
-        return DenseCalls(partial(repeat, 1), repeat)
+        return DenseCalls(partial(repeat, 1), repeat, glimpse=lambda: glimpse(partial(repeat, 1), self._runtime.pool))
 
     def _set_up(self) -> dict[int, Array]:
         """Fill the prepared buffers, and return the buffers that tw_main reads."""
