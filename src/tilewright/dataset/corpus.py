@@ -4,20 +4,21 @@ Each family draws shapes until its work falls in a range, so that sizes are vari
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from random import Random
 from typing import TypeVar
 
 from tilewright import ops, te
 from tilewright.dataset.sources import Source
-from tilewright.ir import Dag, DType, Tensor
+from tilewright.ir import Dag, DType, Expr, Tensor
 from tilewright.ir import dtype as dt
 
 TASKS_IN_A_FAMILY = 9
 ONE_THREAD_EVERY = 4
 # Flops, counting `FLOPS_PER_BYTE` for each byte of the arguments. A family's tasks take these ranges in turn.
-WORK = ((4e6, 1.5e7), (1.5e7, 4e7), (1e6, 4e6), (6e6, 2.5e7), (4e7, 1e8))
+WORK = ((4e6, 1.5e7), (1.5e7, 4e7), (1e6, 4e6), (6e6, 2.5e7), (4e7, 1e8), (1e8, 5e8))
 FLOPS_PER_BYTE = 6
 
 Option = TypeVar("Option")
@@ -50,8 +51,8 @@ class _Drawing:
         self.inputs.append(te.placeholder(shape, dtype, name=f"x{len(self.inputs)}"))
         return self.inputs[-1]
 
-    def weight(self, *shape: int) -> Tensor:
-        self.weights.append(self.input(*shape))
+    def weight(self, *shape: int, dtype: DType = dt.FLOAT32) -> Tensor:
+        self.weights.append(self.input(*shape, dtype=dtype))
         return self.weights[-1]
 
     def image(self, channels: int, space: list[int], channels_last: bool) -> Tensor:
@@ -215,6 +216,34 @@ def _semiring(draw: _Drawing) -> Tensor:
     return product
 
 
+def _pipeline(draw: _Drawing) -> Tensor:
+    """An image through several filters along its columns and rows, and perhaps then compared with its former self."""
+    image = x = draw.input(draw.size(200, 3000), draw.size(200, 3000))
+    for number in range(draw.pick(3, 4, 6)):
+        x = _filtered(x, number % 2, draw.pick(3, 3, 5), draw.pick(operator.add, operator.add, te.max))
+    compared: Tensor = te.compute(x.shape, lambda i, j: 2 * image[i, j] - x[i, j], name="compared")
+    return compared if draw.flip() else x
+
+
+def _filtered(x: Tensor, axis: int, taps: int, combine: Callable[[Expr, Expr], Expr]) -> Tensor:
+    def window(i: Expr, j: Expr) -> object:
+        return reduce(combine, (x[i + n * (axis == 0), j + n * (axis == 1)] for n in range(taps))) * 0.5
+
+    shape = [size - (taps - 1) * (n == axis) for n, size in enumerate(x.shape)]
+    filtered: Tensor = te.compute(shape, window, name="filter")
+    return filtered
+
+
+def _narrow(draw: _Drawing) -> Tensor:
+    """A dense layer with weights of 8 or 16 bits."""
+    m, n, k = draw.size(1, 300), draw.size(32, 1600), draw.size(32, 1600)
+    if draw.flip():
+        sums = ops.integer_matmul(draw.input(m, k, dtype=dt.UINT8), draw.weight(k, n, dtype=dt.INT8))
+        return draw.epilogue(sums.astype(dt.FLOAT32) * draw.weight(n))
+    weights = draw.weight(k, n, dtype=draw.pick(dt.FLOAT16, dt.BFLOAT16, dt.INT8))
+    return draw.epilogue(ops.matmul(draw.input(m, k), weights.astype(dt.FLOAT32)))
+
+
 # With each family's share of rows: those whose kernels take longest to compile get the fewest.
 FAMILIES: dict[str, tuple[Callable[[_Drawing], Tensor], float]] = {
     "matmul": (_matmul, 1.8),
@@ -239,6 +268,8 @@ FAMILIES: dict[str, tuple[Callable[[_Drawing], Tensor], float]] = {
     "elementwise": (_elementwise, 2.0),
     "dilated_conv": (partial(_conv, rank=2, taps=(3,), dilated=True), 0.5),
     "conv3d": (partial(_conv, rank=3, taps=(2, 3, 3)), 0.5),
+    "pipeline": (_pipeline, 0.8),
+    "narrow": (_narrow, 1.2),
 }
 
 

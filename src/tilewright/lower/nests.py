@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.instructions import Instruction
@@ -14,7 +14,7 @@ from tilewright.ir.walk import Substitution, reads
 from tilewright.lower.regions import Region
 from tilewright.lower.windows import Window
 from tilewright.schedule import Formulas, Stage, tiles
-from tilewright.schedule.relations import derive_extents, positions_from_leaves
+from tilewright.schedule.relations import SplitRelation, derive_extents, positions_from_leaves
 from tilewright.schedule.state import THREAD_TAGS, Tensorized
 
 MAX_UNROLLED_VECTORS = 8  # A longer vector loop stays a loop over vectors.
@@ -117,9 +117,11 @@ def plan_nest(
     axes = {axis.var: index.add(span.start, positions[axis]) for axis, span in zip(op.axis, region, strict=True)}
     for axis in op.reduce_axis:
         axes[axis.var] = Substitution(axes)(index.add(formulas.own(stage, axis.begin), positions[axis]))
-    bind = Substitution(axes)
+    exact, stand_ins = _within_parts(stage, region, extents, positions, tails)
+    bind = Substitution(axes := axes | stand_ins)
 
     def place(value: Expr) -> Expr:
+        value = formulas.expand(Substitution(exact)(value)) if exact else value
         return formulas.expand(bind(value)) if value.reads_data or bind(value).reads_data else bind(value)
 
     def formula(values: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -147,6 +149,26 @@ def plan_nest(
     if stage.tensorized:
         _give_to_instruction(nest, stage.tensorized, [formula(each) for each in stage.tensorized.readings])
     return nest
+
+
+def _within_parts(
+    stage: Stage, region: Region, extents: Mapping[Axis, Expr], positions: Mapping[Axis, Expr], tails: Container[Axis]
+) -> tuple[dict[Expr, Expr], dict[Expr, Expr]]:
+    """Axes in terms of variables that keep to the inner part of their split, and what those stand for.
+
+    Where a second split overshoots that part, its guard is then taken for granted, so `(39 * g + c) // 39` is `g`.
+    """
+    assert isinstance(stage.op, ComputeOp)
+    starts = {axis: span.start for axis, span in zip(stage.op.axis, region, strict=True)}
+    exact, stand_ins = {}, {}
+    for split in stage.relations:
+        if not (isinstance(split, SplitRelation) and split.parent in starts and split.inner in tails):
+            continue
+        if (length := extents[split.inner]).is_const:
+            stand_ins[inner := loop_variable(split.inner.name, length)] = positions[split.inner]
+            first = index.add(starts[split.parent], index.mul(positions[split.outer], length))
+            exact[split.parent.var] = index.add(first, inner)
+    return exact, stand_ins
 
 
 def _tile_axes(stage: Stage) -> list[Axis]:

@@ -11,8 +11,8 @@ _INSTRUCTIONS = (
     *("broadcasts", "shuffled", "gathered", "scattered", "split_loads", "split_stores"),
     *("masked_loads", "masked_stores", "tests", "tails"),
 )
-# What a trained ranker reads of each loop nest. Stored rankers depend on this order.
-NEST_FEATURES = (
+# Those of a nest's features that `FEATURES` sums up. Stored networks depend on this list.
+SUMMED_UP = (
     *("share", "forks", "parallel_forks", "over_ideal"),
     *(f"{kind}_share" for kind in _INSTRUCTIONS),
     *(f"{cache}_{kind}_share" for kind in TRAFFIC for cache in CACHES),
@@ -24,8 +24,14 @@ NEST_FEATURES = (
     *("step_l1", "loop_l1", "outer_l1", "outer_l2", "block_l2", "call_l2", "call_l3", "own_l2", "buffer_l1"),
     *("crowding", "streams", "shortest_run", "written_run", "widest_step", "pitches"),
 )
+# What a trained ranker reads of each loop nest. It finds them by name.
+NEST_FEATURES = (
+    *SUMMED_UP,
+    *("slides", "warm_up", "lane_bytes", "instruction", "nests", "nest_work"),
+    *("vector_bytes", "registers", "threads", "l2_over_l1", "l3_over_l2"),  # Of the machine.
+)
 # Those of `Estimate.features` where there are nests: the slowest nest's, and the means over all nests by their shares.
-FEATURES = ("cycles", *(f"{which}_{name}" for which in ("slowest", "mean") for name in NEST_FEATURES))
+FEATURES = ("cycles", *(f"{which}_{name}" for which in ("slowest", "mean") for name in SUMMED_UP))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tilewright.ir import ComputeOp
 from tilewright.machine import Target
 from tilewright.schedule import Schedule
 from tilewright.space import typical_extent
-from tilewright.space.estimate import CACHES, NEST_FEATURES, TRAFFIC, Estimate
+from tilewright.space.estimate import CACHES, NEST_FEATURES, SUMMED_UP, TRAFFIC, Estimate
 from tilewright.task import Task
 
 _CALL_CYCLES = 10
@@ -24,8 +24,8 @@ def estimate_cpu(task: Task, schedule: Schedule) -> Estimate:
     costs = sorted(nest_costs(task, schedule), key=lambda cost: -cost.cycles)
     cycles = sum(cost.cycles for cost in costs) + _CALL_CYCLES
     table = np.array(_describe(costs, cycles, task), dtype=np.float32).reshape(len(costs), len(NEST_FEATURES))
-    slowest, shares = table[:1].sum(axis=0), table[:, :1]
-    features = (cycles, *slowest.tolist(), *(shares * table).sum(axis=0).tolist())
+    own = table[:, : len(SUMMED_UP)]
+    features = (cycles, *own[:1].sum(axis=0).tolist(), *(own[:, :1] * own).sum(axis=0).tolist())
     return Estimate(cycles / CORE.cycles_per_second, features, table)
 
 
@@ -40,6 +40,9 @@ def _describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list
             "forks": cost.cycles / CORE.fork_cycles,
             "parallel_forks": sum(each.forks for each in costs) * CORE.fork_cycles / cycles,
             "over_ideal": cost.cycles / ideal,
+            "nests": len(costs),
+            "nest_work": cost.tile.operations * cost.outline.steps / CORE.ports / max(cost.cycles, 1),
+            **_machine(target),
             **_shares(cost),
             **_registers(cost.outline, cost.tile, target),
             **_loops(cost, target),
@@ -48,6 +51,16 @@ def _describe(costs: Sequence[NestCost], cycles: float, task: Task) -> list[list
         }
         rows.append([min(found[name], 1e30) for name in NEST_FEATURES])
     return rows
+
+
+def _machine(target: Target) -> dict[str, float]:
+    return {
+        "vector_bytes": target.vector_bytes,
+        "registers": target.vector_registers,
+        "threads": target.threads,
+        "l2_over_l1": target.l2_bytes / target.l1_bytes,
+        "l3_over_l2": target.l3_bytes / target.l2_bytes,
+    }
 
 
 def _shares(cost: NestCost) -> dict[str, float]:
@@ -69,6 +82,8 @@ def _registers(outline: Outline, tile: TileWork, target: Target) -> dict[str, fl
         "reduces": bool(outline.nest.reducer) + tile.in_registers,
         "lanes_reduce": bool(lane and lane.reduces),
         "lanes_used": filled * tile.lanes * tile.lane_bytes / tile.side_by_side / target.vector_bytes,
+        "lane_bytes": tile.lane_bytes,
+        "instruction": outline.nest.stage.tensorized is not None,
         "side_by_side": tile.side_by_side,
         "partial_vectors": tile.partial_vectors,
         "at_border": tile.at_border,
@@ -104,6 +119,8 @@ def _loops(cost: NestCost, target: Target) -> dict[str, float]:
         "block_forks": cost.cycles * outline.speed_up / outline.blocks / CORE.fork_cycles,
         "attached": bool(nest.outer) + 2 * any(loop.attached for loop in nest.loops),
         "visit_size": cost.instructions.cycles / outline.count(outline.path[: outline.depth]) / CORE.window,
+        "slides": nest.window is not None,
+        "warm_up": max((loop.warm_up / outline.extents[loop.var] for loop in outline.path), default=0),
         "hints": len(hinted),
         "hint_reach": cost.traffic.sizes[hinted[0] + 1] / target.l2_bytes if hinted else 0,
     }
