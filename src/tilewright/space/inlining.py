@@ -11,6 +11,7 @@ from tilewright.space.choices import Choices
 from tilewright.space.operations import arithmetic_cost, is_padding, typical_extent
 
 _SURELY, _PERHAPS = 3, 64  # Extra operations for each element that inlining may cause.
+_WINDOW = 49  # Reads of each element. With so few, a copy that shifts its rows takes as long as all the rest.
 _MAX_COPIES = 128  # Of one formula in the generated code.
 _MAX_CHAIN = 256
 
@@ -19,6 +20,7 @@ class _Use(NamedTuple):
     evaluations: float
     copies: int
     chain: int
+    results: float  # Of its largest reader.
 
 
 def inline_cheap_stages(
@@ -35,20 +37,23 @@ def inline_cheap_stages(
     for stage in reversed(schedule.stages):
         if isinstance(op := stage.op, UpdateOp):
             for write in op.formulas:
-                _note_reads(schedule, stage, write, _Use(_points(write), 1, 0), uses)
+                _note_reads(schedule, stage, write, _Use(_points(write), 1, 0, math.inf), uses)
         if not isinstance(op, ComputeOp) or (stage.inlined and stage not in uses):
             continue
         points = _points(op)
-        use = uses.get(stage, _Use(points, 1, 0))
+        own = _Use(points, 1, 0, math.prod(typical_extent(axis.extent) for axis in op.axis))
+        use = uses.get(stage, own)
         movable = not (op.reducer or stage.origin_op in schedule.outputs or op in updates or stage in taken)
         if movable and not stage.inlined and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
-            extra = cost(op.body) * (use.evaluations / max(points, 1) - 1)
-            name, pads, bearable = f"{stage.number}.inline", is_padding(op.body[0]), extra <= _PERHAPS
+            repeats = use.evaluations / max(points, 1)
+            name, pads, extra = f"{stage.number}.inline", is_padding(op.body[0]), cost(op.body) * (repeats - 1)
+            shifts_rows = pads and any_padding and bool(op.axis) and op.axis[-1].var in op.body[0].args[0].vars
+            bearable = extra <= _PERHAPS or (shifts_rows and repeats <= _WINDOW and use.results <= points)
             offered = bearable or (pads and any_padding)
             if extra <= _SURELY or (offered and choices.pick(name, (False, True), bearable and pads)):
                 stage.compute_inline()
         if not stage.inlined:
-            use = _Use(points, 1, 0)
+            use = own
         _note_reads(schedule, stage, op, use, uses)
 
 
@@ -59,9 +64,10 @@ def _points(op: ComputeOp) -> int:
 def _note_reads(schedule: Schedule, stage: Stage, op: ComputeOp, use: _Use, uses: dict[Stage, _Use]) -> None:
     sources = Counter(schedule[stage.redirects.get(load.value, load.value)] for load in op.loads)
     for source, count in sources.items():
-        before = uses.get(source, _Use(0, 0, 0))
+        before = uses.get(source, _Use(0, 0, 0, 0))
         uses[source] = _Use(
             before.evaluations + use.evaluations * count,
             before.copies + use.copies * count,
             max(before.chain, use.chain + 1),
+            max(before.results, use.results),
         )

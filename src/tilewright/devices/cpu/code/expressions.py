@@ -265,12 +265,16 @@ class Evaluator:
                 return [row, rest, *masks], lambda row, rest, mask=None: load(pointer(rest, row), mask)
             return [address.base, *masks], lambda base, mask=None: load(pointer(base), mask)
         assert self.lane is not None
-        if not masks and lanes > 2 and (near := near_places(offset, self.lane, lanes, memory.parts)):
+        near = near_places(offset, self.lane, lanes, memory.parts) if lanes > 2 else None
+        # Each element must have one lane's mask. For narrow types, see `_mask_for_loading`.
+        if near and (not masks or (len(set(near[1])) == lanes and node.dtype in (dt.FLOAT32, dt.FLOAT64))):
             (first, places), start = near, self.pointers[node.value]
             shift = index.terms_of(first)[1]
-            return [index.sub(first, shift)], lambda base: memory.load_picked(
-                memory.advance(memory.advance(start, base), shift), places
-            )
+
+            def picked(base: Value, mask: Value | None = None) -> Value:
+                return memory.load_picked(memory.advance(memory.advance(start, base), shift), places, mask)
+
+            return [index.sub(first, shift), *masks], picked
         if not masks and (square := self.squares.around(node, self.lane)):
             return square[1], partial(column_of, self._out, square[0])
         if self._is_long_in_lanes(offset) or (lanes > _MOST_MASKED_LANES and self.lane in predicate.vars):

@@ -97,15 +97,22 @@ class Memory:
             pointer = out.select(mask, pointer, Value("@tw.zeros", "ptr"))
         return self._from_memory(self._plain_load(pointer, lanes))
 
-    def load_picked(self, pointer: Value, wanted: Sequence[int]) -> Value:
+    def load_picked(self, pointer: Value, wanted: Sequence[int], mask: Value | None) -> Value:
         """Two overlapping loads span the lanes' elements exactly, so nothing past the last one is touched."""
         lowest, span = min(wanted), max(wanted) - min(wanted) + 1
         first = self.advance(pointer, lowest * self.parts)
         width = 1 << (span - 1).bit_length() - 1
-        low, high = (self._plain_load(self.advance(first, n * self.parts), width) for n in (0, span - width))
         places = [place - lowest for place in wanted]
+
+        def part(start: int) -> Value:
+            own = mask
+            if mask is not None and mask.lanes > 1:
+                takers = [places.index(n) if n in places else mask.lanes for n in range(start, start + width)]
+                own = self._out.mix(mask, mask.like(False), takers)
+            return self.load(self.advance(first, start * self.parts), width, own)
+
         picks = [place if place < width else place + 2 * width - span for place in places]
-        return self._from_memory(self._out.mix(low, high, picks))
+        return self._out.mix(part(0), part(span - width), picks)
 
     def store(self, pointer: Value, value: Value) -> None:
         self._out.do(f"store {self._to_memory(value)}, {pointer}, align {self._align}")

@@ -59,6 +59,7 @@ class NestDraft:
     nesting: Nesting | None = None  # The profile is then that of both sums.
 
     sliding_loop: int | None = None  # Its own loop for that of `producers.sliding`.
+    ring_loop: int | None = None  # Along which it, or what it reads, slides.
 
     # What came of it:
     steps: Steps | None = None
@@ -129,7 +130,8 @@ class NestDraft:
             return {}
         unit, length = math.lcm(sliding.period, tiles.get(along, 1)), self.extents[along]
         options = [rows for rows in (unit, 2 * unit, 4 * unit, 8 * unit) if 4 * rows <= length]
-        if not options or not self.pick("slide", (False, True), self.producers.bytes > self.target.l2_bytes):
+        cache = self.target.l2_bytes if self.profile.reduces else 4 * self.target.l1_bytes
+        if not options or not self.pick("slide", (False, True), self.producers.bytes > cache):
             return {}
         rows = self.pick("step", options, _STEP_ROWS)
         blocks = {loop: self.extents[loop] if loop in self.producers.whole else 1 for loop in order} | {along: rows}
@@ -145,7 +147,7 @@ class NestDraft:
         others = math.prod(ceil_div(self.extents[loop], blocks[loop]) for loop in order[: order.index(along)])
         steps = [ceil_div(length, rows)]
         count = self.pick("band", block_sizes(steps), fitting_size(steps, _BAND_ROWS / rows, self.threads, others))
-        self.steps = Steps(sliding, along, rows, count)
+        self.steps, self.ring_loop = Steps(sliding, along, rows, count), along
         return blocks
 
     def interleave(self, profile: Profile, vectors: int) -> None:

@@ -15,6 +15,7 @@ _STREAM_COST = 0.1  # For each further row that lies pages away. Near rows share
 _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.
 _WORTHWHILE = 3  # The search is spared the loops whose best tile takes this many times as long as the best of all.
 _MOST_VECTORS = 8
+_FOLLOWED_ROWS = 10
 _MOST_OPEN_ROWS = 8  # Each needs a test in the tail, and often a register for its address.
 _MOST_OPEN_VECTORS = 4  # Each needs a mask in the tail.
 _NO_LOOP = -1
@@ -135,7 +136,7 @@ class TileChooser:
             total += repeats * row_count * (loops + ends)
         for loop in profile.tested & sizes.keys():  # Its first and last tiles test each read.
             total *= 1 + _BORDER_COST * min(2 * sizes[loop] / extents[loop], 1)
-        total *= 1 + _STREAM_COST * (tile.rows - 1) * self._streams(tile)
+        total *= 1 + _STREAM_COST * ((tile.rows - 1) * self._streams(tile) + self._unfollowed_rows(tile))
         copied = sum(math.prod(profile.region(each.direct, extents)) for each in packed if not each.direct.constant)
         tiles = math.prod(ceil_div(extents[loop], sizes.get(loop, 1)) for loop in profile.spatial)
         imbalance = 1 if profile.open else self._threads * ceil_div(tiles, self._threads) / tiles
@@ -151,6 +152,17 @@ class TileChooser:
             return 0
         own = (read for read in profile.operands if read.uses(lanes) and not read.constant)
         return sum(abs(read.strides[rows] or 0) * read.element_bytes >= PAGE_BYTES for read in own)
+
+    def _unfollowed_rows(self, tile: Tile) -> int:
+        """Those too many for the prefetcher, if each is a long run from outside L1 that little work hides."""
+        rows, lanes = tile.row_loop, tile.vector_loop
+        if rows is None or tile.vectors > 1:
+            return 0
+        own = (read for read in self._profile.operands if not read.constant and not read.uses(lanes))
+        far = any(
+            abs(x.strides[rows] or 0) * x.element_bytes >= PAGE_BYTES and x.bytes > self._target.l1_bytes for x in own
+        )
+        return max(tile.rows - _FOLLOWED_ROWS, 0) * far
 
     def _pieces(self, loop: int | None, size: int, unit: int = 1) -> list[tuple[int, float]]:
         """(size, count) of the whole tiles and of the tail. An open loop's tail is taken to be half a tile."""

@@ -38,6 +38,8 @@ def schedule_map(nest: NestDraft) -> None:
     if vector_loop is not None and not profile.cases:
         rows = _stencil_rows(nest, vector_loop, candidates) or _transposed_rows(nest, vector_loop, candidates)
     blocks = nest.row_blocks(order, {**profile.cases, **rows, **tiles})
+    if (ring := nest.ring_loop) is not None:  # Its rows do not lie one after another.
+        run = [loop for loop in run if loop > ring] or run[-1:]
     # Cases share their reads and arithmetic, so they are unrolled around a single vector.
     sizes = {**profile.cases, **tiles} if profile.cases else {**rows, **dict.fromkeys(tiles, WHOLE)}
     levels = cut(stage, extents, blocks, sizes, nest.growing)
@@ -78,7 +80,7 @@ def _transposed_rows(nest: NestDraft, vector_loop: int, candidates: Sequence[int
         apart = (read.strides[vector_loop] or 0) * read.element_bytes >= CACHE_LINE // 2
         loop = next((loop for loop in candidates if read.strides[loop] == 1), None)
         if apart and loop is not None and read.bytes > nest.target.l1_bytes:
-            return {loop: rows} if (rows := nest.pick("rows", (1, 4, 8, 16), 8)) > 1 else {}
+            return {loop: rows} if (rows := nest.pick("rows", (1, 4, 8, 16), nest.target.vector_bytes // 4)) > 1 else {}
     return {}
 
 

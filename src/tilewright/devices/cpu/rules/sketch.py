@@ -97,6 +97,8 @@ class _Sketch:
         choices = Choices() if profile.output.constant else self._choices  # What runs once is not worth a search.
         nest = NestDraft(self._schedule, choices, self._target, profile, extents, is_root=group is None)
         nest.conversions, epilogue = self._conversions, None
+        if group and group.steps and (pace := group.steps.sliding.paces.get(profile)):
+            nest.ring_loop = pace.loop
         if fusable := self._fusable_reduction(profile):
             work, matches = fusable
             inner = [*(1 if loop is None else extents[loop] for loop in matches), *work.extents[work.rank :]]

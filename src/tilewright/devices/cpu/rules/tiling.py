@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from tilewright.devices.cpu.code.transposing import SIDE
 from tilewright.devices.cpu.core import PAGE_BYTES
 from tilewright.devices.cpu.rules.blocks import (
     Levels,
@@ -263,6 +264,8 @@ class Tiling:
             loops = [*(axis for axis in loops if axis is not panels), panels]
             copy.reorder(*loops)
         copy.vectorize(within)
+        if not contiguous and not operand.constant:
+            loops = self._turn_squares(position, copy, loops, dimension)
         if place == "block":
             copy.compute_at(*site)
         else:
@@ -271,6 +274,20 @@ class Tiling:
                 copy.parallel(copy.fuse(*loops[: max(len(loops) - 1, 1)]))
         if in_lanes and steps is not None and self._is_from_afar(operand):
             self._prefetch(position, copy.tensor, steps)
+
+    def _turn_squares(self, position: int, copy: Stage, loops: list[Axis], dimension: int) -> list[Axis]:
+        """A copy that transposes takes a few neighbours from each row at once. Returns its loops outside those."""
+        *_, along = (axis for n, axis in enumerate(copy.roots) if axis.extent.hi > 1 or n == dimension)
+        if along not in set(loops) or along.extent.hi < SIDE:
+            return loops
+        if (count := self._nest.pick(f"turn{position}", (1, SIDE, 2 * SIDE, 4 * SIDE), SIDE)) == 1:
+            return loops
+        within = copy.leaf_iter_vars[-1]
+        runs, run = copy.split(along, count)
+        loops = [*(axis for axis in loops if axis is not along), runs]
+        copy.reorder(*loops, within, run)
+        copy.unroll(run)
+        return loops
 
     def _pack_narrow(self, position: int, each: Input, site: tuple[Stage, Axis], steps: Axis | None) -> None:
         """Weights of few bits are packed as they are. A block widens its panels if enough rows share them."""
