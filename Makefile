@@ -38,10 +38,12 @@ bench: .venv/bench-installed
 	$(if $(BENCH),,$(BIN)/python benchmarks/serving.py)
 	$(if $(BENCH),,$(BIN)/python benchmarks/page.py)
 
-# Trains the shipped ranker again. Collecting takes over half an hour on an idle machine, and it resumes.
+# Trains the shipped ranker again, on an x86 machine. Collecting takes half an hour, and it resumes. Run on other
+# machines with the same RANKER_DATA, it learns from them all.
 RANKER_DATA ?= build/ranker-data
 ranker: .venv/dev-installed
-	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 112
+	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 56
+	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 32 --seed 1 --target "llvm -mcpu=haswell"
 	$(BIN)/tilewright dataset train $(RANKER_DATA) --collection tile --output src/tilewright/cost/ranker.json
 
 # For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest-xdist and the dependencies.

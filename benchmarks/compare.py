@@ -1,11 +1,11 @@
-"""Tilewright against NumPy, PyTorch, ONNX Runtime, OpenVINO, Numba and MetaSchedule. `make bench` installs them.
+"""Tilewright against NumPy, PyTorch, ONNX Runtime, OpenVINO, Numba, Halide and MetaSchedule. `make bench` installs them.
 
     compare.py                        tune and time every row that has no result yet
     compare.py conv2d minilm --again  measure these rows anew
     compare.py operators --seconds 0  a quick look at the default schedules; nothing is stored
     compare.py --retime               time the last tunings' records again, with today's code generator
 
-A name is a suite (operators, kernels, models, tuners) or the start of a row's name, such as matmul:512.
+A name is a suite (operators, kernels, pipelines, models, tuners) or the start of a row's name, such as matmul:512.
 `page.py` then writes the results into docs/performance.md.
 """
 
@@ -34,7 +34,7 @@ HEADER = f"{'':30}{'ours':>9}{'ceiling':>12}  {'fastest peer':22}{'untuned':>13}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=[*BUDGETS, "tuners"], help="suites or rows; by default, all")
-    parser.add_argument("--seconds", type=float, help="of tuning for each row; by default 30, and 300 for a model")
+    parser.add_argument("--seconds", type=float, help="of tuning for each row; by default 15 to 60, by suite")
     parser.add_argument("--again", action="store_true", help="also measure the rows that have a result")
     parser.add_argument("--retime", action="store_true", help="take the stored records instead of tuning")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="for results and records (%(default)s)")

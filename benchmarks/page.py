@@ -8,6 +8,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 from suite import FOLDER, figures
+from suite.hosts import hosts_table, keep_host
 from suite.results import TUNER, Result, Results
 
 PART_OF_ROWS = dict.fromkeys(["int8", "int4", "float16", "bfloat16"], "narrow") | {"file": "files"}
@@ -22,7 +23,7 @@ number of cores, and may choose the filter's layout. Its authors recommend more 
 NO_TUNER = "There are no figures against TVM's MetaSchedule. `compare.py tuners` measures them."
 
 
-def parts(results: Results, chart: Path) -> dict[str, str]:
+def parts(results: Results, chart: Path, hosts: Path) -> dict[str, str]:
     """The text of each part of the page that has figures."""
     facts, rows = results.facts, results.in_order()
     suites = {suite: found for suite in figures.TITLES if (found := [row for row in rows if row.suite == suite])}
@@ -31,6 +32,8 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
         draw(suites, chart)
         texts["summary"] = f"{figures.summary_table(suites)}\n\n![Each row's speed-up]({chart.name})"
         texts["tuners"] = NO_TUNER
+        keep_host(hosts, facts, suites)
+        texts["hosts"] = hosts_table(hosts)
     if raced := [row for row in rows if TUNER in row.samples]:
         texts["tuners"] = f"{TUNER_SECTION}\n\n{figures.tuner_table(raced)}"
     tables: dict[str, dict] = {}
@@ -40,11 +43,12 @@ def parts(results: Results, chart: Path) -> dict[str, str]:
     if core := [line for part in CORE_PARTS if part in facts for line in figures.core(part, facts[part])]:
         texts["core"] = figures.table(["What", "Figure"], core, numbers_from=2)
     if "machine" in facts:
-        ceilings = {name: value / 1e9 for name, value in facts["ceilings"].items() if name != "narrow"}
+        ceilings = {name: value / 1e9 for name, value in facts["ceilings"].items() if value and name != "narrow"}
+        l3 = f" {ceilings['shared_cache_bandwidth']:.0f} GB/s from L3," if "shared_cache_bandwidth" in ceilings else ""
         texts["machine"] = (
             f"- Machine: {facts['machine']}.\n"
             f"- Measured ceilings: {ceilings['flops']:.0f} GFLOP/s of FMA, {ceilings['cache_bandwidth']:.0f} GB/s "
-            f"from L2, and {ceilings['memory_bandwidth']:.0f} GB/s from memory."
+            f"from L2,{l3} and {ceilings['memory_bandwidth']:.0f} GB/s from memory."
         )
     if "versions" in facts:
         texts["machine"] += f"\n- Peers: {', '.join(map(' '.join, facts['versions'].items()))}."
@@ -96,7 +100,7 @@ def main() -> None:
     parser.add_argument("--page", type=Path, default=PAGE)
     options = parser.parse_args()
     results = Results(options.folder / "results.json")
-    texts = parts(results, options.page.with_suffix(".svg"))
+    texts = parts(results, options.page.with_suffix(".svg"), options.page.parent / "hosts")
 
     def rewritten(part: re.Match) -> str:
         if options.parts and part[2] not in options.parts:

@@ -82,8 +82,5 @@ def _floor(case: Case, kernel: Any) -> tuple[float, str]:
     floors = [((case.flops or dag.flops) / ceilings.flops, "FMA")]
     if not is_model:  # which need not read all of its tables
         size = sum(array.nbytes for array in [*case.inputs, *case.constants.values()]) + 4 * case.expected.size
-        cached = size <= kernel.target.l3_bytes
-        floors.append(
-            (size / ceilings.cache_bandwidth, "L2") if cached else (size / ceilings.memory_bandwidth, "memory")
-        )
+        floors.append(ceilings.least_to_read(size))
     return max(floors)

@@ -22,7 +22,7 @@ class Result:
     samples: dict[str, list[float]]  # "untuned", "tuned" if it was, and each library
     setups: dict[str, str]  # the fastest set-up of each library
     error: float  # of our last kernel, as a fraction of the answer's largest element
-    ceiling: str  # the one that binds: "FMA", "L2" or "memory"
+    ceiling: str  # the one that binds: "FMA", "L2", "L3" or "memory"
     floor_seconds: float  # the time at that ceiling
     busy_cores: float
     seconds: float = 0  # of tuning

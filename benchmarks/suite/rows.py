@@ -7,7 +7,7 @@ from functools import partial
 from suite import convolutions, dialects, kernels, models, pipelines, products
 from suite.case import Case
 
-BUDGETS = {"operators": 30.0, "kernels": 30.0, "pipelines": 30.0, "models": 300.0}  # seconds of tuning for each row
+BUDGETS = {"operators": 15.0, "kernels": 15.0, "pipelines": 30.0, "models": 60.0}  # seconds of tuning for each row
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,11 @@ from tilewright.space import NEST_FEATURES, Estimate
 
 FORMAT = "tilewright-ranker"
 SHIPPED = Path(__file__).with_name("ranker.json")
-ROUNDS = 400
+ROUNDS = 250
 _SHARE = NEST_FEATURES.index("share")
 _LEAST_SHARE = 0.002  # Quicker nests keep the formula's time.
 _MOST_CORRECTION = 6.0
-_PAIR_SCALE = 0.35
+_FOCUS = 3.0
 _PARAMETERS = {"num_leaves": 48, "min_data_in_leaf": 20, "feature_fraction": 0.2}
 
 Group = tuple[Sequence[Estimate], Sequence[float]]  # One task's schedules, and their times in any one unit.
@@ -84,7 +84,7 @@ def train_ranker(
     nests = _Nests(estimates)
     if not len(nests.table):
         raise CallError("training needs a task with at least two timed schedules")
-    loss = PairLoss(times, np.zeros(len(estimates)), seed, _PAIR_SCALE)
+    loss = PairLoss(times, np.zeros(len(estimates)), seed, focus=_FOCUS)
 
     def objective(corrections: np.ndarray, data: object) -> tuple[np.ndarray, np.ndarray]:
         """A nest answers for its schedule's error in proportion to its time."""

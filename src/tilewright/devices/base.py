@@ -161,6 +161,8 @@ class Probe(NamedTuple):
     load: Callable[[], Callable[[int], float]]
     #: The type that it multiplies, if that is narrower than float32.
     arithmetic: str = ""
+    #: "L3" if it reads from a cache that the cores share.
+    level: str = ""
 
 
 class DeviceFault(TargetError):

@@ -12,7 +12,7 @@ from tilewright.display import assignments
 from tilewright.measure import Ceilings
 from tilewright.records import Timing, format_seconds
 
-FORMAT_VERSION = 4  # 2 adds open sizes, 3 narrow arithmetic, and 4 modules, room and the peer.
+FORMAT_VERSION = 5  # 2 adds open sizes, 3 narrow arithmetic, 4 modules, room and the peer, and 5 each cache.
 LITTLE_ROOM = 0.1
 WELL_TRIED = 32  # Trials, after which a task seldom gains much more.
 TASKS_NAMED = 3

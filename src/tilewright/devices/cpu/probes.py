@@ -22,16 +22,22 @@ MOST_MEMORY_BYTES = 256 << 20
 
 
 def ceiling_probes(target: Target) -> tuple[Probe, ...]:
-    """For float32 operations, and for bytes read from the second-level caches and from memory; then narrower ones."""
+    """For float32 operations, and for bytes read from L2, from memory and from any L3; then for narrower types."""
     step_bytes = CHAINS * target.vector_bytes
     in_cache = max(target.l2_bytes // 2 // step_bytes, 1)
     in_memory = min(max(4 * target.l3_bytes, 64 << 20), MOST_MEMORY_BYTES) // target.threads // step_bytes
     passes = STEPS // in_cache + 1
+    in_l3 = min(target.l3_bytes // 3 // target.threads, 8 * target.l2_bytes) // step_bytes
+    l3_passes = STEPS // 4 // max(in_l3, 1) + 1
+    l3 = Probe(
+        in_l3 * l3_passes * target.threads * step_bytes, partial(_loop, target, in_l3, l3_passes, True), level="L3"
+    )
     all_bytes = target.threads * step_bytes
     return (
         Probe(2 * STEPS * all_bytes / dt.FLOAT32.bytes, partial(_loop, target, 1, STEPS, reading=False)),
         Probe(in_cache * passes * all_bytes, partial(_loop, target, in_cache, passes, reading=True)),
         Probe(in_memory * all_bytes, partial(_loop, target, in_memory, 1, reading=True)),
+        *([l3] if in_l3 > 3 * in_cache else []),
         *(
             Probe(
                 2 * STEPS * CHAINS * target.threads * x.results * x.depth,
