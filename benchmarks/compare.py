@@ -1,4 +1,4 @@
-"""Tilewright against NumPy, PyTorch, ONNX Runtime, OpenVINO, Numba, Halide and MetaSchedule. `make bench` installs them.
+"""Tilewright against NumPy, PyTorch, ONNX Runtime, OpenVINO, Numba, Halide and MetaSchedule.
 
     compare.py                        tune and time every row that has no result yet
     compare.py conv2d minilm --again  measure these rows anew

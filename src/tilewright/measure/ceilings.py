@@ -37,7 +37,7 @@ class Ceilings:
         return max(flops / self.peak(arithmetic), moving)
 
     def least_to_read(self, size: int) -> tuple[float, str]:
-        """The seconds for so many bytes, if each cache has kept all that it can; and the furthest level that it takes."""
+        """The seconds for so many bytes, if each cache has kept all that it can; and the last level used."""
         levels = (
             ("L2", self.cache_bytes or math.inf, self.cache_bandwidth),
             ("L3", self.shared_cache_bytes or 0, self.shared_cache_bandwidth or self.cache_bandwidth),
