@@ -17,6 +17,7 @@ from contextlib import nullcontext
 from property.accuracy import check_long_sum, check_wild_convolution
 from property.cases import FixedCase, FixedChainCase, NetworkCase, OpenCase, OpenChainCase
 from property.checking import short_blocks
+from property.gradients import check_gradient
 from property.products import check_product
 
 CASES = {
@@ -26,8 +27,23 @@ CASES = {
     "chain": FixedChainCase,
     "open-chain": OpenChainCase,
 }
-CHECKS = {"sum": check_long_sum, "winograd": check_wild_convolution, "product": check_product}
-SHARES = {"fixed": 18, "open": 19, "network": 1, "sum": 1, "winograd": 1, "product": 8, "chain": 2, "open-chain": 1}
+CHECKS = {
+    "sum": check_long_sum,
+    "winograd": check_wild_convolution,
+    "product": check_product,
+    "gradient": check_gradient,
+}
+SHARES = {
+    "fixed": 18,
+    "open": 19,
+    "network": 1,
+    "sum": 1,
+    "winograd": 1,
+    "product": 8,
+    "chain": 2,
+    "open-chain": 1,
+    "gradient": 4,
+}
 
 
 def run_case(seed, kinds=tuple(SHARES)):

@@ -18,7 +18,7 @@ from tilewright.ops.stages import stage
 
 def shifted_exponentials(folding: Folding, name: str, factor: Any = None) -> tuple[Tensor, Tensor]:
     """exp(x - max(x)), which cannot overflow, times any `factor`; and its sum."""
-    largest = folding.fold(te.max, folding.wide, f"{name}.max")
+    largest = folding.shift(f"{name}.max")
 
     def element(*i: Expr) -> Any:
         power = te.exp(folding.wide(*i) - folding.read(largest, i))

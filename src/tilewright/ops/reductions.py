@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilewright import te
+from tilewright.autodiff import NO_GRADIENT
 from tilewright.ir import Expr, Tensor, index, ravel
 from tilewright.ir import dtype as dt
 from tilewright.ir.define import converted
@@ -45,6 +46,12 @@ class Folding:
     def wide(self, *subscripts: Expr) -> Expr:
         """An element of `x` as a float of at least 32 bits. Integers become float64, as in NumPy."""
         return te.cast(self.x(*subscripts), self.x.dtype.arithmetic if self.x.dtype.is_float else dt.FLOAT64)
+
+    def shift(self, name: str) -> Tensor:
+        """The largest element, for a result that is the same whatever is subtracted, and so has no gradient in it."""
+        largest = self.fold(te.max, self.wide, name)
+        largest.op.attrs = {**largest.op.attrs, NO_GRADIENT: True}
+        return largest
 
     def average(self, term: Callable[..., Any], name: str, correction: float = 0) -> Tensor:
         total = self.fold(te.sum, term, f"{name}.sum")
@@ -131,7 +138,7 @@ def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False, *, name: str
     """`log(sum(exp(x)))` over `axis`, without overflow on the way."""
     check_float(name, x)
     folding = Folding(name, x, axis, keepdims)
-    largest = folding.fold(te.max, folding.wide, f"{name}.max")
+    largest = folding.shift(f"{name}.max")
     shift = elementwise(lambda v: te.if_then_else(te.isfinite(v), v, 0), largest, name=f"{name}.shift")
     total = folding.fold(te.sum, lambda *i: te.exp(folding.wide(*i) - folding.read(shift, i)), f"{name}.sum")
     return elementwise(lambda t, s: te.cast(te.log(t) + s, x.dtype), total, shift, name=name)

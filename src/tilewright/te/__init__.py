@@ -54,6 +54,7 @@ from tilewright.te.functions import (
     truncdiv,
     truncmod,
 )
+from tilewright.te.gradient import gradient, stop_gradient
 from tilewright.te.reducers import comm_reducer, max, min, prod, sum
 from tilewright.te.scan import scan
 from tilewright.te.tensors import compute, placeholder, reduce_axis, size_var, var
@@ -67,6 +68,6 @@ __all__ = [
     "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "max", "max_value", "min",
     "min_value", "nearbyint", "placeholder", "popcount", "power", "prod", "reduce_axis", "round", "rsqrt", "scan",
     "sigmoid", "sin", "sinh", "size_var", "sqrt", "sum", "tan", "tanh", "thread_axis", "trunc", "truncdiv",
-    "truncmod", "update", "UpdateOp", "var",
+    "truncmod", "update", "UpdateOp", "var", "gradient", "stop_gradient",
 ]
 # fmt: on
