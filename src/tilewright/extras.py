@@ -16,7 +16,7 @@ EXTRAS = {
     "pyarrow": "learn",
     "pyopencl": "opencl",
     "scipy": "learn",
-    "torch": "learn",
+    "torch": "torch",
 }
 
 

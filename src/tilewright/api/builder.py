@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -96,7 +96,7 @@ class Builder:
         layouts = self.layouts if isinstance(self.layouts, str) else list(self.layouts.items())
         return cached_kernel(model, self.target, os.fspath(self.db), [self.wanted, layouts], build)
 
-    def is_tuned(self, dag: Dag, at_any_sizes: bool = False) -> bool:
+    def is_tuned(self, dag: Dag, at_any_sizes: bool = False, constants: Collection[int] = ()) -> bool:
         """Whether a run on this whole definition, or `at_any_sizes` on something like a part of it, left records."""
         if not os.path.exists(self.db):
             return False
@@ -105,7 +105,7 @@ class Builder:
         from tilewright.records import Database
 
         with Database(self.db) as db:
-            program = Chooser(self.target, db, self.preference or no_preference).program(dag, (), self.layouts)
+            program = Chooser(self.target, db, self.preference or no_preference).program(dag, constants, self.layouts)
             if at_any_sizes:
                 return any(db.relatives(part.task(self.target)) for part in program.tunable)
             was_timed = len(program.tunable) == 1 or db.wholes(program_key(program, self.target), self.target)

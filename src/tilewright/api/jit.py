@@ -12,7 +12,16 @@ import numpy as np
 
 from tilewright.api.builder import Builder, Path
 from tilewright.api.sharing import Code, SharedCode
-from tilewright.api.tracing import Description, TensorGiven, describe, family_of, name_of, objects_in, trace
+from tilewright.api.tracing import (
+    Description,
+    TensorGiven,
+    describe,
+    family_of,
+    has_cpu_tensors,
+    name_of,
+    objects_in,
+    trace,
+)
 from tilewright.api.values import is_same
 from tilewright.api.watching import Watch
 from tilewright.errors import CallError, DefinitionError
@@ -23,6 +32,7 @@ from tilewright.target import resolve_target
 
 if TYPE_CHECKING:
     from tilewright.api.results import TuneResult
+    from tilewright.api.torch_operator import Call
 
 Function = Callable[..., Any]
 
@@ -72,6 +82,8 @@ def jit(
     if something else that it reads, such as a global, has changed. The first shape is compiled as it is. Once a size
     or a float argument has changed, code is made that serves all its values.
 
+    On PyTorch's CPU tensors it is a PyTorch operator: it returns tensors, has gradients, and works in `torch.compile`.
+
     :param function: It returns a tensor or a tuple of them, and has no parameter named `out`.
     :param db: The file of records that calls take their schedules from, and that `tune` writes to.
     :param target: What to compile for, as for `tw.build`.
@@ -83,8 +95,16 @@ def jit(
     return decorate if function is None else decorate(function)
 
 
+def _settled_when_traced(method: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.assume_constant_result`, without importing PyTorch."""
+    vars(method)["_dynamo_marked_constant"] = True
+    return method
+
+
 class JitFunction:
     """What `tw.jit` makes. Called with arrays, it runs compiled code; with `te` tensors, it is the plain function."""
+
+    __wrapped__: Function
 
     def __init__(
         self,
@@ -102,10 +122,17 @@ class JitFunction:
         self._places = {name: place for place, name in enumerate(inspect.signature(function).parameters)}
         if "out" in self._places:
             raise DefinitionError(f"rename the parameter 'out' of {name_of(function)}: out= is where its results go")
+        self._kind = functools.cache(lambda: self._target().kind)
+        self._derived: dict[object, JitFunction] = {}
+        self._operator_calls = functools.lru_cache(KEPT_CALLS)(self._operator_call)
         self.clear()
 
     def __call__(self, /, *arguments: Any, out: object = None, **named: Any) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
+        if out is None and has_cpu_tensors((*arguments, *named.values())) and self._is_for_cpu():
+            operator, operands = self.operator(*arguments, **named)
+            results = operator(*operands)
+            return results[0] if len(results) == 1 else tuple(results)
         arrays: list[Any] = []
         try:
             description, keywords = self._described(arguments, named, arrays)
@@ -113,12 +140,40 @@ class JitFunction:
             if out is not None or any(isinstance(value, np.ndarray) for value in (*arguments, *named.values())):
                 raise CallError(f"{name_of(self._function)} was given both arrays and te tensors") from None
         else:
-            slot = self._slots(description, keywords)
-            if (known := slot.known) and (kernel := known.kernel()) and known.run.serves(description):
-                return kernel(*arrays, *known.numbers, out=out)
-            code = self._code(description, keywords, slot)
-            return code.kernel(*arrays, *code.numbers, out=out)
+            kernel, numbers = self.code_for(description, keywords)
+            return kernel(*arrays, *numbers, out=out)
         return self._function(*arguments, **named)
+
+    def operator(self, /, *arguments: Any, **named: Any) -> tuple[Any, tuple[Any, ...]]:
+        """The PyTorch operator that this call is, and its operands, as `torch.library.opcheck` takes them."""
+        from tilewright.api import torch_operator
+
+        tensors: list[Any] = []
+        keywords = self._in_order(named)
+        values = torch_operator.blanked([*arguments, *[named[name] for name in keywords]], tensors)
+        return torch_operator.CALL, (tensors, self._key(keywords, *values))
+
+    @_settled_when_traced
+    def _key(self, keywords: tuple[str, ...], *values: Any) -> str:
+        key: str = self._operator_calls(describe(values, []), keywords).key
+        return key
+
+    @_settled_when_traced
+    def _is_for_cpu(self) -> bool:
+        return self._kind() == "llvm"
+
+    def derived(self, transform: Callable[[Function], Function]) -> JitFunction:
+        """`transform(function)`, with the same options. It is made once."""
+        if transform not in self._derived:
+            self._derived[transform] = JitFunction(transform(self._function), self._db, *self._target.args)
+        return self._derived[transform]
+
+    def code_for(self, description: Description, keywords: tuple[str, ...]) -> tuple[Kernel, tuple[object, ...]]:
+        """The kernel for a call, and the numbers that it takes after the arrays."""
+        slot = self._slots(description, keywords)
+        if (known := slot.known) and (kernel := known.kernel()) and known.run.serves(description):
+            return kernel, known.numbers
+        return self._code(description, keywords, slot)
 
     def specialize(self, /, *arguments: Any, **named: Any) -> Kernel:
         """A kernel for just this call's shapes, which such calls run from now on. It takes the arrays alone."""
@@ -157,6 +212,8 @@ class JitFunction:
         self._shared = SharedCode(lambda: Builder.checked(self._target(), None, self._db))
         self._slots: Callable[..., _Slot] = functools.lru_cache(KEPT_CALLS)(lambda *_: _Slot())
         self._latest_run: _Run | None = None
+        for each in self._derived.values():
+            each.clear()
 
     def __reduce__(self) -> str:
         """Copied and sent to other processes by name, as functions are."""
@@ -168,11 +225,19 @@ class JitFunction:
     def _described(
         self, arguments: Sequence[Any], named: Mapping[str, Any], arrays: list[Any]
     ) -> tuple[Description, tuple[str, ...]]:
-        """Keywords go in the function's own order, so that how a call is spelt does not change its records."""
         if not named:
             return describe(arguments, arrays), ()
-        keywords = tuple(sorted(named, key=lambda name: (self._places.get(name, len(self._places)), name)))
+        keywords = self._in_order(named)
         return describe([*arguments, *map(named.get, keywords)], arrays), keywords
+
+    def _in_order(self, named: Mapping[str, Any]) -> tuple[str, ...]:
+        """The function's own, so that how a call is spelt does not change its records."""
+        return tuple(sorted(named, key=lambda name: (self._places.get(name, len(self._places)), name)))
+
+    def _operator_call(self, blanks: Description, keywords: tuple[str, ...]) -> Call:
+        from tilewright.api.torch_operator import Call
+
+        return Call(self, blanks, keywords)
 
     def _code(self, description: Description, keywords: tuple[str, ...], slot: _Slot) -> Code:
         """Run the function again. Code is made only if none computes what it now defines."""

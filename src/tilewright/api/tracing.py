@@ -4,6 +4,7 @@ A call is first reduced to a hashable description, which holds its shapes and op
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -47,6 +48,23 @@ def describe(values: Iterable[Any], arrays: list[Any], depth: int = 0) -> Descri
     return tuple(described)
 
 
+def has_cpu_tensors(values: Iterable[Any]) -> bool:
+    """Whether some are PyTorch's, in lists and tuples too. Its compiler follows this code."""
+    if "torch" not in sys.modules:
+        return False
+    pending, tensor_type = list(values), getattr(sys.modules["torch"], "Tensor", ())
+    for _ in range(MAX_NESTING):
+        nested: list[Any] = []
+        for value in pending:
+            if isinstance(value, tensor_type):
+                return bool(value.is_cpu or value.is_meta)
+            if type(value) is tuple or type(value) is list:
+                nested += value
+        if not (pending := nested):
+            break
+    return False
+
+
 def objects_in(description: Description) -> tuple[Any, ...]:
     """The arguments that may change, or differ from an equal one, with None for the others. Empty if there are none."""
     objects, has_any = [], False
@@ -85,23 +103,16 @@ def trace(function: Callable[..., Any], description: Description, keywords: Sequ
     """A placeholder for each array, then the outputs. The last entries of `description` are passed as `keywords`."""
     name, inputs = name_of(function), list[Tensor]()
 
-    def stand_in(entry: tuple[Any, ...], label: str) -> Any:
-        match entry:
-            case "array", shape, dtype:
-                try:
-                    inputs.append(te.placeholder(shape, dtype, label))
-                except DefinitionError as error:
-                    raise CallError(f"the argument {label!r} of {name} cannot be used: {error}") from error
-                return inputs[-1]
-            case "float", kind, digits:
-                return kind(float.fromhex(digits))
-            case "sequence", kind, members:
-                return kind(stand_in(member, f"{label}.{n}") for n, member in enumerate(members))
-        return entry[2]
+    def stand_in(shape: Any, dtype: Any, label: str) -> Tensor:
+        try:
+            inputs.append(te.placeholder(shape, dtype, label))
+        except DefinitionError as error:
+            raise CallError(f"the argument {label!r} of {name} cannot be used: {error}") from error
+        return inputs[-1]
 
     count = len(description) - len(keywords)
     labels = [*_positional_names(function, count, keywords), *keywords]
-    values = [stand_in(entry, label) for entry, label in zip(description, labels, strict=True)]
+    values = [rebuilt(entry, label, stand_in) for entry, label in zip(description, labels, strict=True)]
     with truth.as_values(truth.Symbols.TENSORS):
         result = function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
     outputs = list(result) if isinstance(result, tuple | list) else [result]
@@ -111,6 +122,18 @@ def trace(function: Callable[..., Any], description: Description, keywords: Sequ
     for output in outputs:  # Each result is an array of its own, so an input or a repeat is copied.
         tensors[ops.identity(output) if output in tensors else output] = None
     return list(tensors)
+
+
+def rebuilt(entry: tuple[Any, ...], label: str, array_for: Callable[[Any, Any, str], Any]) -> Any:
+    """The argument that `entry` describes. `array_for` takes an array's shape, type and label."""
+    match entry:
+        case "array", shape, dtype:
+            return array_for(shape, dtype, label)
+        case "float", kind, digits:
+            return kind(float.fromhex(digits))
+        case "sequence", kind, members:
+            return kind(rebuilt(member, f"{label}.{n}", array_for) for n, member in enumerate(members))
+    return entry[2]
 
 
 def name_of(function: Callable[..., Any]) -> str:

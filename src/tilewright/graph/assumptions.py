@@ -140,9 +140,9 @@ class Assumptions:
         local = {**(self._made if self.outer else {}), **self._on_own}
         return tuple(SizeCheck(condition, *each) for condition, each in local.items())
 
-    def dimension(self, input_name: str, axis: int, name: str) -> Expr:
+    def dimension(self, input_name: str, axis: int, name: str, least: float = 0, usual: int | None = None) -> Expr:
         """A new size, for one dimension of an input."""
-        size = size_variable(name, least=0)
+        size = size_variable(name, least=least, typical=usual)
         self._places[size] = input_name, axis
         return size
 

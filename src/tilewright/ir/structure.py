@@ -16,6 +16,7 @@ from tilewright.ir.typical import longest, typical
 
 AT_EACH_CALL = "at_each_call"  # An attribute of a stage that must not be stored, even if it reads only constants.
 MIN_KEPT_NARROW = 1024  # Elements. Fewer weights may be widened once and for all.
+_BULKY_BYTES, _BULKY_SPREAD = 16 << 20, 32
 
 
 class Reading(enum.IntEnum):
@@ -105,6 +106,15 @@ def is_view(op: Operation) -> bool:
         return False
     terms = (term for load in op.loads for subscript in load.args for term in index.terms_of(subscript)[0])
     return all(term.op is Op.VAR for term in terms) and operation_flops(op) == 0
+
+
+def dwarfs(op: Operation, sources: Iterable[Operation]) -> bool:
+    """Whether its results are too large for any cache, and far larger than those of the `sources` together."""
+
+    def size(each: Operation) -> int:
+        return sum(typical(tensor.size) * tensor.dtype.bytes for tensor in each.outputs)
+
+    return (own := size(op)) >= _BULKY_BYTES and own >= _BULKY_SPREAD * sum(map(size, sources))
 
 
 def reshaped(op: Operation) -> Tensor | None:

@@ -22,6 +22,7 @@ from tilewright.ir import (
     typical,
 )
 from tilewright.ir.structure import Reading, is_heavy, is_reduction, is_view, iterations, reading, reshaped, template_of
+from tilewright.program.bulk import bulky_stages
 
 MAX_STAGES = 32
 MAX_INPUTS = 12  # More streams than this outrun the prefetchers, and keep that many buffers alive.
@@ -38,9 +39,14 @@ def choose_cuts(dag: Dag, sources: Sources, fixed: set[Operation], checks: Itera
     """Positions in `dag.ops`, or none if the whole is best left as one task. `fixed` stages read only constants."""
     checked = {op for each in checks for op in _costly_sources_of(each.status.op, sources)}
     checked -= fixed | {tensor.op for tensor in dag.outputs}
-    if not (checked or dag.nesting) and _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
+    stored = _must_be_stored(dag, sources) | checked
+    bulky = bulky_stages(sources, stored | fixed, fixed)
+    is_whole = not (checked or dag.nesting or (bulky and len(dag.outputs) > 1))
+    if is_whole and _is_one_kernel([op for op in sources if op not in fixed], len(sources)):
         return ()
-    cuts = _Cutter(dag, sources, fixed, checked).run()
+    cuts = _Cutter(dag, sources, fixed, stored).run()
+    repeated = postorder(cuts & bulky, operands=lambda op: sources[op] if op in bulky else ())
+    cuts = (cuts | {op for op in repeated if op in sources and not is_view(op)}) - bulky
     return tuple(position for position, op in enumerate(dag.ops) if op in cuts) if len(cuts) > 1 or dag.nesting else ()
 
 
@@ -85,9 +91,8 @@ class _Group:
 
 
 class _Cutter:
-    def __init__(self, dag: Dag, sources: Sources, fixed: set[Operation], checked: set[Operation]) -> None:
-        self._fixed, self._nesting = fixed, dag.nesting
-        self._stored = _must_be_stored(dag, sources) | checked
+    def __init__(self, dag: Dag, sources: Sources, fixed: set[Operation], stored: set[Operation]) -> None:
+        self._fixed, self._nesting, self._stored = fixed, dag.nesting, stored
         self._edges = _edges(sources, self._stored, fixed)
         self._readers: dict[Operation, Readings] = defaultdict(dict)
         for op, edges in self._edges.items():

@@ -16,6 +16,7 @@ from tilewright.errors import CallError, OutOfMemoryError, TooLargeError, needin
 from tilewright.files import checked_path
 from tilewright.ir import Expr
 from tilewright.ir.checks import raise_if_failed
+from tilewright.runtime.addressed import Addressed, OpenMP
 from tilewright.runtime.arrays import Array, allocator, as_sequence, in_order
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.bound import Bound, DenseCalls
@@ -114,6 +115,18 @@ class Kernel(ABC):
         status = self._new_status()
         calls = self._dense_calls(staging.inputs, [*staging.outputs, *status], sized)
         return Bound(calls, staging, partial(self._check_indices, status, sized))
+
+    def addressed(self, inputs: Sequence[Any], openmp: OpenMP | None) -> Addressed:
+        """For calls on the CPU with inputs of these shapes. With `openmp`, they run on that library's threads."""
+        try:
+            sized = self._sizing.check(inputs)
+        except CallError as refusal:
+            other, passed = self._instead(inputs, None, refusal)
+            return other.addressed(passed, openmp)
+        return Addressed(sized.output_shapes, self._by_address(sized, openmp))
+
+    def _by_address(self, sized: Sized, openmp: OpenMP | None) -> Callable[[Sequence[int], int], None]:
+        raise CallError(f"a kernel for {self.target} cannot be called on this machine's memory")
 
     def start(self, state: Mapping[str, object] | None = None) -> Session:
         """A new session of a kernel with state, which is empty at first or else a copy of `state`."""

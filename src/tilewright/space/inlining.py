@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tilewright.ir import ComputeOp, Expr, ScanOp, UpdateOp
+from tilewright.ir.structure import dwarfs
 from tilewright.schedule import Schedule, Stage
 from tilewright.space.choices import Choices
 from tilewright.space.operations import arithmetic_cost, is_padding, typical_extent
@@ -50,7 +51,8 @@ def inline_cheap_stages(
             shifts_rows = pads and any_padding and bool(op.axis) and op.axis[-1].var in op.body[0].args[0].vars
             bearable = extra <= _PERHAPS or (shifts_rows and repeats <= _WINDOW and use.results <= points)
             offered = bearable or (pads and any_padding)
-            if extra <= _SURELY or (offered and choices.pick(name, (False, True), bearable and pads)):
+            default = bearable and (pads or dwarfs(op, (tensor.op for tensor in op.input_tensors)))
+            if extra <= _SURELY or (offered and choices.pick(name, (False, True), default)):
                 stage.compute_inline()
         if not stage.inlined:
             use = own

@@ -142,6 +142,8 @@ class Tiling:
         # Constants that overflow L2 leave room there for the next block's, which are prefetched.
         streamed = sum(read.bytes for read in self._panels if read.constant) > nest.target.l2_bytes // 2
         fit = nest.target.l2_bytes / (4 if streamed else 2) / self._panel_bytes(depth)
+        if nest.producers.bytes:  # Where rows are few, only narrow blocks keep the producers' parts small.
+            fit = min(fit, panels * math.prod(counts) * nest.target.l2_bytes / nest.producers.bytes)
         batches = math.prod(counts[: len(self._batch)])
         per_batch = math.prod(counts[len(self._batch) :])
 

@@ -15,6 +15,7 @@ from tilewright.devices.cpu.runtime.glimpse import glimpse
 from tilewright.devices.cpu.runtime.native import native_runtime
 from tilewright.errors import TargetError
 from tilewright.runtime import Artifact, Kernel
+from tilewright.runtime.addressed import OpenMP
 from tilewright.runtime.arrays import Array, empty_for
 from tilewright.runtime.bound import DenseCalls
 from tilewright.runtime.extents import Sized
@@ -105,6 +106,27 @@ class CpuKernel(Kernel):
             return float(nanoseconds) * 1e-9
 
         return DenseCalls(partial(repeat, 1), repeat, glimpse=lambda: glimpse(partial(repeat, 1), self._runtime.pool))
+
+    def _by_address(self, sized: Sized, openmp: OpenMP | None) -> Callable[[Sequence[int], int], None]:
+        template = self._argument_list({**self.stored, **dict.fromkeys(self.artifact.positions("sizes"), sized.table)})
+        passed, runtime, shares_loops = np.array(self._passed, np.intp), self._runtime, True
+
+        def run(addresses: Sequence[int], threads: int, _alive: object = sized) -> None:
+            nonlocal shares_loops  # If it does not, the team need not be woken.
+            arguments, status = template.copy(), self._new_status()
+            arguments[passed] = [*addresses, *(each.ctypes.data for each in status)]
+            workspace = self._memory.workspace(sized)
+            call = self._main, arguments.ctypes.data, workspace.ctypes.data
+            if openmp and threads > 1 and shares_loops:
+                shares_loops = runtime.visit(*call, openmp, threads)
+            elif openmp:
+                runtime.visit(*call, openmp, 1)
+            else:
+                runtime.repeat(*call, runtime.pool, 1)
+            self._memory.give_back(workspace, sized)
+            self._check_indices(status, sized)
+
+        return run
 
     def _set_up(self) -> dict[int, Array]:
         """Fill the prepared buffers, and return the buffers that tw_main reads."""

@@ -19,6 +19,7 @@ from tilewright.machine import MAX_THREADS, Target
 from tilewright.machine.affinity import openmp_pins_threads, process_cpus
 from tilewright.machine.host import available_threads
 from tilewright.runtime import frame
+from tilewright.runtime.addressed import OpenMP
 
 _SPIN_HINT = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 _METH_FASTCALL = 0x80
@@ -61,12 +62,12 @@ def _compiled(text: str, host: Target) -> bytes:
 
 
 class NativeRuntime:
-    """The compiled pool.ll, frame.ll and call.ll, and the pool that all kernels in this process share."""
+    """The compiled pool.ll, frame.ll, call.ll and guest.ll, and the pool that all kernels in this process share."""
 
     def __init__(self) -> None:
         host = describe_cpu({})
         blanks = {"next_poll": frame.NEXT_POLL, "exception": frame.EXCEPTION, "interrupted": frame.INTERRUPTED}
-        calls = llvm_source(__package__, ["call.ll"], object_header=object.__basicsize__, **blanks)
+        calls = llvm_source(__package__, ["call.ll", "guest.ll"], object_header=object.__basicsize__, **blanks)
         text = pool_source(host) + frame_source() + calls
         key = ["runtime", text, host.triple, host.cpu, host.features, VERSIONS]
         exported, _, compiled = remembered(key, "the thread pool", lambda: _compiled(text, host)).partition(b"\n")
@@ -74,6 +75,8 @@ class NativeRuntime:
         self.create_pool = ctypes.CFUNCTYPE(_POINTER, _INT)(code["tw_pool_create"])
         self.destroy_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_destroy"])
         self.repeat = ctypes.CFUNCTYPE(_INT, _POINTER, _POINTER, _POINTER, _POINTER, _INT)(code["tw_repeat"])
+        self._visit = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 6, _INT)(code["tw_visit"])
+        self._guest_pools: list[int] = []  # Those that no call is using.
         self._limit_pool = ctypes.CFUNCTYPE(None, _POINTER, _INT)(code["tw_pool_limit"])
         self._reset_pool = ctypes.CFUNCTYPE(None, _POINTER)(code["tw_pool_reset"])
         self._call = _MethodDef(b"tw_call", code["tw_call"], _METH_FASTCALL, None)
@@ -90,6 +93,17 @@ class NativeRuntime:
         if openmp_pins_threads():  # Workers would inherit a pinned caller's one core.
             mask = sum(1 << cpu for cpu in process_cpus())
             ctypes.memmove(self._workers_mask, mask.to_bytes(_MASK_BYTES, "little"), _MASK_BYTES)
+
+    def visit(self, function: int, arguments: int, workspace: int, openmp: OpenMP, threads: int) -> bool:
+        """Run a kernel on a team of so many of OpenMP's threads. Returns whether it shared any loop among them."""
+        try:
+            pool = self._guest_pools.pop()
+        except IndexError:
+            pool = self.create_pool(min(os.cpu_count() or 1, MAX_THREADS))
+        try:
+            return bool(self._visit(function, arguments, workspace, pool, *openmp, threads))
+        finally:
+            self._guest_pools.append(pool)
 
     def caller(self, plan: NDArray[np.int64]) -> Callable[..., bool]:
         """tw_call, as a built-in function bound to `plan`."""
