@@ -106,6 +106,12 @@ def write_peer(folder):
         write_report(make_report(result, "doubling", onnx=model), folder / "peer-report.json")
 
 
+def write_caches(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        result = tw.tune(layer(), trials=0, db=Path(scratch, "records.db"), threads=1)
+        write_report(make_report(result, "layer"), folder / "caches-report.json")
+
+
 def write_narrow(folder):
     options = {"db": folder / "rounded-records.db", "target": CPUS["x86_64"], "threads": 1}
     result = tw.tune(layer(), trials=3, precision="bfloat16", **options)
@@ -134,6 +140,7 @@ def main(folder):
     write_open(folder)
     write_flow(folder)
     write_peer(folder)
+    write_caches(folder)
     write_narrow(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.

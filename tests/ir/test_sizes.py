@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 
 import pytest
@@ -7,6 +8,7 @@ import tilewright as tw
 from tilewright import ops, te
 from tilewright.ir import Axis, Dag, Facts, arith, const, index, substitute, typical, within
 from tilewright.ir.checks import index_checks
+from tilewright.ir.expr import size_variable
 from tilewright.ir.ranges import doubtful_subscripts
 from tilewright.ir.reach import highest, largest, lowest
 from tilewright.ir.sizes import expecting, presumed, requirements, with_sizes
@@ -125,3 +127,12 @@ def test_nothing_is_proved_of_data_that_may_wrap_around():
         data = te.placeholder((1,), dtype)
         place = index.minimum(4 * index.maximum(arith.cast(n.dtype, data[0]), 0), n)
         assert Facts().prove(place >= 0) != may_wrap
+
+
+def test_a_proof_takes_no_bound_from_a_multiple_that_would_wrap():
+    n = size_variable("n", least=2)
+    far, middle, near, tile = (Axis("i", extent).var for extent in (n, 64, 256, n))
+    start = far * 2**32 + middle * 2**26 + near * 8
+    assert (
+        Facts().assuming([start < n, n < start + 8]).upper(far * 2**29 + middle * 2**23 + near - tile * 4) == math.inf
+    )

@@ -148,3 +148,11 @@ def test_stretching_a_row_loads_whole_vectors():
 @pytest.mark.parametrize("seed", range(12))
 def test_random_chains(seed):
     run_case(seed, ["chain", "open-chain"])
+
+
+def test_a_read_under_the_guard_of_a_second_split_needs_no_division():
+    scales = te.placeholder((4,))
+    spread = te.compute((4 * 39,), lambda c: scales[c // 39])
+    s = te.create_schedule(spread)
+    s[spread].split(s[spread].split(spread.op.axis[0], 39)[1], 16)
+    assert "//" not in tw.lower([scales, spread], s)

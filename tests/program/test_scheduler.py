@@ -66,7 +66,7 @@ def test_a_task_that_keeps_gaining_gets_more():
 
 def test_a_leap_in_one_task_sends_the_search_to_its_like():
     leaper, other, alike = ScriptedJob(9.0, gain=0.6, size=8), ScriptedJob(1.2, family="other"), ScriptedJob(1.0)
-    assert spend(24, leaper, other, alike) == [8, 0, 16]
+    assert spend(24, leaper, other, alike) == [8, 4, 12]
     assert alike.suggested == [leaper.best]
 
 
@@ -86,3 +86,10 @@ def test_rounds_grow_with_the_hosts():
     job.round = lambda count, *_: rounds.append(count) or range(count)
     TaskScheduler([job], SimpleNamespace(hosts=4), Budget(None, 70), lambda job: None).run(lambda: 0.0)
     assert rounds == [32, 32, 6]
+
+
+def test_every_notable_task_gets_a_turn_however_little_room_it_has():
+    _, notable, slight = spend(
+        60, ScriptedJob(1.0, headroom=0.9), *(ScriptedJob(x, headroom=0.0) for x in (0.03, 0.005))
+    )
+    assert notable > slight == 0

@@ -22,7 +22,7 @@ from tilewright.pytorch.decompositions import decompositions
 from tilewright.pytorch.options import Options
 from tilewright.pytorch.stitching import stitched
 
-UNDEFINED = ("empty", "new_empty", "resize")  # Their elements may be anything.
+UNDEFINED = ("empty", "new_empty", "resize", "sparse")  # Their elements may be anything, or tracing them crashes.
 
 loose = set()
 

@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import weakref
 from contextlib import closing
 
 import psutil
@@ -138,6 +139,36 @@ def test_mutation_and_aliasing_are_as_in_eager_mode():
     assert fast(*given)[0].data_ptr() != ours[0].data_ptr()
 
 
+def test_constants_of_the_graph_are_built_in():
+    def function(x):
+        corner = x.new_zeros((4, 4))
+        corner[1:3, :2] = 5
+        return x + corner * torch.tensor([1.0, 2, 3, 4])
+
+    close(compiled(function)(x := torch.randn(4, 4)), function(x))
+
+
+@torch.no_grad()
+def test_causal_attention_with_padding_is_right_at_every_length():
+    def function(x, kept):
+        seen = torch.ones(x.shape[2], x.shape[2], dtype=torch.bool).tril() & kept[:, None, None]
+        return functional.scaled_dot_product_attention(x, x, x, seen)
+
+    fast = compiled(function)
+    for length in (2, 37, *range(3, 20), 63, 64, 77, 139):
+        given = torch.randn(2, 3, length, 32), torch.rand(2, length) > 0.2
+        close(fast(*given), function(*given))
+
+
+@torch.no_grad()
+def test_attention_with_a_bias_from_a_table():
+    def function(x, table, places):
+        return (x @ x.mT + table[places].permute(2, 0, 1)).softmax(-1) @ x
+
+    given = torch.randn(2, 3, 49, 8), torch.randn(20, 3), torch.randint(20, (49, 49))
+    close(compiled(function)(*given), function(*given))
+
+
 @pytest.mark.parametrize("position", [7, -1])
 def test_a_bad_index_is_an_error(position):
     with pytest.raises(tw.CallError, match=str(position)):
@@ -172,11 +203,12 @@ def test_only_frozen_weights_are_built_in_and_they_go_with_their_module(builds):
         close(compiled(module)(x), module(x))
     assert [len(kernel.inputs) for kernel in builds] == [3, 1]
     torch._dynamo.reset()
-    for _ in range(3):  # The next one may get the same addresses.
+    for _ in range(4):  # The next one may get the same addresses.
         module = nn.Linear(8, 4)
         close(compiled(module, freeze=True)(x), module(x))
-    gc.collect()
-    assert sum(isinstance(each, running._Loaded) for each in gc.get_objects() if type(each) is running._Loaded) <= 2
+    kernels = [weakref.ref(builds.pop()) for _ in range(4)]
+    gc.collect(), gc.collect()
+    assert [kernel() is not None for kernel in kernels[:3]] == [True, False, False]
 
 
 @torch.no_grad()

@@ -87,7 +87,9 @@ class Call:
         forms = tuple((tuple(tensor.shape), _type_of(tensor)) for tensor in tensors)
         kernel, numbers = self.function.code_for(self.description(iter(forms)), self._keywords)
         boxed = [torch.tensor(each, device="cpu") for each in numbers]
-        call = _tensor_call(weakref.ref(kernel), forms, tuple(x if isinstance(x, int) else np.asarray(x).dtype for x in numbers))
+        call = _tensor_call(
+            weakref.ref(kernel), forms, tuple(x if isinstance(x, int) else np.asarray(x).dtype for x in numbers)
+        )
         shapes = zip(call.output_shapes, call.output_types, strict=True)
         outputs = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in shapes]
         call([*dense, *boxed], outputs)

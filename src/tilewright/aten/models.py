@@ -44,12 +44,13 @@ class RegionModel:
     def __init__(self, region: Region, owner: GraphModule) -> None:
         self._region = region
         self.inputs, self.outputs = ([Form.of(x.meta["val"]) for x in side] for side in (region.inputs, region.outputs))
-        self._constants = {x: as_array(getattr(owner, str(x.target))) for x in region.nodes if x.op == "get_attr"}
+        self._constants = {x: getattr(owner, str(x.target)) for x in region.nodes if x.op == "get_attr"}
         self._sizes = {symbol: node.meta["val"] for symbol, node in region.sizes.items()}
 
     def model(self, frozen: Mapping[int, torch.Tensor]) -> Model:
         """The inputs at the `frozen` positions are constants."""
-        arrays = self._constants | {self._region.inputs[n]: as_array(tensor) for n, tensor in frozen.items()}
+        tensors = self._constants | {self._region.inputs[position]: tensor for position, tensor in frozen.items()}
+        arrays = {node: as_array(tensor) for node, tensor in tensors.items()}
         inputs = [Input(str(symbol), dt.BOOL, (str(symbol), 0)) for symbol in self._sizes]
         for node, form in zip(self._region.inputs, self.inputs, strict=True):
             shape = tuple(size if isinstance(size, int) else str(size) for size in stored_shape(form, form.shape))

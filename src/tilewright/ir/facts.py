@@ -28,17 +28,21 @@ class Facts:
         return Facts(self.conditions.union(new), (*self.slacks, *slacks)) if new else self
 
     def upper(self, value: Expr, chain: int = _CHAIN) -> Any:
+        return min(value.hi, self._exact_upper(value, chain))
+
+    def _exact_upper(self, value: Expr, chain: int) -> Any:
+        own = index.exact_high(value)
         if not chain or not any(slack.vars & value.vars or slack.reads_data for slack in self.slacks):
-            return value.hi
+            return own
         terms, bound = index.terms_of(value)
         bound += sum(factor * self._term_bound(term, factor > 0, chain) for term, factor in terms.items())
-        best = min(value.hi, bound)
+        best = min(own, bound)
         for slack in self.slacks:
             for term, factor in index.terms_of(slack)[0].items():
                 if terms.get(term, 0) * factor < 0:
                     # Adding something non-negative can only raise the value, and this cancels a term.
                     raised = index.linear([(value, abs(factor)), (slack, abs(terms[term]))])
-                    best = min(best, index.floor_quotient(self.upper(raised, chain - 1), abs(factor)))
+                    best = min(best, index.floor_quotient(self._exact_upper(raised, chain - 1), abs(factor)))
                     break
         return best
 

@@ -117,6 +117,11 @@ def range_of(terms: Terms, constant: int = 0) -> tuple[Any, Any]:
     return low, high
 
 
+def exact_high(value: Expr) -> Any:
+    """For a proof's own multiples. They are never computed, so that they would wrap around is no bound on them."""
+    return math.inf if value.hi == _HIGHEST else value.hi
+
+
 def _node(op: Op, args: tuple[Expr, ...], low: Any, high: Any, value: Any = None, may_wrap: bool = False) -> Expr:
     """An infinite bound stands for sizes, which calls keep small. Beside them, data of any magnitude `may_wrap`."""
     if low == high:

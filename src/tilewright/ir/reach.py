@@ -125,7 +125,7 @@ def largest(value: Expr, relaxations: int = _NESTING) -> Any:
     terms = index.terms_of(value)[0]
     loose = [term for term in terms if _can_relax(term)]
     if not loose or not relaxations or math.isfinite(value.hi - value.lo):
-        return value.hi
+        return index.exact_high(value)
     term = max(loose, key=lambda each: each.rank[2])  # The newest is inside no other.
     factor = terms[term]
     rest = index.linear([(value, 1), (term, -factor)])

@@ -121,6 +121,7 @@ class Program:
     def checks(self) -> Checks:
         """What runs after the calls to find bad indices. It reads what they stored, and computes the rest again."""
         stored = {tensor.op for tensor in (*self.aliases, *(x for call in self.calls for x in call.arguments))}
+        stored |= {tensor.op for tensor in self.dag.inputs}  # The calls may see one only through an alias.
         stored |= {op for op in self.dag.ops if isinstance(op, FlowOp)}
 
         def check(found: IndexChecks) -> Check:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tilewright.ir import TRUE, Axis, ComputeOp, DType, Expr, Op, Reducer, Tensor, arith, builtin_reducer, const, index
 from tilewright.ir.reducer import define_reducer
-from tilewright.ir.walk import Substitution, postorder, reads, substitute
+from tilewright.ir.walk import Substitution, postorder, substitute
 from tilewright.schedule.rewrites import by_case, stage_over
 from tilewright.schedule.softmax import WeightedSum
 from tilewright.schedule.state import ScheduleState, StageState
@@ -116,7 +116,8 @@ class _Rewrite:
     def _scores(self, query: Expr, key: Expr) -> Expr:
         """They are stored, so that the largest is subtracted from exactly the number that it was."""
         found = self._found
-        masks = [load for load in reads([found.score]) if found.row.var in load.vars and load is not found.product]
+        outermost = postorder([found.score], operands=lambda node: () if node.op is Op.LOAD else node.args)
+        masks = [x for x in outermost if x.op is Op.LOAD and found.row.var in x.vars and x is not found.product]
         copies = {load: self._by_rows("mask", load) for load in masks}
         product = self._add("products", [found.key], [key * query], builtin_reducer(Op.ADD, self._dtype), [found.depth])
         place = Substitution({**copies, found.product: product, found.row.var: self._tiles.position})

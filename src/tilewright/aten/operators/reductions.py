@@ -84,8 +84,9 @@ def _along_one(op: Operator, result: Result, x: Value, dim: int, *_: Any) -> Val
     return reshaped(call(op, wide if x.ndim else reshaped(wide, (1,)), axis=axis_of(x, dim)), result.shape)
 
 
-for _name, _ours in {"_softmax": ops.softmax, "_log_softmax": ops.log_softmax, "cumsum": ops.cumsum}.items():
-    converts(_name)(partial(_along_one, _ours))
+converts("_softmax")(partial(_along_one, ops.softmax))
+converts("_log_softmax")(partial(_along_one, ops.log_softmax))
+converts("cumsum")(partial(_along_one, ops.cumsum))
 
 
 def _widened(result: Result, *operands: Value | None) -> list[Value | None]:
