@@ -71,12 +71,13 @@ def compare(op, dtype, most, wants_gradients=False):
 
 
 def traced(function, tensors):
-    """None unless it is a pure function that PyTorch can trace."""
+    """None unless it is a pure function that PyTorch can run and trace."""
 
     def functional(*given):
         return function(*given)
 
     try:
+        function(*tensors)
         module = make_fx(functional, tracing_mode="fake")(*tensors)
         with torch.no_grad():
             pure = torch.func.functionalize(module)
@@ -88,8 +89,8 @@ def traced(function, tensors):
     module.graph.eliminate_dead_code()
     module.recompile()
     targets = [node.target for node in module.graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
-    is_impure = any(torch.Tag.nondeterministic_seeded in each.tags or each._schema.is_mutable for each in targets)
-    return None if is_impure else module
+    is_random = any(torch.Tag.nondeterministic_seeded in each.tags for each in set(targets) - set(CONVERTERS))
+    return None if is_random or any(each._schema.is_mutable for each in targets) else module
 
 
 def main():

@@ -5,6 +5,7 @@ so a stage that is not cut is computed in each task that reads it. Two sweeps fr
 tasks; a stage joins only a group that holds all of its readers, which rules out cycles and repeated work.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ MAX_FOLDS = 4
 MAX_HEAVY = 2  # Attention's two products.
 MAX_VIEW_DEPTH = 4
 TINY_ITERATIONS = 1 << 15
+WIDE_BYTES = 64 << 10
 
 Sources = dict[Operation, list[Operation]]  # The stages that can end a task, producers first, with those they read.
 Readings = dict[Operation, Reading]
@@ -74,6 +76,7 @@ class _Group:
     folds: int  # Reductions that are not heavy.
     is_layer: bool  # It has a scan or a product with weights, which running row by row would only slow down.
     stages: int
+    is_wide: bool  # Each row of its product reads more than the nearest cache holds.
 
     def has_room_for(self, other: "_Group") -> bool:
         if isinstance(other.root, UpdateOp):
@@ -88,6 +91,7 @@ class _Group:
         self.heavy += other.heavy
         self.folds += other.folds
         self.is_layer |= other.is_layer
+        self.is_wide |= other.is_wide
 
 
 class _Cutter:
@@ -121,7 +125,8 @@ class _Cutter:
         sources, heavy = set(self._edges[op]), is_heavy(op)
         is_layer = isinstance(op, ScanOp | UpdateOp) or (heavy and not sources.isdisjoint(self._fixed))
         stages = 0 if isinstance(op, UpdateOp) else 1  # An update adds nothing to a search.
-        return _Group(op, sources, int(heavy), int(is_reduction(op) and not heavy), is_layer, stages)
+        is_wide = heavy and _bytes_for_a_row(op) > WIDE_BYTES
+        return _Group(op, sources, int(heavy), int(is_reduction(op) and not heavy), is_layer, stages, is_wide)
 
     def _join_chains(self, chains: dict[Operation, _Group]) -> list[_Group]:
         """Add to each chain its cheap producers, and the reductions that share rows with it."""
@@ -137,7 +142,7 @@ class _Cutter:
             if chain.heavy:
                 # As attention's scores do.
                 feeds_a_fold = not readers.isdisjoint(folding) and readers.isdisjoint(heavy)
-                joins = by_rows and feeds_a_fold and host.heavy < MAX_HEAVY
+                joins = by_rows and feeds_a_fold and chain.is_wide <= host.heavy < MAX_HEAVY
             else:
                 # A stage that spreads a fold's result over its row is worth nothing apart from that fold.
                 smaller = [op for op in chain.sources if typical(op.output().size) < typical(chain.root.output().size)]
@@ -157,6 +162,11 @@ class _Cutter:
         if self._nesting and group.root not in self._fixed:
             run_together &= self._nesting.region_of(group.root) is self._nesting.region_of(host.root)
         return host if run_together and host.has_room_for(group) else None
+
+
+def _bytes_for_a_row(op: Operation) -> float:
+    *outer, _ = op.output().shape or (1,)
+    return iterations(op) / max(typical(math.prod(outer)), 1) * op.output().dtype.bytes
 
 
 def _must_be_stored(dag: Dag, sources: Sources) -> set[Operation]:

@@ -267,7 +267,7 @@ class Tiling:
             copy.reorder(*loops)
         copy.vectorize(within)
         if not contiguous and not operand.constant:
-            loops = self._turn_squares(position, copy, loops, dimension)
+            loops = self._turn_squares(position, copy, loops, each)
         if place == "block":
             copy.compute_at(*site)
         else:
@@ -277,10 +277,13 @@ class Tiling:
         if in_lanes and steps is not None and self._is_from_afar(operand):
             self._prefetch(position, copy.tensor, steps)
 
-    def _turn_squares(self, position: int, copy: Stage, loops: list[Axis], dimension: int) -> list[Axis]:
+    def _turn_squares(self, position: int, copy: Stage, loops: list[Axis], each: Input) -> list[Axis]:
         """A copy that transposes takes a few neighbours from each row at once. Returns its loops outside those."""
-        *_, along = (axis for n, axis in enumerate(copy.roots) if axis.extent.hi > 1 or n == dimension)
-        if along not in set(loops) or along.extent.hi < SIDE:
+        profile, source = self._nest.profile, each.operands[0]
+        in_a_run = {profile.variables[loop] for loop in profile.long(range(len(profile.extents))) if source.strides[loop] == 1}
+        places = zip(copy.roots, each.direct.subscripts, strict=True)
+        along = next((axis for axis, subscript in places if in_a_run & subscript.vars), None)
+        if along is None or along not in set(loops) or along.extent.hi < SIDE:
             return loops
         if (count := self._nest.pick(f"turn{position}", (1, SIDE, 2 * SIDE, 4 * SIDE), SIDE)) == 1:
             return loops
