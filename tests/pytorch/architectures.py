@@ -57,9 +57,9 @@ def results(module, call, trains):
     torch.manual_seed(1)
     found = tree_leaves(module(*call.values()) if "x" in call else module(**call))
     if trains:
-        loss = sum((each * torch.randn_like(each)).sum() for each in found[:1])
-        gradients = torch.autograd.grad(loss, list(module.parameters()), allow_unused=True)
-        found.append(torch.cat([each.flatten() for each in gradients if each is not None]))
+        loss = (found[0] * torch.randn(found[0].shape)).sum()
+        gradients = torch.autograd.grad(loss, list(module.parameters()), materialize_grads=True)
+        found.append(torch.cat([each.flatten() for each in gradients]))
     return found
 
 

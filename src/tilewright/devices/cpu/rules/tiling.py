@@ -280,7 +280,9 @@ class Tiling:
     def _turn_squares(self, position: int, copy: Stage, loops: list[Axis], each: Input) -> list[Axis]:
         """A copy that transposes takes a few neighbours from each row at once. Returns its loops outside those."""
         profile, source = self._nest.profile, each.operands[0]
-        in_a_run = {profile.variables[loop] for loop in profile.long(range(len(profile.extents))) if source.strides[loop] == 1}
+        in_a_run = {
+            profile.variables[loop] for loop in profile.long(range(len(profile.extents))) if source.strides[loop] == 1
+        }
         places = zip(copy.roots, each.direct.subscripts, strict=True)
         along = next((axis for axis, subscript in places if in_a_run & subscript.vars), None)
         if along is None or along not in set(loops) or along.extent.hi < SIDE:
