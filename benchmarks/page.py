@@ -32,6 +32,7 @@ def parts(results: Results, chart: Path, hosts: Path) -> dict[str, str]:
         draw(suites, chart)
         texts["summary"] = f"{figures.summary_table(suites)}\n\n![Each row's speed-up]({chart.name})"
         texts["tuners"] = NO_TUNER
+    if suites and "machine" in facts:
         keep_host(hosts, facts, suites)
         texts["hosts"] = hosts_table(hosts)
     if raced := [row for row in rows if TUNER in row.samples]:

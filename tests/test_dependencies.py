@@ -85,7 +85,7 @@ def test_tuning_for_a_cpu_needs_no_extra(folder):
         ("jinja2", "report model.onnx --report run.html", "report"),
         ("lightgbm", "dataset train unread -o model.json", "trees"),
         ("lightgbm", "dataset evaluate unread", "trees"),
-        ("torch", "dataset train unread -o model.json --learner network", "learn"),
+        ("torch", "dataset train unread -o model.json --learner network", "torch"),
         ("scipy", "dataset train unread -o model.json --graphs 0.2", "learn"),
     ],
 )

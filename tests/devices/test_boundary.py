@@ -68,7 +68,7 @@ def test_the_source_leaves_kinds_to_the_devices():
         package = path.relative_to(SOURCE).parts[0]
         # `machine` defines the stored form of every device's targets, and so has to tell them apart as it reads one.
         if package not in ("devices", "machine"):
-            is_foreign = package in ("legacy", "inference")  # Their interfaces name other projects' devices.
+            is_foreign = package in ("legacy", "inference", "aten")  # Their interfaces name other projects' devices.
             found += [f"{path}:{line}" for line in offences(path.read_text(), is_foreign)]
     assert not found, "ask `device_of(target)` instead"
 

@@ -101,4 +101,4 @@ def test_without_pytorch_trees_work_and_the_network_names_the_extra(run, data, t
     monkeypatch.delitem(sys.modules, "tilewright.dataset.learn.network", raising=False)
     command = "train", data / "npz/tile", "-o", tmp_path / "m.json", "--steps", 1
     assert run(*command)[0] == 0
-    assert "tilewright[learn]" in run(*command, "--learner", "network")[2]
+    assert "tilewright[torch]" in run(*command, "--learner", "network")[2]

@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from tilewright import cli
@@ -44,7 +45,8 @@ def blocks(page):
 
 def run(page):
     """Run a page in the current folder, and return the names that its Python defined."""
-    names = {"__name__": "example"}
+    sys.modules["example"] = ModuleType("example")  # PyTorch's compiler imports the module of what it traces.
+    names = vars(sys.modules["example"])
     for block in blocks(page):
         if block.why_not_run:
             continue

@@ -169,6 +169,38 @@ def test_attention_with_a_bias_from_a_table():
     close(compiled(function)(*given), function(*given))
 
 
+def test_an_operator_that_breaks_its_word_is_an_error():
+    @torch.library.custom_op("tilewright_tests::shortened", mutates_args=())
+    def shortened(x: torch.Tensor) -> torch.Tensor:
+        return x[:1].clone()
+
+    shortened.register_fake(torch.empty_like)
+    with pytest.raises(tw.CallError, match="'shortened' is 1, but must be 3"):
+        compiled(lambda x: shortened(x).exp(), fallback=True)(torch.ones(3, 5))
+
+
+def test_a_gradient_without_memory_is_zero():
+    x = torch.randn(5, requires_grad=True)
+    assert not torch.autograd.grad(compiled(torch.sin)(x), x, torch._efficientzerotensor(5))[0].any()
+
+
+def test_inference_mode_and_autocast():
+    module, x = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8)), torch.randn(4, 8)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        torch.testing.assert_close(compiled(module, freeze=True)(x), module(x), atol=0.03, rtol=0.03)
+
+
+@torch.no_grad()
+def test_max_autotune_tunes_a_graph_once(monkeypatch):
+    runs, tune = [], running.tune
+    monkeypatch.setattr(running, "tune", lambda model, seconds, **x: runs.append(seconds) or tune(model, trials=3, **x))
+    module, x = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 64)), torch.randn(32, 64)
+    for _ in range(2):
+        torch._dynamo.reset()
+        close(torch.compile(module, backend="tilewright", mode="max-autotune")(x), module(x))
+    assert runs == [60]
+
+
 @pytest.mark.parametrize("position", [7, -1])
 def test_a_bad_index_is_an_error(position):
     with pytest.raises(tw.CallError, match=str(position)):

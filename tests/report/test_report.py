@@ -53,7 +53,7 @@ def test_json_has_the_whole_beside_the_sum_of_its_parts_and_reads_back(tmp_path)
     assert Report.from_json(text) == example()
 
 
-@pytest.mark.parametrize("change", [{"format": 5}, {"tasks": [{}]}, {"best_samples": [0]}, {"history": 3}])
+@pytest.mark.parametrize("change", [{"format": 6}, {"tasks": [{}]}, {"best_samples": [0]}, {"history": 3}])
 def test_other_json_is_refused(change):
     with pytest.raises(StorageError):
         Report.from_json(json.dumps(example().to_dict() | change))

@@ -13,17 +13,19 @@ import numpy as np
 from tilewright.api.builder import Builder, Path
 from tilewright.api.sharing import Code, SharedCode
 from tilewright.api.tracing import (
+    MAX_NESTING,
     Description,
     TensorGiven,
     describe,
     family_of,
-    has_cpu_tensors,
     name_of,
     objects_in,
     trace,
 )
 from tilewright.api.values import is_same
 from tilewright.api.watching import Watch
+from tilewright.aten.recognizing import has_cpu_tensors
+from tilewright.devices import device_of
 from tilewright.errors import CallError, DefinitionError
 from tilewright.ir import Dag, Tensor
 from tilewright.machine import Target
@@ -122,14 +124,14 @@ class JitFunction:
         self._places = {name: place for place, name in enumerate(inspect.signature(function).parameters)}
         if "out" in self._places:
             raise DefinitionError(f"rename the parameter 'out' of {name_of(function)}: out= is where its results go")
-        self._kind = functools.cache(lambda: self._target().kind)
+        self._device = functools.cache(lambda: device_of(self._target()))
         self._derived: dict[object, JitFunction] = {}
         self._operator_calls = functools.lru_cache(KEPT_CALLS)(self._operator_call)
         self.clear()
 
     def __call__(self, /, *arguments: Any, out: object = None, **named: Any) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
-        if out is None and has_cpu_tensors((*arguments, *named.values())) and self._is_for_cpu():
+        if out is None and has_cpu_tensors((*arguments, *named.values()), MAX_NESTING) and self._calls_by_address():
             operator, operands = self.operator(*arguments, **named)
             results = operator(*operands)
             return results[0] if len(results) == 1 else tuple(results)
@@ -159,8 +161,8 @@ class JitFunction:
         return key
 
     @_settled_when_traced
-    def _is_for_cpu(self) -> bool:
-        return self._kind() == "llvm"
+    def _calls_by_address(self) -> bool:
+        return self._device().calls_by_address
 
     def derived(self, transform: Callable[[Function], Function]) -> JitFunction:
         """`transform(function)`, with the same options. It is made once."""

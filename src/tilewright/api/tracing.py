@@ -4,7 +4,6 @@ A call is first reduced to a hashable description, which holds its shapes and op
 """
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -46,23 +45,6 @@ def describe(values: Iterable[Any], arrays: list[Any], depth: int = 0) -> Descri
             _require_hashable(value)
             described.append(("object", kind, value))
     return tuple(described)
-
-
-def has_cpu_tensors(values: Iterable[Any]) -> bool:
-    """Whether some are PyTorch's, in lists and tuples too. Its compiler follows this code."""
-    if "torch" not in sys.modules:
-        return False
-    pending, tensor_type = list(values), getattr(sys.modules["torch"], "Tensor", ())
-    for _ in range(MAX_NESTING):
-        nested: list[Any] = []
-        for value in pending:
-            if isinstance(value, tensor_type):
-                return bool(value.is_cpu or value.is_meta)
-            if type(value) is tuple or type(value) is list:
-                nested += value
-        if not (pending := nested):
-            break
-    return False
 
 
 def objects_in(description: Description) -> tuple[Any, ...]:

@@ -1,1 +1,1 @@
-"""The front end for PyTorch: from graphs of core ATen operators to the operator graph. It needs PyTorch."""
+"""The front end for PyTorch: from graphs of core ATen operators to the operator graph."""

@@ -45,6 +45,8 @@ class RegionModel:
         self._region = region
         self.inputs, self.outputs = ([Form.of(x.meta["val"]) for x in side] for side in (region.inputs, region.outputs))
         self._constants = {x: getattr(owner, str(x.target)) for x in region.nodes if x.op == "get_attr"}
+        #: The inputs that PyTorch's operators make, which no guard has checked.
+        self.unguarded = {position for position, node in enumerate(region.inputs) if node.op != "placeholder"}
         self._sizes = {symbol: node.meta["val"] for symbol, node in region.sizes.items()}
 
     def model(self, frozen: Mapping[int, torch.Tensor]) -> Model:

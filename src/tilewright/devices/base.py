@@ -38,6 +38,8 @@ class Device(ABC):
     describes_nests = False
     #: Whether one function of its can serve every size. Otherwise each set of sizes is built apart.
     takes_open_sizes = False
+    #: Whether its kernels work in the memory of this process, and have `Kernel.addressed`.
+    calls_by_address = False
 
     # The machine
 

@@ -15,6 +15,8 @@ from tilewright.pytorch.backend import lowered
 
 @dataclass
 class Explanation:
+    """What `explain` found. Print it for a summary."""
+
     #: How many graphs PyTorch made. A backward graph counts, and each graph break adds one.
     graphs: int = 0
     #: How many kernels they become.

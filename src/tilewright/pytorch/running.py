@@ -16,6 +16,7 @@ from tilewright.api.tuning import tune
 from tilewright.aten.models import RegionModel, is_flat, stored_order, stored_shape
 from tilewright.aten.regions import Region
 from tilewright.aten.tensors import Form, TensorCall, as_array, is_plain, strides_in
+from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.machine import MAX_THREADS
 from tilewright.pytorch.options import Options
@@ -126,13 +127,22 @@ class _Sized:
         self._sizes = [torch.empty(0, device="cpu")] * len(sizes)
         self._forms = [model.inputs[position] for position in given]
         self._strides = [_strides(model.inputs[position], tensor.shape) for position, tensor in given.items()]
+        self._unguarded = {
+            number: (getattr(torch, form.dtype), *(form.shape if form.is_fixed else given[position].shape))
+            for number, (position, form) in enumerate(zip(given, self._forms, strict=True))
+            if position in model.unguarded
+        }
         self._results = []
         for form, stored, dtype in zip(model.outputs, self._call.output_shapes, self._call.output_types, strict=True):
             shape = [stored[stored_order(form).index(axis)] for axis in range(len(stored))]
             self._results.append((shape, _strides(form, shape), dtype))
 
     def call(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        if [tensor.stride() for tensor in inputs] != self._strides or any(map(torch.Tensor.is_neg, inputs)):
+        for position, expected in self._unguarded.items():
+            if (found := (inputs[position].dtype, *inputs[position].shape)) != expected:
+                raise CallError(f"an operator gave a tensor of {found}, but its fake implementation says {expected}")
+        is_lazy = any(map(torch.Tensor.is_neg, inputs)) or any(map(torch.Tensor._is_zerotensor, inputs))
+        if is_lazy or [tensor.stride() for tensor in inputs] != self._strides:
             inputs = list(map(_laid_out, inputs, self._forms, self._strides))
         outputs = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu") for shape, strides, dtype in self._results

@@ -28,6 +28,7 @@ class Cpu(Device):
     options = description.OPTIONS
     describes_nests = True
     takes_open_sizes = True
+    calls_by_address = True
 
     describe = staticmethod(description.describe_cpu)
     why_not_runnable = staticmethod(description.why_not_runnable)
