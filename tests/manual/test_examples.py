@@ -96,9 +96,9 @@ def test_the_readme_has_the_speedups_of_the_performance_page():
         rows = [line for line in (ROOT / page).read_text(encoding="utf-8").splitlines() if line.startswith("|")]
         return [found for row in rows if (found := re.findall(r"\d\.\d\dx", row))]
 
-    summary = [[untuned, tuned, worst] for untuned, _, tuned, worst in speedups("docs/performance.md")[:3]]
+    summary = [[untuned, tuned, worst] for untuned, _, tuned, worst in speedups("docs/performance.md")[:4]]
     readme = speedups("README.md")
-    assert sorted(readme[:3]) == sorted(summary) and all(row in speedups("docs/performance.md") for row in readme[3:])
+    assert sorted(readme[:4]) == sorted(summary) and all(row in speedups("docs/performance.md") for row in readme[4:])
 
 
 def test_no_block_escapes_by_its_language():
