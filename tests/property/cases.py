@@ -15,7 +15,7 @@ import tilewright as tw
 from tilewright.devices.cpu.lowering import CpuLowering
 from tilewright.errors import DefinitionError, ScheduleError
 from tilewright.ir import Dag
-from tilewright.ir.sizes import expecting, with_sizes
+from tilewright.ir.sizes import expecting, requirements, unmet, with_sizes
 from tilewright.schedule import Schedule, steps_from_json, steps_to_json
 from tilewright.search import Choices, automatic_space, estimate
 from tilewright.task import Task
@@ -151,6 +151,7 @@ class OpenCase(Case):
         if self.rng.random() < 0.15:
             return self.by_hand(part.dag)
         typical = {size: max(self.rng.choice(TYPICAL_SIZES), size.lo) for size in part.dag.sizes}
+        typical = {} if unmet(requirements(part.dag), typical) else typical
         task = Task(with_sizes(part.dag, expecting(part.dag, typical)), self.target, part.constants)
         return Schedule.replay(part.dag.outputs, self.point_of_the_space(task).steps)
 
