@@ -85,16 +85,23 @@ def trace(function: Callable[..., Any], description: Description, keywords: Sequ
     """A placeholder for each array, then the outputs. The last entries of `description` are passed as `keywords`."""
     name, inputs = name_of(function), list[Tensor]()
 
-    def stand_in(shape: Any, dtype: Any, label: str) -> Tensor:
-        try:
-            inputs.append(te.placeholder(shape, dtype, label))
-        except DefinitionError as error:
-            raise CallError(f"the argument {label!r} of {name} cannot be used: {error}") from error
-        return inputs[-1]
+    def stand_in(entry: tuple[Any, ...], label: str) -> Any:
+        match entry:
+            case "array", shape, dtype:
+                try:
+                    inputs.append(te.placeholder(shape, dtype, label))
+                except DefinitionError as error:
+                    raise CallError(f"the argument {label!r} of {name} cannot be used: {error}") from error
+                return inputs[-1]
+            case "float", kind, digits:
+                return kind(float.fromhex(digits))
+            case "sequence", kind, members:
+                return kind(stand_in(member, f"{label}.{n}") for n, member in enumerate(members))
+        return entry[2]
 
     count = len(description) - len(keywords)
     labels = [*_positional_names(function, count, keywords), *keywords]
-    values = [rebuilt(entry, label, stand_in) for entry, label in zip(description, labels, strict=True)]
+    values = [stand_in(entry, label) for entry, label in zip(description, labels, strict=True)]
     with truth.as_values(truth.Symbols.TENSORS):
         result = function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
     outputs = list(result) if isinstance(result, tuple | list) else [result]
@@ -104,18 +111,6 @@ def trace(function: Callable[..., Any], description: Description, keywords: Sequ
     for output in outputs:  # Each result is an array of its own, so an input or a repeat is copied.
         tensors[ops.identity(output) if output in tensors else output] = None
     return list(tensors)
-
-
-def rebuilt(entry: tuple[Any, ...], label: str, array_for: Callable[[Any, Any, str], Any]) -> Any:
-    """The argument that `entry` describes. `array_for` takes an array's shape, type and label."""
-    match entry:
-        case "array", shape, dtype:
-            return array_for(shape, dtype, label)
-        case "float", kind, digits:
-            return kind(float.fromhex(digits))
-        case "sequence", kind, members:
-            return kind(rebuilt(member, f"{label}.{n}", array_for) for n, member in enumerate(members))
-    return entry[2]
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -58,8 +58,10 @@ class Division:
             ready = max((self._turns[each] for each in sources), default=0)
             if node.op == "get_attr" and isinstance(node.meta.get("val"), torch.Tensor):
                 self._free.add(node)
-            elif is_item(node):
-                (self._free if sources[0] in self._free else ours if sources[0] in ours else set()).add(node)
+            elif is_item(node):  # It goes where its source does.
+                for group in (self._free, ours):
+                    if sources[0] in group:
+                        group.add(node)
             elif node.op == "call_function" and not _is_arithmetic(node):
                 if reason := examiner.obstacle(node):
                     self._leave(node, reason)

@@ -15,6 +15,7 @@ from tilewright.ir import DType
 from tilewright.ir import dtype as dt
 from tilewright.runtime import Array, Kernel
 from tilewright.runtime.addressed import OpenMP
+from tilewright.runtime.dlpack import from_dlpack
 
 TYPES: dict[torch.dtype, DType] = {getattr(torch, each): each for each in dt.STORABLE}
 
@@ -69,8 +70,6 @@ def strides_in(order: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
 
 def as_array(tensor: torch.Tensor) -> Array:
     """A view of its memory. Unlike `Tensor.numpy`, it has bfloat16 and leaves the tensor resizable."""
-    from tilewright.runtime.dlpack import from_dlpack
-
     return from_dlpack(tensor.detach().resolve_neg())
 
 

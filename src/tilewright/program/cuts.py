@@ -142,7 +142,7 @@ class _Cutter:
             if chain.heavy:
                 # As attention's scores do.
                 feeds_a_fold = not readers.isdisjoint(folding) and readers.isdisjoint(heavy)
-                joins = by_rows and feeds_a_fold and chain.is_wide <= host.heavy < MAX_HEAVY
+                joins = by_rows and feeds_a_fold and host.heavy < MAX_HEAVY and (host.heavy > 0 or not chain.is_wide)
             else:
                 # A stage that spreads a fold's result over its row is worth nothing apart from that fold.
                 smaller = [op for op in chain.sources if typical(op.output().size) < typical(chain.root.output().size)]

@@ -13,7 +13,7 @@ from tilewright.api.builder import Builder
 from tilewright.api.building import kernel_of
 from tilewright.api.definition import Definition
 from tilewright.api.tuning import tune
-from tilewright.aten.models import RegionModel, is_flat, stored_order, stored_shape
+from tilewright.aten.models import RegionModel, stored_order, stored_shape
 from tilewright.aten.regions import Region
 from tilewright.aten.tensors import Form, TensorCall, as_array, is_plain, strides_in
 from tilewright.errors import CallError
@@ -83,8 +83,7 @@ def _stamp(tensor: torch.Tensor) -> tuple[int, int]:
 
 def _strides(form: Form, shape: Sequence[int]) -> tuple[int, ...]:
     """PyTorch's own where they are known, as even those of dimensions with one element tell it a memory format."""
-    is_kept = form.is_fixed and (form.order is not None or is_flat(form))
-    return form.strides if is_kept else strides_in(stored_order(form), shape)
+    return form.strides if form.is_fixed else strides_in(stored_order(form), shape)
 
 
 def _laid_out(tensor: torch.Tensor, form: Form, strides: tuple[int, ...]) -> torch.Tensor:
