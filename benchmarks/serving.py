@@ -71,7 +71,7 @@ def findings_of(name: str, options: argparse.Namespace) -> list[Finding]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(ROWS), help=f"by default, all of: {' '.join(ROWS)}")
-    parser.add_argument("--seconds", type=float, default=120, help="for each row that tunes (%(default)s)")
+    parser.add_argument("--seconds", type=float, default=60, help="for each row that tunes (%(default)s)")
     parser.add_argument("--again", action="store_true", help="also measure the rows that have a result")
     parser.add_argument("--quick", action="store_true", help="few rounds, no tuning, and nothing stored")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="for results and records (%(default)s)")

@@ -144,6 +144,19 @@ def test_late_workers_never_disturb_a_later_loop(pool):
     assert ctypes.CFUNCTYPE(INT, POINTER, INT)(code["stress"])(pool, 100_000) == 0
 
 
+def test_a_large_team_wakes_whole_from_sleep_and_survives_many_loops():
+    runtime, host = native_runtime(), resolve_target()
+    pool = runtime.create_pool(64)
+    for team in (64, 22, 6, 64):
+        everyone, seen = threading.Barrier(team, timeout=PATIENCE), set()
+        parallel_for(pool, lambda *call: (everyone.wait(), seen.add(call[2])), team, team)  # noqa: B023
+        assert seen == set(range(team))
+        time.sleep(0.05)
+    code = load_object(compile_module(STRESS, host), ["stress"], host)
+    assert ctypes.CFUNCTYPE(INT, POINTER, INT)(code["stress"])(pool, 2_000) == 0
+    runtime.destroy_pool(pool)
+
+
 @linux_only
 def test_idle_workers_sleep_and_end_with_the_pool():
     before = set(os.listdir("/proc/self/task"))

@@ -4,6 +4,9 @@
 ; A thread works from the front of its own share, then steals from the back of the others'. The caller is
 ; thread 0, and waits only for units that some worker has claimed, never for a worker to show up.
 ;
+; Nothing that a worker does grows with the team. It wakes four others, as a node of a tree, and it stops
+; stealing once four shares in a row were empty. Only the caller may have to look at them all.
+;
 ; A slot's whole state is one atomic word of four 16-bit fields, low to high:
 ;     next unit | end unit | size of the team | epoch
 ; A claim is a compare-and-swap on that word. The job is read only after a claim, when it cannot end or change,
@@ -138,27 +141,29 @@ entry:
   %started.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 6
   %started = load i64, ptr %started.at
   br label %each
-each: ; downwards, because a worker may yet wake slot 0
-  %above = phi i64 [%capacity, %entry], [%index, %release]
-  %index = sub i64 %above, 1
-  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %index
-  %is.caller = icmp eq i64 %index, 0
-  %is.unused = icmp sge i64 %index, %started
-  %no.worker = or i1 %is.caller, %is.unused
-  br i1 %no.worker, label %release, label %join
+each:
+  %worker = phi i64 [1, %entry], [%worker.next, %join]
+  %is.running = icmp slt i64 %worker, %started
+  br i1 %is.running, label %join, label %release
 join:
-  atomicrmw add ptr %slot, i64 u0x1000000000000 seq_cst
-  call void @tw_wake(ptr %slot)
-  %thread.at = getelementptr %tw.slot, ptr %slot, i64 0, i32 5
+  %worker.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %worker
+  atomicrmw add ptr %worker.slot, i64 u0x1000000000000 seq_cst
+  call void @tw_wake(ptr %worker.slot)
+  %thread.at = getelementptr %tw.slot, ptr %worker.slot, i64 0, i32 5
   %thread = load ptr, ptr %thread.at
   call i32 @pthread_join(ptr %thread, ptr null)
-  br label %release
-release:
+  %worker.next = add i64 %worker, 1
+  br label %each
+release: ; only now, because a worker may wake any slot until it ends
+  %index = phi i64 [0, %each], [%index.next, %release]
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %index
   %mutex = getelementptr %tw.slot, ptr %slot, i64 0, i32 6
   call i32 @pthread_mutex_destroy(ptr %mutex)
   %cond = getelementptr %tw.slot, ptr %slot, i64 0, i32 7
   call i32 @pthread_cond_destroy(ptr %cond)
-  br i1 %is.caller, label %done, label %each
+  %index.next = add i64 %index, 1
+  %more = icmp slt i64 %index.next, %capacity
+  br i1 %more, label %release, label %done
 done:
   call void @free(ptr %pool)
   ret void
@@ -210,31 +215,22 @@ describe:
   %team.field = shl i64 %team, 32
   %stamp = or i64 %epoch, %team.field
   br label %publish
-publish:
-  %index = phi i64 [0, %describe], [%index.next, %publish]
-  %first = phi i64 [0, %describe], [%last, %publish]
-  %index.next = add i64 %index, 1
-  %scaled = mul i64 %units, %index.next
-  %last = udiv i64 %scaled, %team
+publish: ; downwards, so that a worker which sees its share can wake those that it has to
+  %above = phi i64 [%team, %describe], [%index, %publish]
+  %last = phi i64 [%units, %describe], [%first, %publish]
+  %index = sub i64 %above, 1
+  %scaled = mul i64 %units, %index
+  %first = udiv i64 %scaled, %team
   %last.field = shl i64 %last, 16
   %share = or i64 %last.field, %first
   %word = or i64 %stamp, %share
   %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %index
   store atomic i64 %word, ptr %slot release, align 8
-  %more.shares = icmp slt i64 %index.next, %team
-  br i1 %more.shares, label %publish, label %published
-published: ; one fence for all the stores, so that their cache misses overlap
-  fence seq_cst
-  br label %wake
-wake:
-  %worker = phi i64 [1, %published], [%worker.next, %wake]
-  %worker.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %worker
-  call void @tw_wake(ptr %worker.slot)
-  %worker.next = add i64 %worker, 1
-  %more.workers = icmp slt i64 %worker.next, %team
-  br i1 %more.workers, label %wake, label %work
+  %more.shares = icmp sgt i64 %index, 0
+  br i1 %more.shares, label %publish, label %work
 work:
-  call void @tw_work(ptr %pool, i64 0, i64 %team)
+  call void @tw_wake_children(ptr %pool, i64 0, i64 %team)
+  call void @tw_work(ptr %pool, i64 0, i64 %team, i64 %team)
   %own.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 0
   br label %check
 check:
@@ -299,7 +295,8 @@ work:
   $leave_callers_cpu
   %team.high = lshr i64 %word, 32
   %team = and i64 %team.high, u0xFFFF
-  call void @tw_work(ptr %pool, i64 %index, i64 %team)
+  call void @tw_wake_children(ptr %pool, i64 %index, i64 %team)
+  call void @tw_work(ptr %pool, i64 %index, i64 %team, i64 4)
   %epoch = and i64 %word, u0xFFFF000000000000
   call void @tw_await_change(ptr %slot, ptr %slot, i64 u0xFFFF000000000000, i64 %epoch)
   br label %check
@@ -307,8 +304,30 @@ done:
   ret ptr null
 }
 
-; Empties thread %self's own share, then each of the others' in turn.
-define internal void @tw_work(ptr %pool, i64 %self, i64 %team) nounwind {
+define internal void @tw_wake_children(ptr %pool, i64 %self, i64 %team) nounwind {
+entry:
+  %before = mul i64 %self, 4
+  %first = add i64 %before, 1
+  %after = add i64 %first, 4
+  %end = call i64 @llvm.smin.i64(i64 %after, i64 %team)
+  %has.children = icmp slt i64 %first, %end
+  br i1 %has.children, label %order, label %done
+order: ; one fence for all the shares, so that their cache misses overlap
+  fence seq_cst
+  br label %wake
+wake:
+  %child = phi i64 [%first, %order], [%child.next, %wake]
+  %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %child
+  call void @tw_wake(ptr %slot)
+  %child.next = add i64 %child, 1
+  %more = icmp slt i64 %child.next, %end
+  br i1 %more, label %wake, label %done
+done:
+  ret void
+}
+
+; Empties thread %self's own share, then each of the others' in turn, until %patience in a row were empty.
+define internal void @tw_work(ptr %pool, i64 %self, i64 %team, i64 %patience) nounwind {
 entry:
   %unfinished.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 11
   %caller.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 0
@@ -316,19 +335,27 @@ entry:
 visit:
   %victim = phi i64 [%self, %entry], [%victim.next, %advance]
   %visited = phi i64 [1, %entry], [%visited.next, %advance]
+  %empty = phi i64 [0, %entry], [%empty.next, %advance]
   %ran = call i64 @tw_drain(ptr %pool, i64 %self, i64 %victim)
+  %empty.too = add i64 %empty, 1
   %ran.any = icmp ne i64 %ran, 0
   br i1 %ran.any, label %report, label %advance
 report:
-  atomicrmw sub ptr %unfinished.at, i64 %ran seq_cst
+  %unfinished = atomicrmw sub ptr %unfinished.at, i64 %ran seq_cst
+  %was.last = icmp eq i64 %unfinished, %ran
+  br i1 %was.last, label %finish, label %advance
+finish:
   call void @tw_wake(ptr %caller.slot)
-  br label %advance
+  ret void
 advance:
+  %empty.next = phi i64 [%empty.too, %visit], [0, %report]
   %following = add i64 %victim, 1
   %wraps = icmp sge i64 %following, %team
   %victim.next = select i1 %wraps, i64 0, i64 %following
   %visited.next = add i64 %visited, 1
-  %more = icmp slt i64 %visited, %team
+  %has.others = icmp slt i64 %visited, %team
+  %has.hope = icmp slt i64 %empty.next, %patience
+  %more = and i1 %has.others, %has.hope
   br i1 %more, label %visit, label %done
 done:
   ret void
