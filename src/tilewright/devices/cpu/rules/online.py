@@ -64,7 +64,8 @@ def _sizes(found: WeightedSum, lanes: int, target: Target, choices: Choices, num
         """For one key in all the tiles, of which an open size leaves half of the last one empty on average."""
         tiles = ceil_div(rows, vectors * lanes) if found.row.extent.is_const else rows / (vectors * lanes) + 0.5
         columns = _even_part(width, broadcasts(vectors))
-        step = CORE.bounds(columns * vectors, columns + vectors, CORE.latency)
+        # Sums that only just cover the latency never make up for a late load.
+        step = CORE.bounds(columns * vectors, columns + vectors, CORE.latency + 0.5)
         return tiles * ceil_div(width, columns) * CORE.choosing.cycles(step)
 
     options = range(1, _MOST_VECTORS + 1)
