@@ -204,8 +204,8 @@ def test_a_c_program_runs_branches_and_loops(tmp_path):
     assert subprocess.check_output(tmp_path / "main").split() == b"0 2 0 3072".split()
 
 
-def test_a_gpu_computes_both_branches_and_refuses_a_loop(halving):
+def test_plain_cuda_computes_both_branches_and_refuses_a_loop(halving):
     proto = model_of(choice(("s", "s = Neg(x)"), ("t", "t = Abs(x)")), {"x": normal(4), "c": YES})
     assert tw.build(tw.load_onnx(proto), target="cuda -arch=sm_80").artifact.findings is None
-    with pytest.raises(tw.TargetError, match="run only on a CPU"):
+    with pytest.raises(tw.TargetError, match="need a CPU, 'opencl' or 'cuda -preview'"):
         tw.build(tw.load_onnx(halving[0], {"rows": 2}), target="cuda -arch=sm_80")

@@ -23,6 +23,12 @@ def target(request):
 
 
 @pytest.fixture
+def open_target(target):
+    """One that takes open sizes."""
+    return "cuda -preview" if target == "cuda" else target
+
+
+@pytest.fixture
 def opencl():
     return _usable("opencl")
 

@@ -1,11 +1,12 @@
 """Random GPU schedules, compared with the reference.
 
-    PYTHONPATH=tests python -m gpu.fuzz [--target opencl] [--first SEED] [--cases N] [--kind any|space|workload]
+    PYTHONPATH=tests python -m gpu.fuzz [--target opencl] [--first SEED] [--cases N] [--kind KIND ...]
 
 Run it under `oclgrind --data-races` or `compute-sanitizer` to look for races and stray accesses too.
 """
 
 import argparse
+import os
 import sys
 import traceback
 from contextlib import nullcontext, suppress
@@ -13,8 +14,10 @@ from random import Random
 
 import numpy as np
 from gpu.cases import CASES
+from property.cases import NetworkCase, OpenCase
 from property.checking import assert_same, expected, short_blocks
 from property.definitions import random_definition, random_inputs
+from property.open_sizes import check_open
 from property.schedules import Scheduler
 
 from tilewright.compiler import compile_schedule, lower_task
@@ -27,6 +30,7 @@ from tilewright.search import Choices, automatic_space, estimate
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
+KINDS = ("any", "space", "workload", "open")
 TAGS = ("threadIdx.x",) * 4 + ("threadIdx.y", "threadIdx.z", "vthread", "vthread", "blockIdx.x", "blockIdx.y")
 
 
@@ -103,9 +107,44 @@ def random_tensors(rng):
             return Dag(random_definition(rng).tensors).arguments
 
 
+class OnGpu:
+    """One build with open sizes, called at several."""
+
+    shares = {"by task": 75, "default": 25}
+
+    def __init__(self, seed, target):
+        super().__init__(seed)
+        self.target = resolve_target(f"{target} -no-winograd" + " -preview" * target.startswith("cuda"))
+
+    def by_hand(self, dag):
+        return any_schedule(self.rng, Task(dag, self.target))
+
+    def point_of_the_space(self, task):
+        return (point_of_the_space if self.rng.random() < 0.6 else any_schedule)(self.rng, task)
+
+    def check(self, schedule):
+        try:
+            return check_open(self.definition, schedule, self.calls, self.constants, seed=self.seed, target=self.target)
+        except Exception as error:
+            error.add_note(f"Case open {self.seed}:\n{self.dag}\n{schedule}")
+            raise
+
+
+class OpenGpuCase(OnGpu, OpenCase):
+    pass
+
+
+class OpenGpuNetwork(OnGpu, NetworkCase):
+    pass
+
+
 def run_case(kind, seed, target):
+    """Returns how many calls it compared."""
     with short_blocks() if seed % 4 == 0 else nullcontext():
+        if kind == "open":
+            return (OpenGpuNetwork if seed % 25 == 24 else OpenGpuCase)(seed, target).run()
         _run_case(kind, seed, target)
+        return 1
 
 
 def _run_case(kind, seed, target):
@@ -140,20 +179,21 @@ def _run_case(kind, seed, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--target", default="opencl")
-    parser.add_argument("--kind", choices=("any", "space", "workload"), action="append")
+    parser.add_argument("--kind", choices=KINDS, nargs="+", default=KINDS)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=200, help="of each kind")
     options = parser.parse_args()
-    failed = []
+    os.environ["TILEWRIGHT_CACHE"] = "off"
+    failed, calls = [], 0
     for seed in range(options.first, options.first + options.cases):
-        for kind in options.kind or ("any", "space", "workload"):
+        for kind in options.kind:
             print(f"\r{kind} {seed}   ", end="", file=sys.stderr, flush=True)
             try:
-                run_case(kind, seed, options.target)
+                calls += run_case(kind, seed, options.target)
             except Exception:
                 print(f"\n{traceback.format_exc(limit=-3)}", flush=True)
                 failed.append((kind, seed))
-    print(f"\nFailed: {failed or 'none'}")
+    print(f"\n{calls} calls were compared. Failed: {failed or 'none'}")
     return 1 if failed else 0
 
 

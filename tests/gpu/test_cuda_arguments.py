@@ -43,12 +43,12 @@ def kernel_that(launch, tensors=None):
     x = te.placeholder(SHAPE, name="x")
     kernel = tw.build(tensors or [x, te.compute(SHAPE, lambda i, j: x[i, j] + 1, name="y")], "default", target="cuda")
 
-    def run(addresses, stream):
+    def run(staged, addresses, sized, stream):
         assert stream == STREAM
         pairs = zip(addresses, kernel.parameters, strict=False)
         launch(*(np.ndarray(p.shape, p.dtype.numpy, (ctypes.c_char * p.nbytes).from_address(at)) for at, p in pairs))
 
-    kernel._driver = SimpleNamespace(allocate=lambda nbytes: 0, set_up=lambda memories: None, run=run)
+    kernel._run = run
     return kernel
 
 

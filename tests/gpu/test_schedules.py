@@ -12,6 +12,7 @@ from tilewright import ops, te
 from tilewright.devices.gpu.code import module
 from tilewright.devices.gpu.code.module import emit_module
 from tilewright.devices.gpu.rules.site import split
+from tilewright.devices.gpu.runtime.steps import follow
 from tilewright.errors import ScheduleError
 
 
@@ -198,7 +199,9 @@ def test_a_scan_takes_a_launch_for_each_step_only_if_blocks_exchange_values(targ
     s[update.op].bind(s[update].split(update.op.axis[1], threads)[0], "blockIdx.x")
     s[update].bind(s[update].leaf_iter_vars[-1], "threadIdx.x")
     s[result.op.init[0]].compute_inline()
-    assert len(check([x, result], s, target).module.body) == launches
+    queued = []
+    follow(check([x, result], s, target).module.body, (), queued.append)
+    assert len(queued) == launches
 
 
 SHUFFLE_THROUGH_MEMORY = """

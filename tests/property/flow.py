@@ -1,6 +1,6 @@
 """Random models of branches, loops and sizes from data, against ONNX Runtime.
 
-    PYTHONPATH=tests python -m property.flow FIRST COUNT
+    PYTHONPATH=tests python -m property.flow FIRST COUNT [TARGET]
 
 Every value is a vector of small whole numbers, so that results are exact and may decide sizes.
 """
@@ -87,11 +87,11 @@ class Writer:
         return [self.line("{t} = Reshape({a}, back) {y} = Mod<fmod=1>({t}, f6)", lines, a=rows), *last]
 
 
-def check(seed):
+def check(seed, target=None):
     lines, outputs = Writer(seed).block(["p", "q"], 2, 0)
     proto = model_of(" ".join(lines), dict.fromkeys("pq", floats([0])), 18, outputs, WEIGHTS)
     model = tw.load_onnx(with_dimensions(proto, p=["n"], q=["m"]))
-    kernel, random = tw.build(model, "naive" if seed % 2 else "default"), np.random.default_rng(seed)
+    kernel, random = tw.build(model, "naive" if seed % 2 else "default", target=target), np.random.default_rng(seed)
     for lengths in ((5, 3), (1, 9), (40, 1), (7, 7), (0, 2), (3, 20)):
         feeds = {name: floats(random.integers(0, 7, length)) for name, length in zip("pq", lengths, strict=True)}
         assert_matches_runtime(proto, feeds, kernel.run(feeds))
@@ -101,11 +101,11 @@ def check(seed):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[1:3])
     failed = []
     for seed in range(first, first + count):
         try:
-            check(seed)
+            check(seed, *sys.argv[3:])
         except Exception as error:
             failed.append(seed)
             print(f"{seed}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)

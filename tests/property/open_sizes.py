@@ -36,14 +36,17 @@ def random_calls(rng, definition):
     return [call | {name: rng.randint(-3, 4) for name in parameters} for call in rng.sample(calls, CALLS)]
 
 
-def check_open(definition: Definition, schedule, calls, constants=(), vector_bytes=32, seed=0):
-    """Returns how many calls were compared with the reference. `constants` are positions among the placeholders."""
+def check_open(definition: Definition, schedule, calls, constants=(), vector_bytes=32, seed=0, target=None):
+    """Returns how many calls were compared with the reference. `constants` are positions among the placeholders.
+
+    On a `target` other than this CPU, only what the kernel returns is checked.
+    """
     placeholders = Dag(definition.scope["tensors"]).inputs
     constants = {placeholders[n]: random_inputs(seed, [placeholders[n]])[0] for n in constants}
-    target = host(vector_bytes, may_round=bool(definition.tolerance))
+    cpu = host(vector_bytes, may_round=bool(definition.tolerance))
     with mock.patch.object(link, "artifact_maker", wraps=link.artifact_maker) as emit:
-        kernel = tw.build(definition.tensors, schedule, target=target, constants=constants)
-    function, compared = emit.call_args.args[0], 0
+        kernel = tw.build(definition.tensors, schedule, target=target or cpu, constants=constants)
+    function, compared = None if target else emit.call_args.args[0], 0
     for number, values in enumerate(calls):
         try:
             compared += _check_call(definition, kernel, function, constants, values, seed + number)
@@ -73,15 +76,15 @@ def _check_call(definition, kernel, function, constants, values, seed):
     artifact = kernel.artifact.at(sizes)
     boxes = [np.array(value, each.dtype.numpy) for value, each in zip(numbers, artifact.parameters, strict=False)]
     inputs = [*boxes, *arrays.values()]
-    results = {
-        "the machine code": run_guarded(artifact, inputs, Random(seed), [sizes[each] for each in artifact.sizes])
-    }
+    results, passed = {}, [sizes[each] for each in artifact.sizes]
+    if function:
+        results["the machine code"] = run_guarded(artifact, inputs, Random(seed), passed)
     if not fixed:
         return False
     outputs = unless_refused(kernel, *arguments)
     # A bad index into an empty stage has no element to be clamped to.
     reads_nothing = outputs is None and any(0 in each.shape for op in Dag(fixed).ops for each in op.outputs)
-    if not (definition.tolerance or reads_nothing):  # The interpreter does not round as float32 does.
+    if function and not (definition.tolerance or reads_nothing):  # The interpreter does not round as float32 does.
         with suppress(TooLong), np.errstate(all="ignore"):
             results["the loop IR"] = interpret(function, inputs, sizes, STEPS)
     wanted = unless_refused(tw.reference, fixed, *arrays.values())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tilewright.api.cached import cached_kernel
 from tilewright.collecting import collecting_rarely
+from tilewright.devices import device_of
 from tilewright.errors import ScheduleError, needing_memory
 from tilewright.forking import delaying_forks
 from tilewright.frontend import Model
@@ -71,6 +72,10 @@ class Builder:
         if schedule is not None or not (isinstance(layouts, str) and layouts == "auto"):
             _check_wishes(schedule, layouts)
         return Builder(resolve_target(target, threads), database_path(db), _preference.get(), schedule, layouts)
+
+    @property
+    def takes_open_sizes(self) -> bool:
+        return device_of(self.target).takes_open_sizes(self.target)
 
     @property
     def is_by_hand(self) -> bool:

@@ -24,7 +24,7 @@ from tilewright.api.tracing import (
 )
 from tilewright.api.values import is_same
 from tilewright.api.watching import Watch
-from tilewright.aten.recognizing import has_cpu_tensors
+from tilewright.aten.recognizing import device_of_tensors
 from tilewright.devices import device_of
 from tilewright.errors import CallError, DefinitionError
 from tilewright.ir import Dag, Tensor
@@ -84,7 +84,7 @@ def jit(
     if something else that it reads, such as a global, has changed. The first shape is compiled as it is. Once a size
     or a float argument has changed, code is made that serves all its values.
 
-    On PyTorch's CPU tensors it is a PyTorch operator: it returns tensors, has gradients, and works in `torch.compile`.
+    On PyTorch's tensors it is a PyTorch operator: it returns tensors, has gradients, and works in `torch.compile`.
 
     :param function: It returns a tensor or a tuple of them, and has no parameter named `out`.
     :param db: The file of records that calls take their schedules from, and that `tune` writes to.
@@ -124,14 +124,15 @@ class JitFunction:
         self._places = {name: place for place, name in enumerate(inspect.signature(function).parameters)}
         if "out" in self._places:
             raise DefinitionError(f"rename the parameter 'out' of {name_of(function)}: out= is where its results go")
-        self._device = functools.cache(lambda: device_of(self._target()))
+        self._addressable = functools.cache(lambda: device_of(self._target()).addressable(self._target()))
         self._derived: dict[object, JitFunction] = {}
         self._operator_calls = functools.lru_cache(KEPT_CALLS)(self._operator_call)
         self.clear()
 
     def __call__(self, /, *arguments: Any, out: object = None, **named: Any) -> Any:
         """The output, or a tuple if there are several. They are written to `out` if it is given."""
-        if out is None and has_cpu_tensors((*arguments, *named.values()), MAX_NESTING) and self._calls_by_address():
+        device = device_of_tensors((*arguments, *named.values()), MAX_NESTING) if out is None else ""
+        if device and self._can_address(device):
             operator, operands = self.operator(*arguments, **named)
             results = operator(*operands)
             return results[0] if len(results) == 1 else tuple(results)
@@ -161,8 +162,8 @@ class JitFunction:
         return key
 
     @_settled_when_traced
-    def _calls_by_address(self) -> bool:
-        return self._device().calls_by_address
+    def _can_address(self, device: str) -> bool:
+        return device in self._addressable()
 
     def derived(self, transform: Callable[[Function], Function]) -> JitFunction:
         """`transform(function)`, with the same options. It is made once."""

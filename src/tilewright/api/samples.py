@@ -12,7 +12,6 @@ from tilewright.api.building import Defined
 from tilewright.api.definition import Definition
 from tilewright.api.specializing import DefinitionVariants
 from tilewright.api.typical_sizes import Wish, completed, named_sizes, solved
-from tilewright.devices import device_of
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.frontend.model import CallNeeded
@@ -47,7 +46,7 @@ def _sampled_model(model: Model, inputs: Any, sizes: Any, builder: Builder) -> S
         model = model.with_inputs(*(entry.name for entry in optional))
         return _sampled_model(model, inputs, sizes, builder)._replace(is_one_case=True)
     feeds = _by_name(inputs, [entry.name for entry in model.all_inputs])
-    is_open_device = device_of(builder.target).takes_open_sizes
+    is_open_device = builder.takes_open_sizes
     model = model if is_open_device else model.in_manner("static")
     if len(feeds) == len(model.all_inputs):
         formulas = model.bind(feeds, fixed=not is_open_device)
@@ -77,13 +76,13 @@ def _can_stay_open(definition: Definition, builder: Builder) -> bool:
         return False
     if any(map(template_of, definition.dag.ops)):  # Only running its code shows whether it needs numbers.
         return DefinitionVariants(definition, replace(builder, wanted="default")).most_open() is not None
-    return device_of(builder.target).takes_open_sizes
+    return builder.takes_open_sizes
 
 
 def _only_one(sizes: Sequence[Sizes]) -> Sizes:
     if len(sizes) != 1:
         raise CallError(
-            "this computation is compiled anew for each size, as it is on a GPU or with a template that needs numbers, "
+            "this computation is compiled anew for each size, as it is on CUDA or with a template that needs numbers, "
             "so tune it for one at a time: give one value for each in sizes= or --size, or pass inputs="
         )
     return sizes[0]

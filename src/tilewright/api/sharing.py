@@ -11,7 +11,6 @@ from tilewright.api.builder import Builder, compiling
 from tilewright.api.definition import Definition
 from tilewright.api.specializing import KEPT_KERNELS
 from tilewright.caching import Recent, cached_property
-from tilewright.devices import device_of
 from tilewright.errors import CallError, DefinitionError, ScheduleError
 from tilewright.ir import Dag, Expr
 from tilewright.ir import dtype as dt
@@ -78,7 +77,7 @@ class _Form:
         self.family, self._builder, self._first = family, builder, first.dag
         self.open: _Open | None = None
         self._samples: list[Numbers] = [first.numbers]
-        self._can_open = device_of(builder.target).takes_open_sizes
+        self._can_open = builder.takes_open_sizes
 
     def is_tuned(self, dag: Dag) -> bool:
         """Whether these very sizes have records, so that code of their own is faster."""

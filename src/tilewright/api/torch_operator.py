@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from tilewright import te
 from tilewright.api.tracing import Description, describe, trace
 from tilewright.aten.sizes import least, symbolic, to_torch
-from tilewright.aten.tensors import TYPES, TensorCall, is_plain, like
+from tilewright.aten.tensors import FIRST_GPU, HOST, TYPES, TensorCall, is_plain, like
 from tilewright.errors import CallError, DefinitionError
 from tilewright.ir import Expr, Tensor, truth
 from tilewright.ir.expr import size_variable
@@ -86,12 +86,12 @@ class Call:
         ]
         forms = tuple((tuple(tensor.shape), _type_of(tensor)) for tensor in tensors)
         kernel, numbers = self.function.code_for(self.description(iter(forms)), self._keywords)
-        boxed = [torch.tensor(each, device="cpu") for each in numbers]
-        call = _tensor_call(
-            weakref.ref(kernel), forms, tuple(x if isinstance(x, int) else np.asarray(x).dtype for x in numbers)
-        )
+        device = _device_of(tensors)
+        boxed = [torch.tensor(each, device="cpu" if isinstance(each, int) else device) for each in numbers]
+        kinds = tuple(each if isinstance(each, int) else np.asarray(each).dtype for each in numbers)
+        call = _tensor_call(weakref.ref(kernel), forms, kinds, device)
         shapes = zip(call.output_shapes, call.output_types, strict=True)
-        outputs = [torch.empty(shape, dtype=dtype, device="cpu") for shape, dtype in shapes]
+        outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in shapes]
         call([*dense, *boxed], outputs)
         return outputs
 
@@ -161,11 +161,23 @@ def _type_of(tensor: torch.Tensor) -> str:
     return str(TYPES[tensor.dtype])
 
 
+def _device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
+    device, *others = dict.fromkeys(tensor.device for tensor in tensors)
+    if others or device not in (HOST, FIRST_GPU):
+        listed = " and ".join(map(str, (device, *others)))
+        raise CallError(
+            f"a tw.jit function takes tensors that are all on {HOST} or all on {FIRST_GPU}, not on {listed}"
+        )
+    return device
+
+
 @lru_cache(_KEPT_CALLS)
-def _tensor_call(kernel: Callable[[], Kernel], forms: Sequence[Any], numbers: Sequence[Any]) -> TensorCall:
+def _tensor_call(
+    kernel: Callable[[], Kernel], forms: Sequence[Any], numbers: Sequence[Any], device: torch.device
+) -> TensorCall:
     """Each of the `numbers` is an integer, or the type of a float."""
     arrays = [like(shape, TYPES[getattr(torch, dtype)]) for shape, dtype in forms]
-    return TensorCall(kernel(), [*arrays, *(x if isinstance(x, int) else np.zeros((), x) for x in numbers)])
+    return TensorCall(kernel(), [*arrays, *(x if isinstance(x, int) else np.zeros((), x) for x in numbers)], device)
 
 
 def _call_of(key: str) -> Call:
@@ -174,7 +186,7 @@ def _call_of(key: str) -> Call:
     return found
 
 
-@torch.library.custom_op("tilewright::call", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("tilewright::call", mutates_args=(), device_types=("cpu", "cuda"))
 def call(tensors: list[torch.Tensor], key: str) -> list[torch.Tensor]:
     return _call_of(key).run(tensors)
 

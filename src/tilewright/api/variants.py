@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 from tilewright import display
 from tilewright.api.builder import Builder, compiling
 from tilewright.caching import Recent
-from tilewright.devices import device_of
 from tilewright.errors import CallError
 from tilewright.frontend import Model
 from tilewright.frontend.model import CallNeeded
@@ -36,7 +35,7 @@ class Variants(ABC):
 
     def __init__(self, input_names: Sequence[str], builder: Builder, kept: int) -> None:
         self.input_names, self._builder = list(input_names), builder
-        self._takes_open_sizes = device_of(builder.target).takes_open_sizes
+        self._takes_open_sizes = builder.takes_open_sizes
         self._kernels = Recent[Kernel](kept)
 
     @abstractmethod

@@ -42,7 +42,7 @@ class RegionModel:
     """Its kernel takes an empty array for each symbol, whose first size is that symbol, and then the tensors."""
 
     def __init__(self, region: Region, owner: GraphModule) -> None:
-        self._region = region
+        self._region, self.device = region, region.device
         self.inputs, self.outputs = ([Form.of(x.meta["val"]) for x in side] for side in (region.inputs, region.outputs))
         self._constants = {x: getattr(owner, str(x.target)) for x in region.nodes if x.op == "get_attr"}
         #: The inputs that PyTorch's operators make, which no guard has checked.

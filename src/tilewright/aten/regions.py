@@ -6,6 +6,7 @@ user needs. So views cost nothing, and results share memory just as they do in e
 
 import operator
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
+from tilewright.aten.tensors import FIRST_GPU, HOST
 from tilewright.aten.translation import Examiner, is_item, is_number, is_view, symbols_of
 from tilewright.ir import postorder
 
@@ -31,13 +33,16 @@ class Region:
     inputs: list[Node]
     outputs: list[Node]
     sizes: dict[sympy.Symbol, Node]  # What gives each symbol that it uses.
+    device: torch.device  # Of all its tensors.
 
 
 class Division:
     """Nodes take turns: PyTorch has the even ones, and each odd one is a region. A node gets the first that it can."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._sizes = _bindings(graph)
+    def __init__(self, graph: Graph, addressable: Collection[str] = ("cpu",)) -> None:
+        values = [node.meta.get("val") for node in graph.nodes] if FIRST_GPU.type in addressable else []
+        uses_gpu = any(isinstance(value, torch.Tensor) and value.device == FIRST_GPU for value in values)
+        self._device, self._sizes = FIRST_GPU if uses_gpu else HOST, _bindings(graph)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self.left: list[LeftOver] = []
         self._turns: dict[Node, int] = {}
@@ -51,7 +56,7 @@ class Division:
         self.regions = {turn: self._region(turn, *inputs[turn]) for turn in sorted(inputs)}
 
     def _assign(self, graph: Graph) -> None:
-        examiner = Examiner({symbol: node.meta["val"] for symbol, node in self._sizes.items()})
+        examiner = Examiner({symbol: node.meta["val"] for symbol, node in self._sizes.items()}, self._device)
         latest, ours = 0, self._ours
         for node in graph.nodes:
             sources = node.all_input_nodes
@@ -101,7 +106,7 @@ class Division:
     def _region(self, turn: int, nodes: list[Node], inputs: list[Node]) -> Region:
         outputs = [node for node in self._members[turn] if node in self._shared]
         symbols = sorted(symbols_of(nodes), key=str)
-        return Region(nodes, inputs, outputs, {symbol: self._sizes[symbol] for symbol in symbols})
+        return Region(nodes, inputs, outputs, {symbol: self._sizes[symbol] for symbol in symbols}, self._device)
 
     def schedule(self) -> list[tuple[int, list[Node]]]:
         """Each turn, with the nodes that PyTorch runs in it. In a region's turn, those are views of its results."""

@@ -18,6 +18,8 @@ from tilewright.runtime.addressed import OpenMP
 from tilewright.runtime.dlpack import from_dlpack
 
 TYPES: dict[torch.dtype, DType] = {getattr(torch, each): each for each in dt.STORABLE}
+HOST, FIRST_GPU = torch.device("cpu"), torch.device("cuda", 0)
+_GPU_ALIGNMENT = 16
 
 
 class Form(NamedTuple):
@@ -31,8 +33,6 @@ class Form(NamedTuple):
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Form":
-        if tensor.device.type != "cpu":
-            raise DefinitionError(f"a tensor is on the device {tensor.device}")
         if tensor.layout != torch.strided or tensor.is_nested or tensor.dtype not in TYPES:
             raise DefinitionError(f"a tensor has type {tensor.dtype} and layout {tensor.layout}")
         if any(hint(size) is None for size in tensor.shape):
@@ -69,8 +69,8 @@ def strides_in(order: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def as_array(tensor: torch.Tensor) -> Array:
-    """A view of its memory. Unlike `Tensor.numpy`, it has bfloat16 and leaves the tensor resizable."""
-    return from_dlpack(tensor.detach().resolve_neg())
+    """A view of its memory, if that is the host's. Unlike `Tensor.numpy`, it has bfloat16 and stays resizable."""
+    return from_dlpack(tensor.detach().resolve_neg().cpu())
 
 
 def like(shape: Sequence[int], dtype: DType) -> Array:
@@ -79,20 +79,22 @@ def like(shape: Sequence[int], dtype: DType) -> Array:
 
 
 class TensorCall:
-    """A kernel at the sizes of one call. It reads the tensors where they are, on PyTorch's own threads."""
+    """A kernel at the sizes of one call. It reads the tensors where they are, on PyTorch's own threads or stream."""
 
-    def __init__(self, kernel: Kernel, inputs: Sequence[object]) -> None:
-        self.output_shapes, self._run = kernel.addressed(inputs, _openmp())
+    def __init__(self, kernel: Kernel, inputs: Sequence[object], device: torch.device) -> None:
+        self.output_shapes, self._run = kernel.addressed(inputs, _openmp(), on_device=device != HOST)
+        self._where = torch.get_num_threads if device == HOST else lambda: torch.cuda.current_stream(device).cuda_stream
         self.output_types = [getattr(torch, each.dtype) for each in kernel.outputs]
 
     def __call__(self, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
         """All are dense, and as the kernel expects them."""
-        self._run([tensor.data_ptr() for tensor in (*inputs, *outputs)], torch.get_num_threads())
+        self._run([tensor.data_ptr() for tensor in (*inputs, *outputs)], self._where())
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether its memory holds its values, at an address that suits their type."""
-    return not (tensor.is_neg() or tensor._is_zerotensor() or tensor.data_ptr() % tensor.element_size())
+    alignment = _GPU_ALIGNMENT if tensor.is_cuda else tensor.element_size()
+    return not (tensor.is_neg() or tensor._is_zerotensor() or tensor.data_ptr() % alignment)
 
 
 @cache

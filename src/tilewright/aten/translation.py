@@ -110,8 +110,9 @@ def variable_for(size: torch.SymInt) -> Expr:
 class Examiner:
     """Finds out which nodes can be translated, by trying."""
 
-    def __init__(self, sizes: Mapping[sympy.Symbol, torch.SymInt]) -> None:
-        """`sizes` are those that a call can be asked for."""
+    def __init__(self, sizes: Mapping[sympy.Symbol, torch.SymInt], device: torch.device) -> None:
+        """`sizes` are those that a call can be asked for, and kernels reach only the tensors on `device`."""
+        self._device = device
         known = {symbol: size for symbol, size in sizes.items() if hint(size) is not None and least(size) >= 0}
         self._symbols = {symbol: variable_for(size) for symbol, size in known.items()}
         self._verdicts: dict[str, str | None] = {}  # A model repeats its layers.
@@ -128,6 +129,9 @@ class Examiner:
         def stand_in(source: Node) -> Value:
             return placeholder(*_result(source.meta.get("val"), self._symbols), source.name)
 
+        values = (value for each in (node, *node.all_input_nodes) for value in as_list(each.meta.get("val")))
+        if others := [x.device for x in values if isinstance(x, torch.Tensor) and x.device != self._device]:
+            return f"a tensor is on the device {others[0]}"
         try:
             Assumptions().settled(lambda: translated(node, stand_in, self._symbols))
             forms = [Form.of(each) for each in as_list(node.meta["val"]) if each is not None]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilewright.errors import TargetError
@@ -36,10 +36,6 @@ class Device(ABC):
     target_type: type[Target] = Target
     #: Whether its estimates have the table of loop nests that a trained ranker reads.
     describes_nests = False
-    #: Whether one function of its can serve every size. Otherwise each set of sizes is built apart.
-    takes_open_sizes = False
-    #: Whether its kernels work in the memory of this process, and have `Kernel.addressed`.
-    calls_by_address = False
 
     # The machine
 
@@ -50,6 +46,14 @@ class Device(ABC):
     def why_not_runnable(self, target: Target) -> str | None:
         """Why this machine cannot run the target's code, as far as that is known before a call."""
         return None
+
+    def takes_open_sizes(self, target: Target) -> bool:
+        """Whether one function can serve every size, and have control flow. Otherwise each set is built apart."""
+        return False
+
+    def addressable(self, target: Target) -> Collection[str]:
+        """Where the arguments of `Kernel.addressed` may lie, by PyTorch's names for devices."""
+        return ()
 
     # The search
 

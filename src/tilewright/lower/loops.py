@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
@@ -247,6 +248,19 @@ def accessed(block: Block) -> list[Buffer]:
         elif isinstance(stmt, Control):
             found += stmt.buffers
     return list(dict.fromkeys(found))
+
+
+def deaths(block: Block) -> dict[int, list[Buffer]]:
+    """For each position in `block`, the buffers allocated in it that no later statement uses."""
+    allocates = any(isinstance(stmt, Allocate) for stmt in block)
+    dying: dict[int, list[Buffer]] = defaultdict(list)
+    last_use: dict[Buffer, int] = {}
+    for position, stmt in reversed(list(enumerate(block)) if allocates else []):
+        for buffer in accessed((stmt,)):
+            last_use.setdefault(buffer, position)
+        if isinstance(stmt, Allocate):  # Unrolling can allocate one buffer several times in a block.
+            dying[last_use.pop(stmt.buffer, position)].append(stmt.buffer)
+    return dying
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:

@@ -124,6 +124,11 @@ class Target:
 class GpuTarget(Target):
     """A target whose hardware is the GPU that `gpu` describes."""
 
+    @property
+    def is_preview(self) -> bool:
+        """Set by `-preview`: whether defaults and the search may use what has yet to run on such hardware."""
+        return "preview" in self._features
+
     @cached_property
     def machine(self) -> str:
         return f"{self.kind} {self.gpu.name} {self.gpu.arch} x{self.gpu.multiprocessors}"

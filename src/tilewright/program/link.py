@@ -49,8 +49,11 @@ Packed = dict[tuple[str, tuple[Buffer, ...]], list[Buffer]]
 def compile_program(schedule: ProgramSchedule, target: Target, state: Mapping[int, int] = {}) -> Artifact:
     """`state` pairs the positions of some outputs with those of the inputs that they become."""
     program, schedules = schedule.program, [schedule]
-    if program.dag.nesting and not device_of(target).takes_open_sizes:
-        raise TargetError(f"loops, sorts, random numbers and sizes from data run only on a CPU, not on {target}")
+    if program.dag.nesting and not device_of(target).takes_open_sizes(target):
+        raise TargetError(
+            f"loops, sorts, random numbers and sizes from data do not run on {target}; "
+            "they need a CPU, 'opencl' or 'cuda -preview'"
+        )
     checks = program.checks()
     for check in checks.values():
         # Looking for bad indices takes too little time to be worth more than one schedule.

@@ -15,12 +15,10 @@ from tilewright.api.definition import Definition
 from tilewright.api.tuning import tune
 from tilewright.aten.models import RegionModel, stored_order, stored_shape
 from tilewright.aten.regions import Region
-from tilewright.aten.tensors import Form, TensorCall, as_array, is_plain, strides_in
+from tilewright.aten.tensors import HOST, Form, TensorCall, as_array, is_plain, strides_in
 from tilewright.errors import CallError
 from tilewright.frontend import Model
-from tilewright.machine import MAX_THREADS
 from tilewright.pytorch.options import Options
-from tilewright.target import resolve_target
 
 Tensors = Sequence[torch.Tensor]
 
@@ -55,8 +53,7 @@ class CompiledRegion(torch.nn.Module):
             stale.forget()
         frozen = {position: tensors[position] for position in self._frozen}
         model, options = self._model.model(frozen), self._options
-        target = resolve_target("llvm", min(torch.get_num_threads(), MAX_THREADS), options.precision)
-        builder = Builder.checked(target, None, options.db)
+        builder = Builder.checked(options.resolved_target(), None, options.db)
         given = {position: tensor for position, tensor in enumerate(tensors) if position not in frozen}
         if (options.seconds or 0) >= _LEAST_SECONDS and not self._is_tuned:
             self._tune(model, builder, sizes, given)
@@ -91,7 +88,7 @@ def _laid_out(tensor: torch.Tensor, form: Form, strides: tuple[int, ...]) -> tor
     pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
     if all(size == 1 or own == wanted for size, own, wanted in pairs) and is_plain(tensor):
         return tensor
-    copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="cpu")
+    copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
     once = tuple(slice(None) if stride else slice(1) for stride in strides)
     copy[once] = tensor.detach()[once]
     return copy
@@ -122,7 +119,7 @@ class _Sized:
     def __init__(
         self, model: RegionModel, kernel: Any, sizes: Sequence[int], given: Mapping[int, torch.Tensor]
     ) -> None:
-        self._call = TensorCall(kernel, model.stand_ins(sizes, given))
+        self._call, self._device = TensorCall(kernel, model.stand_ins(sizes, given), model.device), model.device
         self._sizes = [torch.empty(0, device="cpu")] * len(sizes)
         self._forms = [model.inputs[position] for position in given]
         self._strides = [_strides(model.inputs[position], tensor.shape) for position, tensor in given.items()]
@@ -141,10 +138,12 @@ class _Sized:
             if (found := (inputs[position].dtype, *inputs[position].shape)) != expected:
                 raise CallError(f"an operator gave a tensor of {found}, but its fake implementation says {expected}")
         is_lazy = any(map(torch.Tensor.is_neg, inputs)) or any(map(torch.Tensor._is_zerotensor, inputs))
-        if is_lazy or [tensor.stride() for tensor in inputs] != self._strides:
+        is_askew = self._device != HOST and not all(map(is_plain, inputs))
+        if is_lazy or is_askew or [tensor.stride() for tensor in inputs] != self._strides:
             inputs = list(map(_laid_out, inputs, self._forms, self._strides))
         outputs = [
-            torch.empty_strided(shape, strides, dtype=dtype, device="cpu") for shape, strides, dtype in self._results
+            torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
+            for shape, strides, dtype in self._results
         ]
         self._call([*self._sizes, *inputs], outputs)
         return outputs

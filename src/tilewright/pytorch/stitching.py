@@ -16,7 +16,7 @@ from tilewright.pytorch.running import CompiledRegion
 
 def stitched(module: GraphModule, weights: Collection[Node], options: Options) -> Callable[..., Any]:
     """The inputs that are `weights` may be frozen."""
-    division = Division(module.graph)
+    division = Division(module.graph, options.addressable())
     if division.left and not options.fallback:
         lines = dict.fromkeys(f"  {each.operator}: {each.reason}" for each in division.left)
         raise ModelImportError("\n".join(["with fallback=False, these cannot be left to PyTorch:", *lines]))

@@ -16,4 +16,5 @@ class Addressed(NamedTuple):
 
     output_shapes: Sequence[tuple[int, ...]]
     #: Takes the addresses of the dense inputs and then of the outputs, and how many threads OpenMP's team has.
+    #: On a CUDA device, the addresses are multiples of 16, and the second argument is the stream.
     run: Callable[[Sequence[int], int], None]

@@ -59,6 +59,11 @@ def as_sequence(arrays: Any) -> Sequence[Any]:
     return arrays if isinstance(arrays, tuple | list) else (arrays,)
 
 
+def at_address(address: int, nbytes: int) -> Array:
+    """The bytes there, which whoever owns them must keep alive."""
+    return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address)) if nbytes else np.empty(0, np.uint8)
+
+
 def is_dense(array: Array, parameter: Parameter) -> bool:
     """Whether generated code can use the array's memory as it is."""
     return array.flags.c_contiguous and array.flags.aligned and array.dtype == parameter.dtype.numpy

@@ -30,7 +30,7 @@ def as_plain(artifact: Artifact) -> Artifact:
             return replace(parameter, role="constant", shape=(0,))
         return replace(parameter, role="input") if parameter.role == "status" else parameter
 
-    return replace(artifact, parameters=tuple(map(seen, artifact.parameters)), checks=(), findings=None, state=())
+    return replace(artifact, parameters=tuple(map(seen, artifact.parameters)), checks=(), findings=None)
 
 
 class FlowKernel(Kernel):

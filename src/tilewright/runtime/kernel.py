@@ -116,14 +116,20 @@ class Kernel(ABC):
         calls = self._dense_calls(staging.inputs, [*staging.outputs, *status], sized)
         return Bound(calls, staging, partial(self._check_indices, status, sized))
 
-    def addressed(self, inputs: Sequence[Any], openmp: OpenMP | None) -> Addressed:
-        """For calls on the CPU with inputs of these shapes. With `openmp`, they run on that library's threads."""
+    def addressed(self, inputs: Sequence[Any], openmp: OpenMP | None, on_device: bool = False) -> Addressed:
+        """For calls with inputs of these shapes, which lie in this machine's memory or else `on_device`.
+
+        With `openmp`, a CPU's calls run on that library's threads.
+        """
         try:
             sized = self._sizing.check(inputs)
         except CallError as refusal:
             other, passed = self._instead(inputs, None, refusal)
-            return other.addressed(passed, openmp)
-        return Addressed(sized.output_shapes, self._by_address(sized, openmp))
+            return other.addressed(passed, openmp, on_device)
+        return Addressed(sized.output_shapes, self._on_device(sized) if on_device else self._by_address(sized, openmp))
+
+    def _on_device(self, sized: Sized) -> Callable[[Sequence[int], int], None]:
+        raise CallError(f"a kernel for {self.target} cannot be called on a CUDA device's memory")
 
     def _by_address(self, sized: Sized, openmp: OpenMP | None) -> Callable[[Sequence[int], int], None]:
         raise CallError(f"a kernel for {self.target} cannot be called on this machine's memory")

@@ -27,11 +27,15 @@ class Cpu(Device):
     kind = description.KIND
     options = description.OPTIONS
     describes_nests = True
-    takes_open_sizes = True
-    calls_by_address = True
 
     describe = staticmethod(description.describe_cpu)
     why_not_runnable = staticmethod(description.why_not_runnable)
+
+    def takes_open_sizes(self, target: Target) -> bool:
+        return True
+
+    def addressable(self, target: Target) -> tuple[str, ...]:
+        return ("cpu",)
 
     def space(self, task: Task, rules: Sequence[Rule] = ()) -> Space:
         from tilewright.devices.cpu.rules.sketch import CpuSpace

@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 from tilewright.devices.gpu.lowering import GpuLowering
 from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Substitution, Tensor, index
+from tilewright.ir.typical import at_typical_sizes, typical_shape
 from tilewright.lower.nests import Loop, Nest
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
@@ -107,7 +108,7 @@ def _survey(root: Nest, device: GpuLimits) -> _Launch:
     for nest in nests:
         _count(launch, nest, (*nest.outer[len(root.outer) :], *nest.loops), homes)
         outside.update(load.value for load in nest.loads if load.value not in homes)
-    launch.footprint = sum(tensor.size * tensor.dtype.bytes for tensor in outside)
+    launch.footprint = sum(math.prod(typical_shape(tensor.shape)) * tensor.dtype.bytes for tensor in outside)
     if launch.threads > device.max_threads or launch.shared_bytes > device.shared_bytes:
         raise ScheduleError(
             f"the launch that computes {root.stage.name!r} needs {launch.threads} threads and {launch.shared_bytes} "
@@ -172,10 +173,10 @@ def _steps(loops: Sequence[Loop]) -> int:
 
 def _lanes(access: Expr, straight: Sequence[Loop], home: Nest | None) -> int:
     """How many elements one instruction moves. The compiler merges unrolled reads of shared memory by itself."""
-    order = list(range(len(access.args)))
+    order, shape = list(range(len(access.args))), typical_shape(access.value.shape)
     if home and home.stage.layout:
         order = [home.stage.roots.index(axis) for axis in home.stage.layout.dimensions if axis in set(home.stage.roots)]
-    last = next((access.args[place] for place in reversed(order) if access.value.shape[place] > 1), ZERO)
+    last = next((access.args[place] for place in reversed(order) if shape[place] > 1), ZERO)
     factors = index.terms_of(last)[0]
     for loop in reversed(straight):
         wraps = any(term.op is Op.FLOORMOD and loop.var in term.vars for term in factors)
@@ -191,6 +192,6 @@ def _bytes_moved(access: Expr, path: Sequence[Loop], width: int) -> float:
     if thread is None or any(subscript.reads_data for subscript in access.args):
         return _SECTOR_BYTES
     offset = index.row_major(zip(access.args, access.value.shape, strict=True))
-    origin = dict.fromkeys(access.vars, ZERO)
+    origin = dict.fromkeys(offset.vars, ZERO) | at_typical_sizes([offset])
     step = index.sub(Substitution(origin | {thread: ONE})(offset), Substitution(origin)(offset))
     return float(min(abs(step.hi) * access.dtype.bytes, _SECTOR_BYTES)) or width / 8

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tilewright.lower import Function, Lowering
     from tilewright.runtime import Artifact, Kernel
     from tilewright.runtime.arrays import Array
+    from tilewright.runtime.frame import FrameFunctions
     from tilewright.schedule import Schedule
     from tilewright.space.choices import Rule, Space
     from tilewright.space.estimate import Estimate
@@ -40,7 +41,7 @@ class Gpu(Device):
             self.kind,
             triple=self.kind,
             cpu=limits.name,
-            features="",
+            features="+preview" * ("preview" in options),
             vector_bytes=16,  # What one thread moves at once.
             vector_registers=64,
             has_fma=True,
@@ -66,6 +67,11 @@ class Gpu(Device):
 
         return GpuLowering(target)
 
+    def frame_functions(self) -> FrameFunctions:
+        from tilewright.devices.gpu.runtime.execution import FRAME_FUNCTIONS
+
+        return FRAME_FUNCTIONS
+
     def check_measurable(self, target: Target) -> None:
         if target.gpu != self.installed():
             raise TargetError(f"tuning runs the code, and this machine's device is not the {target}")
@@ -75,11 +81,17 @@ class Cuda(Gpu):
     """NVIDIA's GPUs. Code can be written and compiled without one."""
 
     kind = "cuda"
-    options = {"arch": Option(r"sm_[0-9]{2,3}", "-arch=sm_90")}
+    options = {"arch": Option(r"sm_[0-9]{2,3}", "-arch=sm_90"), "preview": Option("", "-preview")}
     installed = staticmethod(machine.cuda_device)
 
     def limits(self, options: Mapping[str, str]) -> GpuLimits:
         return machine.describe_cuda(options.get("arch"))
+
+    def takes_open_sizes(self, target: Target) -> bool:
+        return isinstance(target, GpuTarget) and target.is_preview
+
+    def addressable(self, target: Target) -> tuple[str, ...]:
+        return ("cpu", "cuda") if self.takes_open_sizes(target) else ()
 
     def emit(self, function: Function, target: Target) -> Code:
         from tilewright.devices.gpu.code.module import emit_module
@@ -111,6 +123,15 @@ class OpenCl(Gpu):
 
     kind = "opencl"
     installed = staticmethod(machine.opencl_device)
+
+    def takes_open_sizes(self, target: Target) -> bool:
+        return True
+
+    def addressable(self, target: Target) -> tuple[str, ...]:
+        return ("cpu",)
+
+    def toolchain(self, target: Target) -> object:
+        return "source"  # The driver keeps its own cache of what it compiles.
 
     def emit(self, function: Function, target: Target) -> Code:
         from tilewright.devices.gpu.code.module import emit_module

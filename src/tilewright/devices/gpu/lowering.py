@@ -32,6 +32,8 @@ class GpuBuilder(PlainBuilder):
         loops = nest.loops[first:]
         spatial = [loop for loop in loops if not loop.reduces]
         shape = tuple(loop.extent.hi for loop in spatial)
+        if math.inf in shape:
+            raise nest.stage.refuse("reduce across threads", "a spatial loop inside that reduction has an open length")
         buffers = tuple(Buffer(f"{nest.stage.name}.part", tensor.dtype, shape, "local") for tensor in nest.tensors)
         slot = index.row_major((loop.position, size) for loop, size in zip(spatial, shape, strict=True))
         parts = in_buffers(self, spatial, buffers, slot)

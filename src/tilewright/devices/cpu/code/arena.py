@@ -1,12 +1,10 @@
 """Lays temporary buffers out in one block of memory, reusing the space of those that are dead."""
 
 import bisect
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import reduce
 
 from tilewright.ir import ZERO, Expr, index, typical
-from tilewright.lower.loops import Allocate, Block, Buffer, accessed
 
 ALIGNMENT = 64
 
@@ -80,16 +78,3 @@ class Arena:
         bisect.insort(self._taken, (offset, offset + size))
         self._fixed_size = max(self._fixed_size, offset + size)
         return offset
-
-
-def deaths(block: Block) -> dict[int, list[Buffer]]:
-    """For each position in `block`, the buffers allocated in it that no later statement uses."""
-    allocates = any(isinstance(stmt, Allocate) for stmt in block)
-    dying: dict[int, list[Buffer]] = defaultdict(list)
-    last_use: dict[Buffer, int] = {}
-    for position, stmt in reversed(list(enumerate(block)) if allocates else []):
-        for buffer in accessed((stmt,)):
-            last_use.setdefault(buffer, position)
-        if isinstance(stmt, Allocate):  # Unrolling can allocate one buffer several times in a block.
-            dying[last_use.pop(stmt.buffer, position)].append(stmt.buffer)
-    return dying

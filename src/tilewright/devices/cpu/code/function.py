@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from tilewright.caching import cached_property
-from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, Place, Slot, aligned, deaths
+from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, Place, Slot, aligned
 from tilewright.devices.cpu.code.expressions import Evaluator
 from tilewright.devices.cpu.code.extremes import swap_invalid_flag
 from tilewright.devices.cpu.code.instructions import call_in_memory
@@ -29,6 +29,7 @@ from tilewright.lower.loops import (
     Routine,
     Store,
     Write,
+    deaths,
     written,
 )
 from tilewright.lower.tiles import ROWS

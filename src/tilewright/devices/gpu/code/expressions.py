@@ -1,5 +1,6 @@
 """One statement's expressions as C text, with named temporaries and vector loads before it."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -55,12 +56,18 @@ class Statement:
         self._load_vectors(roots)
         return self._evaluate(roots)
 
+    def settled(self, root: Expr) -> str:
+        """A text whose value later stores cannot change."""
+        (text,) = self.values([root])
+        return self._declare(self._type(root), text) if root.reads_data else text
+
     def store(self, writes: Sequence[Write]) -> None:
         runs = list(self._runs(writes, lambda write: (write.buffer, write.offset, TRUE)))
         texts = self.values([*(run[0].offset for run in runs), *(write.value for run in runs for write in run)])
         offsets, values = texts[: len(runs)], texts[len(runs) :]
         targets = {write.buffer for write in writes}
-        if len(runs) > 1 and any(read.value in targets for read in reads(write.value for write in writes)):
+        if len(runs) > 1 and any(read.value in targets for read in reads(x for write in writes for x in write[1:])):
+            offsets = [self.settled(run[0].offset) for run in runs]
             dtypes = [write.value.dtype for run in runs for write in run]
             values = [self._declare(dtype, value) for dtype, value in zip(dtypes, values, strict=True)]
         remaining = iter(values)
@@ -180,7 +187,7 @@ class Statement:
 
     def _sum(self, node: Expr, dtype: DType) -> str:
         factors, constant = node.value
-        wraps = _reach(node) >= 2**63  # Only an index made from data can.
+        wraps = _reach(node) >= 2**63 and (node.reads_data or _reach(node) < math.inf)  # Calls keep sizes small.
         working = dt.UINT64 if wraps else dtype
         parts = [(operand(self._as(term, working)), factor) for term, factor in zip(node.args, factors, strict=True)]
         text = ""
@@ -191,11 +198,12 @@ class Statement:
         return self._scalars.convert(text, dtype) if wraps else text
 
 
-def _reach(node: Expr) -> int:
+def _reach(node: Expr) -> float:
     """A bound on the magnitude of every partial sum."""
     factors, constant = node.value
     terms = zip(node.args, factors, strict=True)
-    return int(abs(constant) + sum(abs(factor) * max(-term.lo, term.hi, 1) for term, factor in terms))
+    reach: float = abs(constant) + sum(abs(factor) * max(-term.lo, term.hi, 1) for term, factor in terms)
+    return reach
 
 
 def _loaded(element: Atom, buffer: Buffer) -> str:

@@ -1,38 +1,51 @@
-"""A whole function as GPU source and a list of launches."""
+"""A whole function as GPU source, and the host's steps that launch it."""
 
 from tilewright.devices.gpu.code.expressions import identifier
+from tilewright.devices.gpu.code.host import HostWriter
 from tilewright.devices.gpu.code.printer import KernelPrinter, dynamic_shared_bytes
 from tilewright.devices.gpu.code.scalars import Scalars
 from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
-from tilewright.devices.gpu.passes.launches import Call, Splitter, assign_memory
-from tilewright.devices.gpu.runtime.module import GpuModule, Launch
+from tilewright.devices.gpu.passes.launches import Splitter
+from tilewright.devices.gpu.runtime.module import GpuModule
+from tilewright.devices.gpu.runtime.steps import Launch
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dt
 from tilewright.ir import postorder
-from tilewright.lower.loops import Function, expressions
+from tilewright.lower.loops import HEAP, Function, expressions
 from tilewright.machine import Target
+from tilewright.runtime.frame import FIRST_OUTPUT_BLOCK, frame_length
 
 
 def emit_module(function: Function, target: Target, dialect: Dialect) -> GpuModule:
-    splitter, scalars = Splitter(target.gpu, dialect), Scalars(dialect, target.assume_no_nan)
-    setup, body = splitter.split(function.setup), splitter.split(function.body)
-    places, scratch = assign_memory(setup + body, [buffer for buffer, _ in function.parameters])
+    launches: dict[ThreadKernel, Launch] = {}
 
-    names: dict[ThreadKernel, str] = {}
-    for kernel in dict.fromkeys(call.kernel for call in setup + body):
-        result = next(buffer for buffer in kernel.buffers if buffer in kernel.writes)
-        names[kernel] = f"compute_{identifier(result.name, len(names))}"
-    uses_float64 = any(node.dtype == dt.FLOAT64 for kernel in names for node in postorder(expressions(kernel.body)))
+    def launch_of(kernel: ThreadKernel) -> Launch:
+        if kernel not in launches:
+            result = next(each for each in kernel.buffers if each in kernel.writes and each not in kernel.spilled)
+            name = f"compute_{identifier(result.name, len(launches))}"
+            launches[kernel] = Launch(name, (1, 1, 1), kernel.block, dynamic_shared_bytes(kernel, dialect), (), ())
+        return launches[kernel]
+
+    buffers, roles = zip(*function.parameters, strict=True)
+    status = roles.index("status") if function.findings else None
+    frame = None if status is None else buffers[status]
+    host = HostWriter(function, Splitter(target.gpu, dialect, frame), frame, launch_of)
+    setup, body = host.write(function.setup), host.write(function.body)
+
+    sizes = len(function.sizes) + (len(function.findings.sizes) if function.findings else 0)
+    outputs = [position for position, buffer in enumerate(buffers) if buffer.scope == HEAP]
+    found = tuple((position, frame_length(sizes, block)) for block, position in enumerate(outputs, FIRST_OUTPUT_BLOCK))
+    return GpuModule(_source(launches, target, dialect), setup, body, host.scratch.sizes, status, found)
+
+
+def _source(launches: dict[ThreadKernel, Launch], target: Target, dialect: Dialect) -> str:
+    uses_float64 = any(node.dtype == dt.FLOAT64 for kernel in launches for node in postorder(expressions(kernel.body)))
     if uses_float64 and not target.gpu.has_float64:
         raise TargetError(f"the computation uses float64, which the device ({target.gpu.name}) lacks")
-    functions = [KernelPrinter(kernel, scalars).function(name, target.gpu) for kernel, name in names.items()]
+    scalars = Scalars(dialect, target.assume_no_nan)
+    functions = [
+        KernelPrinter(kernel, scalars).function(launch.kernel, target.gpu) for kernel, launch in launches.items()
+    ]
     head = filter(None, (dialect.preamble, dialect.float64_preamble * uses_float64, *scalars.helpers.values()))
-    source = "\n\n".join(["\n".join(head), *functions]).lstrip() + "\n"
-
-    def launch(call: Call) -> Launch:
-        kernel, memories = call.kernel, tuple(places[buffer] for buffer in call.buffers)
-        shared_bytes = dynamic_shared_bytes(kernel, dialect)
-        return Launch(names[kernel], kernel.grid, kernel.block, shared_bytes, memories, call.counters)
-
-    return GpuModule(source, tuple(map(launch, setup)), tuple(map(launch, body)), tuple(scratch))
+    return "\n\n".join(["\n".join(head), *functions]).lstrip() + "\n"

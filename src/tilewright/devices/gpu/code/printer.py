@@ -42,10 +42,10 @@ class KernelPrinter:
     def function(self, name: str, device: GpuLimits) -> str:
         kernel, dialect, names = self._kernel, self._dialect, self._names
         parameters, lines = list(map(self._parameter, kernel.buffers)), list(self._shared_arrays())
-        for counter in kernel.counters:
-            passed = names.fresh("step")
+        for number in kernel.numbers:
+            passed = names.fresh("given")
             parameters.append(f"{dialect.types[dt.INT64]} {passed}")
-            lines.append(f"const {self._declared(counter)} = {passed};")
+            lines.append(f"const {self._declared(number)} = {passed};")
         for tag, var in kernel.indices.items():
             level, letter = tag.split(".")
             position = dialect.indices[level].format(letter=letter, number="xyz".index(letter))
@@ -96,7 +96,7 @@ class KernelPrinter:
                         yield from ("} else {", *_indented(self._block(stmt.otherwise)))
                     yield "}"
                 case For():
-                    (extent,), var = statement.values([stmt.extent]), self._names[stmt.var]
+                    extent, var = statement.settled(stmt.extent), self._names[stmt.var]
                     yield from statement.lines
                     if stmt.kind == "unroll" and stmt.extent.is_const and _size((stmt,)) <= MAX_UNROLLED:
                         yield "#pragma unroll"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.devices.gpu.passes.walk import allocated, lone_store, move_buffers, read_buffers, repeat
-from tilewright.ir import Expr, Substitution, const, index
+from tilewright.ir import Expr, Substitution, const, index, is_open
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -42,7 +42,7 @@ def _pipeline(loop: For, changing: set[Buffer]) -> Block:
             writers = [stmt for stmt in loop.body if tile in written((stmt,))]
             if len(writers) == 1 and _can_run_early(writers[0], changing):
                 fetches[tile] = writers[0]
-    if not fetches or not loop.extent.is_const or loop.extent.value <= 1:
+    if not fetches or not (loop.extent.is_const or is_open(loop.extent)) or loop.extent.hi <= 1:
         return (loop,)
     staging = {tile: Buffer(f"{tile.name}.next", tile.dtype, (_share(fetches[tile]),), "local") for tile in fetches}
     loads, stores = zip(*(_split(fetch, staging[tile], ()) for tile, fetch in fetches.items()), strict=True)
@@ -64,13 +64,14 @@ def _pipeline(loop: For, changing: set[Buffer]) -> Block:
             *guarded(more, at(stores, following, 1 - side)),
         )
 
-    steps = loop.extent.value
-    return (
-        *map(Allocate, (*sides[0].values(), *sides[1].values(), *staging.values())),
+    steps, pairs = loop.extent, index.floordiv(loop.extent, 2)
+    in_turns = (
         *at(loads + stores, const(0), 0),
-        *repeat(loop.var.name, steps // 2, lambda n: turn(n * 2, 0) + turn(n * 2 + 1, 1), "serial"),
-        *(turn(const(steps - 1), 0) if steps % 2 else ()),
+        *repeat(loop.var.name, pairs, lambda n: turn(n * 2, 0) + turn(n * 2 + 1, 1), "serial"),
+        *guarded(index.less(index.mul(pairs, 2), steps), turn(index.mul(pairs, 2), 0)),
     )
+    buffers = (*sides[0].values(), *sides[1].values(), *staging.values())
+    return (*map(Allocate, buffers), *guarded(index.less(0, steps), in_turns))
 
 
 def _can_run_early(fetch: Stmt, changing: set[Buffer]) -> bool:

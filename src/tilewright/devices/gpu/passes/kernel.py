@@ -10,16 +10,22 @@ from tilewright.devices.gpu.passes.barriers import place_barriers
 from tilewright.devices.gpu.passes.combine import expand_combines
 from tilewright.devices.gpu.passes.double_buffer import double_buffer
 from tilewright.devices.gpu.passes.placement import exchanged_results, place_buffers
-from tilewright.devices.gpu.passes.threads import bind_threads, fit_nested_loops, spread_unbound, thread_variables
+from tilewright.devices.gpu.passes.threads import (
+    bind_threads,
+    fit_nested_loops,
+    spread_unbound,
+    thread_variables,
+    with_fixed_threads,
+)
 from tilewright.devices.gpu.passes.vectors import merge_lanes
 from tilewright.devices.gpu.passes.virtual import interleave_virtual_threads
-from tilewright.devices.gpu.passes.walk import BLOCK_TAGS, THREAD_TAGS, allocated
+from tilewright.devices.gpu.passes.walk import BLOCK_TAGS, THREAD_TAGS, allocated, extent_of
+from tilewright.devices.gpu.runtime.steps import MAX_GRID
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr
-from tilewright.lower.loops import Block, Buffer, accessed, written
+from tilewright.ir import ZERO, Expr
+from tilewright.lower.loops import Block, Buffer, accessed, free_variables, written
 from tilewright.machine import GpuLimits
 
-MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_PRIVATE_BYTES = 256 << 10  # For a thread. What its registers cannot hold goes to slow memory.
 MAX_BLOCK_PRIVATE_BYTES = 4 << 20  # OpenCL on a CPU keeps a whole block's on one stack.
 SHARED_ALIGNMENT = 16
@@ -28,22 +34,25 @@ SHARED_ALIGNMENT = 16
 @dataclass(frozen=True, eq=False)
 class ThreadKernel:
     buffers: tuple[Buffer, ...]  # Those that live outside the launch.
-    counters: tuple[Expr, ...]  # The variables of the loops around it, which the host runs.
     indices: Mapping[str, Expr]  # The variable for each thread tag in use. Its range is the launch's size.
     body: Block
     exchanged: Collection[Buffer]  # The `buffers` in which its threads read what others of them wrote.
-
-    def _sizes(self, tags: Sequence[str]) -> tuple[int, int, int]:
-        x, y, z = (self.indices[tag].hi + 1 if tag in self.indices else 1 for tag in tags)
-        return x, y, z
+    spilled: Sequence[Buffer]  # The `buffers` that only it uses, which fit no memory inside it.
 
     @property
-    def grid(self) -> tuple[int, int, int]:
-        return self._sizes(BLOCK_TAGS)
+    def grid(self) -> list[Expr]:
+        return [extent_of(self.indices.get(tag, ZERO)) for tag in BLOCK_TAGS]
 
     @property
     def block(self) -> tuple[int, int, int]:
-        return self._sizes(THREAD_TAGS)
+        x, y, z = (self.indices.get(tag, ZERO).hi + 1 for tag in THREAD_TAGS)
+        return x, y, z
+
+    @cached_property
+    def numbers(self) -> list[Expr]:
+        """The sizes that it uses, and the variables of the loops around it, which the host runs."""
+        own = set(self.indices.values())
+        return [variable for variable in free_variables(self.body) if variable not in own]
 
     @cached_property
     def writes(self) -> set[Buffer]:
@@ -59,19 +68,21 @@ class ThreadKernel:
         return "global" if buffer in self.buffers else buffer.scope
 
 
-def lower_kernel(nest: Block, counters: Sequence[Expr], gpu: GpuLimits, dialect: Dialect) -> ThreadKernel:
+def lower_kernel(nest: Block, is_one_step: bool, gpu: GpuLimits, dialect: Dialect) -> ThreadKernel:
     """Raises `Race` if the nest cannot be one launch."""
-    body = spread_unbound(nest, gpu)
-    exchanged = exchanged_results(body, is_one_step=bool(counters))
+    body = with_fixed_threads(spread_unbound(nest, gpu))
+    exchanged = exchanged_results(body, is_one_step)
     body = fit_nested_loops(interleave_virtual_threads(body))
     indices = thread_variables(body)
-    body = bind_threads(place_buffers(body, indices), indices)
+    body, spills = place_buffers(body, indices)
+    exchanged += [buffer for buffer, is_shared in spills.items() if is_shared]
+    body = bind_threads(body, indices)
     body = expand_combines(body, indices, gpu.warp_size if dialect.has_shuffles else None)
     body = merge_lanes(place_barriers(double_buffer(body), indices, exchanged))
 
     inside = set(allocated(body))
     buffers = tuple(buffer for buffer in accessed(body) if buffer not in inside)
-    kernel = ThreadKernel(buffers, tuple(counters), indices, body, exchanged)
+    kernel = ThreadKernel(buffers, indices, body, exchanged, list(spills))
     if excess := _over_limit(kernel, gpu, dialect.max_arguments):
         results = ", ".join(repr(buffer.name) for buffer in buffers if buffer in kernel.writes)
         raise ScheduleError(f"the launch that computes {results} {excess}")
@@ -84,7 +95,7 @@ def _over_limit(kernel: ThreadKernel, device: GpuLimits, max_arguments: int) -> 
         return f"has {threads} threads in a block; the device allows {device.max_threads}"
     limits = dict(zip(BLOCK_TAGS, MAX_GRID, strict=True)) | {"threadIdx.z": device.max_threads_z}
     for tag, index in kernel.indices.items():
-        if index.hi >= limits.get(tag, math.inf):
+        if limits.get(tag, math.inf) <= index.hi < math.inf:
             return f"binds a loop of {index.hi + 1} steps to {tag}; the device allows {limits[tag]}"
     if shared > device.shared_bytes:
         parts = ", ".join(f"{buffer.name!r}: {size}" for buffer, size in kernel.shared.items())
@@ -95,6 +106,6 @@ def _over_limit(kernel: ThreadKernel, device: GpuLimits, max_arguments: int) -> 
             f"keeps {private} bytes in each thread's registers and private memory, and {most} fit; "
             "compute its local stages at an inner loop"
         )
-    if (count := len(kernel.buffers) + len(kernel.counters)) > max_arguments:
+    if (count := len(kernel.buffers) + len(kernel.numbers)) > max_arguments:
         return f"takes {count} arguments; the limit is {max_arguments}, so leave some of its inputs' stages at the root"
     return None

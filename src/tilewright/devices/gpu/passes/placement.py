@@ -1,10 +1,12 @@
 """Which memory each buffer of a launch lives in, and the checks that no two threads race through it.
 
 A buffer allocated inside a launch is private to a thread if that thread reads only what it wrote itself. It then
-shrinks to that thread's share. Otherwise it is shared by the block. Blocks can share nothing.
+shrinks to that thread's share. Otherwise it is shared by the block. Blocks can share nothing. One that fits
+neither memory is *spilled*: each thread or block gets a copy in global memory.
 """
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,12 +19,15 @@ from tilewright.devices.gpu.passes.walk import (
     accesses,
     allocated,
     bound_loops,
+    extent_of,
     move_buffers,
     read_buffers,
     with_bounds,
 )
-from tilewright.ir import Expr, index
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, find_each, written
+from tilewright.ir import ONE, Expr, index
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, find_each, replace_each, written
+
+MAX_INDEXED_BYTES = 1024  # Of a private buffer that data indexes, which no registers can hold.
 
 
 def exchanged_results(block: Block, is_one_step: bool) -> list[Buffer]:
@@ -48,6 +53,8 @@ def exchanged_results(block: Block, is_one_step: bool) -> list[Buffer]:
 def _crosses(buffer: Buffer, uses: Sequence[ThreadAccess]) -> bool:
     """Whether a thread may leave its own column of the buffer."""
     row, offsets = index.product(buffer.shape[1:]), {use.offset for use in uses}
+    if not row.is_const:
+        return any(index.exact_quotient(index.sub(offset, uses[0].offset), row) is None for offset in offsets)
     columns = {index.floormod(offset, row) for offset in offsets} if row.hi > 1 else offsets
     return len(columns) > 1
 
@@ -67,7 +74,7 @@ class _Digit(NamedTuple):
 
 
 def _digit_of(use: ThreadAccess, tag: str) -> _Digit | None:
-    if (loop := use.bound.get(tag)) is None:
+    if (loop := use.bound.get(tag)) is None or not loop.extent.is_const:
         return None
     if (count := loop.extent.value) == 1:
         return _Digit(tag, 1, 1)
@@ -93,43 +100,67 @@ class _Home(NamedTuple):
     buffer: Buffer
     digits: list[_Digit]
     start: Expr  # Of this thread's copy, where a shared buffer holds one for each.
+    pitch: Expr = ONE  # Spilled copies of neighbouring threads are interleaved.
 
     def offset(self, offset: Expr, bound: Bound) -> Expr:
         for digit in self.digits:
             offset = digit.remove(offset, bound)
-        return index.add(self.start, offset)
+        return index.add(self.start, index.mul(offset, self.pitch))
 
 
-def place_buffers(block: Block, tags: Collection[str]) -> Block:
-    """Every allocated buffer's scope becomes "local" or "shared". `tags` are those with more than one value."""
+def must_spill(buffer: Buffer, uses: Sequence[ThreadAccess]) -> bool:
+    is_long = buffer.scope == "global" and buffer.size.hi * buffer.dtype.bytes > MAX_INDEXED_BYTES
+    return bool(buffer.size.hi == math.inf or (is_long and any(use.writes and use.offset.reads_data for use in uses)))
+
+
+def place_buffers(block: Block, indices: Mapping[str, Expr]) -> tuple[Block, dict[Buffer, bool]]:
+    """Each buffer still allocated is "local" or "shared". Also gives the spilled, and whether each is shared."""
     uses = accesses(block)
     combined = {buffer: stmt.tags for stmt in find_each(block, Combine) for buffer in stmt.buffers}
     allocations = {stmt.buffer: bound for stmt, bound in with_bounds(block, {}) if isinstance(stmt, Allocate)}
-    homes = {}
+    homes, spills = {}, {}
     for buffer, around in allocations.items():
         writes = [use for use in uses[buffer] if use.writes]
-        uncombined = [tag for tag in tags if tag not in combined.get(buffer, ())]
+        uncombined = [tag for tag in indices if tag not in combined.get(buffer, ())]
         divided = [tag for tag in uncombined if any(use.bound.get(tag) is not around.get(tag) for use in writes)]
-        homes[buffer] = _choose_home(buffer, uses[buffer], divided, around)
+        if (by_block := _owner_digits(uses[buffer], [tag for tag in divided if tag in BLOCK_TAGS])) is None:
+            raise Race(
+                f"{buffer.name!r} would be filled by some blocks and read by others, which cannot wait for them; "
+                "compute it at the root, or inside the loops bound to blocks"
+            )
+        by_thread = None if buffer.scope == "shared" else _owner_digits(uses[buffer], divided)
+        # If its region was one thread's, each still needs its own.
+        apart = [tag for tag in around if tag in THREAD_TAGS and tag not in divided and buffer.scope != "shared"]
+        if must_spill(buffer, uses[buffer]):
+            owners = [var for tag, var in indices.items() if by_thread is not None or tag in (*BLOCK_TAGS, *apart)]
+            homes[buffer] = _spilled(buffer, owners, interleaved=by_thread is not None)
+            spills[homes[buffer].buffer] = by_thread is None
+        elif by_thread is None:
+            homes[buffer] = _inside(buffer, by_block, "shared", [around[tag] for tag in apart])
+        else:
+            homes[buffer] = _inside(buffer, by_thread, "local", [])
     new = {old: home.buffer for old, home in homes.items()}
-    return move_buffers(block, new, lambda buffer, offset, bound: homes[buffer].offset(offset, bound), {})
+    block = move_buffers(block, new, lambda buffer, offset, bound: homes[buffer].offset(offset, bound), {})
+    if spills:
+        block = replace_each(block, Allocate, lambda each: (each,) * (each.buffer not in spills))
+    return block, spills
 
 
-def _choose_home(buffer: Buffer, uses: Sequence[ThreadAccess], divided: Sequence[str], around: Bound) -> _Home:
-    """`divided` has the tags along which the work of filling the buffer is divided."""
-    if (by_block := _owner_digits(uses, [tag for tag in divided if tag in BLOCK_TAGS])) is None:
-        raise Race(
-            f"{buffer.name!r} would be filled by some blocks and read by others, which cannot wait for them; "
-            "compute it at the root, or inside the loops bound to blocks"
-        )
-    by_thread = None if buffer.scope == "shared" else _owner_digits(uses, divided)
-    digits, scope = (by_block, "shared") if by_thread is None else (by_thread, "local")
-    size = int(buffer.size)
+def _spilled(buffer: Buffer, owners: Sequence[Expr], interleaved: bool) -> _Home:
+    """With a copy for each value of the `owners`."""
+    owners = sorted(owners, key=lambda var: var.hi != math.inf)
+    number, copies = index.row_major((var, extent_of(var)) for var in owners), index.product(map(extent_of, owners))
+    size = index.maximum(buffer.size, 0)
+    whole = Buffer(buffer.name, buffer.dtype, (index.as_size(index.mul(size, copies)),))
+    return _Home(whole, [], number, copies) if interleaved else _Home(whole, [], index.mul(number, size))
+
+
+def _inside(buffer: Buffer, digits: list[_Digit], scope: str, apart: Sequence[For]) -> _Home:
+    """With a copy for each step of the loops that stay `apart`."""
+    size = max(buffer.size.hi, 0)
     for digit in digits:
         size = -(-size // (digit.stride * digit.base)) * digit.stride
     start = index.as_index(0)
-    if by_thread is None and buffer.scope != "shared":  # Its region was one thread's, so each still needs its own.
-        for tag, loop in around.items():
-            if tag in THREAD_TAGS and tag not in divided:
-                start, size = index.add(start, index.mul(loop.var, size)), size * loop.extent.value
+    for loop in apart:
+        start, size = index.add(start, index.mul(loop.var, size)), size * loop.extent.value
     return _Home(replace(buffer, shape=(size,), scope=scope), digits, start)

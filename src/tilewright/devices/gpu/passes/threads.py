@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
+from tilewright.devices.gpu.passes.placement import must_spill
 from tilewright.devices.gpu.passes.virtual import varying_buffers
 from tilewright.devices.gpu.passes.walk import (
     BLOCK_TAGS,
@@ -19,7 +20,7 @@ from tilewright.devices.gpu.passes.walk import (
     repeat,
 )
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr, Substitution, all_of, const, index
+from tilewright.ir import ONE, Expr, Substitution, all_of, const, index, is_open
 from tilewright.lower.loops import (
     Block,
     For,
@@ -45,23 +46,52 @@ def spread_unbound(block: Block, device: GpuLimits) -> Block:
         return block
     results, uses = written(block).difference(allocated(block)), accesses(block)
     offsets = {(buffer, use.offset) for buffer in results for use in uses[buffer]}
-    loops, body = [], block
-    while len(offsets) == len(results) and len(body) == 1 and isinstance(loop := body[0], For):
-        if loop.kind == "vectorize" or not loop.extent.is_const or any(loop.var not in at.vars for _, at in offsets):
-            break
-        loops.append(loop)
-        body = loop.body
+    loops, tests, body = [], [], block
+    while len(offsets) == len(results) and len(body) == 1:
+        match body[0]:
+            case If(condition, inner, ()) if is_open(condition):
+                tests.append(condition)
+            case For(var, extent, inner, kind) as loop if kind != "vectorize" and _is_known(extent):
+                if any(var not in at.vars for _, at in offsets):
+                    break
+                loops.append(loop)
+            case _:
+                break
+        body = inner
     if not loops:
         return block
-    total = math.prod(loop.extent.value for loop in loops)
-    width = min(SPREAD_THREADS, device.max_threads, total)
-    group, thread = counter("block", -(-total // width)), counter("thread", width)
+    extents = [index.maximum(loop.extent, 0) for loop in loops]
+    total = index.product(extents)
+    # Spare threads would each take a copy of what is spilled.
+    spills = any(must_spill(buffer, uses[buffer]) for buffer in allocated(body))
+    width = 1 if spills else min(SPREAD_THREADS, device.max_threads, total.hi)
+    group, thread = counter("block", blocks := index.ceildiv(total, width)), counter("thread", width)
     rest = flat = index.linear([(group, width), (thread, 1)])
     positions = {}
-    for loop in reversed(loops):
-        positions[loop.var], rest = index.floormod(rest, loop.extent), index.floordiv(rest, loop.extent)
-    body = guarded(index.less(flat, total), map_exprs(body, Substitution(positions)))
-    return (For(group, const(group.hi + 1), (For(thread, const(width), body, THREAD_TAGS[0]),), BLOCK_TAGS[0]),)
+    for loop, extent in zip(reversed(loops), map(index.promised_positive, reversed(extents)), strict=True):
+        positions[loop.var] = rest if loop is loops[0] and loop.var.hi == math.inf else index.floormod(rest, extent)
+        rest = index.floordiv(rest, extent)
+    body = guarded(all_of([*tests, index.less(flat, total)]), map_exprs(body, Substitution(positions)))
+    return (For(group, blocks, (For(thread, const(width), body, THREAD_TAGS[0]),), BLOCK_TAGS[0]),)
+
+
+def _is_known(extent: Expr) -> bool:
+    """When the launch is queued."""
+    return extent.is_const or is_open(extent)
+
+
+def with_fixed_threads(block: Block) -> Block:
+    """Only the number of blocks may vary. A loop over threads that sizes may cut short takes its greatest length."""
+
+    def fixed(loop: For) -> Block:
+        is_bound = loop.kind in (*HARDWARE_TAGS, "vthread")
+        if not is_bound or loop.extent.is_const or (loop.kind in BLOCK_TAGS and is_open(loop.extent)):
+            return (loop,)
+        if not is_open(loop.extent) or loop.extent.hi == math.inf:
+            raise ScheduleError(f"the loop {loop.var.name!r} is bound to {loop.kind}, so its extent must be fixed")
+        return (For(loop.var, const(loop.extent.hi), guarded(index.less(loop.var, loop.extent), loop.body), loop.kind),)
+
+    return replace_each(block, For, fixed)
 
 
 def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
@@ -69,10 +99,11 @@ def fit_nested_loops(block: Block, bound: Bound = {}) -> Block:  # noqa: B006
     result: list[Stmt] = []
     for stmt in block:
         if isinstance(stmt, For) and stmt.kind in HARDWARE_TAGS:
-            if not stmt.extent.is_const:
-                raise ScheduleError(f"the loop {stmt.var.name!r} is bound to {stmt.kind}, so its extent must be fixed")
-            if (outer := bound.get(stmt.kind)) and outer.extent.value > 1 and _differs_along(outer, stmt):
+            if (outer := bound.get(stmt.kind)) and outer.extent.hi > 1 and _differs_along(outer, stmt):
                 raise _not_shareable(stmt, outer)
+            if outer and not (stmt.extent.is_const and outer.extent.is_const):
+                names = f"{outer.var.name!r} and {stmt.var.name!r}"
+                raise ScheduleError(f"the loops {names} share {stmt.kind}, so their extents must be fixed")
             if outer and stmt.extent.value > outer.extent.value:
                 result += fit_nested_loops(_in_turns(stmt, outer.extent), bound)
                 continue
@@ -110,10 +141,10 @@ def _in_turns(loop: For, width: Expr) -> Block:
 
 def thread_variables(block: Block) -> dict[str, Expr]:
     """One variable for each tag that has more than one value, over the longest loop bound to it."""
-    sizes = dict.fromkeys(HARDWARE_TAGS, 1)
+    sizes = dict.fromkeys(HARDWARE_TAGS, ONE)
     for loop in bound_loops(block):
-        sizes[loop.kind] = max(sizes[loop.kind], loop.extent.value)
-    return {tag: counter(tag[0] + tag[-1], size) for tag, size in sizes.items() if size > 1}
+        sizes[loop.kind] = index.maximum(sizes[loop.kind], loop.extent)
+    return {tag: counter(tag[0] + tag[-1], size) for tag, size in sizes.items() if size.hi > 1}
 
 
 def bind_threads(block: Block, indices: Mapping[str, Expr]) -> Block:

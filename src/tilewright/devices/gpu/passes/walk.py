@@ -1,12 +1,13 @@
 """Questions and rewrites that the GPU passes share."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.errors import ScheduleError
-from tilewright.ir import Expr, const, reads, rewriting_reads, variable
+from tilewright.ir import ONE, ZERO, Expr, const, index, reads, rewriting_reads, variable
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -40,15 +41,23 @@ class ThreadAccess(NamedTuple):
     bound: Bound
 
 
-def counter(name: str, extent: int) -> Expr:
-    return variable(name, bounds=(0, extent - 1))
+def counter(name: str, extent: index.Index) -> Expr:
+    """One whose extent depends on sizes has no upper bound but that `limit`."""
+    if (extent := index.as_index(extent)).is_const:
+        return variable(name, bounds=(0, extent.value - 1))
+    return variable(name, bounds=(0, math.inf), limit=extent)
 
 
-def repeat(name: str, extent: int, body: Callable[[Expr], Block], kind: str = "unroll") -> Block:
-    if extent == 1:
-        return body(const(0))
+def extent_of(var: Expr) -> Expr:
+    """Of a `counter`, or of zero."""
+    return var.limit if var.hi == math.inf and var.limit is not None else const(var.hi + 1)
+
+
+def repeat(name: str, extent: index.Index, body: Callable[[Expr], Block], kind: str = "unroll") -> Block:
+    if (extent := index.as_index(extent)) is ONE:
+        return body(ZERO)
     var = counter(name, extent)
-    return (For(var, const(extent), body(var), kind),)
+    return (For(var, extent, body(var), kind),)
 
 
 def allocated(block: Block, scope: str | None = None) -> list[Buffer]:

@@ -8,13 +8,14 @@ from tilewright.devices.gpu.rules.rows import find_team, prefers_team
 from tilewright.devices.gpu.rules.site import (
     VECTOR_BYTES,
     Site,
+    aligned_widths,
+    has_open_terms,
     next_power_of_two,
     powers_of_two,
     saturating_threads,
     split,
     split_each,
     unroll,
-    vector_widths,
 )
 from tilewright.devices.gpu.rules.tiled import has_reuse
 from tilewright.ir import Axis
@@ -45,7 +46,7 @@ def _members(site: Site) -> list[Profile]:
     while pending:
         reader, held = pending.pop()
         loops = {reader.variables[loop] for loop in reader.long(range(len(reader.extents)))}
-        if not 0 < (held := held * reader.terms) <= _MAX_FUSED_TERMS or reader.pinned:
+        if not 0 < (held := held * reader.terms) <= _MAX_FUSED_TERMS or reader.pinned or has_open_terms(reader):
             continue
         for producer, read in site.producers(reader):
             varying = [subscript for subscript in read.subscripts if subscript.lo < subscript.hi]
@@ -64,7 +65,7 @@ def _wants_own_launch(site: Site, producer: Profile) -> bool:
 
 def _pick_threads(site: Site, count: int) -> int:
     """A scan whose step fits one block runs in one launch."""
-    needed = min(next_power_of_two(count), site.device.max_threads)
+    needed = min(next_power_of_two(max(count, 128) if site.host.open else count), site.device.max_threads)
     usual = needed if site.host.in_scan and count <= needed else 128
     return site.pick("threads", powers_of_two(needed, min(32, needed)), usual)
 
@@ -80,7 +81,7 @@ def _schedule_flat(site: Site, vectors: bool) -> Axis:
         same = all(read.strides == host.output.strides for read in host.operands)
         aligned = VECTOR_BYTES // widest
         if innermost and not same:
-            aligned = vector_widths(host.extents[innermost[0]], widest)[-1]
+            aligned = aligned_widths(host, innermost[0], widest)[-1]
         plenty = count >= 4 * saturating_threads(site.device)
         lanes = site.pick("lanes", powers_of_two(VECTOR_BYTES // widest), aligned if along and plenty else 1)
         repeats = site.pick("repeats", (1, 2, 4))
@@ -133,9 +134,8 @@ def _pick_tile(site: Site, producers: Sequence[Profile]) -> list[int]:
     reductions = [profile for profile in (host, *producers) if profile.reduces]
     overlap = any(math.prod(read.shape) < each.results * each.terms for each in reductions for read in each.operands)
     for name, loop in zip(("lanes", "rows"), reversed(host.long(host.spatial)), strict=False):
-        extent = host.extents[loop]
-        widths = vector_widths(extent, max(host.output.element_bytes, 4))
-        sizes = widths if name == "lanes" else powers_of_two(min(extent, 8))
+        widths = aligned_widths(host, loop, max(host.output.element_bytes, 4))
+        sizes = widths if name == "lanes" else powers_of_two(min(host.extents[loop], 8))
         sizes = [size for size in sizes if size <= max(room, 1)]
         tile[loop] = site.pick(name, sizes, max(min(spare, 4), 1) if overlap else 1)
         room, spare = room // tile[loop], spare // tile[loop]
@@ -151,7 +151,7 @@ def _in_registers(stage: Stage, loops: Sequence[Axis], sizes: Sequence[int]) -> 
 
 def _unroll_reduction(stage: Stage, loops: Sequence[Axis], steps: int) -> None:
     for loop in reversed(loops):
-        if loop.extent.value > steps:
+        if not loop.extent.is_const or loop.extent.value > steps:
             if steps >= 2:
                 stage.unroll(stage.split(loop, min(steps, 8))[1])
             return
@@ -168,7 +168,9 @@ def _hold_windows(site: Site, profile: Profile, work: Stage, sizes: Sequence[int
         small = math.prod(profile.region(operand, sizes)) <= min(_MAX_HELD, math.prod(sizes) // 2)
         return mixed and small and not any(subscript.reads_data for subscript in operand.subscripts)
 
-    for number, each in enumerate(profile.inputs if math.prod(sizes) <= _MAX_UNROLLED else ()):
+    for number, each in enumerate(
+        profile.inputs if math.prod(sizes) <= _MAX_UNROLLED and not has_open_terms(profile) else ()
+    ):
         # An inlined stage that only rearranges its input may hide the windows.
         reads = [each.direct, *each.operands] if len(each.operands) == 1 else [each.direct]
         operand = next(filter(slides, reads), None)

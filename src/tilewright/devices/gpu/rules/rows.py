@@ -37,6 +37,10 @@ def _width(profile: Profile, rows: Loops) -> int:
     return math.prod(profile.extents[loop] for loop in _columns(profile, rows))
 
 
+def _is_open(profile: Profile, rows: Loops) -> bool:
+    return not profile.open.isdisjoint(_columns(profile, rows))
+
+
 def _can_share(profile: Profile) -> bool:
     return not profile.in_scan and not profile.pinned and (profile.reorderable or not profile.reduces)
 
@@ -65,6 +69,11 @@ class Team:
     count: int
     width: int  # Of the longest row.
     along: bool  # Whether memory runs along the rows, rather than across them.
+
+    @property
+    def is_open(self) -> bool:
+        """Whether some row's length is, so that `width` is only typical."""
+        return any(_is_open(profile, rows) for profile, rows in self.rows.items())
 
     @property
     def members(self) -> list[Profile]:
@@ -101,6 +110,7 @@ def _gather(site: Site, host_rows: Loops) -> dict[Profile, Loops]:
             continue
         if any(loop < producer.rank for loop in _columns(producer, own)):
             held = not producer.reduces and _width(producer, own) <= _MAX_HELD * site.device.max_threads
+            held = held and not _is_open(producer, own)
             if not held or not all(_whole_row(reader, rows[reader], read) for reader, read in producer.readers):
                 continue
         rows[producer] = own
@@ -117,7 +127,7 @@ def schedule_rows(site: Site, team: Team) -> None:
     holds_stage = any(not member.reduces and _columns(member, team.rows[member]) for member in team.members)
     lanes, size, teams = _pick_shape(site, team, holds_stage)
     tags = ("threadIdx.x", "threadIdx.y") if team.along else ("threadIdx.y", "threadIdx.x")
-    fits = team.width <= _MAX_HELD * size
+    fits = team.width <= _MAX_HELD * size and not team.is_open
     inputs = _inputs_read_again(site, team) if fits else []
     if inputs and not site.pick("hold", (True, False)):
         inputs = []
@@ -156,7 +166,8 @@ def _pick_shape(site: Site, team: Team, must_fit: bool) -> tuple[int, int, int]:
     """A thread's vector lanes, the threads in a team, and the teams in a block."""
     device, lanes = site.device, 1
     if team.along:
-        last = [each.extents[loop] for each, rows in team.rows.items() for loop in _columns(each, rows)[-1:]]
+        ends = [(each, loop) for each, rows in team.rows.items() for loop in _columns(each, rows)[-1:]]
+        last = [1 if loop in each.open else each.extents[loop] for each, loop in ends]
         widest = max(operand.element_bytes for each in team.rows for operand in each.operands or (each.output,))
         widths = vector_widths(math.gcd(*last), max(min(widest, 8), 4))
         lanes = site.pick("lanes", widths, widths[-1])

@@ -69,6 +69,15 @@ def vector_widths(extent: int, element_bytes: int) -> list[int]:
     return [lanes for lanes in powers_of_two(VECTOR_BYTES // element_bytes) if extent % lanes == 0]
 
 
+def aligned_widths(profile: Profile, loop: int, element_bytes: int) -> list[int]:
+    """The same for the rows along a loop, whose length may be open."""
+    return [1] if loop in profile.open else vector_widths(profile.extents[loop], element_bytes)
+
+
+def has_open_terms(profile: Profile) -> bool:
+    return not profile.open.isdisjoint(profile.reductions)
+
+
 def split(stage: Stage, loop: Axis, *lengths: int) -> list[Axis]:
     """Loops of these lengths, after one that takes the rest."""
     parts: list[Axis] = []

@@ -12,8 +12,10 @@ import numpy as np
 
 from tilewright.devices.base import DeviceFault
 from tilewright.devices.gpu.machine import FLUSH_CACHES, cuda_device, cuda_driver
-from tilewright.devices.gpu.runtime.module import GpuModule, Launch
+from tilewright.devices.gpu.runtime.driver import Rows
+from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
+from tilewright.devices.gpu.runtime.steps import Launch
 from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime import Array
 
@@ -22,6 +24,8 @@ cu = cuda_driver()
 DEFAULT_STREAM = 0
 _FAULTS = range(700, 720)  # Bad addresses, bad instructions, traps and watchdog timeouts: the context is lost.
 _TOO_MANY_RESOURCES = 701  # A refused launch, which harms nothing.
+_TOO_NEW = (200, 209, 218, 222)  # The driver cannot read an image, or its PTX.
+_LONGEST_PITCH = 2**31 - 1
 
 
 def _check(result: tuple[Any, ...]) -> Any:
@@ -33,6 +37,8 @@ def _check(result: tuple[Any, ...]) -> Any:
         raise OutOfMemoryError("the CUDA device is out of memory")
     if int(status) in _FAULTS and int(status) != _TOO_MANY_RESOURCES:
         raise DeviceFault(f"a kernel faulted ({status.name}); this process must restart to use the device again")
+    if int(status) in _TOO_NEW:
+        raise TargetError(f"the NVIDIA driver cannot load the kernel ({status.name}); it is likely older than NVRTC")
     raise TargetError(f"the CUDA driver reports {status.name}")
 
 
@@ -67,6 +73,8 @@ class Allocation:
     """Device memory. Like a tensor's address, it is an integer to the driver."""
 
     def __init__(self, nbytes: int) -> None:
+        if nbytes >= 2**62:
+            raise OutOfMemoryError("the CUDA device is out of memory")
         self.nbytes = nbytes
         with _current():
             self._address = int(_owned(self, _check(cu.cuMemAlloc(max(nbytes, 1))), cu.cuMemFree))
@@ -86,7 +94,7 @@ class _Call:
     def __init__(self, launch: Launch, function: Any) -> None:
         self._launch, self._function = launch, function
         self._addresses: list[int] = []
-        self._values = np.array([0] * len(launch.memories) + list(launch.counters), np.uint64)
+        self._values = np.array([0] * len(launch.memories) + list(launch.numbers), np.int64)
         self._pointers = np.arange(len(self._values), dtype=np.uint64) * 8 + self._values.ctypes.data
         self._arguments = self._pointers.ctypes.data
 
@@ -99,7 +107,7 @@ class _Call:
         return True
 
     def enqueue(self, stream: int) -> None:
-        _, grid, block, shared_bytes, _, _ = self._launch
+        _, grid, block, shared_bytes, *_ = self._launch
         _check(cu.cuLaunchKernel(self._function, *grid, *block, shared_bytes, stream, self._arguments, 0))
 
     def node_parameters(self) -> Any:
@@ -133,10 +141,29 @@ class _Graph:
         _check(cu.cuGraphLaunch(self._executable, stream))
 
 
+class _Chain:
+    """Several launches become a graph: at once if they will repeat, and otherwise when they first do."""
+
+    def __init__(self, calls: Sequence[_Call], will_repeat: bool) -> None:
+        self._calls, self._repeats = calls, will_repeat
+        self._graph: _Graph | None = None
+
+    def enqueue(self, addresses: list[int], stream: int, is_captured: bool) -> None:
+        # A stream that the caller is capturing takes launches into the caller's own graph, and refuses ours.
+        if len(self._calls) > 1 and self._repeats and not is_captured:
+            self._graph = self._graph or _Graph(self._calls, addresses)
+            self._graph.enqueue(addresses, stream)
+            return
+        self._repeats = True
+        for call in self._calls:
+            call.point_at(addresses)
+            call.enqueue(stream)
+
+
 class CudaDriver:
     def __init__(self, module: GpuModule, arch: str) -> None:
         device = cuda_device()
-        shared_bytes = {launch.kernel: launch.dynamic_shared_bytes for launch in (*module.setup, *module.body)}
+        shared_bytes = {launch.kernel: launch.dynamic_shared_bytes for launch in module.launches}
         if (needed := max(shared_bytes.values(), default=0)) > device.shared_bytes:
             raise TargetError(
                 f"the kernel was built for {arch} and needs {needed} bytes of shared memory in a block, but the "
@@ -145,66 +172,104 @@ class CudaDriver:
         binary = module.binary if module.binary and arch == device.arch else compile_cuda(module.source, device.arch)
         with _current():
             loaded = _owned(self, _check(cu.cuModuleLoadData(binary)), cu.cuModuleUnload)
-            functions = {name: _check(cu.cuModuleGetFunction(loaded, name.encode())) for name in shared_bytes}
+            self._functions = {name: _check(cu.cuModuleGetFunction(loaded, name.encode())) for name in shared_bytes}
             opt_in = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             for name, nbytes in shared_bytes.items():
                 if nbytes:
-                    _check(cu.cuFuncSetAttribute(functions[name], opt_in, nbytes))
+                    _check(cu.cuFuncSetAttribute(self._functions[name], opt_in, nbytes))
             self._idle = self._new_event(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        self._setup = [_Call(launch, functions[launch.kernel]) for launch in module.setup]
-        self._body = [_Call(launch, functions[launch.kernel]) for launch in module.body]
-        self._graph: _Graph | None = None
+        self._stream, self._is_captured = DEFAULT_STREAM, False
+        self._captured: set[Allocation] = set()  # A caller's graph has their addresses, even after they are outgrown.
         self._timers: list[tuple[Any, Any]] = []
 
     def allocate(self, nbytes: int) -> Allocation:
+        if self._is_captured:
+            raise TargetError(
+                "a call that is captured in a CUDA graph cannot take memory; call it at these sizes first"
+            )
         return Allocation(nbytes)
 
+    @contextmanager
+    def queueing(self, stream: int = DEFAULT_STREAM, takes_turns: bool = False) -> Iterator[None]:
+        with _current():
+            self._stream, self._is_captured = stream, takes_turns and bool(int(_check(cu.cuStreamIsCapturing(stream))))
+            waits = takes_turns and not self._is_captured
+            try:
+                if waits:
+                    _check(cu.cuStreamWaitEvent(stream, self._idle, 0))
+                yield
+            finally:
+                self._stream, self._is_captured = DEFAULT_STREAM, False
+                if waits:
+                    cu.cuEventRecord(self._idle, stream)
+
     def upload(self, memory: SupportsInt, array: Array) -> None:
-        with _current():
+        self._refuse_capture()
+        if self._stream == DEFAULT_STREAM:
             _check(cu.cuMemcpyHtoD(int(memory), array.ctypes.data, array.nbytes))
+        else:  # Pageable memory has been read when this returns.
+            _check(cu.cuMemcpyHtoDAsync(int(memory), array.ctypes.data, array.nbytes, self._stream))
 
-    def download(self, memory: SupportsInt, array: Array) -> None:
-        with _current():
-            _check(cu.cuMemcpyDtoH(array.ctypes.data, int(memory), array.nbytes))
+    def download(self, memory: SupportsInt, array: Array, offset: int = 0) -> None:
+        self._wait_for_stream()
+        _check(cu.cuMemcpyDtoH(array.ctypes.data, int(memory) + offset, array.nbytes))
 
-    def set_up(self, memories: Sequence[SupportsInt]) -> None:
-        with _current():
-            _enqueue_each(self._setup, list(map(int, memories)), DEFAULT_STREAM)
-            _check(cu.cuStreamSynchronize(DEFAULT_STREAM))
+    def download_rows(self, memory: SupportsInt, array: Array, rows: Rows) -> None:
+        if not rows.number or rows.end <= rows.start:
+            return
+        self._wait_for_stream()
+        if rows.pitch > _LONGEST_PITCH:
+            for start in range(rows.start, rows.number * rows.pitch, rows.pitch):
+                _check(cu.cuMemcpyDtoH(array.ctypes.data + start, int(memory) + start, rows.end - rows.start))
+            return
+        copy = cu.CUDA_MEMCPY2D()
+        copy.srcMemoryType, copy.dstMemoryType = (
+            cu.CUmemorytype.CU_MEMORYTYPE_DEVICE,
+            cu.CUmemorytype.CU_MEMORYTYPE_HOST,
+        )
+        copy.srcDevice, copy.dstHost = int(memory), array.ctypes.data
+        copy.srcXInBytes = copy.dstXInBytes = rows.start
+        copy.srcPitch = copy.dstPitch = rows.pitch
+        copy.WidthInBytes, copy.Height = rows.end - rows.start, rows.number
+        _check(cu.cuMemcpy2DUnaligned(copy))
 
-    def run(self, memories: Sequence[SupportsInt], stream: int = DEFAULT_STREAM) -> None:
-        with _current():
-            self._enqueue(list(map(int, memories)), stream)
+    def copy(self, target: SupportsInt, offset: int, source: SupportsInt, nbytes: int) -> None:
+        _check(cu.cuMemcpyDtoDAsync(int(target) + offset, int(source), nbytes, self._stream))
 
-    def time(self, memories: Sequence[SupportsInt], number: int) -> float:
-        addresses, flush = list(map(int, memories)), _flush_buffer()
-        with _current():
-            self._timers += [(self._new_event(0), self._new_event(0)) for _ in range(number - len(self._timers))]
-            for start, end in self._timers[:number]:
-                # The flush also keeps the device busy while the host queues what is timed.
-                _check(cu.cuMemsetD32Async(int(flush), 0, flush.nbytes // 4, DEFAULT_STREAM))
-                _check(cu.cuEventRecord(start, DEFAULT_STREAM))
-                self._enqueue(addresses, DEFAULT_STREAM)
-                _check(cu.cuEventRecord(end, DEFAULT_STREAM))
-            _check(cu.cuStreamSynchronize(DEFAULT_STREAM))
-            return 1e-3 * float(sum(_check(cu.cuEventElapsedTime(*pair)) for pair in self._timers[:number]))
+    def chain(self, launches: Sequence[Launch], will_repeat: bool) -> Callable[[Sequence[SupportsInt]], None]:
+        chain = _Chain([_Call(launch, self._functions[launch.kernel]) for launch in launches], will_repeat)
+
+        def queue(memories: Sequence[SupportsInt]) -> None:
+            if self._is_captured:
+                self._captured.update(each for each in memories if isinstance(each, Allocation))
+            chain.enqueue(list(map(int, memories)), self._stream, self._is_captured)
+
+        return queue
+
+    def finish(self) -> None:
+        _check(cu.cuStreamSynchronize(self._stream))
+
+    def time(self, queue: Callable[[], object], number: int) -> float:
+        flush, stream = _flush_buffer(), self._stream
+        self._timers += [(self._new_event(0), self._new_event(0)) for _ in range(number - len(self._timers))]
+        for start, end in self._timers[:number]:
+            # The flush also keeps the device busy while the host queues what is timed.
+            _check(cu.cuMemsetD32Async(int(flush), 0, flush.nbytes // 4, stream))
+            _check(cu.cuEventRecord(start, stream))
+            queue()
+            _check(cu.cuEventRecord(end, stream))
+        self.finish()
+        return 1e-3 * float(sum(_check(cu.cuEventElapsedTime(*pair)) for pair in self._timers[:number]))
 
     def _new_event(self, flags: int) -> Any:
         return _owned(self, _check(cu.cuEventCreate(flags)), cu.cuEventDestroy)
 
-    def _enqueue(self, addresses: list[int], stream: int) -> None:
-        # A stream that the caller is capturing takes launches into the caller's own graph, and refuses ours.
-        if len(self._body) <= 1 or int(_check(cu.cuStreamIsCapturing(stream))):
-            _enqueue_each(self._body, addresses, stream)
-            return
-        self._graph = self._graph or _Graph(self._body, addresses)
-        # All calls share the scratch memory, so one on another stream waits its turn.
-        _check(cu.cuStreamWaitEvent(stream, self._idle, 0))
-        self._graph.enqueue(addresses, stream)
-        _check(cu.cuEventRecord(self._idle, stream))
+    def _wait_for_stream(self) -> None:
+        """A copy to the host waits only for the default one."""
+        self._refuse_capture()
+        if self._stream != DEFAULT_STREAM:
+            self.finish()
 
-
-def _enqueue_each(calls: Sequence[_Call], addresses: Sequence[int], stream: int) -> None:
-    for call in calls:
-        call.point_at(addresses)
-        call.enqueue(stream)
+    def _refuse_capture(self) -> None:
+        if self._is_captured:
+            raise TargetError("a call that moves data to or from the host cannot be captured in a CUDA graph")

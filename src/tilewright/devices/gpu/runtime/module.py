@@ -1,37 +1,36 @@
-"""What a GPU artifact's `code` holds: the source, its binary, and the launches that make up a call."""
+"""What a GPU artifact's `code` holds: the source, its binary, and the steps that make up a call."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
+from tilewright.devices.gpu.runtime.steps import Launch, Step, Steps, launches_in
 from tilewright.errors import StorageError
 
-VERSION = 1
-
-Triple = tuple[int, int, int]
-
-
-class Launch(NamedTuple):
-    kernel: str
-    grid: Triple
-    block: Triple
-    dynamic_shared_bytes: int
-    memories: tuple[int, ...]  # The pointer arguments: positions among the artifact's parameters, then its scratch.
-    counters: tuple[int, ...]  # The 64-bit integer arguments after them: the steps of loops that the host runs.
+VERSION = 2
+_KINDS = {kind.__name__: kind for kind in get_args(Step)}
+_BLOCKS = ("body", "otherwise")
 
 
 @dataclass(frozen=True)
 class GpuModule:
     source: str = field(repr=False)
-    setup: tuple[Launch, ...]
-    body: tuple[Launch, ...]
-    scratch: tuple[int, ...]  # The bytes of each intermediate memory.
+    setup: Steps
+    body: Steps
+    scratch: tuple[int, ...]  # The bytes of each intermediate memory. One of 0 gets its own from `Reserve` steps.
+    frame: int | None = None  # The position of that parameter, if the steps depend on data.
+    found: tuple[tuple[int, int], ...] = ()  # Of each output whose shape does: its memory, and its block's word there.
     binary: bytes = field(default=b"", repr=False)  # For the target's own architecture. Other devices use the source.
 
+    @property
+    def launches(self) -> list[Launch]:
+        return list(launches_in(self.setup + self.body))
+
     def to_bytes(self) -> bytes:
-        facts = {"source": self.source, "setup": self.setup, "body": self.body, "scratch": self.scratch}
+        facts = {name: value for name, value in vars(self).items() if name != "binary"}
+        facts |= {"setup": _rows(self.setup), "body": _rows(self.body)}
         return json.dumps({"version": VERSION, **facts}).encode() + b"\n" + self.binary
 
     @staticmethod
@@ -39,14 +38,31 @@ class GpuModule:
         header, _, binary = data.partition(b"\n")
         try:
             facts = json.loads(header)
-            if facts["version"] > VERSION:
-                raise StorageError(f"the GPU kernel has format {facts['version']}: it needs a newer Tilewright")
-            setup, body = (tuple(map(_launch, facts[part])) for part in ("setup", "body"))
-            return GpuModule(facts["source"], setup, body, tuple(facts["scratch"]), binary)
+            if (version := facts["version"]) > VERSION:
+                raise StorageError(f"the GPU kernel has format {version}: it needs a newer Tilewright")
+            if version == 1:  # Every step is a launch.
+                facts |= {part: [["Launch", *row] for row in facts[part]] for part in ("setup", "body")}
+            del facts["version"]
+            setup, body = _steps(facts.pop("setup")), _steps(facts.pop("body"))
+            return GpuModule(setup=setup, body=body, binary=binary, **{name: _frozen(x) for name, x in facts.items()})
         except (ValueError, TypeError, LookupError) as error:
             raise StorageError(f"the GPU kernel is damaged: {error}") from error
 
 
-def _launch(row: list[Any]) -> Launch:
-    kernel, grid, block, shared_bytes, memories, counters = row
-    return Launch(kernel, tuple(grid), tuple(block), shared_bytes, tuple(memories), tuple(counters))
+def _rows(steps: Steps) -> list[list[Any]]:
+    return [
+        [type(step).__name__, *(_rows(value) if name in _BLOCKS else value for name, value in step._asdict().items())]
+        for step in steps
+    ]
+
+
+def _steps(rows: list[list[Any]]) -> Steps:
+    def step(kind: Any, values: list[Any]) -> Any:
+        pairs = zip(kind._fields, values, strict=False)
+        return kind(*(_steps(value) if name in _BLOCKS else _frozen(value) for name, value in pairs))
+
+    return tuple(step(_KINDS[name], values) for name, *values in rows)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

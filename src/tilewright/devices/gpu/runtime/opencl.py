@@ -2,9 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ import pyopencl as cl
 
 from tilewright.devices.base import DeviceFault
 from tilewright.devices.gpu.machine import FLUSH_CACHES, opencl_device, opencl_handle
-from tilewright.devices.gpu.runtime.module import GpuModule, Launch
+from tilewright.devices.gpu.runtime.driver import Rows
+from tilewright.devices.gpu.runtime.module import GpuModule
+from tilewright.devices.gpu.runtime.steps import Launch
 from tilewright.errors import OutOfMemoryError, TargetError
 from tilewright.runtime import Array
 
@@ -47,7 +49,7 @@ def _reporting() -> Iterator[None]:
 class OpenClDriver:
     def __init__(self, module: GpuModule) -> None:
         with _reporting():
-            self._module, self._queue = module, _queue()
+            self._queue = _queue()
         exact = opencl_handle().single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
         try:
@@ -55,7 +57,8 @@ class OpenClDriver:
                 program = cl.Program(self._queue.context, module.source).build(options)
         except cl.Error as error:
             raise TargetError(f"the OpenCL driver cannot compile the kernel: {error}") from None
-        names = {launch.kernel for launch in (*module.setup, *module.body)}
+        names = {launch.kernel for launch in module.launches}
+        self._timed: list[cl.Event] | None = None
         with _reporting():
             self._kernels = {name: cl.Kernel(program, name) for name in names}
 
@@ -65,42 +68,59 @@ class OpenClDriver:
         with _reporting():
             return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
+    @contextmanager
+    def queueing(self, stream: int = 0, takes_turns: bool = False) -> Iterator[None]:
+        with _reporting():  # There is one queue, which keeps its order.
+            yield
+
     def upload(self, memory: cl.Buffer, array: Array) -> None:
-        self._copy(memory, array.reshape(-1).view(np.uint8), array.nbytes)
+        if array.nbytes:
+            cl.enqueue_copy(self._queue, memory, _bytes_of(array))
 
-    def download(self, memory: cl.Buffer, array: Array) -> None:
-        self._copy(array.reshape(-1).view(np.uint8), memory, array.nbytes)
+    def download(self, memory: cl.Buffer, array: Array, offset: int = 0) -> None:
+        if array.nbytes:
+            cl.enqueue_copy(self._queue, _bytes_of(array), memory, src_offset=offset)
 
-    def set_up(self, memories: Sequence[cl.Buffer]) -> None:
+    def download_rows(self, memory: cl.Buffer, array: Array, rows: Rows) -> None:
+        if rows.number and rows.end > rows.start:
+            origin, pitches, region = (rows.start, 0), (rows.pitch,), (rows.end - rows.start, rows.number)
+            sides: dict[str, Any] = {"buffer_origin": origin, "host_origin": origin, "region": region}
+            cl.enqueue_copy(
+                self._queue, _bytes_of(array), memory, buffer_pitches=pitches, host_pitches=pitches, **sides
+            )
+
+    def copy(self, target: cl.Buffer, offset: int, source: cl.Buffer, nbytes: int) -> None:
         with _reporting():
-            self._enqueue(self._module.setup, memories)
-            self._queue.finish()
+            cl.enqueue_copy(self._queue, target, source, byte_count=nbytes, dst_offset=offset)
 
-    def run(self, memories: Sequence[cl.Buffer]) -> None:
-        with _reporting():
-            self._enqueue(self._module.body, memories)
+    def chain(self, launches: Sequence[Launch], will_repeat: bool) -> Callable[[Sequence[cl.Buffer]], None]:
+        return partial(self._enqueue, launches)
 
-    def time(self, memories: Sequence[cl.Buffer], number: int) -> float:
-        runs = []
-        with _reporting():
+    def finish(self) -> None:
+        self._queue.finish()
+
+    def time(self, queue: Callable[[], object], number: int) -> float:
+        events = self._timed = []
+        try:
             for _ in range(number):
                 cl.enqueue_fill_buffer(self._queue, _flush_buffer(), np.zeros(4, np.uint32), 0, _flush_buffer().size)
-                runs.append(self._enqueue(self._module.body, memories))
-            self._queue.finish()
-        return 1e-9 * float(sum(event.profile.end - event.profile.start for events in runs for event in events))
+                queue()
+        finally:
+            self._timed = None
+        self.finish()
+        return 1e-9 * float(sum(event.profile.end - event.profile.start for event in events))
 
-    def _copy(self, destination: Any, source: Any, nbytes: int) -> None:
-        if nbytes:
-            with _reporting():
-                cl.enqueue_copy(self._queue, destination, source)
-
-    def _enqueue(self, launches: Sequence[Launch], memories: Sequence[cl.Buffer]) -> list[cl.Event]:
-        events = []
+    def _enqueue(self, launches: Sequence[Launch], memories: Sequence[cl.Buffer]) -> None:
         for launch in launches:
             kernel = self._kernels[launch.kernel]
             buffers: list[Any] = [memories[position] for position in launch.memories]
-            for position, argument in enumerate([*buffers, *map(np.int64, launch.counters)]):
+            for position, argument in enumerate([*buffers, *map(np.int64, launch.numbers)]):
                 kernel.set_arg(position, argument)
             size = tuple(blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True))
-            events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, size, launch.block))
-        return events
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel, size, launch.block)
+            if self._timed is not None:
+                self._timed.append(event)
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilewright.errors import CallError, OutOfMemoryError
 from tilewright.ir import is_negated
 from tilewright.runtime import Parameter
@@ -57,18 +59,30 @@ def new_tensor(framework: Framework, parameter: Parameter) -> Any:
         raise OutOfMemoryError(f"the CUDA device lacks the memory for {label_of(parameter)}: {error}") from error
 
 
-def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int | None:
-    """Where a tensor of the right dtype and shape starts, or None if generated code cannot use it in place."""
+def stand_in(value: Any) -> Any:
+    """For a tensor on the device, an array of its shape and type that holds no memory."""
+    if not on_cuda_device(value):
+        return value
+    view, dtype = _view_of(value, _ALREADY_ORDERED, "a tensor")
+    return np.broadcast_to(np.empty((), dtype), view.shape)
+
+
+def _view_of(tensor: Any, stream: int, label: str) -> tuple[Any, Any]:
     from cuda.core.utils import StridedMemoryView
 
+    try:
+        view = StridedMemoryView.from_dlpack(tensor, stream)
+        return view, view.dtype
+    except (BufferError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+        raise CallError(f"{label} cannot be read through DLPack: {error}") from error
+
+
+def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int | None:
+    """Where a tensor of the right dtype and shape starts, or None if generated code cannot use it in place."""
     own = framework.empty is not None and isinstance(tensor, framework.tensor_type)
     if not hasattr(tensor, "__dlpack__") or not on_cuda_device(tensor):
         raise CallError(f"{label_of(parameter)} is not on the CUDA device, as other arguments are; move it there")
-    try:
-        view = StridedMemoryView.from_dlpack(tensor, _ALREADY_ORDERED if own else framework.stream or _LEGACY_STREAM)
-        dtype = view.dtype
-    except (BufferError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
-        raise CallError(f"{label_of(parameter)} cannot be read through DLPack: {error}") from error
+    view, dtype = _view_of(tensor, _ALREADY_ORDERED if own else framework.stream or _LEGACY_STREAM, label_of(parameter))
     if view.device_id != 0:
         raise CallError(f"{label_of(parameter)} is on CUDA device {view.device_id}, and kernels run on device 0")
     check_fits(parameter, dtype, view.shape, is_writable=not view.readonly)
@@ -79,11 +93,11 @@ def address_of(tensor: Any, parameter: Parameter, framework: Framework) -> int |
     return int(view.ptr) if dense and view.ptr % VECTOR_ALIGNMENT == 0 and not is_negated(tensor) else None
 
 
-def check_apart(addresses: Sequence[int], parameters: Sequence[Parameter]) -> None:
-    """Refuse an output that shares memory with any argument before it."""
-    for count, (start, parameter) in enumerate(zip(addresses, parameters, strict=True)):
+def check_apart(placed: Sequence[tuple[int, Parameter]]) -> None:
+    """Refuse an output that shares memory with any argument before it, given their addresses."""
+    for count, (start, parameter) in enumerate(placed):
         if parameter.role == "output":
-            for other_start, other in zip(addresses[:count], parameters, strict=False):
+            for other_start, other in placed[:count]:
                 if max(start, other_start) < min(start + parameter.nbytes, other_start + other.nbytes):
                     raise CallError(f"{label_of(parameter)} overlaps {label_of(other)}; give it memory of its own")
 
