@@ -16,8 +16,10 @@ from tilewright.devices.gpu.passes.walk import (
     bound_loops,
     counter,
     entering,
+    extent_of,
     read_buffers,
     repeat,
+    with_bounds,
 )
 from tilewright.errors import ScheduleError
 from tilewright.ir import ONE, Expr, Substitution, all_of, const, index, is_open
@@ -140,11 +142,15 @@ def _in_turns(loop: For, width: Expr) -> Block:
 
 
 def thread_variables(block: Block) -> dict[str, Expr]:
-    """One variable for each tag that has more than one value, over the longest loop bound to it."""
-    sizes = dict.fromkeys(HARDWARE_TAGS, ONE)
+    """One variable for each tag that has more than one value, over the longest loop bound to it.
+
+    That may be empty, and the launch with it, unless some work lies outside those loops.
+    """
+    around = [bound for stmt, bound in with_bounds(block, {}) if isinstance(stmt, Store)]
+    sizes = {tag: ONE for tag in HARDWARE_TAGS if not around or any(tag not in bound for bound in around)}
     for loop in bound_loops(block):
-        sizes[loop.kind] = index.maximum(sizes[loop.kind], loop.extent)
-    return {tag: counter(tag[0] + tag[-1], size) for tag, size in sizes.items() if size.hi > 1}
+        sizes[loop.kind] = index.maximum(sizes.get(loop.kind, loop.extent), loop.extent)
+    return {tag: counter(tag[0] + tag[-1], sizes[tag]) for tag in HARDWARE_TAGS if sizes[tag].hi > 1}
 
 
 def bind_threads(block: Block, indices: Mapping[str, Expr]) -> Block:
@@ -153,7 +159,11 @@ def bind_threads(block: Block, indices: Mapping[str, Expr]) -> Block:
     private, shared = set(allocated(block, "local")), set(allocated(block, "shared"))
 
     def unbind(loop: For) -> Block:
-        return guarded(index.less(positions[loop.var], loop.extent), loop.body) if loop.var in positions else (loop,)
+        if (position := positions.get(loop.var)) is None:
+            return (loop,)
+        return (
+            loop.body if extent_of(position) is loop.extent else guarded(index.less(position, loop.extent), loop.body)
+        )
 
     def by_first_thread(store: Store) -> Block:
         buffer, offset, _ = store.writes[0]

@@ -53,8 +53,8 @@ def _sides(work: Profile) -> list[list[int]]:
     """The spatial loops along which one large operand stands still, and those along which another does."""
     moving = [read for read in work.operands if any(read.uses(loop) for loop in work.long(work.reductions))]
     still = [[loop for loop in work.long(work.spatial) if not read.uses(loop)] for read in moving]
-    still.sort(key=lambda loops: -math.prod(work.extents[loop] for loop in loops))
-    other = next((loops for loops in still[1:] if loops and set(loops).isdisjoint(still[0])), None)
+    still = sorted(filter(None, still), key=lambda loops: -math.prod(work.extents[loop] for loop in loops))
+    other = next((loops for loops in still[1:] if set(loops).isdisjoint(still[0])), None)
     return sorted([still[0], other], key=max) if other else []
 
 

@@ -137,8 +137,8 @@ def follow(steps: Steps, sizes: Iterable[int], execute: Executor) -> None:
                 case Compute(result, name, operands):
                     values[result] = OPERATORS[name](*map(number, operands))
                 case Launch():
-                    grid = _checked_grid(*map(number, step.grid))
-                    execute(step._replace(grid=grid, numbers=tuple(map(number, step.numbers))))
+                    if min(grid := _checked_grid(*map(number, step.grid))) > 0:
+                        execute(step._replace(grid=grid, numbers=tuple(map(number, step.numbers))))
                 case Branch(condition, body, otherwise):
                     if leaving := run(body if number(condition) else otherwise):
                         return leaving
