@@ -1,6 +1,6 @@
 """Random GPU schedules, compared with the reference.
 
-    PYTHONPATH=tests python -m gpu.fuzz [--target opencl] [--first SEED] [--cases N] [--kind KIND ...]
+    PYTHONPATH=tests python -m gpu.fuzz [--target opencl] [--simulate] [--first SEED] [--cases N] [--kind KIND ...]
 
 Run it under `oclgrind --data-races` or `compute-sanitizer` to look for races and stray accesses too.
 """
@@ -13,6 +13,7 @@ from contextlib import nullcontext, suppress
 from random import Random
 
 import numpy as np
+from gpu import products
 from gpu.cases import CASES
 from property.cases import NetworkCase, OpenCase
 from property.checking import assert_same, expected, short_blocks
@@ -30,7 +31,7 @@ from tilewright.search import Choices, automatic_space, estimate
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
-KINDS = ("any", "space", "workload", "open")
+KINDS = ("any", "space", "workload", "open", "tensor")
 TAGS = ("threadIdx.x",) * 4 + ("threadIdx.y", "threadIdx.z", "vthread", "vthread", "blockIdx.x", "blockIdx.y")
 
 
@@ -141,6 +142,11 @@ class OpenGpuNetwork(OnGpu, NetworkCase):
 def run_case(kind, seed, target):
     """Returns how many calls it compared."""
     with short_blocks() if seed % 4 == 0 else nullcontext():
+        if kind == "tensor":
+            arch = resolve_target(target).gpu.arch
+            is_cuda = arch.startswith("sm_")
+            products.run_case(seed, arch if is_cuda else ("sm_80", "sm_90")[seed % 2], None if is_cuda else target)
+            return 1
         if kind == "open":
             return (OpenGpuNetwork if seed % 25 == 24 else OpenGpuCase)(seed, target).run()
         _run_case(kind, seed, target)
@@ -179,11 +185,21 @@ def _run_case(kind, seed, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--target", default="opencl")
+    parser.add_argument("--simulate", action="store_true", help="run a CUDA target on the simulator")
     parser.add_argument("--kind", choices=KINDS, nargs="+", default=KINDS)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=200, help="of each kind")
     options = parser.parse_args()
     os.environ["TILEWRIGHT_CACHE"] = "off"
+    if not options.simulate:
+        return run_all(options)
+    from gpu.simulator.driver import simulating
+
+    with simulating(resolve_target(options.target).gpu.arch):
+        return run_all(options)
+
+
+def run_all(options):
     failed, calls = [], 0
     for seed in range(options.first, options.first + options.cases):
         for kind in options.kind:

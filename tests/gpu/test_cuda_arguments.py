@@ -1,4 +1,4 @@
-"""What a CUDA kernel hands its driver for tensors on the device. Host memory stands in, so this needs no GPU."""
+"""What a CUDA kernel hands its driver for tensors on the device. Host memory and the simulator stand in for it."""
 
 import ctypes
 import sys
@@ -94,3 +94,33 @@ def test_a_bad_index_is_read_from_the_status():
     kernel = kernel_that(launch, [table, rows, te.compute((4,), lambda i: table[rows[i]])])
     with pytest.raises(CallError, match="'table' at the index 99"):
         kernel(empty((8,)), empty((4,), "int32"))
+
+
+def open_chain():
+    x = te.placeholder((te.var("n"), 8), name="x")
+    y = x * 2 + 1
+    return tw.build([x, y], te.create_schedule(y), target="cuda -preview")
+
+
+def filled(rows, value):
+    x = empty((rows, 8))
+    x[...] = value
+    return x
+
+
+def test_sizes_that_repeat_replay_as_a_graph_on_the_callers_stream(simulator):
+    kernel = open_chain()
+    for value, rows in enumerate([3, 3, 3, 500, 3, 500, 0]):
+        result = kernel(filled(rows, value))
+        assert isinstance(result, OnDevice) and result.shape == (rows, 8) and (result == 2 * value + 1).all()
+    assert (simulator.calls.count("cuGraphInstantiate"), simulator.calls.count("cuGraphLaunch")) == (2, 4)
+    assert simulator.streams == {STREAM} and not any("Memcpy" in call for call in simulator.calls)
+
+
+def test_a_captured_call_takes_no_memory_and_launches_no_graph_of_its_own(simulator):
+    kernel = open_chain()
+    kernel(filled(3, 0))
+    simulator.capturing.add(STREAM)
+    assert (kernel(filled(3, 4)) == 9).all() and "cuGraphLaunch" not in simulator.calls
+    with pytest.raises(tw.TargetError, match="call it at these sizes first"):
+        kernel(filled(4000, 4))

@@ -29,8 +29,8 @@ def test_one_saved_kernel_serves_every_size(open_target, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_definitions_with_open_sizes(target, seed):
-    fuzz.run_case("open", seed, target)
+def test_random_definitions_with_open_sizes(open_target, seed):
+    fuzz.run_case("open", seed, open_target)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -85,7 +85,7 @@ def test_a_decoder_keeps_its_cache_on_the_device(open_target):
 def test_code_comes_from_the_disk_cache(open_target, tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path))
     first = tw.build(layer(), target=open_target)
-    monkeypatch.setattr(cached_code, "compile_program", pytest.fail)
+    monkeypatch.setattr(cached_code, "compile_program", lambda *_: pytest.fail("it was compiled again"))
     x, w = normal(5, 7), normal(7, 24)
     assert_array_equal(tw.build(layer(), target=open_target)(x, w), first(x, w))
 

@@ -20,7 +20,7 @@ from tilewright.search import Choices, task_space
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
-BUILT_IN = [each for each in instructions.known() if is_built_in(each)]
+BUILT_IN = [each for each in instructions.known() if is_built_in(each) and not each.fragments]
 HOST = resolve_target(threads=1)
 PLAIN = "llvm -mcpu=x86-64" if platform.machine() == "x86_64" else "llvm -mcpu=generic"
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=generic -mattr=+dotprod,+i8mm,+bf16"

@@ -28,6 +28,7 @@ from tilewright.search import Choices, estimate, task_space
 from tilewright.target import resolve_target
 from tilewright.task import Task
 
+ON_CPU = [each for each in instructions.known() if not each.fragments]
 FEATURES = (
     "sse2,ssse3",
     "avx2",
@@ -210,8 +211,8 @@ class ProductCase:
         schedule, rng = task.schedule(), self.rng
         stage = rng.choice([each for each in schedule.stages if getattr(each.op, "reducer", None)][-2:])
         product, weights = find_product(stage), rng.choice((-1, 0, 1))
-        direct = [x for x in (*instructions.known(), *declared()) if any(matches(x, stage.op))]
-        packed = [x for x in instructions.known() if product and plan_for(product, x, weights)]
+        direct = [x for x in (*ON_CPU, *declared()) if any(matches(x, stage.op))]
+        packed = [x for x in ON_CPU if product and plan_for(product, x, weights)]
         packed = [x for x in packed if not x.is_loose or self.precision == "bfloat16"]
         if direct and (not packed or self.chance(0.6)):
             instruction = rng.choice(direct)

@@ -6,9 +6,11 @@ from functools import cache
 from typing import Any
 
 from tilewright.errors import DefinitionError, ScheduleError
-from tilewright.instructions import arm, x86
+from tilewright.instructions import arm, nvidia, x86
+from tilewright.instructions.fragments import Fragment
 from tilewright.instructions.instruction import Instruction
 from tilewright.ir import Dag, Tensor
+from tilewright.machine.description import GPU_FEATURE
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, OTHER_FEATURES
 
 _NAME = r"[\w.-]{1,64}"
@@ -17,7 +19,7 @@ _declared: dict[str, Instruction] = {}  # By key, so that a schedule keeps the o
 
 @cache
 def _built_in() -> dict[str, Instruction]:
-    return {each.name: each for family in (x86, arm) for each in family.instructions()}
+    return {each.name: each for family in (x86, arm, nvidia) for each in family.instructions()}
 
 
 def declare(
@@ -30,6 +32,9 @@ def declare(
     limits: Sequence[tuple[int, int] | None] = (),
     copies: tuple[int, int] = (2, 2),
     is_loose: bool = False,
+    ptx: str = "",
+    fragments: Sequence[Fragment | None] = (),
+    warps: int = 1,
 ) -> Instruction:
     """Add an instruction, which `Stage.tensorize` then takes by name and `tw.tune` tries wherever it fits.
 
@@ -37,16 +42,31 @@ def declare(
     """
     if not isinstance(name, str) or not re.fullmatch(_NAME, name, re.ASCII) or name in _built_in():
         raise DefinitionError(f"an instruction needs a short name of its own, in letters and digits, not {name!r}")
-    if isinstance(features, str) or not isinstance(llvm, str):
+    if isinstance(features, str) or not isinstance(llvm, str) or not isinstance(ptx, str):
         raise DefinitionError(f"the instruction {name!r} takes its code as a string, and its features as a list")
+    if fragments:
+        if len(features) != bool(ptx) or not all(re.fullmatch(GPU_FEATURE, each) for each in features):
+            raise DefinitionError(f"the instruction {name!r} needs one architecture for its PTX, such as 'sm_80'")
     # Loading a kernel checks that the CPU has these, and no others.
-    if unknown := set(features).difference(*INSTRUCTION_SETS.values(), *OTHER_FEATURES.values()):
+    elif unknown := set(features).difference(*INSTRUCTION_SETS.values(), *OTHER_FEATURES.values()):
         raise DefinitionError(f"the instruction {name!r} needs {min(unknown)!r}, which is no feature that is known")
     op: Any = formula.op if isinstance(formula, Tensor) else formula
     ranges = tuple(each and (int(each[0]), int(each[1])) for each in limits)
-    made = Instruction(name, op, tuple(features), llvm, float(cost), ranges, (copies[0], copies[1]), is_loose)
+    on_gpu: dict[str, Any] = {"ptx": ptx, "fragments": tuple(map(_fragment, fragments)), "warps": int(warps)}
+    made = Instruction(name, op, tuple(features), llvm, float(cost), ranges, (copies[0], copies[1]), is_loose, **on_gpu)
     _declared.pop(key_of(made), None)
     return _declared.setdefault(key_of(made), made)
+
+
+def _fragment(given: Any) -> Fragment | None:
+    """From one, or from the lists that JSON makes of it."""
+    if given is None:
+        return None
+    try:
+        (x, y), elements = given
+        return Fragment((int(x), int(y)), tuple((int(extent), int(stride)) for extent, stride in elements))
+    except (TypeError, ValueError):
+        raise DefinitionError(f"a fragment has two strides, and pairs of extent and stride, unlike {given!r}") from None
 
 
 def is_built_in(instruction: Instruction) -> bool:
@@ -73,7 +93,7 @@ def named(name: str) -> Instruction:
 
 def declarations() -> list[dict[str, Any]]:
     """Users' instructions as plain data, for the workers that compile this process's candidates."""
-    fields = ("name", "llvm", "features", "cost", "limits", "copies", "is_loose")
+    fields = ("name", "llvm", "features", "cost", "limits", "copies", "is_loose", "ptx", "fragments", "warps")
     return [
         {"key": key, "formula": each.dag.to_json(), "fields": {name: getattr(each, name) for name in fields}}
         for key, each in _declared.items()

@@ -1,4 +1,4 @@
-"""The formulas that the built-in instructions have. All multiply narrow operands, and add in 32 bits."""
+"""The formulas that the built-in instructions have. All multiply two operands, and add in 32 bits."""
 
 from collections.abc import Sequence
 

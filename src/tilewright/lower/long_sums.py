@@ -9,8 +9,24 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
+from operator import mul
 
-from tilewright.ir import TRUE, ComputeOp, Expr, Op, Substitution, all_of, const, index, postorder, reads
+from tilewright.ir import (
+    ONE,
+    TRUE,
+    ZERO,
+    ComputeOp,
+    Expr,
+    Op,
+    Substitution,
+    all_of,
+    arith,
+    const,
+    index,
+    postorder,
+    reads,
+)
 from tilewright.lower.loops import (
     Allocate,
     Block,
@@ -138,7 +154,10 @@ class BlockedSum:
                 return (map_blocks(stmt, lambda body: self._in_blocks(body, loops, here)),)
             assert isinstance(stmt, For)
             lengths = self._cuts[loops[0]]
-            in_blocks = partial(self._cut, stmt, lengths, replace(self._accumulator, loops=inner), around, has_tail)
+            sums = replace(self._accumulator, loops=inner)
+            if self._builder.keeps_whole(loops[0]):
+                return self._carrying(stmt, lengths, sums, around)
+            in_blocks = partial(self._cut, stmt, lengths, sums, around, has_tail)
             if stmt.extent.is_const:
                 return in_blocks(TRUE)
             # A body with other stages or blocks is too large to copy, and a few tests are nothing beside it.
@@ -157,10 +176,7 @@ class BlockedSum:
         buffers, totals = in_new_buffers(self._builder, self._nest, "total", sums.loops, sums.scope)
 
         def each_result(*bodies: Body) -> Block:
-            def all_of_them(at: Context) -> Block:
-                return tuple(stmt for body in bodies for stmt in body(at))
-
-            return guarded(is_long, self._builder.enter(self._nest, sums.loops, here, all_of_them, visit=False))
+            return guarded(is_long, self._each_result(sums, here, *bodies))
 
         restart, joined = sums.assign(self._reducer.identity), self._reducer.apply(totals.values, sums.values)
         blocks, rest = _strips(steps, lengths[0], each_result(totals.assign(joined), restart), has_tail)
@@ -174,6 +190,47 @@ class BlockedSum:
             *rest,
             *each_result(sums.assign(joined if rest else totals.values)),
         )
+
+    def _carrying(self, steps: For, lengths: Sequence[int], sums: Accumulator, here: Context) -> Block:
+        """All levels' totals share a buffer, and a step that ends blocks carries them upwards as a counter does."""
+        periods, level = list(accumulate(lengths, mul)), Loop.over("level", const(len(lengths)))
+        buffers, _ = in_new_buffers(self._builder, self._nest, "total", [level, *sums.loops], sums.scope)
+        used = [index.less(period, steps.extent) for period in periods]
+        ends = [
+            all_of([test, index.equal(index.floormod(steps.var, n), n - 1)])
+            for test, n in zip(used, periods, strict=True)
+        ]
+
+        def totals(at: Expr) -> Accumulator:
+            slot = index.row_major([(at, level.extent), *((each.position, each.extent) for each in sums.loops)])
+            return in_buffers(self._builder, sums.loops, buffers, slot)
+
+        def added(source: Accumulator, target: Accumulator) -> Body:
+            return target.assign(self._reducer.apply(target.values, source.values))
+
+        def moved(source: Accumulator, target: Accumulator) -> Block:
+            return self._each_result(sums, here, added(source, target), source.assign(self._reducer.identity))
+
+        def lowest(tests: Sequence[Expr], body: Callable[[Expr], Block]) -> Block:
+            """For as many levels as there are tests that hold."""
+            if len(tests) < 2:
+                return guarded(tests[0], body(ZERO)) if tests else ()
+            each = Loop.over("level", index.linear((arith.select(test, ONE, ZERO), 1) for test in tests))
+            return loop(each.var, each.extent, body(each.var))
+
+        carry = moved(sums, totals(ZERO)) + lowest(ends[1:], lambda at: moved(totals(at), totals(index.add(at, 1))))
+        return (
+            *map(Allocate, buffers),
+            *lowest(used, lambda at: self._each_result(sums, here, totals(at).assign(self._reducer.identity))),
+            replace(steps, body=steps.body + guarded(ends[0], carry)),
+            *lowest(used, lambda at: self._each_result(sums, here, added(totals(at), sums))),
+        )
+
+    def _each_result(self, sums: Accumulator, here: Context, *bodies: Body) -> Block:
+        def all_of_them(at: Context) -> Block:
+            return tuple(stmt for body in bodies for stmt in body(at))
+
+        return self._builder.enter(self._nest, sums.loops, here, all_of_them, visit=False)
 
 
 def _rolled(sums: Accumulator) -> Accumulator:

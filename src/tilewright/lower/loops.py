@@ -24,6 +24,7 @@ class Buffer:
     shape: Shape
     scope: str = "global"
     double_buffered: bool = False
+    depth: int = 1  # See `Stage.pipeline`.
 
     @cached_property
     def size(self) -> Expr:
@@ -86,6 +87,10 @@ class For:
 @dataclass(frozen=True, eq=False)
 class Barrier:
     """Every thread of a GPU block waits here, and then sees what the others wrote to shared buffers."""
+
+    #: If given, each first waits for its asynchronous copies, but for those begun in so many of the latest intervals
+    #: between barriers of this kind.
+    in_flight: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

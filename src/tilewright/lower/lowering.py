@@ -26,6 +26,8 @@ class Lowering:
     builder: type[Builder] = PlainBuilder
     #: What is done to each task's plain loops, in order, before they are linked and emitted.
     passes: Sequence[Pass] = ()
+    #: How many neighbouring tiles of an online softmax must agree on the blocks of keys that they skip.
+    tiles_together = 1
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -214,8 +214,8 @@ def _check_sliding(stage: Stage, host: Stage, own: Sequence[Loop], outer: Sequen
         raise stage.refuse(action, f"that loop is marked {mark}; split it, and slide along a part that is serial")
     if any(loop.reduces for loop in own):
         raise stage.refuse(action, "that loop must be spatial, and lie outside the reduction's loops")
-    if any(loop.kind in THREAD_TAGS for loop in outer) or stage.double_buffered:
-        raise stage.refuse(action, "a window cannot lie inside a GPU's loops, or be double-buffered")
+    if any(loop.kind in THREAD_TAGS for loop in outer) or stage.double_buffered or stage.depth > 1:
+        raise stage.refuse(action, "a window cannot lie inside a GPU's loops, or be double-buffered or pipelined")
 
 
 def scans_around(schedule: Schedule) -> dict[Stage, Stage]:

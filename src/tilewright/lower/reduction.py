@@ -107,7 +107,7 @@ class Reduction:
             block += self._by_round(lambda so_far: each_result(loose, in_registers.assign(so_far)))
         tile = BlockedSum(builder, nest, in_registers, plan_cuts(nest, steps))
         if nest.tile:
-            block += by_instruction(builder, nest, tile, loops, loose, in_registers.values[0])
+            block += self._by_instruction(tile, loops, loose, in_registers.values[0])
         else:
             block += tile.fold(loops, loose, self._updated(in_registers.values, loops))
         if not starts_afresh:
@@ -124,6 +124,9 @@ class Reduction:
             return each_result(exact, self._store(total))
 
         return block + self._by_round(finish)
+
+    def _by_instruction(self, sums: BlockedSum, loops: Sequence[Loop], here: Context, total: Expr) -> Block:
+        return by_instruction(self._builder, self._nest, sums, loops, here, total)
 
     def _updated(self, so_far: Sequence[Expr], loops: Sequence[Loop]) -> Sequence[Expr]:
         """An unrolled window's minimum starts from its first element, which saves a step of few."""

@@ -65,6 +65,10 @@ class Builder(ABC):
         """Those of the `guards` that are worth testing around a reduction's tile, where none is needed."""
         return guards
 
+    def keeps_whole(self, loop: Loop) -> bool:
+        """Whether a long sum should leave this loop in one piece, and test in each step for the end of a block."""
+        return False
+
     def produce_roots(self) -> tuple[Block, Block]:
         """What runs once, and what runs at each call."""
         setup: list[Stmt] = []

@@ -94,7 +94,7 @@ def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
     """A buffer for just the region that `nest` computes, in its stage's layout."""
     stage, shape = nest.stage, tuple(index.as_size(span.size) for span in nest.region)
     name = stage.name + (f".v{tensor.value_index}" if len(nest.tensors) > 1 else "")
-    buffer = Buffer(name, tensor.dtype, shape, stage.scope, stage.double_buffered)
+    buffer = Buffer(name, tensor.dtype, shape, stage.scope, stage.double_buffered, stage.depth)
     storage = _packed(buffer, nest.region, stage) if stage.layout or stage.alignments else _dense(buffer, nest.region)
     return replace(storage, window=nest.window) if nest.window else storage
 

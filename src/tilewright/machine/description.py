@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import numbers
+import re
 import zlib
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from tilewright.errors import TargetError
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, architecture, parse_features
 
 FORMAT_VERSION = 2
-PRECISIONS = EXACT, ROUNDED = "float32", "bfloat16"
+PRECISIONS = EXACT, ROUNDED, TF32 = "float32", "bfloat16", "tf32"
+GPU_FEATURE = r"sm_([0-9]{2,3})(a?)"
 MAX_THREADS = 1024
 
 # Of a stored target's numbers. The others are positive. A cache that the system does not report has size 0.
@@ -63,7 +65,7 @@ class Target:
     winograd: bool = True  #: Cleared by `-no-winograd`.
     skips_zeros: bool = True  #: Cleared by `-keep-zeros`.
     device: GpuLimits | None = None
-    precision: str = EXACT  #: "bfloat16" lets products round their operands to that type.
+    precision: str = EXACT  #: "bfloat16" or "tf32" lets products round their operands to that type.
 
     @property
     def gpu(self) -> GpuLimits:
@@ -83,7 +85,7 @@ class Target:
 
     def has(self, features: Iterable[str]) -> bool:
         """Whether it is a CPU with all of these, by LLVM's names."""
-        return self.device is None and self._features.issuperset(features)
+        return self._features.issuperset(features)
 
     @cached_property
     def _features(self) -> frozenset[str]:
@@ -123,6 +125,13 @@ class Target:
 
 class GpuTarget(Target):
     """A target whose hardware is the GPU that `gpu` describes."""
+
+    def has(self, features: Iterable[str]) -> bool:
+        """Whether it runs code for all these architectures. One such as "sm_90a" does not carry over to later ones."""
+        own, *wanted = (re.fullmatch(GPU_FEATURE, each) for each in (self.gpu.arch, *features))
+        return bool(wanted) and all(
+            own and each and (own[1] == each[1] if each[2] else int(own[1]) >= int(each[1])) for each in wanted
+        )
 
     @property
     def is_preview(self) -> bool:

@@ -248,7 +248,7 @@ def uses_winograd(candidate: Candidate) -> bool:
 
 
 def rounds(candidate: Candidate) -> bool:
-    """Whether its products are of operands in bfloat16."""
+    """Whether its products may round their operands, or their sums otherwise than in float32."""
     return any(isinstance(step, Tensorize) and named(step.instruction).is_loose for step in candidate.steps)
 
 

@@ -13,7 +13,7 @@ from tilewright.ir import Dag
 from tilewright.ir import dtype as dt
 from tilewright.ir.sizes import with_sizes
 from tilewright.loading import load_artifact
-from tilewright.machine.description import ROUNDED
+from tilewright.machine.description import EXACT
 from tilewright.measure.buffers import GuardedOutput, is_float, is_quantised
 from tilewright.measure.check import (
     REFERENCE_SLACK,
@@ -43,7 +43,7 @@ class Form(NamedTuple):
 
     variant: Dag | None = None
     winograd: bool = False
-    rounds: bool = False  # The operands of its products, to bfloat16.
+    rounds: bool = False  # The operands of its products, to no fewer bits than bfloat16 has.
 
 
 class Rig:
@@ -68,7 +68,7 @@ class Rig:
             if _saturated(self.realistic) > 1 / 2:
                 self.realistic = min(self.realistic, self._probe(conditions.arrays(scale=factor)), key=_saturated)
         self._rounded = None
-        if conditions.task.target.precision == ROUNDED or any(x.dtype == dt.BFLOAT16 for x in dag.inputs):
+        if conditions.task.target.precision != EXACT or any(x.dtype.is_narrow_float for x in dag.inputs):
             arrays = self.realistic.arrays
             self._rounded = make_probe(dag, arrays, grids_of(arrays), self._run_baseline, dt.BFLOAT16.epsilon)
         whole = whole_numbers(dag, self.realistic.arrays)

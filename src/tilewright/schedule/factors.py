@@ -50,8 +50,11 @@ class _WideIntegers:
         return is_map and isinstance(op, ComputeOp) and not op.body[0].dtype.is_float and op.body[0].dtype.bytes > 1
 
 
-def find_product(stage: StageState) -> Product | None:
-    """None unless the stage adds up, from nothing, products of two factors that both change from term to term."""
+def find_product(stage: StageState, takes_where: bool = False) -> Product | None:
+    """None unless the stage adds up, from nothing, products of two factors that both change from term to term.
+
+    With `takes_where`, floats may have a test of the indices that they share. Both are then zero where it fails.
+    """
     op = stage.op
     if not isinstance(op, ComputeOp) or not op.reducer or op.reducer.operators != (Op.ADD,) or not op.is_reorderable:
         return None
@@ -59,7 +62,8 @@ def find_product(stage: StageState) -> Product | None:
     is_box = all(x.begin is ZERO and not x.extent.reads_data for x in op.reduce_axis)
     is_box = is_box and all(x.extent.vars.isdisjoint(spatial | summed) for x in op.reduce_axis)
     dtype = op.body[0].dtype
-    if op.init or op.where is not TRUE or not is_box or (dtype.bits < WORD_BITS) or dtype == dt.FLOAT64:
+    is_filtered = op.where is not TRUE and (op.where.reads_data or not (takes_where and dtype.is_float))
+    if op.init or is_filtered or not is_box or (dtype.bits < WORD_BITS) or dtype == dt.FLOAT64:
         return None
     formulas, intervals = Formulas(stage.schedule, () if dtype.is_float else _WideIntegers()), Intervals()
     term = formulas.own(stage, op.body[0])
@@ -68,12 +72,14 @@ def find_product(stage: StageState) -> Product | None:
     if term.op is not Op.MUL or any(not side.reads_data or side.vars.isdisjoint(summed) for side in term.args):
         return None
     if dtype.is_float:
-        first, second = (Factor(side) for side in term.args)
+        if any(not op.where.vars & (spatial | summed) <= side.vars for side in term.args):
+            return None
+        first, second = (Factor(arith.select(op.where, side, const(0, dtype))) for side in term.args)
     elif _is_exact_in(dtype, term, intervals):
         first, second = (_split(side, dtype, summed, intervals) for side in term.args)
     else:
         return None
-    return Product(op, (first, second))
+    return Product(op if op.where is TRUE else replace(op, where=TRUE), (first, second))
 
 
 def _is_exact_in(dtype: DType, node: Expr, intervals: Intervals) -> bool:

@@ -33,21 +33,25 @@ class Sight:
     is_needed: Expr  # Whether a block must be folded in, in the fold's axes.
 
 
-def visible_blocks(found: WeightedSum, blocks: Blocks, fold: ComputeOp, name: str) -> Sight | None:
-    """None if no block could be hidden, or if a product's effect on its score has no simple bound."""
+def visible_blocks(found: WeightedSum, blocks: Blocks, fold: ComputeOp, name: str, together: int) -> Sight | None:
+    """None if no block could be hidden, or if a product's effect on its score has no simple bound.
+
+    So many tiles in a row skip the same blocks.
+    """
     bias, keys = found.bias, found.key.extent
     is_tested = arith.all_of(
         [index.less(blocks.keys, keys), index.less_equal(keys, _MOST_KEYS), index.less(_LEAST_SAVING, found.row.extent)]
     )
     if found.key.var not in bias.vars or is_tested is FALSE or not (gains := _gains(found)):
         return None
-    tests = _Tests(found, blocks, name)
+    tests = _Tests(found, blocks._replace(rows=blocks.rows * together), name)
     begin, end = tests.blocks_seen(bias)
     is_tame = tests.is_tame(gains, tests.is_worthwhile(begin, end))
     *batch, tile, _, _ = fold.axis
     block = fold.reduce_axis[0].var
     seen = arith.all_of([index.less_equal(begin, block), index.less(block, end)])
-    place = {ours.var: its.var for ours, its in zip((*found.batch, tests.tiles.tile), (*batch, tile), strict=True)}
+    place = {ours.var: its.var for ours, its in zip(found.batch, batch, strict=True)}
+    place[tests.tiles.tile.var] = index.floordiv(tile.var, together)
     is_needed = arith.combine(Op.OR, arith.logical_not(arith.all_of([is_tested, is_tame])), seen)
     return Sight(tests.ops, is_tested, substitute(is_needed, place))
 

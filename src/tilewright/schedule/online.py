@@ -94,11 +94,15 @@ class _Rewrite:
         fold, group = self.ops[-1], index.floordiv(column.var, blocks.columns)
         # A row with no score above minus infinity has the weights exp(NaN).
         has_keys = index.less(0, found.key.extent)
-        self._total = arith.select(arith.all_of([has_keys, folded(1, 0) == 0]), math.nan, folded(1, 0))
+        # Every group has the same total, and whoever holds its sums holds that too.
+        self._total, own = (
+            arith.select(arith.all_of([has_keys, each == 0]), math.nan, each)
+            for each in (folded(1, 0), folded(1, group))
+        )
         if found.divisor is None:
-            factor = self._total * 0 + 1
+            factor = own * 0 + 1
         else:
-            factor = arith.select(has_keys, found.scale / found.divisor.scale / self._total, 0)
+            factor = arith.select(has_keys, found.scale / found.divisor.scale / own, 0)
         cases = [folded(2 + n, group) for n in range(blocks.columns)]
         sums_by_column = by_case(index.floormod(column.var, blocks.columns), cases) * factor
         self._result = substitute(self._add("sums", [column], [sums_by_column]), {column.var: found.column.var})

@@ -100,7 +100,7 @@ class _Packer:
     def __init__(self, op: ComputeOp, plan: Plan, instruction: Instruction, along: Axis, added: list[ComputeOp]):
         self._op, self._plan, self._along, self._added = op, plan, along, added
         self._bits = instruction.operands[0].dtype.bits
-        self._parts = WORD_BITS // self._bits
+        self._parts = 1 if instruction.fragments else WORD_BITS // self._bits  # A warp fills its registers by itself.
         is_shrunk = plan.weights >= 0 and instruction.is_lanewise and along.extent.hi > 1
         #: Weights of fewer bits than the instruction takes share a word with those of the next.
         self._sharing = self._bits // stored_bits(plan.factors[plan.weights]) if is_shrunk else 1
@@ -130,7 +130,8 @@ class _Packer:
             return arith.cast(value.dtype, arith.select(inside, value, const(0, value.dtype)))
 
         whole = self._word(element, ZERO if counter.extent is ONE else counter.var, sharing)
-        if domain.axes[-1] is along and length.hi >= _LONG_ROW and not is_weights and not words.is_run(whole):
+        is_long = self._parts > 1 and domain.axes[-1] is along and length.hi >= _LONG_ROW
+        if is_long and not is_weights and not words.is_run(whole):
             # Whole vectors of parts are quicker to make than words, and lie in memory as the words would.
             parts = add(f"{name}.parts", (padded := Axis(along.name, length)), element(padded.var))
             whole = self._word(lambda k: parts.load([*(x.var for x in domain.axes[:-1]), k]), counter.var, sharing)
@@ -138,7 +139,9 @@ class _Packer:
         bits, at = self._bits // sharing, step if sharing > 1 else index.linear([(step, self._words), (word, 1)])
         read = add(name, counter, whole).load([at if x is along.var else x for x in domain.places])
         shift = index.linear([(part, self._bits), (word, bits if sharing > 1 else 0)])
-        return words.part(read, shift, factor.core.dtype, words.Field(bits, *factor.range))
+        return (
+            read if self._parts == 1 else words.part(read, shift, factor.core.dtype, words.Field(bits, *factor.range))
+        )
 
     def _word(self, element: Callable[[Expr], Expr], number: Expr, sharing: int) -> Expr:
         """Each lane of a shared word has a field for each of the words that it stands for."""

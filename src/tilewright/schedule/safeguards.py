@@ -25,6 +25,8 @@ from tilewright.schedule.zeros import find_zeros
 class Arranger(Protocol):
     """What the device decides about safeguards: see `lower.Lowering`."""
 
+    tiles_together: int
+
     def arrange_safeguard(self, stage: Stage) -> None: ...
 
     def arrange_moved_out(self, stage: Stage) -> None: ...
@@ -34,7 +36,7 @@ def safeguarded(schedule: Schedule, arranger: Arranger) -> tuple[Schedule, Expr]
     """Also gives whether zeros were skipped that should have made a NaN, in which case all is computed again."""
     if not any(isinstance(step, steps.Winograd | steps.SkipZeros | steps.OnlineSoftmax) for step in schedule.steps):
         return schedule, FALSE
-    guard = _Guard(schedule.outputs)
+    guard = _Guard(schedule.outputs, arranger.tiles_together)
     for step in schedule.steps:
         guard.apply(step)
     guard.place_safeguards(arranger)
@@ -44,8 +46,8 @@ def safeguarded(schedule: Schedule, arranger: Arranger) -> tuple[Schedule, Expr]
 class _Guard:
     """Applies steps to a schedule of its own, and adds the safeguards of each rewrite as it goes."""
 
-    def __init__(self, outputs: Iterable[object]) -> None:
-        self.schedule = Schedule(outputs)
+    def __init__(self, outputs: Iterable[object], tiles_together: int) -> None:
+        self.schedule, self._tiles_together = Schedule(outputs), tiles_together
         self.is_wild = FALSE
         self._safeguards: list[Stage] = []
 
@@ -90,7 +92,8 @@ class _Guard:
         found = find_weighted_sum(stage)
         fold = self.schedule[self.schedule.apply(step)[-2]]
         assert found and isinstance(fold.op, ComputeOp)
-        if sight := visible_blocks(found, Blocks(step.rows, step.keys, step.columns), fold.op, stage.name):
+        blocks = Blocks(step.rows, step.keys, step.columns)
+        if sight := visible_blocks(found, blocks, fold.op, stage.name, self._tiles_together):
             for test in sight.tests:
                 self._add(test, before=fold).needed = sight.is_tested
             self.schedule.rewrite(fold, replace(fold.op, where=sight.is_needed))

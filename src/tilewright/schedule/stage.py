@@ -170,3 +170,7 @@ class Stage(StageState):
     def double_buffer(self) -> None:
         """On a GPU, fetch the next iteration's shared tile while this one is in use."""
         self._apply(steps.DoubleBuffer(self.number))
+
+    def pipeline(self, depth: int) -> None:
+        """On a GPU, keep a ring of `depth` shared tiles, and fill all but the one in use by asynchronous copies."""
+        self._apply(steps.Pipeline(self.number, self.whole_number(depth, "pipeline")))

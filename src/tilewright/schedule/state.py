@@ -71,6 +71,7 @@ class StageState:
         self.redirects: dict[Tensor, Tensor] = {}  # Reads of a key go to its cached copy.
         self.scope = "global"
         self.double_buffered = False
+        self.depth = 1  # How many iterations' tiles a GPU holds at once.
         self.needed = TRUE  # Where this fails, nothing is computed, and no reader may use the element.
         self.restart(op)
 

@@ -21,6 +21,7 @@ from tilewright.schedule.zeros import find_zeros
 
 MAX_LOOPS = 64
 MAX_LENGTH = 2**31
+MAX_PIPELINE = 8
 
 
 class Split(Step):
@@ -135,6 +136,15 @@ class SetScope(Step):
 class DoubleBuffer(Step):
     def apply(self, stage: StageState) -> None:
         stage.double_buffered = True
+
+
+class Pipeline(Step):
+    depth: int
+
+    def apply(self, stage: StageState) -> None:
+        if not 1 <= self.depth <= MAX_PIPELINE:
+            raise stage.refuse("pipeline", f"the depth must be from 1 to {MAX_PIPELINE}, not {self.depth}")
+        stage.depth = self.depth
 
 
 class Pack(Step):
@@ -334,13 +344,13 @@ class PackFactors(Step):
 
     def apply(self, stage: StageState) -> tuple[Tensor, ...]:
         instruction, action = instructions.named(self.instruction), f"pack the factors for {self.instruction!r}"
-        op, product = _rewritable(stage, action), find_product(stage)
+        op, product = _rewritable(stage, action), find_product(stage, takes_where=bool(instruction.fragments))
         if product is None or (plan := plan_for(product, instruction, self.weights)) is None:
             raise stage.refuse(action, "it takes a sum of products over fixed ranges, of factors that fit its operands")
         along = op.reduce_axis[self.axis] if 0 <= self.axis < len(op.reduce_axis) else None
         if self.axis != -1 and not (along and all(along.var in each.core.vars for each in plan.factors)):
             raise stage.refuse(action, "both factors must change along the reduction axis that is given")
-        added, remainder = in_words(op, plan, instruction, along, stage.name)
+        added, remainder = in_words(product.op, plan, instruction, along, stage.name)
         stage.redirects.clear()  # The factors read the cached copies by themselves.
         return tuple(_hand_over(stage, work, remainder).tensor for work in added)
 

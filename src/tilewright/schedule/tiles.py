@@ -37,7 +37,8 @@ def tensorize(stage: StageState, first: int, instruction: Instruction) -> None:
         if not candidates or [x.extent.hi for x in spatial] != list(instruction.formula.output().shape):
             raise stage.refuse(action, f"the loops and their operands are not those of {described(instruction)}")
     stage.leaf_iter_vars[first:] = spatial
-    stage.marks.update(zip(reversed(spatial), ["vectorize", *["unroll"] * len(spatial)], strict=False))
+    innermost = "unroll" if instruction.fragments else "vectorize"
+    stage.marks.update(zip(reversed(spatial), [innermost, *["unroll"] * len(spatial)], strict=False))
     stage.tensorized = Tensorized(instruction, tuple(summed), tuple(candidates))
 
 

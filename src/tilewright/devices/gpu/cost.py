@@ -6,9 +6,10 @@ from dataclasses import astuple, dataclass
 
 from tilewright.devices.gpu.lowering import GpuLowering
 from tilewright.errors import ScheduleError
+from tilewright.instructions.fragments import WARP
 from tilewright.ir import ONE, ZERO, Expr, Op, ScanOp, Substitution, Tensor, index
 from tilewright.ir.typical import at_typical_sizes, typical_shape
-from tilewright.lower.nests import Loop, Nest
+from tilewright.lower.nests import Loop, Nest, Tile
 from tilewright.machine import GpuLimits
 from tilewright.schedule import Schedule
 from tilewright.space import Estimate, arithmetic_cost, step_values, typical_extent
@@ -119,13 +120,17 @@ def _survey(root: Nest, device: GpuLimits) -> _Launch:
 
 def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor, Nest]) -> None:
     stage, is_shared = nest.stage, nest.stage.scope == "shared"
-    loops = [loop for loop in path if "Idx" not in loop.kind and not loop.is_unit]
+    whole = nest.tile.loops if nest.tile else []
+    loops = [loop for loop in path if "Idx" not in loop.kind and not loop.is_unit and loop not in whole]
     loops = [loop for loop in loops if not (is_shared and loop.kind == "vthread")]
     rolled = max((depth for depth, loop in enumerate(loops, 1) if loop.kind in ("serial", "parallel")), default=0)
     straight = [loop for depth, loop in enumerate(loops) if depth >= rolled or loop.kind == "vthread"]
     runs, unrolled = _steps(loops), _steps(straight)
-    launch.arithmetic += runs * arithmetic_cost(step_values(nest))
     launch.loop_steps += runs / unrolled
+    if nest.tile:
+        _count_tile(launch, nest, nest.tile, straight, runs)
+        return
+    launch.arithmetic += runs * arithmetic_cost(step_values(nest))
     guards = (*nest.guards, *nest.reduce_guards)
     launch.guards += sum(runs / _steps([loop for loop in straight if loop.var not in each.vars]) for each in guards)
     launch.unrolled = max(launch.unrolled, unrolled)
@@ -136,9 +141,9 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
     elements = math.prod(typical_extent(span.size) for span in nest.region) * len(nest.tensors)
     visits = runs / _steps([loop for loop in loops if loop in nest.loops])
     if nest.tensors[0] in homes and is_shared:
-        launch.shared_bytes += elements * nest.tensors[0].dtype.bytes * (1 + stage.double_buffered)
-        launch.barriers += visits * (0.5 if stage.double_buffered else 1)
-        launch.double_buffered += stage.double_buffered
+        launch.shared_bytes += elements * nest.tensors[0].dtype.bytes * max(1 + stage.double_buffered, stage.depth)
+        launch.barriers += visits * (0.5 if stage.double_buffered or stage.depth > 1 else 1)
+        launch.double_buffered += max(stage.double_buffered, stage.depth - 1)
         launch.turned += stage.layout is not None
         launch.registers += elements / own_threads * stage.double_buffered
     elif nest.tensors[0] in homes:
@@ -163,8 +168,22 @@ def _count(launch: _Launch, nest: Nest, path: Sequence[Loop], homes: dict[Tensor
         launch.global_accesses += count / lanes
         launch.sector_bytes += count / lanes * _bytes_moved(access, path, lanes * nbytes)
         if not writes:
-            hidden = 0.15 if stage.double_buffered else 1
+            hidden = 0.15 / (stage.depth - 1) if stage.depth > 1 else 0.15 if stage.double_buffered else 1
             launch.round_trips += hidden * max(runs / unrolled, count / lanes / 8) / len(nest.loads)
+
+
+def _count_tile(launch: _Launch, nest: Nest, tile: Tile, straight: Sequence[Loop], runs: float) -> None:
+    """A warp's instruction, whose cost is in the multiply-adds that the warp could have issued meanwhile."""
+    instruction, spatial = tile.instruction, [loop for loop in straight if loop in nest.loops and not loop.reduces]
+    launch.arithmetic += runs * instruction.cost
+    launch.registers += _steps(spatial) * instruction.results / WARP
+    for load, operand in zip(instruction.operands, tile.operands, strict=True):
+        loads = runs / _steps([loop for loop in spatial if loop.var not in operand.vars])
+        nbytes = (
+            load.value.size * load.dtype.bytes / WARP / (instruction.warps if load is instruction.operands[-1] else 1)
+        )
+        launch.shared_accesses += loads * nbytes / 16
+        launch.shared_traffic += loads * nbytes
 
 
 def _steps(loops: Sequence[Loop]) -> int:

@@ -12,6 +12,7 @@ from tilewright.devices.gpu.dialects import OPENCL, cuda_dialect
 from tilewright.devices.gpu.runtime.nvrtc import compile_cuda, nvrtc_version
 from tilewright.errors import TargetError
 from tilewright.machine import GpuLimits, GpuTarget, Target
+from tilewright.machine.description import GPU_FEATURE
 
 if TYPE_CHECKING:
     from tilewright.lower import Function, Lowering
@@ -81,11 +82,11 @@ class Cuda(Gpu):
     """NVIDIA's GPUs. Code can be written and compiled without one."""
 
     kind = "cuda"
-    options = {"arch": Option(r"sm_[0-9]{2,3}", "-arch=sm_90"), "preview": Option("", "-preview")}
+    options = {"arch": Option(GPU_FEATURE, "-arch=sm_90"), "preview": Option("", "-preview")}
     installed = staticmethod(machine.cuda_device)
 
     def limits(self, options: Mapping[str, str]) -> GpuLimits:
-        return machine.describe_cuda(options.get("arch"))
+        return machine.describe_cuda(options.get("arch", "").removesuffix("a") or None)
 
     def takes_open_sizes(self, target: Target) -> bool:
         return isinstance(target, GpuTarget) and target.is_preview
@@ -110,7 +111,7 @@ class Cuda(Gpu):
         return compile_cuda(source, target.gpu.arch, assembly=True).decode()
 
     def toolchain(self, target: Target) -> object:
-        return nvrtc_version() if target.gpu == machine.present_cuda_device() else None
+        return nvrtc_version() if target.gpu == machine.present_cuda_device() else "source"
 
     def load(self, artifact: Artifact, stored: Mapping[int, Array]) -> Kernel:
         from tilewright.devices.gpu.runtime.cuda_kernel import CudaKernel

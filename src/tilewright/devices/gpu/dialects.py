@@ -22,6 +22,7 @@ class Dialect(NamedTuple):
     indices: Mapping[str, str]  # By what a thread tag starts with.
     barrier: str
     global_barrier: str  # It orders the block's accesses to global memory too.
+    await_copies: str  # If copies can be asynchronous: see `Barrier.in_flight`.
     shared_array: str
     vector_type: str
     vector_of: str
@@ -71,6 +72,7 @@ CUDA = Dialect(
     indices={"blockIdx": "blockIdx.{letter}", "threadIdx": "threadIdx.{letter}"},
     barrier="__syncthreads();",
     global_barrier="__syncthreads();",
+    await_copies='asm volatile("cp.async.commit_group;\\ncp.async.wait_group {in_flight};" : : : "memory");',
     shared_array="__shared__ __align__(16) {element} {name}[{size}];",
     vector_type="Vector<{element}, {lanes}>",
     vector_of="{vector}{{{{{values}}}}}",
@@ -108,6 +110,7 @@ OPENCL = Dialect(
     indices={"blockIdx": "get_group_id({number})", "threadIdx": "get_local_id({number})"},
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     global_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    await_copies="",
     shared_array="__local {element} {name}[{size}] __attribute__((aligned(16)));",
     vector_type="{element}{lanes}",
     vector_of="({vector})({values})",
@@ -127,4 +130,4 @@ OPENCL = Dialect(
 
 
 def cuda_dialect(arch: str) -> Dialect:
-    return CUDA if int(arch.removeprefix("sm_")) >= 80 else CUDA._replace(nan_aware="")
+    return CUDA if int(arch.removeprefix("sm_")) >= 80 else CUDA._replace(nan_aware="", await_copies="")

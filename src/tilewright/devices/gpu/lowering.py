@@ -4,9 +4,12 @@ import math
 from collections.abc import Collection, Sequence
 from functools import partial
 
+from tilewright.devices.gpu.copies import as_read, in_boxes
 from tilewright.devices.gpu.passes.walk import THREAD_TAGS
+from tilewright.devices.gpu.warps import WarpReduction
 from tilewright.errors import ScheduleError
-from tilewright.ir import ComputeOp, Expr, Op, Tensor, index, postorder
+from tilewright.instructions import named
+from tilewright.ir import ComputeOp, Expr, Facts, Op, Tensor, all_of, index, postorder
 from tilewright.ir import dtype as dt
 from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
 from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
@@ -25,6 +28,10 @@ class GpuBuilder(PlainBuilder):
 
     def compute(self, nest: Nest, here: Context) -> Block:
         """Where a reduction has loops bound to threads, each thread folds its share, and then they combine."""
+        if nest.tile:
+            return WarpReduction(self, nest).build(here)
+        if nest.stage.depth > 1 and self.target.has(["sm_90a"]) and (boxes := in_boxes(self, nest)):
+            return boxes
         tags = tuple(loop.kind for loop in nest.loops if loop.reduces and loop.kind in THREAD_TAGS)
         if not tags or not (reducer := nest.reducer):
             return super().compute(nest, here)
@@ -52,10 +59,24 @@ class GpuBuilder(PlainBuilder):
 
         return self.enter(nest, nest.loops, here, reduce, first)
 
+    def lower(self, value: Expr, facts: Facts) -> Expr:
+        """A narrow float that is widened only to be chosen stays a plain read, which vector copies can take."""
+        value = super().lower(value, facts)
+        if not value.dtype.is_narrow_float or value.op is Op.READ or not (found := as_read(value)):
+            return value
+        read, condition = found
+        plain: Expr = read.value.read(read.args[0], all_of([read.args[1], condition]))
+        return plain
+
+    def keeps_whole(self, loop: Loop) -> bool:
+        """So tiles are fetched ahead across blocks, and no barrier lies in a deep nest of loops that may be empty."""
+        is_pipelined = any(inner.stage.depth > 1 for inner in loop.attached)
+        return is_pipelined or (not loop.extent.is_const and any(map(_takes_all_threads, loop.attached)))
+
     def held_guards(self, nest: Nest, loops: Sequence[Loop], guards: Sequence[Expr]) -> Collection[Expr]:
         """Those that differ between threads, if `loops` hold a stage in which all threads must take part."""
         inside = (inner for loop in loops for attached in loop.attached for inner in attached.descendants())
-        if not any(map(_takes_all_threads, inside)):
+        if not nest.tile and not any(map(_takes_all_threads, inside)):
             return ()
         threads = {loop.var for loop in (*nest.outer, *nest.loops) if loop.kind in (*THREAD_TAGS, "vthread")}
         return {guard for guard in guards if not threads.isdisjoint(guard.vars)}
@@ -66,15 +87,17 @@ class GpuBuilder(PlainBuilder):
 
 
 def _takes_all_threads(nest: Nest) -> bool:
-    return nest.stage.scope == "shared" or any(loop.kind in THREAD_TAGS for loop in nest.loops)
+    return bool(nest.tile) or nest.stage.scope == "shared" or any(loop.kind in THREAD_TAGS for loop in nest.loops)
 
 
 class GpuLowering(Lowering):
     builder = GpuBuilder
+    tiles_together = 8  # The warps of a block fetch their keys together.
 
     def plan(self, schedule: Schedule, outputs: Sequence[Tensor], constants: Collection[Tensor]) -> NestPlan:
-        if any(isinstance(step, steps.Tensorize | steps.PackFactors) for step in schedule.steps):
-            raise ScheduleError("tensorize and pack_factors need a CPU target")
+        for step in schedule.steps:
+            if isinstance(step, steps.Tensorize | steps.PackFactors) and not named(step.instruction).fragments:
+                raise ScheduleError(f"the instruction {named(step.instruction).name!r} needs a CPU target")
         values = (x for stage in schedule.stages for formula in stage.op.formulas for x in formula.expressions)
         if any(node.op is Op.CALL and node.value == "bits" for node in postorder(values)):
             raise ScheduleError("taking a float's bits as another type needs a CPU target")
@@ -97,7 +120,10 @@ class GpuLowering(Lowering):
         is_long = math.prod(axis.extent.hi for axis in op.reduce_axis) >= 16 * _TESTING_THREADS
         if is_long and not stage.needed.reads_data:
             stage.bind(results, "blockIdx.x")
-            stage.bind(stage.split(stage.fuse(*op.reduce_axis), _TESTING_THREADS)[1], "threadIdx.x")
+            terms, *others = op.reduce_axis
+            if not terms.extent.reads_data:
+                terms = stage.fuse(terms, *others)
+            stage.bind(stage.split(terms, _TESTING_THREADS)[1], "threadIdx.x")
 
     def arrange_moved_out(self, stage: Stage) -> None:
         stage.marks.clear()  # It was bound to the threads of one block.

@@ -39,6 +39,7 @@ _PRAGMAS: dict[str, Any] = {
     "tilewright.online_softmax": native.OnlineSoftmax,
     "tilewright.pack": native.Pack,
     "tilewright.pack_factors": native.PackFactors,
+    "tilewright.pipeline": native.Pipeline,
     "tilewright.prefetch": native.Prefetch,
     "tilewright.scope": native.SetScope,
     "tilewright.separate": native.Separate,

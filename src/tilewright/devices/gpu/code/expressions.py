@@ -1,12 +1,14 @@
 """One statement's expressions as C text, with named temporaries and vector loads before it."""
 
+import json
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from tilewright.devices.gpu.code.scalars import Atom, Scalars, operand
+from tilewright.devices.gpu.assembly import Address, Ptx, Register, Result, TensorMap, address, is_a
+from tilewright.devices.gpu.code.scalars import Atom, Scalars, call, operand
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.ir import TRUE, ZERO, DType, Expr, Op, index, postorder, reads
 from tilewright.ir import dtype as dt
@@ -15,6 +17,7 @@ from tilewright.lower.loops import Buffer, Write
 VECTOR_BYTES = 16
 LONGEST_INLINE = 100  # Characters. Naming longer texts bounds the nesting that the C compiler sees.
 _INT32 = dt.INT32.limits
+_CONSTRAINTS = {dt.INT32: "r", dt.UINT32: "r", dt.FLOAT32: "f", dt.UINT64: "l"}
 
 T = TypeVar("T")
 
@@ -62,6 +65,9 @@ class Statement:
         return self._declare(self._type(root), text) if root.reads_data else text
 
     def store(self, writes: Sequence[Write]) -> None:
+        if is_a(effect := writes[0].value, Ptx):
+            self._assemble(effect.value, [], [address(*writes[0][:2]), *effect.args])
+            return
         runs = list(self._runs(writes, lambda write: (write.buffer, write.offset, TRUE)))
         texts = self.values([*(run[0].offset for run in runs), *(write.value for run in runs for write in run)])
         offsets, values = texts[: len(runs)], texts[len(runs) :]
@@ -107,7 +113,8 @@ class Statement:
         return vector, f"*({pointer})&{self._names[buffer]}[{offset}]"
 
     def _load_vectors(self, roots: Sequence[Expr]) -> None:
-        for run in self._runs(reads(roots), lambda read: (read.value, read.args[0], read.args[1])):
+        loaded = [node for node in postorder(roots, lambda node: node.reads_data, _evaluated) if node.op is Op.READ]
+        for run in self._runs(loaded, lambda read: (read.value, read.args[0], read.args[1])):
             if len(run) > 1:
                 buffer, (offset, predicate) = run[0].value, self._evaluate(run[0].args)
                 name = self._names.fresh("v")
@@ -121,9 +128,12 @@ class Statement:
                     self._texts[read] = _loaded(Atom(self._dialect.lane.format(name=name, lane=lane)), buffer)
 
     def _evaluate(self, roots: Sequence[Expr]) -> list[str]:
-        nodes = list(postorder(roots, lambda node: node not in self._texts))
-        uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+        nodes = list(postorder(roots, lambda node: node not in self._texts, _evaluated))
+        uses = Counter([*roots, *(arg for node in nodes for arg in _evaluated(node))])
         for node in nodes:
+            if node.op is Op.APPLY:
+                self._texts[node] = self._of_assembly(node)
+                continue
             if node.dtype == dt.INDEX:
                 self._types[node] = self._index_type(node)
             text = self._text(node)
@@ -131,6 +141,35 @@ class Statement:
             named = uses[node] > 1 or len(text) > LONGEST_INLINE or (node.op is Op.CALL and len(node.args) > 1)
             self._texts[node] = self._declare(self._type(node), text) if node.args and named else text
         return [self._texts[root] for root in roots]
+
+    def _of_assembly(self, node: Expr) -> str:
+        operands = [self._texts[arg] for arg in _evaluated(node)]
+        match node.value:
+            case Ptx() as code:
+                results = [self._names.fresh("r") for _ in range(code.results)]
+                starts = [f" = {each}" for each in operands] if code.updates else [""] * code.results
+                declared = (name + start for name, start in zip(results, starts, strict=False))
+                self.lines.append(f"{self._dialect.types[node.dtype]} {', '.join(declared)};")
+                outputs = [f'"{"+" if code.updates else "="}{_CONSTRAINTS[node.dtype]}"({name})' for name in results]
+                self._assemble(code, outputs, node.args[code.results * code.updates :])
+                return " ".join(results)
+            case Result(number):
+                return Atom(operands[0].split()[number])
+            case Register():
+                return self._scalars.register(operands, node.args[0].dtype)
+            case TensorMap():
+                return self._scalars.convert(Atom(f"&{self._kernel.maps[node]}"), dt.UINT64)
+        place = Atom(f"&{self._names[node.args[0].value]}[{operands[0]}]")
+        return self._scalars.convert(
+            call("__cvta_generic_to_shared", place) if node.dtype.bits == 32 else place, node.dtype
+        )
+
+    def _assemble(self, code: Ptx, outputs: Sequence[str], operands: Sequence[Expr]) -> None:
+        named = [self._declare(each.dtype, text) for each, text in zip(operands, self._evaluate(operands), strict=True)]
+        inputs = (f'"{_CONSTRAINTS[each.dtype]}"({name})' for each, name in zip(operands, named, strict=True))
+        text = json.dumps(f"{{\n{code.text}\n}}")
+        memory = ' : "memory"' * any(is_a(each, Address) for each in postorder(operands))
+        self.lines.append(f"asm volatile({text} : {', '.join(outputs)} : {', '.join(inputs)}{memory});")
 
     def _declare(self, dtype: DType, text: str) -> Atom:
         if text in self._temporaries:
@@ -196,6 +235,13 @@ class Statement:
             product = scale if not term else term if abs(factor) == 1 else f"{term} * {scale}"
             text += (f" {'-' if factor < 0 else '+'} " if text else "-" * (factor < 0)) + product
         return self._scalars.convert(text, dtype) if wraps else text
+
+
+def _evaluated(node: Expr) -> Sequence[Expr]:
+    """The operands whose values it needs. An address reads nothing, and the host makes a tensor map."""
+    if node.op is not Op.APPLY:
+        return node.args
+    return node.args[0].args[:1] if is_a(node, Address) else () if is_a(node, TensorMap) else node.args
 
 
 def _reach(node: Expr) -> float:

@@ -93,7 +93,14 @@ class HostWriter:
             return
         x, y, z = (self._number(blocks, here) for blocks in kernel.grid)
         numbers = tuple(self._number(invoke.sizes.get(each, each), here) for each in kernel.numbers)
-        here.steps.append(self._launch_of(kernel)._replace(grid=(x, y, z), memories=tuple(memories), numbers=numbers))
+        maps = tuple(self._tensor_map(each, kernel, here) for each in kernel.maps)
+        launch = self._launch_of(kernel)
+        here.steps.append(launch._replace(grid=(x, y, z), memories=tuple(memories), numbers=numbers, maps=maps))
+
+    def _tensor_map(self, node: Expr, kernel: ThreadKernel, here: _Place) -> steps.TensorMap:
+        source, *sizes = node.args
+        numbers = tuple(self._number(size, here) for size in sizes)
+        return kernel.buffers.index(source.value), source.dtype.bytes, numbers, node.value.box
 
     def _control(self, stmt: Control, here: _Place) -> Iterator[Step]:
         memories = [here.memories[buffer] for buffer in stmt.buffers]

@@ -1,5 +1,6 @@
 """A whole function as GPU source, and the host's steps that launch it."""
 
+from tilewright.devices.gpu.assembly import Ptx, nodes_in
 from tilewright.devices.gpu.code.expressions import identifier
 from tilewright.devices.gpu.code.host import HostWriter
 from tilewright.devices.gpu.code.printer import KernelPrinter, dynamic_shared_bytes
@@ -8,6 +9,7 @@ from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.kernel import ThreadKernel
 from tilewright.devices.gpu.passes.launches import Splitter
 from tilewright.devices.gpu.runtime.module import GpuModule
+from tilewright.devices.gpu.runtime.nvrtc import NEEDS
 from tilewright.devices.gpu.runtime.steps import Launch
 from tilewright.errors import TargetError
 from tilewright.ir import dtype as dt
@@ -15,6 +17,8 @@ from tilewright.ir import postorder
 from tilewright.lower.loops import HEAP, Function, expressions
 from tilewright.machine import Target
 from tilewright.runtime.frame import FIRST_OUTPUT_BLOCK, frame_length
+
+_TENSOR_MAP = "struct alignas(64) TensorMap { unsigned long long words[16]; };"
 
 
 def emit_module(function: Function, target: Target, dialect: Dialect) -> GpuModule:
@@ -47,5 +51,10 @@ def _source(launches: dict[ThreadKernel, Launch], target: Target, dialect: Diale
     functions = [
         KernelPrinter(kernel, scalars).function(launch.kernel, target.gpu) for kernel, launch in launches.items()
     ]
-    head = filter(None, (dialect.preamble, dialect.float64_preamble * uses_float64, *scalars.helpers.values()))
+    needs = {each for kernel in launches for code in nodes_in(kernel.body, Ptx) for each in code.value.needs}
+    notes = [NEEDS + each for each in sorted(needs) if each.endswith("a")]
+    maps = _TENSOR_MAP * any(kernel.maps for kernel in launches)
+    head = filter(
+        None, (*notes, dialect.preamble, maps, dialect.float64_preamble * uses_float64, *scalars.helpers.values())
+    )
     return "\n\n".join(["\n".join(head), *functions]).lstrip() + "\n"

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from tilewright.devices.gpu.assembly import PATTERN_BYTES, Address, nodes_in
 from tilewright.devices.gpu.code.expressions import Names, Statement, index_type
 from tilewright.devices.gpu.code.scalars import Scalars, operand
 from tilewright.devices.gpu.dialects import Dialect
-from tilewright.devices.gpu.passes.kernel import ThreadKernel
+from tilewright.devices.gpu.passes.kernel import SHARED_ALIGNMENT, ThreadKernel
 from tilewright.devices.gpu.passes.walk import allocated
 from tilewright.ir import Expr
 from tilewright.ir import dtype as dt
@@ -20,7 +21,7 @@ LARGE_TILE_REGISTERS = 64
 
 def dynamic_shared_bytes(kernel: ThreadKernel, dialect: Dialect) -> int:
     total = sum(kernel.shared.values())
-    return total if total > dialect.static_shared_bytes else 0
+    return total if total > dialect.static_shared_bytes or kernel.swizzled else 0
 
 
 def resident_blocks(kernel: ThreadKernel, device: GpuLimits) -> int:
@@ -38,6 +39,7 @@ def resident_blocks(kernel: ThreadKernel, device: GpuLimits) -> int:
 class KernelPrinter:
     def __init__(self, kernel: ThreadKernel, scalars: Scalars) -> None:
         self._kernel, self._scalars, self._dialect, self._names = kernel, scalars, scalars.dialect, Names()
+        self._has_matrices = bool(kernel.swizzled) and any(x.value.is_matrix for x in nodes_in(kernel.body, Address))
 
     def function(self, name: str, device: GpuLimits) -> str:
         kernel, dialect, names = self._kernel, self._dialect, self._names
@@ -46,6 +48,7 @@ class KernelPrinter:
             passed = names.fresh("given")
             parameters.append(f"{dialect.types[dt.INT64]} {passed}")
             lines.append(f"const {self._declared(number)} = {passed};")
+        parameters += (f"const __grid_constant__ TensorMap {each}" for each in kernel.maps.values())
         for tag, var in kernel.indices.items():
             level, letter = tag.split(".")
             position = dialect.indices[level].format(letter=letter, number="xyz".index(letter))
@@ -66,11 +69,12 @@ class KernelPrinter:
     def _shared_arrays(self) -> Iterator[str]:
         dynamic, start = dynamic_shared_bytes(self._kernel, self._dialect), 0
         if dynamic:
-            yield "extern __shared__ __align__(16) unsigned char shared[];"
+            arena, alignment = ("tiles", PATTERN_BYTES) if self._kernel.swizzled else ("shared", SHARED_ALIGNMENT)
+            yield f"extern __shared__ __align__({alignment}) unsigned char {arena}[];"
         for buffer, nbytes in self._kernel.shared.items():
             name, element = self._names[buffer], self._dialect.stored_type(buffer.dtype)
             if dynamic:
-                yield f"{element}* const {name} = ({element}*)(shared + {start});"
+                yield f"{element}* const {name} = ({element}*)({arena} + {start});"
             else:
                 yield self._dialect.shared_array.format(element=element, name=name, size=nbytes // buffer.dtype.bytes)
             start += nbytes
@@ -87,7 +91,13 @@ class KernelPrinter:
                     declared.add(buffer)
                     size = max(int(buffer.size), 1)
                     yield f"{self._dialect.stored_type(buffer.dtype)} {self._names[buffer]}[{size}];"
-                case Barrier():
+                case Barrier(in_flight):
+                    if in_flight is not None and self._dialect.await_copies:
+                        yield self._dialect.await_copies.format(in_flight=in_flight)
+                    if (
+                        self._has_matrices
+                    ):  # What threads have stored is not yet visible to instructions that read them.
+                        yield 'asm volatile("fence.proxy.async;" : : : "memory");'
                     yield self._dialect.global_barrier if self._kernel.exchanged else self._dialect.barrier
                 case If():
                     (condition,) = statement.values([stmt.condition])

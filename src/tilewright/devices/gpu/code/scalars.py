@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.combine import SHUFFLE
+from tilewright.devices.gpu.passes.matrices import XOR
 from tilewright.ir import DType, Op
 from tilewright.ir import dtype as dt
 
@@ -91,6 +92,13 @@ class Scalars:
         rounded = "(bits + 0x7fff + ((bits >> 16) & 1)) >> 16"  # To nearest, ties to even.
         return f"{word} bits = {dialect.float_to_bits}(a); return a != a ? (bits >> 16) | 0x40 : {rounded};"
 
+    def register(self, parts: Sequence[str], dtype: DType) -> str:
+        """32 bits that hold these values of a type, the first the lowest."""
+        if dtype == dt.FLOAT32:
+            return call(self.dialect.float_to_bits, *parts)
+        words = (self.convert(self.convert(part, dtype.unsigned), dt.UINT32) for part in parts)
+        return " | ".join(f"{word} << {number * dtype.bits}" for number, word in enumerate(words))
+
     def unary(self, op: Op, value: str, dtype: DType) -> str:
         if op is Op.NOT:
             return f"!{operand(value)}" if dtype == dt.BOOL else self.convert(f"~{operand(value)}", dtype)
@@ -137,6 +145,8 @@ class Scalars:
             value = self.convert(arguments[0], dt.INT32) if dtype.bytes < 4 else arguments[0]
             result = call("__shfl_xor_sync", "0xffffffffu", value, arguments[1])
             return self.convert(result, dtype) if dtype.bytes < 4 else result
+        if name == XOR:
+            return " ^ ".join(map(operand, arguments))
         if name == "sigmoid":
             exp = self.dialect.math_function("exp", dtype)
             body = f"{self._types[dtype]} e = {exp}(a < 0 ? a : -a); return (a < 0 ? e : 1) / (1 + e);"

@@ -28,7 +28,8 @@ def place_barriers(block: Block, indices: Mapping[str, Expr], exchanged: Collect
     shared = frozenset((*allocated(block, "shared"), *exchanged))
     if not shared or not any(tag in indices for tag in THREAD_TAGS):
         return block
-    return converge(_Placer(shared).place(block, _Traffic())[0], indices, Barrier)
+    unordered = frozenset(buffer for buffer in shared if buffer.depth == 1 or buffer in exchanged)  # Rings have theirs.
+    return converge(_Placer(unordered).place(block, _Traffic())[0], indices, Barrier)
 
 
 class _Placer:

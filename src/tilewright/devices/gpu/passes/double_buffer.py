@@ -38,7 +38,7 @@ def double_buffer(block: Block) -> Block:
 def _pipeline(loop: For, changing: set[Buffer]) -> Block:
     fetches: dict[Buffer, Stmt] = {}
     for tile in (stmt.buffer for stmt in loop.body if isinstance(stmt, Allocate)):
-        if tile.double_buffered and tile.scope == "shared":
+        if tile.double_buffered and tile.scope == "shared" and tile.depth == 1:
             writers = [stmt for stmt in loop.body if tile in written((stmt,))]
             if len(writers) == 1 and _can_run_early(writers[0], changing):
                 fetches[tile] = writers[0]

@@ -5,10 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.caching import cached_property
+from tilewright.devices.gpu import assembly
 from tilewright.devices.gpu.dialects import Dialect
 from tilewright.devices.gpu.passes.barriers import place_barriers
 from tilewright.devices.gpu.passes.combine import expand_combines
 from tilewright.devices.gpu.passes.double_buffer import double_buffer
+from tilewright.devices.gpu.passes.matrices import check_warps, load_matrices, swizzle
+from tilewright.devices.gpu.passes.pipeline import copy_asynchronously, pipeline
 from tilewright.devices.gpu.passes.placement import exchanged_results, place_buffers
 from tilewright.devices.gpu.passes.threads import (
     bind_threads,
@@ -29,6 +32,7 @@ from tilewright.machine import GpuLimits
 MAX_PRIVATE_BYTES = 256 << 10  # For a thread. What its registers cannot hold goes to slow memory.
 MAX_BLOCK_PRIVATE_BYTES = 4 << 20  # OpenCL on a CPU keeps a whole block's on one stack.
 SHARED_ALIGNMENT = 16
+_MAP_ARGUMENTS = 24  # The room that a tensor map takes, with its alignment.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,7 @@ class ThreadKernel:
     body: Block
     exchanged: Collection[Buffer]  # The `buffers` in which its threads read what others of them wrote.
     spilled: Sequence[Buffer]  # The `buffers` that only it uses, which fit no memory inside it.
+    swizzled: Collection[Buffer]  # The shared ones that must begin where a pattern does.
 
     @property
     def grid(self) -> list[Expr]:
@@ -61,8 +66,15 @@ class ThreadKernel:
     @cached_property
     def shared(self) -> dict[Buffer, int]:
         """The bytes of each shared buffer, rounded up so that the next is aligned."""
-        sizes = {buffer: max(buffer.bytes, 1) for buffer in allocated(self.body, "shared")}
+        buffers = sorted(allocated(self.body, "shared"), key=lambda buffer: buffer not in self.swizzled)
+        sizes = {buffer: max(buffer.bytes, 1) for buffer in buffers}
         return {buffer: size + -size % SHARED_ALIGNMENT for buffer, size in sizes.items()}
+
+    @cached_property
+    def maps(self) -> dict[Expr, str]:
+        """The tensor maps, which are its last arguments, and their names."""
+        found = assembly.nodes_in(self.body, assembly.TensorMap) if self.swizzled else ()
+        return {each: f"map{number}" for number, each in enumerate(found)}
 
     def scope_of(self, buffer: Buffer) -> str:
         return "global" if buffer in self.buffers else buffer.scope
@@ -78,11 +90,13 @@ def lower_kernel(nest: Block, is_one_step: bool, gpu: GpuLimits, dialect: Dialec
     exchanged += [buffer for buffer, is_shared in spills.items() if is_shared]
     body = bind_threads(body, indices)
     body = expand_combines(body, indices, gpu.warp_size if dialect.has_shuffles else None)
-    body = merge_lanes(place_barriers(double_buffer(body), indices, exchanged))
+    body = merge_lanes(place_barriers(pipeline(double_buffer(body), indices), indices, exchanged))
+    check_warps(body, indices)
+    body, swizzled = swizzle(load_matrices(copy_asynchronously(body) if dialect.await_copies else body, indices))
 
     inside = set(allocated(body))
     buffers = tuple(buffer for buffer in accessed(body) if buffer not in inside)
-    kernel = ThreadKernel(buffers, indices, body, exchanged, list(spills))
+    kernel = ThreadKernel(buffers, indices, body, exchanged, list(spills), swizzled)
     if excess := _over_limit(kernel, gpu, dialect.max_arguments):
         results = ", ".join(repr(buffer.name) for buffer in buffers if buffer in kernel.writes)
         raise ScheduleError(f"the launch that computes {results} {excess}")
@@ -106,6 +120,6 @@ def _over_limit(kernel: ThreadKernel, device: GpuLimits, max_arguments: int) -> 
             f"keeps {private} bytes in each thread's registers and private memory, and {most} fit; "
             "compute its local stages at an inner loop"
         )
-    if (count := len(kernel.buffers) + len(kernel.numbers)) > max_arguments:
+    if (count := len(kernel.buffers) + len(kernel.numbers) + _MAP_ARGUMENTS * len(kernel.maps)) > max_arguments:
         return f"takes {count} arguments; the limit is {max_arguments}, so leave some of its inputs' stages at the root"
     return None

@@ -1,16 +1,19 @@
-"""The automatic space for GPUs. Consumers first, each stage not yet taken starts a launch from one of 3 sketches."""
+"""The automatic space for GPUs. Tensor cores choose first. Each other stage starts a launch from one of 3 sketches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from tilewright.devices.gpu.rules.attention import rewrite_attention, schedule_attention
 from tilewright.devices.gpu.rules.direct import schedule_direct
 from tilewright.devices.gpu.rules.rows import find_team, prefers_team, schedule_rows
 from tilewright.devices.gpu.rules.site import Site, powers_of_two, saturating_threads
+from tilewright.devices.gpu.rules.tensor_cores import rewrite_products
 from tilewright.devices.gpu.rules.tiled import find_product, has_reuse, schedule_tiled
+from tilewright.devices.gpu.rules.warp_tiles import Launch, schedule_product
 from tilewright.ir import Expr, Op, postorder
 from tilewright.ir import dtype as dt
 from tilewright.machine import GpuLimits
-from tilewright.schedule import Schedule
+from tilewright.schedule import Schedule, Stage
 from tilewright.space import Choices, Rule, arithmetic_cost, ceil_div
 from tilewright.space.inlining import inline_cheap_stages
 from tilewright.space.profile import Profile, profiler
@@ -28,8 +31,7 @@ class GpuSpace:
         by_rules = apply_rules(self._rules, schedule, choices)
         # The launches of both ways would be made at each call.
         rewrite_stages(self._task, schedule, choices, by_rules, can_fall_back=False)
-        inline_cheap_stages(schedule, choices, by_rules, _cost_to_repeat)
-        taken = {stage.number for stage in by_rules}
+        taken = {stage.number for stage in self._on_tensor_cores(schedule, choices, by_rules)}
         for profile in self._profile(schedule):
             if profile.number not in taken:
                 _cut_long_reduction(schedule, profile, device, choices)
@@ -39,6 +41,21 @@ class GpuSpace:
             if host.results and not schedule.numbered(host.number).attachment:
                 _schedule_launch(Site(schedule, choices, device, movable, host))
         return schedule
+
+    def _on_tensor_cores(self, schedule: Schedule, choices: Choices, taken: Collection[Stage]) -> set[Stage]:
+        """Inlining comes between their rewrites and their loops. Returns all the stages that then have their loops."""
+        passes = list(rewrite_attention(self._task, schedule, choices, taken))
+        held = {*taken, *(x for each in passes for x in (*each.kept, *(found.stage for found in each.sums)))}
+        products = list(rewrite_products(self._task, schedule, choices, held))
+        held.update(operand for found, _ in products for operand in found.operands)
+        inline_cheap_stages(schedule, choices, held, _cost_to_repeat)
+        hosts = list[Stage]()
+        for each in passes:
+            hosts.append(schedule_attention(each, {*held, *hosts}))
+        for found, shape in products:
+            launch = Launch(self._task, schedule, choices, found.stage.number)
+            hosts.append(schedule_product(launch, found, shape, {*held, *hosts}))
+        return {*taken, *postorder(hosts, operands=lambda stage: stage.attached)}
 
 
 def _cost_to_repeat(values: Sequence[Expr]) -> float:

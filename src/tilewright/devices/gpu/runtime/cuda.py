@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import accumulate
+from operator import mul
 from typing import Any, SupportsInt
 
 import numpy as np
@@ -16,7 +18,7 @@ from tilewright.devices.gpu.runtime.driver import Rows
 from tilewright.devices.gpu.runtime.module import GpuModule
 from tilewright.devices.gpu.runtime.nvrtc import compile_cuda
 from tilewright.devices.gpu.runtime.steps import Launch
-from tilewright.errors import OutOfMemoryError, TargetError
+from tilewright.errors import OutOfMemoryError, TargetError, TooLargeError
 from tilewright.runtime import Array
 
 cu = cuda_driver()
@@ -88,6 +90,37 @@ def _flush_buffer() -> Allocation:
     return Allocation(FLUSH_CACHES * cuda_device().cache_bytes)
 
 
+@cache
+def _zeros() -> Allocation:
+    zeros = Allocation(16)
+    _check(cu.cuMemsetD32(int(zeros), 0, 4))
+    return zeros
+
+
+def _tensor_map(address: int, element_bytes: int, sizes: Sequence[int], box: Sequence[int]) -> Any:
+    """Boxes are swizzled in lines of 128 bytes. The driver cannot describe an empty tensor, but zeros read alike."""
+    if max(sizes) > _LONGEST_PITCH:
+        raise TooLargeError(f"a pipelined copy takes at most {_LONGEST_PITCH:,} elements along a dimension")
+    if min(sizes) < 1:
+        address, sizes = int(_zeros()), [16 // element_bytes, *[1] * (len(sizes) - 1)]
+    strides = list(accumulate(sizes[:-1], mul, initial=element_bytes))[1:]
+    return _check(
+        cu.cuTensorMapEncodeTiled(
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * element_bytes}"),
+            len(sizes),
+            address,
+            list(map(cu.cuuint64_t, sizes)),
+            list(map(cu.cuuint64_t, strides)),
+            list(map(cu.cuuint32_t, box)),
+            [cu.cuuint32_t(1)] * len(box),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+
+
 class _Call:
     """One launch, with its arguments laid out as the driver reads them: an array of pointers to values."""
 
@@ -95,7 +128,7 @@ class _Call:
         self._launch, self._function = launch, function
         self._addresses: list[int] = []
         self._values = np.array([0] * len(launch.memories) + list(launch.numbers), np.int64)
-        self._pointers = np.arange(len(self._values), dtype=np.uint64) * 8 + self._values.ctypes.data
+        self._pointers = np.arange(len(self._values) + len(launch.maps), dtype=np.uint64) * 8 + self._values.ctypes.data
         self._arguments = self._pointers.ctypes.data
 
     def point_at(self, addresses: Sequence[int]) -> bool:
@@ -104,6 +137,8 @@ class _Call:
         if wanted == self._addresses:
             return False
         self._values[: len(wanted)] = self._addresses = wanted
+        self._maps = [_tensor_map(wanted[each[0]], *each[1:]) for each in self._launch.maps]
+        self._pointers[len(self._values) :] = [each.getPtr() for each in self._maps]
         return True
 
     def enqueue(self, stream: int) -> None:

@@ -5,9 +5,16 @@ from typing import Any
 from tilewright.errors import TargetError
 from tilewright.extras import importing
 
+#: Begins a source that has instructions for just one architecture, whose name follows.
+NEEDS = "// Needs "
+
 
 def compile_cuda(source: str, arch: str, assembly: bool = False) -> bytes:
     """A cubin, or as `assembly` its PTX."""
+    if source.startswith(NEEDS):
+        if (needed := source.partition("\n")[0].removeprefix(NEEDS)) not in (arch, f"{arch}a"):
+            raise TargetError(f"the kernel has instructions that only {needed} runs, so build it again for {arch}")
+        arch = needed
     with importing("cuda", "compiling CUDA code", TargetError):
         from cuda.bindings import nvrtc  # Not cuda.core, which asks the driver before it gives PTX.
     try:

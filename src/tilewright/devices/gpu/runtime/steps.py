@@ -16,6 +16,8 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 #: A number, or the name of one that an earlier step gave. A call starts with its sizes: see `size_name`.
 Operand = Any
 Triple = tuple[Operand, Operand, Operand]
+#: A position among a launch's memories, the bytes of an element, and from the innermost, its sizes and a box's.
+TensorMap = tuple[int, int, tuple[Operand, ...], tuple[int, ...]]
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -48,6 +50,7 @@ class Launch(NamedTuple):
     dynamic_shared_bytes: int
     memories: tuple[int, ...]  # The pointer arguments.
     numbers: tuple[Operand, ...]  # The 64-bit integer arguments after them.
+    maps: tuple[TensorMap, ...] = ()  # And those after them.
 
 
 class Compute(NamedTuple):
@@ -138,7 +141,8 @@ def follow(steps: Steps, sizes: Iterable[int], execute: Executor) -> None:
                     values[result] = OPERATORS[name](*map(number, operands))
                 case Launch():
                     if min(grid := _checked_grid(*map(number, step.grid))) > 0:
-                        execute(step._replace(grid=grid, numbers=tuple(map(number, step.numbers))))
+                        maps = tuple((*each[:2], tuple(map(number, each[2])), each[3]) for each in step.maps)
+                        execute(step._replace(grid=grid, numbers=tuple(map(number, step.numbers)), maps=maps))
                 case Branch(condition, body, otherwise):
                     if leaving := run(body if number(condition) else otherwise):
                         return leaving
