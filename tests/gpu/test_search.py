@@ -45,6 +45,7 @@ def test_random_schedules_are_free_of_races_on_opencl(opencl):
     if not shutil.which("oclgrind"):
         pytest.skip("oclgrind is not installed")
     command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-m", "gpu.fuzz"]
+    command += ["--kind", "any", "space", "workload", "open"]  # The simulator looks for races around tensor cores.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
     done = subprocess.run(
         [*command, "--cases", str(len(CASES))], env=environment, capture_output=True, text=True, timeout=600

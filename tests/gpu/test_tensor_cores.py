@@ -49,7 +49,7 @@ def with_instruction(instruction, turned):
     return tensors, schedule
 
 
-@pytest.mark.parametrize(("number", "instruction"), enumerate(ON_GPU), ids=str)
+@pytest.mark.parametrize(("number", "instruction"), list(enumerate(ON_GPU)), ids=[each.name for each in ON_GPU])
 class TestEachInstruction:
     def test_it_is_right_through_its_stand_in(self, opencl, number, instruction):
         assert_right(*with_instruction(instruction, number % 2), opencl, "tf32")
