@@ -1,6 +1,7 @@
 """Changes to the stages themselves, made before any loop is tiled."""
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
@@ -12,6 +13,7 @@ from tilewright.space.profile import Operand, Profile, matching_loops
 
 _SHORT_ROW = 16  # Tiles that stop at the end of such a row waste much of their time in tails.
 _SHORT_OPEN_ROW = 96  # No tile can be chosen to divide it, and it may be shorter than is typical.
+_LEAST_PART = 64  # Terms in each part of a reduction. With fewer, adding up the parts takes the time.
 
 
 def separate_windows(
@@ -97,8 +99,10 @@ def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, targ
         return False
     long = profile.long(profile.spatial)
     rows_apart = all(read.strides[loop] not in (0, 1) for read in profile.operands for loop in long)
-    default = 1 if rows_apart and profile.results >= target.threads else 4 * target.threads
-    parts = choices.pick(f"{profile.number}.parts", [1, *(target.threads * each for each in (1, 2, 4))], default)
+    options = [1, *(target.threads * each for each in (1, 2, 4))]
+    terms = math.prod(profile.extents[loop] for loop in profile.reductions)
+    most = 1 if rows_apart and profile.results >= target.threads else max(terms // _LEAST_PART, 1)
+    parts = choices.pick(f"{profile.number}.parts", options, max(each for each in options if each <= most))
     if parts > 1:
         schedule.rfactor(stage.tensor, stage.split(stage.leaf_iter_vars[longest], nparts=parts)[0])
     return parts > 1

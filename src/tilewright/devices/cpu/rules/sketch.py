@@ -153,7 +153,8 @@ class _Sketch:
         repeats = group.blocks * math.prod(extents) / math.prod(profile.extents)
         repeats *= math.prod(period / min(extents[loop], period) for loop, period in profile.cases.items())
         cheap = is_copy(profile)
-        if repeats > (16 if cheap else 3) or (group.blocks == 1 and profile.work(extents) >= PARALLEL_WORK):
+        leaves_threads_idle = group.blocks <= max(self._target.threads // 2, 1)
+        if repeats > (16 if cheap else 3) or (leaves_threads_idle and profile.work(extents) >= PARALLEL_WORK):
             return None
         fed = profile.weight_reuse(extents, self._target.l1_bytes) >= WEIGHT_REUSE / 2
         options = (False, True) if group.blocks > 1 else (True,)

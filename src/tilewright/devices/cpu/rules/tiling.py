@@ -23,6 +23,7 @@ from tilewright.schedule import Stage
 from tilewright.space import Input, Operand, ceil_div
 
 _STREAMS = 8
+_BUSY_SHARE = 0.75  # Where rows alone keep less of the threads busy, these share out the columns too.
 _NARROW_SHARE = 128
 _STEPS_AHEAD = 16
 _STORING = 16  # What it costs to store a vector of a widened panel and fetch it again, in operations.
@@ -154,7 +155,12 @@ class Tiling:
         panel_bytes = weight * max(sum(read.bytes for read in reads) for reads in (self._panels, widened))
         by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
         may_be_one_block = streamed and not nest.growing.isdisjoint(rows)  # Then only columns are left to share out.
-        default = fitting_size([panels], fit, nest.threads if by_columns or may_be_one_block else 1, batches)
+        if by_columns or may_be_one_block:
+            default = fitting_size([panels], fit, nest.threads, batches)
+        else:
+            row_tiles = math.prod(counts)
+            rows_suffice = row_tiles >= _BUSY_SHARE * nest.threads * ceil_div(row_tiles, nest.threads)
+            default = fitting_size([panels], fit, 1 if rows_suffice else nest.threads, row_tiles)
         default = panels if self._columns[0] in nest.producers.whole else default
         columns = nest.pick("columns", block_sizes([panels]), default)
         column_blocks = ceil_div(panels, columns)
