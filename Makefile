@@ -46,12 +46,16 @@ ranker: .venv/dev-installed
 	$(BIN)/tilewright dataset collect $(RANKER_DATA) standard --rows 32 --seed 1 --target "llvm -mcpu=haswell"
 	$(BIN)/tilewright dataset train $(RANKER_DATA) --collection tile --output src/tilewright/cost/ranker.json
 
-# For a machine with an NVIDIA GPU. It installs nothing: $(PYTHON) needs PyTorch, pytest-xdist and the dependencies.
+# For a machine with an NVIDIA GPU and many cores. It ends within ten minutes, and a part that fails stops no other.
+# It installs nothing: CONTRIBUTING.md says what $(PYTHON) needs.
 gpu-check: export PYTHONPATH := src:build/checkout$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check: build/checkout/tilewright.dist-info/METADATA
 	$(PYTHON) -c "from tilewright.devices.gpu.machine import cuda_device; print(cuda_device())"
-	$(PYTHON) -m pytest --quiet --numprocesses 6 tests/gpu -k "not opencl"
-	$(PYTHON) benchmarks/gpu_speed.py
+	status=0; \
+	timeout 180 $(PYTHON) -m pytest --quiet --numprocesses 8 tests/gpu -k "not opencl" || status=1; \
+	timeout 280 $(PYTHON) benchmarks/gpu_speed.py || status=1; \
+	timeout 120 $(PYTHON) benchmarks/scaling.py || status=1; \
+	exit $$status
 
 # Records carry Tilewright's version, which this gives a checkout that is not installed.
 build/checkout/tilewright.dist-info/METADATA: pyproject.toml

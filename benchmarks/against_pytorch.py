@@ -14,6 +14,7 @@ import time
 from functools import partial
 
 import torch
+from suite.architectures import seeded
 from suite.turns import race, speedup
 
 import tilewright as tw
@@ -21,31 +22,13 @@ from tilewright import ops, te
 from tilewright.records.timing import format_seconds
 
 ROUNDS = 9
-MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
-VIT = MINILM | {"num_hidden_layers": 12, "num_attention_heads": 6}
-SMOLLM = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}
-#: The architecture, its settings, and the shape of its input. Weights are seeded.
-MODELS = {
-    "ResNet-50": ("resnet", {}, (1, 3, 224, 224)),
-    "MobileNetV2": ("mobilenet_v2", {"initializer_range": 0.1}, (1, 3, 224, 224)),
-    "ViT-S/16": ("vit", VIT, (1, 3, 224, 224)),
-    "MiniLM": ("bert", MINILM, (1, 128)),
-    "SmolLM2-135M": ("llama", SMOLLM | {"num_key_value_heads": 3, "vocab_size": 49152, "use_cache": False}, (1, 64)),
-}
+MODELS = ("ResNet-50", "MobileNetV2", "ViT-S/16", "MiniLM", "SmolLM2-135M")
 
 
 def model_call(name: str, backend: str | None, freeze: bool) -> partial:
-    import transformers
-
-    kind, settings, shape = MODELS[name]
-    torch.manual_seed(0)
-    module = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **settings))
-    x = torch.randn(shape) if len(shape) == 4 else torch.randint(1000, shape)
-    for norm in (each for each in module.modules() if isinstance(each, torch.nn.BatchNorm2d)):
-        norm.momentum = 1  # With the statistics of real activations, none of these becomes subnormal.
-    module(x)
+    module, x = seeded(name)
     torch._inductor.config.freezing = freeze
-    return partial(torch.compile(module.eval(), backend=backend) if backend else module.eval(), x)
+    return partial(torch.compile(module, backend=backend) if backend else module, x)
 
 
 def first_call(name: str, freeze: bool, backend: str) -> float:

@@ -33,6 +33,9 @@ from tilewright.legacy import auto_scheduler, autotvm
 from tilewright.records import Database, Trial
 from tilewright.report import make_report, write_report
 from tilewright.schedule import steps_to_json
+from tilewright.search import default_schedule
+from tilewright.target import resolve_target
+from tilewright.task import Task
 
 CPUS = {
     "x86_64": "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64",
@@ -120,6 +123,15 @@ def write_narrow(folder):
     (folder / "words.json").write_text(steps_to_json(in_words(bytes_product()).steps) + "\n")
 
 
+def write_gpu(folder):
+    tensors = layer(te.var("rows"))
+    kernel = tw.build(tensors, "default", target="cuda -arch=sm_80 -preview", constants={tensors[1]: W})
+    kernel.save(folder / "open-layer-cuda.twk")
+    task = Task(tw.Dag(layer(64)), resolve_target("cuda -arch=sm_80 -preview", precision="tf32"))
+    (folder / "tf32-task.json").write_text(task.to_json() + "\n")
+    (folder / "tf32-steps.json").write_text(steps_to_json(default_schedule(task).steps) + "\n")
+
+
 def write_logs(folder):
     task = auto_scheduler.SearchTask(layer, (6,), target="llvm")
     log = auto_scheduler.RecordToFile(str(folder / "ansor.log"))
@@ -142,6 +154,7 @@ def main(folder):
     write_peer(folder)
     write_caches(folder)
     write_narrow(folder)
+    write_gpu(folder)
     with registered(), tempfile.TemporaryDirectory() as scratch:
         os.environ["TILEWRIGHT_DB"] = str(Path(scratch, "records.db"))  # Ansor's tuning keeps native records too.
         write_logs(folder)

@@ -135,7 +135,7 @@ class GpuTarget(Target):
 
     @property
     def is_preview(self) -> bool:
-        """Set by `-preview`: whether defaults and the search may use what has yet to run on such hardware."""
+        """Set by `-preview`: whether defaults may use what has yet to run on such hardware."""
         return "preview" in self._features
 
     @cached_property
