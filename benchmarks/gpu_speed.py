@@ -59,11 +59,8 @@ def erosion(channels, size, window):
     def by_windows(x):
         return F.pad(x, [edge] * 4, value=1e4).unfold(2, window, 1).amin(-1).unfold(3, window, 1).amin(-1)
 
-    return [image, ops.reshape(ops.min(shifted, 1), image.shape)], [
-        by_pooling,
-        torch.compile(by_pooling),
-        torch.compile(by_windows),
-    ]
+    peers = [by_pooling, torch.compile(by_pooling), torch.compile(by_windows)]
+    return [image, ops.reshape(ops.min(shifted, 1), image.shape)], peers
 
 
 def min_plus(n):

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 # No test may reach the user's cache, or be served what another test compiled. Some modules build at import.
 os.environ["TILEWRIGHT_CACHE"] = "off"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# A shell's background jobs ignore Ctrl-C, and the tests that send it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The tests start hundreds of processes. Where Python keeps no bytecode, each would compile NumPy again.
 if sys.dont_write_bytecode:

@@ -26,7 +26,7 @@ def resolve_target(
         raise TargetError(f"a target is a string such as 'llvm' or a Target, not {type(target).__name__}")
     if precision is not None:
         if str(precision) not in PRECISIONS:
-            raise TargetError(f"the precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+            raise TargetError(f"the precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
         target = dataclasses.replace(target, precision=str(precision))
     return target if threads is None else dataclasses.replace(target, threads=checked_threads(threads))
 

@@ -47,7 +47,7 @@ def test_every_door_takes_it():
     for found in (session.run(None, {"x": X})[0], function(X, W), tw.build(product(), precision="bfloat16")(X, W)):
         assert_allclose(found, ROUNDED if HOST_ROUNDS else EXACT, atol=2e-5)
     assert session.kernel.target.precision == function.specialize(X, W).target.precision == "bfloat16"
-    with pytest.raises(tw.TargetError, match="'float32' or 'bfloat16', not 'half'"):
+    with pytest.raises(tw.TargetError, match="'float32', 'bfloat16', 'tf32', not 'half'"):
         tw.build(product(), precision="half")
 
 

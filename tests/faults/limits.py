@@ -121,15 +121,26 @@ def _():
     tw.build([stages[0], stages[-1]], s)
 
 
-def declare(results, operands):
+def declare(results, operands, **fields):
     k = te.reduce_axis((0, 4))
     inputs = [te.placeholder((results, 4), "int32") for _ in range(operands)]
     formula = te.compute((results,), lambda i: te.sum(math.prod(x[i, k] for x in inputs), axis=k))
-    instructions.declare("large", formula)
+    instructions.declare("large", formula, **fields)
 
 
 limit("Results of a declared instruction", "may have 1024 results")(lambda: declare(2**30, 2))
 limit("Operands of a declared instruction", "from 1 to 4 placeholders")(lambda: declare(8, 200))
+
+
+@limit("Results and bytes of an instruction for a GPU", "may have 8192 results")
+def _():
+    declare(2**30, 2, fragments=[instructions.Fragment((1, 4), ((2**25, 32),))] * 3)
+
+
+@limit("Depth of a `pipeline`", "from 1 to 8")
+def _():
+    stages, s = chain(2, (64,))
+    s[stages[1]].pipeline(10**9)
 
 
 @limit("Temporary memory", "the limit is 2**40")

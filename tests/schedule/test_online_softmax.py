@@ -113,7 +113,7 @@ def needed_blocks(result, inputs, arrays):
     s = te.create_schedule(result)
     [stage] = filter(find_weighted_sum, s.stages)
     found, fold = find_weighted_sum(stage), s.online_softmax(stage.tensor, 32, 32)[-2].op
-    sight = visible_blocks(found, Blocks(32, 32, 8), fold, "sight")
+    sight = visible_blocks(found, Blocks(32, 32, 8), fold, "sight", 1)
     table = te.ComputeOp("table", (*fold.axis[:2], *fold.reduce_axis), (sight.is_needed,)).output()
     return tw.reference([*inputs, table], *arrays)
 

@@ -52,14 +52,14 @@ def build(
     :param target: What to compile for, such as "llvm", "cuda" or a `Target`. By default it is this machine's CPU.
     :param threads: How many threads the kernel uses on a CPU. By default, one for each core that the process may use.
     :param precision: "bfloat16" lets matrix products and convolutions round their operands to that type, where the
-        CPU then computes them faster. Sums stay in float32. By default nothing is rounded.
+        target then computes them faster, and so does "tf32". Sums stay in float32. By default nothing is rounded.
     :param constants: Arrays for some of the placeholders, as in `{b: y}`. These are no longer arguments: they are
         copied or repacked once, now. Records depend on which they are, so give `tw.tune` the same ones.
         A model's constants are its initializers.
     :param layouts: The order of the dimensions of the tensors between layers. "auto" chooses by estimated time.
         "defined", "channels_first" or "channels_last" applies to all nodes. A dict gives some nodes, by name,
         one of those three or an order of their dimensions.
-    :return: A `Kernel`, which serves every value of any open sizes. Where some must be numbers, as on a GPU, it is an
+    :return: A `Kernel`, which serves every value of any open sizes. Where some must be numbers, as on "cuda", it is an
         object that is called like one, and compiles at the first call with each. `specialize(*inputs)` gives the
         `Kernel` for one shape.
     """

@@ -37,7 +37,8 @@ Cluster = Annotated[
 ]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default every core available.")]
 Precision = Annotated[
-    Literal["float32", "bfloat16"], Option("--precision", help="bfloat16 lets products round their operands.")
+    Literal["float32", "bfloat16", "tf32"],
+    Option("--precision", help="The last two let products round their operands."),
 ]
 LayoutNames = Annotated[
     Literal["auto", "defined", "channels_first", "channels_last"],

@@ -52,8 +52,10 @@ def declare(
         raise DefinitionError(f"the instruction {name!r} needs {min(unknown)!r}, which is no feature that is known")
     op: Any = formula.op if isinstance(formula, Tensor) else formula
     ranges = tuple(each and (int(each[0]), int(each[1])) for each in limits)
-    on_gpu: dict[str, Any] = {"ptx": ptx, "fragments": tuple(map(_fragment, fragments)), "warps": int(warps)}
-    made = Instruction(name, op, tuple(features), llvm, float(cost), ranges, (copies[0], copies[1]), is_loose, **on_gpu)
+    in_warp: dict[str, Any] = {"ptx": ptx, "fragments": tuple(map(_fragment, fragments)), "warps": int(warps)}
+    made = Instruction(
+        name, op, tuple(features), llvm, float(cost), ranges, (copies[0], copies[1]), is_loose, **in_warp
+    )
     _declared.pop(key_of(made), None)
     return _declared.setdefault(key_of(made), made)
 
