@@ -44,6 +44,49 @@ def test_a_long_sum_of_open_length_is_accurate(open_target):
     assert_allclose(tw.build([x, ops.sum(x)], target=open_target)(values), values.sum(dtype=np.float64), rtol=1e-5)
 
 
+def test_threads_inside_a_long_sums_rounds_keep_their_own_totals(open_target):
+    x = te.placeholder((te.var("n"), 12, 3))
+    k = te.reduce_axis((0, x.shape[0]))
+    total = te.compute((12, 3), lambda i, j: te.sum(x[k, i, j], axis=k))
+    s = te.create_schedule(total)
+    rounds, lanes = s[total].split(k, 2)
+    block, thread = s[total].split(total.op.axis[0], 6)
+    s[total].reorder(block, rounds, thread, total.op.axis[1], lanes)
+    s[total].bind(block, "blockIdx.x")
+    s[total].bind(thread, "threadIdx.x")
+    s[total].vectorize(lanes)
+    kernel = tw.build([x, total], s, target=open_target)
+    for values in (floats(range(36 * n)).reshape(n, 12, 3) % 7 for n in (9, 3000)):
+        assert_array_equal(kernel(values), values.sum(0))
+
+
+def test_a_scan_of_one_step_that_reads_other_columns(open_target):
+    x = te.placeholder((2, n := te.var("n")))
+    state = te.placeholder(x.shape)
+    update = te.compute(x.shape, lambda t, j: state[t - 1, n - 1 - j] + x[t, j])
+    kernel = tw.build([x, te.scan(te.compute((1, n), lambda _, j: x[0, j]), update, state)], target=open_target)
+    values = normal(2, 700)
+    assert_array_equal(kernel(values), [values[0], values[0, ::-1] + values[1]])
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_results_of_one_stage_in_different_memories(open_target, is_argument):
+    x = te.placeholder((8,))
+    first, second = te.compute((8,), lambda i: (x[i] + 1, x[i] * 2))
+    y = te.compute((3, 8), lambda row, i: first[7 - i] * (not is_argument) + second[i] + row)
+    s = te.create_schedule([first, y] if is_argument else y)
+    s[first].set_scope("local")
+    s[first].bind(first.op.axis[0], "threadIdx.x")
+    s[y].bind(y.op.axis[0], "blockIdx.x" if is_argument else "threadIdx.y")
+    s[y].bind(y.op.axis[1], "threadIdx.x")
+    tensors, values = [x, *[first] * is_argument, y], floats(range(8))
+    np.testing.assert_equal(tw.build(tensors, s, target=open_target)(values), tw.reference(tensors, values))
+
+
+def test_a_loop_that_ends_in_a_branch_with_barriers(opencl):
+    fuzz.run_case("open", 1974, opencl)
+
+
 def test_a_bad_index_is_reported_and_the_kernel_stays_usable(open_target):
     table, rows = te.placeholder((te.var("n"),), name="table"), te.placeholder((te.var("m"),), "int32", name="rows")
     kernel = tw.build([table, rows, te.compute(rows.shape, lambda i: table[rows[i]])], target=open_target)

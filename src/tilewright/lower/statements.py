@@ -89,11 +89,14 @@ class Builder(ABC):
 
     def _allocate(self, nest: Nest) -> Block:
         block: Block = ()
+        # One store writes all its results, so those beside an argument cannot be each thread's own.
+        scope = "global" if any(tensor in self.storages for tensor in nest.tensors) else nest.stage.scope
         for tensor in nest.tensors:
             if (owner := self.plan.overwritten.get(tensor, tensor)) not in self.storages:
                 is_whole = nest.prologue or owner is not tensor
-                self.storages[owner] = plain_storage(owner, owner.name) if is_whole else stage_storage(nest, tensor)
-                block += (Allocate(self.storages[owner].buffer),)
+                storage = plain_storage(owner, owner.name) if is_whole else stage_storage(nest, tensor, scope)
+                self.storages[owner] = storage
+                block += (Allocate(storage.buffer),)
             self.storages[tensor] = self.storages[owner]
         return block
 

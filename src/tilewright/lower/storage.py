@@ -90,11 +90,11 @@ def _dense(buffer: Buffer, region: Region) -> Storage:
     return Storage(buffer, region, sizes, lambda place: index.row_major(zip(place, sizes, strict=True)))
 
 
-def stage_storage(nest: Nest, tensor: Tensor) -> Storage:
+def stage_storage(nest: Nest, tensor: Tensor, scope: str) -> Storage:
     """A buffer for just the region that `nest` computes, in its stage's layout."""
     stage, shape = nest.stage, tuple(index.as_size(span.size) for span in nest.region)
     name = stage.name + (f".v{tensor.value_index}" if len(nest.tensors) > 1 else "")
-    buffer = Buffer(name, tensor.dtype, shape, stage.scope, stage.double_buffered, stage.depth)
+    buffer = Buffer(name, tensor.dtype, shape, scope, stage.double_buffered, stage.depth)
     storage = _packed(buffer, nest.region, stage) if stage.layout or stage.alignments else _dense(buffer, nest.region)
     return replace(storage, window=nest.window) if nest.window else storage
 

@@ -23,6 +23,7 @@ class Dialect(NamedTuple):
     barrier: str
     global_barrier: str  # It orders the block's accesses to global memory too.
     await_copies: str  # If copies can be asynchronous: see `Barrier.in_flight`.
+    closes_branches: bool  # With a barrier, if they hold one. PoCL miscompiles a loop that ends in such a branch.
     shared_array: str
     vector_type: str
     vector_of: str
@@ -73,6 +74,7 @@ CUDA = Dialect(
     barrier="__syncthreads();",
     global_barrier="__syncthreads();",
     await_copies='asm volatile("cp.async.commit_group;\\ncp.async.wait_group {in_flight};" : : : "memory");',
+    closes_branches=False,
     shared_array="__shared__ __align__(16) {element} {name}[{size}];",
     vector_type="Vector<{element}, {lanes}>",
     vector_of="{vector}{{{{{values}}}}}",
@@ -111,6 +113,7 @@ OPENCL = Dialect(
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     global_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     await_copies="",
+    closes_branches=True,
     shared_array="__local {element} {name}[{size}] __attribute__((aligned(16)));",
     vector_type="{element}{lanes}",
     vector_of="({vector})({values})",

@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from tilewright.devices.gpu.copies import as_read, in_boxes
-from tilewright.devices.gpu.passes.walk import THREAD_TAGS
+from tilewright.devices.gpu.passes.walk import THREAD_TAGS, counter
 from tilewright.devices.gpu.warps import WarpReduction
 from tilewright.errors import ScheduleError
 from tilewright.instructions import named
-from tilewright.ir import ComputeOp, Expr, Facts, Op, Tensor, all_of, index, postorder
+from tilewright.ir import ONE, ComputeOp, Expr, Facts, Op, ScanOp, Tensor, all_of, index, postorder
 from tilewright.ir import dtype as dt
 from tilewright.lower.long_sums import BlockedSum, in_buffers, plan_cuts
-from tilewright.lower.loops import Allocate, Block, Buffer, Combine, Store, guarded, replace_each
+from tilewright.lower.loops import Allocate, Block, Buffer, Combine, For, Store, guarded, replace_each
 from tilewright.lower.lowering import Lowering, PlainBuilder
 from tilewright.lower.nests import Loop, Nest
 from tilewright.lower.plan import NestPlan
@@ -32,6 +32,8 @@ class GpuBuilder(PlainBuilder):
             return WarpReduction(self, nest).build(here)
         if nest.stage.depth > 1 and self.target.has(["sm_90a"]) and (boxes := in_boxes(self, nest)):
             return boxes
+        if isinstance(nest.stage.op, ScanOp) and nest.loops[0].is_unit:  # Its loop shows that it reads only old rows.
+            return (For(counter("step", 1), ONE, super().compute(nest, here)),)
         tags = tuple(loop.kind for loop in nest.loops if loop.reduces and loop.kind in THREAD_TAGS)
         if not tags or not (reducer := nest.reducer):
             return super().compute(nest, here)

@@ -78,7 +78,7 @@ def _fixed_costs(target: Target, schedule: Schedule, constants: frozenset[Tensor
     for root in plan.roots:
         nests = [nest for nest in root.descendants() if nest.values][::-1]  # Producers first.
         # A ring is used just as a buffer of its size whose rows stood still would be.
-        storages |= {x: replace(stage_storage(nest, x), window=None) for nest in nests for x in nest.tensors}
+        storages |= {x: replace(stage_storage(nest, x, "global"), window=None) for nest in nests for x in nest.tensors}
         running += [] if root in plan.once else nests
     outlines = [Outline(nest, storages, target.threads) for nest in running]
     return [NestCost(*pair, target) for pair in zip(outlines, cache_traffic(outlines, target), strict=True)]

@@ -11,7 +11,7 @@ from tilewright.devices.gpu.passes.kernel import SHARED_ALIGNMENT, ThreadKernel
 from tilewright.devices.gpu.passes.walk import allocated
 from tilewright.ir import Expr
 from tilewright.ir import dtype as dt
-from tilewright.lower.loops import Allocate, Barrier, Block, Buffer, For, If, Store
+from tilewright.lower.loops import Allocate, Barrier, Block, Buffer, For, If, Store, find_each
 from tilewright.machine import GpuLimits
 
 MAX_UNROLLED = 4096  # Stores that one loop may become. A longer one stays a loop.
@@ -94,9 +94,7 @@ class KernelPrinter:
                 case Barrier(in_flight):
                     if in_flight is not None and self._dialect.await_copies:
                         yield self._dialect.await_copies.format(in_flight=in_flight)
-                    if (
-                        self._has_matrices
-                    ):  # What threads have stored is not yet visible to instructions that read them.
+                    if self._has_matrices:  # Otherwise wgmma would not see what threads have stored.
                         yield 'asm volatile("fence.proxy.async;" : : : "memory");'
                     yield self._dialect.global_barrier if self._kernel.exchanged else self._dialect.barrier
                 case If():
@@ -105,6 +103,8 @@ class KernelPrinter:
                     if stmt.otherwise:
                         yield from ("} else {", *_indented(self._block(stmt.otherwise)))
                     yield "}"
+                    if self._dialect.closes_branches and find_each((stmt,), Barrier):
+                        yield self._dialect.barrier
                 case For():
                     extent, var = statement.settled(stmt.extent), self._names[stmt.var]
                     yield from statement.lines

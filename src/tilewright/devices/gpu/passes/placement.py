@@ -122,7 +122,10 @@ def place_buffers(block: Block, indices: Mapping[str, Expr]) -> tuple[Block, dic
     for buffer, around in allocations.items():
         writes = [use for use in uses[buffer] if use.writes]
         uncombined = [tag for tag in indices if tag not in combined.get(buffer, ())]
-        divided = [tag for tag in uncombined if any(use.bound.get(tag) is not around.get(tag) for use in writes)]
+        # By their variables, since a long sum's two forms each have a copy of the loops.
+        outer = {loop.var for loop in around.values()}
+        inner = {tag for use in writes for tag, loop in use.bound.items() if loop.var not in outer}
+        divided = [tag for tag in uncombined if tag in inner]
         if (by_block := _owner_digits(uses[buffer], [tag for tag in divided if tag in BLOCK_TAGS])) is None:
             raise Race(
                 f"{buffer.name!r} would be filled by some blocks and read by others, which cannot wait for them; "

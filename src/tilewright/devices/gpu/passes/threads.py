@@ -22,13 +22,14 @@ from tilewright.devices.gpu.passes.walk import (
     with_bounds,
 )
 from tilewright.errors import ScheduleError
-from tilewright.ir import ONE, Expr, Substitution, all_of, const, index, is_open
+from tilewright.ir import ONE, TRUE, Expr, Substitution, all_of, const, index, is_open
 from tilewright.lower.loops import (
     Block,
     For,
     If,
     Stmt,
     Store,
+    Write,
     children,
     expressions,
     guarded,
@@ -165,11 +166,23 @@ def bind_threads(block: Block, indices: Mapping[str, Expr]) -> Block:
             loop.body if extent_of(position) is loop.extent else guarded(index.less(position, loop.extent), loop.body)
         )
 
+    def is_first(write: Write) -> Expr:
+        tags = () if write.buffer in private else THREAD_TAGS if write.buffer in shared else HARDWARE_TAGS
+        alike = [indices[tag] for tag in tags if tag in indices and indices[tag] not in write.offset.vars]
+        return all_of(index.less(each, 1) for each in alike)
+
     def by_first_thread(store: Store) -> Block:
-        buffer, offset, _ = store.writes[0]
-        tags = THREAD_TAGS if buffer in shared else HARDWARE_TAGS
-        alike = [indices[tag] for tag in tags if tag in indices and indices[tag] not in offset.vars]
-        return (store,) if buffer in private else guarded(all_of(index.less(each, 1) for each in alike), (store,))
+        return _where_wanted({write: is_first(write) for write in store.writes})
 
     block = replace_each(map_exprs(block, Substitution(positions)), For, unbind)
     return replace_each(block, Store, by_first_thread)
+
+
+def _where_wanted(tests: Mapping[Write, Expr]) -> Block:
+    """The results of one stage may live in different memories. Those that a thread writes still change at once."""
+    test = next((each for each in tests.values() if each is not TRUE), None)
+    if test is None:
+        return (Store(tuple(tests)),) if tests else ()
+    passed = {write: TRUE if each is test else each for write, each in tests.items()}
+    failed = {write: each for write, each in tests.items() if each is not test}
+    return guarded(test, _where_wanted(passed), _where_wanted(failed))
