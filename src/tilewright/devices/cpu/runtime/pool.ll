@@ -10,7 +10,7 @@
 ; A slot's whole state is one atomic word of four 16-bit fields, low to high:
 ;     next unit | end unit | size of the team | epoch
 ; A claim is a compare-and-swap on that word. The job is read only after a claim, when it cannot end or change,
-; so a worker that wakes late either finds nothing or validly joins a later loop.
+; so a worker that wakes late finds nothing, and then sees the later loop in its own slot.
 ;
 ; native.py fills in what depends on the target.
 
@@ -230,7 +230,7 @@ publish: ; downwards, so that a worker which sees its share can wake those that 
   br i1 %more.shares, label %publish, label %work
 work:
   call void @tw_wake_children(ptr %pool, i64 0, i64 %team)
-  call void @tw_work(ptr %pool, i64 0, i64 %team, i64 %team)
+  call void @tw_work(ptr %pool, i64 0, i64 %stamp, i64 %team)
   %own.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 0
   br label %check
 check:
@@ -296,7 +296,7 @@ work:
   %team.high = lshr i64 %word, 32
   %team = and i64 %team.high, u0xFFFF
   call void @tw_wake_children(ptr %pool, i64 %index, i64 %team)
-  call void @tw_work(ptr %pool, i64 %index, i64 %team, i64 4)
+  call void @tw_work(ptr %pool, i64 %index, i64 %word, i64 4)
   %epoch = and i64 %word, u0xFFFF000000000000
   call void @tw_await_change(ptr %slot, ptr %slot, i64 u0xFFFF000000000000, i64 %epoch)
   br label %check
@@ -327,8 +327,11 @@ done:
 }
 
 ; Empties thread %self's own share, then each of the others' in turn, until %patience in a row were empty.
-define internal void @tw_work(ptr %pool, i64 %self, i64 %team, i64 %patience) nounwind {
+; It keeps to the loop whose word it has %seen: a late thread must wake its children before it joins the next.
+define internal void @tw_work(ptr %pool, i64 %self, i64 %seen, i64 %patience) nounwind {
 entry:
+  %stamp = lshr i64 %seen, 32
+  %team = and i64 %stamp, u0xFFFF
   %unfinished.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 11
   %caller.slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 0
   br label %visit
@@ -336,7 +339,7 @@ visit:
   %victim = phi i64 [%self, %entry], [%victim.next, %advance]
   %visited = phi i64 [1, %entry], [%visited.next, %advance]
   %empty = phi i64 [0, %entry], [%empty.next, %advance]
-  %ran = call i64 @tw_drain(ptr %pool, i64 %self, i64 %victim)
+  %ran = call i64 @tw_drain(ptr %pool, i64 %self, i64 %victim, i64 %stamp)
   %empty.too = add i64 %empty, 1
   %ran.any = icmp ne i64 %ran, 0
   br i1 %ran.any, label %report, label %advance
@@ -362,7 +365,7 @@ done:
 }
 
 ; Claims and runs half of what is left in a slot, until nothing is. Returns the number of units run.
-define internal i64 @tw_drain(ptr %pool, i64 %self, i64 %victim) nounwind {
+define internal i64 @tw_drain(ptr %pool, i64 %self, i64 %victim, i64 %stamp) nounwind {
 entry:
   %slot = getelementptr %tw.pool, ptr %pool, i64 0, i32 13, i64 %victim
   %job.at = getelementptr %tw.pool, ptr %pool, i64 0, i32 9
@@ -374,11 +377,10 @@ look:
   %next = and i64 %word, u0xFFFF
   %end.high = lshr i64 %word, 16
   %end = and i64 %end.high, u0xFFFF
-  %team.high = lshr i64 %word, 32
-  %team = and i64 %team.high, u0xFFFF
+  %its.stamp = lshr i64 %word, 32
   %left = sub i64 %end, %next
   %has.work = icmp ne i64 %left, 0
-  %is.member = icmp ult i64 %self, %team
+  %is.member = icmp eq i64 %its.stamp, %stamp
   %may.claim = and i1 %has.work, %is.member
   br i1 %may.claim, label %claim, label %done
 claim:
