@@ -31,7 +31,7 @@ faults: .venv/dev-installed
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-# Over an hour, and it resumes. For some rows, or another budget: make bench BENCH="conv2d minilm --seconds 10"
+# About an hour, and it resumes. For some rows, or another budget: make bench BENCH="conv2d minilm --seconds 10"
 bench: .venv/bench-installed
 	$(if $(BENCH),,$(BIN)/python benchmarks/core.py)
 	$(BIN)/python benchmarks/compare.py $(BENCH)
