@@ -1,7 +1,9 @@
 """How a schedule becomes loops for a CPU, and the passes that then run on them."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from tilewright.caching import cached_property
@@ -9,11 +11,14 @@ from tilewright.devices.cpu.passes.attempts import as_attempt, attempted_nests
 from tilewright.devices.cpu.passes.guards import nest_guards
 from tilewright.devices.cpu.passes.peel import peel_edges
 from tilewright.devices.cpu.passes.prefetch import prefetches
+from tilewright.devices.cpu.passes.spare_lanes import whole_vectors
 from tilewright.devices.cpu.passes.streams import Sharing
 from tilewright.devices.cpu.passes.tighten import tighten_loops
 from tilewright.devices.cpu.passes.unroll import unroll_loops
 from tilewright.errors import ScheduleError
 from tilewright.ir import FALSE, TRUE, Axis, ComputeOp, Expr, Op, index, is_open, iterations, postorder, substitute
+from tilewright.ir.arith import select
+from tilewright.ir.expr import const
 from tilewright.ir.typical import longest, typical
 from tilewright.lower.loops import Block, For, find_each, guarded
 from tilewright.lower.lowering import Lowering, PlainBuilder
@@ -32,14 +37,26 @@ _PARTIAL_VECTORS, _TILE_VECTORS, _TILE_ROWS = 4, 2, 4
 
 class CpuBuilder(PlainBuilder):
     def compute(self, nest: Nest, here: Context) -> Block:
+        if nest not in self.plan.once and all(tensor.dtype.is_float for tensor in nest.tensors):
+            guards, self._in_use[nest] = whole_vectors(nest, self.storages[nest.tensors[0]])
+            here = replace(here, guards=guards)
         found = None if nest.reducer else _uniform_flag(nest)
         block = self._branch_on(nest, here, *found) if found else super().compute(nest, here)
         return as_attempt(block) if nest in self._attempted else block
+
+    def assign(self, nest: Nest, values: Sequence[Expr], here: Context) -> Block:
+        in_use = here.facts.unproven(self._in_use.get(nest, TRUE))
+        return super().assign(nest, [select(in_use, value, const(0, value.dtype)) for value in values], here)
 
     def before_step(self, nest: Nest, loop: Loop) -> Block:
         if loop.lookaheads:
             self._shared_hints[loop] = Sharing(nest, loop, self.storages)
         return prefetches(nest, loop, self.storages, self._shared_hints)
+
+    @cached_property
+    def _in_use(self) -> dict[Nest, Expr]:
+        """The lanes that hold results, where the others are stored as zeros."""
+        return {}
 
     @cached_property
     def _shared_hints(self) -> dict[Loop, Sharing]:
