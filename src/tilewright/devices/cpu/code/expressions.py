@@ -92,6 +92,14 @@ class Evaluator:
             del self._known[node]
         self._fleeting.clear()
 
+    def forget_reads(self) -> None:
+        """Those of the innermost scope, and what was computed from them. Squares stay, as they are dear to turn."""
+        scope = self.scopes[-1]
+        stale = {node for node in scope.known if node.reads_data and not (node.op is Op.READ and len(node.args) > 2)}
+        scope.known = [node for node in scope.known if node not in stale]
+        for node in stale:
+            del self._known[node]
+
     def define(self, node: Expr, value: Value) -> None:
         level = len(self.scopes) - 1
         self._remember(node, Known(value, level, level))

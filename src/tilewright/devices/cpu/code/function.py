@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tilewright.caching import cached_property
 from tilewright.devices.cpu.code.arena import ALIGNMENT, Arena, Place, Slot, aligned
+from tilewright.devices.cpu.code.crowding import crowding, pin
 from tilewright.devices.cpu.code.expressions import Evaluator
 from tilewright.devices.cpu.code.extremes import swap_invalid_flag
 from tilewright.devices.cpu.code.instructions import call_in_memory
@@ -72,6 +73,7 @@ class FunctionBody:
         self._offsets: dict[Buffer, Place] = {}
         self._slots: dict[Slot, Value] = {}
         self._variables: dict[Expr, Value] = {}
+        self._in_crowded_tile = False
         self._patched = patched_buffers(body)
 
     def receive(self, variable: Expr, value: Value) -> None:
@@ -103,8 +105,10 @@ class FunctionBody:
         self.out.lines = lines
 
     def block(self, block: Block, mask: Expr = TRUE) -> None:
-        dying, squares = deaths(block), Squares(block)
+        dying, squares, crowded = deaths(block), Squares(block), crowding(block, self._linker.target)
         for position, stmt in enumerate(block):
+            if position in crowded.afresh:
+                self.evaluate.forget_reads()
             if isinstance(stmt, Store):
                 self._store(stmt, mask)
             elif isinstance(stmt, Allocate):
@@ -112,7 +116,7 @@ class FunctionBody:
             elif isinstance(stmt, If):
                 self._branch(stmt, mask)
             elif isinstance(stmt, For):
-                self.evaluate.squares = squares
+                self.evaluate.squares, self._in_crowded_tile = squares, crowded.in_order
                 self._loop(stmt)
             elif isinstance(stmt, Invoke):
                 self._invoke(stmt)
@@ -183,6 +187,8 @@ class FunctionBody:
 
     def _store_vector(self, write: Write, value: Value, mask: Expr, lane: Expr) -> None:
         buffer, memory = write.buffer, Memory(self.out, write.buffer.dtype)
+        if self._in_crowded_tile:
+            pin(self.out, value, buffer.dtype, self._linker.target)
         address = linear_address(write.offset, lane)
         if address is None or address.stride != 1:
             self._scatter(write, value, mask, lane)
