@@ -48,16 +48,18 @@ def sigmoid(x: Lanes) -> Lanes:
 
 
 def _exp(x: Lanes) -> Lanes:
-    """For x <= 89. The power of two is applied in two halves, so overflow and denormals need no special case."""
-    # At -176 both halves are exactly 0. So a softmax mask never underflows, which Intel CPUs handle slowly.
-    r, biased = _reduce_by_ln2(x.at_least(-176.0), bias=2 * 127)
+    """For x <= 89. A softmax mask gives zero without an underflow, which Intel CPUs handle slowly."""
+    r, n, biased = _reduce_by_ln2(x.at_least(-176.0), bias=2 * 127)
+    if x.out.can_scale:
+        return r.polynomial((1.0, 1.0, *_EXP)).scaled(n, ~(x < -104.0))
+    # With the power of two in two halves, overflow and denormals need no special case. At -176 both are exactly 0.
     first_half = (biased << 22) & _EXPONENT
     second_half = (biased << 23) - first_half
     return r.polynomial((1.0, 1.0, *_EXP)) * first_half.as_float() * second_half.as_float()
 
 
 def expm1(x: Lanes) -> Lanes:
-    r, biased = _reduce_by_ln2(x.at_least(-18.0).at_most(89.0), bias=126)
+    r, _, biased = _reduce_by_ln2(x.at_least(-18.0).at_most(89.0), bias=126)
     half_scale = (biased << 23).as_float()  # the scale itself may be 2**128
     result = half_scale.fma(_expm1_near_zero(r), half_scale - 0.5) * 2.0
     return result.replaced(abs(x) < 2.0**-25, x)
@@ -89,10 +91,10 @@ def _expm1_near_zero(r: Lanes) -> Lanes:
     return (r * r).fma(r.polynomial(_EXP), r)
 
 
-def _reduce_by_ln2(x: Lanes, bias: int) -> tuple[Lanes, Lanes]:
-    """r and the bits of n + bias, where x = n ln 2 + r."""
+def _reduce_by_ln2(x: Lanes, bias: int) -> tuple[Lanes, Lanes, Lanes]:
+    """r, n and the bits of n + bias, where x = n ln 2 + r."""
     n, biased = _round(x, _LOG2_E, bias)
-    return n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), biased
+    return n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), n, biased
 
 
 def _round(x: Lanes, factor: float, bias: int) -> tuple[Lanes, Lanes]:

@@ -29,7 +29,7 @@ _INSTRUCTIONS = {  # The instruction set, and the intrinsic.
     ("double", 4): ("avx", "avx.{}.pd.256"),
     ("double", 8): ("avx512f", "avx512.{}.pd.512"),
 }
-_CURRENT_ROUNDING = Value("4", "i32")  # Which, unlike 8, leaves exceptions on.
+CURRENT_ROUNDING = Value("4", "i32")  # Which, unlike 8, leaves exceptions on.
 
 
 def swap_invalid_flag(out: Writer, wanted: Value) -> Value:
@@ -48,7 +48,7 @@ def float_extreme(out: Writer, node: Expr, a: Value, b: Value, target: Target, h
     needed, instruction = _INSTRUCTIONS.get((a.element, a.lanes), ("", ""))
     if hasty and needed in target.instruction_sets and not any(side.is_const for side in node.args):
         # By name, since LLVM may fold a comparison into something that raises no flag.
-        rounding = [_CURRENT_ROUNDING] if a.lanes * bits == 512 else []
+        rounding = [CURRENT_ROUNDING] if a.lanes * bits == 512 else []
         return out.call("llvm.x86." + instruction.format(node.op.name.lower()), a.element, a, b, *rounding)
     # One instruction, which keeps a NaN in `a`. A reduction's `a` is its accumulator, so that chain stays short.
     result = out.select(out.binary("fcmp olt" if node.op is Op.MIN else "fcmp ogt", b, a), b, a)

@@ -6,15 +6,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tilewright.devices.cpu.code.extremes import CURRENT_ROUNDING
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
+
+SCALED_LANES = 16
 
 
 class LanewiseFunction(Writer):
     """One function, being written. No instruction has fast-math flags, so LLVM keeps every rounding as written."""
 
-    def __init__(self, symbol: str, elements: Sequence[str], lanes: int, has_fma: bool) -> None:
+    def __init__(
+        self, symbol: str, elements: Sequence[str], lanes: int, has_fma: bool, can_scale: bool = False
+    ) -> None:
+        """If it `can_scale`, one instruction multiplies sixteen floats by powers of two."""
         super().__init__(declarations={})
-        self.symbol, self.has_fma = symbol, has_fma
+        self.symbol, self.has_fma, self.can_scale = symbol, has_fma, can_scale
         self.arguments = [Lanes(self, Value(f"%x{index}", element, lanes)) for index, element in enumerate(elements)]
 
     def fresh(self, prefix: str) -> str:
@@ -90,6 +96,18 @@ class Lanes:
     def fma(self, factor: Lanes | float, addend: Lanes | float) -> Lanes:
         """self * factor + addend, with one rounding where the CPU can and two where it cannot."""
         return self.intrinsic("fma", factor, addend) if self.out.has_fma else self * factor + addend
+
+    def scaled(self, exponent: Lanes, kept: Lanes) -> Lanes:
+        """self * 2 ** exponent, rounded once, and zero in the lanes not `kept`. For a function that `can_scale`."""
+        out, parts = self.out, []
+        for first in range(0, self.value.lanes, SCALED_LANES):
+            lanes = range(first, first + SCALED_LANES)
+            x, n, mask = (out.shuffle(each.value, lanes) for each in (self, exponent, kept))
+            bits = out.emit(f"bitcast {mask} to i16", "i16")
+            parts.append(
+                out.call("llvm.x86.avx512.mask.scalef.ps.512", "float", x, n, x.like(0), bits, CURRENT_ROUNDING)
+            )
+        return Lanes(out, out.joined(parts))
 
     def polynomial(self, coefficients: Sequence[Lanes | float]) -> Lanes:
         """By Horner's rule. The constant term comes first."""

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from tilewright.devices.cpu.code import approximations, halves, minifloats
-from tilewright.devices.cpu.code.lanewise import Lanes, LanewiseFunction, libm
+from tilewright.devices.cpu.code.lanewise import SCALED_LANES, Lanes, LanewiseFunction, libm
 from tilewright.devices.cpu.code.writer import element_type
 from tilewright.ir import DType
 from tilewright.ir import dtype as dt
@@ -53,13 +53,13 @@ def math_function(name: str, dtype: DType, lanes: int, target: Target) -> MathFu
     if name in _CONVERSIONS:
         has_instruction = target.architecture == "aarch64" or "f16c" in target.instruction_sets
         return _conversion(name, lanes, has_instruction)
-    return _function(name, dtype, lanes, target.has_fma)
+    return _function(name, dtype, lanes, target.has_fma, lanes % SCALED_LANES == 0 and target.has(["avx512f"]))
 
 
 @cache
-def _function(name: str, dtype: DType, lanes: int, has_fma: bool) -> MathFunction:
+def _function(name: str, dtype: DType, lanes: int, has_fma: bool, can_scale: bool) -> MathFunction:
     elements = [element_type(dtype)] * (2 if name in OF_TWO else 1)
-    function = LanewiseFunction(f"tw.{name}.{dtype}x{lanes}", elements, lanes, has_fma)
+    function = LanewiseFunction(f"tw.{name}.{dtype}x{lanes}", elements, lanes, has_fma, can_scale)
     x = function.arguments[0]
     if name == "sqrt" or name in ROUNDINGS:
         result = x.intrinsic(name)
