@@ -12,6 +12,7 @@ from tilewright.target import resolve_target
 from tilewright.task import Task
 
 AVX2 = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"
+AVX512 = "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
 
 
 def attention():
@@ -92,7 +93,7 @@ def test_a_wanted_number_becomes_the_nearest_on_offer():
     ("target", "lanes", "least", "registers"),
     [
         (AVX2, 8, 10, 16),
-        ("llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512", 16, 20, 32),
+        (AVX512, 16, 20, 32),
         ("llvm -mtriple=aarch64-linux-gnu", 4, 20, 32),
     ],
 )
@@ -101,6 +102,32 @@ def test_each_instruction_set_gets_a_tile_that_fills_its_registers(target, lanes
     made = defaults(task := task_of(tensors, target))
     assert least <= made["rows"] * made["vectors"] < registers - made["vectors"]
     assert f"in vectorize({lanes})" in tw.lower(tensors, default_schedule(task), target=target)
+
+
+def test_wide_vectors_get_the_tile_with_few_loads_unless_large_weights_serve_few_rows():
+    def shape(rows):
+        made = defaults(task_of(WORKLOADS["matmul"](rows, 1024, 1024), AVX512, constants=[1]))
+        return made["rows"], made["vectors"]
+
+    assert shape(420) == (6, 4)
+    assert shape(28) == (14, 2)
+
+
+def test_threads_divide_the_rows_where_the_panels_would_leave_one_idle():
+    choices = Choices({"2.vectors": 4, "2.rows": 6})  # Three panels, and forty tiles of rows.
+    automatic_space(task_of(WORKLOADS["matmul"](240, 192, 400), AVX512))(choices)
+    assert choices.made["2.columns"] == 3
+    assert choices.made["2.block"] <= 20
+
+
+@pytest.mark.parametrize(("columns", "place"), [(192, "nowhere"), (200, "block"), (512, "block")])
+def test_a_small_operand_is_copied_only_if_its_rows_straddle_lines_or_share_cache_sets(columns, place):
+    assert defaults(task_of(WORKLOADS["matmul"](96, columns, 80), AVX512, threads=1))["pack1"] == place
+
+
+def test_padding_that_is_read_few_times_is_not_copied():
+    assert defaults(task_of(WORKLOADS["depthwise"](28, 64, 7, 1), AVX512))["inline"]
+    assert not defaults(task_of(WORKLOADS["conv_relu"](28, 16, 64, 3, 1), AVX512))["inline"]
 
 
 def test_a_min_plus_product_is_tiled_and_packed_like_a_product():

@@ -13,6 +13,7 @@ from tilewright.space.operations import arithmetic_cost, is_padding, typical_ext
 
 _SURELY, _PERHAPS = 3, 64  # Extra operations for each element that inlining may cause.
 _WINDOW = 49  # Reads of each element. With so few, a copy that shifts its rows takes as long as all the rest.
+_FEW_READS = 128  # With so few, any other copy still takes a tenth of the time or more.
 _MAX_COPIES = 128  # Of one formula in the generated code.
 _MAX_CHAIN = 256
 
@@ -48,8 +49,9 @@ def inline_cheap_stages(
         if movable and not stage.inlined and use.copies <= _MAX_COPIES and use.chain < _MAX_CHAIN:
             repeats = use.evaluations / max(points, 1)
             name, pads, extra = f"{stage.number}.inline", is_padding(op.body[0]), cost(op.body) * (repeats - 1)
-            shifts_rows = pads and any_padding and bool(op.axis) and op.axis[-1].var in op.body[0].args[0].vars
-            bearable = extra <= _PERHAPS or (shifts_rows and repeats <= _WINDOW and use.results <= points)
+            bearable = extra <= _PERHAPS or (
+                pads and any_padding and _copy_is_felt(op, repeats, use.results / max(points, 1))
+            )
             offered = bearable or (pads and any_padding)
             default = bearable and (pads or dwarfs(op, (tensor.op for tensor in op.input_tensors)))
             if extra <= _SURELY or (offered and choices.pick(name, (False, True), default)):
@@ -57,6 +59,13 @@ def inline_cheap_stages(
         if not stage.inlined:
             use = own
         _note_reads(schedule, stage, op, use, uses)
+
+
+def _copy_is_felt(padding: ComputeOp, repeats: float, results: float) -> bool:
+    """Given its reads and its reader's results for each element. Tests along the rows fall into the lanes."""
+    if padding.axis and padding.axis[-1].var in padding.body[0].args[0].vars:
+        return repeats <= _WINDOW and results <= 1
+    return repeats <= _FEW_READS
 
 
 def _points(op: ComputeOp) -> int:

@@ -57,4 +57,5 @@ def _surely_gains(op: ComputeOp, match: Convolution) -> bool:
     channels = math.prod(typical(axis.extent) for axis in op.reduce_axis) // 3 ** len(match.windows)
     features = math.prod(typical(axis.extent) for axis in op.axis if axis.var not in match.data.vars)
     outputs = math.prod(typical(axis.extent) for axis in op.axis if axis.var not in match.filter.vars)
-    return len(match.windows) > 1 and min(channels, features) >= _SURE_CHANNELS and outputs >= _SURE_OUTPUTS
+    least = _SURE_CHANNELS if len(match.windows) == 2 else _SURE_CHANNELS // 2  # A third dimension saves more.
+    return len(match.windows) > 1 and min(channels, features) >= least and outputs >= _SURE_OUTPUTS

@@ -49,13 +49,19 @@ class Core:
     fold_cycles: int = 3  # To fold one vector's lanes, when several folds overlap.
     fold_latency: int = 8  # The same for one alone.
     gather_cycles: float = 0.7  # For each element that is loaded or stored alone.
-    scatter_latency: int = 2  # To take one result out of its vector and store it.
+    scatter_latency: float = 1.25  # To take one result out of its vector and store it.
+    turn_cycles: float = 0.25  # For each element of a copy that transposes in squares.
     index_division: int = 3  # Instructions for a quotient or remainder of indices.
     fork_cycles: int = 2500
     bytes_per_cycle: tuple[float, ...] = (24.0, 20.0, 8.0)  # Into L1 from L2, L2 from L3, and L3 from memory.
     crossing_bytes_per_cycle: float = 8.0  # From the core that wrote them to another.
+    far_bytes_per_cycle: float = 10.0  # From L3 to a tile that waits for them.
     #: Before there are loops. Of tiles that are bound by arithmetic, it prefers the one with less traffic.
     choosing: Overlap = Overlap(power=math.inf, loop_cycles=0.2, exposed_loads=0.06, exposed_fetch=0.1)
+    #: The same with vectors of a whole cache line, of which a core loads little more than one in each cycle.
+    choosing_wide: Overlap = Overlap(power=6, loop_cycles=0.2, exposed_loads=0.06, exposed_fetch=0.05)
+    wide_load: float = 1.7  # In the time of a narrower one. That of a broadcast too.
+    wide_fetch_cycles: float = 2.0  # For one such vector from L2.
     #: Once loops and traffic are counted apart. The shipped ranker was trained on these figures.
     estimating: Overlap = Overlap(power=6, loop_cycles=0, exposed_loads=0.2, exposed_fetch=0)
 
@@ -67,6 +73,13 @@ class Core:
 
     def gather_slots(self, lanes: int) -> float:
         return lanes * self.gather_cycles * self.ports
+
+    def step_cycles(self, vector_bytes: int, operations: float, loads: float, latency: float, fetched: float) -> float:
+        """For choosing a tile, of whose vectors so many are `fetched` from L2."""
+        if vector_bytes < CACHE_LINE:
+            return self.choosing.cycles(self.bounds(operations, loads, latency, fetched=fetched * vector_bytes))
+        bounds = self.bounds(operations, loads * self.wide_load, latency)
+        return self.choosing_wide.cycles(bounds._replace(fetch=fetched * self.wide_fetch_cycles))
 
     def bounds(
         self, operations: float, loads: float, latency: float, stores: float = 0, issued: float = 0, fetched: float = 0

@@ -51,7 +51,7 @@ def fitting_size(counts: Sequence[int], most: float, threads: int, others: int =
         longest = min(rounds * size, ceil_div(total, threads) + size)
         return total / max(longest * threads, 1) if threads > 1 else 1.0
 
-    fitting = [size for size in sizes if size <= max(most, 2 * least)] or sizes[:1]
+    fitting = [size for size in sizes if size <= max(most, 2 * least - 1)] or sizes[:1]
     good = min(0.96, max(map(busy, fitting)))
     return max(size for size in fitting if busy(size) >= good)
 

@@ -17,6 +17,7 @@ from tilewright.space.nesting import Nesting
 
 _LONG_FORMULA = 14  # Instructions.
 _STRIP_VECTORS = 64
+_LEAST_STRIP = 4  # Vectors. A narrower strip wastes much of each cache line that it fetches.
 _STEP_ROWS = 4
 _NARROW_STRIP = 20  # Vectors. Fewer lose more in their borders than L1 gains.
 _L1_FOR_WINDOWS = 0.5  # The rest is for the inputs and the output.
@@ -116,9 +117,13 @@ class NestDraft:
         if self.parallel or self.producers.bytes:
             room = self.target.l2_bytes // 2 if self.producers.overlaps else self.target.l1_bytes // 4
             operand_bytes = sum({read.source: read.bytes for read in self.profile.operands}.values())
-            data = self.profile.output.bytes + (self.producers.bytes or operand_bytes)
+            data = self.profile.output.bytes + max(self.producers.bytes, operand_bytes)
             first_whole = min(map(order.index, self.producers.whole.intersection(order)), default=len(order))
-            least = max(math.prod(counts[first_whole:]), int(total * self.producers.least_share))
+            least = math.prod(counts[first_whole:])
+            if last[0] in order[:first_whole] and first_whole < len(order):  # A block is a strip down many rows.
+                fitting = min(total * self.target.l2_bytes // 2 // max(data, 1), total // self.threads) // max(least, 1)
+                least *= max(min(_LEAST_STRIP, counts[order.index(last[0])], fitting), 1)
+            least = max(least, int(total * self.producers.least_share))
             default = fitting_size(counts, total * room / max(data, 1), self.threads, strips, least)
             size = self.pick("block", block_sizes(counts), default)
         return block_extents(order, block_shape(counts, size), tiles)

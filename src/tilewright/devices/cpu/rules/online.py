@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilewright.devices.cpu.code.transposing import SIDE
-from tilewright.devices.cpu.core import CORE
+from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.blocks import PARALLEL_WORK
 from tilewright.ir import Axis, ComputeOp, typical
 from tilewright.lower.nests import lane_bytes
@@ -42,7 +42,8 @@ def start_online_passes(task: Task, schedule: Schedule, choices: Choices, taken:
         if stage in fixed or stage.inlined or (found := find_weighted_sum(stage)) is None:
             continue
         lanes = max(task.target.vector_bytes // found.product.dtype.bytes, 1)
-        fills_vectors = 2 * typical(found.row.extent) >= lanes
+        needs_two = found.row.extent.is_const and task.target.vector_bytes >= CACHE_LINE  # One is bound by its loads.
+        fills_vectors = typical(found.row.extent) >= (2 * lanes if needs_two else lanes / 2)
         if choices.pick(f"{stage.number}.online", (False, True), fills_vectors):
             blocks, broadcasts = _sizes(found, lanes, task.target, choices, stage.number)
             made = schedule.online_softmax(stage.tensor, *blocks)
@@ -65,8 +66,8 @@ def _sizes(found: WeightedSum, lanes: int, target: Target, choices: Choices, num
         tiles = ceil_div(rows, vectors * lanes) if found.row.extent.is_const else rows / (vectors * lanes) + 0.5
         columns = _even_part(width, broadcasts(vectors))
         # Sums that only just cover the latency never make up for a late load.
-        step = CORE.bounds(columns * vectors, columns + vectors, CORE.latency + 0.5)
-        return tiles * ceil_div(width, columns) * CORE.choosing.cycles(step)
+        step = CORE.step_cycles(target.vector_bytes, columns * vectors, columns + vectors, CORE.latency + 0.5, 0)
+        return tiles * ceil_div(width, columns) * step
 
     options = range(1, _MOST_VECTORS + 1)
     vectors = choices.pick(f"{number}.row_vectors", options, min(options, key=cycles))

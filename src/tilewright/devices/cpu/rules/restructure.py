@@ -98,7 +98,8 @@ def _factor_for_threads(schedule: Schedule, stage: Stage, profile: Profile, targ
     if longest is None or profile.results >= 64 * target.threads:
         return False
     long = profile.long(profile.spatial)
-    rows_apart = all(read.strides[loop] not in (0, 1) for read in profile.operands for loop in long)
+    summed = [read for read in profile.operands if any(map(read.uses, profile.reductions))]
+    rows_apart = all(read.strides[loop] not in (0, 1) for read in summed for loop in long)
     options = [1, *(target.threads * each for each in (1, 2, 4))]
     terms = math.prod(profile.extents[loop] for loop in profile.reductions)
     most = 1 if rows_apart and profile.results >= target.threads else max(terms // _LEAST_PART, 1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilewright.devices.cpu.core import CACHE_LINE, CORE
 from tilewright.devices.cpu.rules.blocks import WHOLE, cut, in_order, ordered
 from tilewright.devices.cpu.rules.nest import NestDraft
-from tilewright.devices.cpu.rules.registers import Tile
+from tilewright.devices.cpu.rules.tile_cost import Tile
 from tilewright.ir import Substitution, index
 from tilewright.space import Profile, ceil_div
 

@@ -10,9 +10,10 @@ from tilewright.devices.cpu.rules.blocks import MAX_MEMBERS, PARALLEL_WORK
 from tilewright.devices.cpu.rules.narrow import NarrowSums
 from tilewright.devices.cpu.rules.nest import Group, NestDraft
 from tilewright.devices.cpu.rules.online import OnlineLoops, start_online_passes
-from tilewright.devices.cpu.rules.registers import Tile, TileChooser
+from tilewright.devices.cpu.rules.registers import TileChooser
 from tilewright.devices.cpu.rules.restructure import restructure, separate_windows
 from tilewright.devices.cpu.rules.rows import LONGEST_RUN, schedule_dot, schedule_map
+from tilewright.devices.cpu.rules.tile_cost import Tile
 from tilewright.devices.cpu.rules.tiling import Tiling
 from tilewright.ir import typical
 from tilewright.schedule import Schedule, Stage

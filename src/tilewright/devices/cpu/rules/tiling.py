@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.devices.cpu.code.transposing import SIDE
-from tilewright.devices.cpu.core import PAGE_BYTES
+from tilewright.devices.cpu.core import CACHE_LINE, PAGE_BYTES
+from tilewright.devices.cpu.rules.analysis import WEIGHT_REUSE
 from tilewright.devices.cpu.rules.blocks import (
     Levels,
     block_extents,
@@ -17,20 +18,17 @@ from tilewright.devices.cpu.rules.blocks import (
 )
 from tilewright.devices.cpu.rules.nest import NestDraft
 from tilewright.devices.cpu.rules.packing import narrow_sources, pack_operand, packed_dimension
-from tilewright.devices.cpu.rules.registers import Tile
+from tilewright.devices.cpu.rules.tile_cost import SHORT_LOOP, STORING, UNROLLS, Tile, most_unrolled
 from tilewright.ir import Axis, Tensor
 from tilewright.schedule import Stage
 from tilewright.space import Input, Operand, ceil_div
 
 _STREAMS = 8
 _BUSY_SHARE = 0.75  # Where rows alone keep less of the threads busy, these share out the columns too.
+_EVEN_SHARE = 0.9
 _NARROW_SHARE = 128
 _STEPS_AHEAD = 16
-_STORING = 16  # What it costs to store a vector of a widened panel and fetch it again, in operations.
-_UNROLLS = (1, 2, 4, 9, 16, 27)
-_MAX_UNROLLED_UPDATES = 200
-# With more accumulators, a step hides its loop. LLVM would mix unrolled steps, and run out of registers.
-_CROWDED_TILE = 16
+_TESTED_TAPS = 9
 
 
 class Tiling:
@@ -142,7 +140,12 @@ class Tiling:
         *counts, panels = nest.tile_counts([*rows, *self._columns], self._tiles)
         # Constants that overflow L2 leave room there for the next block's, which are prefetched.
         streamed = sum(read.bytes for read in self._panels if read.constant) > nest.target.l2_bytes // 2
-        fit = nest.target.l2_bytes / (4 if streamed else 2) / self._panel_bytes(depth)
+        held = (
+            2 * self._panel_bytes(math.prod(nest.extents[nest.profile.rank :]))
+            if streamed
+            else self._panel_bytes(depth)
+        )
+        fit = nest.target.l2_bytes / 2 / held
         if nest.producers.bytes:  # Where rows are few, only narrow blocks keep the producers' parts small.
             fit = min(fit, panels * math.prod(counts) * nest.target.l2_bytes / nest.producers.bytes)
         batches = math.prod(counts[: len(self._batch)])
@@ -154,6 +157,7 @@ class Tiling:
         widened = [each.direct for each in nest.profile.inputs if each.widening and each.operands[0] in self._panels]
         panel_bytes = weight * max(sum(read.bytes for read in reads) for reads in (self._panels, widened))
         by_columns = panel_bytes >= self._row_bytes(1) and panels * batches >= nest.threads
+        by_columns = by_columns and (self._columns_divide(batches) or self._has_few_rows())
         may_be_one_block = streamed and not nest.growing.isdisjoint(rows)  # Then only columns are left to share out.
         if by_columns or may_be_one_block:
             default = fitting_size([panels], fit, nest.threads, batches)
@@ -174,6 +178,17 @@ class Tiling:
         blocks = block_extents([*rows, *self._columns], [*block_shape(counts, size), columns], self._tiles)
         columns_first = column_blocks > 1 and size < per_batch and nest.pick("columns_first", (False, True), by_columns)
         return blocks, columns_first
+
+    def _columns_divide(self, batches: int) -> bool:
+        """Whether whole panels keep the threads evenly busy, given that the last one may be short."""
+        nest, tile = self._nest, self._tile
+        vectors = ceil_div(nest.extents[self._columns[0]], tile.lanes)
+        most = ceil_div(ceil_div(vectors, tile.vectors) * batches, nest.threads) * tile.vectors
+        return vectors * batches >= _EVEN_SHARE * most * nest.threads
+
+    def _has_few_rows(self) -> bool:
+        """Too few for each thread to make up for fetching all the panels."""
+        return math.prod(self._nest.extents[loop] for loop in self._rows) < WEIGHT_REUSE * self._nest.threads
 
     def _row_bytes(self, batches: int) -> float:
         profile = self._nest.profile
@@ -222,14 +237,16 @@ class Tiling:
         """Unroll short inner loops whole, or else a few steps of a long one. Returns the innermost that remains."""
         if not steps or self._nest.profile.pinned or self._nest.profile.instruction_loops:
             return None
-        updates = self._tile.rows * self._tile.vectors
-        options = [count for count in _UNROLLS if count == 1 or count * updates <= _MAX_UNROLLED_UPDATES]
+        options = [count for count in UNROLLS if count <= most_unrolled(self._tile)]
         last, operands = self._nest.profile.reductions[-1], self._nest.profile.operands
         # A window's taps overlap between rows, and uneven subscripts become constants.
         uneven = any(read.strides[last] is None for read in operands)
-        whole = steps[-1].extent.hi < 8 or uneven
+        whole = steps[-1].extent.hi < SHORT_LOOP or uneven
         light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
-        default = 1 if updates > _CROWDED_TILE and not uneven else _UNROLLS[-1] if whole else 4 if light else 1
+        default = options[-1] if whole else 4 if light else 1
+        tested = self._nest.profile.tested
+        if last in tested and self._tile.vector_loop not in tested:  # At a border, each tap has tests of its own.
+            default = min(default, _TESTED_TAPS)
         if uneven and any(each.widening for each in self._nest.profile.inputs):  # Fields of a byte.
             default = 4
         if (vector_loop := self._tile.vector_loop) in self._nest.profile.open and vector_loop is not None:
@@ -317,7 +334,7 @@ class Tiling:
                     self._prefetch(position, copy.tensor, steps)
         dimension = packed_dimension(nest.profile, each, loop, width, nest.extents)
         reuse = math.prod(nest.block_extents[x] for x in nest.profile.spatial if not each.direct.uses(x))
-        repays = (each.widening + _STORING) * tile.rows < each.widening * reuse or not in_lanes
+        repays = (each.widening + STORING) * tile.rows < each.widening * reuse or not in_lanes
         places = ("block", "registers") if repays else ("registers", "block")
         if dimension is not None and nest.pick(f"widen{position}", places) == "block":
             copy = pack_operand(nest.schedule, nest.profile, each, dimension, width)
@@ -344,11 +361,16 @@ class Tiling:
         batches = math.prod(nest.extents[loop] for loop in self._batch)
         size = math.prod(profile.region(operand, nest.extents)) * operand.element_bytes / batches
         is_converted = nest.schedule.numbered(operand.source) in nest.conversions
-        as_it_is = (
-            contiguous and not is_converted and (size <= nest.target.l1_bytes or reuse * repeats <= 2 * self._tile.rows)
-        )
+        most = nest.target.l2_bytes // 3 if self._reads_whole_lines(operand) else nest.target.l1_bytes
+        as_it_is = contiguous and not is_converted and (size <= most or reuse * repeats <= 2 * self._tile.rows)
         default = "nowhere" if as_it_is else "block" if repeats <= 2 or reuse >= 256 else "root"
         return nest.pick(name, ("block", "root", "nowhere"), default)
+
+    def _reads_whole_lines(self, operand: Operand) -> bool:
+        """Whether each step takes several cache lines, from rows that do not crowd into a few of the cache's sets."""
+        pitch = (operand.strides[self._nest.profile.reductions[-1]] or 0) * operand.element_bytes
+        is_wide = self._tile.width * operand.element_bytes >= 3 * CACHE_LINE
+        return is_wide and pitch % CACHE_LINE == 0 and pitch % (PAGE_BYTES // 2) != 0
 
     def _rows_collide(self, operand: Operand) -> bool:
         """Whether a tile's rows of a large operand lie pages apart, and enough tiles read them to repay a copy."""
