@@ -46,11 +46,26 @@ def short_block(reduces):
     return [a, c], s
 
 
+def window_over_short_block():
+    columns, taps = te.var("n"), te.reduce_axis((0, 9))
+    a, rows = te.placeholder((90, columns)), te.reduce_axis((0, 90))
+    padded = te.compute((90, columns + 8), lambda i, j: te.if_then_else(j < columns, a[i, j], 0.0))
+    c = te.compute((columns,), lambda j: te.sum(padded[rows, j + taps], axis=[rows, taps]))
+    s = te.create_schedule(c)
+    outer, inner = s[c].split(c.op.axis[0], 64)
+    s[c].reorder(outer, rows, taps, inner)
+    s[c].vectorize(inner)
+    s[padded].compute_at(s[c], outer)
+    s[padded].vectorize(padded.op.axis[1])
+    return [a, c], s
+
+
 RAGGED = {
     "a packed copy": lambda: packed_copy(21),
     "a packed copy of open size": lambda: packed_copy(te.var("n")),
     "a block of a map": lambda: short_block(reduces=False),
     "a block of sums": lambda: short_block(reduces=True),
+    "a block under a window": window_over_short_block,
 }
 
 

@@ -195,14 +195,24 @@ class FunctionBody:
             return
         pointer, count = self._pointer(buffer, write.offset), leading_lanes(mask, lane)
         addressable = count is not None or (write.offset.lo >= 0 and write.offset.hi < buffer.size.lo + value.lanes)
+        # In a loop over short rows, blending would wait for the last row's store, which it overlaps.
+        would_wait = count is not None and not address.base.is_const and index.as_index(buffer.shape[-1]).hi == count
+        if mask is not TRUE and buffer in self._on_stack and buffer.dtype.is_float and buffer.scope != "local":
+            self._clear(buffer)
         if mask is TRUE:
             memory.store(pointer, value)
-        elif buffer in self._on_stack and addressable:
+        elif buffer in self._on_stack and addressable and not would_wait:
             memory.store_blended(pointer, value, self.evaluate(mask))
         elif count is not None:
             memory.store_leading(pointer, value, count)
         else:
             memory.store_masked(pointer, value, self._mask_for_storing(mask, buffer.dtype))
+
+    def _clear(self, buffer: Buffer) -> None:
+        """At entry. LLVM drops the mask of a load from the stack, whose old contents would read as slow denormals."""
+        slot, size = self.evaluate.pointers[buffer], buffer.bytes + WIDEST_VECTOR
+        line = f"  call void @llvm.memset.inline.p0.i64(ptr align {ALIGNMENT} {slot.name}, i8 0, i64 {size}, i1 false)"
+        self._frame += [] if line in self._frame else [line]
 
     def _mask_for_storing(self, mask: Expr, dtype: DType) -> Value:
         """On AVX-512, LLVM 22 forgets to narrow a store whose mask it knows to be one lane, and writes past it."""

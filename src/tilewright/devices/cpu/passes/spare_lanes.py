@@ -4,10 +4,11 @@ Its readers compute on whole vectors. What was in memory before is often a denor
 and many cores then take a hundred times as long over each instruction.
 """
 
-from tilewright.ir import TRUE, Expr, all_of, conjuncts, index
+from tilewright.ir import TRUE, Expr, Substitution, all_of, conjuncts, const, index
 from tilewright.lower.nests import Nest
-from tilewright.lower.statements import weaken
 from tilewright.lower.storage import Storage
+
+_WINDOW_REACH = 2  # Vectors, which is enough for a stride of two.
 
 
 def whole_vectors(nest: Nest, storage: Storage) -> tuple[tuple[Expr, ...], Expr]:
@@ -18,7 +19,7 @@ def whole_vectors(nest: Nest, storage: Storage) -> tuple[tuple[Expr, ...], Expr]
     ends: list[Expr] = []
     room: list[Expr] = []
     for dimension, (subscript, span) in enumerate(zip(nest.subscripts, storage.region, strict=True)):
-        if lane.var not in subscript.vars or (storage.window and storage.window.dimension == dimension):
+        if index.stride_along(subscript, lane.var) != 1 or (storage.window and storage.window.dimension == dimension):
             continue
         place = index.sub(subscript, span.start)
         past = [index.less(place, span.size), index.less(subscript, nest.tensors[0].shape[dimension])]
@@ -26,5 +27,8 @@ def whole_vectors(nest: Nest, storage: Storage) -> tuple[tuple[Expr, ...], Expr]
         if found := [test for test in map(index.multiplied_out, past) if test in set(nest.guards) and test is not fits]:
             ends += found
             room.append(fits)
-    guards = [weaken(guard, [lane.var]) if guard in set(ends) else guard for guard in nest.guards]
+    # A window reads a copy from any place, so its spare lanes reach past the vector in which the tensor ends.
+    further = 0 if nest.reducer or nest.stage.layout else _WINDOW_REACH * int(lane.extent)
+    back = Substitution({lane.var: const(-further)})
+    guards = [back(guard) if guard in set(ends) else guard for guard in nest.guards]
     return tuple(conjuncts(*guards, *room)), all_of(ends)
