@@ -51,6 +51,7 @@ class Core:
     gather_cycles: float = 0.7  # For each element that is loaded or stored alone.
     scatter_latency: float = 1.25  # To take one result out of its vector and store it.
     turn_cycles: float = 0.25  # For each element of a copy that transposes in squares.
+    turn_slots: int = 5  # Loads, and as many operations, for one vector of a square that is turned in registers.
     index_division: int = 3  # Instructions for a quotient or remainder of indices.
     fork_cycles: int = 2500
     bytes_per_cycle: tuple[float, ...] = (24.0, 20.0, 8.0)  # Into L1 from L2, L2 from L3, and L3 from memory.

@@ -121,7 +121,8 @@ class OnlineLoops:
         for stage in (*(mask for mask in self._masks if not self._has_keys(mask)), *self._by_block, fold, sums):
             self._vectorize(stage)
         if (rows := self._online.found.row.extent).is_const and rows.value < self._online.blocks.rows:
-            for stage in (self._queries, self._scores, *self._by_block, fold, sums):  # They hold just those rows.
+            tiles = (self._products, self._scores, *self._by_block, self._mixed)
+            for stage in (self._queries, *tiles, fold, sums):  # They hold just those rows.
                 stage.storage_align(stage.roots[len(stage.tensor.shape) - 2], self._lanes, 0)
         return host
 

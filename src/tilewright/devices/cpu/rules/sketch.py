@@ -84,12 +84,13 @@ class _Sketch:
             if read.source not in members and read.bytes > self._target.l2_bytes and not read.constant
             if all(map(read.uses, member.long(member.spatial)))
         }
-        from_memory = sum(typical(tensor.size) * tensor.dtype.bytes for tensor in streamed) >= self._target.l3_bytes / 4
+        moved = sum(typical(tensor.size) * tensor.dtype.bytes for tensor in (*streamed, group.host.tensor))
+        from_memory = moved >= self._target.l3_bytes / 4
         possible = streamed and len(members) > 2 and group.blocks > 2 * self._target.threads
         if possible and self._choices.pick(f"{group.host.number}.prefetch_inputs", (False, True), from_memory):
             for tensor in streamed:
                 group.host.prefetch(tensor, group.loop, 1)
-            if self._choices.pick(f"{group.host.number}.prefetch_output", (False, True), group.steps is not None):
+            if self._choices.pick(f"{group.host.number}.prefetch_output", (False, True), True):
                 group.host.prefetch(group.host.tensor, group.loop, 1)
 
     def _schedule_stage(self, profile: Profile) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.devices.cpu.code.transposing import SIDE
-from tilewright.devices.cpu.core import CACHE_LINE, CORE, PAGE_BYTES
+from tilewright.devices.cpu.core import CACHE_LINE, CORE, PAGE_BYTES, is_shuffled
 from tilewright.devices.cpu.rules.packing import packed_dimension
 from tilewright.machine import Target
 from tilewright.space import Input, Operand, Profile, ceil_div
@@ -14,6 +14,7 @@ _BORDER_COST = 0.5  # How much longer a tile takes that padding cuts through.
 _STREAM_COST = 0.1  # For each further row that lies pages away. Near rows share cache lines, and often loads.
 _RAGGED_COST = 0.03  # For a short last panel, which has code of its own and leaves threads unevenly busy.
 _LATENCY_MARGIN = 1.15  # With only just enough accumulators, any delay stalls the core.
+_RAMP_BYTES = 256  # A run from afar takes as long as if it were this much longer.
 _FOLLOWED_ROWS = 10
 STORING = 8  # What it costs to store a vector of a widened panel and fetch it again, in operations.
 SHORT_LOOP = 8
@@ -169,12 +170,25 @@ class TileCost:
                 stride = 1 if is_packed else stride
                 vectors = tile.vectors if stride != 0 else 1
                 count = self._distinct_rows(tile, read, vectors) * vectors * read.share
-                slots += count * CORE.load_slots(stride, tile.lanes)
+                turned = 0 if is_packed else self._turned_share(tile, read)
+                slots += count * (turned * CORE.turn_slots + (1 - turned) * CORE.load_slots(stride, tile.lanes))
+                widening += count * turned * CORE.turn_slots
                 if stride != 0 and read.bytes > self._target.l1_bytes // 2:
                     vectors_from_l2 += count * (1 if is_packed else self._lines_wasted(tile, read))
         operations = tile.rows * tile.vectors * self._profile.operations + widening
         latency = CORE.latency * _LATENCY_MARGIN
         return CORE.step_cycles(self._target.vector_bytes, operations, slots, latency, vectors_from_l2)
+
+    def _turned_share(self, tile: Tile, read: Operand) -> float:
+        """Of an operand's vectors, those that unrolled steps transpose in squares, as only whole ones can be."""
+        profile, loop, last = self._profile, tile.vector_loop, self._profile.reductions[-1]
+        if loop not in profile.spatial or loop in profile.open or profile.tested or profile.operations > 1:
+            return 0
+        is_shared = tile.rows > 1 and not read.uses(tile.row_loop)  # Else lanes along the sum do better.
+        if not is_shared or is_shuffled(read.strides[loop]) or read.strides[last] != 1 or read.element_bytes != 4:
+            return 0
+        is_unrolled = self._extents[last] % SIDE == 0 and last not in profile.open and not profile.instruction
+        return is_unrolled * (self._extents[loop] // tile.lanes) / ceil_div(self._extents[loop], tile.lanes)
 
     def _widening(self, tile: Tile, each: Input) -> float:
         """The operations in one step: in registers, or this step's part of a panel that all the rows share."""
@@ -188,4 +202,8 @@ class TileCost:
         apart = tile.row_loop is not None and (operand.strides[tile.row_loop] or 0) > tile.width
         moves_on = any(0 < (operand.strides[loop] or 0) < tile.lanes for loop in self._profile.reductions)
         fetched = CACHE_LINE if moves_on else max(CACHE_LINE, 2 * self._target.vector_bytes)  # Lines come in pairs.
-        return max(fetched / (tile.width * operand.element_bytes), 1) if apart and tile.lanes > 1 else 1
+        run = tile.width * operand.element_bytes
+        jumps = (operand.strides[self._profile.reductions[-1]] or 0) * operand.element_bytes >= PAGE_BYTES
+        if jumps and operand.uses(tile.row_loop) and operand.bytes > self._target.l2_bytes:
+            return 1 + _RAMP_BYTES / run
+        return max(fetched / run, 1) if apart and tile.lanes > 1 else 1

@@ -216,6 +216,9 @@ class Tiling:
         _mark_tile(epilogue, levels, rows, vectors)
         nest.share_blocks(epilogue, block_loops, blocks)
         nest.stage.compute_at(epilogue, nest.group.loop if in_rounds or not tile_loops else tile_loops[-1])
+        if tile.vector_loop and nest.extents[tile.vector_loop] % tile.lanes and nest.profile.has_plain_loops:
+            # Rows that shared a vector could not stay in registers.
+            nest.stage.storage_align(nest.stage.roots[tile.vector_loop - 1], tile.lanes, 0)
 
     def _cut_reduction(
         self, loops: list[Axis], depth: dict[int, int], in_rounds: bool
