@@ -29,6 +29,7 @@ _EVEN_SHARE = 0.9
 _NARROW_SHARE = 128
 _STEPS_AHEAD = 16
 _TESTED_TAPS = 9
+_LARGE_TILE = 16  # Accumulators. Two steps then hide the loop, and more would only take longer to compile.
 
 
 class Tiling:
@@ -246,7 +247,8 @@ class Tiling:
         uneven = any(read.strides[last] is None for read in operands)
         whole = steps[-1].extent.hi < SHORT_LOOP or uneven
         light = self._nest.profile.operations <= 1 and steps[-1].extent.hi % 4 == 0  # The loop itself then counts.
-        default = options[-1] if whole else 4 if light else 1
+        few = 2 if self._tile.rows * self._tile.vectors > _LARGE_TILE else 4
+        default = options[-1] if whole else few if light else 1
         tested = self._nest.profile.tested
         if last in tested and self._tile.vector_loop not in tested:  # At a border, each tap has tests of its own.
             default = min(default, _TESTED_TAPS)
