@@ -28,10 +28,8 @@ def crowding(block: Block, target: Target) -> Crowding:
     accumulators = len(set().union(*places))
     if not target.vector_registers <= 2 * accumulators <= sum(map(len, places)):
         return Crowding()
-    if (
-        accumulators + _most_waiting([reads(write.value for write in writes) for writes in updates])
-        < target.vector_registers
-    ):
+    waiting = _most_waiting([reads(write.value for write in writes) for writes in updates])
+    if accumulators + waiting < target.vector_registers:
         return Crowding(True)
     first = next(filter(None, places))
     return Crowding(True, {position for position, each in enumerate(places) if each == first})

@@ -69,7 +69,7 @@ class FunctionBody:
         self.arena = Arena()
         self._frame: list[str] = []
         self._frame_bytes = 0
-        self._on_stack: set[Buffer] = set()
+        self._on_stack: dict[Buffer, Value] = {}
         self._offsets: dict[Buffer, Place] = {}
         self._slots: dict[Slot, Value] = {}
         self._variables: dict[Expr, Value] = {}
@@ -163,10 +163,10 @@ class FunctionBody:
         is_small = size.is_const and size.value <= _MAX_STACK_BUFFER
         room = _MAX_STACK_FRAME // (1 if buffer.scope == "local" else 2)  # Others must not crowd accumulators out.
         if is_small and not self._outlines_loops and self._frame_bytes < room:
-            self._on_stack.add(buffer)
-            self.evaluate.pointers[buffer] = self._stack_slot(buffer.bytes + WIDEST_VECTOR)  # For a last whole vector.
+            slot = self._stack_slot(buffer.bytes + WIDEST_VECTOR)  # For a last whole vector.
+            self.evaluate.pointers[buffer] = self._on_stack[buffer] = slot
         else:
-            self._on_stack.discard(buffer)
+            self._on_stack.pop(buffer, None)
             self._offsets[buffer] = self.arena.take(size)
             self.evaluate.pointers[buffer] = self._scratch_at(self._offsets[buffer])
 
@@ -196,7 +196,7 @@ class FunctionBody:
         pointer, count = self._pointer(buffer, write.offset), leading_lanes(mask, lane)
         addressable = count is not None or (write.offset.lo >= 0 and write.offset.hi < buffer.size.lo + value.lanes)
         # In a loop over short rows, blending would wait for the last row's store, which it overlaps.
-        would_wait = count is not None and not address.base.is_const and index.as_index(buffer.shape[-1]).hi == count
+        would_wait = count is not None and not address.base.is_const and _has_rows_of(buffer, count)
         if mask is not TRUE and buffer in self._on_stack and buffer.dtype.is_float and buffer.scope != "local":
             self._clear(buffer)
         if mask is TRUE:
@@ -210,7 +210,7 @@ class FunctionBody:
 
     def _clear(self, buffer: Buffer) -> None:
         """At entry. LLVM drops the mask of a load from the stack, whose old contents would read as slow denormals."""
-        slot, size = self.evaluate.pointers[buffer], buffer.bytes + WIDEST_VECTOR
+        slot, size = self._on_stack[buffer], buffer.bytes + WIDEST_VECTOR
         line = f"  call void @llvm.memset.inline.p0.i64(ptr align {ALIGNMENT} {slot.name}, i8 0, i64 {size}, i1 false)"
         self._frame += [] if line in self._frame else [line]
 
@@ -335,3 +335,7 @@ class FunctionBody:
         parallel_for = self.out.emit(f"load ptr, {POOL}", "ptr")
         self.out.do(f"call void {parallel_for.name}({POOL}, ptr @{task.symbol}, {closure}, {count}, i64 {threads})")
         self.arena.release(offset)
+
+
+def _has_rows_of(buffer: Buffer, length: int) -> bool:
+    return bool(buffer.shape) and index.as_index(buffer.shape[-1]) is const(length)

@@ -10,6 +10,7 @@ from tilewright.devices.cpu.code.extremes import CURRENT_ROUNDING
 from tilewright.devices.cpu.code.writer import Value, Writer, constant
 
 SCALED_LANES = 16
+_SCALE = "llvm.x86.avx512.mask.scalef.ps.512"
 
 
 class LanewiseFunction(Writer):
@@ -104,9 +105,7 @@ class Lanes:
             lanes = range(first, first + SCALED_LANES)
             x, n, mask = (out.shuffle(each.value, lanes) for each in (self, exponent, kept))
             bits = out.emit(f"bitcast {mask} to i16", "i16")
-            parts.append(
-                out.call("llvm.x86.avx512.mask.scalef.ps.512", "float", x, n, x.like(0), bits, CURRENT_ROUNDING)
-            )
+            parts.append(out.call(_SCALE, "float", x, n, x.like(0), bits, CURRENT_ROUNDING))
         return Lanes(out, out.joined(parts))
 
     def polynomial(self, coefficients: Sequence[Lanes | float]) -> Lanes:

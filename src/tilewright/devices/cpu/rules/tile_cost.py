@@ -182,7 +182,7 @@ class TileCost:
     def _turned_share(self, tile: Tile, read: Operand) -> float:
         """Of an operand's vectors, those that unrolled steps transpose in squares, as only whole ones can be."""
         profile, loop, last = self._profile, tile.vector_loop, self._profile.reductions[-1]
-        if loop not in profile.spatial or loop in profile.open or profile.tested or profile.operations > 1:
+        if loop is None or loop >= profile.rank or loop in profile.open or profile.tested or profile.operations > 1:
             return 0
         is_shared = tile.rows > 1 and not read.uses(tile.row_loop)  # Else lanes along the sum do better.
         if not is_shared or is_shuffled(read.strides[loop]) or read.strides[last] != 1 or read.element_bytes != 4:
