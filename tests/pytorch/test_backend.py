@@ -16,6 +16,7 @@ from torch.nn import functional
 import tilewright as tw
 from tilewright.api.builder import Builder
 from tilewright.pytorch import explain, running
+from tilewright.records import Database
 
 
 def compiled(function, dynamic=None, **options):
@@ -191,7 +192,10 @@ def test_inference_mode_and_autocast():
 
 
 @torch.no_grad()
-def test_max_autotune_tunes_a_graph_once(monkeypatch):
+@pytest.mark.parametrize("may_win", [True, False])
+def test_max_autotune_tunes_a_graph_once(may_win, monkeypatch):
+    if not may_win:
+        monkeypatch.setattr(Database, "winners", lambda *_: iter(()))
     runs, tune = [], running.tune
     monkeypatch.setattr(running, "tune", lambda model, seconds, **x: runs.append(seconds) or tune(model, trials=3, **x))
     module, x = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 64)), torch.randn(32, 64)

@@ -101,7 +101,7 @@ class Builder:
         layouts = self.layouts if isinstance(self.layouts, str) else list(self.layouts.items())
         return cached_kernel(model, self.target, os.fspath(self.db), [self.wanted, layouts], build)
 
-    def is_tuned(self, dag: Dag, at_any_sizes: bool = False, constants: Collection[int] = ()) -> bool:
+    def is_tuned(self, dag: Dag, at_any_sizes: bool = False) -> bool:
         """Whether a run on this whole definition, or `at_any_sizes` on something like a part of it, left records."""
         if not os.path.exists(self.db):
             return False
@@ -110,11 +110,20 @@ class Builder:
         from tilewright.records import Database
 
         with Database(self.db) as db:
-            program = Chooser(self.target, db, self.preference or no_preference).program(dag, constants, self.layouts)
+            program = Chooser(self.target, db, self.preference or no_preference).program(dag, (), self.layouts)
             if at_any_sizes:
                 return any(db.relatives(part.task(self.target)) for part in program.tunable)
             was_timed = len(program.tunable) == 1 or db.wholes(program_key(program, self.target), self.target)
             return bool(was_timed and approved_records(program, self.target, db))
+
+    def was_searched(self, dag: Dag, constants: Collection[int]) -> bool:
+        from tilewright.program.choose import Chooser, no_preference
+        from tilewright.program.recorded import was_searched
+        from tilewright.records import Database
+
+        with Database(self.db) as db:
+            program = Chooser(self.target, db, self.preference or no_preference).program(dag, constants, self.layouts)
+            return was_searched(program, self.target, db)
 
     def loops(self, definition: Definition, constants: frozenset[int]) -> str:
         from tilewright.api.compilation import loops_of

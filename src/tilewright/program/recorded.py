@@ -57,6 +57,13 @@ def approved_records(program: Program, target: Target, db: Database) -> dict[Par
     return _thinned(approved)
 
 
+def was_searched(program: Program, target: Target, db: Database) -> bool:
+    """Whether a run has tried schedules for this whole, even if none of them beat the default."""
+    copies = (copy for part in program.tunable for copy in _tuned_copies(part, target, db))
+    has_tried = any(not trial.is_default for copy in copies for trial in db.trials(copy.task(target)))
+    return has_tried and (len(program.tunable) == 1 or bool(timings_of(program, target, db)))
+
+
 def gaps_of(program: Program, records: Mapping[Part, Trial], target: Target, db: Database) -> Gaps:
     """A record that has won at one size and lost at another stays in use, but not there."""
     names = {copy: record_name(copy.task(target), record) for copy, record in records.items() if copy.dag.sizes}

@@ -66,7 +66,7 @@ class CompiledRegion(torch.nn.Module):
     def _tune(self, model: Model, builder: Builder, sizes: Sequence[int], given: Mapping[int, torch.Tensor]) -> None:
         options, self._is_tuned = self._options, True
         task = Definition.of_formulas(model.formulas()).task(builder.target)
-        if options.retune or not builder.is_tuned(task.dag, constants=task.constants):
+        if options.retune or not builder.was_searched(task.dag, task.constants):
             arrays = [_as_stored(tensor, self._model.inputs[position]) for position, tensor in given.items()]
             samples = [*self._model.stand_ins(sizes, {}), *arrays]
             tune(
