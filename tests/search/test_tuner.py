@@ -2,6 +2,7 @@
 
 import gc
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -10,8 +11,10 @@ from workloads import WORKLOADS
 
 import tilewright as tw
 from tilewright.cost.ranker import Ranker
+from tilewright.program.choose import default_candidate
 from tilewright.records import Candidate, Database, Trial
 from tilewright.search import TaskTuner
+from tilewright.search.packing import packed_like
 from tilewright.search.points import Explorer, Point
 from tilewright.target import resolve_target
 from tilewright.task import Task
@@ -85,6 +88,16 @@ def test_a_small_space_ends_early_and_illegal_points_cost_no_trial(task, tmp_pat
         search(tuner, 1000)
         assert tuner.exhausted
         assert tuner.trials == 2**3
+
+
+def test_a_space_that_never_packs_like_the_other_sizes_leaves_the_default(task, tmp_path):
+    packing = replace(task, constants=frozenset({1}))
+    space = packed_like(default_candidate(packing), packing, splits(packing, [2, 4, 8]))
+    with Database(tmp_path / "records.db") as db:
+        tuner = TaskTuner(packing, ScriptedBench(bowl), db, spaces=[space])
+        search(tuner, 10)
+        assert tuner.exhausted
+        assert tuner.trials == 0
 
 
 def test_a_rerun_times_the_leader_again_and_nothing_else_twice(task, tmp_path):

@@ -12,6 +12,10 @@ from tilewright.space.choices import PACKING, Choices, Space
 from tilewright.task import Task
 
 
+class OtherPackingError(ScheduleError):
+    """No fault of the space. If all its schedules meet this, the default stays."""
+
+
 def packing_of(task: Task, schedule: Schedule) -> Hashable:
     """The stages that read only constants, each with its steps. It is quick, as nothing is lowered."""
     constants = {tensor.op for tensor in task.constant_tensors}
@@ -45,7 +49,7 @@ def packed_like(model: Candidate, task: Task, space: Space) -> Space:
 
     def alike(choices: Choices) -> Schedule:
         if packing_of(task, schedule := pinned_space(choices)) != wanted:
-            raise ScheduleError("it packs the constants in another way than the task's schedules for other sizes")
+            raise OtherPackingError("it packs the constants in another way than the task's schedules for other sizes")
         return schedule
 
     return alike

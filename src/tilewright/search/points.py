@@ -13,6 +13,7 @@ from tilewright.ir import Dag
 from tilewright.records import Candidate
 from tilewright.schedule import Schedule
 from tilewright.search.automatic import estimate
+from tilewright.search.packing import OtherPackingError
 from tilewright.space import Estimate
 from tilewright.space.choices import Choices, Decision, Space
 from tilewright.task import Task
@@ -74,7 +75,7 @@ class Explorer:
                 task, schedule = candidate.apply(self._task)  # A user's space knows nothing of the typical sizes.
             point = Point(self._task, candidate, estimate(task, schedule), choices.decisions)
         except ScheduleError as error:
-            self._refusal = error
+            self._refusal = self._refusal if isinstance(error, OtherPackingError) else error
             return None
         self._found_any = True
         return point

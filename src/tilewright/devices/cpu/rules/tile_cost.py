@@ -82,7 +82,8 @@ class TileCost:
         own = [loop for loop in profile.spatial if each.direct.uses(loop)]
         panels = math.prod(ceil_div(self._extents[x], tile.width if x == tile.vector_loop else 1) for x in own)
         in_squares = any(source.strides[loop] == 1 and extent >= SIDE for loop, extent in enumerate(self._extents))
-        cycles = CORE.turn_cycles if in_squares and source.element_bytes == 4 else CORE.gather_cycles
+        in_squares = in_squares and source.element_bytes == 4 and tile.vector_loop not in profile.open
+        cycles = CORE.turn_cycles if in_squares else CORE.gather_cycles
         elements = 0 if each.direct.constant else math.prod(profile.region(each.direct, self._extents))
         return cycles * elements * max(self._threads / panels, 1)
 
