@@ -42,7 +42,10 @@ def block_count(counts: Sequence[int], size: int) -> int:
 
 
 def fitting_size(counts: Sequence[int], most: float, threads: int, others: int = 1, least: int = 1) -> int:
-    """The largest block of at most `most` that keeps every thread busy, when multiplied by `others` blocks."""
+    """The largest block of at most `most` that keeps every thread busy, when multiplied by `others` blocks.
+
+    Up to twice the `least` is allowed in any case.
+    """
     sizes = [size for size in block_sizes(counts) if size >= least] or [math.prod(counts)]
     total = max(math.prod(counts) * others, 1)
 
@@ -51,7 +54,7 @@ def fitting_size(counts: Sequence[int], most: float, threads: int, others: int =
         longest = min(rounds * size, ceil_div(total, threads) + size)
         return total / max(longest * threads, 1) if threads > 1 else 1.0
 
-    fitting = [size for size in sizes if size <= max(most, 2 * least - 1)] or sizes[:1]
+    fitting = [size for size in sizes if size <= max(most, 2 * least)] or sizes[:1]
     good = min(0.96, max(map(busy, fitting)))
     return max(size for size in fitting if busy(size) >= good)
 

@@ -161,11 +161,11 @@ class Tiling:
         by_columns = by_columns and (self._columns_divide(batches) or self._has_few_rows())
         may_be_one_block = streamed and not nest.growing.isdisjoint(rows)  # Then only columns are left to share out.
         if by_columns or may_be_one_block:
-            default = fitting_size([panels], fit, nest.threads, batches)
+            default = fitting_size([panels], fit, nest.threads, batches, least=0)
         else:
             row_tiles = math.prod(counts)
             rows_suffice = row_tiles >= _BUSY_SHARE * nest.threads * ceil_div(row_tiles, nest.threads)
-            default = fitting_size([panels], fit, 1 if rows_suffice else nest.threads, row_tiles)
+            default = fitting_size([panels], fit, 1 if rows_suffice else nest.threads, row_tiles, least=0)
         default = panels if self._columns[0] in nest.producers.whole else default
         columns = nest.pick("columns", block_sizes([panels]), default)
         column_blocks = ceil_div(panels, columns)
