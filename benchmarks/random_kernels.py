@@ -45,7 +45,7 @@ def compare(tensors: list, weights: list, budgets: list[float]) -> tuple[list[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--seed", type=int, default=20270102)
     parser.add_argument("--kernels", type=int, default=12)
     parser.add_argument("--seconds", type=float, nargs="+", default=[5, 90], help="of each search")
     options = parser.parse_args()
